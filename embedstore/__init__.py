@@ -1,0 +1,57 @@
+"""Embed images and captions once, into a store that checks every read."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
+
+if TYPE_CHECKING:
+    from .job.commands import embed, encode
+    from .lazy import LazyFeature
+    from .pca.estimator import IncrementalPCA
+    from .pca.reduction import reduce
+    from .store.copying import copy
+    from .store.store import Store, create, open
+    from .store.verification import verify
+
+__all__ = [
+    "DamagedStoreError",
+    "EmbedstoreError",
+    "IncompleteFeatureError",
+    "IncrementalPCA",
+    "InputError",
+    "LazyFeature",
+    "Store",
+    "StoreBusyError",
+    "copy",
+    "create",
+    "embed",
+    "encode",
+    "open",
+    "reduce",
+    "verify",
+]
+
+# Imported on first use, so that `--help` does not wait for pandas and scikit-learn.
+_HOMES = {
+    "IncrementalPCA": ".pca.estimator",
+    "LazyFeature": ".lazy",
+    "Store": ".store.store",
+    "copy": ".store.copying",
+    "create": ".store.store",
+    "embed": ".job.commands",
+    "encode": ".job.commands",
+    "open": ".store.store",
+    "reduce": ".pca.reduction",
+    "verify": ".store.verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'embedstore' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
