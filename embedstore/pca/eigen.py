@@ -1,0 +1,92 @@
+"""The leading eigenpairs of a large symmetric matrix."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+Product = Callable[[np.ndarray], np.ndarray]
+
+_BLOCK = 32
+_TOLERANCE = 1e-8  # of a residual, relative to its own eigenvalue
+_RESTARTS = 100
+
+
+def is_small(size: int, k: int) -> bool:
+    """Whether factorising the whole matrix is quicker than iterating."""
+    return size <= max(1000, 10 * k)
+
+
+def dense_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ``k`` largest eigenvalues, descending, and their vectors as rows."""
+    size = len(matrix)
+    if size > 4 * k and size > 200:
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - k, size - 1))
+        if len(values) == k:  # LAPACK may return too few when the range cuts through equal eigenvalues
+            return values[::-1].copy(), vectors.T[::-1].copy()
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()
+
+
+def top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """As ``dense_eigenpairs``, for a positive semi-definite matrix, by the quicker method."""
+    if is_small(len(matrix), k):
+        return dense_eigenpairs(matrix, k)
+    return krylov_eigenpairs(lambda rows: rows @ matrix, len(matrix), k, rounding_noise(matrix.diagonal()))
+
+
+def signed(rows: np.ndarray) -> np.ndarray:
+    """``rows``, each turned in place so that its largest entry is positive, as scikit-learn has them."""
+    for row in rows:
+        size = np.abs(row)
+        # Of entries that tie, rounding must not choose.
+        if row[np.argmax(size >= size.max() * (1 - 1e-6))] < 0:
+            row *= -1
+    return rows
+
+
+def rounding_noise(diagonal: np.ndarray) -> float:
+    """The size below which an eigenvalue cannot be told from zero, given the matrix's diagonal."""
+    return float(16 * np.finfo(np.float64).eps * np.abs(diagonal).sum())
+
+
+def krylov_eigenpairs(
+    product: Product, size: int, k: int, noise: float, block: int = _BLOCK
+) -> tuple[np.ndarray, np.ndarray]:
+    """Block Lanczos with thick restarts, where ``product(rows)`` is ``rows @ matrix``.
+
+    ARPACK multiplies one vector at a time, and so spends its time waiting for memory.
+    """
+    random = np.random.default_rng(0)
+    keep = k + block + k // 4
+    capacity = min(keep + max(k, 6 * block), size - block)
+    basis, images = np.empty((capacity, size)), np.empty((capacity, size))
+    fresh, used = _orthonormal(np.zeros((block, size)), basis[:0], random), 0
+    for _ in range(_RESTARTS):
+        while used + block <= capacity:
+            basis[used : used + block], images[used : used + block] = fresh, product(fresh)
+            used += block
+            fresh = _orthonormal(images[used - block : used], basis[:used], random)
+        values, rotation = np.linalg.eigh(basis[:used] @ images[:used].T)
+        values, rotation = values[::-1], rotation.T[::-1][:keep].copy()
+        basis[:keep], images[:keep], used = rotation @ basis[:used], rotation @ images[:used], keep
+        values = values[:k].copy()
+        residuals = np.linalg.norm(images[:k] - values[:, None] * basis[:k], axis=1)
+        if (residuals <= _TOLERANCE * np.abs(values) + noise).all():
+            # A block finds no more copies of a repeated eigenvalue than it has vectors.
+            if block < k and _has_repeats(values[values > noise], block):
+                return krylov_eigenpairs(product, size, k, noise, block=k)
+            return values, basis[:k].copy()
+    return dense_eigenpairs(product(np.eye(size)), k)
+
+
+def _has_repeats(values: np.ndarray, count: int) -> bool:
+    return len(values) >= count and bool((values[count - 1 :] > values[: 1 - count] * (1 - 1e-6)).any())
+
+
+def _orthonormal(rows: np.ndarray, basis: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Orthonormal rows spanning what ``rows`` add to ``basis``, and random ones where they add nothing."""
+    rows = rows / (np.abs(rows).max() or 1) + 1e-17 * random.uniform(-1, 1, rows.shape)
+    for _ in range(2):
+        rows = np.linalg.qr((rows - (rows @ basis.T) @ basis).T)[0].T
+    return rows

@@ -1,0 +1,34 @@
+"""Widening float16, which NumPy does one value at a time."""
+
+import numpy as np
+
+_CHUNK = 1 << 16  # values; every step below then stays in the cache
+_KEEP = np.int32(-0x70000001)  # clears the three copies of the sign that the shift leaves in the exponent
+_REBIAS = np.float32(2.0**112)
+_SMALLEST = np.float32(2.0**-136)  # the least float16, before its exponent is corrected
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    """``values`` as float32, exactly if they are float16. A float32 array is returned as it is."""
+    values = np.asarray(values)
+    # Some libraries set the CPU to read subnormal numbers as zero, which would lose small values here.
+    if values.dtype != np.float16 or values.size < 4096 or not _SMALLEST * _REBIAS:
+        return values.astype(np.float32, copy=False)
+    halves = values.reshape(-1)
+    result = np.empty(halves.size, np.float32)
+    for start in range(0, halves.size, _CHUNK):
+        source, target = halves[start : start + _CHUNK], result[start : start + _CHUNK]
+        signed, bits = source.view(np.int16), target.view(np.int32)
+        if signed.max() >= 0x7C00 or source.view(np.uint16).max() >= 0xFC00:  # infinity or NaN
+            target[:] = source
+            continue
+        bits[:] = signed
+        bits <<= 13
+        bits &= _KEEP
+        target *= _REBIAS
+    return result.reshape(values.shape)
+
+
+def as_float64(values: np.ndarray) -> np.ndarray:
+    """A float64 copy of ``values``, which the caller may write to."""
+    return np.array(as_float32(values) if values.dtype == np.float16 else values, np.float64)

@@ -1,0 +1,103 @@
+"""The first stage of two-stage PCA: one projection for every token of a sequence."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import InputError
+from ..lazy import LazyFeature
+from .eigen import signed, top_eigenpairs
+from .floats import as_float32
+from .scatter import Scatter
+
+_PIECE = 1 << 18  # values projected at once, so that they stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class TokenProjection:
+    """Float32 ``mean (width,)``, ``components (n_components, width)`` and the share of variance of each."""
+
+    mean: np.ndarray
+    components: np.ndarray
+    explained_variance_ratio: np.ndarray
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """``(..., width)`` to float32 ``(..., n_components)``. All-zero tokens are padding, and stay zero."""
+        width = len(self.mean)
+        if values.shape[-1] != width:
+            raise InputError(
+                f"The projection is for tokens of width {width}, not {values.shape[-1]}. "
+                "Use the feature that it was fitted on."
+            )
+        tokens = values.reshape(-1, width)
+        result = np.empty((len(tokens), len(self.components)), np.float32)
+        axes = np.ascontiguousarray(self.components.T)
+        step = max(1, _PIECE // width)
+        for start in range(0, len(tokens), step):
+            piece = tokens[start : start + step]
+            if piece.dtype == np.float16:
+                centred = as_float32(piece)
+                centred -= self.mean
+            else:
+                centred = piece - self.mean
+            result[start : start + step] = centred @ axes
+        result[_padding(tokens)] = 0
+        return result.reshape(*values.shape[:-1], len(self.components))
+
+
+def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProjection:
+    """The exact PCA of all the ``(k, width)`` batches of real tokens, in one pass."""
+    scatter = None
+    for batch in _gathered(batches):
+        if scatter is None:
+            check_token_dims(n_components, batch.shape[1])
+            # Float32 products are twice as fast, and still far finer than float16 values.
+            scatter = Scatter(batch.shape[1], np.float32 if batch.dtype == np.float16 else np.float64)
+        scatter.add(batch)
+    if scatter is None or scatter.count < n_components:
+        raise InputError(
+            f"{scatter.count if scatter else 0} real tokens cannot give {n_components} components. "
+            "Ask for fewer, or add rows."
+        )
+    values, vectors = top_eigenpairs(scatter.matrix, n_components)
+    ratio = np.maximum(values, 0) / (np.trace(scatter.matrix) or 1)
+    return TokenProjection(*(array.astype(np.float32) for array in (scatter.mean, signed(vectors), ratio)))
+
+
+def check_token_dims(n_components: int, width: int) -> None:
+    if not 1 <= n_components <= width:
+        raise InputError(
+            f"Tokens of width {width} cannot give {n_components} components. Ask for 1 to {width}."
+        )
+
+
+def real_tokens(X: LazyFeature) -> Iterator[np.ndarray]:
+    """The tokens of every row of an ``(n, length, width)`` feature, less those that are all zero."""
+    for block in X.blocks():
+        tokens = block.values.reshape(-1, X.shape[-1])
+        padding = _padding(tokens)
+        yield np.delete(tokens, padding, axis=0) if len(padding) else tokens
+
+
+def _padding(tokens: np.ndarray) -> np.ndarray:
+    """The positions of all-zero tokens. Few others start with a zero, so few are read in full."""
+    suspects = np.flatnonzero(tokens[:, 0] == 0)
+    return suspects[~as_float32(tokens[suspects]).any(axis=1)]
+
+
+def _gathered(batches: Iterable[np.ndarray], least: int = 2048) -> Iterator[np.ndarray]:
+    """Small batches joined, since each costs an update of the whole matrix."""
+    waiting: list[np.ndarray] = []
+    count = 0
+    for batch in batches:
+        if len(batch) >= least:
+            yield batch
+            continue
+        waiting.append(batch.copy())  # the caller may reuse its buffer
+        count += len(batch)
+        if count >= least:
+            yield np.concatenate(waiting)
+            waiting, count = [], 0
+    if count:
+        yield np.concatenate(waiting)
