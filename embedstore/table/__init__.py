@@ -1,0 +1,1 @@
+"""Tables of images and captions: reading, checking and merging them."""

@@ -1,0 +1,159 @@
+"""A stored feature, read lazily: the values that were written, or an error that names the rows."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import DamagedStoreError, IncompleteFeatureError
+from ..lazy import BLOCK_BYTES, Block, LazyFeature
+from ..threads import map_ahead
+from .backend import Backend, BadBytes
+from .records import FeatureRecord, Layout, checksum
+
+
+def list_rows(rows: np.ndarray, most: int | None = 8) -> str:
+    """For example ``rows 0-4, 9 and 12 more``."""
+    rows = np.unique(rows)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1, axis=0)[:most] if len(rows) else []
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+    more = len(rows) - sum(map(len, runs))
+    return f"row{'s' if len(rows) != 1 else ''} {listed}" + (f" and {more:,} more" if more else "")
+
+
+def unpack(layout: Layout, values: np.ndarray, rows: np.ndarray, index: np.ndarray) -> Iterator[Block]:
+    """The rows whose offsets into ``values`` and lengths are ``index``, grouped by length."""
+    width = math.prod(layout.entry_shape)
+    values = values.reshape(len(values), width)
+    for length in np.unique(index[index[:, 1] > 0, 1]).tolist():
+        members = np.flatnonzero(index[:, 1] == length)
+        step = max(1, BLOCK_BYTES // (length * layout.entry_bytes))
+        for start in range(0, len(members), step):
+            chosen = members[start : start + step]
+            offsets = index[chosen, 0]
+            if (np.diff(offsets) == length).all():
+                flat = values[offsets[0] : offsets[-1] + length].reshape(len(chosen), -1)
+            else:
+                flat = values[offsets[:, None] + np.arange(length)].reshape(len(chosen), -1)
+            head, end = (length - layout.trailing) * width, math.prod(layout.row_shape)
+            yield Block(rows[chosen], slice(0, head), flat[:, :head])
+            if layout.trailing:
+                yield Block(rows[chosen], slice(end - layout.trailing * width, end), flat[:, head:])
+
+
+class BlockReader:
+    """Checked reads of one feature's chunks."""
+
+    def __init__(self, backend: Backend, record: FeatureRecord) -> None:
+        self.backend, self.record = backend, record
+
+    @property
+    def _where(self) -> str:
+        return f"{self.backend.path}, feature '{self.record.name}'"
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        return self.array("index")
+
+    @cached_property
+    def digest(self) -> str:
+        return self.record.digest()
+
+    def array(self, name: str) -> np.ndarray:
+        try:
+            return self.backend.read(self.record.array(name), self.record.arrays[name].checksum)
+        except BadBytes as fault:
+            raise DamagedStoreError(
+                f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Copy the store "
+                "again from where it came, or remove the feature (`embedstore remove`) and store it again."
+            ) from None
+
+    def rows_in(self, blocks: list[int]) -> np.ndarray:
+        return np.flatnonzero(
+            np.isin(self.index[:, 0] // self.record.capacity, blocks) & (self.index[:, 1] > 0)
+        )
+
+    def block(self, number: int) -> np.ndarray:
+        try:
+            return self.backend.read(self.record.block(number), self.record.blocks[number])
+        except BadBytes as fault:
+            raise self._damaged(number, fault) from None
+
+    def faults(self) -> Iterator[tuple[int, BadBytes | None]]:
+        """Read every committed block."""
+
+        def check(number: int) -> tuple[int, BadBytes | None]:
+            try:
+                self.backend.read(self.record.block(number), self.record.blocks[number])
+            except BadBytes as fault:
+                return number, fault.with_traceback(None)
+            return number, None
+
+        return map_ahead(check, [number for number, digest in enumerate(self.record.blocks) if digest], 4)
+
+    def require(self, blocks: list[int]) -> None:
+        """Fail now, not at the end of a long pass, if one of these blocks is absent."""
+        if pending := [number for number in blocks if self.record.blocks[number] is None]:
+            raise IncompleteFeatureError(
+                f"{self._where} is unfinished, and lacks {list_rows(self.rows_in(pending))}. "
+                "Run the same `embedstore embed` command again to finish it."
+            )
+        for number in blocks:
+            try:
+                self.backend.locate(self.record.block(number))
+            except BadBytes as fault:
+                raise self._damaged(number, fault) from None
+
+    def entries(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's offset and length."""
+        if len(later := rows[rows >= self.record.n_rows]):
+            cure = (
+                "Run `embedstore embed` with this feature"
+                if self.record.identity
+                else "Remove and add it again"
+            )
+            raise IncompleteFeatureError(
+                f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
+            )
+        return self.index[rows]
+
+    def _damaged(self, number: int, fault: BadBytes) -> DamagedStoreError:
+        return DamagedStoreError(
+            f"{self._where}, {list_rows(self.rows_in([number]))}: block {number} {fault}. "
+            f"`embedstore verify` lists all damage. {repair_advice(self.record)}"
+        )
+
+
+def repair_advice(record: FeatureRecord) -> str:
+    if record.identity:
+        return "Running the same `embedstore embed` command again recomputes only the damaged blocks."
+    return f"Copy the store again, or remove '{record.name}' (`embedstore remove`) and store it again."
+
+
+class StoredFeature(LazyFeature):
+    def __init__(self, reader: BlockReader, rows: np.ndarray) -> None:
+        self._reader, self._rows = reader, rows
+        self.shape = (len(rows), *reader.record.layout.row_shape)
+        self.dtype = np.dtype(reader.record.layout.dtype)
+
+    def blocks(self) -> Iterator[Block]:
+        record, index = self._reader.record, self._reader.entries(self._rows)
+        order = np.flatnonzero(index[:, 1])
+        order = order[np.argsort(index[order, 0], kind="stable")]
+        numbers, starts = np.unique(index[order, 0] // record.capacity, return_index=True)
+        self._reader.require(numbers.tolist())
+        read = map_ahead(self._reader.block, numbers.tolist(), 2)
+        for values, number, rows in zip(read, numbers, np.split(order, starts[1:]), strict=False):
+            yield from unpack(record.layout, values, rows, index[rows] - (number * record.capacity, 0))
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return StoredFeature(self._reader, self._rows[rows])
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        offsets, lengths = self._reader.entries(self._rows).T
+        _, first, inverse = np.unique(np.where(lengths, offsets, -1), return_index=True, return_inverse=True)
+        return self._take(first), inverse
+
+    def _fingerprint(self) -> str:
+        return self._reader.digest + checksum(self._rows)

@@ -1,0 +1,149 @@
+"""What the store knows about each feature."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+BLOCK_BYTES = 4 << 20
+# The arrays with an entry for each row: where its values lie, and what they were encoded from.
+ROW_ARRAYS = ("index", "caption_keys", "image_keys")
+DTYPES = frozenset(
+    ["bool", "float16", "float32", "float64", "complex64", "complex128"]
+    + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+)
+
+
+def checksum(data: bytes | np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(data if isinstance(data, bytes) else as_bytes(data))
+
+
+def as_bytes(values: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+
+
+def fill_value(dtype: str) -> Any:
+    """What stands where nothing was written: never zero, which would pass for a value."""
+    kind = np.dtype(dtype).kind
+    return np.nan if kind in "fc" else np.array(-1).astype(dtype)[()]
+
+
+def folder_of(name: str) -> str:
+    """Where a feature lies. Any name is safe on any file system, case-blind ones too."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_@+-]{0,59}", name):
+        return name
+    return re.sub(r"[^a-z0-9_@+-]+", "_", name.lower())[:40].strip("_") + "_." + checksum(name.encode())[:10]
+
+
+class Chunk(NamedTuple):
+    """One file's worth of an array: a block of ``values``, or the whole of a smaller array."""
+
+    folder: str
+    array: str
+    number: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How entries of ``values`` make up a row.
+
+    A row is one entry, or with ``positions`` a sequence of up to that many. A shorter sequence is
+    padded with zeros, which go before its last ``trailing`` entries.
+    """
+
+    entry_shape: tuple[int, ...]
+    dtype: str
+    positions: int | None = None
+    trailing: int = 0
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.entry_shape if self.positions is None else (self.positions, *self.entry_shape)
+
+    @property
+    def entry_bytes(self) -> int:
+        return math.prod(self.entry_shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class ArrayRecord:
+    shape: tuple[int, ...]
+    dtype: str
+    checksum: str
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "ArrayRecord":
+        return cls(array.shape, array.dtype.name, checksum(array))
+
+
+@dataclass(frozen=True)
+class FeatureRecord:
+    """A stored feature. ``blocks`` holds each block's checksum, or None until it is committed."""
+
+    name: str
+    layout: Layout
+    capacity: int
+    blocks: list[str | None] = field(default_factory=list)
+    arrays: dict[str, ArrayRecord] = field(default_factory=dict)
+    identity: dict[str, Any] = field(default_factory=dict)
+    provenance: list[dict[str, Any]] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    # For a reduction: the digest of each stored feature that it was computed from.
+    sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> str:
+        return folder_of(self.name)
+
+    @property
+    def n_rows(self) -> int:
+        """The rows it was planned for: the table's first ones, if the table has grown since."""
+        return self.arrays["index"].shape[0]
+
+    @property
+    def finished(self) -> bool:
+        return None not in self.blocks
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.blocks) * self.block(0).nbytes + sum(self.array(a).nbytes for a in self.arrays)
+
+    @property
+    def values_shape(self) -> tuple[int, ...]:
+        return (len(self.blocks) * self.capacity, *self.layout.entry_shape)
+
+    def digest(self) -> str:
+        """Changes with any value or row, and is the same in every copy."""
+        layout = self.layout
+        parts = (
+            *layout.row_shape,
+            layout.dtype,
+            layout.trailing,
+            self.arrays["index"].checksum,
+            *self.blocks,
+        )
+        return xxhash.xxh3_128_hexdigest(" ".join(map(str, parts)).encode())
+
+    def block(self, number: int) -> Chunk:
+        shape = (self.capacity, *self.layout.entry_shape)
+        return Chunk(self.folder, "values", number, shape, self.layout.dtype)
+
+    def array(self, name: str) -> Chunk:
+        return Chunk(self.folder, name, 0, self.arrays[name].shape, self.arrays[name].dtype)
+
+    def chunks(self) -> list[tuple[Chunk, str | None]]:
+        """Every chunk, with its checksum."""
+        small = [(self.array(name), array.checksum) for name, array in self.arrays.items()]
+        return [*small, *((self.block(number), digest) for number, digest in enumerate(self.blocks))]
+
+    def empty_block(self) -> np.ndarray:
+        return np.full(self.block(0).shape, fill_value(self.layout.dtype), self.layout.dtype)

@@ -1,0 +1,230 @@
+"""The store as programs see it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
+from ..lazy import LazyFeature
+from ..names import VIEWS, canonical
+from .backend import Backend, BadBytes
+from .feature import BlockReader, StoredFeature
+from .folder import FolderBackend
+from .locations import PathLike, appearing, folder_backend, open_backend, store_path
+from .manifest import Manifest
+from .records import BLOCK_BYTES, DTYPES, FeatureRecord, Layout
+from .views import assemble, stored_parts
+from .writer import Writer, writing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Store:
+    """A table of rows, and features aligned to it. Get one from :func:`open` or :func:`create`.
+
+    It shows the store as it was when opened, plus its own changes. It holds no open file, and
+    takes the lock only while it writes.
+    """
+
+    def __init__(self, backend: Backend, writable: bool) -> None:
+        self._backend, self._writable = backend, writable
+        self._writer: Writer | None = None
+        self._parsed: tuple[str, pd.DataFrame] | None = None
+        self._snapshot = backend.snapshot()
+        self.path = backend.path
+
+    @property
+    def rows(self) -> "pd.DataFrame":
+        """The table, in input order. Changing this DataFrame changes nothing: see :meth:`set_column`."""
+        from .parquet import from_parquet
+
+        digest = self._snapshot.manifest.table_checksum
+        if self._parsed is None or self._parsed[0] != digest:
+            self._parsed = (digest, from_parquet(self._table()))
+        return self._parsed[1].copy()
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the stored features. Views and joins of them can be read too."""
+        return list(self._manifest.features)
+
+    def __len__(self) -> int:
+        return self._manifest.n_rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.features)
+
+    def __contains__(self, name: str) -> bool:
+        return set(stored_parts(name, self.features)) <= set(self.features)
+
+    def __getitem__(self, name: str) -> LazyFeature:
+        """A lazy ``(n_rows, ...)`` feature: a stored one, a view, or several joined by ``+``."""
+        self._parts(name)
+        return assemble(name, self.features, self._read)
+
+    def add(self, name: str, array: ArrayLike | LazyFeature) -> None:
+        """Store any ``(n_rows, ...)`` array, memmap or lazy feature, a few megabytes at a time.
+
+        The dtype is kept. NaN and infinity are refused, and then nothing is stored.
+        """
+        if not isinstance(name, str) or not name.strip() or "+" in name:
+            raise InputError(f"{name!r} cannot name a feature. Use some text without '+', which joins names.")
+        with self._writing():
+            if name in self:
+                raise InputError(
+                    f"{self.path} has '{name}' already. Choose another name, or remove it first."
+                )
+            self._add(canonical(name), array)
+
+    def remove(self, name: str) -> None:
+        """Delete a stored feature. Its reductions stay."""
+        with self._writing() as writer:
+            if len(parts := self._parts(name)) > 1:
+                raise InputError(
+                    f"'{name}' is a view and takes no space. Remove its parts: {', '.join(parts)}."
+                )
+            writer.publish(without=parts)
+
+    def set_column(self, name: str, values: ArrayLike) -> None:
+        """Add or correct a column, given one value for each row. Nothing is encoded again."""
+        with self._writing():
+            rows = self.rows
+            if name in ("caption", "image") and any(r.identity for r in self._manifest.features.values()):
+                raise InputError(
+                    f"Features were encoded from '{name}'. To change it, embed into a new store."
+                )
+            if np.shape(values) != (len(rows),):
+                raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")
+            # By position: a Series would otherwise be aligned by its own index.
+            rows[name] = getattr(values, "array", values)
+            self._put_rows(rows)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """There is nothing to close."""
+
+    def __repr__(self) -> str:
+        return f"<store {self.path}: {len(self):,} rows; {', '.join(self.features) or 'no features'}>"
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self._writer.manifest if self._writer else self._snapshot.manifest
+
+    def _table(self) -> bytes:
+        if isinstance(table := self._snapshot.table, BadBytes):
+            raise DamagedStoreError(
+                f"{self.path}: the table of rows ({self._manifest.table_file}) {table}. "
+                "Copy the store again from where it came."
+            )
+        return table
+
+    def _parts(self, name: str) -> list[str]:
+        """The stored features behind a name."""
+        parts = stored_parts(name, self.features)
+        for part in parts:
+            if part not in self._manifest.features:
+                held = ", ".join(self.features + self._views()) or "none"
+                needed = "" if len(parts) == 1 else f", which '{name}' needs"
+                command = "reduce" if "@" in part else "embed"
+                raise UnknownFeatureError(
+                    f"{self.path} has no feature '{part}'{needed}. It has: {held}. "
+                    f"Choose one of those, or store it with `embedstore {command}`."
+                )
+        return parts
+
+    def _views(self) -> list[str]:
+        return [view for view in VIEWS if view in self and view not in self.features]
+
+    def _reader(self, name: str) -> BlockReader:
+        return BlockReader(self._backend, self._manifest.features[name])
+
+    def _read(self, name: str) -> LazyFeature:
+        if self._manifest.is_stale(name):
+            raise IncompleteFeatureError(
+                f"{self.path}: '{name}' is stale. It was computed for {self._manifest.features[name].n_rows:,} "
+                f"rows (the table has {len(self):,}), and its source has changed since. "
+                "Run `embedstore reduce` again."
+            )
+        return StoredFeature(self._reader(name), np.arange(len(self)))
+
+    def _image_keys(self) -> np.ndarray | None:
+        """A number for each row's photo that its copies share, where some feature has read the photos."""
+        for name, record in self._manifest.features.items():
+            if "image_keys" in record.arrays and record.n_rows == len(self):
+                return np.unique(self._reader(name).array("image_keys"), axis=0, return_inverse=True)[1]
+        return None
+
+    def _add(self, name: str, array: Any, **fields: Any) -> None:
+        if not isinstance(getattr(array, "dtype", None), np.dtype) or hasattr(array, "iloc"):
+            array = np.asarray(array)
+        if np.ma.is_masked(array):
+            raise InputError(f"'{name}' has masked values, and a store keeps no mask. Fill them first.")
+        if array.dtype.name not in DTYPES:
+            raise InputError(f"'{name}' holds {array.dtype}, and a feature holds numbers. Convert it first.")
+        if array.shape[:1] != (len(self),) or 0 in array.shape:
+            raise InputError(f"'{name}' has shape {array.shape}; it needs values for the {len(self):,} rows.")
+        layout = Layout(tuple(map(int, array.shape[1:])), array.dtype.name)
+        n_blocks = math.ceil(len(self) / max(1, BLOCK_BYTES // layout.entry_bytes))
+        capacity = math.ceil(len(self) / n_blocks)
+        starts = range(0, len(self), capacity)
+        index = np.stack([np.arange(len(self), dtype=np.int64), np.ones(len(self), np.int64)], axis=1)
+        with self._writing() as writer:
+            writer.add(
+                FeatureRecord(name, layout, capacity, [None] * len(starts), **fields),
+                {"index": index},
+                (np.ascontiguousarray(array[start : start + capacity], layout.dtype) for start in starts),
+            )
+
+    def _put_rows(self, rows: "pd.DataFrame") -> None:
+        from .parquet import to_parquet
+
+        with self._writing() as writer:
+            table = to_parquet(rows)
+            writer.put_table(table, len(rows))
+            self._snapshot = self._snapshot._replace(manifest=replace(writer.manifest), table=table)
+
+    @contextmanager
+    def _writing(self) -> Iterator[Writer]:
+        """Hold the lock, and see the store as it now is. Calls may nest."""
+        if self._writer:
+            yield self._writer
+            return
+        if not self._writable or not isinstance(self._backend, FolderBackend):
+            raise InputError(f"{self.path} was opened read-only. To write, use embedstore.open(path, 'r+').")
+        with writing(self._backend) as writer:
+            self._snapshot, self._writer = self._backend.snapshot(), writer
+            try:
+                yield writer
+            finally:
+                self._snapshot, self._writer = self._snapshot._replace(manifest=writer.manifest), None
+
+
+def open(path: PathLike, mode: str = "r") -> Store:
+    """Open a ``.zarr`` or ``.h5`` store: read-only, or with ``mode="r+"`` to change it."""
+    if mode not in ("r", "r+"):
+        raise InputError(f"mode is 'r' or 'r+', not {mode!r}. embedstore.create starts a new store.")
+    backend = open_backend(store_path(path))
+    if mode != "r" and not isinstance(backend, FolderBackend):
+        raise InputError(
+            f"{backend.path} is a packed file, which is read-only. Write to a copy of it: "
+            f"`embedstore copy {backend.path.name} NEW.zarr`, or `NEW.h5 --writable`."
+        )
+    return Store(backend, writable=mode != "r")
+
+
+def create(path: PathLike, rows: "pd.DataFrame") -> Store:
+    """Start a writable store with these rows. The DataFrame's index is not kept."""
+    from .parquet import to_parquet
+
+    path, table = store_path(path), to_parquet(rows)
+    with appearing(path) as draft, writing(folder_backend(draft), Manifest(0, "")) as writer:
+        writer.put_table(table, len(rows))
+    return open(path, "r+")

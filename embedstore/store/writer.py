@@ -1,0 +1,141 @@
+"""The commit protocol. One process holds the lock, and it alone changes what a store holds."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import InputError
+from ..threads import map_ahead
+from .folder import FolderBackend, Staged
+from .locations import check_space, locked
+from .manifest import JOURNAL, MANIFEST, Manifest
+from .records import ArrayRecord, Chunk, FeatureRecord, checksum
+
+WRITE_THREADS = 4
+
+
+class Writer:
+    def __init__(self, backend: FolderBackend, manifest: Manifest) -> None:
+        self.backend, self.manifest = backend, manifest
+        self._journal = backend.inside(backend.records / JOURNAL)
+        self._begun = False
+
+    def begin(self) -> None:
+        """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
+        if self._begun:
+            return
+        shutil.rmtree(self.backend.inside(self.backend.staging), ignore_errors=True)
+        self.backend.staging.mkdir(exist_ok=True)
+        if self._journal.exists():
+            self._write_manifest(self.manifest)
+        self._journal.write_bytes(b"")
+        self._begun = True
+
+    def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
+        """List these features, in place of any with their names."""
+        self.begin()
+        features = self.manifest.features | {record.name: record for record in records}
+        self._write_manifest(
+            replace(self.manifest, features={n: features[n] for n in features if n not in without})
+        )
+        self._tidy()
+
+    def put_table(self, table: bytes, n_rows: int) -> None:
+        self.begin()
+        manifest = replace(self.manifest, n_rows=n_rows, table_checksum=checksum(table))
+        self.backend.put(self.backend.records / manifest.table_file, table)
+        self._write_manifest(manifest)
+
+    def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
+        """Write a feature's small arrays. They count once the returned record is published."""
+        self.begin()
+        record = replace(record, arrays=record.arrays | {n: ArrayRecord.of(a) for n, a in arrays.items()})
+        self.backend.place([self.backend.stage(record.array(name), a) for name, a in arrays.items()])
+        return record
+
+    def commit(self, blocks: Sequence[tuple[str, Staged]]) -> None:
+        """Make staged blocks of published features part of the store, without rewriting the manifest."""
+        self.backend.place(staged for _, staged in blocks)
+        with self._journal.open("ab") as journal:
+            for name, staged in blocks:
+                journal.write(self.manifest.journal_line(name, staged.chunk.number, staged.checksum))
+            journal.flush()
+            os.fsync(journal.fileno())
+        for name, staged in blocks:
+            self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
+
+    def add(
+        self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]
+    ) -> None:
+        """Store a whole feature at once. A failure before its last block leaves the store as it was."""
+        check_space(self.backend.path, record.nbytes + sum(array.nbytes for array in arrays.values()))
+        self.begin()
+
+        def stage(numbered: tuple[int, np.ndarray]) -> Staged:
+            number, values = numbered
+            if (entry := first_not_finite(values)) is not None:
+                offsets, lengths = arrays["index"].T - np.array([[number * record.capacity], [0]])
+                row = np.flatnonzero((offsets <= entry) & (entry < offsets + lengths))[0]
+                raise InputError(
+                    f"'{record.name}', row {row}: NaN or infinity (as {values.dtype}). Nothing was stored. "
+                    "Replace such values, or use a wider dtype if they overflowed."
+                )
+            if len(values) < record.capacity:
+                values, short = record.empty_block(), values
+                values[: len(short)] = short
+            return self.backend.stage(record.block(number), values)
+
+        staged = list(map_ahead(stage, enumerate(blocks), WRITE_THREADS))
+        if record.name in self.manifest.features:
+            self.publish(without=[record.name])
+        self.backend.place(staged)
+        self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
+
+    def put_chunks(self, chunks: Iterable[tuple[Chunk, np.ndarray]]) -> None:
+        self.begin()
+        self.backend.place(list(map_ahead(lambda pair: self.backend.stage(*pair), chunks, WRITE_THREADS)))
+
+    def end(self) -> None:
+        """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
+        if self._begun:
+            if self._journal.stat().st_size:
+                self._write_manifest(self.manifest)
+            self._tidy()
+            self._journal.unlink()
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        manifest = replace(manifest, generation=manifest.generation + 1)
+        self.backend.put(self.backend.records / MANIFEST, manifest.to_bytes())
+        self.manifest = manifest
+
+    def _tidy(self) -> None:
+        self.backend.describe(self.manifest)
+        self.backend.discard_unlisted(self.manifest)
+
+
+@contextmanager
+def writing(backend: FolderBackend, new: Manifest | None = None) -> Iterator[Writer]:
+    """Hold a store's lock. ``new`` is the manifest of a store that does not exist yet."""
+    backend.inside(backend.records).mkdir(parents=True, exist_ok=True)
+    with locked(backend.inside(backend.records / "lock"), backend.path):
+        writer = Writer(backend, new or backend.snapshot().manifest)
+        try:
+            yield writer
+            writer.end()
+        finally:
+            shutil.rmtree(backend.staging, ignore_errors=True)
+
+
+def first_not_finite(values: np.ndarray) -> int | None:
+    """The first entry that holds NaN or infinity."""
+    if values.dtype == np.float16:
+        # NumPy's own test is slow for this type. An exponent of all ones marks both.
+        bits = values.view(np.uint16)
+        clean = not bits.size or (bits.max() < 0xFC00 and bits.view(np.int16).max() < 0x7C00)
+    else:
+        clean = values.dtype.kind not in "fc" or np.isfinite(values).all()
+    return None if clean else int(np.argmin(np.isfinite(values).reshape(len(values), -1).all(axis=1)))
