@@ -61,12 +61,12 @@ def krylov_eigenpairs(
     keep = k + block + k // 4
     capacity = min(keep + max(k, 6 * block), size - block)
     basis, images = np.empty((capacity, size)), np.empty((capacity, size))
-    fresh, used = _orthonormal(np.zeros((block, size)), basis[:0], random), 0
+    fresh, used = orthonormal(np.zeros((block, size)), basis[:0], random), 0
     for _ in range(_RESTARTS):
         while used + block <= capacity:
             basis[used : used + block], images[used : used + block] = fresh, product(fresh)
             used += block
-            fresh = _orthonormal(images[used - block : used], basis[:used], random)
+            fresh = orthonormal(images[used - block : used], basis[:used], random)
         values, rotation = np.linalg.eigh(basis[:used] @ images[:used].T)
         values, rotation = values[::-1], rotation.T[::-1][:keep].copy()
         basis[:keep], images[:keep], used = rotation @ basis[:used], rotation @ images[:used], keep
@@ -84,7 +84,7 @@ def _has_repeats(values: np.ndarray, count: int) -> bool:
     return len(values) >= count and bool((values[count - 1 :] > values[: 1 - count] * (1 - 1e-6)).any())
 
 
-def _orthonormal(rows: np.ndarray, basis: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def orthonormal(rows: np.ndarray, basis: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Orthonormal rows spanning what ``rows`` add to ``basis``, and random ones where they add nothing."""
     rows = rows / (np.abs(rows).max() or 1) + 1e-17 * random.uniform(-1, 1, rows.shape)
     for _ in range(2):

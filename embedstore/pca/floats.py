@@ -1,6 +1,8 @@
-"""Widening float16, which NumPy does one value at a time."""
+"""Floating-point input: widening float16, which NumPy does slowly, and refusing NaN."""
 
 import numpy as np
+
+from ..errors import InputError
 
 _CHUNK = 1 << 16  # values; every step below then stays in the cache
 _KEEP = np.int32(-0x70000001)  # clears the three copies of the sign that the shift leaves in the exponent
@@ -32,3 +34,11 @@ def as_float32(values: np.ndarray) -> np.ndarray:
 def as_float64(values: np.ndarray) -> np.ndarray:
     """A float64 copy of ``values``, which the caller may write to."""
     return np.array(as_float32(values) if values.dtype == np.float16 else values, np.float64)
+
+
+def check_finite(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(
+            "The feature contains NaN or infinity, or values too large to square. "
+            "Replace them, or leave those rows out."
+        )

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from ..lazy import LazyFeature
 from .eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
+from .floats import check_finite
 from .panels import ColumnPanels
 
 _TILE = 512  # rows of the result computed at once
@@ -126,8 +127,9 @@ def _add_products(out: np.ndarray, a: ColumnPanels, b: ColumnPanels, memory: int
         stop = int(min(max(a.reach[height * 9 // 10], start + _NARROWEST), start + widest, end))
         left = a.read(start, stop)
         right = left if b is a else b.read(start, stop)
-        if not (np.isfinite(left).all() and (b is a or np.isfinite(right).all())):
-            raise InputError("The feature contains NaN or infinity. Replace them, or leave those rows out.")
+        check_finite(left)
+        if b is not a:
+            check_finite(right)
         for rows in _tiles(height, tile):
             if b is a:
                 out[rows, : rows.start] += left[rows] @ left[: rows.start].T

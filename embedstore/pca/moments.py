@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
 from ..lazy import LazyFeature
-from .floats import as_float64
+from .floats import as_float64, check_finite
 
 _PIECE = 1 << 17  # values handled at once, so that they stay in the cache
 
@@ -44,8 +43,7 @@ def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moment
                     piece -= origin[here]
                     sums[here] += piece.sum(axis=0)
                     squares[here] += np.einsum("ij,ij->j", piece, piece)
-    if not np.isfinite(squares).all():
-        raise InputError("The feature contains NaN or infinity. Replace them, or leave those rows out.")
+    check_finite(squares)
     counts = np.maximum(np.bincount(classes, minlength=n_classes), 1)[:, None]
     offset = sums / np.maximum(seen, 1)
     stored_mean, filled = origin + offset, seen / counts

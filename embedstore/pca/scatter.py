@@ -1,9 +1,10 @@
 """The running mean and scatter matrix of rows that arrive in batches."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
-from ..errors import InputError
-from .floats import as_float32
+from .floats import as_float32, check_finite
 
 _BATCH_BYTES = 12 << 20
 
@@ -19,7 +20,7 @@ class Scatter:
         self.count = 0
         self.mean = np.zeros(width)
         self.matrix = np.zeros((width, width))
-        self.batch_rows = max(256, _BATCH_BYTES // (width * np.dtype(dtype).itemsize))
+        self.batch_rows = max(width // 2, _BATCH_BYTES // (width * np.dtype(dtype).itemsize))
         self._dtype = dtype
 
     def add(self, rows: np.ndarray) -> None:
@@ -39,8 +40,7 @@ class Scatter:
             batch -= origin
             offset = (weights @ batch).astype(np.float64)
             products = batch.T @ batch
-        if not np.isfinite(products.diagonal()).all():
-            raise InputError("The feature contains NaN or infinity. Replace them, or leave those rows out.")
+        check_finite(products.diagonal())
         step = origin - self.mean + offset
         total = self.count + size
         self.matrix += products
@@ -48,3 +48,20 @@ class Scatter:
         self.matrix += np.stack([step * (self.count * size / total), -size * offset], axis=1) @ [step, offset]
         self.mean += step * (size / total)
         self.count = total
+
+
+def gathered(batches: Iterable[np.ndarray], least: int = 1024) -> Iterator[np.ndarray]:
+    """Small batches joined, since each costs an update of the whole matrix."""
+    waiting: list[np.ndarray] = []
+    count = 0
+    for batch in batches:
+        if len(batch) >= least:
+            yield batch
+            continue
+        waiting.append(batch.copy())  # the caller may reuse its buffer
+        count += len(batch)
+        if count >= least:
+            yield np.concatenate(waiting)
+            waiting, count = [], 0
+    if count:
+        yield np.concatenate(waiting)

@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..lazy import LazyFeature
 from .eigen import signed, top_eigenpairs
 from .floats import as_float32
-from .scatter import Scatter
+from .scatter import Scatter, gathered
 
 _PIECE = 1 << 18  # values projected at once, so that they stay in the cache
 
@@ -49,7 +49,7 @@ class TokenProjection:
 def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProjection:
     """The exact PCA of all the ``(k, width)`` batches of real tokens, in one pass."""
     scatter = None
-    for batch in _gathered(batches):
+    for batch in gathered(batches):
         if scatter is None:
             check_token_dims(n_components, batch.shape[1])
             # Float32 products are twice as fast, and still far finer than float16 values.
@@ -84,20 +84,3 @@ def _padding(tokens: np.ndarray) -> np.ndarray:
     """The positions of all-zero tokens. Few others start with a zero, so few are read in full."""
     suspects = np.flatnonzero(tokens[:, 0] == 0)
     return suspects[~as_float32(tokens[suspects]).any(axis=1)]
-
-
-def _gathered(batches: Iterable[np.ndarray], least: int = 2048) -> Iterator[np.ndarray]:
-    """Small batches joined, since each costs an update of the whole matrix."""
-    waiting: list[np.ndarray] = []
-    count = 0
-    for batch in batches:
-        if len(batch) >= least:
-            yield batch
-            continue
-        waiting.append(batch.copy())  # the caller may reuse its buffer
-        count += len(batch)
-        if count >= least:
-            yield np.concatenate(waiting)
-            waiting, count = [], 0
-    if count:
-        yield np.concatenate(waiting)

@@ -1,0 +1,66 @@
+"""A lazy feature times a thin matrix, from either side, in one pass."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..lazy import Block, LazyFeature
+from .floats import as_float64, check_finite
+from .panels import assemble
+
+_TILE = 1 << 19  # values in a tile
+_TALL = 256  # rows that make a tile worth a sweep over the thin matrix
+
+
+def project(X: LazyFeature, axes: np.ndarray, memory: int, scale: np.ndarray | None = None) -> np.ndarray:
+    """``(X / scale) @ axes.T`` for ``axes (k, n_columns)``: float64 ``(n, k)``."""
+    result = np.zeros((len(X), len(axes)))
+    for rows, columns, values in _tiles(X, memory):
+        check_finite(values)
+        if scale is not None:
+            values /= scale[columns]
+        result[rows] += values @ axes[:, columns].T
+    return result
+
+
+def add_weighted_rows(out: np.ndarray, weights: np.ndarray, X: LazyFeature, memory: int) -> None:
+    """``out += weights.T @ X`` for ``weights (n, k)``."""
+    for rows, columns, values in _tiles(X, memory):
+        out[:, columns] += weights[rows].T @ values
+
+
+def row_chunks(X: LazyFeature, size: int) -> Iterator[tuple[slice, LazyFeature]]:
+    size = max(1, size)
+    for start in range(0, len(X), size):
+        rows = slice(start, start + size)
+        yield rows, X if size >= len(X) else X.take(rows)
+
+
+def _tiles(X: LazyFeature, memory: int) -> Iterator[Block]:
+    """Float64 copies of the blocks. Blocks of few, long rows are stacked and cut into column ranges."""
+    waiting: list[Block] = []
+    size = height = 0
+    for rows, columns, values in X.blocks():
+        if len(rows) >= _TALL:
+            step = max(_TALL, _TILE // max(1, values.shape[1]))
+            for start in range(0, len(rows), step):
+                yield Block(rows[start : start + step], columns, as_float64(values[start : start + step]))
+            continue
+        waiting.append(Block(rows, columns, values.copy()))
+        size, height = size + values.nbytes, height + len(rows)
+        if height >= _TALL or size >= memory // 2:
+            yield from _stacked(waiting)
+            waiting, size, height = [], 0, 0
+    if waiting:
+        yield from _stacked(waiting)
+
+
+def _stacked(blocks: list[Block]) -> Iterator[Block]:
+    rows = np.unique(np.concatenate([block.rows for block in blocks]))
+    blocks = [block._replace(rows=np.searchsorted(rows, block.rows)) for block in blocks]
+    width = _TILE // max(_TALL, len(rows))
+    end = max(block.columns.stop for block in blocks)
+    for start in range(min(block.columns.start for block in blocks), end, width):
+        span = slice(start, min(start + width, end))
+        if any(block.columns.start < span.stop and start < block.columns.stop for block in blocks):
+            yield Block(rows, span, assemble(blocks, np.arange(len(rows)), len(rows), span))
