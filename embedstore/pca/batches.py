@@ -1,8 +1,9 @@
-"""The batches that ``partial_fit`` has to keep when rows are too wide for a covariance matrix."""
+"""Batches of rows that have to be kept, in memory or in a temporary file, and read as one feature."""
 
 import tempfile
 import weakref
 from collections.abc import Iterator
+from functools import cached_property
 from typing import IO
 
 import numpy as np
@@ -37,35 +38,37 @@ class Spool:
 
     def __init__(self, memory: int) -> None:
         self._room = memory
-        self._file: IO[bytes] | None = None
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def copy(self, X: LazyFeature) -> LazyFeature:
         size = len(X) * X.n_columns * X.dtype.itemsize
         if size <= self._room:
             self._room -= size
             return ArrayFeature(np.asarray(X))
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        offset = self._file.seek(0, 2)
+        offset = self.file.seek(0, 2)
         for block in X.blocks():
-            self._file.write(block.values.tobytes())
-        self._file.flush()
-        return _Spooled(self._file, offset, (len(X), X.n_columns), X.dtype, np.arange(len(X)))
+            self.file.write(block.values.tobytes())
+        self.file.flush()
+        return _Spooled(self, offset, (len(X), X.n_columns), X.dtype, np.arange(len(X)))
 
 
 class _Spooled(LazyFeature):
     """Mapped only while it is read, since each mapping holds a file descriptor."""
 
     def __init__(
-        self, file: IO[bytes], offset: int, stored: tuple[int, int], dtype: np.dtype, rows: np.ndarray
+        self, spool: Spool, offset: int, stored: tuple[int, int], dtype: np.dtype, rows: np.ndarray
     ) -> None:
-        self._file, self._offset, self._stored, self._rows = file, offset, stored, rows
+        self._spool, self._offset, self._stored, self._rows = spool, offset, stored, rows
         self.shape, self.dtype = (len(rows), stored[1]), dtype
 
     def blocks(self) -> Iterator[Block]:
-        mapped = np.memmap(self._file, self.dtype, "r", self._offset, self._stored)
+        mapped = np.memmap(self._spool.file, self.dtype, "r", self._offset, self._stored)
         return ArrayFeature(mapped, self._rows).blocks()
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return _Spooled(self._file, self._offset, self._stored, self.dtype, self._rows[rows])
+        return _Spooled(self._spool, self._offset, self._stored, self.dtype, self._rows[rows])

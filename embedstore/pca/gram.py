@@ -130,7 +130,7 @@ def _add_products(out: np.ndarray, a: ColumnPanels, b: ColumnPanels, memory: int
         check_finite(left)
         if b is not a:
             check_finite(right)
-        for rows in _tiles(height, tile):
+        for rows in _tiles(height if left.any() else 0, tile):  # padding may lie inside a row, too
             if b is a:
                 out[rows, : rows.start] += left[rows] @ left[: rows.start].T
                 out[rows, rows] += left[rows] @ left[rows].T

@@ -1,0 +1,164 @@
+"""The ``reduce`` command: PCA of a stored feature, kept in the same store."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..errors import InputError
+from ..lazy import LazyFeature, as_lazy
+from ..names import canonical
+from ..sizes import parse_size
+from ..store.derived import add_reduction, add_token_reduction, current_details
+from ..store.locations import PathLike
+from ..store.store import Store
+from ..store.store import open as open_store
+from . import gram_solver
+from .batches import Spool, Stack
+from .estimator import IncrementalPCA
+from .products import row_chunks
+from .progress import watched
+from .solvers import check_components, choose_solver
+from .tokens import check_token_dims, fit_tokens, real_tokens
+
+
+def reduce(
+    store: Store | PathLike,
+    feature: str,
+    dims: int | Iterable[int] = (10, 50, 100),
+    *,
+    token_dims: int | None = None,
+    standardize: bool = False,
+    memory: int | str = "1GB",
+    progress: bool = True,
+) -> list[str]:
+    """Store the PCA scores of all rows as float32 ``NAME@10`` and so on, and return those names.
+
+    With ``token_dims=20``, each token of a sequence is first projected to 20 values, stored as
+    ``NAME@tokens20`` and named first; the scores are then those of that feature. Whatever is stored
+    already, up to date and made with the same settings is left as it is. ``standardize`` applies to the
+    rows' PCA only. ``memory`` bounds the working memory, whatever the size of the store.
+    """
+    sizes = list(dict.fromkeys(map(_count, dims if isinstance(dims, Iterable) else [dims])))
+    token_dims = None if token_dims is None else _count(token_dims)
+    if not sizes and not token_dims:
+        raise InputError("There is nothing to reduce to. Give at least one size, such as --dims 100.")
+    name, budget = canonical(feature), parse_size(memory)
+    source = f"{name}@tokens{token_dims}" if token_dims else name
+    settings = {"method": "two-stage pca" if token_dims else "pca", "standardize": bool(standardize)}
+    if not isinstance(store, Store):
+        store = open_store(store, "r+")
+
+    with store._writing():
+        # Without its source, a stale or unfinished token feature says what is wrong when it is read.
+        redo_tokens = bool(token_dims) and current_details(store, source) is None
+        redo_tokens = redo_tokens and (name in store or source not in store.features)
+        X = store[name if redo_tokens else source]
+        if X.dtype.kind == "c":
+            raise InputError(f"'{name}' holds {X.dtype}, and PCA needs real numbers. Store it as such.")
+        width = X.n_columns
+        if token_dims and redo_tokens:
+            _check_replaceable(store, source)
+            width = _reduced_width(X, name, token_dims)
+
+        todo = []
+        for size in sizes:
+            check_components(size, len(store), width)
+            _check_replaceable(store, f"{name}@{size}")
+            old = current_details(store, f"{name}@{size}")
+            if redo_tokens or old is None or not {**settings, "source": source}.items() <= old.items():
+                todo.append(size)
+            elif old["solver"] == "randomized" and _solver(len(store), width, size, budget) != "randomized":
+                todo.append(size)  # there is now room for the exact answer
+        solver = _solver(len(store), width, max(todo), budget) if todo else ""
+
+        if token_dims and redo_tokens:
+            _store_tokens(store, name, source, token_dims, progress)
+        if todo:
+            with tqdm(desc=f"{source}: PCA", unit=" rows", disable=not progress, leave=False) as bar:
+                scores, ratio = _scores(watched(store[source], bar), todo, solver, standardize, budget)
+            for size in todo:
+                found = {"source": source, "solver": solver, "explained_variance": float(ratio[:size].sum())}
+                values: Any = scores[size]  # the store slices it like an array
+                add_reduction(store, f"{name}@{size}", values, source=source, details=settings | found)
+    return [source] * bool(token_dims) + [f"{name}@{size}" for size in sizes]
+
+
+def _count(value: object) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise InputError(f"{value!r} is not a number of dimensions. Give whole numbers from 1 up.")
+    return int(value)
+
+
+def _check_replaceable(store: Store, name: str) -> None:
+    if name in store.features and not store._manifest.features[name].sources:
+        raise InputError(
+            f"{store.path} has a '{name}' that `reduce` did not make, and would not be able to make again. "
+            "Remove it first (`embedstore remove`), or choose another size."
+        )
+
+
+def _reduced_width(X: LazyFeature, name: str, token_dims: int) -> int:
+    if X.ndim < 3:
+        raise InputError(
+            f"'{name}' has shape {X.shape}, so it has no tokens to reduce. "
+            "Leave out --token-dims, or choose a sequence feature such as bert."
+        )
+    check_token_dims(token_dims, X.shape[-1])
+    return X.n_columns // X.shape[-1] * token_dims
+
+
+def _solver(n_rows: int, width: int, k: int, memory: int) -> str:
+    return choose_solver("auto", n_rows, width, k, memory)
+
+
+def _store_tokens(store: Store, name: str, target: str, token_dims: int, progress: bool) -> None:
+    X = store[name]
+    with tqdm(desc=f"{target}: fitting", unit=" rows", disable=not progress, leave=False) as bar:
+        projection = fit_tokens(real_tokens(watched(X, bar)), token_dims)
+    n_blocks = len(store._manifest.features[name].blocks)
+    with tqdm(
+        desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False
+    ) as bar:
+
+        def transform(values: np.ndarray) -> np.ndarray:
+            bar.update()
+            return projection.apply(values)
+
+        add_token_reduction(
+            store,
+            target,
+            source=name,
+            transform=transform,
+            width=token_dims,
+            dtype=np.float16 if X.dtype == np.float16 else np.float32,
+            details={
+                "method": "token pca",
+                "source": name,
+                "explained_variance": float(projection.explained_variance_ratio.sum()),
+            },
+            arrays={"mean": projection.mean, "components": projection.components},
+        )
+
+
+def _scores(
+    X: LazyFeature, sizes: list[int], solver: str, standardize: bool, memory: int
+) -> tuple[dict[int, LazyFeature], np.ndarray]:
+    """Float32 scores for each size from one fit, and each component's share of the variance."""
+    k = max(sizes)
+    if solver == "gram" and 8 * k * X.n_columns > memory // 2:
+        whole, ratio = gram_solver.scores_only(X, k, standardize, memory)
+        chunks: Iterable[np.ndarray] = [whole]
+    else:
+        pca = IncrementalPCA(k, standardize=standardize, solver=solver, memory=memory).fit(X)
+        ratio = pca.explained_variance_ratio_
+        chunks = (pca.transform(chunk) for _, chunk in row_chunks(X, memory // (64 * k)))
+    # With millions of rows, even the scores outgrow the memory.
+    spool = Spool(memory // 4)
+    kept: dict[int, list[LazyFeature]] = {size: [] for size in sizes}
+    for chunk in chunks:
+        for size in sizes:
+            kept[size].append(spool.copy(as_lazy(chunk[:, :size].astype(np.float32))))
+    return {size: Stack(batches) for size, batches in kept.items()}, ratio
