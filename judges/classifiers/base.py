@@ -1,0 +1,136 @@
+"""What all judges share: scikit-learn's conventions, for lazy features and arrays of any shape."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+
+from embedstore.errors import InputError
+from embedstore.lazy import ArrayFeature, LazyFeature
+from embedstore.sizes import parse_size
+
+DEFAULT_MEMORY = "1.5GB"
+LEAST_MEMORY = 10**6
+
+Rows = LazyFeature | ArrayLike
+ClassWeight = str | Mapping[Any, float] | None
+Seed = int | np.random.RandomState | None
+
+
+class Judge(ClassifierMixin, BaseEstimator, ABC):
+    """A subclass gives ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``."""
+
+    class_weight: ClassWeight
+
+    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Learn from ``X``, a lazy feature or an array ``(n, ...)``, and ``n`` labels.
+
+        A judge that holds out rows to validate on keeps rows with equal ``groups`` together.
+        """
+        self._check_options()
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X, labels = self._as_feature(X, reset=True), column_or_1d(y, warn=True)
+        check_consistent_length(X, labels, groups)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y holds only one class, and a judge needs two or more. Add rows of another.")
+        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
+        if not (np.isfinite(weights) & (weights > 0)).all():
+            raise InputError(f"Every class weight must be above 0, but they are {self.class_weight}.")
+        units = np.arange(len(X)) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        self.approximate_, self.converged_ = False, True
+        self._fit(X, codes, weights, units)
+        if not self.converged_:
+            warnings.warn(
+                f"{type(self).__name__} reached its limit of iterations before converging. Raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Scores ``(n, n_classes)``, or for two classes ``(n,)``, positive for ``classes_[1]``."""
+        scores = self._class_scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """The class with the highest score, for each row."""
+        best = self._class_scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    @abstractmethod
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        """``codes`` and ``groups`` number each row's class and group from 0; ``weights`` are by class."""
+
+    @abstractmethod
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        """Float64 ``(n, n_classes)``, highest for the likeliest class."""
+
+    @abstractmethod
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
+
+    def _uses_gram(self) -> bool:
+        """Whether a wide feature's Gram matrix, computed once for all splits, would spare this judge work."""
+        return False
+
+    def _class_scores(self, X: Rows) -> np.ndarray:
+        check_is_fitted(self)
+        return self._scores(self._as_feature(X, reset=False))
+
+    def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
+        if not isinstance(X, LazyFeature):
+            if isinstance(X, list | tuple):
+                X = np.asarray(X)
+            if getattr(X, "ndim", 0) > 2:
+                X = np.asarray(X).reshape(len(X), math.prod(X.shape[1:]))
+            return ArrayFeature(validate_data(self, X, reset=reset))
+        if not len(X) or not X.n_columns:
+            raise InputError(f"X has the shape {X.shape}. Give at least one row and one column.")
+        # A stand-in of the same shape lets scikit-learn keep its record of the columns.
+        validate_data(self, np.broadcast_to(0, (len(X), X.n_columns)), reset=reset, skip_check_array=True)
+        return X
+
+    def _require(
+        self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf
+    ) -> None:
+        """Check that an option is a number above 0 (or equal to it, with ``zero``) and under ``below``."""
+        value: Any = getattr(self, name)
+        numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+        if not (numeric and (value >= 0 if zero else value > 0) and value < below):
+            kind = f"a {'whole ' * whole}number {'from 0' if zero else 'above 0'}"
+            limit = f" and below {below:g}" if below < math.inf else ""
+            raise InputError(f"{name} must be {kind}{limit}, not {value!r}.")
+
+    def _check_options(self) -> None:
+        """Raise InputError for a value that cannot work."""
+        if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
+            raise InputError(
+                f"class_weight must be balanced, none or (from Python) a dict, not {self.class_weight!r}."
+            )
+
+
+def memory_budget(memory: int | str) -> int:
+    """In bytes. A bare ``2`` is far likelier to mean gigabytes than bytes, and is refused."""
+    if (size := parse_size(memory)) < LEAST_MEMORY:
+        raise InputError(f"A memory of {size:,} bytes is too little. Give it with a unit, like 500MB or 2GB.")
+    return size
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """A NumPy generator for any ``random_state`` that scikit-learn allows."""
+    return np.random.default_rng(check_random_state(seed).randint(2**31))

@@ -1,0 +1,150 @@
+"""The DNN judge: a small network, stopped early on groups held out of its training rows."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.special import log_softmax
+
+from embedstore.lazy import LazyFeature
+
+from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, generator, memory_budget
+from .chunks import Chunks, chunk_bytes
+from .landmarks import Landmarks, coordinates_for
+from .network import Network, logits
+from .scaling import WIDE, RowFunction, kernel_bytes, scaling_for_kernels
+
+MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
+MIN_GAIN = 1e-3  # in the validation loss, for an epoch to count as progress
+
+
+class DNN(Judge):
+    """One hidden ReLU layer with dropout, on rows scaled as in ``LinearSVM``.
+
+    ``validation_fraction`` of the ``groups`` given to ``fit`` are held out. Training stops after ``patience``
+    epochs without a gain on them, and keeps the best epoch's weights. Rows of over 2,048 columns are learned
+    from their inner products, which takes ``12 * n_rows**2`` bytes. If that exceeds ``memory``, or narrower
+    rows have to be read in several chunks, ``approximate_`` is True.
+    """
+
+    def __init__(
+        self,
+        hidden: int = 128,
+        *,
+        dropout: float = 0.5,
+        learning_rate: float = 0.01,
+        batch_size: int = 128,
+        max_iter: int = 200,
+        patience: int = 5,
+        validation_fraction: float = 0.1,
+        class_weight: ClassWeight = "balanced",
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.dropout = dropout
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.class_weight = class_weight
+        self.memory = memory
+        self.random_state = random_state
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Probabilities ``(n, n_classes)``. With balanced class weights they assume even odds."""
+        return np.exp(self._class_scores(X))
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        for name in ("hidden", "batch_size", "max_iter", "patience"):
+            self._require(name, whole=True)
+        self._require("dropout", zero=True, below=1)
+        self._require("learning_rate", below=10)
+        self._require("validation_fraction", below=1)
+
+    def _uses_gram(self) -> bool:
+        return True
+
+    def _is_dual(self, n_rows: int, n_columns: int) -> bool:
+        return n_columns > WIDE and kernel_bytes(n_rows, n_columns, 2) <= memory_budget(self.memory)
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        if self._is_dual(n_rows, n_columns):
+            return kernel_bytes(n_rows, n_columns, 2)
+        return min(16 * n_rows * (n_columns + self.hidden), 4 * chunk_bytes(memory_budget(self.memory)))
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        rng, memory = generator(self.random_state), memory_budget(self.memory)
+        train, validation = hold_out(codes, groups, self.validation_fraction, rng)
+        row_weights = (weights[codes] / weights[codes].mean()).astype(np.float32)
+        inputs: RowFunction
+        dual = self._is_dual(len(X), X.n_columns)
+        if dual:
+            scaling, basis, max_rows = scaling_for_kernels(X, memory // 4), X.take(train), len(X)
+            inputs = partial(scaling.kernel, B=basis, kernel=None, dtype=np.float32)
+            first_layer = partial(scaling.expansion, basis, kernel=None)
+        else:
+            space = coordinates_for(X, None, memory, rng)
+            inputs, max_rows = space.coordinates, max(1, chunk_bytes(memory) // (4 * space.width))
+            first_layer = partial(space.linear)
+            self.approximate_ = isinstance(space, Landmarks) or len(train) > max_rows
+        if len(validation) > max_rows:
+            validation = np.sort(rng.choice(validation, max_rows, replace=False))
+        held_out = inputs(X.take(validation))
+
+        batches = self._batches(Chunks(X, train, inputs, max_rows, rng), rng)
+        _, places, batch = next(batches)
+        network = Network(places, batch, self.hidden, len(weights), dual, rng)
+        steps = min(max(math.ceil(len(train) / self.batch_size), MIN_STEPS), MAX_STEPS)
+        losses, best, stale = [math.inf], network.layers, 0
+        while stale < self.patience and len(losses) <= self.max_iter:
+            for _ in range(steps):
+                rows, places, batch = next(batches)
+                kept = rng.random((len(rows), self.hidden), np.float32) >= self.dropout
+                mask = kept * np.float32(1 / (1 - self.dropout))
+                network.step(batch, places, codes[rows], row_weights[rows], mask, float(self.learning_rate))
+            scores = log_softmax(logits(held_out @ network.layers[0], network.layers[1:]), axis=1)
+            loss = -np.average(
+                scores[np.arange(len(scores)), codes[validation]], weights=row_weights[validation]
+            )
+            stale = 0 if loss < min(losses) - MIN_GAIN else stale + 1
+            if loss < min(losses):
+                best = [layer.astype(np.float64) for layer in network.layers]
+            losses.append(loss)
+        del batches, held_out
+        self.n_iter_, self.converged_ = len(losses) - 1, stale >= self.patience
+        self._first_layer, self._layers = first_layer(best[0]), best[1:]
+
+    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, ...]]:
+        """Without end: a batch's rows of X, their places in their chunk, and their inputs."""
+        while True:
+            for rows, inputs in chunks:
+                for places in np.array_split(
+                    rng.permutation(len(rows)), math.ceil(len(rows) / self.batch_size)
+                ):
+                    yield rows[places], places, inputs[places]
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        step = 1 << 16  # rows, so that the hidden layer stays small
+        pieces = (X.take(slice(start, start + step)) for start in range(0, len(X), step))
+        return log_softmax(
+            np.concatenate([logits(self._first_layer(p), self._layers) for p in pieces]), axis=1
+        )
+
+
+def hold_out(
+    codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to train on and to validate on. Every class is trained on.
+
+    With no group to spare, the training rows validate themselves.
+    """
+    count = int(groups.max()) + 1
+    chosen = rng.permutation(count) < math.ceil(fraction * count)
+    lost = np.bincount(codes, ~chosen[groups]) == 0
+    chosen[groups[lost[codes]]] = False
+    train = np.flatnonzero(~chosen[groups])
+    return train, np.flatnonzero(chosen[groups]) if chosen.any() else train

@@ -1,0 +1,53 @@
+"""Gaussian naive Bayes, in one pass to fit and one to score."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from embedstore.lazy import LazyFeature
+from embedstore.pca.moments import class_moments
+
+from .base import ClassWeight, Judge, Rows
+from .scaling import float64_pieces
+
+
+class NaiveBayes(Judge):
+    """scikit-learn's ``GaussianNB``, with even priors unless ``class_weight`` says otherwise.
+
+    ``var_smoothing`` times the largest variance of any column is added to every variance. It holds a few
+    float64 arrays of ``(n_classes, n_columns)``, whatever the number of rows.
+    """
+
+    def __init__(self, *, var_smoothing: float = 1e-9, class_weight: ClassWeight = "balanced") -> None:
+        self.var_smoothing = var_smoothing
+        self.class_weight = class_weight
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Probabilities ``(n, n_classes)``. With many columns they are nearly all 0 or 1."""
+        return np.exp(self._class_scores(X))
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("var_smoothing")
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        return 96 * n_classes * n_columns
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        mean, variance = class_moments(X, codes, len(weights))
+        shares = np.bincount(codes) / len(codes)
+        centre = shares @ mean
+        variance += self.var_smoothing * ((shares @ (variance + (mean - centre) ** 2)).max() or 1)
+        # The log-likelihood is expanded as a quadratic in x, so that padding adds nothing to it.
+        # Relative to the first class, so that a column which is the same in all of them cancels exactly.
+        square, slope, level = (
+            term - term[0]
+            for term in (-0.5 / variance, mean / variance, -(mean**2 / variance + np.log(variance)) / 2)
+        )
+        self._square, self._slope = square.T.copy(), slope.T.copy()
+        self._level = level.sum(axis=1) + np.log(shares * weights)
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        scores = np.tile(self._level, (len(X), 1))
+        for rows, columns, values in float64_pieces(X):
+            scores[rows] += values @ self._slope[columns] + np.square(values) @ self._square[columns]
+        return log_softmax(scores, axis=1)

@@ -1,0 +1,44 @@
+"""Judges by name, as the command line spells them."""
+
+import contextlib
+
+from embedstore.errors import InputError
+from embedstore.names import parse_options
+
+from .base import Judge
+from .dnn import DNN
+from .naive_bayes import NaiveBayes
+from .svm import LinearSVM, PolySVM
+
+JUDGES: dict[str, type[Judge]] = {
+    "linear-svm": LinearSVM,
+    "poly-svm": PolySVM,
+    "naive-bayes": NaiveBayes,
+    "dnn": DNN,
+}
+RUN_SETTINGS = ("memory", "random_state")  # these follow from --memory and --seed
+
+
+def make_judge(text: str, weighted: bool = True) -> Judge:
+    """The judge that ``text`` names, such as ``"linear-svm:C=10"``, with its options checked."""
+    name, written = parse_options(text)
+    if name not in JUDGES:
+        raise InputError(f"There is no judge '{name}'. Choose from: {', '.join(JUDGES)}.")
+    judge = JUDGES[name]() if weighted else JUDGES[name](class_weight=None)
+    known = [option for option in judge.get_params() if option not in RUN_SETTINGS]
+    for key, value in written.items():
+        if key.replace("-", "_") not in known:
+            raise InputError(f"{name} has no option '{key}'. Its options are: {', '.join(known)}.")
+        judge.set_params(**{key.replace("-", "_"): _value(value)})
+    try:
+        judge._check_options()
+    except InputError as error:
+        raise InputError(f"'{text}': {error}") from None
+    return judge
+
+
+def _value(text: str) -> float | str | None:
+    with contextlib.suppress(ValueError):
+        number = float(text)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return None if text.lower() == "none" else text

@@ -1,0 +1,163 @@
+"""Rows as the SVMs and the DNN see them: less the training mean, over the training RMS distance from it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from embedstore.lazy import LazyFeature
+from embedstore.pca.floats import as_float64, check_finite
+from embedstore.pca.gram import cross_gram, gram_matrix
+from embedstore.pca.moments import column_moments
+
+from .held import held
+from .with_gram import WithGram
+
+WIDE = 2048  # rows with more columns are never made dense: judges work from their inner products
+
+Kernel = Callable[[np.ndarray], np.ndarray] | None  # a function of inner products; None is linear
+RowFunction = Callable[[LazyFeature], np.ndarray]
+
+
+class Scaling:
+    """Learned from the values of the training rows ``X``. Its methods use about ``memory`` bytes."""
+
+    def __init__(self, X: LazyFeature, memory: int) -> None:
+        self.mean, variance = column_moments(X)
+        self.scale = float(np.sqrt(variance.sum())) or 1.0
+        self.memory = memory
+
+    def dense(self, X: LazyFeature, dtype: DTypeLike = np.float32) -> np.ndarray:
+        """The scaled rows, ``(n, n_columns)``."""
+        result = np.empty((len(X), X.n_columns), dtype)
+        result[:] = -self.mean / self.scale
+        for rows, columns, values in float64_pieces(X):
+            values -= self.mean[columns]
+            values /= self.scale
+            result[rows, columns] = values
+        return result
+
+    def kernel(self, A: LazyFeature, B: LazyFeature, kernel: Kernel, dtype: DTypeLike) -> np.ndarray:
+        """``kernel`` of the scaled rows' inner products, ``(len(A), len(B))``."""
+        if A.n_columns <= WIDE:
+            left = self.dense(A, dtype)
+            products = left @ (left if B is A else self.dense(B, dtype)).T
+        else:
+            products = gram_matrix(A, self.memory) if B is A else cross_gram(A, B, self.memory)
+            along = times(A, self.mean[:, None])
+            products -= along - self.mean @ self.mean
+            products -= (along if B is A else times(B, self.mean[:, None])).T
+            products /= self.scale**2
+        if kernel:
+            for rows in _tiles(*products.shape):
+                products[rows] = kernel(products[rows])
+        return products.astype(dtype, copy=False)
+
+    def linear(self, weights: np.ndarray) -> RowFunction:
+        """The function ``scaled rows @ weights``."""
+        weights = weights.astype(np.float64) / self.scale
+        return Projection(weights, self.mean @ weights)
+
+    def expansion(self, basis: LazyFeature, coefficients: np.ndarray, kernel: Kernel) -> RowFunction:
+        """The function ``kernel(rows, basis) @ coefficients``, which does not need ``basis`` to stay."""
+        if kernel or coefficients.shape[1] * 4 > len(basis):
+            return Expansion(self, held(basis), coefficients, kernel)
+        weights = np.outer(-self.mean, coefficients.sum(axis=0, dtype=np.float64))
+        for rows, columns, values in float64_pieces(basis):
+            weights[columns] += values.T @ coefficients[rows]
+        weights /= self.scale**2
+        return Projection(weights, self.mean @ weights)
+
+
+class GramScaling:
+    """The same from a Gram matrix alone, for rows of the feature that carries it."""
+
+    def __init__(self, X: WithGram, memory: int) -> None:
+        self.memory = memory
+        self._along = X.gram @ (
+            np.bincount(X.rows, minlength=len(X.gram)) / len(X)
+        )  # each row times the mean
+        self._centre = self._along[X.rows].mean()
+        variance = X.gram.diagonal()[X.rows].mean() - self._centre
+        self._variance = variance if variance > 1e-14 * self._centre else 1.0
+
+    def kernel(self, A: LazyFeature, B: LazyFeature, kernel: Kernel, dtype: DTypeLike) -> np.ndarray:
+        A, B = cast(WithGram, A), cast(WithGram, B)
+        result = np.empty((len(A), len(B)), dtype)
+        across = self._along[B.rows] - self._centre
+        for rows in _tiles(len(A), len(A.gram)):
+            products = A.gram[A.rows[rows]].take(B.rows, axis=1)
+            products -= self._along[A.rows[rows], None]
+            products -= across
+            products *= 1 / self._variance
+            result[rows] = kernel(products) if kernel else products
+        return result
+
+    def expansion(self, basis: LazyFeature, coefficients: np.ndarray, kernel: Kernel) -> RowFunction:
+        return Expansion(self, basis, coefficients, kernel)
+
+
+def kernel_bytes(n_rows: int, n_columns: int, n_classes: int) -> int:
+    """What an exact fit takes: the float64 kernel and a float32 copy, the dense rows if they are narrow, and
+    with more than two classes, one pair's part of the kernel and every pair's coefficients.
+    """
+    for_pairs = 8 * n_rows * (n_rows + n_classes**2) if n_classes > 2 else 0
+    return 12 * n_rows**2 + (8 * n_rows * n_columns if n_columns <= WIDE else 0) + for_pairs
+
+
+def scaling_for_kernels(X: LazyFeature, memory: int) -> Scaling | GramScaling:
+    return GramScaling(X, memory) if isinstance(X, WithGram) else Scaling(X, memory)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    weights: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, X: LazyFeature) -> np.ndarray:
+        return times(X, self.weights) - self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Computed in the precision of ``coefficients``."""
+
+    scaling: Scaling | GramScaling
+    basis: LazyFeature
+    coefficients: np.ndarray
+    kernel: Kernel
+
+    def __call__(self, X: LazyFeature) -> np.ndarray:
+        dtype = self.coefficients.dtype
+        result = np.empty((len(X), self.coefficients.shape[1]), dtype)
+        step = max(1, min(self.scaling.memory, 128 << 20) // (8 * (len(self.basis) + min(X.n_columns, WIDE))))
+        for start in range(0, len(X), step):
+            rows = slice(start, start + step)
+            result[rows] = (
+                self.scaling.kernel(X.take(rows), self.basis, self.kernel, dtype) @ self.coefficients
+            )
+        return result
+
+
+def times(X: LazyFeature, weights: np.ndarray) -> np.ndarray:
+    """``X @ weights`` for flattened rows, in float64."""
+    result = np.zeros((len(X), weights.shape[1]))
+    for rows, columns, values in float64_pieces(X):
+        result[rows] += values @ weights[columns]
+    return result
+
+
+def float64_pieces(X: LazyFeature) -> Iterator[tuple[np.ndarray, slice, np.ndarray]]:
+    """``X.blocks()`` as float64 copies small enough to stay in the cache."""
+    for rows, columns, values in X.blocks():
+        for chosen in _tiles(*values.shape):
+            piece = as_float64(values[chosen])
+            check_finite(piece)
+            yield rows[chosen], columns, piece
+
+
+def _tiles(n_rows: int, width: int) -> Iterator[slice]:
+    step = max(16, (1 << 16) // max(1, width))
+    return (slice(start, start + step) for start in range(0, n_rows, step))

@@ -1,0 +1,234 @@
+"""Support vector machines: exact while they fit in memory, and by stochastic gradient descent beyond."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import sklearn
+from sklearn.linear_model import SGDClassifier
+from sklearn.svm import SVC
+
+from embedstore.lazy import LazyFeature
+
+from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, generator, memory_budget
+from .chunks import Chunks, chunk_bytes
+from .interior_point import solve_linear_svm
+from .landmarks import coordinates_for
+from .scaling import Kernel, Scaling, kernel_bytes, scaling_for_kernels
+
+INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
+
+
+class _SVM(Judge):
+    """One machine for each pair of classes, as in libsvm. ``_function`` gives all their scores at once."""
+
+    C: float
+    max_iter: int
+    memory: int | str
+    random_state: Seed
+
+    @abstractmethod
+    def _kernel(self) -> Kernel: ...
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("C")
+        self._require("max_iter", whole=True, below=2**31)
+
+    def _uses_gram(self) -> bool:
+        return True
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        return self._plan(n_rows, n_columns, n_classes)[1]
+
+    def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[str, int]:
+        """The first solver that fits the memory, and what it takes."""
+        memory = memory_budget(self.memory)
+        needs = {}
+        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows):
+            needs["interior point"] = 40 * n_rows * (n_columns + 8)
+        needs["kernel"] = kernel_bytes(n_rows, n_columns, n_classes)
+        return next(
+            ((name, need) for name, need in needs.items() if need <= memory), ("sgd", 4 * chunk_bytes(memory))
+        )
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        solver = self._plan(len(X), X.n_columns, len(weights))[0]
+        fit = {"interior point": self._fit_narrow, "kernel": self._fit_kernel, "sgd": self._fit_stream}[
+            solver
+        ]
+        fit(X, codes, weights, memory_budget(self.memory))
+
+    def _fit_narrow(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+        scaling = Scaling(X, memory // 4)
+        dense = scaling.dense(X, np.float64)
+        solutions = [
+            solve_linear_svm(dense[rows], signs, self.C * weights[codes[rows]], self.max_iter)
+            for rows, signs in self._pairs(codes)
+        ]
+        normals, intercepts, steps, converged = zip(*solutions, strict=True)
+        self._function, self._intercepts = scaling.linear(np.transpose(normals)), np.array(intercepts)
+        self.n_iter_, self.converged_ = max(steps), all(converged)
+
+    def _fit_kernel(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+        scaling = scaling_for_kernels(X, memory // 4)
+        kernel = scaling.kernel(X, X, self._kernel(), np.float64)
+        pairs = self._pairs(codes)
+        coefficients, self._intercepts, self.n_iter_ = np.zeros((len(X), len(pairs))), np.zeros(len(pairs)), 0
+        for pair, (rows, signs) in enumerate(pairs):
+            cache = max(1.0, 4 * len(rows) ** 2 / 2**20)
+            # The seed is unused, but without one SVC would draw from NumPy's global generator.
+            svc = SVC(
+                C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0
+            )
+            with sklearn.config_context(assume_finite=True):
+                svc.fit(
+                    kernel if len(pairs) == 1 else kernel[np.ix_(rows, rows)], signs, weights[codes[rows]]
+                )
+            coefficients[rows[svc.support_], pair] = svc.dual_coef_[0]
+            self._intercepts[pair] = svc.intercept_[0]
+            self.n_iter_ = max(self.n_iter_, int(svc.n_iter_[0]))
+            self.converged_ &= not svc.fit_status_
+        del kernel
+        support = np.flatnonzero(coefficients.any(axis=1))
+        self._function = scaling.expansion(X.take(support), coefficients[support], self._kernel())
+
+    def _fit_stream(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+        """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
+        rng = generator(self.random_state)
+        space = coordinates_for(X, self._kernel(), memory, rng)
+        max_rows = max(1, chunk_bytes(memory) // (4 * space.width))
+        chunks = Chunks(X, np.arange(len(X)), space.coordinates, max_rows, rng)
+        visits = min(40, max(2, 400_000 // len(X)))
+        passes = min(4, math.ceil(30_000 / len(X)))
+        sweeps = math.ceil(visits / passes)
+        self.n_iter_, self.approximate_ = passes * sweeps, True
+
+        kernel = self._kernel()
+        length = float(kernel(np.ones(1))[0]) if kernel else 1.0  # a typical row's, squared
+        step = min(0.5 / length, 5 * self.C / self.n_iter_)
+        machines = [
+            SGDClassifier(
+                alpha=1 / (self.C * len(rows)),
+                learning_rate="constant",
+                eta0=step,
+                average=max(2, len(rows) * self.n_iter_ // 4),
+                random_state=np.random.RandomState(rng.integers(2**31)),
+            )
+            for rows, _ in self._pairs(codes)
+        ]
+        for _ in range(passes):
+            for chunk, inputs in chunks:
+                for machine, (rows, signs) in zip(machines, self._pairs(codes[chunk]), strict=True):
+                    own = inputs if len(rows) == len(inputs) else inputs[rows]
+                    with sklearn.config_context(assume_finite=True):
+                        for _ in range(sweeps if len(rows) else 0):
+                            machine.partial_fit(own, signs, [-1, 1], weights[codes[chunk[rows]]])
+        self._function = space.linear(np.transpose([machine.coef_[0] for machine in machines]))
+        self._intercepts = np.array([machine.intercept_[0] for machine in machines], np.float64)
+
+    def _pairs(self, codes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each pair of classes, its rows and their signs: -1 for the first class, 1 for the second."""
+        pairs = []
+        for first, second in combinations(range(len(self.classes_)), 2):
+            rows = np.flatnonzero((codes == first) | (codes == second))
+            pairs.append((rows, np.where(codes[rows] == second, 1, -1)))
+        return pairs
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        margins = self._function(X) + self._intercepts
+        if len(self.classes_) == 2:
+            return np.column_stack([np.zeros(len(X)), margins])
+        votes, lean = np.zeros((2, len(X), len(self.classes_)))
+        for margin, (first, second) in zip(
+            margins.T, combinations(range(len(self.classes_)), 2), strict=True
+        ):
+            votes[:, first] += margin <= 0
+            votes[:, second] += margin > 0
+            lean[:, first] -= margin
+            lean[:, second] += margin
+        return votes + lean / (3 * (np.abs(lean) + 1))  # the margins only break ties, as in SVC
+
+
+class LinearSVM(_SVM):
+    """A linear SVM with the hinge loss: ``SVC(kernel="linear", C=C)`` on centred and scaled rows.
+
+    Rows are centred, and divided by the training rows' RMS distance from their mean. The fit is exact if
+    ``12 * n_rows**2`` bytes fit in ``memory`` (for up to 256 columns, ``40 * n_rows * n_columns``). If not,
+    ``approximate_`` is True, and only then does ``random_state`` matter.
+
+    >>> LinearSVM(C=10).fit([[0, 0], [0, 1], [3, 0], [3, 1]], ["a", "a", "b", "b"]).predict([[4, 0]])
+    array(['b'], dtype='<U1')
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        class_weight: ClassWeight = "balanced",
+        max_iter: int = 1_000_000,
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.C = C
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.memory = memory
+        self.random_state = random_state
+
+    def _kernel(self) -> Kernel:
+        return None
+
+
+class PolySVM(_SVM):
+    """An SVM with the kernel ``(gamma * <x, z> + coef0) ** degree``, on rows scaled as in ``LinearSVM``.
+
+    It equals ``SVC(kernel="poly")`` with the same four options on those rows, where ``gamma=1`` is what
+    scikit-learn calls "scale". It is exact if ``12 * n_rows**2`` bytes fit in ``memory``. The fitted judge
+    holds a copy of its support vectors, in their stored dtype and without padding.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        degree: int = 3,
+        gamma: float = 1.0,
+        coef0: float = 1.0,
+        class_weight: ClassWeight = "balanced",
+        max_iter: int = 1_000_000,
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.C = C
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.memory = memory
+        self.random_state = random_state
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("degree", whole=True, below=11)
+        self._require("gamma")
+        self._require("coef0", zero=True)
+
+    def _kernel(self) -> Kernel:
+        return _Polynomial(self.degree, float(self.gamma), float(self.coef0))
+
+
+@dataclass(frozen=True)
+class _Polynomial:
+    degree: int
+    gamma: float
+    coef0: float
+
+    def __call__(self, products: np.ndarray) -> np.ndarray:
+        result = base = self.gamma * products + self.coef0
+        for _ in range(self.degree - 1):  # far quicker than a power
+            result = result * base
+        return result

@@ -1,0 +1,49 @@
+"""The figures of one trial, and their summary over trials."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+Figures = dict[str, Any]
+METRICS = ("accuracy", "balanced_accuracy", "false_positive_rate", "false_negative_rate", "auroc", "macro_f1")
+
+
+def measure(truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> Figures:
+    """Figures for class numbers, each of which is in ``truth``.
+
+    With two classes ``scores`` is (n,) and class 1 is the positive one. With more it is (n, classes), AUROC
+    is the mean of each class against the rest, and the two error rates are None.
+    """
+    binary = scores.ndim == 1
+    k = 2 if binary else scores.shape[1]
+    confusion = np.bincount(truth * k + predicted, minlength=k * k).reshape(k, k)
+    hits, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    areas = [_auroc(truth == 1, scores)] if binary else [_auroc(truth == c, scores[:, c]) for c in range(k)]
+    return {
+        "accuracy": float(hits.sum() / len(truth)),
+        "balanced_accuracy": float(np.mean(hits / actual)),
+        "false_positive_rate": float(confusion[0, 1] / actual[0]) if binary else None,
+        "false_negative_rate": float(confusion[1, 0] / actual[1]) if binary else None,
+        "auroc": float(np.mean(areas)),
+        "macro_f1": float(np.mean(2 * hits / (actual + called))),
+        "confusion": confusion.tolist(),
+    }
+
+
+def summarise(trials: list[Figures]) -> Figures:
+    """Each metric's mean, its standard deviation (None for one trial) and the summed confusion matrix."""
+    series = {name: [trial[name] for trial in trials if trial[name] is not None] for name in METRICS}
+    return {
+        **{name: float(np.mean(values)) if values else None for name, values in series.items()},
+        "std": {
+            name: float(np.std(values, ddof=1)) if values[1:] else None for name, values in series.items()
+        },
+        "confusion": np.sum([trial["confusion"] for trial in trials], axis=0).tolist(),
+        "trials": trials,
+    }
+
+
+def _auroc(positive: np.ndarray, scores: np.ndarray) -> float:
+    n = np.count_nonzero(positive)
+    return float((rankdata(scores)[positive].mean() - (n + 1) / 2) / (len(scores) - n))
