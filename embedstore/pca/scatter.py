@@ -20,13 +20,13 @@ class Scatter:
         self.count = 0
         self.mean = np.zeros(width)
         self.matrix = np.zeros((width, width))
-        self.batch_rows = max(width // 2, _BATCH_BYTES // (width * np.dtype(dtype).itemsize))
+        self._batch_rows = max(width // 2, _BATCH_BYTES // (width * np.dtype(dtype).itemsize))
         self._dtype = dtype
 
     def add(self, rows: np.ndarray) -> None:
-        """Take in ``(k, width)`` rows. Batches of ``batch_rows`` are quickest."""
-        for start in range(0, len(rows), self.batch_rows):
-            self._add(rows[start : start + self.batch_rows])
+        """Take in one or more rows, ``(k, width)``."""
+        for batch in np.array_split(rows, max(1, round(len(rows) / self._batch_rows))):
+            self._add(batch)
 
     def _add(self, rows: np.ndarray) -> None:
         size = len(rows)
