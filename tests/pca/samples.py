@@ -73,3 +73,12 @@ def peak_bytes(work):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def token_reference(X, k):
+    """Each real token's scores under a full SVD of them all, with zeros for padding."""
+    X = np.asarray(X).astype(np.float64)
+    real = X.any(axis=-1)
+    expected = np.zeros((*X.shape[:-1], k))
+    expected[real] = svd_pca(X[real], k)[0]
+    return expected

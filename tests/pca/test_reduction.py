@@ -8,7 +8,7 @@ from embedstore.pca import reduction
 from embedstore.pca.tokens import fit_tokens
 from embedstore.store.derived import current_details
 
-from .samples import assert_close, decaying, flat, peak_bytes, ragged, svd_pca
+from .samples import assert_close, decaying, flat, peak_bytes, ragged, svd_pca, token_reference
 
 
 def new_store(path, **features):
@@ -20,15 +20,6 @@ def new_store(path, **features):
 
 def files(store):
     return {path: path.read_bytes() for path in store.path.rglob("*") if path.is_file()}
-
-
-def token_reference(X, k):
-    """Each real token's scores under a full SVD of them all, with zeros for padding."""
-    X = np.asarray(X).astype(np.float64)
-    real = X.any(axis=-1)
-    expected = np.zeros((*X.shape[:-1], k))
-    expected[real] = svd_pca(X[real], k)[0]
-    return expected
 
 
 @pytest.fixture
