@@ -41,6 +41,13 @@ def canonical(text: str) -> str:
     return "+".join(with_options(*parse_options(name)) + suffix for name, suffix in parts)
 
 
+def stored_name(text: str) -> str:
+    """The name of a single feature in a store: its ``name`` option, if it has one."""
+    base, suffix = split_reduction(text)
+    name, options = parse_options(base)
+    return (options.get("name") or with_options(name, options)) + suffix
+
+
 def view_parts(text: str) -> tuple[str, str] | None:
     """The text and image features behind a view. Options that start ``image-`` go to the second."""
     name, options = parse_options(text)

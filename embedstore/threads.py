@@ -19,12 +19,22 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Gener
     """``map``, in order. Unlike ``Executor.map`` it holds only ``2 * threads`` results at a time."""
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[R]] = deque()
+    source, failure = iter(items), None
     try:
-        for item in items:
-            running.append(pool.submit(work, item))
+        while True:
+            try:
+                running.append(pool.submit(work, next(source)))
+            except StopIteration:
+                break
+            except Exception as error:
+                # The items that came before it are good, and their work is worth keeping.
+                failure = error
+                break
             while running and (len(running) >= 2 * threads or running[0].done()):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+        if failure:
+            raise failure
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Encoders turn captions and photos into features. Importing this package does not import torch."""

@@ -1,0 +1,1 @@
+"""The embedding job: plan the blocks, then fill those that are missing."""

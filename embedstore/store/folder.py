@@ -101,7 +101,7 @@ class FolderBackend(Backend):
     def _make_folder(self, folder: Path) -> None:
         if not self.inside(folder).is_dir():
             self._make_folder(folder.parent)
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             sync_folder(folder.parent)
 
     def discard_unlisted(self, manifest: Manifest) -> None:

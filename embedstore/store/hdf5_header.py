@@ -12,8 +12,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .backend import BadBytes
 from .manifest import FORMAT_VERSION, Manifest
 from .records import checksum
@@ -23,6 +21,15 @@ if TYPE_CHECKING:
 
 _SEAL = 48
 _MAGIC = b"embedstore "
+
+
+class _HeaderOnly(io.BytesIO):
+    """A file in memory that forgets whatever is written from ``limit`` on."""
+
+    limit: float = math.inf
+
+    def write(self, data: Any) -> int:
+        return super().write(data) if self.tell() < self.limit else len(data)
 
 
 def build_header(
@@ -35,21 +42,20 @@ def build_header(
 
     listing = len(json.dumps(contents)) + sum(len(name) + 50 for name in arrays) + 2 * _SEAL
     user_block = max(512, 1 << listing.bit_length())
-    # With room for all metadata up front, nothing follows the arrays.
-    room = 2048 if len(arrays) <= 1 else 2**16 + 2048 * len(arrays)
-    memory, extents = io.BytesIO(), {}
-    with h5py.File(
-        memory, "w", libver=("v110", "v110"), userblock_size=user_block, meta_block_size=room
-    ) as file:
-        for name, (shape, dtype) in arrays.items():
-            properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            dataset = file.create_dataset(name, shape, dtype, dcpl=properties, fill_time="never")
-            extents[name] = (dataset.id.get_offset(), math.prod(shape) * np.dtype(dtype).itemsize)
+    memory, extents = _HeaderOnly(), {}
+    with h5py.File(memory, "w", libver=("v110", "v110"), userblock_size=user_block) as file:
+        datasets = {
+            name: file.create_dataset(name, *form, fill_time="never") for name, form in arrays.items()
+        }
         annotate(file)
-    length = min((offset for offset, _ in extents.values()), default=len(memory.getvalue()))
-    if len(memory.getvalue()) > length:
-        raise RuntimeError("HDF5 wrote metadata behind the arrays.")
+        file.flush()
+        # An array gets its place when first written to. By now all metadata has its own, in front.
+        memory.limit = length = file.id.get_filesize()
+        for name, dataset in datasets.items():
+            dataset[(0,) * dataset.ndim] = 0
+            extents[name] = (dataset.id.get_offset(), dataset.nbytes)
+    if any(offset < length for offset, _ in extents.values()):
+        raise RuntimeError("HDF5 placed an array among its metadata.")
     listed = json.dumps({**contents, "extents": extents}).encode() + b"\n"
     body = listed.ljust(user_block - _SEAL) + memory.getvalue().ljust(length, b"\0")[user_block:]
     return _seal(body) + body, extents

@@ -9,8 +9,8 @@ import numpy as np
 import xxhash
 
 BLOCK_BYTES = 4 << 20
-# The arrays with an entry for each row: where its values lie, and what they were encoded from.
-ROW_ARRAYS = ("index", "caption_keys", "image_keys")
+# The arrays with an entry for each row: where its values lie, and a digest of its photo.
+ROW_ARRAYS = ("index", "image_keys")
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -28,7 +28,7 @@ def as_bytes(values: np.ndarray) -> memoryview:
 def fill_value(dtype: str) -> Any:
     """What stands where nothing was written: never zero, which would pass for a value."""
     kind = np.dtype(dtype).kind
-    return np.nan if kind in "fc" else np.array(-1).astype(dtype)[()]
+    return np.array(np.nan if kind in "fc" else -1).astype(dtype)[()]
 
 
 def folder_of(name: str) -> str:

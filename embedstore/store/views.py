@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from ..lazy import Join, LazyFeature, Ones
-from ..names import canonical, view_parts
+from ..names import canonical, stored_name, view_parts
 
 
 def stored_parts(name: str, stored: Collection[str]) -> list[str]:
@@ -13,7 +13,7 @@ def stored_parts(name: str, stored: Collection[str]) -> list[str]:
     name = canonical(name)
     if name not in stored and "+" in name:
         return [leaf for part in name.split("+") for leaf in stored_parts(part, stored)]
-    return [name] if name in stored else list(view_parts(name) or [name])
+    return [name] if name in stored else [stored_name(part) for part in view_parts(name) or [name]]
 
 
 def assemble(name: str, stored: Collection[str], read: Callable[[str], LazyFeature]) -> LazyFeature:

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ class Writer:
     def __init__(self, backend: FolderBackend, manifest: Manifest) -> None:
         self.backend, self.manifest = backend, manifest
         self._journal = backend.inside(backend.records / JOURNAL)
+        self._appending = threading.Lock()
         self._begun = False
 
     def begin(self) -> None:
@@ -57,16 +59,15 @@ class Writer:
         self.backend.place([self.backend.stage(record.array(name), a) for name, a in arrays.items()])
         return record
 
-    def commit(self, blocks: Sequence[tuple[str, Staged]]) -> None:
-        """Make staged blocks of published features part of the store, without rewriting the manifest."""
-        self.backend.place(staged for _, staged in blocks)
+    def commit(self, name: str, staged: Staged) -> None:
+        """Make a staged block of a published feature part of the store. Safe on several threads."""
+        self.backend.place([staged])
         with self._journal.open("ab") as journal:
-            for name, staged in blocks:
+            with self._appending:
                 journal.write(self.manifest.journal_line(name, staged.chunk.number, staged.checksum))
-            journal.flush()
+                journal.flush()
             os.fsync(journal.fileno())
-        for name, staged in blocks:
-            self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
+        self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
 
     def add(
         self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]
@@ -125,6 +126,13 @@ def writing(backend: FolderBackend, new: Manifest | None = None) -> Iterator[Wri
         writer = Writer(backend, new or backend.snapshot().manifest)
         try:
             yield writer
+        except BaseException:
+            # An interrupt can strike between a write and its note in memory, so only the disk is believed.
+            with suppress(OSError):
+                writer.manifest = backend.snapshot().manifest
+                writer.end()
+            raise
+        else:
             writer.end()
         finally:
             shutil.rmtree(backend.staging, ignore_errors=True)

@@ -1,0 +1,46 @@
+"""The ``embedstore`` command."""
+
+import signal
+import sys
+import warnings
+
+import click
+
+from embedstore.errors import EmbedstoreError
+
+from .demo import demo
+from .embed import embed, fetch
+from .evaluate import evaluate
+from .reduce import reduce
+from .stores import copy, info, remove, verify
+
+
+@click.group(
+    commands=[demo, embed, fetch, info, verify, copy, remove, reduce, evaluate],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="embedstore")
+def commands() -> None:
+    """Embed images and captions once, then tell human captions from machine ones in seconds.
+
+    \b
+    Example:
+      embedstore embed captions.csv -o stores/mine.zarr
+      embedstore evaluate stores/mine.zarr
+    """
+
+
+def main() -> None:
+    # A rented machine says SIGTERM before it goes. Like Ctrl-C, that commits the blocks that are ready.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        sys.exit(commands.main(prog_name="embedstore", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        click.echo("Interrupted. What was committed is kept: run the same command again to go on.", err=True)
+        sys.exit(130)
+    except (EmbedstoreError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,78 @@
+"""``info``, ``verify``, ``copy`` and ``remove``."""
+
+import json
+
+import click
+
+import embedstore
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with each feature's identity and provenance."
+)
+def info(store: str, as_json: bool) -> None:
+    """Show a store's rows and features, and how far a job has come.
+
+    \b
+    Example:
+      embedstore info stores/pairs.zarr
+    """
+    from embedstore.store.summary import summarise, summary_text
+
+    summary = summarise(embedstore.open(store))
+    click.echo(json.dumps(summary, indent=2) if as_json else summary_text(summary))
+
+
+@click.command()
+@click.argument("store")
+@click.pass_context
+def verify(context: click.Context, store: str) -> None:
+    """Check every block, and name the damaged ones and their rows.
+
+    The status is 0 if all is well, 1 for damage, and 3 for a job that is merely unfinished.
+
+    \b
+    Example:
+      embedstore verify stores/pairs.zarr
+    """
+    verdict = embedstore.verify(store, progress=True)
+    click.echo(verdict)
+    context.exit(1 if verdict.damage else 3 if verdict.unfinished else 0)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@click.option(
+    "-f", "--feature", "features", multiple=True, help="Take only this feature. Repeat for several."
+)
+@click.option(
+    "--writable", is_flag=True, help="For .h5: write the form with a folder of blocks, which can grow."
+)
+def copy(source: str, destination: str, features: tuple[str, ...], writable: bool) -> None:
+    """Copy a store to .zarr or one .h5 file, or export a feature to .npy or .parquet.
+
+    \b
+    Example:
+      embedstore copy stores/pairs.zarr laptop.h5 -f contextual-disjoint@100
+    """
+    from embedstore.sizes import format_size
+
+    size = embedstore.copy(source, destination, features, writable=writable, progress=True)
+    click.echo(f"Wrote {destination} ({format_size(size)}).")
+
+
+@click.command()
+@click.argument("store")
+@click.option("-f", "--feature", required=True, help="The stored feature to delete.")
+def remove(store: str, feature: str) -> None:
+    """Delete a feature from a store. Its reductions stay.
+
+    \b
+    Example:
+      embedstore remove stores/pairs.zarr -f combined-vit
+    """
+    embedstore.open(store, "r+").remove(feature)
+    click.echo(f"Removed {feature}.")

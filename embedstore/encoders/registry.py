@@ -1,0 +1,99 @@
+"""The features that can be embedded, by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import NamedTuple
+
+from ..errors import InputError
+from ..names import VIEWS, canonical, parse_options, split_reduction, stored_name, view_parts
+from ..table.captions import NORMALISATION
+from .interface import Feature
+from .options import Options
+
+
+class Entry(NamedTuple):
+    """``builder`` is ``module:function``, from ``(Options, normalise)`` to a Feature. It is imported when used."""
+
+    builder: str
+    columns: tuple[str, ...]
+
+
+FEATURES = {
+    "sentencepiece": Entry(".subwords:sentencepiece", ("caption",)),
+    "bert": Entry(".text:bert", ("caption",)),
+    "bert-mean": Entry(".text:bert_mean", ("caption",)),
+    "resnet18": Entry(".image:resnet18", ("image",)),
+    "combined-vit": Entry(".combined_vit:combined_vit", ("image", "caption")),
+}
+RECOMMENDED_TEXT = ["bert-mean"]
+RECOMMENDED_IMAGE = ["resnet18"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A feature as it was asked for. Making one loads and downloads nothing."""
+
+    name: str
+    kind: str
+    options: dict[str, str]
+    token_dims: int | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return FEATURES[self.kind].columns
+
+    def build(self, normalise: bool) -> Feature:
+        """Reads the model's configuration, but not its weights."""
+        module, function = FEATURES[self.kind].builder.split(":")
+        options = Options(self.name, self.options)
+        options.text("name", "")
+        if reads_captions := "caption" in self.columns:
+            normalise = options.flag("normalise", normalise)
+        try:
+            feature: Feature = getattr(import_module(module, __package__), function)(options, normalise)
+        except ImportError as error:
+            raise InputError(
+                f"'{self.name}' needs {error.name or error}, which is not installed. Embedding needs torch and "
+                'the model libraries: run pip install ".[embed]" in the embedstore folder.'
+            ) from None
+        options.refuse_unknown()
+        identity = {"feature": self.kind, **feature.identity}
+        if reads_captions:
+            identity["normalisation"] = NORMALISATION if normalise else "none"
+        layout = feature.layout
+        if self.token_dims is not None:
+            if layout.positions is None or not layout.entry_shape:
+                raise InputError(
+                    f"'{self.name}': {self.kind} has no token vectors to project. Drop '@tokens'."
+                )
+            if not 1 <= self.token_dims <= layout.entry_shape[0]:
+                raise InputError(
+                    f"'{self.name}': tokens can be projected to 1 to {layout.entry_shape[0]} columns."
+                )
+            layout = replace(layout, entry_shape=(self.token_dims,))
+            identity["token dimensions"] = self.token_dims
+        return replace(feature, layout=layout, identity=identity)
+
+
+def requests(features: Sequence[str]) -> list[Request]:
+    """The features to store for these names, with joins and views taken apart."""
+    parts = [part for feature in features for part in canonical(feature).split("+")]
+    found: dict[str, Request] = {}
+    for request in (_request(leaf) for part in parts for leaf in view_parts(part) or [part]):
+        if found.setdefault(request.name, request) != request:
+            raise InputError(f"Two features would be stored as '{request.name}'. Give one another name.")
+    return list(found.values())
+
+
+def _request(text: str) -> Request:
+    base, suffix = split_reduction(text)
+    kind, options = parse_options(base)
+    if kind not in FEATURES:
+        raise InputError(
+            f"There is no feature '{text}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS])}."
+        )
+    dims = suffix.removeprefix("@tokens")
+    if suffix and not dims.isdecimal():
+        raise InputError(f"'{text}' is a reduction. Embed '{base}', then run `embedstore reduce`.")
+    return Request(stored_name(text), kind, options, int(dims) if suffix else None)

@@ -1,0 +1,211 @@
+"""Planning: every block is laid out before any model runs. Nothing is written here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..encoders.interface import Encoder, Feature, Items
+from ..encoders.registry import Request
+from ..errors import InputError
+from ..store.records import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
+from ..store.store import Store
+from ..table.captions import normalise as normalise_caption
+from ..table.merging import Merged
+from ..table.photos import Photo
+from ..table.table import Table, as_text
+from .row_photos import key_array, row_photos
+from .work import Output, Work, entry_counts
+
+# A block is also the most work that an interruption loses.
+VECTORS_PER_BLOCK = 512
+TOKENS_PER_BLOCK = 1 << 15
+
+
+@dataclass
+class Target:
+    """A feature as it will be published: the blocks to fill are None, and ``arrays`` are yet to be written."""
+
+    record: FeatureRecord
+    arrays: dict[str, np.ndarray]
+    n_damaged: int = 0
+    # The distinct items to encode, and the rows that wait for them.
+    n_items: int = 0
+    n_rows: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        blocks = self.record.blocks.count(None) * self.record.block(0).nbytes
+        return blocks + sum(array.nbytes for array in self.arrays.values())
+
+
+@dataclass
+class Plan:
+    merged: Merged
+    targets: dict[str, Target] = field(default_factory=dict)
+    works: list[Work] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(target.nbytes for target in self.targets.values())
+
+    @property
+    def n_rows_to_do(self) -> int:
+        return max(target.n_rows for target in self.targets.values())
+
+
+def make_plan(
+    merged: Merged, wanted: Sequence[Request], folders: Sequence[Path], normalise: bool, store: Store | None
+) -> Plan:
+    table, plan = merged.table, Plan(merged)
+    for request in wanted:
+        for column in request.columns:
+            table.require(column, request.name)
+    stored = {r.name: _stored(store, r.name) for r in wanted if store and r.name in store.features}
+    photos: list[Photo] = []
+    if readers := [request.name for request in wanted if "image" in request.columns]:
+        needed = merged.given | np.any(
+            [_rows_to_do(store, stored.get(n), len(table.rows)) for n in readers], 0
+        )
+        photos = row_photos(table, folders or table.folders, store, needed)
+
+    features = {request.name: request.build(normalise) for request in wanted}
+    for request in wanted:
+        if store and request.name in stored:
+            features[request.name] = _as_stored(store, request, features[request.name])
+    columns = {features[request.name].encoder: request.columns for request in wanted}
+    for encoder, reads in columns.items():
+        work, row_items = _distinct(
+            encoder, table, "caption" in reads, photos if "image" in reads else [], plan
+        )
+        for name, feature in features.items():
+            if feature.encoder == encoder:
+                new = FeatureRecord(
+                    name, feature.layout, _capacity(feature.layout), identity=feature.identity
+                )
+                target = plan.targets[name] = stored.get(name) or Target(new, {})
+                index = store._reader(name).index if store and name in stored else np.empty((0, 2), np.int64)
+                if "image" in reads and len(index) < len(row_items):
+                    target.arrays["image_keys"] = key_array(photos)
+                work.outputs.append(_lay_out(target, feature, work, row_items, index))
+        if (work := work.wanted()).outputs:
+            plan.works.append(work)
+    return plan
+
+
+def _stored(store: Store, name: str) -> Target:
+    """A stored feature, with its damaged blocks marked to be done again."""
+    reader = store._reader(name)
+    if not reader.record.identity:
+        raise InputError(
+            f"{store.path} has a '{name}' that was not made by `embed`. Remove it, or to store both, "
+            "give this one another name with the option name=NEW."
+        )
+    damaged = {number for number, fault in reader.faults() if fault}
+    blocks = [None if number in damaged else digest for number, digest in enumerate(reader.record.blocks)]
+    return Target(replace(reader.record, blocks=blocks), {}, len(damaged))
+
+
+def _rows_to_do(store: Store | None, target: Target | None, n_rows: int) -> np.ndarray:
+    to_do = np.ones(n_rows, bool)
+    if store and target:
+        pending = [number for number, digest in enumerate(target.record.blocks) if digest is None]
+        to_do[: target.record.n_rows] = False
+        to_do[store._reader(target.record.name).rows_in(pending)] = True
+    return to_do
+
+
+def _as_stored(store: Store, request: Request, feature: Feature) -> Feature:
+    """Refuse to mix values of two kinds under one name, and go on with the stored projection if any."""
+    reader = store._reader(request.name)
+    old, new = reader.record.identity, feature.identity
+    if changes := [
+        f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)
+    ]:
+        options = ",".join(f"{key}={value}" for key, value in (request.options | {"name": "NEW"}).items())
+        raise InputError(
+            f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. Use the stored "
+            f"settings, or to store both, give this one another name: -f {request.kind}:{options}"
+        )
+    if request.token_dims is None:
+        return feature
+    return replace(feature, projection=(reader.array("mean"), reader.array("components")))
+
+
+def _distinct(
+    encoder: Encoder, table: Table, reads_captions: bool, photos: Sequence[Photo], plan: Plan
+) -> tuple[Work, np.ndarray]:
+    """The encoder's distinct items in running order, with no outputs yet, and each row's item.
+
+    Adding rows never changes the order of the earlier items, so a resumed job fills one block at a time.
+    """
+    caption_codes = photo_codes = np.zeros(len(table.rows), np.int64)
+    captions = Items.of([[]])
+    if reads_captions:
+        caption_codes, texts = pd.factorize(as_text(table.rows["caption"]).to_numpy(object))
+        if encoder.normalise:
+            merged, texts = pd.factorize(np.array([normalise_caption(text) for text in texts], object))
+            caption_codes = merged[caption_codes]
+        captions, cut = encoder.tokenise(texts.tolist())
+        blank = np.array([not text.strip() for text in texts])
+        for flags, what in ((blank, "have no words"), (cut, "are too long, and only their start is encoded")):
+            if len(rows := np.flatnonzero(flags[caption_codes])):
+                note = f"{len(rows):,} of the captions {what} (the first: {table.where(rows[0])})."
+                plan.notes += [note] * (note not in plan.notes)
+    if photos:
+        photo_codes = pd.factorize(np.array([photo.key for photo in photos], object))[0]
+    _, first, row_items = np.unique(photo_codes * len(captions) + caption_codes, True, True)
+    order = np.lexsort((first, photo_codes[first] if photos else -captions.counts[caption_codes[first]]))
+    rows = first[order]
+    items = replace(
+        captions.take(caption_codes[rows]), photos=[photos[row] for row in rows] if photos else ()
+    )
+    return Work(encoder, items, rows, []), np.argsort(order)[row_items]
+
+
+def _capacity(layout: Layout) -> int:
+    most = VECTORS_PER_BLOCK if layout.positions is None else TOKENS_PER_BLOCK
+    return max(layout.positions or 1, min(most, BLOCK_BYTES // layout.entry_bytes))
+
+
+def _lay_out(
+    target: Target, feature: Feature, work: Work, row_items: np.ndarray, index: np.ndarray
+) -> Output:
+    """Give new items places in new blocks, behind the ``index`` that is stored."""
+    record, counts = target.record, entry_counts(feature, work.items)
+    offsets, new = np.zeros(len(counts), np.int64), (work.rows >= len(index)) & (counts > 0)
+    offsets[row_items[: len(index)]] = index[:, 0]
+    places, n_blocks = _pack(counts[new], record.capacity)
+    offsets[new] = len(record.blocks) * record.capacity + places
+    grown = np.stack([offsets, counts], axis=1)[row_items]
+    if not np.array_equal(grown[: len(index)], index):
+        raise InputError(
+            f"The stored rows of '{record.name}' were tokenised differently than they are here. Use the library "
+            "versions that `embedstore info --json` lists, or remove the feature and embed it again."
+        )
+    if not (blocks := [*record.blocks, *[None] * n_blocks]):
+        raise InputError(
+            f"Every caption is blank, so '{record.name}' has nothing to encode. Check the column."
+        )
+    if len(grown) > len(index):
+        target.arrays["index"] = grown
+    arrays = record.arrays | {name: ArrayRecord.of(array) for name, array in target.arrays.items()}
+    target.record = replace(record, blocks=blocks, arrays=arrays)
+    wanted = np.array([digest is None for digest in blocks])[offsets // record.capacity] & (counts > 0)
+    target.n_items, target.n_rows = int(wanted.sum()), int(wanted[row_items].sum())
+    return Output(record.name, feature, record.capacity, np.where(wanted, offsets, -1))
+
+
+def _pack(counts: np.ndarray, capacity: int) -> tuple[np.ndarray, int]:
+    """Offsets for items in this order, none of them across two blocks, and the number of blocks."""
+    ends = np.cumsum(counts)
+    offsets, first, n_blocks = ends - counts, 0, 0
+    while first < len(counts):
+        start = offsets[first]
+        stop = int(np.searchsorted(ends, start + capacity, "right"))
+        offsets[first:stop] += n_blocks * capacity - start
+        first, n_blocks = stop, n_blocks + 1
+    return offsets, n_blocks

@@ -1,0 +1,85 @@
+"""Copying a store, or some of its features, to another store or to a plain file."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from ..errors import InputError
+from ..sizes import format_size
+from ..threads import map_ahead
+from .exporting import EXPORTERS, export_size
+from .feature import BlockReader
+from .hdf5_packed import pack
+from .locations import PathLike, appearing, check_space, folder_backend
+from .manifest import Manifest
+from .records import Chunk
+from .store import Store, open
+from .writer import writing
+
+
+def copy(
+    source: PathLike,
+    destination: PathLike,
+    features: str | Sequence[str] | None = None,
+    *,
+    writable: bool = False,
+    progress: bool = False,
+) -> int:
+    """Copy bit for bit, checking every block, and return the size. The destination appears only when it is whole.
+
+    It ends in ``.zarr``; in ``.h5``, for one read-only file (``writable`` gives the form with a
+    folder of blocks); or, for one feature of vectors, in ``.npy`` or ``.parquet``.
+    """
+    store, path = open(source), Path(destination).expanduser().absolute()
+    names = [features] if isinstance(features, str) else list(features or [])
+    if path.suffix not in (".zarr", ".h5", *EXPORTERS):
+        raise InputError(f"{path}: a copy's name ends in .zarr, .h5, .npy or .parquet.")
+    for name in names:
+        store[name]  # a stale reduction must not travel, as only its source shows that it is stale
+    table, exporting = store._table(), path.suffix in EXPORTERS
+    if exporting and len(names := names or store.features) != 1:
+        raise InputError(
+            f"A {path.suffix} file holds one feature. Name one with -f: {', '.join(store.features)}."
+        )
+    parts = dict.fromkeys(part for name in names or store.features for part in store._parts(name))
+    readers = [store._reader(part) for part in parts]
+    for reader in readers:
+        reader.require(list(range(len(reader.record.blocks))))
+    size = len(table) + (export_size(store, names[0]) if exporting else sum(r.record.nbytes for r in readers))
+    check_space(path, size)
+    with appearing(path) as draft:
+        if progress:
+            print(
+                f"Writing {format_size(size)} to {path}: {', '.join(parts) or 'the table'}", file=sys.stderr
+            )
+        with tqdm(
+            total=size, initial=len(table), unit="B", unit_scale=True, disable=not progress, delay=1
+        ) as bar:
+            if exporting:
+                EXPORTERS[path.suffix](store, names[0], draft, bar.update)
+            else:
+                _copy_store(store, readers, draft, path.suffix == ".h5" and not writable, bar)
+    return size
+
+
+def _copy_store(store: Store, readers: list[BlockReader], draft: Path, packed: bool, bar: tqdm) -> None:
+    def chunks() -> Iterator[tuple[Chunk, np.ndarray]]:
+        for reader in readers:
+            record = reader.record
+            yield from ((record.array(name), reader.array(name)) for name in record.arrays)
+            for number, values in enumerate(map_ahead(reader.block, range(len(record.blocks)), 2)):
+                yield record.block(number), values
+                bar.update(values.nbytes)
+
+    records = {reader.record.name: reader.record for reader in readers}
+    if packed:
+        pack(draft, replace(store._manifest, features=records), store._table(), chunks())
+    else:
+        with writing(folder_backend(draft), Manifest(0, "")) as writer:
+            writer.put_table(store._table(), len(store))
+            writer.put_chunks(chunks())
+            writer.publish(*records.values())

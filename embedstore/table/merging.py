@@ -1,0 +1,87 @@
+"""An input table laid over a store's: which rows are new, and which are corrected."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .table import Table, as_text, is_text, stack
+
+
+@dataclass(frozen=True)
+class Merged:
+    """``table`` is the stored rows, then the new ones. ``given`` marks those that the input holds."""
+
+    table: Table
+    given: np.ndarray
+    n_new: int
+    corrections: dict[str, int]
+
+
+def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
+    """A row is known by its image, caption and source, and repeats are counted."""
+    if stored is None:
+        return Merged(table, np.ones(len(table.rows), bool), len(table.rows), {})
+    content = [name for name in ("image", "caption") if name in table.rows]
+    if content != [name for name in ("image", "caption") if name in stored]:
+        raise InputError(
+            f"{table.origins[0]} has the columns {', '.join(table.rows)}, and {store_name} has "
+            f"{', '.join(stored)}. Both need the same of 'image' and 'caption'. Add the column, or use a new store."
+        )
+    shared = [name for name in table.rows if name in stored]
+    old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
+    # Exact matches first, so that the order of repeated captions does not matter.
+    places = _match(old, new, shared, np.full(len(new), -1))
+    places = _match(old, new, content + ["source"] * ("source" in shared), places)
+    loose = _match(old, new, content, places)
+    whole = (loose >= 0).sum() == len(old)
+    if whole:
+        places = loose
+    known = np.flatnonzero(places >= 0)
+    fresh = np.flatnonzero(places < 0)
+
+    both = stack([stored, table.rows])
+    rows = both.iloc[np.concatenate([np.arange(len(old)), len(old) + fresh])].reset_index(drop=True)
+    corrections = {}
+    for name in table.rows:
+        before, after = both[name].iloc[places[known]], both[name].iloc[len(old) + known]
+        differs = as_text(before).to_numpy() != as_text(after).to_numpy()
+        if differs.any() and name in stored and not whole and "source" not in shared:
+            row = known[differs][0]
+            raise InputError(
+                f"{table.where(row)}: {store_name} has this caption with another '{name}'. To correct it, "
+                "give all of the store's rows. To store both, tell them apart by a 'source' column."
+            )
+        if differs.any():
+            corrections[name] = int(differs.sum())
+            rows.loc[places[known], name] = after.to_numpy()
+        if name in stored and is_text(rows[name]) and not is_text(stored[name]):
+            rows[name] = _like(rows[name], stored[name])
+
+    places[fresh] = len(old) + np.arange(len(fresh))
+    origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
+    origins[places], lines[places] = table.origins, table.lines
+    given = np.isin(np.arange(len(rows)), places)
+    return Merged(Table(rows, origins, lines, table.folders), given, len(fresh), corrections)
+
+
+def _match(old: pd.DataFrame, new: pd.DataFrame, columns: list[str], places: np.ndarray) -> np.ndarray:
+    """Pair the rows that are still free and agree in ``columns``: the nth repeat with the nth."""
+    sides = []
+    for frame in (new[places < 0], old[~old.index.isin(places)]):
+        keys = frame[columns].set_axis([f"key{n}" for n in range(len(columns))], axis=1)
+        sides.append(keys.assign(repeat=keys.groupby(list(keys)).cumcount()))
+    pairs = sides[0].reset_index(names="new").merge(sides[1].reset_index(names="old"), on=list(sides[0]))
+    places = places.copy()
+    places[pairs["new"].to_numpy(int)] = pairs["old"].to_numpy(int)
+    return places
+
+
+def _like(text: pd.Series, stored: pd.Series) -> pd.Series:
+    """Give a column its stored type back, if a CSV turned it to text and no cell is the worse for it."""
+    try:
+        typed = text.astype(stored.dtype)
+    except (ValueError, TypeError):
+        return text
+    return typed if as_text(typed).equals(as_text(text)) else text

@@ -1,0 +1,83 @@
+"""Photos on disk: finding them, knowing them by their content, and decoding them."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from PIL import Image, ImageOps
+
+from ..errors import InputError
+
+
+class Photo(NamedTuple):
+    file: str
+    key: bytes
+
+
+def find_photo(name: str, folders: Sequence[Path]) -> Photo | None:
+    """The first folder that has the name wins."""
+    for folder in folders:
+        file = folder / name.replace("\\", "/")
+        if name and file.is_file():
+            return Photo(str(file.absolute()), xxhash.xxh3_128_digest(_read(file)))
+    return None
+
+
+@dataclass(frozen=True)
+class Framing:
+    """A model's square input: the photo's short side scaled to ``scale`` and cropped, or all of it squashed."""
+
+    size: int
+    scale: int
+    squash: bool
+    interpolation: str
+
+    def __call__(self, photo: Photo) -> np.ndarray:
+        """``(size, size, 3)`` uint8."""
+        image = _decode(photo)
+        short = min(image.size)
+        scaled = [self.scale if self.squash else int(self.scale * side / short) for side in image.size]
+        left, top = (round((side - self.size) / 2) for side in scaled)
+        x, y = image.width / scaled[0], image.height / scaled[1]
+        # Resizing only the part that is kept is faster, and bounds the memory for a panorama.
+        box = (
+            left * x,
+            top * y,
+            min((left + self.size) * x, image.width),
+            min((top + self.size) * y, image.height),
+        )
+        return np.asarray(image.resize((self.size,) * 2, Image.Resampling[self.interpolation.upper()], box))
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the image {file}: {error.strerror}.") from None
+
+
+def _decode(photo: Photo) -> Image.Image:
+    """Upright RGB, as a viewer shows it."""
+    data = _read(Path(photo.file))
+    if xxhash.xxh3_128_digest(data) != photo.key:
+        raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(
+            f"Cannot decode {photo.file}: {cause}. Replace the file and run the same command again; "
+            "what was done is kept."
+        ) from None
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,101 @@
+"""Model folders with random weights, and a plain float32 reference for `combined-vit`."""
+
+import shutil
+
+import numpy as np
+import sentencepiece
+import timm
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from safetensors.torch import save_file
+from torch.nn import functional
+
+from embedstore.encoders.seeded import seeded
+
+BERT, RESNET, VIT = "google-bert/bert-base-uncased", "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
+
+
+def random_bert(folder, seed=0, **changes):
+    torch.manual_seed(seed)
+    transformers.BertModel(transformers.BertConfig(**changes)).save_pretrained(folder)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(hf_hub_download(BERT, name), folder / name)
+    return folder
+
+
+def random_resnet(folder):
+    torch.manual_seed(0)
+    folder.mkdir(exist_ok=True)
+    shutil.copyfile(hf_hub_download(RESNET, "config.json"), folder / "config.json")
+    save_file(timm.create_model("resnet18", zero_init_last=False).state_dict(), folder / "model.safetensors")
+    return folder
+
+
+def random_vit(folder, **changes):
+    torch.manual_seed(0)
+    transformers.ViTModel(transformers.ViTConfig(**changes), add_pooling_layer=False).save_pretrained(folder)
+    return folder
+
+
+def cosines(a, b):
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+class PlainCombinedVit(torch.nn.Module):
+    """`combined-vit` as the docs define it: transformers' own layers on the whole padded, masked sequence."""
+
+    def __init__(self, model=VIT, size=1024, patches="seeded"):
+        super().__init__()
+        self.vit = transformers.ViTModel.from_pretrained(model, add_pooling_layer=False).eval()
+        self.layers = [module for module in self.vit.modules() if type(module).__name__ == "ViTLayer"]
+        self.pieces = sentencepiece.SentencePieceProcessor(
+            hf_hub_download("google-t5/t5-small", "spiece.model")
+        )
+        self.size, self.patches = size, patches
+        for name, shape, deviation in [
+            ("separator", (1, 768), 0.1),
+            ("subwords", (32000, 768), 0.1),
+            ("text positions", (200, 768), 0.02),
+            ("rows", (128, 768), 0.02),
+            ("columns", (128, 768), 0.02),
+            ("patch in", (32, 3, 3, 3), 27**-0.5),
+            ("patch out", (3, 32, 3, 3), 0.25 / 288**0.5),
+        ]:
+            self.register_buffer(name.replace(" ", "_"), torch.from_numpy(seeded(0, name, shape, deviation)))
+
+    def prepare(self, file, caption):
+        image = Image.open(file).convert("RGB").resize((self.size, self.size), Image.Resampling.BILINEAR)
+        ids = self.pieces.encode(caption)[:200]
+        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1) / 127.5 - 1
+        return pixels, torch.tensor(ids + [0] * (200 - len(ids))), len(ids)
+
+    @torch.inference_mode()
+    def forward(self, pixels, ids, counts):
+        """The last layer, and which of its positions are real."""
+        n, side = len(pixels), self.size // 16
+        image = self.vit.embeddings(pixels, interpolate_pos_encoding=True)
+        if self.patches == "seeded":
+            patches = functional.unfold(pixels / 4, 16, stride=16).transpose(1, 2).reshape(-1, 3, 16, 16)
+            hidden = functional.gelu(
+                functional.group_norm(functional.conv2d(patches, self.patch_in, padding=1), 4)
+            )
+            vectors = (patches + functional.conv2d(hidden, self.patch_out, padding=1)).reshape(
+                n, side, side, 768
+            )
+            bins = [int((number + 0.5) / side * 128) for number in range(side)]
+            image[:, 1:] = (vectors + self.rows[bins][:, None] + self.columns[bins][None]).flatten(1, 2)
+        separator = self.separator.expand(n, 1, 768)
+        states = torch.cat([image, separator, self.subwords[ids] + self.text_positions, separator], 1)
+        real = torch.ones(states.shape[:2], dtype=torch.bool, device=states.device)
+        real[:, -201:-1] = torch.arange(200, device=states.device) < counts[:, None]
+        for layer in self.layers:
+            states = layer(states, real[:, None, None, :])
+        return self.vit.layernorm(states), real
+
+    def one(self, file, caption):
+        pixels, ids, count = self.prepare(file, caption)
+        states, real = self(*(t[None].to(self.separator.device) for t in (pixels, ids, torch.tensor(count))))
+        return states[0].cpu().numpy(), real[0].cpu().numpy()
