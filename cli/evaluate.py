@@ -19,8 +19,7 @@ import click
     "judges",
     multiple=True,
     metavar="JUDGE",
-    help="linear-svm, poly-svm, naive-bayes or dnn, with options as in linear-svm:C=10. Repeatable.  "
-    "[default: all]",
+    help="linear-svm, poly-svm, naive-bayes or dnn, with options as in linear-svm:C=10. Repeatable.  [default: all]",
 )
 @click.option("--pca", default="none", show_default=True, metavar="SIZES", help="Such as none,10,50,100.")
 @click.option("--trials", default=5, show_default=True, help="Each holds out a quarter of the groups.")

@@ -105,9 +105,7 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
         validate_data(self, np.broadcast_to(0, (len(X), X.n_columns)), reset=reset, skip_check_array=True)
         return X
 
-    def _require(
-        self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf
-    ) -> None:
+    def _require(self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> None:
         """Check that an option is a number above 0 (or equal to it, with ``zero``) and under ``below``."""
         value: Any = getattr(self, name)
         numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
@@ -119,9 +117,7 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     def _check_options(self) -> None:
         """Raise InputError for a value that cannot work."""
         if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
-            raise InputError(
-                f"class_weight must be balanced, none or (from Python) a dict, not {self.class_weight!r}."
-            )
+            raise InputError(f"class_weight must be balanced, none or (from Python) a dict, not {self.class_weight!r}.")
 
 
 def memory_budget(memory: int | str) -> int:

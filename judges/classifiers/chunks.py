@@ -29,9 +29,6 @@ class Chunks:
         self._count = math.ceil(len(rows) / max_rows)
         self._only = inputs(X.take(rows)) if self._count == 1 else None
 
-    def __len__(self) -> int:
-        return self._count
-
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if self._only is not None:
             yield self._rows, self._only
@@ -42,6 +39,16 @@ class Chunks:
             yield rows, self._inputs(self._X.take(rows))
 
 
-def chunk_bytes(memory: int) -> int:
-    """The size of one chunk. Making the next while the last is alive takes about four times this."""
-    return min(memory // 8, 192 << 20)
+def stream_bytes(memory: int) -> int:
+    """What a minibatch judge takes: half the memory at most, so that two can run at once."""
+    return min(memory // 2, 800_000_000)
+
+
+def resident_values(memory: int) -> int:
+    """How many float32 values it can keep for the whole of its training."""
+    return stream_bytes(memory) * 3 // 16
+
+
+def rows_per_chunk(n_rows: int, width: int, memory: int) -> int:
+    """All of them if they fit. Otherwise fewer, since the next chunk is made while the last is alive."""
+    return n_rows if n_rows * width <= resident_values(memory) else max(1, resident_values(memory) // 3 // width)

@@ -3,20 +3,25 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
-from scipy.special import log_softmax
 
 from embedstore.lazy import LazyFeature
+from embedstore.pca.products import row_chunks
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, generator, memory_budget
-from .chunks import Chunks, chunk_bytes
+from .blas import one_blas_thread
+from .chunks import Chunks, rows_per_chunk, stream_bytes
 from .landmarks import Landmarks, coordinates_for
-from .network import Network, logits
+from .network import Network, log_probabilities
 from .scaling import WIDE, RowFunction, kernel_bytes, scaling_for_kernels
 
 MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
 MIN_GAIN = 1e-3  # in the validation loss, for an epoch to count as progress
+
+# Without end: a batch's rows of X, their places in their chunk, and their inputs.
+Batches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 class DNN(Judge):
@@ -59,7 +64,8 @@ class DNN(Judge):
 
     def _check_options(self) -> None:
         super()._check_options()
-        for name in ("hidden", "batch_size", "max_iter", "patience"):
+        self._require("hidden", whole=True, below=2**14)
+        for name in ("batch_size", "max_iter", "patience"):
             self._require(name, whole=True)
         self._require("dropout", zero=True, below=1)
         self._require("learning_rate", below=10)
@@ -74,12 +80,11 @@ class DNN(Judge):
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         if self._is_dual(n_rows, n_columns):
             return kernel_bytes(n_rows, n_columns, 2)
-        return min(16 * n_rows * (n_columns + self.hidden), 4 * chunk_bytes(memory_budget(self.memory)))
+        return min(16 * n_rows * (n_columns + self.hidden), stream_bytes(memory_budget(self.memory)))
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         rng, memory = generator(self.random_state), memory_budget(self.memory)
         train, validation = hold_out(codes, groups, self.validation_fraction, rng)
-        row_weights = (weights[codes] / weights[codes].mean()).astype(np.float32)
         inputs: RowFunction
         dual = self._is_dual(len(X), X.n_columns)
         if dual:
@@ -88,51 +93,60 @@ class DNN(Judge):
             first_layer = partial(scaling.expansion, basis, kernel=None)
         else:
             space = coordinates_for(X, None, memory, rng)
-            inputs, max_rows = space.coordinates, max(1, chunk_bytes(memory) // (4 * space.width))
+            inputs, max_rows = space.coordinates, rows_per_chunk(len(X), space.width, memory)
             first_layer = partial(space.linear)
             self.approximate_ = isinstance(space, Landmarks) or len(train) > max_rows
         if len(validation) > max_rows:
             validation = np.sort(rng.choice(validation, max_rows, replace=False))
-        held_out = inputs(X.take(validation))
-
+        held_out = validation, inputs(X.take(validation))
         batches = self._batches(Chunks(X, train, inputs, max_rows, rng), rng)
         _, places, batch = next(batches)
         network = Network(places, batch, self.hidden, len(weights), dual, rng)
         steps = min(max(math.ceil(len(train) / self.batch_size), MIN_STEPS), MAX_STEPS)
-        losses, best, stale = [math.inf], network.layers, 0
-        while stale < self.patience and len(losses) <= self.max_iter:
-            for _ in range(steps):
-                rows, places, batch = next(batches)
+        # A batch is too small to share: on a busy machine, threads would mostly wait for each other.
+        with one_blas_thread():
+            first, *self._layers = self._train(network, batches, steps, held_out, codes, weights, rng)
+        del batches, held_out
+        self._first_layer = first_layer(first)
+
+    def _train(
+        self,
+        network: Network,
+        batches: Batches,
+        steps: int,
+        held_out: tuple[np.ndarray, np.ndarray],
+        codes: np.ndarray,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+    ) -> list[np.ndarray]:
+        """Run epochs of ``steps`` batches, and return the layers that did best on the ``held_out`` rows."""
+        weights = (weights[codes] / weights[codes].mean()).astype(np.float32)
+        validation, inputs = held_out
+        least, best, stale, self.n_iter_ = math.inf, network.layers, 0, 0
+        while stale < self.patience and self.n_iter_ < self.max_iter:
+            for rows, places, batch in islice(batches, steps):
                 kept = rng.random((len(rows), self.hidden), np.float32) >= self.dropout
                 mask = kept * np.float32(1 / (1 - self.dropout))
-                network.step(batch, places, codes[rows], row_weights[rows], mask, float(self.learning_rate))
-            scores = log_softmax(logits(held_out @ network.layers[0], network.layers[1:]), axis=1)
-            loss = -np.average(
-                scores[np.arange(len(scores)), codes[validation]], weights=row_weights[validation]
-            )
-            stale = 0 if loss < min(losses) - MIN_GAIN else stale + 1
-            if loss < min(losses):
-                best = [layer.astype(np.float64) for layer in network.layers]
-            losses.append(loss)
-        del batches, held_out
-        self.n_iter_, self.converged_ = len(losses) - 1, stale >= self.patience
-        self._first_layer, self._layers = first_layer(best[0]), best[1:]
+                network.step(batch, places, codes[rows], weights[rows], mask, float(self.learning_rate))
+            scores = log_probabilities(inputs @ network.layers[0], network.layers[1:])
+            loss = -np.average(scores[np.arange(len(scores)), codes[validation]], weights=weights[validation])
+            stale = 0 if loss < least - MIN_GAIN else stale + 1
+            if loss < least:
+                least, best = loss, [layer.astype(np.float64) for layer in network.layers]
+            self.n_iter_ += 1
+        self.converged_ = stale >= self.patience
+        return best
 
-    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, ...]]:
-        """Without end: a batch's rows of X, their places in their chunk, and their inputs."""
+    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Batches:
         while True:
             for rows, inputs in chunks:
-                for places in np.array_split(
-                    rng.permutation(len(rows)), math.ceil(len(rows) / self.batch_size)
-                ):
+                count = math.ceil(len(rows) / self.batch_size)
+                for places in np.array_split(rng.permutation(len(rows)), count):
                     yield rows[places], places, inputs[places]
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        step = 1 << 16  # rows, so that the hidden layer stays small
-        pieces = (X.take(slice(start, start + step)) for start in range(0, len(X), step))
-        return log_softmax(
-            np.concatenate([logits(self._first_layer(p), self._layers) for p in pieces]), axis=1
-        )
+        pieces = (piece for _, piece in row_chunks(X, 1 << 14))  # so that the hidden layer stays small
+        return np.concatenate([log_probabilities(self._first_layer(piece), self._layers) for piece in pieces])
 
 
 def hold_out(

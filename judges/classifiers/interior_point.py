@@ -44,6 +44,7 @@ def solve_linear_svm(
         give = 1 / (excess / alpha + hinge / room)
         weighted = Z * np.sqrt(give)[:, None]
         system = weighted.T @ weighted + np.diag(penalised)
+        system[np.diag_indices_from(system)] *= 1 + 1e-13  # a huge C would round the penalty away
         _, guess = direction(0.0, 0.0)
         centre = _gap(state) * (_gap(state + reach(guess) * guess) / _gap(state)) ** 3 / (2 * len(Z))
         d_model, change = direction(centre - guess[0] * guess[2], centre - guess[1] * guess[3])

@@ -40,8 +40,7 @@ class NaiveBayes(Judge):
         # The log-likelihood is expanded as a quadratic in x, so that padding adds nothing to it.
         # Relative to the first class, so that a column which is the same in all of them cancels exactly.
         square, slope, level = (
-            term - term[0]
-            for term in (-0.5 / variance, mean / variance, -(mean**2 / variance + np.log(variance)) / 2)
+            term - term[0] for term in (-0.5 / variance, mean / variance, -(mean**2 / variance + np.log(variance)) / 2)
         )
         self._square, self._slope = square.T.copy(), slope.T.copy()
         self._level = level.sum(axis=1) + np.log(shares * weights)

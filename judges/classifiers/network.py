@@ -1,7 +1,7 @@
 """A network with one hidden ReLU layer and a softmax, and the steps that train it."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 MOMENTUM = 0.9
 DECAY = 0.99
@@ -91,7 +91,7 @@ class Network:
             velocity[np.abs(velocity) < 1e-20] = 0
 
 
-def logits(projected: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
+def log_probabilities(projected: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
     """The output for rows already multiplied by the first layer. ``layers`` are the other three arrays."""
     first_bias, second, second_bias = layers
-    return np.maximum(projected + first_bias, 0) @ second + second_bias
+    return log_softmax(np.maximum(projected + first_bias, 0) @ second + second_bias, axis=1)

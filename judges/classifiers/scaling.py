@@ -11,6 +11,7 @@ from embedstore.lazy import LazyFeature
 from embedstore.pca.floats import as_float64, check_finite
 from embedstore.pca.gram import cross_gram, gram_matrix
 from embedstore.pca.moments import column_moments
+from embedstore.pca.products import add_weighted_rows, project
 
 from .held import held
 from .with_gram import WithGram
@@ -46,29 +47,34 @@ class Scaling:
             products = left @ (left if B is A else self.dense(B, dtype)).T
         else:
             products = gram_matrix(A, self.memory) if B is A else cross_gram(A, B, self.memory)
-            along = times(A, self.mean[:, None])
+            along = project(A, self.mean[None], self.memory)
             products -= along - self.mean @ self.mean
-            products -= (along if B is A else times(B, self.mean[:, None])).T
+            products -= (along if B is A else project(B, self.mean[None], self.memory)).T
             products /= self.scale**2
         if kernel:
             for rows in _tiles(*products.shape):
                 products[rows] = kernel(products[rows])
         return products.astype(dtype, copy=False)
 
+    def squared_lengths(self, X: LazyFeature) -> np.ndarray:
+        """Of the scaled rows, ``(n,)``."""
+        result = np.full(len(X), self.mean @ self.mean)
+        for rows, columns, values in float64_pieces(X):
+            result[rows] += np.einsum("ij,ij->i", values, values - 2 * self.mean[columns])
+        return result / self.scale**2
+
     def linear(self, weights: np.ndarray) -> RowFunction:
         """The function ``scaled rows @ weights``."""
-        weights = weights.astype(np.float64) / self.scale
-        return Projection(weights, self.mean @ weights)
+        return Projection(weights.T.astype(np.float64) / self.scale, self.mean, self.memory)
 
     def expansion(self, basis: LazyFeature, coefficients: np.ndarray, kernel: Kernel) -> RowFunction:
         """The function ``kernel(rows, basis) @ coefficients``, which does not need ``basis`` to stay."""
         if kernel or coefficients.shape[1] * 4 > len(basis):
             return Expansion(self, held(basis), coefficients, kernel)
-        weights = np.outer(-self.mean, coefficients.sum(axis=0, dtype=np.float64))
-        for rows, columns, values in float64_pieces(basis):
-            weights[columns] += values.T @ coefficients[rows]
-        weights /= self.scale**2
-        return Projection(weights, self.mean @ weights)
+        axes = np.outer(coefficients.sum(axis=0, dtype=np.float64), -self.mean)
+        add_weighted_rows(axes, coefficients, basis, self.memory)
+        axes /= self.scale**2
+        return Projection(axes, self.mean, self.memory)
 
 
 class GramScaling:
@@ -76,9 +82,7 @@ class GramScaling:
 
     def __init__(self, X: WithGram, memory: int) -> None:
         self.memory = memory
-        self._along = X.gram @ (
-            np.bincount(X.rows, minlength=len(X.gram)) / len(X)
-        )  # each row times the mean
+        self._along = X.gram @ (np.bincount(X.rows, minlength=len(X.gram)) / len(X))  # each row times the mean
         self._centre = self._along[X.rows].mean()
         variance = X.gram.diagonal()[X.rows].mean() - self._centre
         self._variance = variance if variance > 1e-14 * self._centre else 1.0
@@ -113,11 +117,12 @@ def scaling_for_kernels(X: LazyFeature, memory: int) -> Scaling | GramScaling:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    weights: np.ndarray
-    offset: np.ndarray
+    axes: np.ndarray
+    mean: np.ndarray
+    memory: int
 
     def __call__(self, X: LazyFeature) -> np.ndarray:
-        return times(X, self.weights) - self.offset
+        return project(X, self.axes, self.memory) - self.axes @ self.mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,18 +140,8 @@ class Expansion:
         step = max(1, min(self.scaling.memory, 128 << 20) // (8 * (len(self.basis) + min(X.n_columns, WIDE))))
         for start in range(0, len(X), step):
             rows = slice(start, start + step)
-            result[rows] = (
-                self.scaling.kernel(X.take(rows), self.basis, self.kernel, dtype) @ self.coefficients
-            )
+            result[rows] = self.scaling.kernel(X.take(rows), self.basis, self.kernel, dtype) @ self.coefficients
         return result
-
-
-def times(X: LazyFeature, weights: np.ndarray) -> np.ndarray:
-    """``X @ weights`` for flattened rows, in float64."""
-    result = np.zeros((len(X), weights.shape[1]))
-    for rows, columns, values in float64_pieces(X):
-        result[rows] += values @ weights[columns]
-    return result
 
 
 def float64_pieces(X: LazyFeature) -> Iterator[tuple[np.ndarray, slice, np.ndarray]]:

@@ -7,16 +7,17 @@ from itertools import combinations
 
 import numpy as np
 import sklearn
-from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
+from embedstore.errors import InputError
 from embedstore.lazy import LazyFeature
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, generator, memory_budget
-from .chunks import Chunks, chunk_bytes
+from .chunks import Chunks, rows_per_chunk, stream_bytes
 from .interior_point import solve_linear_svm
 from .landmarks import coordinates_for
 from .scaling import Kernel, Scaling, kernel_bytes, scaling_for_kernels
+from .sgd import StreamedSVM
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
 
@@ -34,7 +35,7 @@ class _SVM(Judge):
 
     def _check_options(self) -> None:
         super()._check_options()
-        self._require("C")
+        self._require("C", below=1e9)
         self._require("max_iter", whole=True, below=2**31)
 
     def _uses_gram(self) -> bool:
@@ -50,15 +51,11 @@ class _SVM(Judge):
         if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows):
             needs["interior point"] = 40 * n_rows * (n_columns + 8)
         needs["kernel"] = kernel_bytes(n_rows, n_columns, n_classes)
-        return next(
-            ((name, need) for name, need in needs.items() if need <= memory), ("sgd", 4 * chunk_bytes(memory))
-        )
+        return next(((name, need) for name, need in needs.items() if need <= memory), ("sgd", stream_bytes(memory)))
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         solver = self._plan(len(X), X.n_columns, len(weights))[0]
-        fit = {"interior point": self._fit_narrow, "kernel": self._fit_kernel, "sgd": self._fit_stream}[
-            solver
-        ]
+        fit = {"interior point": self._fit_narrow, "kernel": self._fit_kernel, "sgd": self._fit_stream}[solver]
         fit(X, codes, weights, memory_budget(self.memory))
 
     def _fit_narrow(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
@@ -80,13 +77,9 @@ class _SVM(Judge):
         for pair, (rows, signs) in enumerate(pairs):
             cache = max(1.0, 4 * len(rows) ** 2 / 2**20)
             # The seed is unused, but without one SVC would draw from NumPy's global generator.
-            svc = SVC(
-                C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0
-            )
+            svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
             with sklearn.config_context(assume_finite=True):
-                svc.fit(
-                    kernel if len(pairs) == 1 else kernel[np.ix_(rows, rows)], signs, weights[codes[rows]]
-                )
+                svc.fit(kernel if len(pairs) == 1 else kernel[np.ix_(rows, rows)], signs, weights[codes[rows]])
             coefficients[rows[svc.support_], pair] = svc.dual_coef_[0]
             self._intercepts[pair] = svc.intercept_[0]
             self.n_iter_ = max(self.n_iter_, int(svc.n_iter_[0]))
@@ -97,37 +90,33 @@ class _SVM(Judge):
 
     def _fit_stream(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
         """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
-        rng = generator(self.random_state)
-        space = coordinates_for(X, self._kernel(), memory, rng)
-        max_rows = max(1, chunk_bytes(memory) // (4 * space.width))
-        chunks = Chunks(X, np.arange(len(X)), space.coordinates, max_rows, rng)
-        visits = min(40, max(2, 400_000 // len(X)))
+        rng, kernel = generator(self.random_state), self._kernel()
+        space = coordinates_for(X, kernel, memory, rng)
+        chunks = Chunks(X, np.arange(len(X)), space.coordinates, rows_per_chunk(len(X), space.width, memory), rng)
         passes = min(4, math.ceil(30_000 / len(X)))
-        sweeps = math.ceil(visits / passes)
+        sweeps = math.ceil(min(40, max(2, 400_000 // len(X))) / passes)  # over each chunk, while it is at hand
         self.n_iter_, self.approximate_ = passes * sweeps, True
 
-        kernel = self._kernel()
-        length = float(kernel(np.ones(1))[0]) if kernel else 1.0  # a typical row's, squared
-        step = min(0.5 / length, 5 * self.C / self.n_iter_)
+        length = float(kernel(np.ones(1))[0]) if kernel else 1.0
         machines = [
-            SGDClassifier(
-                alpha=1 / (self.C * len(rows)),
-                learning_rate="constant",
-                eta0=step,
-                average=max(2, len(rows) * self.n_iter_ // 4),
-                random_state=np.random.RandomState(rng.integers(2**31)),
-            )
+            StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
             for rows, _ in self._pairs(codes)
         ]
+        diagonal = kernel(space.scaling.squared_lengths(X)) if kernel else None
         for _ in range(passes):
             for chunk, inputs in chunks:
                 for machine, (rows, signs) in zip(machines, self._pairs(codes[chunk]), strict=True):
-                    own = inputs if len(rows) == len(inputs) else inputs[rows]
-                    with sklearn.config_context(assume_finite=True):
-                        for _ in range(sweeps if len(rows) else 0):
-                            machine.partial_fit(own, signs, [-1, 1], weights[codes[chunk[rows]]])
-        self._function = space.linear(np.transpose([machine.coef_[0] for machine in machines]))
-        self._intercepts = np.array([machine.intercept_[0] for machine in machines], np.float64)
+                    if len(rows):
+                        own, chosen = inputs if len(rows) == len(inputs) else inputs[rows], chunk[rows]
+                        machine.learn(
+                            own,
+                            signs,
+                            weights[codes[chosen]],
+                            None if diagonal is None else diagonal[chosen],
+                            sweeps,
+                        )
+        normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
+        self._function, self._intercepts = space.linear(np.transpose(normals)), np.array(intercepts)
 
     def _pairs(self, codes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each pair of classes, its rows and their signs: -1 for the first class, 1 for the second."""
@@ -142,9 +131,7 @@ class _SVM(Judge):
         if len(self.classes_) == 2:
             return np.column_stack([np.zeros(len(X)), margins])
         votes, lean = np.zeros((2, len(X), len(self.classes_)))
-        for margin, (first, second) in zip(
-            margins.T, combinations(range(len(self.classes_)), 2), strict=True
-        ):
+        for margin, (first, second) in zip(margins.T, combinations(range(len(self.classes_)), 2), strict=True):
             votes[:, first] += margin <= 0
             votes[:, second] += margin > 0
             lean[:, first] -= margin
@@ -216,6 +203,8 @@ class PolySVM(_SVM):
         self._require("degree", whole=True, below=11)
         self._require("gamma")
         self._require("coef0", zero=True)
+        if self.degree * math.log10(self.gamma + self.coef0) > 12:
+            raise InputError("(gamma + coef0) ** degree is over 1e12, and would overflow. Lower one of them.")
 
     def _kernel(self) -> Kernel:
         return _Polynomial(self.degree, float(self.gamma), float(self.coef0))

@@ -60,9 +60,7 @@ class Grid:
                     inputs, self._reduced(inputs, sizes, trials[start : start + step]), inputs.room * 7 // 8
                 )
 
-    def _reduced(
-        self, inputs: Inputs, sizes: list[int], trials: range
-    ) -> list[tuple[int | None, int, LazyFeature]]:
+    def _reduced(self, inputs: Inputs, sizes: list[int], trials: range) -> list[tuple[int | None, int, LazyFeature]]:
         scores = {trial: inputs.scores(self.splits[trial].train) for trial in trials}
         return [(size, trial, ArrayFeature(scores[trial][:, :size])) for size in sizes for trial in trials]
 
@@ -85,8 +83,6 @@ class Grid:
 
     def _test(self, cell: Cell, trial: int, judge: Judge, X: LazyFeature, approximate: bool) -> Outcome:
         train, test, codes = self.splits[trial]
-        judge = clone(judge).fit(
-            X.take(train), codes[train], self.groups[train]
-        )  # the copy dies with the task
+        judge = clone(judge).fit(X.take(train), codes[train], self.groups[train])  # the copy dies with the task
         scores = judge.decision_function(X.take(test))
         return Outcome(cell, trial, scores, approximate or judge.approximate_, judge.converged_)

@@ -32,9 +32,7 @@ class Inputs:
 
         fewest, most = (pick(len(split.train) for split in splits) for pick in (min, max))
         gram_bytes, n_classes = 8 * len(X) ** 2, int(splits[0].codes.max()) + 1
-        self._has_gram = (
-            X.n_columns > WIDE and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
-        )
+        self._has_gram = X.n_columns > WIDE and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
         self.room = memory - gram_bytes * self._has_gram  # what is left for the judges
 
         self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)
@@ -51,9 +49,7 @@ class Inputs:
         self.scores_are_approximate = self._solver == "randomized"
 
     def unreduced(self, with_gram: bool) -> LazyFeature:
-        return (
-            WithGram(self.X, self._gram, np.arange(len(self.X))) if with_gram and self._has_gram else self.X
-        )
+        return WithGram(self.X, self._gram, np.arange(len(self.X))) if with_gram and self._has_gram else self.X
 
     def scores(self, train: np.ndarray) -> np.ndarray:
         """Every row's float32 scores ``(n, n_components)`` under the PCA of the rows ``train``."""

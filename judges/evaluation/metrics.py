@@ -36,9 +36,7 @@ def summarise(trials: list[Figures]) -> Figures:
     series = {name: [trial[name] for trial in trials if trial[name] is not None] for name in METRICS}
     return {
         **{name: float(np.mean(values)) if values else None for name, values in series.items()},
-        "std": {
-            name: float(np.std(values, ddof=1)) if values[1:] else None for name, values in series.items()
-        },
+        "std": {name: float(np.std(values, ddof=1)) if values[1:] else None for name, values in series.items()},
         "confusion": np.sum([trial["confusion"] for trial in trials], axis=0).tolist(),
         "trials": trials,
     }

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
+
+from ..classifiers.blas import one_blas_thread
 
 T = TypeVar("T")
 
@@ -31,6 +32,6 @@ def run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T
                 free += need
                 changed.notify_all()
 
-    with threadpool_limits(1, user_api="blas"):
+    with one_blas_thread():
         pool = Parallel(jobs, backend="threading", batch_size=1, return_as="generator")
         yield from pool(delayed(run)(min(need, memory), work) for need, work in tasks)

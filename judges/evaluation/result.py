@@ -68,9 +68,7 @@ class Evaluation:
             }
             own = self._selection.table.iloc[test].reset_index(drop=True)
             own = own.rename(columns={name: f"input_{name}" for name in [*keys, *verdicts]})
-            frames.append(
-                pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1)
-            )
+            frames.append(pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1))
         return pd.concat(frames, ignore_index=True)
 
     def __repr__(self) -> str:
@@ -89,11 +87,7 @@ class Evaluation:
 
     def _baseline(self) -> Figures:
         classes = self._selection.classes
-        answer = (
-            classes.index("machine")
-            if "machine" in classes
-            else int(np.bincount(self._selection.codes).argmax())
-        )
+        answer = classes.index("machine") if "machine" in classes else int(np.bincount(self._selection.codes).argmax())
         width = () if len(classes) == 2 else (len(classes),)
         trials = [measure(t, np.full(len(t), answer), np.zeros((len(t), *width))) for t in self._truths]
         return {"always": classes[answer], **summarise(trials)}

@@ -1,6 +1,7 @@
 """``evaluate``: check the whole request, then run it."""
 
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterable
@@ -83,14 +84,12 @@ def evaluate(
     selection = select(store, target, group, where)
     splits = draw_splits(selection.groups, selection.codes, selection.classes, trials, seed, shuffle_labels)
     reduced = [size for size in sizes if size]
-    waiting = [
-        Inputs(name, store[name].take(selection.rows), splits, reduced, thesis, memory) for name in features
-    ]
+    waiting = [Inputs(name, store[name].take(selection.rows), splits, reduced, thesis, memory) for name in features]
 
     grid = Grid(sizes, prototypes, splits, selection.groups, seed, jobs)
     outcomes: dict[Cell, list[Outcome]] = {Cell(*cell): [] for cell in product(features, sizes, prototypes)}
     with (
-        tqdm(total=len(outcomes) * trials, unit="fit", disable=not progress, leave=False) as bar,
+        _bar(len(outcomes) * trials, progress) as bar,
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", ConvergenceWarning)  # said once for each cell, below
@@ -119,10 +118,13 @@ def evaluate(
     return result
 
 
+def _bar(fits: int, shown: bool) -> tqdm:
+    interval = 0.1 if shown and sys.stderr.isatty() else 15  # a log keeps every redrawing
+    return tqdm(total=fits, unit="fit", disable=not shown, leave=False, mininterval=interval, miniters=1)
+
+
 def _names(names: Names) -> list[str]:
-    listed = (
-        [names] if isinstance(names, str) or not isinstance(names, Iterable | None) else list(names or [])
-    )
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable | None) else list(names or [])
     for name in listed:
         if not isinstance(name, str):
             raise InputError(f"Give features and judges by name, such as 'linear-svm:C=10', not as {name!r}.")

@@ -67,9 +67,7 @@ def _groups(table: pd.DataFrame, column: str | None, photos: np.ndarray | None) 
         # One photo under two names makes them one group.
         named = np.flatnonzero(names != "")
         size = 2 * len(table) + int(photos.max()) + 1
-        links = coo_array(
-            (np.ones(len(named)), (groups[named], 2 * len(table) + photos[named])), (size, size)
-        )
+        links = coo_array((np.ones(len(named)), (groups[named], 2 * len(table) + photos[named])), (size, size))
         groups = connected_components(links, directed=False)[1][groups]
     return pd.factorize(groups)[0]
 
@@ -89,9 +87,7 @@ def _matching(table: pd.DataFrame, where: Where) -> np.ndarray:
 def _conditions(table: pd.DataFrame, where: Where) -> list[tuple[str, list[str]]]:
     """Each column with the values allowed in it. In ``"a=1,2,b=3"``, a column's name starts a new one."""
     if isinstance(where, Mapping):
-        listed = {
-            column: value if pd.api.types.is_list_like(value) else [value] for column, value in where.items()
-        }
+        listed = {column: value if pd.api.types.is_list_like(value) else [value] for column, value in where.items()}
         return [(column, [str(value).strip() for value in values]) for column, values in listed.items()]
     conditions: list[tuple[str, list[str]]] = []
     for text in [where] if isinstance(where, str) else where or []:
@@ -114,9 +110,7 @@ def _conditions(table: pd.DataFrame, where: Where) -> list[tuple[str, list[str]]
 def _text(table: pd.DataFrame, column: str, flag: str) -> np.ndarray:
     """A column of any type as stripped text, with "" for a missing value."""
     if column not in table:
-        raise InputError(
-            f"The store has no column '{column}'. Give {flag} one of: {_some(list(table.columns))}."
-        )
+        raise InputError(f"The store has no column '{column}'. Give {flag} one of: {_some(list(table.columns))}.")
     codes, values = pd.factorize(table[column])
     return np.array([*(str(value).strip() for value in values), ""], object)[codes]
 

@@ -30,12 +30,8 @@ def format_table(document: dict[str, Any]) -> str:
     rows = [["feature", "pca", "judge", *metrics.values()]]
     for cell in results:
         judge = cell["judge"] + " ~" * cell["approximate"] + " !" * (not cell["converged"])
-        rows.append(
-            [cell["feature"], str(cell["pca"] or "none"), judge, *(_figure(cell, m) for m in metrics)]
-        )
-    rows.append(
-        ["(baseline)", "", f'always "{baseline["always"]}"', *(_figure(baseline, m) for m in metrics)]
-    )
+        rows.append([cell["feature"], str(cell["pca"] or "none"), judge, *(_figure(cell, m) for m in metrics)])
+    rows.append(["(baseline)", "", f'always "{baseline["always"]}"', *(_figure(baseline, m) for m in metrics)])
 
     lines = [
         f"'{document['target']}' of {document['n_rows']:,} rows in {document['n_groups']:,} groups "
@@ -46,15 +42,11 @@ def format_table(document: dict[str, Any]) -> str:
         "",
     ]
     if len(classes) == 2:
-        lines.append(
-            f"A false positive is '{classes[0]}' called '{classes[1]}'; a false negative, the reverse."
-        )
+        lines.append(f"A false positive is '{classes[0]}' called '{classes[1]}'; a false negative, the reverse.")
     else:
         for cell in results:
             counts = [[name, *map(str, row)] for name, row in zip(classes, cell["confusion"], strict=True)]
-            title = (
-                f"{cell['feature']}, pca {cell['pca'] or 'none'}, {cell['judge']}: test rows of all trials"
-            )
+            title = f"{cell['feature']}, pca {cell['pca'] or 'none'}, {cell['judge']}: test rows of all trials"
             lines += [title, *_aligned([["true \\ called", *classes], *counts], 1), ""]
     lines += [_APPROXIMATE] * any(cell["approximate"] for cell in results)
     lines += [_UNCONVERGED] * any(not cell["converged"] for cell in results)
@@ -70,8 +62,6 @@ def _aligned(rows: list[list[str]], n_left: int) -> list[str]:
     """The first ``n_left`` columns flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(
-            text.ljust(widths[i]) if i < n_left else text.rjust(widths[i]) for i, text in enumerate(row)
-        )
+        "  ".join(text.ljust(widths[i]) if i < n_left else text.rjust(widths[i]) for i, text in enumerate(row))
         for row in rows
     ]
