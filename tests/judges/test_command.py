@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+import judges
+
+
+def run(*words):
+    program = Path(sys.executable).with_name("embedstore")
+    command = [sys.executable, "-X", "importtime", program, "evaluate", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    lines = done.stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines if "import time:" in line}
+    assert "click" in imported and "torch" not in imported
+    return done.returncode, done.stdout, "\n".join(line for line in lines if "import time:" not in line)
+
+
+def test_json_is_what_python_gives(store, tmp_path):
+    status, output, _ = run(
+        *(store.path, "-f", "wide", "--pca", "none,3", "--trials", "2", "--seed", "3", "--thesis", "--json"),
+        *(
+            "--where",
+            "source=human,git",
+            "--memory",
+            "1GB",
+            "--jobs",
+            "2",
+            "--predictions",
+            tmp_path / "p.csv",
+        ),
+    )
+    options = {"trials": 2, "seed": 3, "thesis": True, "where": "source=human,git", "memory": "1GB"}
+    expected = judges.evaluate(store, "wide", pca=[None, 3], **options)
+    assert status == 0 and json.loads(output) == json.loads(expected.to_json())
+    assert pd.read_csv(tmp_path / "p.csv")["prediction"].tolist() == expected.predictions["prediction"].tolist()
+
+
+def test_the_table_goes_to_stdout_and_warnings_to_stderr(store):
+    status, output, errors = run(store.path, "-f", "narrow", "-j", "poly-svm:max_iter=1", "--shuffle-labels")
+    assert status == 0 and 'always "machine"' in output and "shuffled" in output
+    assert errors.count("limit of iterations") == 1 and "fit/s" not in output
+
+
+def test_a_mistake_gives_one_message(store):
+    status, output, errors = run(store.path, "--target", "nope")
+    assert status != 0 and not output and "no column 'nope'" in errors and "Traceback" not in errors
