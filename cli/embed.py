@@ -21,14 +21,10 @@ feature_option = click.option(
 @click.option("-o", "--output", required=True, metavar="STORE", help="The store, ending in .zarr or .h5.")
 @feature_option
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are. Default: beside DATA.")
-@click.option(
-    "--device", default="auto", show_default=True, help="cpu, mps, cuda:0, or several: cuda:0,cuda:1."
-)
+@click.option("--device", default="auto", show_default=True, help="cpu, mps, cuda:0, or several: cuda:0,cuda:1.")
 @click.option("--precision", default="auto", show_default=True, help="float32, bfloat16 or float16.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option(
-    "--normalise/--no-normalise", default=True, help="Hide case, spacing and punctuation (the default)."
-)
+@click.option("--normalise/--no-normalise", default=True, help="Hide case, spacing and punctuation (the default).")
 @click.option("--encoding", help="DATA's text encoding, if it is not UTF-8.")
 @click.option("--dry-run", is_flag=True, help="Check everything, say what would be written, and stop.")
 def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **options: Any) -> None:

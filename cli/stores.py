@@ -9,9 +9,7 @@ import embedstore
 
 @click.command()
 @click.argument("store")
-@click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON, with each feature's identity and provenance."
-)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with each feature's identity and provenance.")
 def info(store: str, as_json: bool) -> None:
     """Show a store's rows and features, and how far a job has come.
 
@@ -45,12 +43,8 @@ def verify(context: click.Context, store: str) -> None:
 @click.command()
 @click.argument("source")
 @click.argument("destination")
-@click.option(
-    "-f", "--feature", "features", multiple=True, help="Take only this feature. Repeat for several."
-)
-@click.option(
-    "--writable", is_flag=True, help="For .h5: write the form with a folder of blocks, which can grow."
-)
+@click.option("-f", "--feature", "features", multiple=True, help="Take only this feature. Repeat for several.")
+@click.option("--writable", is_flag=True, help="For .h5: write the form with a folder of blocks, which can grow.")
 def copy(source: str, destination: str, features: tuple[str, ...], writable: bool) -> None:
     """Copy a store to .zarr or one .h5 file, or export a feature to .npy or .parquet.
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import embedstore
 from embedstore.encoders import registry
 from embedstore.encoders.interface import Encoder, Feature, Items, Model
 from embedstore.job import plan
@@ -74,9 +75,7 @@ class FakeEncoder(Encoder):
 
     def tokenise(self, captions):
         tokens = [word_ids(caption) for caption in captions]
-        return Items.of([ids[:POSITIONS] for ids in tokens]), np.array(
-            [len(ids) > POSITIONS for ids in tokens]
-        )
+        return Items.of([ids[:POSITIONS] for ids in tokens]), np.array([len(ids) > POSITIONS for ids in tokens])
 
     def lengths(self, items):
         return np.maximum(items.counts, 1)
@@ -117,9 +116,7 @@ def log(line):
 
 def sequence(options, normalise):
     width = options.number("width", WIDTH, 1, 4096)
-    return Feature(
-        FakeEncoder(width, False, normalise), Layout((width,), "float16", POSITIONS), {"width": width}
-    )
+    return Feature(FakeEncoder(width, False, normalise), Layout((width,), "float16", POSITIONS), {"width": width})
 
 
 def mean(options, normalise):
@@ -135,6 +132,18 @@ registry.FEATURES["fake"] = registry.Entry("tests.fakes:sequence", ("caption",))
 registry.FEATURES["fake-mean"] = registry.Entry("tests.fakes:mean", ("caption",))
 registry.FEATURES["fake-photo"] = registry.Entry("tests.fakes:photo", ("image",))
 SMALL_BLOCKS = {"VECTORS_PER_BLOCK": 8, "TOKENS_PER_BLOCK": 40}
+
+
+def embed_in_two_steps(rows, path, names):
+    for part in (rows[: len(rows) // 2], rows):
+        embedstore.embed(part, path, names, progress=False)
+
+
+def in_child(started, work, *arguments):
+    vars(plan).update(SMALL_BLOCKS)
+    started.set()
+    work(*arguments)
+
 
 if __name__ == "__main__":
     from embedstore_cli.main import main

@@ -51,9 +51,7 @@ class PlainCombinedVit(torch.nn.Module):
         super().__init__()
         self.vit = transformers.ViTModel.from_pretrained(model, add_pooling_layer=False).eval()
         self.layers = [module for module in self.vit.modules() if type(module).__name__ == "ViTLayer"]
-        self.pieces = sentencepiece.SentencePieceProcessor(
-            hf_hub_download("google-t5/t5-small", "spiece.model")
-        )
+        self.pieces = sentencepiece.SentencePieceProcessor(hf_hub_download("google-t5/t5-small", "spiece.model"))
         self.size, self.patches = size, patches
         for name, shape, deviation in [
             ("separator", (1, 768), 0.1),
@@ -79,12 +77,8 @@ class PlainCombinedVit(torch.nn.Module):
         image = self.vit.embeddings(pixels, interpolate_pos_encoding=True)
         if self.patches == "seeded":
             patches = functional.unfold(pixels / 4, 16, stride=16).transpose(1, 2).reshape(-1, 3, 16, 16)
-            hidden = functional.gelu(
-                functional.group_norm(functional.conv2d(patches, self.patch_in, padding=1), 4)
-            )
-            vectors = (patches + functional.conv2d(hidden, self.patch_out, padding=1)).reshape(
-                n, side, side, 768
-            )
+            hidden = functional.gelu(functional.group_norm(functional.conv2d(patches, self.patch_in, padding=1), 4))
+            vectors = (patches + functional.conv2d(hidden, self.patch_out, padding=1)).reshape(n, side, side, 768)
             bins = [int((number + 0.5) / side * 128) for number in range(side)]
             image[:, 1:] = (vectors + self.rows[bins][:, None] + self.columns[bins][None]).flatten(1, 2)
         separator = self.separator.expand(n, 1, 768)

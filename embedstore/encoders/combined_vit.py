@@ -40,13 +40,9 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
         raise InputError(f"'{options.feature}': size must be a multiple of the patch's {patch} pixels.")
     patches = options.choice("patches", ("seeded", "pretrained"))
     if patches == "seeded" and width != 3 * patch**2:
-        raise InputError(
-            f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained."
-        )
+        raise InputError(f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained.")
     seed = options.number("seed", 0, 0, 2**32 - 1)
-    pieces = find_subwords(
-        options.text("subwords", DEFAULT_SUBWORDS), options.text("subwords-revision", "main")
-    )
+    pieces = find_subwords(options.text("subwords", DEFAULT_SUBWORDS), options.text("subwords-revision", "main"))
     encoder = CombinedVit(files, Subwords(pieces, _TEXT_POSITIONS), size, patch, patches, seed, normalise)
     layout = Layout((width,), "float16", encoder.fixed_tokens + _TEXT_POSITIONS, trailing=1)
     identity = {**files.identity, "subwords": pieces.identity, "size": size, "patches": patches, "seed": seed}
@@ -110,9 +106,7 @@ class _CombinedModel(TorchModel):
                 self._seeded_patches() if encoder.patches == "seeded" else self._pretrained_patches(weights)
             )
         self.separator = self._seeded("separator", (1, self.width), 0.1).to(self.dtype)
-        self.words = self._seeded(
-            "subwords", (encoder.subwords.processor().get_piece_size(), self.width), 0.1
-        )
+        self.words = self._seeded("subwords", (encoder.subwords.processor().get_piece_size(), self.width), 0.1)
         self.word_positions = self._seeded("text positions", (_TEXT_POSITIONS, self.width), 0.02)
         self._last_photo: tuple[bytes, torch.Tensor] | None = None
 
@@ -129,15 +123,11 @@ class _CombinedModel(TorchModel):
         rows, columns = (self._seeded(name, (_BINS, self.width), 0.02)[bins] for name in ("rows", "columns"))
         return kernels, (rows[:, None] + columns).flatten(0, 1)
 
-    def _pretrained_patches(
-        self, weights: Mapping[str, torch.Tensor]
-    ) -> tuple[list[torch.Tensor], torch.Tensor]:
+    def _pretrained_patches(self, weights: Mapping[str, torch.Tensor]) -> tuple[list[torch.Tensor], torch.Tensor]:
         table = weights["embeddings.position_embeddings"][0, 1:].float()
         grid = table.T.reshape(1, self.width, round(len(table) ** 0.5), -1)
         positions = functional.interpolate(grid, (self.side, self.side), mode="bicubic")[0].flatten(1).T
-        kernel, bias = (
-            weights[f"embeddings.patch_embeddings.projection.{k}"].float() for k in ("weight", "bias")
-        )
+        kernel, bias = (weights[f"embeddings.patch_embeddings.projection.{k}"].float() for k in ("weight", "bias"))
         return [kernel.flatten(1).to(self.device)], (positions + bias).to(self.device)
 
     def _patch(self, pixels: np.ndarray) -> torch.Tensor:
@@ -150,14 +140,10 @@ class _CombinedModel(TorchModel):
         else:
             patches = patches / patch**0.5
             hidden = functional.group_norm(functional.conv2d(patches, self.kernels[0], padding=1), 4)
-            vectors = (
-                patches + functional.conv2d(functional.gelu(hidden), self.kernels[1], padding=1)
-            ).flatten(1)
+            vectors = (patches + functional.conv2d(functional.gelu(hidden), self.kernels[1], padding=1)).flatten(1)
         return (vectors + self.patch_positions).to(self.dtype)
 
-    def forward(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> list[torch.Tensor]:
+    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         places = np.concatenate([np.arange(count) for count in items.counts])
         words = self.words[self.upload(items.ids)] + self.word_positions[self.upload(places)]
         pieces = []

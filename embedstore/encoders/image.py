@@ -70,12 +70,9 @@ class _ImageModel(TorchModel):
             network = fuse(network, inplace=True)  # folds each batch norm into its convolution
         self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)
         self.mean, self.std = (
-            255 * torch.tensor(values, device=self.device).view(1, 3, 1, 1)
-            for values in (encoder.mean, encoder.std)
+            255 * torch.tensor(values, device=self.device).view(1, 3, 1, 1) for values in (encoder.mean, encoder.std)
         )
 
-    def forward(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> list[torch.Tensor]:
+    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         batch = self.upload_pixels(pixels).float().sub_(self.mean).div_(self.std)
         return [self.network(batch.to(self.dtype))] * len(features)

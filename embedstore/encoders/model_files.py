@@ -26,11 +26,7 @@ class ModelFiles:
         """Pin a model to one revision, downloading no more than its ``marker`` file."""
         path = Path(name).expanduser()
         if path.exists():
-            files = (
-                [f for f in sorted(path.iterdir()) if f.suffix in _MODEL_SUFFIXES]
-                if path.is_dir()
-                else [path]
-            )
+            files = [f for f in sorted(path.iterdir()) if f.suffix in _MODEL_SUFFIXES] if path.is_dir() else [path]
             return cls(str(path.absolute()), _digest([f for f in files if not f.name.startswith(".")]), True)
         if path.is_absolute() or name.startswith("."):
             raise InputError(f"There is no model folder {name}. Check the path, or name a model on the hub.")
@@ -51,14 +47,10 @@ class ModelFiles:
             found = [path / name for name in choices] if path.is_dir() else [path]
         else:
             cached = (try_to_load_from_cache(self.name, name, revision=self.revision) for name in choices)
-            found = [Path(file) for file in cached if isinstance(file, str)] or self._download(
-                choices, companions
-            )
+            found = [Path(file) for file in cached if isinstance(file, str)] or self._download(choices, companions)
         if file := next((file for file in found if file.is_file()), None):
             return file
-        raise InputError(
-            f"The model {self.name} has no {' or '.join(choices)}. Name a complete model of this kind."
-        )
+        raise InputError(f"The model {self.name} has no {' or '.join(choices)}. Name a complete model of this kind.")
 
     def weights(self) -> Path:
         names = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"]

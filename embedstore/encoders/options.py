@@ -28,9 +28,7 @@ class Options:
     def number(self, name: str, default: int, least: int, most: int) -> int:
         value = self.text(name, str(default))
         if not (value.removeprefix("-").isdecimal() and least <= int(value) <= most):
-            raise InputError(
-                f"'{self.feature}': {name} is a whole number from {least} to {most}, not '{value}'."
-            )
+            raise InputError(f"'{self.feature}': {name} is a whole number from {least} to {most}, not '{value}'.")
         return int(value)
 
     def refuse_unknown(self) -> None:

@@ -64,13 +64,9 @@ class Request:
         layout = feature.layout
         if self.token_dims is not None:
             if layout.positions is None or not layout.entry_shape:
-                raise InputError(
-                    f"'{self.name}': {self.kind} has no token vectors to project. Drop '@tokens'."
-                )
+                raise InputError(f"'{self.name}': {self.kind} has no token vectors to project. Drop '@tokens'.")
             if not 1 <= self.token_dims <= layout.entry_shape[0]:
-                raise InputError(
-                    f"'{self.name}': tokens can be projected to 1 to {layout.entry_shape[0]} columns."
-                )
+                raise InputError(f"'{self.name}': tokens can be projected to 1 to {layout.entry_shape[0]} columns.")
             layout = replace(layout, entry_shape=(self.token_dims,))
             identity["token dimensions"] = self.token_dims
         return replace(feature, layout=layout, identity=identity)
@@ -90,9 +86,7 @@ def _request(text: str) -> Request:
     base, suffix = split_reduction(text)
     kind, options = parse_options(base)
     if kind not in FEATURES:
-        raise InputError(
-            f"There is no feature '{text}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS])}."
-        )
+        raise InputError(f"There is no feature '{text}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS])}.")
     dims = suffix.removeprefix("@tokens")
     if suffix and not dims.isdecimal():
         raise InputError(f"'{text}' is a reduction. Embed '{base}', then run `embedstore reduce`.")

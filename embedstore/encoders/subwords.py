@@ -37,9 +37,7 @@ class Subwords(Encoder):
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         tokens = self.processor().encode(captions)
-        return Items.of([ids[: self.length] for ids in tokens]), np.array(
-            [len(ids) > self.length for ids in tokens]
-        )
+        return Items.of([ids[: self.length] for ids in tokens]), np.array([len(ids) > self.length for ids in tokens])
 
     def fetch(self) -> None:
         self.files.file(_FILES)

@@ -94,16 +94,12 @@ class _TextModel(TorchModel):
             )
         # transformers would fill these in at random.
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise InputError(
-                f"The model {encoder.files.name} has no weights for {missing[0]}. Name a complete one."
-            )
+            raise InputError(f"The model {encoder.files.name} has no weights for {missing[0]}. Name a complete one.")
         self.config = network.config
         self.config.use_cache = False
         self.network = (network.get_encoder() if self.config.is_encoder_decoder else network).to(self.device)
 
-    def forward(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> list[torch.Tensor]:
+    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         real = np.arange(self.encoder.lengths(items).max()) < items.counts[:, None]
         ids = np.full(real.shape, getattr(self.config, "pad_token_id", None) or 0, np.int64)
         ids[real] = items.ids

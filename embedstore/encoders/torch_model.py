@@ -28,9 +28,7 @@ class TorchModel(Model):
         }
 
     @abstractmethod
-    def forward(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> list[torch.Tensor]:
+    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         """Each feature's entries, still on the device."""
 
     def run(

@@ -39,10 +39,7 @@ class VitLayers:
 
         self.heads, self.epsilon = config["num_attention_heads"], config["layer_norm_eps"]
         self.layers = [
-            {
-                part: pair([f"encoder.layer.{number}.{name}" for name in names])
-                for part, names in _PARTS.items()
-            }
+            {part: pair([f"encoder.layer.{number}.{name}" for name in names]) for part, names in _PARTS.items()}
             for number in range(config["num_hidden_layers"])
         ]
         self.last_norm = pair(["layernorm"])

@@ -19,14 +19,10 @@ def encoded_batches(work: Work, model: Model, watch: Stopwatch) -> Iterator[tupl
     return watch.each("model", map_ahead(lambda batch: (batch[0], batch[1]()), started, 1))
 
 
-def _started(
-    work: Work, model: Model, watch: Stopwatch
-) -> Iterator[tuple[slice, Callable[[], list[np.ndarray]]]]:
+def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice, Callable[[], list[np.ndarray]]]]:
     lengths, framing = work.encoder.lengths(work.items), work.encoder.framing
     features = [output.feature for output in work.outputs]
-    decoded = (
-        watch.each("decoding", _decoded(work.items.photos, framing, model.decoders)) if framing else None
-    )
+    decoded = watch.each("decoding", _decoded(work.items.photos, framing, model.decoders)) if framing else None
     pixels: list[np.ndarray] = []
     start = 0
     while start < len(lengths):
@@ -60,7 +56,7 @@ def batch_size(lengths: np.ndarray, tokens: int, pads: bool) -> int:
 def _decoded(photos: Sequence[Photo], framing: Framing, threads: int) -> Iterator[np.ndarray]:
     """Pixels for each item. Items that share a photo are neighbours, and it is decoded once."""
     runs = [list(run) for _, run in groupby(photos, lambda photo: photo.key)]
-    step = max(1, 2**19 // framing.size**2)
+    step = min(8, max(1, 2**19 // framing.size**2))
     groups = (runs[start : start + step] for start in range(0, len(runs), step))
     for group in map_ahead(lambda group: [[framing(run[0])] * len(run) for run in group], groups, threads):
         for repeated in group:

@@ -67,9 +67,7 @@ def _stage(
     job: _Job, work: Work, backend: FolderBackend, chunks: dict[str, Chunk]
 ) -> tuple[list[tuple[str, Staged]], dict[str, float]]:
     if not backend.staging.is_dir():
-        raise InputError(
-            f"A worker cannot see {backend.path}. Put the store on a file system that all workers share."
-        )
+        raise InputError(f"A worker cannot see {backend.path}. Put the store on a file system that all workers share.")
 
     def stage(name: str, number: int, values: np.ndarray) -> tuple[str, Staged]:
         return name, backend.stage(chunks[name]._replace(number=number), values)
@@ -87,9 +85,7 @@ class ClusterEngine:
         places = [[worker] for worker in self._client.nthreads()] if len(self._job.devices) > 1 else [None]
         futures = {
             encoder: [
-                self._client.submit(
-                    _load, self._job, encoder, workers=p, allow_other_workers=bool(p), pure=False
-                )
+                self._client.submit(_load, self._job, encoder, workers=p, allow_other_workers=bool(p), pure=False)
                 for p in places
             ]
             for encoder in encoders
@@ -101,14 +97,13 @@ class ClusterEngine:
 
     def run(self, work: Work, writer: Writer, watch: Stopwatch, advance: Callable[[int], object]) -> None:
         chunks = {output.name: writer.manifest.features[output.name].block(0) for output in work.outputs}
-        tasks, running, sizes = _tasks(work, self._n_workers()), as_completed(), {}
+        tasks, running = _tasks(work, self._n_workers()), as_completed(loop=self._client.loop)
+        sizes: dict[str, int] = {}
         shares: dict[str, float] = {}
         with watch.stage("waiting for workers"):
             while True:
                 # Counted anew each time, as a queueing system adds workers while the job runs.
-                for task, size in islice(
-                    tasks, max(0, _IN_FLIGHT_PER_WORKER * self._n_workers() - len(sizes))
-                ):
+                for task, size in islice(tasks, max(0, _IN_FLIGHT_PER_WORKER * self._n_workers() - len(sizes))):
                     future = self._client.submit(_stage, self._job, task, writer.backend, chunks, pure=False)
                     sizes[future.key] = size
                     running.add(future)
@@ -169,9 +164,7 @@ def cluster_engine(scheduler: str | None, devices: Sequence[str], precision: str
         try:
             client = stack.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address."
-            ) from None
+            raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address.") from None
         try:
             yield ClusterEngine(client, devices, precision)
         except KilledWorker as error:

@@ -103,13 +103,11 @@ def _fill(
             if record != writer.manifest.features.get(name):
                 records.append(record)
         # With nothing new, this still completes a job that died in its last steps.
-        if (
-            records
-            or plan.works
-            or store._snapshot.interrupted
-            or writer.backend.outside_problems(writer.manifest)
-        ):
+        if records or plan.nbytes or store._snapshot.interrupted or writer.backend.outside_problems(writer.manifest):
             writer.publish(*records)
+        for name, target in plan.targets.items():
+            for number in target.unused:
+                writer.commit(name, writer.backend.stage(target.record.block(number), target.record.empty_block()))
         for work in plan.works:
             with _bar(work, progress) as bar:
                 engine.run(work, writer, watch, bar.update)
@@ -148,10 +146,7 @@ def encode(
     for work in plan.works:
         with _bar(work, progress) as bar:
             run_work(work, engine.models[work.encoder], keep, Stopwatch(), bar.update)
-    return {
-        name: np.asarray(assemble(canonical(name), arrays, lambda n: ArrayFeature(arrays[n])))
-        for name in names
-    }
+    return {name: np.asarray(assemble(canonical(name), arrays, lambda n: ArrayFeature(arrays[n]))) for name in names}
 
 
 def fetch(features: Sequence[str]) -> list[str]:
@@ -169,15 +164,11 @@ def _engine(device: str, precision: str, scheduler: str | None) -> AbstractConte
     if not scheduler and len(devices) == 1:
         return nullcontext(LocalEngine(device, precision))
     if scheduler and len(devices) > 1:
-        raise InputError(
-            "With --scheduler, name one device, and give each worker its own by CUDA_VISIBLE_DEVICES."
-        )
+        raise InputError("With --scheduler, name one device, and give each worker its own by CUDA_VISIBLE_DEVICES.")
     try:
         from .cluster import cluster_engine
     except ImportError:
-        raise InputError(
-            'Several workers need Dask: run pip install ".[dask]" in the embedstore folder.'
-        ) from None
+        raise InputError('Several workers need Dask: run pip install ".[dask]" in the embedstore folder.') from None
     return cluster_engine(scheduler, devices, precision)
 
 
@@ -195,15 +186,11 @@ def _names(features: str | Sequence[str]) -> list[str]:
 
 
 def _folders(images: Folders) -> list[Path]:
-    return [
-        Path(f).expanduser() for f in ([images] if isinstance(images, str | os.PathLike) else images or [])
-    ]
+    return [Path(f).expanduser() for f in ([images] if isinstance(images, str | os.PathLike) else images or [])]
 
 
 def _bar(work: Work, progress: bool) -> tqdm:
-    return tqdm(
-        total=len(work.items), desc=work.title, unit=f" {work.noun}", disable=not progress, mininterval=0.5
-    )
+    return tqdm(total=len(work.items), desc=work.title, unit=f" {work.noun}", disable=not progress, mininterval=0.5)
 
 
 def _say(text: str, progress: bool) -> None:

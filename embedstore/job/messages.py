@@ -11,9 +11,7 @@ from .stopwatch import Stopwatch
 def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
     merged, n_rows = plan.merged, len(plan.merged.table.rows)
     lines = [f"{path}: {n_rows:,} rows" + (f", {merged.n_new:,} of them new" if store else " in a new store")]
-    lines += [
-        f"  column '{name}': set in {count:,} stored rows" for name, count in merged.corrections.items()
-    ]
+    lines += [f"  column '{name}': set in {count:,} stored rows" for name, count in merged.corrections.items()]
     if absent := int((~merged.given).sum()):
         lines.append(f"  {absent:,} stored rows are not in this input, and stay")
     nouns = {output.name: work.noun for work in plan.works for output in work.outputs}
@@ -37,9 +35,7 @@ def closing_summary(plan: Plan, watch: Stopwatch, provenance: list[dict[str, obj
         return "Nothing needed encoding."
     total = sum(watch.seconds.values())
     stages = dict.fromkeys(("planning", "loading", "decoding", "model", "writing"), 0.0) | watch.seconds
-    places = dict.fromkeys(
-        f"{entry['device']} in {entry['precision']}" for entry in provenance if "precision" in entry
-    )
+    places = dict.fromkeys(f"{entry['device']} in {entry['precision']}" for entry in provenance if "precision" in entry)
     return (
         f"Embedded {plan.n_rows_to_do:,} rows in {total:.1f} s ({plan.n_rows_to_do / total:,.1f} rows/s)"
         f"{' on ' * bool(places)}{', '.join(places)}.\n"

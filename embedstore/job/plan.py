@@ -10,6 +10,7 @@ import pandas as pd
 from ..encoders.interface import Encoder, Feature, Items
 from ..encoders.registry import Request
 from ..errors import InputError
+from ..store.feature import BlockReader
 from ..store.records import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
 from ..store.store import Store
 from ..table.captions import normalise as normalise_caption
@@ -34,6 +35,8 @@ class Target:
     # The distinct items to encode, and the rows that wait for them.
     n_items: int = 0
     n_rows: int = 0
+    # Blocks that were planned only for photos that have since been replaced.
+    unused: list[int] = field(default_factory=list)
 
     @property
     def nbytes(self) -> int:
@@ -67,9 +70,7 @@ def make_plan(
     stored = {r.name: _stored(store, r.name) for r in wanted if store and r.name in store.features}
     photos: list[Photo] = []
     if readers := [request.name for request in wanted if "image" in request.columns]:
-        needed = merged.given | np.any(
-            [_rows_to_do(store, stored.get(n), len(table.rows)) for n in readers], 0
-        )
+        needed = merged.given | np.any([_rows_to_do(store, stored.get(n), len(table.rows)) for n in readers], 0)
         photos = row_photos(table, folders or table.folders, store, needed)
 
     features = {request.name: request.build(normalise) for request in wanted}
@@ -78,18 +79,16 @@ def make_plan(
             features[request.name] = _as_stored(store, request, features[request.name])
     columns = {features[request.name].encoder: request.columns for request in wanted}
     for encoder, reads in columns.items():
-        work, row_items = _distinct(
-            encoder, table, "caption" in reads, photos if "image" in reads else [], plan
-        )
+        work, row_items = _distinct(encoder, table, "caption" in reads, photos if "image" in reads else [], plan)
         for name, feature in features.items():
             if feature.encoder == encoder:
-                new = FeatureRecord(
-                    name, feature.layout, _capacity(feature.layout), identity=feature.identity
-                )
+                new = FeatureRecord(name, feature.layout, _capacity(feature.layout), identity=feature.identity)
                 target = plan.targets[name] = stored.get(name) or Target(new, {})
-                index = store._reader(name).index if store and name in stored else np.empty((0, 2), np.int64)
-                if "image" in reads and len(index) < len(row_items):
-                    target.arrays["image_keys"] = key_array(photos)
+                index = np.full((len(row_items), 2), -1, np.int64)
+                if reader := store._reader(name) if store and name in stored else None:
+                    index[: len(reader.index)] = reader.index
+                if "image" in reads:
+                    _note_photos(target, key_array(photos), reader, index)
                 work.outputs.append(_lay_out(target, feature, work, row_items, index))
         if (work := work.wanted()).outputs:
             plan.works.append(work)
@@ -112,9 +111,8 @@ def _stored(store: Store, name: str) -> Target:
 def _rows_to_do(store: Store | None, target: Target | None, n_rows: int) -> np.ndarray:
     to_do = np.ones(n_rows, bool)
     if store and target:
-        pending = [number for number, digest in enumerate(target.record.blocks) if digest is None]
         to_do[: target.record.n_rows] = False
-        to_do[store._reader(target.record.name).rows_in(pending)] = True
+        to_do[store._reader(target.record.name).rows_in(target.record.pending)] = True
     return to_do
 
 
@@ -122,9 +120,7 @@ def _as_stored(store: Store, request: Request, feature: Feature) -> Feature:
     """Refuse to mix values of two kinds under one name, and go on with the stored projection if any."""
     reader = store._reader(request.name)
     old, new = reader.record.identity, feature.identity
-    if changes := [
-        f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)
-    ]:
+    if changes := [f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]:
         options = ",".join(f"{key}={value}" for key, value in (request.options | {"name": "NEW"}).items())
         raise InputError(
             f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. Use the stored "
@@ -160,9 +156,7 @@ def _distinct(
     _, first, row_items = np.unique(photo_codes * len(captions) + caption_codes, True, True)
     order = np.lexsort((first, photo_codes[first] if photos else -captions.counts[caption_codes[first]]))
     rows = first[order]
-    items = replace(
-        captions.take(caption_codes[rows]), photos=[photos[row] for row in rows] if photos else ()
-    )
+    items = replace(captions.take(caption_codes[rows]), photos=[photos[row] for row in rows.tolist()] if photos else ())
     return Work(encoder, items, rows, []), np.argsort(order)[row_items]
 
 
@@ -171,31 +165,37 @@ def _capacity(layout: Layout) -> int:
     return max(layout.positions or 1, min(most, BLOCK_BYTES // layout.entry_bytes))
 
 
-def _lay_out(
-    target: Target, feature: Feature, work: Work, row_items: np.ndarray, index: np.ndarray
-) -> Output:
-    """Give new items places in new blocks, behind the ``index`` that is stored."""
-    record, counts = target.record, entry_counts(feature, work.items)
-    offsets, new = np.zeros(len(counts), np.int64), (work.rows >= len(index)) & (counts > 0)
-    offsets[row_items[: len(index)]] = index[:, 0]
+def _note_photos(target: Target, keys: np.ndarray, reader: BlockReader | None, index: np.ndarray) -> None:
+    """Record each row's photo, and take its place from a row whose photo was replaced before its turn."""
+    if reader:
+        planned = reader.array("image_keys")
+        index[np.flatnonzero((planned != keys[: len(planned)]).any(axis=1))] = -1
+    if (index < 0).any():
+        target.arrays["image_keys"] = keys
+
+
+def _lay_out(target: Target, feature: Feature, work: Work, row_items: np.ndarray, index: np.ndarray) -> Output:
+    """``index`` is -1 for the rows that have no place yet. Their items, if new, go into new blocks."""
+    record, counts, placed = target.record, entry_counts(feature, work.items), index[:, 0] >= 0
+    offsets, new = np.zeros(len(counts), np.int64), counts > 0
+    offsets[row_items[placed]], new[row_items[placed]] = index[placed, 0], False
     places, n_blocks = _pack(counts[new], record.capacity)
     offsets[new] = len(record.blocks) * record.capacity + places
     grown = np.stack([offsets, counts], axis=1)[row_items]
-    if not np.array_equal(grown[: len(index)], index):
+    if not np.array_equal(grown[placed], index[placed]):
         raise InputError(
             f"The stored rows of '{record.name}' were tokenised differently than they are here. Use the library "
             "versions that `embedstore info --json` lists, or remove the feature and embed it again."
         )
     if not (blocks := [*record.blocks, *[None] * n_blocks]):
-        raise InputError(
-            f"Every caption is blank, so '{record.name}' has nothing to encode. Check the column."
-        )
-    if len(grown) > len(index):
+        raise InputError(f"Every caption is blank, so '{record.name}' has nothing to encode. Check the column.")
+    if not placed.all():
         target.arrays["index"] = grown
     arrays = record.arrays | {name: ArrayRecord.of(array) for name, array in target.arrays.items()}
     target.record = replace(record, blocks=blocks, arrays=arrays)
     wanted = np.array([digest is None for digest in blocks])[offsets // record.capacity] & (counts > 0)
     target.n_items, target.n_rows = int(wanted.sum()), int(wanted[row_items].sum())
+    target.unused = np.setdiff1d(target.record.pending, offsets[wanted] // record.capacity).tolist()
     return Output(record.name, feature, record.capacity, np.where(wanted, offsets, -1))
 
 

@@ -23,9 +23,7 @@ def fit_projections(plan: Plan, engine: Engine) -> None:
                 spread = np.linspace(0, len(work.items) - 1, count).astype(int)
                 mean, components = engine.call(_fit, replace(work, outputs=[output]).take(spread))
                 plan.targets[output.name].arrays |= {"mean": mean, "components": components}
-                work.outputs[which] = replace(
-                    output, feature=replace(output.feature, projection=(mean, components))
-                )
+                work.outputs[which] = replace(output, feature=replace(output.feature, projection=(mean, components)))
 
 
 def _fit(sample: Work, model: Model) -> tuple[np.ndarray, np.ndarray]:

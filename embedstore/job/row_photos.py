@@ -35,7 +35,7 @@ def row_photos(table: Table, folders: Sequence[Path], store: Store | None, neede
             + "Pass the right folder with --images, or take these rows out."
         )
     photos = {code: photo for code, photo in found.items() if photo}
-    for row, key in enumerate(_stored_keys(store)):
+    for row, key in _encoded_keys(store).items():
         photo = photos.setdefault(codes[row], Photo("", key))
         if photo.key != key:
             raise InputError(
@@ -49,9 +49,11 @@ def key_array(photos: Sequence[Photo]) -> np.ndarray:
     return np.frombuffer(b"".join(photo.key for photo in photos), np.uint8).reshape(len(photos), -1)
 
 
-def _stored_keys(store: Store | None) -> list[bytes]:
-    records = [r for r in store._manifest.features.values() if "image_keys" in r.arrays] if store else []
-    if not store or not records:
-        return []
-    longest = max(records, key=lambda record: record.n_rows)
-    return [key.tobytes() for key in store._reader(longest.name).array("image_keys")]
+def _encoded_keys(store: Store | None) -> dict[int, bytes]:
+    """By row. A photo that no committed block holds, such as one that would not decode, may be replaced."""
+    keys: dict[int, bytes] = {}
+    for reader in map(store._reader, store.features) if store else ():
+        if "image_keys" in reader.record.arrays:
+            rows = reader.rows_in(reader.record.committed)
+            keys.update(zip(rows.tolist(), map(bytes, reader.array("image_keys")[rows]), strict=True))
+    return keys

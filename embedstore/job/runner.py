@@ -37,14 +37,12 @@ def run_work(
 
     def write(block: _Pieces) -> T:
         output, layout = block.output, block.output.feature.layout
-        values = np.empty((output.capacity, *layout.entry_shape), layout.dtype)
+        values = np.zeros((output.capacity, *layout.entry_shape), layout.dtype)
         for offset, piece in block.pieces:
             values[offset : offset + len(piece)] = piece
-        used = sum(len(piece) for _, piece in block.pieces)
+        used = max(offset + len(piece) for offset, piece in block.pieces)
         if (entry := first_not_finite(values[:used])) is not None:
-            item = np.where(
-                output.offsets <= block.number * output.capacity + entry, output.offsets, -1
-            ).argmax()
+            item = np.where(output.offsets <= block.number * output.capacity + entry, output.offsets, -1).argmax()
             raise EmbedstoreError(
                 f"'{output.name}', row {work.rows[item]}: the model gave NaN or infinity, or a value too large "
                 f"for {layout.dtype}, and its block was not stored. If it ran in half precision, run again with "
@@ -57,9 +55,7 @@ def run_work(
         return list(map_ahead(write, _full_blocks(work, model, watch, advance), WRITE_THREADS))
 
 
-def _full_blocks(
-    work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]
-) -> Iterator[_Pieces]:
+def _full_blocks(work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]) -> Iterator[_Pieces]:
     counts = [entry_counts(output.feature, work.items) for output in work.outputs]
     lacking = [
         np.bincount(output.offsets[output.offsets >= 0] // output.capacity, count[output.offsets >= 0])

@@ -60,9 +60,7 @@ class Spool:
 class _Spooled(LazyFeature):
     """Mapped only while it is read, since each mapping holds a file descriptor."""
 
-    def __init__(
-        self, spool: Spool, offset: int, stored: tuple[int, int], dtype: np.dtype, rows: np.ndarray
-    ) -> None:
+    def __init__(self, spool: Spool, offset: int, stored: tuple[int, int], dtype: np.dtype, rows: np.ndarray) -> None:
         self._spool, self._offset, self._stored, self._rows = spool, offset, stored, rows
         self.shape, self.dtype = (len(rows), stored[1]), dtype
 

@@ -30,9 +30,7 @@ def solve(scatter: Scatter, k: int, standardize: bool) -> Solution:
         matrix = matrix / scale
         matrix /= scale[:, None]
     values, vectors = top_eigenpairs(matrix, k)
-    return Solution(
-        "covariance", Moments(scatter.mean.copy(), variance), signed(vectors), np.maximum(values, 0)
-    )
+    return Solution("covariance", Moments(scatter.mean.copy(), variance), signed(vectors), np.maximum(values, 0))
 
 
 def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:

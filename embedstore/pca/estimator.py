@@ -103,9 +103,7 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """The flattened rows ``(n, n_features_in_)`` that have these scores, as a dense array."""
         axes, scores = self.components_, np.asarray(_as_rows(X))
         if scores.shape[1:] != (len(axes),):
-            raise InputError(
-                f"Expected scores of shape (n, {len(axes)}), as transform gives, not {scores.shape}."
-            )
+            raise InputError(f"Expected scores of shape (n, {len(axes)}), as transform gives, not {scores.shape}.")
         check_finite(scores)
         return (scores @ axes * self.scale_ + self.mean_).astype(_result_dtype(scores.dtype), copy=False)
 
@@ -174,21 +172,15 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         if k is not None and (not isinstance(k, Integral) or isinstance(k, bool) or k < 1):
             raise InputError(f"n_components is {k!r}. Give a whole number from 1 up, or None to keep all.")
         if self.solver not in ("auto", *LEAST_MEMORY):
-            raise InputError(
-                f"There is no solver {self.solver!r}. Choose from auto, {', '.join(LEAST_MEMORY)}."
-            )
+            raise InputError(f"There is no solver {self.solver!r}. Choose from auto, {', '.join(LEAST_MEMORY)}.")
         return parse_size(self.memory)
 
     def _new_fit(self, width: int, covariance: bool, memory: int) -> Fit:
         scatter = Scatter(width) if covariance else None
-        return Fit(
-            self.n_components, self.standardize, self.solver, memory, self.random_state, width, scatter
-        )
+        return Fit(self.n_components, self.standardize, self.solver, memory, self.random_state, width, scatter)
 
     def _adopt(self, fit: Fit, X: Any) -> None:
-        validate_data(
-            self, X if hasattr(X, "columns") else np.empty((0, fit.n_columns)), skip_check_array=True
-        )
+        validate_data(self, X if hasattr(X, "columns") else np.empty((0, fit.n_columns)), skip_check_array=True)
         self._fit = fit
 
     def _as_fitted_rows(self, X: Any) -> LazyFeature:

@@ -78,9 +78,7 @@ class Fit:
         """The rows given to ``start`` are only referred to, and are not pickled."""
         if not self.n_rows:
             return
-        if not self.batches or not all(
-            map(np.array_equal, column_moments(self.batches[0]), self.solution.moments)
-        ):
+        if not self.batches or not all(map(np.array_equal, column_moments(self.batches[0]), self.solution.moments)):
             raise InputError(
                 f"partial_fit on {self.n_columns:,} columns needs the earlier rows, but they have been "
                 "overwritten, or left behind by pickling. Call fit with all the rows."

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -81,8 +80,7 @@ def reduce(
                 scores, ratio = _scores(watched(store[source], bar), todo, solver, standardize, budget)
             for size in todo:
                 found = {"source": source, "solver": solver, "explained_variance": float(ratio[:size].sum())}
-                values: Any = scores[size]  # the store slices it like an array
-                add_reduction(store, f"{name}@{size}", values, source=source, details=settings | found)
+                add_reduction(store, f"{name}@{size}", scores[size], source=source, details=settings | found)
     return [source] * bool(token_dims) + [f"{name}@{size}" for size in sizes]
 
 
@@ -119,9 +117,7 @@ def _store_tokens(store: Store, name: str, target: str, token_dims: int, progres
     with tqdm(desc=f"{target}: fitting", unit=" rows", disable=not progress, leave=False) as bar:
         projection = fit_tokens(real_tokens(watched(X, bar)), token_dims)
     n_blocks = len(store._manifest.features[name].blocks)
-    with tqdm(
-        desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False
-    ) as bar:
+    with tqdm(desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False) as bar:
 
         def transform(values: np.ndarray) -> np.ndarray:
             bar.update()

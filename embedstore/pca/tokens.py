@@ -67,9 +67,7 @@ def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProject
 
 def check_token_dims(n_components: int, width: int) -> None:
     if not 1 <= n_components <= width:
-        raise InputError(
-            f"Tokens of width {width} cannot give {n_components} components. Ask for 1 to {width}."
-        )
+        raise InputError(f"Tokens of width {width} cannot give {n_components} components. Ask for 1 to {width}.")
 
 
 def real_tokens(X: LazyFeature) -> Iterator[np.ndarray]:

@@ -42,9 +42,7 @@ def copy(
         store[name]  # a stale reduction must not travel, as only its source shows that it is stale
     table, exporting = store._table(), path.suffix in EXPORTERS
     if exporting and len(names := names or store.features) != 1:
-        raise InputError(
-            f"A {path.suffix} file holds one feature. Name one with -f: {', '.join(store.features)}."
-        )
+        raise InputError(f"A {path.suffix} file holds one feature. Name one with -f: {', '.join(store.features)}.")
     parts = dict.fromkeys(part for name in names or store.features for part in store._parts(name))
     readers = [store._reader(part) for part in parts]
     for reader in readers:
@@ -53,12 +51,8 @@ def copy(
     check_space(path, size)
     with appearing(path) as draft:
         if progress:
-            print(
-                f"Writing {format_size(size)} to {path}: {', '.join(parts) or 'the table'}", file=sys.stderr
-            )
-        with tqdm(
-            total=size, initial=len(table), unit="B", unit_scale=True, disable=not progress, delay=1
-        ) as bar:
+            print(f"Writing {format_size(size)} to {path}: {', '.join(parts) or 'the table'}", file=sys.stderr)
+        with tqdm(total=size, initial=len(table), unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
             if exporting:
                 EXPORTERS[path.suffix](store, names[0], draft, bar.update)
             else:

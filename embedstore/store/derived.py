@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..lazy import LazyFeature
 from .records import BLOCK_BYTES, FeatureRecord
 from .store import Store
 
 
 def add_reduction(
-    store: Store, name: str, array: np.ndarray, *, source: str, details: dict[str, Any]
+    store: Store, name: str, array: np.ndarray | LazyFeature, *, source: str, details: dict[str, Any]
 ) -> None:
     """Store an ``(n_rows, k)`` projection of ``source``, in place of any earlier one."""
     with store._writing():
@@ -41,9 +42,7 @@ def add_token_reduction(
         reader = store._reader(part)
         old, index = reader.record, reader.entries(np.arange(len(store)))
         reader.require(list(range(len(old.blocks))))
-        layout = replace(
-            old.layout, entry_shape=(*old.layout.entry_shape[:-1], width), dtype=np.dtype(dtype).name
-        )
+        layout = replace(old.layout, entry_shape=(*old.layout.entry_shape[:-1], width), dtype=np.dtype(dtype).name)
         # Several source blocks go into one, tails and all, so the index stays as it is.
         n_blocks = math.ceil(len(old.blocks) / max(1, BLOCK_BYTES // (old.capacity * layout.entry_bytes)))
         merged = math.ceil(len(old.blocks) / n_blocks)
@@ -55,9 +54,7 @@ def add_token_reduction(
                 block = np.zeros((merged, old.capacity, *layout.entry_shape), layout.dtype)
                 for number in range(first, min(first + merged, len(old.blocks))):
                     with np.errstate(over="ignore"):  # the writer names the row
-                        block[number - first, : ends[number]] = transform(
-                            reader.block(number)[: ends[number]]
-                        )
+                        block[number - first, : ends[number]] = transform(reader.block(number)[: ends[number]])
                 yield block.reshape(-1, *layout.entry_shape)
 
         record = FeatureRecord(
@@ -86,9 +83,7 @@ def projection_notes(store: Store, name: str) -> list[str]:
         record = store._manifest.features[part]
         if record.sources or "components" in record.arrays:
             seen = "all rows" if record.sources else "a sample of all rows"
-            notes.append(
-                f"'{part}' is a stored projection: its PCA saw {seen}, test rows included, but no labels."
-            )
+            notes.append(f"'{part}' is a stored projection: its PCA saw {seen}, test rows included, but no labels.")
     return notes
 
 

@@ -52,9 +52,7 @@ def _parquet(store: Store, name: str, draft: Path, advance: Callable[[int], obje
 
     table, feature = pa.Table.from_pandas(store.rows, preserve_index=False), store[name]
     if name in table.column_names or feature.dtype.kind == "c":
-        raise InputError(
-            f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy."
-        )
+        raise InputError(f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy.")
     vectors = pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns))
     with draft.open("wb") as file:
         with pq.ParquetWriter(file, table.schema.append(vectors), use_dictionary=False) as writer:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -60,9 +61,16 @@ class BlockReader:
     def digest(self) -> str:
         return self.record.digest()
 
+    def read_array(self, name: str) -> np.ndarray:
+        """Raises BadBytes. A writer moves a successor into place, so that is where to look first."""
+        digest = self.record.arrays[name].checksum
+        with suppress(BadBytes):
+            return self.backend.read(self.record.successor(name), digest)
+        return self.backend.read(self.record.array(name), digest)
+
     def array(self, name: str) -> np.ndarray:
         try:
-            return self.backend.read(self.record.array(name), self.record.arrays[name].checksum)
+            return self.read_array(name)
         except BadBytes as fault:
             raise DamagedStoreError(
                 f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Copy the store "
@@ -70,9 +78,7 @@ class BlockReader:
             ) from None
 
     def rows_in(self, blocks: list[int]) -> np.ndarray:
-        return np.flatnonzero(
-            np.isin(self.index[:, 0] // self.record.capacity, blocks) & (self.index[:, 1] > 0)
-        )
+        return np.flatnonzero(np.isin(self.index[:, 0] // self.record.capacity, blocks) & (self.index[:, 1] > 0))
 
     def block(self, number: int) -> np.ndarray:
         try:
@@ -90,7 +96,7 @@ class BlockReader:
                 return number, fault.with_traceback(None)
             return number, None
 
-        return map_ahead(check, [number for number, digest in enumerate(self.record.blocks) if digest], 4)
+        return map_ahead(check, self.record.committed, 4)
 
     def require(self, blocks: list[int]) -> None:
         """Fail now, not at the end of a long pass, if one of these blocks is absent."""
@@ -108,11 +114,7 @@ class BlockReader:
     def entries(self, rows: np.ndarray) -> np.ndarray:
         """Each row's offset and length."""
         if len(later := rows[rows >= self.record.n_rows]):
-            cure = (
-                "Run `embedstore embed` with this feature"
-                if self.record.identity
-                else "Remove and add it again"
-            )
+            cure = "Run `embedstore embed` with this feature" if self.record.identity else "Remove and add it again"
             raise IncompleteFeatureError(
                 f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
             )

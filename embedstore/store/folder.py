@@ -91,6 +91,17 @@ class FolderBackend(Backend):
         for folder in folders:
             sync_folder(folder)
 
+    def settle(self, successor: Chunk, digest: str) -> None:
+        """If a small array has a next version, put it in place, or drop it if it was never published."""
+        if (file := self.inside(self.chunk_file(successor))).exists():
+            try:
+                self.read(successor, digest)
+            except BadBytes:
+                file.unlink()
+            else:
+                os.replace(file, self.chunk_file(successor._replace(number=0)))
+                sync_folder(file.parent)
+
     def put(self, target: Path, data: bytes) -> None:
         """Replace a small file, whole or not at all."""
         if target != self.path:

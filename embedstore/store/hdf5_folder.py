@@ -64,9 +64,7 @@ class Hdf5Folder(FolderBackend):
         for chunk, _ in record.chunks():
             # A relative path, so that the store can move. HDF5 reads "%" as a pattern.
             relative = blocks_folder(Path(self.path.name)) / self.chunk_file(chunk).relative_to(self.root)
-            source = h5py.VirtualSource(
-                relative.as_posix().replace("%", "%%"), "data", chunk.shape, chunk.dtype
-            )
+            source = h5py.VirtualSource(relative.as_posix().replace("%", "%%"), "data", chunk.shape, chunk.dtype)
             start = chunk.number * chunk.shape[0]
             layouts[chunk.array][start : start + chunk.shape[0]] = source
         for name, layout in layouts.items():

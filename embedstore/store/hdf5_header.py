@@ -44,9 +44,7 @@ def build_header(
     user_block = max(512, 1 << listing.bit_length())
     memory, extents = _HeaderOnly(), {}
     with h5py.File(memory, "w", libver=("v110", "v110"), userblock_size=user_block) as file:
-        datasets = {
-            name: file.create_dataset(name, *form, fill_time="never") for name, form in arrays.items()
-        }
+        datasets = {name: file.create_dataset(name, *form, fill_time="never") for name, form in arrays.items()}
         annotate(file)
         file.flush()
         # An array gets its place when first written to. By now all metadata has its own, in front.

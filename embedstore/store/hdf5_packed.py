@@ -24,7 +24,7 @@ class Hdf5Packed(Backend):
         return self._within(_dataset(chunk), chunk.number * chunk.nbytes, chunk.nbytes)
 
     def _within(self, dataset: str, start: int, size: int | None) -> Extent:
-        if dataset not in self._extents:
+        if dataset not in self._extents or start >= self._extents[dataset][1]:
             raise BadBytes("is missing")
         offset, whole = self._extents[dataset]
         extent = Extent(self.path, offset + start, whole if size is None else size)
@@ -35,9 +35,7 @@ class Hdf5Packed(Backend):
 
 def pack(path: Path, manifest: Manifest, table: bytes, chunks: Iterable[tuple[Chunk, np.ndarray]]) -> None:
     records = {f"records/{MANIFEST}": manifest.to_bytes(), f"records/{manifest.table_file}": table}
-    arrays: dict[str, tuple[tuple[int, ...], str]] = {
-        name: ((len(d),), "uint8") for name, d in records.items()
-    }
+    arrays: dict[str, tuple[tuple[int, ...], str]] = {name: ((len(d),), "uint8") for name, d in records.items()}
     for record in manifest.features.values():
         arrays |= {_dataset(record.array(name)): (a.shape, a.dtype) for name, a in record.arrays.items()}
         arrays[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)

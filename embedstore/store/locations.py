@@ -72,9 +72,7 @@ def locked(lock_file: Path, path: Path) -> Iterator[None]:
     try:
         held = FileLock(lock_file, timeout=0).acquire()
     except Timeout:
-        raise StoreBusyError(
-            f"{path} is locked: another job is writing to it. Wait for that to end."
-        ) from None
+        raise StoreBusyError(f"{path} is locked: another job is writing to it. Wait for that to end.") from None
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise
@@ -99,16 +97,23 @@ def appearing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(lock_file, path):
         try:
-            if exists(path):
-                raise InputError(f"{path} exists already. Choose another name, or delete it first.")
+            _require_absent(path)
             shutil.rmtree(workshop, ignore_errors=True)
             workshop.mkdir()
             yield workshop / path.name
-            # The folder first: it is a whole store even without the small file that links to it.
-            for draft in sorted(workshop.iterdir(), reverse=True):
+            # Companions first, so that ``path`` itself is the sign that all is there.
+            drafts = sorted(workshop.iterdir(), key=lambda draft: draft.name == path.name)
+            for draft in drafts[:-1]:
+                _require_absent(path.with_name(draft.name))
+            for draft in drafts:
                 os.replace(draft, path.with_name(draft.name))
             sync_folder(path.parent)
         finally:
             shutil.rmtree(workshop, ignore_errors=True)
             if os.name == "posix":
                 lock_file.unlink(missing_ok=True)
+
+
+def _require_absent(path: Path) -> None:
+    if exists(path):
+        raise InputError(f"{path} exists already. Choose another name, or delete it first.")

@@ -36,8 +36,7 @@ class Manifest:
         return bool(record.sources) and (
             record.n_rows != self.n_rows
             or any(
-                source in self.features
-                and (self.features[source].digest() != digest or self.is_stale(source))
+                source in self.features and (self.features[source].digest() != digest or self.is_stale(source))
                 for source, digest in record.sources.items()
             )
         )

@@ -114,6 +114,14 @@ class FeatureRecord:
         return None not in self.blocks
 
     @property
+    def committed(self) -> list[int]:
+        return [number for number, digest in enumerate(self.blocks) if digest]
+
+    @property
+    def pending(self) -> list[int]:
+        return [number for number, digest in enumerate(self.blocks) if not digest]
+
+    @property
     def nbytes(self) -> int:
         return len(self.blocks) * self.block(0).nbytes + sum(self.array(a).nbytes for a in self.arrays)
 
@@ -139,6 +147,10 @@ class FeatureRecord:
 
     def array(self, name: str) -> Chunk:
         return Chunk(self.folder, name, 0, self.arrays[name].shape, self.arrays[name].dtype)
+
+    def successor(self, name: str) -> Chunk:
+        """Where a small array's next version waits, until the manifest that lists it is safe."""
+        return self.array(name)._replace(number=1)
 
     def chunks(self) -> list[tuple[Chunk, str | None]]:
         """Every chunk, with its checksum."""

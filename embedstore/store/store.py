@@ -77,18 +77,14 @@ class Store:
             raise InputError(f"{name!r} cannot name a feature. Use some text without '+', which joins names.")
         with self._writing():
             if name in self:
-                raise InputError(
-                    f"{self.path} has '{name}' already. Choose another name, or remove it first."
-                )
+                raise InputError(f"{self.path} has '{name}' already. Choose another name, or remove it first.")
             self._add(canonical(name), array)
 
     def remove(self, name: str) -> None:
         """Delete a stored feature. Its reductions stay."""
         with self._writing() as writer:
             if len(parts := self._parts(name)) > 1:
-                raise InputError(
-                    f"'{name}' is a view and takes no space. Remove its parts: {', '.join(parts)}."
-                )
+                raise InputError(f"'{name}' is a view and takes no space. Remove its parts: {', '.join(parts)}.")
             writer.publish(without=parts)
 
     def set_column(self, name: str, values: ArrayLike) -> None:
@@ -96,9 +92,7 @@ class Store:
         with self._writing():
             rows = self.rows
             if name in ("caption", "image") and any(r.identity for r in self._manifest.features.values()):
-                raise InputError(
-                    f"Features were encoded from '{name}'. To change it, embed into a new store."
-                )
+                raise InputError(f"Features were encoded from '{name}'. To change it, embed into a new store.")
             if np.shape(values) != (len(rows),):
                 raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")
             # By position: a Series would otherwise be aligned by its own index.

@@ -19,9 +19,7 @@ def summarise(store: Store) -> dict[str, Any]:
         "back_end": "zarr" if store.path.suffix == ".zarr" else "hdf5-packed" if packed else "hdf5",
         "rows": len(store),
         "columns": list(rows.columns),
-        "labels": {k: int(n) for k, n in rows["label"].astype(str).value_counts().items()}
-        if "label" in rows
-        else {},
+        "labels": {k: int(n) for k, n in rows["label"].astype(str).value_counts().items()} if "label" in rows else {},
         "bytes": len(store._table()) + sum(record.nbytes for record in records.values()),
         "features": {
             name: {
@@ -39,8 +37,7 @@ def summarise(store: Store) -> dict[str, Any]:
             for name, record in records.items()
         },
         "views": {
-            name: {"shape": list(store[name].shape), "parts": stored_parts(name, records)}
-            for name in store._views()
+            name: {"shape": list(store[name].shape), "parts": stored_parts(name, records)} for name in store._views()
         },
     }
 
@@ -48,25 +45,22 @@ def summarise(store: Store) -> dict[str, Any]:
 def _state(store: Store, name: str) -> str:
     reader = store._reader(name)
     try:
-        reader.require([number for number, digest in enumerate(reader.record.blocks) if digest])
+        reader.require(reader.record.committed)
         reader.entries(reader.rows_in([0]))
     except DamagedStoreError:
         return "damaged"
     if not reader.record.finished:
         return "unfinished"
     return (
-        "stale"
-        if store._manifest.is_stale(name)
-        else "complete"
-        if reader.record.n_rows == len(store)
-        else "partial"
+        "stale" if store._manifest.is_stale(name) else "complete" if reader.record.n_rows == len(store) else "partial"
     )
 
 
 def summary_text(summary: dict[str, Any]) -> str:
     labels = ", ".join(f"{count:,} {label}" for label, count in list(summary["labels"].items())[:6])
+    size = format_size(summary["bytes"])
     lines = [
-        f"{summary['path']}: {summary['back_end']}, format {summary['format_version']}, {format_size(summary['bytes'])}",
+        f"{summary['path']}: {summary['back_end']}, format {summary['format_version']}, {size}",
         f"{summary['rows']:,} rows{f' ({labels})' * bool(labels)}; columns: {', '.join(summary['columns'])}",
     ]
     table = []
@@ -78,12 +72,8 @@ def summary_text(summary: dict[str, Any]) -> str:
             "stale": "stale: run `embedstore reduce` again",
             "partial": f"covers only the first {feature['rows_covered']:,} rows",
         }[feature["state"]]
-        table.append(
-            [name, str(tuple(feature["shape"])), feature["dtype"], format_size(feature["bytes"]), state]
-        )
+        table.append([name, str(tuple(feature["shape"])), feature["dtype"], format_size(feature["bytes"]), state])
     for name, view in summary["views"].items():
-        table.append(
-            [name, str(tuple(view["shape"])), "float32", "", f"view of {' and '.join(view['parts'])}"]
-        )
+        table.append([name, str(tuple(view["shape"])), "float32", "", f"view of {' and '.join(view['parts'])}"])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join(lines + ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table])

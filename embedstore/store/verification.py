@@ -52,26 +52,22 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     if not store._snapshot.interrupted and (problems := store._backend.outside_problems(manifest)):
         verdict.damage.extend(Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems)
         verdict.advice.append("Running `embedstore embed` again, or `embedstore copy`, rewrites such files.")
-    total = sum(
-        record.block(0).nbytes for record in manifest.features.values() for block in record.blocks if block
-    )
+    total = sum(record.block(0).nbytes for record in manifest.features.values() for block in record.blocks if block)
     with tqdm(total=total, desc="verify", unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
         for name, record in manifest.features.items():
             _check(store._reader(name), verdict, bar)
             if manifest.is_stale(name):
                 verdict.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
             elif record.n_rows < len(store):
-                verdict.advice.append(
-                    f"'{name}' covers only the first {record.n_rows:,} of {len(store):,} rows."
-                )
+                verdict.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {len(store):,} rows.")
     return verdict
 
 
 def _check(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
     record, indexed = reader.record, True
-    for name, array in record.arrays.items():
+    for name in record.arrays:
         try:
-            reader.backend.read(record.array(name), array.checksum)
+            reader.read_array(name)
         except BadBytes as fault:
             indexed &= name != "index"
             verdict.damage.append(Fault(f"'{record.name}', all rows: its {name} array {fault}.", record.name))
@@ -80,16 +76,14 @@ def _check(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
     def fault_in(blocks: list[int], what: str) -> Fault:
         rows = reader.rows_in(blocks) if indexed else np.arange(record.n_rows)
         block = blocks[0] if len(blocks) == 1 else None
-        return Fault(
-            f"'{record.name}', {what}: {list_rows(rows, 40)}.", record.name, block, tuple(rows.tolist())
-        )
+        return Fault(f"'{record.name}', {what}: {list_rows(rows, 40)}.", record.name, block, tuple(rows.tolist()))
 
     for number, problem in reader.faults():
         bar.update(record.block(0).nbytes)
         if problem:
             verdict.damage.append(fault_in([number], f"block {number} {problem}"))
             verdict.advice.append(repair_advice(record))
-    if pending := [number for number, digest in enumerate(record.blocks) if digest is None]:
+    if pending := record.pending:
         verdict.unfinished.append(
             fault_in(pending, f"unfinished, {len(pending):,} of {len(record.blocks):,} blocks to go")
         )

@@ -34,6 +34,7 @@ class Writer:
         self.backend.staging.mkdir(exist_ok=True)
         if self._journal.exists():
             self._write_manifest(self.manifest)
+            self._settle_arrays()
         self._journal.write_bytes(b"")
         self._begun = True
 
@@ -41,9 +42,7 @@ class Writer:
         """List these features, in place of any with their names."""
         self.begin()
         features = self.manifest.features | {record.name: record for record in records}
-        self._write_manifest(
-            replace(self.manifest, features={n: features[n] for n in features if n not in without})
-        )
+        self._write_manifest(replace(self.manifest, features={n: features[n] for n in features if n not in without}))
         self._tidy()
 
     def put_table(self, table: bytes, n_rows: int) -> None:
@@ -56,7 +55,7 @@ class Writer:
         """Write a feature's small arrays. They count once the returned record is published."""
         self.begin()
         record = replace(record, arrays=record.arrays | {n: ArrayRecord.of(a) for n, a in arrays.items()})
-        self.backend.place([self.backend.stage(record.array(name), a) for name, a in arrays.items()])
+        self.backend.place([self.backend.stage(record.successor(name), a) for name, a in arrays.items()])
         return record
 
     def commit(self, name: str, staged: Staged) -> None:
@@ -69,9 +68,7 @@ class Writer:
             os.fsync(journal.fileno())
         self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
 
-    def add(
-        self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]
-    ) -> None:
+    def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
         """Store a whole feature at once. A failure before its last block leaves the store as it was."""
         check_space(self.backend.path, record.nbytes + sum(array.nbytes for array in arrays.values()))
         self.begin()
@@ -113,7 +110,13 @@ class Writer:
         self.backend.put(self.backend.records / MANIFEST, manifest.to_bytes())
         self.manifest = manifest
 
+    def _settle_arrays(self) -> None:
+        for record in self.manifest.features.values():
+            for name, array in record.arrays.items():
+                self.backend.settle(record.successor(name), array.checksum)
+
     def _tidy(self) -> None:
+        self._settle_arrays()
         self.backend.describe(self.manifest)
         self.backend.discard_unlisted(self.manifest)
 

@@ -29,9 +29,7 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, np.n
         for cells in reader:
             # Files that were joined end to end repeat their header.
             is_header = cells and cells[0].strip("\ufeff ").lower() == names[0] and len(names) > 1
-            if "".join(cells).strip() and not (
-                is_header and [c.strip().lower() for c in cells[1:]] == names[1:]
-            ):
+            if "".join(cells).strip() and not (is_header and [c.strip().lower() for c in cells[1:]] == names[1:]):
                 if len(cells) != len(header):
                     if len(cells) < needed or "".join(cells[len(header) :]).strip():
                         raise csv.Error(f"{len(cells)} cells under {len(header)} column names")

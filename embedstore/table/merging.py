@@ -38,31 +38,31 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
     whole = (loose >= 0).sum() == len(old)
     if whole:
         places = loose
-    known = np.flatnonzero(places >= 0)
-    fresh = np.flatnonzero(places < 0)
-
-    both = stack([stored, table.rows])
-    rows = both.iloc[np.concatenate([np.arange(len(old)), len(old) + fresh])].reset_index(drop=True)
-    corrections = {}
-    for name in table.rows:
-        before, after = both[name].iloc[places[known]], both[name].iloc[len(old) + known]
-        differs = as_text(before).to_numpy() != as_text(after).to_numpy()
-        if differs.any() and name in stored and not whole and "source" not in shared:
-            row = known[differs][0]
-            raise InputError(
-                f"{table.where(row)}: {store_name} has this caption with another '{name}'. To correct it, "
-                "give all of the store's rows. To store both, tell them apart by a 'source' column."
-            )
-        if differs.any():
-            corrections[name] = int(differs.sum())
-            rows.loc[places[known], name] = after.to_numpy()
-        if name in stored and is_text(rows[name]) and not is_text(stored[name]):
-            rows[name] = _like(rows[name], stored[name])
+    known, fresh = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
+    corrections = {name: len(known) for name in table.rows if name not in stored and len(known)}
+    for name in shared:
+        if len(changed := known[old[name].to_numpy()[places[known]] != new[name].to_numpy()[known]]):
+            if not whole and "source" not in shared:
+                raise InputError(
+                    f"{table.where(changed[0])}: {store_name} has this caption with another '{name}'. To correct "
+                    "it, give all of the store's rows. To store both, tell them apart by a 'source' column."
+                )
+            corrections[name] = len(changed)
 
     places[fresh] = len(old) + np.arange(len(fresh))
+    given = np.zeros(len(old) + len(fresh), bool)
+    given[places] = True
+    # The input's cells where it has them, and the stored ones elsewhere.
+    updated = table.rows.iloc[known].set_axis(places[known]).join(stored.drop(columns=shared))
+    pieces = [stored[~given[: len(old)]], updated, table.rows.iloc[fresh]]
+    order = np.argsort(np.concatenate([np.flatnonzero(~given), places[known], places[fresh]]))
+    rows = stack([piece for piece in pieces if len(piece)]).iloc[order].reset_index(drop=True)
+    rows = rows.reindex(columns=list(dict.fromkeys([*stored, *table.rows])))
+    for name in shared:
+        if is_text(rows[name]) and not is_text(stored[name]):
+            rows[name] = _like(rows[name], stored[name])
     origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
     origins[places], lines[places] = table.origins, table.lines
-    given = np.isin(np.arange(len(rows)), places)
     return Merged(Table(rows, origins, lines, table.folders), given, len(fresh), corrections)
 
 

@@ -40,17 +40,14 @@ class Framing:
         """``(size, size, 3)`` uint8."""
         image = _decode(photo)
         short = min(image.size)
-        scaled = [self.scale if self.squash else int(self.scale * side / short) for side in image.size]
-        left, top = (round((side - self.size) / 2) for side in scaled)
-        x, y = image.width / scaled[0], image.height / scaled[1]
-        # Resizing only the part that is kept is faster, and bounds the memory for a panorama.
-        box = (
-            left * x,
-            top * y,
-            min((left + self.size) * x, image.width),
-            min((top + self.size) * y, image.height),
-        )
-        return np.asarray(image.resize((self.size,) * 2, Image.Resampling[self.interpolation.upper()], box))
+        width, height = (self.scale if self.squash else int(self.scale * side / short) for side in image.size)
+        left, top = round((width - self.size) / 2), round((height - self.size) / 2)
+        method = Image.Resampling[self.interpolation.upper()]
+        if width * height <= 16 * self.scale**2:
+            return np.asarray(image.resize((width, height), method))[top : top + self.size, left : left + self.size]
+        # A thin strip could take gigabytes at that scale, so only the part that is kept is resized.
+        kept = np.array([[left, top], [left + self.size, top + self.size]]) / (width, height) * image.size
+        return np.asarray(image.resize((self.size, self.size), method, tuple(kept.ravel())))
 
 
 def _read(file: Path) -> bytes:

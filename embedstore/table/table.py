@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from ..errors import InputError
 from .delimited import OWN_COLUMNS, read_delimited
 
 LABELS = ("human", "machine")
-Source = pd.DataFrame | str | os.PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,7 @@ def _read(source: Source, encoding: str | None) -> Table:
         rows, lines = source.reset_index(drop=True), np.arange(len(source))
         names = [str(name) for name in rows.columns]
         origin: Path | str = "the table"
-        rows.columns = [
-            name.strip().lower() if name.strip().lower() in OWN_COLUMNS else name for name in names
-        ]
+        rows.columns = [name.strip().lower() if name.strip().lower() in OWN_COLUMNS else name for name in names]
     elif isinstance(source, str | os.PathLike):
         origin = Path(source).expanduser()
         rows, lines = read_delimited(origin, encoding)
@@ -88,9 +87,7 @@ def _read(source: Source, encoding: str | None) -> Table:
     if rows.empty:
         raise InputError(f"{origin} has no rows. Give it a line for each caption.")
     if not rows.columns.is_unique:
-        raise InputError(
-            f"{origin} has two columns named '{rows.columns[rows.columns.duplicated()][0]}'. Rename one."
-        )
+        raise InputError(f"{origin} has two columns named '{rows.columns[rows.columns.duplicated()][0]}'. Rename one.")
     folder = origin.parent if isinstance(origin, Path) else Path()
     return Table(rows, np.full(len(rows), origin, object), lines, (folder,))
 

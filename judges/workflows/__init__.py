@@ -1,0 +1,1 @@
+"""Whole paths from files to a result."""

@@ -43,9 +43,7 @@ def decaying(n_rows, n_columns, seed=0, rate=0.8):
     """Rows whose principal components are well apart."""
     random = np.random.default_rng(seed)
     rank = min(n_rows, n_columns, 60)
-    return (random.normal(size=(n_rows, rank)) * rate ** np.arange(rank)) @ random.normal(
-        size=(rank, n_columns)
-    )
+    return (random.normal(size=(n_rows, rank)) * rate ** np.arange(rank)) @ random.normal(size=(rank, n_columns))
 
 
 def flat(X):

@@ -23,9 +23,7 @@ def test_every_float16_is_widened_exactly():
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     finite = every[np.isfinite(every)]
     for values in every, finite, np.tile(finite, 3).reshape(96, -1)[::2, 5:], finite[:0]:
-        np.testing.assert_array_equal(
-            as_float32(values).view(np.int32), values.astype(np.float32).view(np.int32)
-        )
+        np.testing.assert_array_equal(as_float32(values).view(np.int32), values.astype(np.float32).view(np.int32))
 
 
 @pytest.mark.parametrize("memory", [20_000, 200_000, 10**9])

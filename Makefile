@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA := $(or $(EMBEDSTORE_DATA),../shared/data)
+BENCHMARKS := encoders pca judges_trial store pca_tokens judges_scale
+
+.PHONY: demo test lint real-stores benchmark benchmark-gpu faults
+
+.venv/installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[embed,dask,dev]"
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/embedstore demo
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+real-stores: .venv/installed
+	$(BIN)/embedstore embed $(DATA)/coco/pairs-7000.csv --images $(DATA)/coco/images -o stores/coco.zarr \
+		-f static-disjoint -f contextual-disjoint -f bert-mean
+	$(BIN)/embedstore embed $(DATA)/turing/captions.csv -o stores/turing.zarr -f bert -f bert-mean
+
+benchmark: real-stores
+	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+
+benchmark-gpu: .venv/installed
+	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)
+
+faults: .venv/installed
+	EMBEDSTORE_KILLS=100 $(BIN)/pytest -q tests/job/test_faults.py tests/store/test_damage.py

@@ -1,0 +1,56 @@
+import hashlib
+
+import numpy as np
+import pytest
+
+import embedstore
+from embedstore.encoders import combined_vit
+from embedstore.encoders.seeded import seeded
+from embedstore.table import photos
+from tests import models
+
+
+@pytest.mark.parametrize(
+    ("size", "patches", "real_weights"),
+    [(224, "seeded", True), (96, "pretrained", True), (1024, "seeded", False)],
+)
+def test_rows_match_a_padded_masked_float32_pass(tmp_path, pairs, small_vit, size, patches, real_weights):
+    model, table = models.VIT if real_weights else small_vit, pairs[: 2 if size == 1024 else 4]
+    name = f"combined-vit:model={model},patches={patches}" + f",size={size}" * (size != 1024)
+    X = embedstore.embed(table, tmp_path / "s.zarr", name, device="cpu", precision="float32")[name]
+    assert X.shape == (len(table), {1024: 4299, 224: 399, 96: 239}[size], 768)
+    plain = models.PlainCombinedVit(model, size, patches)
+    for row, pair in enumerate(table.itertuples()):
+        exact, real = plain.one(pair.image, pair.caption)
+        assert models.cosines(X[row][real], exact[real]).min() > 0.99999
+        assert not X[row][~real].any()
+
+
+def test_a_photo_is_decoded_and_patched_once_even_across_batches(pairs, small_vit, monkeypatch):
+    calls = []
+    for owner, name in ((photos, "_decode"), (combined_vit._CombinedModel, "_patch")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real, name=name: calls.append(name) or real(*a))
+    embedstore.encode(pairs, f"combined-vit:model={small_vit},size=384", device="cpu")
+    assert sorted(calls) == ["_decode"] * 3 + ["_patch"] * 3
+
+
+def test_narrow_tokens_are_the_projection_of_the_full_ones(tmp_path, pairs, small_vit):
+    name = f"combined-vit:model={small_vit},size=64"
+    store = embedstore.embed(pairs, tmp_path / "s.zarr", f"{name}@tokens20", precision="float32")
+    assert store.features == [f"{name}@tokens20"]
+    full = embedstore.encode(pairs, name, precision="float32")[name].astype(np.float64)
+    real = full.any(axis=-1)
+    centred = full[real] - full[real].mean(axis=0)
+    exact = centred @ np.linalg.svd(centred, full_matrices=False)[2][:20].T
+    stored = store[f"{name}@tokens20"][:]
+    np.testing.assert_allclose(stored[real] * np.sign((stored[real] * exact).sum(axis=0)), exact, atol=0.05)
+    assert not stored[~real].any()
+
+
+def test_seeded_weights_are_frozen():
+    """Stores made on any machine, by any release, must mean the same."""
+    stream = hashlib.shake_256(b"embedstore 7 rows").digest(12)
+    numbers = [int.from_bytes(stream[n : n + 2], "little", signed=True) + 0.5 for n in range(0, 12, 2)]
+    np.testing.assert_allclose(seeded(7, "rows", (2, 3), 1).ravel(), np.array(numbers) * 3**0.5 / 32768, 1e-6)
+    assert seeded(0, "rows", (500, 500), 0.02).std() == pytest.approx(0.02, rel=0.01)

@@ -1,0 +1,112 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import embedstore
+from embedstore import EmbedstoreError, InputError
+from embedstore.job.batches import batch_size
+from tests import fakes
+
+TABLE = fakes.table(48)
+pytestmark = pytest.mark.usefixtures("small_blocks")
+
+
+def test_distinct_captions_run_once_longest_first(tmp_path, encoded):
+    table = pd.concat([TABLE, TABLE.assign(caption=TABLE.caption.str.title() + " !")])
+    store = embedstore.embed(table, tmp_path / "s.zarr", "fake+fake-mean")
+    lengths = np.concatenate([batch.counts for batch in fakes.BATCHES]).tolist()
+    assert lengths == sorted((len(c.split()) + 1 for c in set(TABLE.caption)), reverse=True)
+    np.testing.assert_array_equal(store["fake"][48:], fakes.expected(TABLE.caption))
+    np.testing.assert_array_equal(embedstore.encode(table, "fake+fake-mean")["fake+fake-mean"], store["fake+fake-mean"])
+
+
+def test_copies_of_a_photo_are_encoded_once(tmp_path, encoded):
+    Image.new("RGB", (5, 5), (1, 2, 3)).save(tmp_path / "a.png")
+    (tmp_path / "sub").mkdir()
+    shutil.copy(tmp_path / "a.png", tmp_path / "sub/b.png")
+    (tmp_path / "t.csv").write_text("image\na.png\nsub\\b.png\n")
+    assert embedstore.encode(tmp_path / "t.csv", "fake-photo")["fake-photo"].tolist() == [[1, 2, 3]] * 2
+    assert encoded() == 1
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=60), st.integers(1, 400), st.booleans())
+def test_a_batch_stays_within_its_tokens(lengths, tokens, pads):
+    lengths = np.array(sorted(lengths, reverse=True))
+    size = batch_size(lengths, tokens, pads)
+    assert 1 <= size <= len(lengths)
+    assert size == 1 or (size * lengths[0] if pads else lengths[:size].sum()) <= tokens
+
+
+@pytest.mark.parametrize("limit", [12, 3])
+def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch, limit):
+    run, refused = fakes.FakeModel.run, []
+
+    def cramped(model, items, *rest):
+        if len(items.ids) > limit:
+            refused.append(len(items.ids))
+            raise MemoryError
+        return run(model, items, *rest)
+
+    monkeypatch.setattr(fakes.FakeModel, "run", cramped)
+    if limit == 3:
+        with pytest.raises(EmbedstoreError, match=r"out of memory on row \d+ alone"):
+            embedstore.embed(TABLE, tmp_path / "s.zarr", "fake")
+    else:
+        store = embedstore.embed(TABLE, tmp_path / "s.zarr", "fake")
+        np.testing.assert_array_equal(store["fake"], fakes.expected(TABLE.caption))
+        assert len(refused) == 1
+
+
+def test_the_dry_run_says_what_the_job_then_writes(tmp_path, cli):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    command, log = ("embed", tmp_path / "t.csv", "-o", tmp_path / "s.zarr", "-f", "fake"), tmp_path / "log"
+    plan = cli(*command, "--dry-run", FAKE_LOG=str(log)).stdout
+    assert [file.name for file in tmp_path.iterdir()] == ["t.csv"]
+    done = cli(*command)
+    assert all(word in done.stderr for word in ("rows/s", "decoding", "model", "writing"))
+    feature = json.loads(cli("info", tmp_path / "s.zarr", "--json").stdout)["features"]["fake"]
+    written = sum(file.stat().st_size for file in (tmp_path / "s.zarr").rglob("c.*"))
+    assert (feature["shape"], feature["state"], feature["bytes"]) == ([48, 12, 8], "complete", written)
+    assert f"{TABLE.caption.nunique()} distinct captions to encode, {written / 1000:.1f} KB" in plan
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (TABLE.drop(columns="caption"), {}, "no 'caption' column, which 'fake' needs"),
+        (TABLE.assign(label=[1, 0] * 24), {}, r"row 0: the label is '1'.*47 more"),
+        (
+            TABLE,
+            {"features": "fake-photo"},
+            r"row 0: image '0-0.png' is not under ./ \(11 more are missing\)",
+        ),
+        (TABLE, {"features": "fake-photo", "images": "nowhere"}, "no image folder nowhere"),
+        (TABLE[:0], {}, "has no rows"),
+        ("absent.csv", {}, "Cannot read absent.csv"),
+        (TABLE, {"precision": "int4"}, "no precision 'int4'"),
+        (TABLE, {"features": ["fake:name=x", "fake-mean:name=x"]}, "Two features"),
+    ],
+)
+def test_bad_input_changes_nothing(tmp_path, table, options, message):
+    with pytest.raises(InputError, match=message):
+        embedstore.embed(table, tmp_path / "new" / "s.zarr", **{"features": "fake", **options})
+    assert not list(tmp_path.iterdir())
+
+
+def test_without_torch_the_cure_is_named(tmp_path):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    code = "import sys; sys.modules['torch'] = None; from embedstore_cli.main import main; main()"
+    command = [sys.executable, "-c", code, "embed", "t.csv", "-o", "s.zarr"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: 'bert-mean' needs torch")
+    assert ".[embed]" in done.stderr
+    assert not (tmp_path / "s.zarr").exists()

@@ -1,0 +1,21 @@
+import pytest
+
+from embedstore.table.captions import normalise
+
+
+@pytest.mark.parametrize(
+    ("expected", "spellings"),
+    [
+        (
+            "a dog on a bed",
+            ["A dog, on a bed.", " a  dog\non a\u00a0bed . ", "'A dog' (on a bed)\u2026\u200b"],
+        ),
+        ("a man's t shirt", ["A man\u2019s T-shirt!", "a man 's t - shirt", "a man ' s t shirt"]),
+        ("they don't", ["They do n't.", "they don ' t"]),
+        ("the letter s in a café", ["The letter 'S' in a cafe\u0301"]),
+        ("$5 犬", ["$5 犬。"]),
+        ("", ["", " ... "]),
+    ],
+)
+def test_formatting_is_removed_and_words_are_kept(expected, spellings):
+    assert {normalise(text) for text in [expected, *spellings]} == {expected}
