@@ -18,9 +18,12 @@ _TITLE_LINES = 20
 def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, np.ndarray]:
     """The rows, and the line on which each starts."""
     file = io.StringIO(_text(path, encoding), newline="")
-    skipped, separator, header = _find_header(path, list(islice(file, _TITLE_LINES)))
+    top = list(islice(file, _TITLE_LINES))
+    skipped, separator, header = _find_header(path, top)
+    # Only if the header is typed "a, b, c": otherwise a leading space is part of the caption.
+    spaced = 0 < top[skipped - 1].count(separator) == top[skipped - 1].count(f"{separator} ")
     file.seek(0)
-    reader = csv.reader(islice(file, skipped, None), delimiter=separator, strict=True)
+    reader = csv.reader(islice(file, skipped, None), delimiter=separator, skipinitialspace=spaced, strict=True)
     needed = 1 + max(header.index(name) for name in OWN_COLUMNS if name in header)
     names = [name.lower() for name in header]
     records: list[list[str]] = []

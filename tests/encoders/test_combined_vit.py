@@ -8,6 +8,7 @@ from embedstore.encoders import combined_vit
 from embedstore.encoders.seeded import seeded
 from embedstore.table import photos
 from tests import models
+from tests.test_docs import run_examples
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,7 @@ def test_rows_match_a_padded_masked_float32_pass(tmp_path, pairs, small_vit, siz
         exact, real = plain.one(pair.image, pair.caption)
         assert models.cosines(X[row][real], exact[real]).min() > 0.99999
         assert not X[row][~real].any()
+    np.testing.assert_array_equal(run_examples("format.md")["with_zarr"](tmp_path / "s.zarr", name, 1), X[1])
 
 
 def test_a_photo_is_decoded_and_patched_once_even_across_batches(pairs, small_vit, monkeypatch):

@@ -23,6 +23,7 @@ def read(tmp_path, content, encoding=None):
     "content",
     [
         CLEAN,
+        CLEAN.replace(",", ", ").replace("None,  ", "None, "),
         "\ufeff" + CLEAN,
         CLEAN.replace("image,caption,label", "Image, CAPTION ,Label").replace("human", " Human"),
         "My captions,,,\n\n" + CLEAN + ",,,\n\n",

@@ -1,0 +1,57 @@
+"""Stores of every released format still open, and the docs' recipes read them."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import embedstore
+from tests import fakes
+from tests.conftest import ROOT
+from tests.test_docs import run_examples
+
+TABLE = fakes.table(14)
+WRITTEN = {
+    "fake": fakes.expected(TABLE.caption),
+    "fake-mean:width=3": fakes.expected(TABLE.caption, "fake-mean", 3),
+    "My ids": np.arange(28, dtype=np.int16).reshape(14, 2),
+}
+FORMS = ["store.zarr", "blocks.h5", "packed.h5"]
+
+
+def write_stores(folder):
+    """How each folder of fixtures was made, with small blocks."""
+    fakes.embed_in_two_steps(TABLE, folder / FORMS[0], ["fake", "fake-mean:width=3"])
+    embedstore.open(folder / FORMS[0], "r+").add("My ids", WRITTEN["My ids"])
+    embedstore.reduce(folder / FORMS[0], "fake", [2], token_dims=2, progress=False)
+    embedstore.copy(folder / FORMS[0], folder / FORMS[1], writable=True)
+    embedstore.copy(folder / FORMS[0], folder / FORMS[2])
+
+
+@pytest.fixture(params=["today", "format-1"])
+def folder(request, tmp_path, small_blocks):
+    if request.param == "today":
+        write_stores(tmp_path)
+        return tmp_path
+    return shutil.copytree(ROOT / "tests/fixtures" / request.param, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_opens_whole_with_embedstore_and_with_the_recipes(folder, form):
+    store, recipes = embedstore.open(folder / form), run_examples("format.md")
+    plain = recipes["with_zarr" if form.endswith("zarr") else "with_h5py"]
+    assert embedstore.verify(store.path).ok
+    assert store.features == [*WRITTEN, "fake@tokens2", "fake@2"]
+    for table in (store.rows, recipes["read_table"](store.path)):
+        pd.testing.assert_frame_equal(table, TABLE, check_dtype=False, check_column_type=False)
+    for name in store.features:
+        np.testing.assert_array_equal([plain(store.path, name, row) for row in range(14)], store[name])
+    for name, values in WRITTEN.items():
+        np.testing.assert_array_equal(store[name][:], values, strict=True)
+
+
+@pytest.mark.parametrize("form", FORMS[:2])
+def test_it_still_grows(folder, form):
+    table = pd.concat([TABLE, fakes.table(5, seed=1)])
+    np.testing.assert_array_equal(embedstore.embed(table, folder / form, "fake")["fake"], fakes.expected(table.caption))
