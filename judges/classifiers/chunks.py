@@ -40,8 +40,8 @@ class Chunks:
 
 
 def stream_bytes(memory: int) -> int:
-    """What a minibatch judge takes: half the memory at most, so that two can run at once."""
-    return min(memory // 2, 800_000_000)
+    """What a minibatch judge takes: under half the memory, so that two can run at once."""
+    return min(memory * 2 // 5, 800_000_000)
 
 
 def resident_values(memory: int) -> int:
