@@ -53,6 +53,8 @@ def view_parts(text: str) -> tuple[str, str] | None:
     name, options = parse_options(text)
     if name not in VIEWS or split_reduction(text)[1]:
         return None
+    if "name" in options:
+        raise InputError(f"'{text}' is a view, which is not stored. Name its parts: {', '.join(VIEWS[name])}.")
     for_text = {key: value for key, value in options.items() if not key.startswith("image-")}
     for_image = {key.removeprefix("image-"): value for key, value in options.items() if key not in for_text}
     return with_options(VIEWS[name][0], for_text), with_options(VIEWS[name][1], for_image)

@@ -16,13 +16,13 @@ from torch.nn import functional
 from ..errors import InputError
 from ..store.records import Layout
 from ..table.photos import Framing
-from .interface import Encoder, Feature, Items, Model
+from .interface import Feature, Items, Model
 from .model_files import ModelFiles
 from .options import Options
 from .seeded import seeded
 from .subwords import DEFAULT_MODEL as DEFAULT_SUBWORDS
 from .subwords import Subwords, find_subwords
-from .torch_model import TorchModel
+from .torch_model import TorchEncoder, TorchModel
 from .vit_layers import VitLayers
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
@@ -58,7 +58,7 @@ def _config(files: ModelFiles) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class CombinedVit(Encoder):
+class CombinedVit(TorchEncoder):
     files: ModelFiles
     subwords: Subwords
     size: int

@@ -12,10 +12,10 @@ from torch.fx.experimental.optimization import fuse
 
 from ..store.records import Layout
 from ..table.photos import Framing
-from .interface import Encoder, Feature, Items, Model
+from .interface import Feature, Items, Model
 from .model_files import ModelFiles
 from .options import Options
-from .torch_model import TorchModel
+from .torch_model import TorchEncoder, TorchModel
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 
@@ -39,7 +39,7 @@ def _network(files: ModelFiles, pretrained: bool) -> Any:
 
 
 @dataclass(frozen=True)
-class ImageEncoder(Encoder):
+class ImageEncoder(TorchEncoder):
     files: ModelFiles
     frame: Framing
     mean: tuple[float, ...]

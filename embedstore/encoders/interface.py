@@ -91,6 +91,9 @@ class Encoder(ABC):
         """The length of each item's sequence in the model."""
         return items.counts
 
+    def check_device(self, device: str) -> None:  # noqa: B027
+        """Raise InputError if it could not run there."""
+
     @abstractmethod
     def fetch(self) -> None:
         """Download whatever is still needed to load the model."""

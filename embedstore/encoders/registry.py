@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..names import VIEWS, canonical, parse_options, split_reduction, stored_name, view_parts
+from ..names import VIEWS, canonical, parse_options, split_reduction, stored_name, view_parts, with_options
 from ..table.captions import NORMALISATION
 from .interface import Feature
 from .options import Options
@@ -42,6 +42,10 @@ class Request:
     @property
     def columns(self) -> tuple[str, ...]:
         return FEATURES[self.kind].columns
+
+    def spelled(self, **changes: str) -> str:
+        """How to ask for it with other options."""
+        return with_options(self.kind, self.options | changes) + split_reduction(self.name)[1]
 
     def build(self, normalise: bool) -> Feature:
         """Reads the model's configuration, but not its weights."""

@@ -12,10 +12,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import InputError
 from ..store.records import Layout
-from .interface import Encoder, Feature, Items, Model
+from .interface import Feature, Items, Model
 from .model_files import ModelFiles
 from .options import Options
-from .torch_model import TorchModel
+from .torch_model import TorchEncoder, TorchModel
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model"]
@@ -47,7 +47,7 @@ def _feature(options: Options, normalise: bool, pooling: str, padding: str) -> F
 
 
 @dataclass(frozen=True)
-class TextEncoder(Encoder):
+class TextEncoder(TorchEncoder):
     files: ModelFiles
     length: int
     keep_padding: bool

@@ -10,7 +10,12 @@ import torch
 
 from ..threads import cpu_count
 from .hardware import PRECISIONS, choose_device, choose_precision
-from .interface import Feature, Items, Model
+from .interface import Encoder, Feature, Items, Model
+
+
+class TorchEncoder(Encoder):
+    def check_device(self, device: str) -> None:
+        choose_device(device)
 
 
 class TorchModel(Model):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..errors import InputError
 from ..lazy import ArrayFeature
 from ..names import canonical
 from ..store.feature import unpack
-from ..store.locations import PathLike, check_space, exists, store_path
+from ..store.locations import PathLike, check_space, claimed, exists, store_path
 from ..store.store import Store, create, open
 from ..store.views import assemble
 from ..table.merging import merge
@@ -57,12 +58,17 @@ def embed(
         with watch.stage("planning"):
             starting_engine = _engine(device, precision, scheduler)
             wanted = requests(_names(features)) if features else None
+            claim = stack.enter_context(ExitStack())
+            if not dry_run and not exists(path):
+                claim.enter_context(claimed(path))
             store = open(path, "r" if dry_run else "r+") if exists(path) else None
             if store and not dry_run:
                 stack.enter_context(store._writing())
             merged = merge(store.rows if store else None, load_table(table, encoding), str(path))
             wanted = wanted or _recommended("caption" in merged.table.rows, bool(folders))
             plan = make_plan(merged, wanted, folders, normalise, store)
+            for work, name in product(plan.works, [] if scheduler else _devices(device)):
+                work.encoder.check_device(name)
             plan_text = announcement(plan, path, store, check_space(path, plan.nbytes))
         if dry_run:
             print(plan_text)
@@ -77,6 +83,7 @@ def embed(
             if store is None:
                 store = create(path, merged.table.rows)
                 stack.enter_context(store._writing())
+                claim.close()
             elif merged.n_new or merged.corrections:
                 store._put_rows(merged.table.rows)
             used = {out.name: provenance[work.encoder] for work in plan.works for out in work.outputs}
@@ -160,7 +167,7 @@ def fetch(features: Sequence[str]) -> list[str]:
 def _engine(device: str, precision: str, scheduler: str | None) -> AbstractContextManager[Engine]:
     """Checks the arguments now. A cluster starts only when the result is entered."""
     _check_precision(precision)
-    devices = [name.strip() for name in device.split(",")]
+    devices = _devices(device)
     if not scheduler and len(devices) == 1:
         return nullcontext(LocalEngine(device, precision))
     if scheduler and len(devices) > 1:
@@ -170,6 +177,10 @@ def _engine(device: str, precision: str, scheduler: str | None) -> AbstractConte
     except ImportError:
         raise InputError('Several workers need Dask: run pip install ".[dask]" in the embedstore folder.') from None
     return cluster_engine(scheduler, devices, precision)
+
+
+def _devices(device: str) -> list[str]:
+    return [name.strip() for name in device.split(",")]
 
 
 def _check_precision(precision: str) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from ..encoders.interface import Encoder, Feature, Items
 from ..encoders.registry import Request
 from ..errors import InputError
+from ..names import split_reduction
 from ..store.feature import BlockReader
 from ..store.records import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
 from ..store.store import Store
@@ -67,6 +68,8 @@ def make_plan(
     for request in wanted:
         for column in request.columns:
             table.require(column, request.name)
+    if "label" in table.rows and len(blank := np.flatnonzero(as_text(table.rows["label"]) == "")):
+        plan.notes.append(f"{len(blank):,} of the rows have no label (the first: {table.where(blank[0])}).")
     stored = {r.name: _stored(store, r.name) for r in wanted if store and r.name in store.features}
     photos: list[Photo] = []
     if readers := [request.name for request in wanted if "image" in request.columns]:
@@ -121,10 +124,11 @@ def _as_stored(store: Store, request: Request, feature: Feature) -> Feature:
     reader = store._reader(request.name)
     old, new = reader.record.identity, feature.identity
     if changes := [f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]:
-        options = ",".join(f"{key}={value}" for key, value in (request.options | {"name": "NEW"}).items())
+        pinned = {"revision": old["revision"]} if old.get("model", "local") != "local" else {}
+        same = request.spelled(**pinned, name=split_reduction(request.name)[0])
         raise InputError(
-            f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. Use the stored "
-            f"settings, or to store both, give this one another name: -f {request.kind}:{options}"
+            f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. To go on with it, use "
+            f"the stored settings under its name: -f {same}. To store both: -f {request.spelled(name='NEW')}"
         )
     if request.token_dims is None:
         return feature

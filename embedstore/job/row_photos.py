@@ -25,14 +25,15 @@ def row_photos(table: Table, folders: Sequence[Path], store: Store | None, neede
     batches = map_ahead(lambda group: [find_photo(names[code], folders) for code in group], groups, 4)
     found = dict(zip(wanted.tolist(), (photo for batch in batches for photo in batch), strict=True))
     if missing := [code for code, photo in found.items() if photo is None]:
-        name, where = names[missing[0]], table.where(int(np.argmax(codes == missing[0])))
+        row = int(np.argmax(codes == missing[0]))
+        name, where, stored = names[missing[0]], table.where(row), store is not None and row < len(store)
         if not name:
             raise InputError(f"{where} names no image. Fill it in, or embed only text features.")
         places = " or ".join(f"{folder}/" for folder in folders)
         raise InputError(
             f"{where}: image '{name}' is not under {places}{more(len(missing), 'are missing')}. "
             + ("URLs are never fetched: download them with img2dataset. " if "://" in name else "")
-            + "Pass the right folder with --images, or take these rows out."
+            + f"Pass the right folder with --images, or {'put the file there' if stored else 'take these rows out'}."
         )
     photos = {code: photo for code, photo in found.items() if photo}
     for row, key in _encoded_keys(store).items():

@@ -1,6 +1,10 @@
 """What every back end offers: records by name, and chunks as runs of bytes that are checked on read."""
 
+import errno
+import io
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +51,8 @@ class Backend(ABC):
         """Check a chunk's presence and size, without reading it."""
         extent = self._chunk_extent(chunk)
         # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
-        if extent.size < chunk.nbytes or (extent.size > chunk.nbytes and chunk.array not in ROW_ARRAYS):
+        may_be_longer = chunk.array in ROW_ARRAYS and chunk.number == 0
+        if extent.size < chunk.nbytes or (extent.size > chunk.nbytes and not may_be_longer):
             raise BadBytes(f"has {extent.size:,} bytes instead of {chunk.nbytes:,}")
         return extent
 
@@ -94,11 +99,22 @@ class Backend(ABC):
         return data
 
 
-def _read_into(buffer: memoryview, extent: Extent) -> None:
+@contextmanager
+def reading(path: Path) -> Iterator[io.BufferedReader]:
     try:
-        with extent.file.open("rb") as file:
-            file.seek(extent.offset)
-            if file.readinto(buffer) != len(buffer):
-                raise BadBytes("is cut short")
+        with path.open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise BadBytes("is missing") from None
+    except OSError as error:
+        # A bad sector is damage. A lack of rights or of file descriptors is not, and must not cause a repair.
+        if error.errno not in (errno.EIO, errno.EISDIR):
+            raise
+        raise BadBytes(f"cannot be read ({error.strerror})") from None
+
+
+def _read_into(buffer: memoryview, extent: Extent) -> None:
+    with reading(extent.file) as file:
+        file.seek(extent.offset)
+        if file.readinto(buffer) != len(buffer):
+            raise BadBytes("is cut short")

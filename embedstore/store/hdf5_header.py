@@ -9,10 +9,11 @@ import io
 import json
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .backend import BadBytes
+from .backend import BadBytes, reading
 from .manifest import FORMAT_VERSION, Manifest
 from .records import checksum
 
@@ -61,17 +62,12 @@ def build_header(
 
 def read_header(path: Path) -> dict[str, Any]:
     """The ``contents`` given to :func:`build_header`, with its ``extents``."""
-    try:
-        with path.open("rb") as file:
-            seal = file.read(_SEAL)
-            length = int(seal.removeprefix(_MAGIC).split()[0])
-            body = file.read(min(length, path.stat().st_size))
+    with reading(path) as file, suppress(ValueError, IndexError):
+        seal = file.read(_SEAL)
+        length = int(seal.removeprefix(_MAGIC).split()[0])
+        body = file.read(min(length, path.stat().st_size))
         if seal == _seal(body):
             return json.loads(body[: body.index(b"\n")])
-    except FileNotFoundError:
-        raise BadBytes("is missing") from None
-    except (ValueError, IndexError, IsADirectoryError):
-        pass
     raise BadBytes("has no intact embedstore header")
 
 

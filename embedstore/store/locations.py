@@ -3,8 +3,9 @@
 import errno
 import os
 import shutil
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,6 +20,8 @@ from .hdf5_packed import Hdf5Packed
 from .zarr_folder import ZarrFolder
 
 PathLike = str | os.PathLike[str]
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_claims: set[tuple[int, Path]] = set()
 
 
 def store_path(path: PathLike) -> Path:
@@ -57,7 +60,10 @@ def open_backend(path: Path) -> Backend:
 
 def check_space(path: Path, needed: int) -> int:
     """Returns the free bytes, if they are enough."""
-    free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+    nearest = next(p for p in (path, *path.parents) if p.exists())
+    if nearest != path and not nearest.is_dir():
+        raise InputError(f"{path} cannot be made, as {nearest} is a file. Choose another place.")
+    free = shutil.disk_usage(nearest).free
     if needed > free:
         raise InputError(
             f"{path} needs {format_size(needed)} more, and its disk has {format_size(free)} free. "
@@ -81,7 +87,7 @@ def locked(lock_file: Path, path: Path) -> Iterator[None]:
         with held:
             yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in DISK_FULL:
             raise
         raise EmbedstoreError(
             f"No space is left on the disk that holds {path}. What was committed is kept: "
@@ -90,28 +96,46 @@ def locked(lock_file: Path, path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def appearing(path: Path) -> Iterator[Path]:
-    """Yield a draft path with the same name. What is built there moves to ``path`` once it is whole."""
-    workshop = path.with_name(f"{path.name}.partial")
-    lock_file = path.with_name(f"{path.name}.partial.lock")
+def claimed(path: Path) -> Iterator[None]:
+    """Keep other jobs off a store that does not exist yet. Calls may nest, and leave nothing behind."""
+    if (claim := (threading.get_ident(), path)) in _claims:
+        yield
+        return
+    check_space(path, 0)
+    lock_file, made = path.with_name(f"{path.name}.partial.lock"), [p for p in path.parents if not p.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(lock_file, path):
+        _claims.add(claim)
+        try:
+            yield
+        finally:
+            _claims.remove(claim)
+            with suppress(OSError):  # the folders hold the store by now, or Windows keeps an open file
+                lock_file.unlink()
+                for folder in made:
+                    folder.rmdir()
+
+
+@contextmanager
+def appearing(path: Path) -> Iterator[Path]:
+    """Yield a draft path with the same name. What is built there moves to ``path`` once it is whole."""
+    # A link to an empty folder, on a scratch disk say, is kept, and the store is built on that disk.
+    target = path.resolve() if path.suffix == ".zarr" else path
+    workshop = target.with_name(f"{target.name}.partial")
+    with claimed(path):
         try:
             _require_absent(path)
             shutil.rmtree(workshop, ignore_errors=True)
             workshop.mkdir()
             yield workshop / path.name
             # Companions first, so that ``path`` itself is the sign that all is there.
-            drafts = sorted(workshop.iterdir(), key=lambda draft: draft.name == path.name)
-            for draft in drafts[:-1]:
-                _require_absent(path.with_name(draft.name))
-            for draft in drafts:
-                os.replace(draft, path.with_name(draft.name))
-            sync_folder(path.parent)
+            for companion in [draft for draft in workshop.iterdir() if draft.name != path.name]:
+                _require_absent(path.with_name(companion.name))
+                os.replace(companion, path.with_name(companion.name))
+            os.replace(workshop / path.name, target)
+            sync_folder(target.parent)
         finally:
             shutil.rmtree(workshop, ignore_errors=True)
-            if os.name == "posix":
-                lock_file.unlink(missing_ok=True)
 
 
 def _require_absent(path: Path) -> None:

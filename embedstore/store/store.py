@@ -81,11 +81,11 @@ class Store:
             self._add(canonical(name), array)
 
     def remove(self, name: str) -> None:
-        """Delete a stored feature. Its reductions stay."""
+        """Delete a stored feature. Its reductions stay, unless they were stale."""
         with self._writing() as writer:
             if len(parts := self._parts(name)) > 1:
                 raise InputError(f"'{name}' is a view and takes no space. Remove its parts: {', '.join(parts)}.")
-            writer.publish(without=parts)
+            writer.remove(parts[0])
 
     def set_column(self, name: str, values: ArrayLike) -> None:
         """Add or correct a column, given one value for each row. Nothing is encoded again."""
@@ -159,6 +159,8 @@ class Store:
     def _add(self, name: str, array: Any, **fields: Any) -> None:
         if not isinstance(getattr(array, "dtype", None), np.dtype) or hasattr(array, "iloc"):
             array = np.asarray(array)
+        if hasattr(array, "toarray"):
+            raise InputError(f"'{name}' is a sparse matrix, and a store is dense. Pass its toarray().")
         if np.ma.is_masked(array):
             raise InputError(f"'{name}' has masked values, and a store keeps no mask. Fill them first.")
         if array.dtype.name not in DTYPES:

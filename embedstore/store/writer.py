@@ -12,9 +12,9 @@ import numpy as np
 from ..errors import InputError
 from ..threads import map_ahead
 from .folder import FolderBackend, Staged
-from .locations import check_space, locked
+from .locations import DISK_FULL, check_space, locked
 from .manifest import JOURNAL, MANIFEST, Manifest
-from .records import ArrayRecord, Chunk, FeatureRecord, checksum
+from .records import ArrayRecord, Chunk, FeatureRecord, checksum, folder_of
 
 WRITE_THREADS = 4
 
@@ -44,6 +44,21 @@ class Writer:
         features = self.manifest.features | {record.name: record for record in records}
         self._write_manifest(replace(self.manifest, features={n: features[n] for n in features if n not in without}))
         self._tidy()
+
+    def remove(self, name: str) -> None:
+        # A reduction that is stale because of it must go too, as nothing would show that afterwards.
+        names = [name]
+        for record in self.manifest.features.values():
+            if self.manifest.is_stale(record.name) and record.sources.keys() & set(names):
+                names.append(record.name)
+        try:
+            self.publish(without=names)
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            # There is no room even for a manifest, until the values are gone.
+            shutil.rmtree(self.backend.inside(self.backend.features / folder_of(name) / "values"), ignore_errors=True)
+            self.publish(without=names)
 
     def put_table(self, table: bytes, n_rows: int) -> None:
         self.begin()

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -27,15 +28,25 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, np.n
     needed = 1 + max(header.index(name) for name in OWN_COLUMNS if name in header)
     names = [name.lower() for name in header]
     records: list[list[str]] = []
-    lines, line = [], skipped + 1
+    lines, line, width = [], skipped + 1, 0
+    mark = re.escape(separator)
+    swallowed = re.compile(rf"{mark}(human|machine)({mark}|\r|\n)|\n(human|machine){mark}", re.IGNORECASE)
     try:
         for cells in reader:
             # Files that were joined end to end repeat their header.
             is_header = cells and cells[0].strip("\ufeff ").lower() == names[0] and len(names) > 1
             if "".join(cells).strip() and not (is_header and [c.strip().lower() for c in cells[1:]] == names[1:]):
-                if len(cells) != len(header):
-                    if len(cells) < needed or "".join(cells[len(header) :]).strip():
-                        raise csv.Error(f"{len(cells)} cells under {len(header)} column names")
+                if reader.line_num + skipped > line and any(map(swallowed.search, cells)):
+                    raise csv.Error("a quote opens here, and runs on over what look like other rows")
+                # Blank cells past the header are an exporter's habit only if every row has them.
+                width = width or max(len(cells), len(header))
+                if len(cells) != len(header) or width > len(header):
+                    surplus = max(len(cells), width) > len(header) and len(cells) != width
+                    if len(cells) < needed or surplus or "".join(cells[len(header) :]).strip():
+                        raise csv.Error(
+                            f"{len(cells)} cells under {len(header)} column names"
+                            + f", and {width} on the first row" * (width > len(header))
+                        )
                     cells = (cells + [""] * len(header))[: len(header)]
                 records.append(cells)
                 lines.append(line)

@@ -31,30 +31,26 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
         )
     shared = [name for name in table.rows if name in stored]
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
-    # Exact matches first, so that the order of repeated captions does not matter.
-    places = _match(old, new, shared, np.full(len(new), -1))
-    places = _match(old, new, content + ["source"] * ("source" in shared), places)
-    loose = _match(old, new, content, places)
-    whole = (loose >= 0).sum() == len(old)
-    if whole:
-        places = loose
+    places = _places(old, new, table, content, store_name)
     known, fresh = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
+    incoming = table.rows.copy()
+    for part, columns in table.files:
+        # A column that one file lacks says nothing about that file's rows.
+        mine = known[(known >= part.start) & (known < part.stop)]
+        for name in set(shared) - set(columns):
+            new.loc[mine, name] = old[name].to_numpy()[places[mine]]
+            incoming[name] = new[name]
     corrections = {name: len(known) for name in table.rows if name not in stored and len(known)}
     for name in shared:
-        if len(changed := known[old[name].to_numpy()[places[known]] != new[name].to_numpy()[known]]):
-            if not whole and "source" not in shared:
-                raise InputError(
-                    f"{table.where(changed[0])}: {store_name} has this caption with another '{name}'. To correct "
-                    "it, give all of the store's rows. To store both, tell them apart by a 'source' column."
-                )
-            corrections[name] = len(changed)
+        if changed := int((old[name].to_numpy()[places[known]] != new[name].to_numpy()[known]).sum()):
+            corrections[name] = changed
 
     places[fresh] = len(old) + np.arange(len(fresh))
     given = np.zeros(len(old) + len(fresh), bool)
     given[places] = True
     # The input's cells where it has them, and the stored ones elsewhere.
-    updated = table.rows.iloc[known].set_axis(places[known]).join(stored.drop(columns=shared))
-    pieces = [stored[~given[: len(old)]], updated, table.rows.iloc[fresh]]
+    updated = incoming.iloc[known].set_axis(places[known]).join(stored.drop(columns=shared))
+    pieces = [stored[~given[: len(old)]], updated, incoming.iloc[fresh]]
     order = np.argsort(np.concatenate([np.flatnonzero(~given), places[known], places[fresh]]))
     rows = stack([piece for piece in pieces if len(piece)]).iloc[order].reset_index(drop=True)
     rows = rows.reindex(columns=list(dict.fromkeys([*stored, *table.rows])))
@@ -66,10 +62,33 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
     return Merged(Table(rows, origins, lines, table.folders), given, len(fresh), corrections)
 
 
+def _places(old: pd.DataFrame, new: pd.DataFrame, table: Table, content: list[str], store_name: str) -> np.ndarray:
+    """The stored row that each input row restates, or -1. A stored cell is overwritten only beyond doubt."""
+    exact = np.full(len(new), -1)
+    for part, columns in table.files:
+        exact = _match(old, new.iloc[part], [name for name in new if name in columns], exact)
+    keyed = _match(old, new, content + ["source"] * ("source" in new), exact)
+    if len(new) == len(old) and ((loose := _match(old, new, content, keyed)) >= 0).all():
+        return loose
+    adds, identified = (keyed < 0).any(), {"image", "source"} <= set(new)
+    if (keyed >= 0).sum() == len(old) or (identified and not adds):
+        return keyed
+    # Without an image and a source, a caption that comes again among new ones is only a repeat.
+    repeats = not identified and (adds or ("source" in table.rows and "source" not in new))
+    if not repeats and len(doubtful := np.flatnonzero(keyed != exact)):
+        row = doubtful[0]
+        name = next(name for name in new if new.at[row, name] != old.at[keyed[row], name])
+        raise InputError(
+            f"{table.where(row)}: {store_name} has this caption with another '{name}'. To correct it, give all of "
+            "the store's rows. To store both, give this one a 'source' of its own."
+        )
+    return exact
+
+
 def _match(old: pd.DataFrame, new: pd.DataFrame, columns: list[str], places: np.ndarray) -> np.ndarray:
     """Pair the rows that are still free and agree in ``columns``: the nth repeat with the nth."""
     sides = []
-    for frame in (new[places < 0], old[~old.index.isin(places)]):
+    for frame in (new[places[new.index] < 0], old[~old.index.isin(places)]):
         keys = frame[columns].set_axis([f"key{n}" for n in range(len(columns))], axis=1)
         sides.append(keys.assign(repeat=keys.groupby(list(keys)).cumcount()))
     pairs = sides[0].reset_index(names="new").merge(sides[1].reset_index(names="old"), on=list(sides[0]))
@@ -81,7 +100,7 @@ def _match(old: pd.DataFrame, new: pd.DataFrame, columns: list[str], places: np.
 def _like(text: pd.Series, stored: pd.Series) -> pd.Series:
     """Give a column its stored type back, if a CSV turned it to text and no cell is the worse for it."""
     try:
-        typed = text.astype(stored.dtype)
+        typed = text.astype(stored.dtype) if (text != "").all() else text.replace("", None).astype(stored.dtype)
     except (ValueError, TypeError):
         return text
     return typed if as_text(typed).equals(as_text(text)) else text

@@ -1,7 +1,8 @@
 """Photos on disk: finding them, knowing them by their content, and decoding them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from PIL import Image, ImageOps
 
 from ..errors import InputError
 
+_USUAL_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
+
 
 class Photo(NamedTuple):
     file: str
@@ -19,12 +22,20 @@ class Photo(NamedTuple):
 
 
 def find_photo(name: str, folders: Sequence[Path]) -> Photo | None:
-    """The first folder that has the name wins."""
-    for folder in folders:
-        file = folder / name.replace("\\", "/")
-        if name and file.is_file():
-            return Photo(str(file.absolute()), xxhash.xxh3_128_digest(_read(file)))
-    return None
+    files = [file for folder in folders if name and (file := folder / name.replace("\\", "/")).is_file()]
+    photos = {}
+    for file in files:
+        data = _read(file)
+        # A failed download is often a web page or empty. Better to learn that now than in mid-job.
+        if not data.startswith(_USUAL_STARTS):
+            with _decoding(file):
+                Image.open(io.BytesIO(data))
+        photos[xxhash.xxh3_128_digest(data)] = str(file.absolute())
+    if len(photos) > 1:
+        raise InputError(
+            f"'{name}' could be {' or '.join(photos.values())}, which differ. Put the folder into the image column."
+        )
+    return next((Photo(file, key) for key, file in photos.items()), None)
 
 
 @dataclass(frozen=True)
@@ -57,21 +68,26 @@ def _read(file: Path) -> bytes:
         raise InputError(f"Cannot read the image {file}: {error.strerror}.") from None
 
 
+@contextmanager
+def _decoding(file: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(
+            f"Cannot decode {file}: {cause}. Replace the file and run the same command again; what was done is kept."
+        ) from None
+
+
 def _decode(photo: Photo) -> Image.Image:
     """Upright RGB, as a viewer shows it."""
     data = _read(Path(photo.file))
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
-    try:
+    with _decoding(photo.file):
         image: Image.Image = Image.open(io.BytesIO(data))
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(
-            f"Cannot decode {photo.file}: {cause}. Replace the file and run the same command again; "
-            "what was done is kept."
-        ) from None
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))

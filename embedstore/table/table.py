@@ -23,6 +23,8 @@ class Table:
     origins: np.ndarray
     lines: np.ndarray
     folders: tuple[Path, ...]
+    # Each file's rows, and the columns that it really had.
+    files: tuple[tuple[slice, list[str]], ...] = ()
 
     def where(self, row: int) -> str:
         origin = self.origins[row]
@@ -48,11 +50,13 @@ def load_table(data: Source | Sequence[Source], encoding: str | None = None) -> 
                 f"Only one of {tables[0].origins[0]} and {table.origins[0]} has the column '{min(lacking)}'. "
                 "Add it to the other."
             )
+    ends = np.cumsum([len(table.rows) for table in tables])
     return Table(
         stack([table.rows for table in tables]),
         np.concatenate([table.origins for table in tables]),
         np.concatenate([table.lines for table in tables]),
         tuple(dict.fromkeys(folder for table in tables for folder in table.folders)),
+        tuple((slice(end - len(t.rows), end), list(t.rows)) for t, end in zip(tables, ends, strict=True)),
     )
 
 
@@ -62,6 +66,14 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
         return frames[0]
     text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
     frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
+    # Beside missing cells, plain integers would become floats and lose their last digits.
+    everywhere = set.intersection(*(set(frame) for frame in frames))
+    frames = [
+        frame.assign(
+            **{n: frame[n].convert_dtypes() for n in frame if n not in everywhere and frame[n].dtype.kind in "iub"}
+        )
+        for frame in frames
+    ]
     return pd.concat(frames, ignore_index=True)
 
 

@@ -106,6 +106,6 @@ def test_a_cpu_gets_bfloat16_only_with_instructions_for_it(monkeypatch, native, 
     assert hardware.choose_precision("auto", torch.device("cpu")) == expected
 
 
-def test_an_absent_device_is_named():
+def test_a_dry_run_names_an_absent_device(tmp_path):
     with pytest.raises(InputError, match="no device 'cuda:99'"):
-        hardware.choose_device("cuda:99")
+        embedstore.embed(fakes.table(3), tmp_path / "s.zarr", device="cuda:99", dry_run=True)

@@ -110,3 +110,31 @@ def test_without_torch_the_cure_is_named(tmp_path):
     assert done.stderr.startswith("Error: 'bert-mean' needs torch")
     assert ".[embed]" in done.stderr
     assert not (tmp_path / "s.zarr").exists()
+
+
+def test_photos_that_are_ambiguous_or_no_images_are_named_before_any_write(tmp_path):
+    for folder, colour in (("train", "red"), ("val", "blue")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "t.csv").write_text("image\n1.png\n")
+        Image.new("RGB", (5, 5), colour).save(tmp_path / folder / "1.png")
+    with pytest.raises(InputError, match=r"'1.png' could be .*train/1.png or .*val/1.png"):
+        embedstore.embed([tmp_path / "train/t.csv", tmp_path / "val/t.csv"], tmp_path / "s.zarr", "fake-photo")
+    (tmp_path / "val/1.png").write_text("<html>404</html>")
+    with pytest.raises(InputError, match=r"val/1.png: it is not an image"):
+        embedstore.embed(tmp_path / "val/t.csv", tmp_path / "s.zarr", "fake-photo")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["train", "val"]
+
+
+def test_a_second_job_is_refused_while_the_first_still_loads_its_model(tmp_path, monkeypatch, cli):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    said, command = [], ("embed", tmp_path / "t.csv", "-o", tmp_path / "s.zarr", "-f", "fake")
+    monkeypatch.setattr(fakes, "log", lambda line: "load" in line and said.append(cli(*command, status=1).stderr))
+    embedstore.embed(TABLE, tmp_path / "s.zarr", "fake")
+    assert "another job is writing" in said[0]
+
+
+def test_a_link_to_an_empty_folder_is_a_place_for_a_store(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "s.zarr").symlink_to(tmp_path / "scratch")
+    assert embedstore.verify(embedstore.embed(TABLE, tmp_path / "s.zarr", "fake").path).ok
+    assert (tmp_path / "scratch/zarr.json").exists()

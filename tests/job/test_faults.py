@@ -161,3 +161,13 @@ def test_a_full_disk_is_survived(small_disk, name, monkeypatch):
     np.testing.assert_array_equal(embedstore.open(folder / name)[feature], fakes.expected(TABLE.caption, width=2048))
     with pytest.raises(InputError, match="read-only place"):
         embedstore.embed(TABLE, folder / name, "fake")
+
+
+@pytest.mark.parametrize("name", ["s.zarr", "s.h5"])
+def test_removing_a_feature_frees_a_full_disk(small_disk, name):
+    path = embedstore.embed(TABLE[:40], small_disk[0] / name, ["fake:width=256", "fake-mean"]).path
+    with pytest.raises(OSError, match="No space"):
+        (small_disk[0] / "filler").write_bytes(bytes(1 << 20))
+    embedstore.open(path, "r+").remove("fake:width=256")
+    assert embedstore.open(path).features == ["fake-mean"]
+    assert embedstore.verify(path).ok

@@ -124,12 +124,12 @@ def test_photos_grow_without_the_old_files_and_a_changed_one_is_noticed(path, tm
 
 @pytest.mark.parametrize("broken", [[41], [41, 43], [48, 49]])
 def test_broken_photos_stop_the_job_and_can_be_replaced(path, tmp_path, encoded, broken):
-    """Files that failed to download are often all alike, and so were planned as one."""
+    """Files that were cut short early are all alike, and so were planned as one."""
     table = fakes.table(200)
     colours = draw(tmp_path / "a", table)
     good = {file: file.read_bytes() for file in (tmp_path / "a" / f"0-{number}.png" for number in broken)}
     for file in good:
-        file.write_text("404")
+        file.write_bytes(good[file][:20])
     with pytest.raises(InputError, match=rf"Cannot decode .*0-{broken[0]}.png"):
         embed(table, path, "fake-photo", images=tmp_path / "a")
     for file, data in good.items():
@@ -138,3 +138,36 @@ def test_broken_photos_stop_the_job_and_can_be_replaced(path, tmp_path, encoded,
     np.testing.assert_array_equal(embed(table, path, "fake-photo", images=tmp_path / "a")["fake-photo"], colours)
     assert encoded() == 50 - broken[0] // 24 * 24  # the batch that held it starts again
     assert embedstore.verify(path).ok
+
+
+def rows_of(*lines):
+    return pd.DataFrame([line.split("/") for line in lines[1:]], columns=lines[0].split("/"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "added"),
+    [
+        (("id/caption/source", "1/a dog/blip", "2/a cat/blip"), ("id/caption/source", "3/a dog/blip", "4/a cow/blip")),
+        (
+            ("image/caption/label", "1/a dog/human", "2/a cat/human"),
+            ("image/caption/label/source", "1/a dog/machine/x"),
+        ),
+        (("image/caption/source", "1/a dog/greedy"), ("image/caption/source", "1/a dog/beam", "2/a cat/beam")),
+    ],
+)
+def test_a_repeated_caption_does_not_take_over_a_stored_row(tmp_path, stored, added):
+    embed(rows_of(*stored), tmp_path / "s.zarr", "fake")
+    for _ in range(2):
+        rows = embed(rows_of(*added), tmp_path / "s.zarr", "fake").rows
+        assert rows.to_dict("list") == pd.concat([rows_of(*stored), rows_of(*added)]).fillna("").to_dict("list")
+
+
+def test_a_column_that_a_file_lacks_is_left_alone(tmp_path):
+    path, files = tmp_path / "s.zarr", [TABLE[:2].assign(split="x", id=[2**60 + 1, 2**60 + 2]), TABLE[2:4]]
+    embed(files, path, "fake")
+    embedstore.open(path, "r+").set_column("split", list("abcd"))
+    rows = embed(
+        [files[0].drop(columns="split"), files[1].drop(columns="label"), TABLE[4:5].assign(split="e")], path, "fake"
+    ).rows
+    assert (rows.split.tolist(), rows.label.tolist()) == (list("abcde"), TABLE.label[:5].tolist())
+    assert rows.id.dropna().tolist() == [2**60 + 1, 2**60 + 2]

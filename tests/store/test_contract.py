@@ -187,6 +187,8 @@ def test_a_reduction_is_stale_once_its_source_is_replaced(path, tmp_path):
         store["mine@2"]
     with pytest.raises(IncompleteFeatureError, match="stale"):
         embedstore.copy(path, tmp_path / "alone.h5", "mine@2")
+    store.remove("mine")
+    assert store.features == []
 
 
 def test_paths_that_are_not_stores(tmp_path):

@@ -30,6 +30,7 @@ def read(tmp_path, content, encoding=None):
         "sep=;\n" + CLEAN.replace(",", ";").replace("None;", "None,"),
         CLEAN.replace(",", "\t").replace("None\t", "None,"),
         CLEAN.replace("fold\n", "fold,,\n").replace("007\n", "007,,\r\n").replace("machine,\n", "machine"),
+        CLEAN.replace("007\n", "007,\n").replace("machine,\n", "machine,,\n"),
         CLEAN.replace("b.jpg", "\ufeffimage,caption,label,fold\nb.jpg"),
     ],
 )
@@ -51,6 +52,8 @@ def test_other_encodings_must_be_named(tmp_path, encoding):
         ("", "is empty"),
         ("text,who\na,b\n", "no 'caption' or 'image' column: it starts 'text,who'"),
         (CLEAN + "c.jpg,a dog, a cat,human,1\n", "line 5: 5 cells under 4"),
+        ('caption\tlabel\n"stop\thuman\nsize 12"\tmachine\n', "line 2: a quote opens here"),
+        ("label,caption,notes\nhuman,a cat,\nhuman,a dog, running,\n", "line 3: 4 cells under 3"),
         (CLEAN + "c.jpg,a do", "line 5: 2 cells under 4"),
         (CLEAN + 'c.jpg,"a dog,human,1\nd.jpg,a cat,human,1\n', "line 5: unexpected end"),
         (CLEAN + "c.jpg,a dog,robot,1\n", "line 5: the label is 'robot'"),
