@@ -16,6 +16,7 @@ from torch.nn import functional
 from ..errors import InputError
 from ..store.records import Layout
 from ..table.photos import Framing
+from .hardware import choose_device
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
 from .options import Options
@@ -91,6 +92,9 @@ class CombinedVit(TorchEncoder):
 
 class _CombinedModel(TorchModel):
     def __init__(self, encoder: CombinedVit, device: str, precision: str) -> None:
+        # In bfloat16, which a CPU might be given, a few tokens in a hundred come out quite different.
+        if precision == "auto" and choose_device(device).type == "cpu":
+            precision = "float32"
         super().__init__(device, precision, "safetensors")
         self.encoder, self.side = encoder, encoder.size // encoder.patch
         self.batch_tokens = {"cuda": 65536, "mps": 8192}.get(self.device.type, 1024)

@@ -56,3 +56,10 @@ def test_seeded_weights_are_frozen():
     numbers = [int.from_bytes(stream[n : n + 2], "little", signed=True) + 0.5 for n in range(0, 12, 2)]
     np.testing.assert_allclose(seeded(7, "rows", (2, 3), 1).ravel(), np.array(numbers) * 3**0.5 / 32768, 1e-6)
     assert seeded(0, "rows", (500, 500), 0.02).std() == pytest.approx(0.02, rel=0.01)
+
+
+def test_a_cpu_with_bfloat16_still_runs_it_in_float32(tmp_path, pairs, small_vit, monkeypatch):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    name = f"combined-vit:model={small_vit},size=32"
+    store = embedstore.embed(pairs[:1], tmp_path / "s.zarr", name, device="cpu")
+    assert store._manifest.features[name].provenance[0]["precision"] == "float32"
