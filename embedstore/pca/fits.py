@@ -14,7 +14,7 @@ from .batches import Spool, Stack
 from .moments import column_moments
 from .scatter import Scatter
 from .solution import Solution
-from .solvers import check_components, choose_solver
+from .solvers import allows, check_components, choose_solver
 
 
 @dataclass
@@ -40,6 +40,13 @@ class Fit:
     def extend(self, X: LazyFeature) -> None:
         """Take in more rows. If they are refused, nothing has changed."""
         column_moments(X)  # refuses NaN
+        if self.scatter is None and self.solver == "auto" and self._covariance_fits():
+            # Few rows went to the Gram solver, whose matrix would now grow with the square of the rows.
+            self._check_first_rows()
+            scatter = Scatter(self.n_columns)
+            for batch in self.batches:
+                covariance_solver.add_rows(scatter, batch, self.memory)
+            self.scatter, self.batches = scatter, []
         if self.scatter is None:
             if self.spool is None:
                 self._check_first_rows()
@@ -73,6 +80,9 @@ class Fit:
         else:
             covariance_solver.add_rows(self.scatter, X, self.memory)
         self.n_rows += len(X)
+
+    def _covariance_fits(self) -> bool:
+        return allows(self.memory, covariance_solver.least_memory(self.n_rows, self.n_columns, 1))
 
     def _check_first_rows(self) -> None:
         """The rows given to ``start`` are only referred to, and are not pickled."""

@@ -164,3 +164,12 @@ def test_bad_use_of_a_fit():
             method(np.ones((4, 7)))
     with pytest.raises(InputError, match=r"shape \(n, 3\)"):
         pca.inverse_transform(np.ones((4, 2)))
+
+
+def test_narrow_rows_added_to_a_fit_of_few_are_not_kept():
+    X = decaying(600, 40)
+    pca = IncrementalPCA(5).fit(X[:20])
+    assert pca.solver_ == "gram"
+    pca.partial_fit(X[20:])
+    assert (pca.solver_, pca.n_samples_seen_) == ("covariance", 600)
+    np.testing.assert_allclose(pca.components_, IncrementalPCA(5).fit(X).components_, atol=1e-8)
