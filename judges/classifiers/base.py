@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -51,7 +52,7 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
         weights = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise InputError(f"Every class weight must be above 0, but they are {self.class_weight}.")
-        units = np.arange(len(X)) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        units = np.arange(len(X)) if groups is None else _numbered(groups)
         self.approximate_, self.converged_ = False, True
         self._fit(X, codes, weights, units)
         if not self.converged_:
@@ -118,6 +119,11 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
         """Raise InputError for a value that cannot work."""
         if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
             raise InputError(f"class_weight must be balanced, none or (from Python) a dict, not {self.class_weight!r}.")
+
+
+def _numbered(groups: ArrayLike) -> np.ndarray:
+    """Numbers from 0, in sorted order. The missing values make one group."""
+    return pd.factorize(column_or_1d(np.asarray(groups)), sort=True, use_na_sentinel=False)[0]
 
 
 def memory_budget(memory: int | str) -> int:

@@ -36,7 +36,11 @@ class NaiveBayes(Judge):
         mean, variance = class_moments(X, codes, len(weights))
         shares = np.bincount(codes) / len(codes)
         centre = shares @ mean
-        variance += self.var_smoothing * ((shares @ (variance + (mean - centre) ** 2)).max() or 1)
+        overall = shares @ (variance + (mean - centre) ** 2)
+        variance += self.var_smoothing * (overall.max() or 1)
+        # Squaring a column this far from zero would round its variation away. Padding never leaves one so.
+        self._shift = np.where(centre**2 > 1e12 * overall, centre, 0)
+        mean -= self._shift
         # The log-likelihood is expanded as a quadratic in x, so that padding adds nothing to it.
         # Relative to the first class, so that a column which is the same in all of them cancels exactly.
         square, slope, level = (
@@ -48,5 +52,6 @@ class NaiveBayes(Judge):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         scores = np.tile(self._level, (len(X), 1))
         for rows, columns, values in float64_pieces(X):
+            values -= self._shift[columns]
             scores[rows] += values @ self._slope[columns] + np.square(values) @ self._square[columns]
         return log_softmax(scores, axis=1)

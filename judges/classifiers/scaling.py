@@ -12,11 +12,13 @@ from embedstore.pca.floats import as_float64, check_finite
 from embedstore.pca.gram import cross_gram, gram_matrix
 from embedstore.pca.moments import column_moments
 from embedstore.pca.products import add_weighted_rows, project
+from embedstore.pca.rescaled import Rescaled, rescaled
 
 from .held import held
 from .with_gram import WithGram
 
 WIDE = 2048  # rows with more columns are never made dense: judges work from their inner products
+FAR = 1e8  # a squared mean this many times the variance costs inner products half their digits
 
 Kernel = Callable[[np.ndarray], np.ndarray] | None  # a function of inner products; None is linear
 RowFunction = Callable[[LazyFeature], np.ndarray]
@@ -26,7 +28,9 @@ class Scaling:
     """Learned from the values of the training rows ``X``. Its methods use about ``memory`` bytes."""
 
     def __init__(self, X: LazyFeature, memory: int) -> None:
-        self.mean, variance = column_moments(X)
+        self.mean, variance = moments = column_moments(X)
+        far = self.mean @ self.mean > FAR * variance.sum()
+        self._shift = rescaled(X, moments, standardize=False).shift if far else None
         self.scale = float(np.sqrt(variance.sum())) or 1.0
         self.memory = memory
 
@@ -46,10 +50,14 @@ class Scaling:
             left = self.dense(A, dtype)
             products = left @ (left if B is A else self.dense(B, dtype)).T
         else:
-            products = gram_matrix(A, self.memory) if B is A else cross_gram(A, B, self.memory)
-            along = project(A, self.mean[None], self.memory)
-            products -= along - self.mean @ self.mean
-            products -= (along if B is A else project(B, self.mean[None], self.memory)).T
+            same, mean = B is A, self.mean
+            if self._shift is not None:
+                A, B = (Rescaled(rows, self._shift, np.ones_like(mean)) for rows in (A, B))
+                mean = mean - self._shift
+            products = gram_matrix(A, self.memory) if same else cross_gram(A, B, self.memory)
+            along = project(A, mean[None], self.memory)
+            products -= along - mean @ mean
+            products -= (along if same else project(B, mean[None], self.memory)).T
             products /= self.scale**2
         if kernel:
             for rows in _tiles(*products.shape):

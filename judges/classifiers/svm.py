@@ -7,10 +7,12 @@ from itertools import combinations
 
 import numpy as np
 import sklearn
+from scipy.sparse import eye_array
 from sklearn.svm import SVC
 
 from embedstore.errors import InputError
 from embedstore.lazy import LazyFeature
+from embedstore.pca.products import row_chunks
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, generator, memory_budget
 from .chunks import Chunks, rows_per_chunk, stream_bytes
@@ -20,6 +22,7 @@ from .scaling import Kernel, Scaling, kernel_bytes, scaling_for_kernels
 from .sgd import StreamedSVM
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
+MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
 
 
 class _SVM(Judge):
@@ -127,16 +130,17 @@ class _SVM(Judge):
         return pairs
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        margins = self._function(X) + self._intercepts
-        if len(self.classes_) == 2:
-            return np.column_stack([np.zeros(len(X)), margins])
-        votes, lean = np.zeros((2, len(X), len(self.classes_)))
-        for margin, (first, second) in zip(margins.T, combinations(range(len(self.classes_)), 2), strict=True):
-            votes[:, first] += margin <= 0
-            votes[:, second] += margin > 0
-            lean[:, first] -= margin
-            lean[:, second] += margin
-        return votes + lean / (3 * (np.abs(lean) + 1))  # the margins only break ties, as in SVC
+        k = len(self.classes_)
+        if k == 2:
+            return np.column_stack([np.zeros(len(X)), self._function(X) + self._intercepts])
+        first, second = (eye_array(k, format="csr")[side] for side in np.triu_indices(k, 1))  # pairs x classes
+        scores = np.empty((len(X), k))
+        for rows, piece in row_chunks(X, MARGINS_AT_ONCE // len(self._intercepts)):
+            margins = self._function(piece) + self._intercepts
+            votes = (margins <= 0) @ first + (margins > 0) @ second
+            lean = margins @ (second - first)
+            scores[rows] = votes + lean / (3 * (np.abs(lean) + 1))  # the margins only break ties, as in SVC
+        return scores
 
 
 class LinearSVM(_SVM):

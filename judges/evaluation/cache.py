@@ -14,7 +14,7 @@ import xxhash
 from numpy.typing import DTypeLike
 
 MAX_BYTES = 4 * 10**9
-FORMAT = 1  # raise it when the same key comes to mean other values
+FORMAT = 2  # raise it when the same key comes to mean other values
 # The folder may be one that holds the user's own files, which must never be evicted.
 _OURS = re.compile(r"[0-9a-f]{32}\.(array|partial)")
 

@@ -8,10 +8,12 @@ from embedstore.errors import InputError
 from embedstore.lazy import LazyFeature
 from embedstore.pca.estimator import IncrementalPCA
 from embedstore.pca.gram import gram_matrix, pca_scores
+from embedstore.pca.moments import column_moments
+from embedstore.pca.rescaled import rescaled
 from embedstore.pca.solvers import choose_solver
 from embedstore.store.records import checksum
 
-from ..classifiers.scaling import WIDE, kernel_bytes
+from ..classifiers.scaling import FAR, WIDE, kernel_bytes
 from ..classifiers.with_gram import WithGram
 from .cache import cached
 from .splits import Split
@@ -75,4 +77,13 @@ class Inputs:
     @cached_property
     def _gram(self) -> np.ndarray:
         key = ("gram", self.X._fingerprint(), self._workspace)
-        return cached(key, (len(self.X),) * 2, np.float64, lambda: gram_matrix(self.X, self._workspace))
+        return cached(key, (len(self.X),) * 2, np.float64, self._inner_products)
+
+    def _inner_products(self) -> np.ndarray:
+        """Of the rows, or of the rows less one vector: centring on a split's training rows gives the same."""
+        gram = gram_matrix(self.X, self._workspace)
+        centre = gram.mean()
+        if centre <= FAR * (gram.diagonal().mean() - centre):
+            return gram
+        del gram
+        return gram_matrix(rescaled(self.X, column_moments(self.X), standardize=False), self._workspace)

@@ -247,3 +247,29 @@ def test_options_by_name():
 def test_bad_options(text, message):
     with pytest.raises(InputError, match=message):
         make_judge(text)
+
+
+@pytest.mark.parametrize("width", [12, 2100])
+@pytest.mark.parametrize("judge", [LinearSVM, PolySVM, NaiveBayes])
+def test_a_column_far_from_zero_changes_nothing(judge, width):
+    rows = make_rows(20)
+    X = make_values(rows, (width,)).astype(np.float64)
+    moved = X + 1.7e9 * (np.arange(width) == 2)
+    near, far = (judge().fit(A[:70], rows["label"][:70]).decision_function(A[70:]) for A in (X, moved))
+    np.testing.assert_allclose(far, near, atol=0.01)
+
+
+def test_scoring_many_classes_never_holds_every_margin():
+    rng = np.random.default_rng(0)
+    judge, X = LinearSVM().fit(rng.normal(size=(90, 2)), np.arange(90) % 30), rng.normal(size=(30_000, 2))
+    tracemalloc.start()
+    scores = judge.decision_function(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(X) * 435 // 2
+    np.testing.assert_allclose(scores[-5:], judge.decision_function(X[-5:]))
+
+
+def test_groups_may_have_missing_values():
+    rows = make_rows(20)
+    DNN().fit(make_values(rows, (5,)), rows["label"], groups=rows["image"].mask(rows.index < 3))

@@ -276,3 +276,26 @@ def test_blank_targets_are_refused(tmp_path, blank):
     with pytest.raises(InputError, match=r"blank in 1 of the 40 rows.*row 7"):
         evaluate(store)
     assert len(evaluate(store, judges="naive-bayes", where="label=human,machine").predictions) > 39
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize(("groups_per_class", "rows_per_group"), [(8, 1), (2, 1), (3, 2)])
+def test_many_small_classes_are_all_on_both_sides(tmp_path, groups_per_class, rows_per_group):
+    number = np.arange(100 * groups_per_class)
+    rows = pd.DataFrame({"kind": number % 100, "image": (number // rows_per_group).astype(str)})
+    store = make_store(tmp_path / "s.zarr", rows, narrow=np.eye(100)[rows["kind"]])
+    result = evaluate(store, **QUICK, target="kind", trials=4)
+    tested = result.predictions.groupby(["trial", "kind"]).size()
+    assert len(tested) == 400
+    assert tested.max() < groups_per_class
+    assert result.predictions["row"].nunique() == len(rows)
+    assert result.results[0]["accuracy"] == 1
+    assert_never_split(result, number // rows_per_group)
+
+
+def test_a_wide_feature_far_from_zero_scores_the_same(tmp_path):
+    rows = make_rows(30)
+    near = make_values(rows, (2100,)).astype(np.float64)
+    store = make_store(tmp_path / "s.zarr", rows, near=near, far=near + 1.7e9 * (np.arange(2100) == 2))
+    scores = evaluate(store, ["near", "far"], "linear-svm", pca=[None, 3], trials=1).predictions["score"]
+    np.testing.assert_allclose(*np.split(scores.to_numpy(), 2), atol=0.01)
