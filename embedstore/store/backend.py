@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from ..errors import DamagedStoreError
 from .manifest import JOURNAL, MANIFEST, Manifest
 from .records import ROW_ARRAYS, Chunk, as_bytes, checksum
+
+_PIECE = 512 << 10
 
 
 class BadBytes(Exception):
@@ -59,8 +62,7 @@ class Backend(ABC):
     def read(self, chunk: Chunk, digest: str | None) -> np.ndarray:
         extent = self.locate(chunk)
         values = np.empty(chunk.shape, chunk.dtype)
-        _read_into(as_bytes(values), extent)
-        if checksum(values) != digest:
+        if _read_into(as_bytes(values), extent) != digest:
             raise BadBytes("does not match its checksum (damaged, or swapped with another)")
         return values
 
@@ -113,8 +115,14 @@ def reading(path: Path) -> Iterator[io.BufferedReader]:
         raise BadBytes(f"cannot be read ({error.strerror})") from None
 
 
-def _read_into(buffer: memoryview, extent: Extent) -> None:
+def _read_into(buffer: memoryview, extent: Extent) -> str:
+    """Returns the checksum, taken piece by piece while each is still in the CPU's cache."""
+    digest = xxhash.xxh3_64()
     with reading(extent.file) as file:
         file.seek(extent.offset)
-        if file.readinto(buffer) != len(buffer):
-            raise BadBytes("is cut short")
+        for start in range(0, len(buffer), _PIECE):
+            piece = buffer[start : start + _PIECE]
+            if file.readinto(piece) != len(piece):
+                raise BadBytes("is cut short")
+            digest.update(piece)
+    return digest.hexdigest()

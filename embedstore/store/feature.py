@@ -27,7 +27,7 @@ def unpack(layout: Layout, values: np.ndarray, rows: np.ndarray, index: np.ndarr
     """The rows whose offsets into ``values`` and lengths are ``index``, grouped by length."""
     width = math.prod(layout.entry_shape)
     values = values.reshape(len(values), width)
-    for length in np.unique(index[index[:, 1] > 0, 1]).tolist():
+    for length in (np.flatnonzero(np.bincount(index[:, 1])[1:]) + 1).tolist():
         members = np.flatnonzero(index[:, 1] == length)
         step = max(1, BLOCK_BYTES // (length * layout.entry_bytes))
         for start in range(0, len(members), step):
@@ -55,7 +55,11 @@ class BlockReader:
 
     @cached_property
     def index(self) -> np.ndarray:
-        return self.array("index")
+        index = self.array("index")
+        offsets, lengths = index.T
+        if index.min() < 0 or offsets.max() >= self.record.values_shape[0] or lengths.max() > self.record.capacity:
+            raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store the feature again.")
+        return index
 
     @cached_property
     def digest(self) -> str:
@@ -118,7 +122,7 @@ class BlockReader:
             raise IncompleteFeatureError(
                 f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
             )
-        return self.index[rows]
+        return self.index.take(rows, axis=0)
 
     def _damaged(self, number: int, fault: BadBytes) -> DamagedStoreError:
         return DamagedStoreError(
@@ -142,12 +146,14 @@ class StoredFeature(LazyFeature):
     def blocks(self) -> Iterator[Block]:
         record, index = self._reader.record, self._reader.entries(self._rows)
         order = np.flatnonzero(index[:, 1])
-        order = order[np.argsort(index[order, 0], kind="stable")]
-        numbers, starts = np.unique(index[order, 0] // record.capacity, return_index=True)
-        self._reader.require(numbers.tolist())
-        read = map_ahead(self._reader.block, numbers.tolist(), 2)
-        for values, number, rows in zip(read, numbers, np.split(order, starts[1:]), strict=False):
-            yield from unpack(record.layout, values, rows, index[rows] - (number * record.capacity, 0))
+        order = order[np.argsort(index[:, 0].take(order), kind="stable")]
+        index = index.take(order, axis=0)
+        edges = np.searchsorted(index[:, 0], np.arange(len(record.blocks) + 1) * record.capacity)
+        numbers = np.flatnonzero(np.diff(edges)).tolist()
+        self._reader.require(numbers)
+        for values, number in zip(map_ahead(self._reader.block, numbers, 2), numbers, strict=True):
+            inside = slice(edges[number], edges[number + 1])
+            yield from unpack(record.layout, values, order[inside], index[inside] - (number * record.capacity, 0))
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return StoredFeature(self._reader, self._rows[rows])

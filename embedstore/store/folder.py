@@ -32,6 +32,7 @@ class FolderBackend(Backend):
         self.records = self.root / "records"
         self.features = self.root / "features"
         self.staging = self.records / "staging"
+        self._folders_inside: set[Path] = set()
 
     @abstractmethod
     def chunk_file(self, chunk: Chunk) -> Path: ...
@@ -50,10 +51,14 @@ class FolderBackend(Backend):
         return self._whole(self.chunk_file(chunk))
 
     def _whole(self, file: Path) -> Extent:
-        if not file.resolve().is_relative_to(self.root):
-            raise BadBytes("is a link that leads out of the store")
         try:
-            status = file.stat()
+            status = file.lstat()
+            # Resolving takes as long as reading a small block, so each folder is resolved once.
+            if stat.S_ISLNK(status.st_mode) or file.parent not in self._folders_inside:
+                if not all(path.resolve().is_relative_to(self.root) for path in (file.parent, file)):
+                    raise BadBytes("is a link that leads out of the store")
+                self._folders_inside.add(file.parent)
+                status = file.stat()
         except (FileNotFoundError, NotADirectoryError):
             raise BadBytes("is missing") from None
         if not stat.S_ISREG(status.st_mode):

@@ -39,7 +39,7 @@ def run_measured(command, env=None):
             peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
         except psutil.NoSuchProcess:
             continue
-        time.sleep(0.02)
+        time.sleep(0.05)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return time.perf_counter() - start, peak
