@@ -1,10 +1,11 @@
 """Choosing the device, and the fastest precision that it really has."""
 
+from contextlib import AbstractContextManager
+
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import InputError
-
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 def choose_device(name: str) -> torch.device:
@@ -27,3 +28,8 @@ def choose_precision(name: str, device: torch.device) -> str:
     # Any AVX-512 CPU can run bfloat16, but without these instructions it is emulated, and slower.
     native = any(getattr(torch.cpu, f"_is_{unit}_supported", bool)() for unit in ("avx512_bf16", "amx_tile"))
     return "bfloat16" if native else "float32"
+
+
+def attention_kernels() -> AbstractContextManager[object]:
+    """cuDNN's attention is left out: it compiles a plan for every new batch shape."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import InputError
 from ..store.records import Layout
+from .hardware import attention_kernels
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
 from .options import Options
@@ -20,8 +20,6 @@ from .torch_model import TorchEncoder, TorchModel
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model"]
 _TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"]
-# cuDNN's attention is left out: it compiles a plan for every new batch shape.
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def bert(options: Options, normalise: bool) -> Feature:
@@ -105,7 +103,7 @@ class _TextModel(TorchModel):
         ids[real] = items.ids
         mask = None if real.all() else self.upload(real)
         depth = self.config.num_hidden_layers
-        with sdpa_kernel(_ATTENTION):
+        with attention_kernels():
             result = self.network(
                 input_ids=self.upload(ids),
                 attention_mask=mask,

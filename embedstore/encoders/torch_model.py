@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..threads import cpu_count
-from .hardware import PRECISIONS, choose_device, choose_precision
+from .hardware import choose_device, choose_precision
 from .interface import Encoder, Feature, Items, Model
 
 
@@ -22,7 +22,7 @@ class TorchModel(Model):
     def __init__(self, device: str, precision: str, library: str) -> None:
         self.device = choose_device(device)
         precision = choose_precision(precision, self.device)
-        self.dtype = PRECISIONS[precision]
+        self.dtype = getattr(torch, precision)
         self.on_cuda = self.device.type == "cuda"
         self.decoders = 1 if self.device.type == "cpu" and cpu_count() < 4 else min(32, cpu_count())
         self._download_stream = torch.cuda.Stream(self.device) if self.on_cuda else None

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+from .hardware import attention_kernels
+
 _PARTS = {
     "norm1": ["layernorm_before"],
     "qkv": [f"attention.attention.{name}" for name in ("query", "key", "value")],
@@ -58,7 +58,7 @@ class VitLayers:
 
     def _attend(self, qkv: torch.Tensor, lengths: Sequence[int]) -> torch.Tensor:
         outputs = []
-        with sdpa_kernel(_ATTENTION):
+        with attention_kernels():
             for sequence in qkv.view(1, len(qkv), 3, self.heads, -1).permute(2, 0, 3, 1, 4).split(lengths, 3):
                 outputs.append(functional.scaled_dot_product_attention(*sequence.unbind()).transpose(1, 2))
         return torch.cat(outputs, 1).view(len(qkv), -1)

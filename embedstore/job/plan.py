@@ -32,6 +32,8 @@ class Target:
 
     record: FeatureRecord
     arrays: dict[str, np.ndarray]
+    # The feature as it is stored now, if it is.
+    reader: BlockReader | None = None
     n_damaged: int = 0
     # The distinct items to encode, and the rows that wait for them.
     n_items: int = 0
@@ -73,7 +75,7 @@ def make_plan(
     stored = {r.name: _stored(store, r.name) for r in wanted if store and r.name in store.features}
     photos: list[Photo] = []
     if readers := [request.name for request in wanted if "image" in request.columns]:
-        needed = merged.given | np.any([_rows_to_do(store, stored.get(n), len(table.rows)) for n in readers], 0)
+        needed = merged.given | np.any([_rows_to_do(stored.get(n), len(table.rows)) for n in readers], 0)
         photos = row_photos(table, folders or table.folders, store, needed)
 
     features = {request.name: request.build(normalise) for request in wanted}
@@ -88,10 +90,10 @@ def make_plan(
                 new = FeatureRecord(name, feature.layout, _capacity(feature.layout), identity=feature.identity)
                 target = plan.targets[name] = stored.get(name) or Target(new, {})
                 index = np.full((len(row_items), 2), -1, np.int64)
-                if reader := store._reader(name) if store and name in stored else None:
+                if reader := target.reader:
                     index[: len(reader.index)] = reader.index
                 if "image" in reads:
-                    _note_photos(target, key_array(photos), reader, index)
+                    _note_photos(target, key_array(photos), index)
                 work.outputs.append(_lay_out(target, feature, work, row_items, index))
         if (work := work.wanted()).outputs:
             plan.works.append(work)
@@ -108,14 +110,14 @@ def _stored(store: Store, name: str) -> Target:
         )
     damaged = {number for number, fault in reader.faults() if fault}
     blocks = [None if number in damaged else digest for number, digest in enumerate(reader.record.blocks)]
-    return Target(replace(reader.record, blocks=blocks), {}, len(damaged))
+    return Target(replace(reader.record, blocks=blocks), {}, reader, len(damaged))
 
 
-def _rows_to_do(store: Store | None, target: Target | None, n_rows: int) -> np.ndarray:
+def _rows_to_do(target: Target | None, n_rows: int) -> np.ndarray:
     to_do = np.ones(n_rows, bool)
-    if store and target:
+    if target and target.reader:
         to_do[: target.record.n_rows] = False
-        to_do[store._reader(target.record.name).rows_in(target.record.pending)] = True
+        to_do[target.reader.rows_in(target.record.pending)] = True
     return to_do
 
 
@@ -169,10 +171,10 @@ def _capacity(layout: Layout) -> int:
     return max(layout.positions or 1, min(most, BLOCK_BYTES // layout.entry_bytes))
 
 
-def _note_photos(target: Target, keys: np.ndarray, reader: BlockReader | None, index: np.ndarray) -> None:
+def _note_photos(target: Target, keys: np.ndarray, index: np.ndarray) -> None:
     """Record each row's photo, and take its place from a row whose photo was replaced before its turn."""
-    if reader:
-        planned = reader.array("image_keys")
+    if target.reader:
+        planned = target.reader.array("image_keys")
         index[np.flatnonzero((planned != keys[: len(planned)]).any(axis=1))] = -1
     if (index < 0).any():
         target.arrays["image_keys"] = keys

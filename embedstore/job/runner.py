@@ -8,8 +8,9 @@ import numpy as np
 
 from ..encoders.interface import Model
 from ..errors import EmbedstoreError
+from ..finite import first_not_finite
 from ..store.records import fill_value
-from ..store.writer import WRITE_THREADS, first_not_finite
+from ..store.writer import WRITE_THREADS
 from ..threads import map_ahead
 from .batches import encoded_batches
 from .stopwatch import Stopwatch

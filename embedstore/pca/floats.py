@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..errors import InputError
+from ..finite import all_finite
 
 _CHUNK = 1 << 16  # values; every step below then stays in the cache
 _KEEP = np.int32(-0x70000001)  # clears the three copies of the sign that the shift leaves in the exponent
@@ -21,7 +22,7 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     for start in range(0, halves.size, _CHUNK):
         source, target = halves[start : start + _CHUNK], result[start : start + _CHUNK]
         signed, bits = source.view(np.int16), target.view(np.int32)
-        if signed.max() >= 0x7C00 or source.view(np.uint16).max() >= 0xFC00:  # infinity or NaN
+        if not all_finite(source):
             target[:] = source
             continue
         bits[:] = signed

@@ -14,7 +14,7 @@ from .backend import Backend, BadBytes
 from .records import FeatureRecord, Layout, checksum
 
 
-def list_rows(rows: np.ndarray, most: int | None = 8) -> str:
+def list_rows(rows: np.ndarray, most: int = 8) -> str:
     """For example ``rows 0-4, 9 and 12 more``."""
     rows = np.unique(rows)
     runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1, axis=0)[:most] if len(rows) else []

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import InputError
+from ..finite import first_not_finite
 from ..threads import map_ahead
 from .folder import FolderBackend, Staged
 from .locations import DISK_FULL, check_space, locked
@@ -154,14 +155,3 @@ def writing(backend: FolderBackend, new: Manifest | None = None) -> Iterator[Wri
             writer.end()
         finally:
             shutil.rmtree(backend.staging, ignore_errors=True)
-
-
-def first_not_finite(values: np.ndarray) -> int | None:
-    """The first entry that holds NaN or infinity."""
-    if values.dtype == np.float16:
-        # NumPy's own test is slow for this type. An exponent of all ones marks both.
-        bits = values.view(np.uint16)
-        clean = not bits.size or (bits.max() < 0xFC00 and bits.view(np.int16).max() < 0x7C00)
-    else:
-        clean = values.dtype.kind not in "fc" or np.isfinite(values).all()
-    return None if clean else int(np.argmin(np.isfinite(values).reshape(len(values), -1).all(axis=1)))

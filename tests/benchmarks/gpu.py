@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 
 import embedstore
+from embedstore.encoders.hardware import attention_kernels
 from embedstore.encoders.registry import requests
 from embedstore.job.batches import batch_size
 from embedstore.table.captions import normalise
@@ -76,7 +77,7 @@ def bare_seconds(feature, table):
         batches.append(batch.tolist())
     if encoder.pads:
         ids = [torch.randint(1000, 20000, (len(batch), batch[0]), device=DEVICE) for batch in batches]
-        with torch.nn.attention.sdpa_kernel(embedstore.encoders.text._ATTENTION):
+        with attention_kernels():
             taken = on_device(lambda: [len(model.network(input_ids=batch)) for batch in ids])
     else:
         states = [torch.randn(sum(batch), 768, device=DEVICE, dtype=model.dtype) for batch in batches]
