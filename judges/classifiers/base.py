@@ -21,6 +21,8 @@ from embedstore.errors import InputError
 from embedstore.lazy import ArrayFeature, LazyFeature
 from embedstore.sizes import parse_size
 
+from .state import State
+
 DEFAULT_MEMORY = "1.5GB"
 LEAST_MEMORY = 10**6
 
@@ -30,7 +32,10 @@ Seed = int | np.random.RandomState | None
 
 
 class Judge(ClassifierMixin, BaseEstimator, ABC):
-    """A subclass gives ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``."""
+    """A subclass gives ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``.
+
+    With ``_state`` and ``_restore`` it can be saved.
+    """
 
     class_weight: ClassWeight
 
@@ -84,6 +89,14 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     @abstractmethod
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
+
+    def _state(self) -> State:
+        """All that ``_scores`` needs, as arrays and JSON values. Saved files fix these names for good."""
+        raise NotImplementedError
+
+    def _restore(self, state: State) -> None:
+        """The reverse, on a judge with the same options whose ``classes_`` and ``n_features_in_`` are set."""
+        raise NotImplementedError
 
     def _uses_gram(self) -> bool:
         """Whether a wide feature's Gram matrix, computed once for all splits, would spare this judge work."""

@@ -15,10 +15,12 @@ from .blas import one_blas_thread
 from .chunks import Chunks, rows_per_chunk, stream_bytes
 from .landmarks import Landmarks, coordinates_for
 from .network import Network, log_probabilities
-from .scaling import WIDE, RowFunction, kernel_bytes, scaling_for_kernels
+from .scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaling_for_kernels
+from .state import State
 
 MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
 MIN_GAIN = 1e-3  # in the validation loss, for an epoch to count as progress
+LATER_LAYERS = ("hidden_bias", "output_weights", "output_bias")
 
 # Without end: a batch's rows of X, their places in their chunk, and their inputs.
 Batches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
@@ -143,6 +145,13 @@ class DNN(Judge):
                 count = math.ceil(len(rows) / self.batch_size)
                 for places in np.array_split(rng.permutation(len(rows)), count):
                     yield rows[places], places, inputs[places]
+
+    def _state(self) -> State:
+        return function_state(self._first_layer) | dict(zip(LATER_LAYERS, self._layers, strict=True))
+
+    def _restore(self, state: State) -> None:
+        self._first_layer = restored_function(state, None, memory_budget(self.memory) // 4)
+        self._layers = [state[name] for name in LATER_LAYERS]
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         pieces = (piece for _, piece in row_chunks(X, 1 << 14))  # so that the hidden layer stays small

@@ -6,6 +6,8 @@ import numpy as np
 
 from embedstore.lazy import Block, Join, LazyFeature
 
+from .state import State, nested, section
+
 
 def held(X: LazyFeature) -> LazyFeature:
     """A copy of ``X`` that reads nothing from disk. It keeps the stored dtype, and repeated rows once."""
@@ -15,6 +17,36 @@ def held(X: LazyFeature) -> LazyFeature:
         blocks = [Block(rows, columns, np.array(values)) for rows, columns, values in unique.blocks()]
         parts.append(HeldRows(blocks, inverse, part.n_columns, part.dtype))
     return Join(parts, X.dtype)
+
+
+def rows_state(X: LazyFeature) -> State:
+    """For each part, its distinct rows end to end, each as far as its padding."""
+    parts = X._parts()
+    state: State = {"widths": [part.n_columns for part in parts]}
+    for number, part in enumerate(parts):
+        unique, items = part._distinct()
+        lengths = np.zeros(len(unique), np.int64)
+        for rows, columns, _ in unique.blocks():
+            lengths[rows] = np.maximum(lengths[rows], columns.stop)
+        starts, values = np.cumsum(lengths) - lengths, np.zeros(lengths.sum(), part.dtype)
+        for rows, columns, block in unique.blocks():
+            for start, row in zip(starts[rows], block, strict=True):
+                values[start + columns.start : start + columns.stop] = row
+        state |= nested(str(number), {"items": items.astype(np.int64), "lengths": lengths, "values": values})
+    return state
+
+
+def restored_rows(state: State) -> LazyFeature:
+    parts = []
+    for number, width in enumerate(state["widths"]):
+        part = section(str(number), state)
+        lengths, values = part["lengths"], part["values"]
+        entries, blocks = np.split(values, np.cumsum(lengths)[:-1]), []
+        for length in np.unique(lengths[lengths > 0]):
+            rows = np.flatnonzero(lengths == length)
+            blocks.append(Block(rows, slice(0, int(length)), np.stack([entries[row] for row in rows])))
+        parts.append(HeldRows(blocks, part["items"], width, values.dtype))
+    return Join(parts)
 
 
 class HeldRows(LazyFeature):

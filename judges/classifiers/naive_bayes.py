@@ -8,6 +8,7 @@ from embedstore.pca.moments import class_moments
 
 from .base import ClassWeight, Judge, Rows
 from .scaling import float64_pieces
+from .state import State
 
 
 class NaiveBayes(Judge):
@@ -48,6 +49,13 @@ class NaiveBayes(Judge):
         )
         self._square, self._slope = square.T.copy(), slope.T.copy()
         self._level = level.sum(axis=1) + np.log(shares * weights)
+
+    def _state(self) -> State:
+        return {"shift": self._shift, "square": self._square, "slope": self._slope, "level": self._level}
+
+    def _restore(self, state: State) -> None:
+        self._shift, self._level = state["shift"], state["level"]
+        self._square, self._slope = state["square"], state["slope"]
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         scores = np.tile(self._level, (len(X), 1))

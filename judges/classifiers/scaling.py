@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,8 @@ from embedstore.pca.moments import column_moments
 from embedstore.pca.products import add_weighted_rows, project
 from embedstore.pca.rescaled import Rescaled, rescaled
 
-from .held import held
+from .held import held, restored_rows, rows_state
+from .state import State, nested, section
 from .with_gram import WithGram
 
 WIDE = 2048  # rows with more columns are never made dense: judges work from their inner products
@@ -33,6 +34,16 @@ class Scaling:
         self._shift = rescaled(X, moments, standardize=False).shift if far else None
         self.scale = float(np.sqrt(variance.sum())) or 1.0
         self.memory = memory
+
+    def state(self) -> State:
+        return {"mean": self.mean, "scale": self.scale, "shift": self._shift}
+
+    @classmethod
+    def restored(cls, state: State, memory: int) -> Self:
+        scaling = cls.__new__(cls)  # there are no rows to learn from
+        scaling.mean, scaling.scale, scaling._shift = state["mean"], state["scale"], state["shift"]
+        scaling.memory = memory
+        return scaling
 
     def dense(self, X: LazyFeature, dtype: DTypeLike = np.float32) -> np.ndarray:
         """The scaled rows, ``(n, n_columns)``."""
@@ -150,6 +161,23 @@ class Expansion:
             rows = slice(start, start + step)
             result[rows] = self.scaling.kernel(X.take(rows), self.basis, self.kernel, dtype) @ self.coefficients
         return result
+
+
+def function_state(function: RowFunction) -> State:
+    """Of what ``Scaling.linear`` or ``Scaling.expansion`` gave. The kernel follows from a judge's options."""
+    if isinstance(function, Projection):
+        return {"axes": function.axes, "mean": function.mean}
+    if not isinstance(function, Expansion) or not isinstance(function.scaling, Scaling):
+        raise TypeError("A judge that was fitted on a shared Gram matrix cannot be saved.")
+    basis = nested("basis", rows_state(function.basis))
+    return {"coefficients": function.coefficients, **function.scaling.state(), **basis}
+
+
+def restored_function(state: State, kernel: Kernel, memory: int) -> RowFunction:
+    if "axes" in state:
+        return Projection(state["axes"], state["mean"], memory)
+    basis = restored_rows(section("basis", state))
+    return Expansion(Scaling.restored(state, memory), basis, state["coefficients"], kernel)
 
 
 def float64_pieces(X: LazyFeature) -> Iterator[tuple[np.ndarray, slice, np.ndarray]]:

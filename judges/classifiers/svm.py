@@ -18,8 +18,9 @@ from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, generator, memory_bu
 from .chunks import Chunks, rows_per_chunk, stream_bytes
 from .interior_point import solve_linear_svm
 from .landmarks import coordinates_for
-from .scaling import Kernel, Scaling, kernel_bytes, scaling_for_kernels
+from .scaling import Kernel, Scaling, function_state, kernel_bytes, restored_function, scaling_for_kernels
 from .sgd import StreamedSVM
+from .state import State
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
@@ -120,6 +121,13 @@ class _SVM(Judge):
                         )
         normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
         self._function, self._intercepts = space.linear(np.transpose(normals)), np.array(intercepts)
+
+    def _state(self) -> State:
+        return {**function_state(self._function), "intercepts": self._intercepts}
+
+    def _restore(self, state: State) -> None:
+        self._function = restored_function(state, self._kernel(), memory_budget(self.memory) // 4)
+        self._intercepts = state["intercepts"]
 
     def _pairs(self, codes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each pair of classes, its rows and their signs: -1 for the first class, 1 for the second."""

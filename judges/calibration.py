@@ -1,0 +1,138 @@
+"""From a judge's scores to probabilities, learned on rows that the judge did not train on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from sklearn.base import clone
+
+from embedstore.errors import InputError
+from embedstore.lazy import LazyFeature
+
+from .classifiers.base import Judge
+from .classifiers.state import State
+
+FOLDS = 5
+REDRAWS = 50
+LEAST_SLOPE = 1e-6  # so that calibration never reverses or loses the judge's order
+
+Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
+
+
+def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int, n_folds: int = FOLDS) -> list[Fold]:
+    """Up to ``n_folds`` folds that hold each row out once, keep groups whole, and train on every class.
+
+    Groups are dealt out in the order of their rarest class, which spreads a small class over the folds.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    counts, n_groups = np.bincount(codes), int(groups.max()) + 1
+    rarest = np.full(n_groups, np.inf)
+    np.minimum.at(rarest, groups, counts[codes] + codes / len(counts))
+    rng, n_folds = np.random.default_rng([seed, 3]), min(n_folds, n_groups)
+    for _ in range(REDRAWS):
+        places = np.argsort(np.lexsort((rng.permutation(n_groups), rarest)))
+        held_out = [places[groups] % n_folds == fold for fold in range(n_folds)]
+        if all(np.bincount(codes[~rows], minlength=len(counts)).all() for rows in held_out):
+            return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held_out]
+    raise InputError(
+        "A class is in too few groups to be both trained on and held out. "
+        "Add rows of it, leave it out with --where, or choose another --group."
+    )
+
+
+def held_out_scores(judge: Judge, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's ``decision_function`` from a copy of ``judge`` that trained without the row's group.
+
+    A judge that was fitted on these rows and kept such scores, as ``held_out_scores_``, is not fitted again.
+    """
+    if hasattr(judge, "held_out_scores_"):
+        return judge.held_out_scores_
+    return fold_scores(judge, lambda _: X, codes, groups, group_folds(codes, groups, seed))
+
+
+def fold_scores(
+    judge: Judge,
+    inputs: Callable[[np.ndarray], LazyFeature],
+    codes: np.ndarray,
+    groups: np.ndarray,
+    folds: list[Fold],
+) -> np.ndarray:
+    """The same for given folds. ``inputs(train)`` gives all rows, as prepared from those training rows."""
+    n_classes = int(codes.max()) + 1
+    scores = np.empty(len(codes) if n_classes == 2 else (len(codes), n_classes))
+    for train, test in folds:
+        X = inputs(train)
+        scores[test] = clone(judge).fit(X.take(train), codes[train], groups[train]).decision_function(X.take(test))
+    return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Platt scaling at even odds: a class's logit is ``slopes @ [z, asinh(z)] + offsets[class]``.
+
+    ``z`` is the score over ``scale``. The second term tames scores with heavy tails, such as naive Bayes's.
+    Of two classes the first has the score 0; with more, scores count from the row's highest.
+    """
+
+    scale: float
+    slopes: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, codes: np.ndarray) -> Self:
+        """From held-out decision values, ``(n,)`` or ``(n, classes)``. Every class weighs the same."""
+        relative = _relative(scores)
+        scale = float(np.median(np.abs(relative[relative != 0]))) if relative.any() else 1.0
+        terms = _terms(relative / scale)
+        sizes = np.sqrt(np.square(terms).mean(axis=(0, 1)))
+        sizes[sizes == 0] = 1
+        solution = _least_cross_entropy(terms / sizes, codes)
+        return cls(scale, solution[:2] / sizes, solution[2:])
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """``(n, classes)``, if all classes are equally common."""
+        return softmax(self.logits(scores), axis=1)
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        """``(n, classes)``: the logarithms of the probabilities, up to a constant in each row."""
+        return _terms(_relative(scores) / self.scale) @ self.slopes + self.offsets
+
+    def state(self) -> State:
+        return {"scale": self.scale, "slopes": self.slopes, "offsets": self.offsets}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        return cls(state["scale"], state["slopes"], state["offsets"])
+
+
+def _relative(scores: np.ndarray) -> np.ndarray:
+    scores = np.asarray(scores, np.float64)
+    if scores.ndim == 1:
+        return np.column_stack([np.zeros(len(scores)), scores])
+    return scores - scores.max(axis=1, keepdims=True)
+
+
+def _terms(z: np.ndarray) -> np.ndarray:
+    return np.stack([z, np.arcsinh(z)], axis=-1)
+
+
+def _least_cross_entropy(terms: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The two slopes, then the offsets."""
+    n, k, _ = terms.shape
+    counts = np.bincount(codes, minlength=k)[codes, None]
+    # Platt's targets: a few rows that happen to be separable do not earn certainty.
+    targets = ((codes[:, None] == np.arange(k)) * counts + 1) / (counts + k)
+    weights = 1 / (k * counts)
+
+    def loss(solution: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(terms @ solution[:2] + solution[2:], axis=1)
+        error = weights * (np.exp(logs) - targets)
+        gradient = np.concatenate([error.reshape(-1) @ terms.reshape(n * k, 2), error.sum(axis=0)])
+        return -float((weights * targets * logs).sum()), gradient
+
+    bounds = [(0, None), (LEAST_SLOPE, None)] + [(None, None)] * k
+    start = np.concatenate([[0, 1], np.zeros(k)])
+    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-12, "gtol": 1e-8}).x
