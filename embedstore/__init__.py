@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 
 if TYPE_CHECKING:
-    from .job.commands import embed, encode
+    from .job.commands import embed
+    from .job.in_memory import encode
     from .lazy import LazyFeature
     from .pca.estimator import IncrementalPCA
     from .pca.reduction import reduce
@@ -40,7 +41,7 @@ _HOMES = {
     "copy": ".store.copying",
     "create": ".store.store",
     "embed": ".job.commands",
-    "encode": ".job.commands",
+    "encode": ".job.in_memory",
     "open": ".store.store",
     "reduce": ".pca.reduction",
     "verify": ".store.verification",

@@ -5,8 +5,18 @@ from collections.abc import Mapping
 
 from .errors import InputError
 
-# A view is a text feature, a run of ones and an image feature.
-VIEWS = {"static-disjoint": ("sentencepiece", "resnet18"), "contextual-disjoint": ("bert", "resnet18")}
+# A view is computed from a stored text feature and a stored image feature.
+VIEWS = {
+    "static-disjoint": ("sentencepiece", "resnet18"),
+    "contextual-disjoint": ("bert", "resnet18"),
+    "siglip-fit": ("siglip-text", "siglip-image"),
+    "siglip-product": ("siglip-text", "siglip-image"),
+}
+# Stores and programs rely on these meanings, so a better join needs a new name.
+JOINS = {
+    "siglip": ["siglip-image", "siglip-text", "siglip-fit", "siglip-product"],
+}
+_TEXT_OPTIONS = ("normalise",)
 
 
 def parse_options(text: str) -> tuple[str, dict[str, str]]:
@@ -48,8 +58,27 @@ def stored_name(text: str) -> str:
     return (options.get("name") or with_options(name, options)) + suffix
 
 
+def joined(text: str) -> list[str]:
+    """The single features and views that lie side by side in ``text``. A named join gives each part its options."""
+    parts = []
+    for part in canonical(text).split("+"):
+        name, options = parse_options(part)
+        if name not in JOINS or split_reduction(part)[1]:
+            parts.append(part)
+            continue
+        allowed = ("model", "revision", *_TEXT_OPTIONS) if name == "siglip" else _TEXT_OPTIONS
+        if unknown := [key for key in options if key not in allowed]:
+            raise InputError(f"'{part}' is a join, and has no option '{unknown[0]}'. It has: {', '.join(allowed)}.")
+        for kind, own in map(parse_options, JOINS[name]):
+            parts += joined(with_options(kind, own | (_for_image(options) if kind == "siglip-image" else options)))
+    return parts
+
+
 def view_parts(text: str) -> tuple[str, str] | None:
-    """The text and image features behind a view. Options that start ``image-`` go to the second."""
+    """The text and image features behind a view.
+
+    Options that start ``image-`` go to the second. Where both come from one model, both get its options.
+    """
     name, options = parse_options(text)
     if name not in VIEWS or split_reduction(text)[1]:
         return None
@@ -57,4 +86,10 @@ def view_parts(text: str) -> tuple[str, str] | None:
         raise InputError(f"'{text}' is a view, which is not stored. Name its parts: {', '.join(VIEWS[name])}.")
     for_text = {key: value for key, value in options.items() if not key.startswith("image-")}
     for_image = {key.removeprefix("image-"): value for key, value in options.items() if key not in for_text}
+    if name.startswith("siglip"):
+        for_text, for_image = options, _for_image(options)
     return with_options(VIEWS[name][0], for_text), with_options(VIEWS[name][1], for_image)
+
+
+def _for_image(options: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if key not in _TEXT_OPTIONS}

@@ -33,7 +33,7 @@ _BLOCK_CHANNELS = 32
 
 
 def combined_vit(options: Options, normalise: bool) -> Feature:
-    files = ModelFiles.find(options.text("model", DEFAULT_MODEL), options.text("revision", "main"))
+    files = options.model(DEFAULT_MODEL)
     config = _config(files)
     patch, width = config["patch_size"], config["hidden_size"]
     size = options.number("size", 1024, patch, 4096)

@@ -36,6 +36,13 @@ class Items:
         photos = [self.photos[item] for item in chosen] if self.photos else ()
         return Items(self.ids[shifts + np.arange(len(shifts))], counts, photos)
 
+    def padded(self, filler: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ids as int64 ``(n, length)``, and which of them are real."""
+        real = np.arange(length) < self.counts[:, None]
+        ids = np.full(real.shape, filler, np.int64)
+        ids[real] = self.ids
+        return ids, real
+
     def __len__(self) -> int:
         return len(self.counts)
 

@@ -1,20 +1,24 @@
 """The options in a feature's name."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ..errors import InputError
+
+if TYPE_CHECKING:
+    from .model_files import ModelFiles
 
 
 class Options:
     """Typed access to ``option=value`` pairs. One that nobody asks for is an error."""
 
-    def __init__(self, feature: str, given: Mapping[str, str]) -> None:
-        self.feature, self._given = feature, given
+    def __init__(self, feature: str, given: Mapping[str, str], defaults: Mapping[str, str]) -> None:
+        self.feature, self._given, self._defaults = feature, given, defaults
         self._asked: list[str] = []
 
     def text(self, name: str, default: str) -> str:
         self._asked.append(name)
-        return self._given.get(name, default)
+        return self._given.get(name, self._defaults.get(name, default))
 
     def choice(self, name: str, choices: Sequence[str]) -> str:
         """The first choice is the default."""
@@ -30,6 +34,15 @@ class Options:
         if not (value.removeprefix("-").isdecimal() and least <= int(value) <= most):
             raise InputError(f"'{self.feature}': {name} is a whole number from {least} to {most}, not '{value}'.")
         return int(value)
+
+    def layer(self, depth: int, default: int | None = None) -> int:
+        """From 0, the embeddings, to ``depth``. Negative numbers count from the end."""
+        return self.number("layer", depth if default is None else default, -depth - 1, depth) % (depth + 1)
+
+    def model(self, default: str) -> "ModelFiles":
+        from .model_files import ModelFiles  # the hub's client is no part of the laptop install
+
+        return ModelFiles.find(self.text("model", default), self.text("revision", "main"))
 
     def refuse_unknown(self) -> None:
         if unknown := [name for name in self._given if name not in self._asked]:

@@ -1,12 +1,12 @@
 """The features that can be embedded, by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..names import VIEWS, canonical, parse_options, split_reduction, stored_name, view_parts, with_options
+from ..names import JOINS, VIEWS, joined, parse_options, split_reduction, stored_name, view_parts, with_options
 from ..table.captions import NORMALISATION
 from .interface import Feature
 from .options import Options
@@ -23,7 +23,12 @@ FEATURES = {
     "sentencepiece": Entry(".subwords:sentencepiece", ("caption",)),
     "bert": Entry(".text:bert", ("caption",)),
     "bert-mean": Entry(".text:bert_mean", ("caption",)),
+    "roberta": Entry(".text:roberta", ("caption",)),
     "resnet18": Entry(".image:resnet18", ("image",)),
+    "vgg": Entry(".image:vgg", ("image",)),
+    "vit": Entry(".image:vit", ("image",)),
+    "siglip-image": Entry(".siglip:siglip_image", ("image",)),
+    "siglip-text": Entry(".siglip:siglip_text", ("caption",)),
     "combined-vit": Entry(".combined_vit:combined_vit", ("image", "caption")),
 }
 RECOMMENDED_TEXT = ["bert-mean"]
@@ -38,6 +43,8 @@ class Request:
     kind: str
     options: dict[str, str]
     token_dims: int | None
+    # Values for the options that it leaves out, in place of their defaults.
+    remembered: dict[str, str] = field(default_factory=dict)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -50,7 +57,7 @@ class Request:
     def build(self, normalise: bool) -> Feature:
         """Reads the model's configuration, but not its weights."""
         module, function = FEATURES[self.kind].builder.split(":")
-        options = Options(self.name, self.options)
+        options = Options(self.name, self.options, self.remembered)
         options.text("name", "")
         if reads_captions := "caption" in self.columns:
             normalise = options.flag("normalise", normalise)
@@ -78,7 +85,7 @@ class Request:
 
 def requests(features: Sequence[str]) -> list[Request]:
     """The features to store for these names, with joins and views taken apart."""
-    parts = [part for feature in features for part in canonical(feature).split("+")]
+    parts = [part for feature in features for part in joined(feature)]
     found: dict[str, Request] = {}
     for request in (_request(leaf) for part in parts for leaf in view_parts(part) or [part]):
         if found.setdefault(request.name, request) != request:
@@ -86,11 +93,29 @@ def requests(features: Sequence[str]) -> list[Request]:
     return list(found.values())
 
 
+def recall(name: str, identity: dict[str, Any]) -> Request:
+    """The request that made a stored feature, pinned to its model's revision."""
+    remembered = {key: str(value) for key, value in identity.items()}
+    remembered["normalise"] = str(identity.get("normalisation") != "none")
+    if subwords := identity.get("subwords"):
+        remembered |= {"subwords": subwords["model"], "subwords-revision": subwords["revision"]}
+    kind, options = parse_options(name)
+    options = {key: value for key, value in options.items() if kind == identity["feature"] and key != "revision"}
+    if identity.get("model") == "local" and "model" not in options:
+        raise InputError(
+            f"'{name}' was made by a model in a local folder, whose path its name does not hold. "
+            "Embed the new rows with that folder, and give the store."
+        )
+    return Request(name, identity["feature"], options, None, remembered)
+
+
 def _request(text: str) -> Request:
     base, suffix = split_reduction(text)
     kind, options = parse_options(base)
     if kind not in FEATURES:
-        raise InputError(f"There is no feature '{text}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS])}.")
+        raise InputError(
+            f"There is no feature '{text}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS, *JOINS])}."
+        )
     dims = suffix.removeprefix("@tokens")
     if suffix and not dims.isdecimal():
         raise InputError(f"'{text}' is a reduction. Embed '{base}', then run `embedstore reduce`.")

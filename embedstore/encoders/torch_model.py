@@ -50,6 +50,9 @@ class TorchModel(Model):
                 raise
         raise MemoryError  # out here, the failed batch's tensors are already freed
 
+    def tokens_per_batch(self) -> int:
+        return {"cuda": 65536, "mps": 8192}.get(self.device.type, 1024)
+
     def upload(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(array)
         return (tensor.pin_memory() if self.on_cuda else tensor).to(self.device, non_blocking=self.on_cuda)

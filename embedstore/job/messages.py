@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+from tqdm import tqdm
+
 from ..sizes import format_size
 from ..store.store import Store
 from .plan import Plan
 from .stopwatch import Stopwatch
+from .work import Work
 
 
 def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
@@ -41,3 +44,8 @@ def closing_summary(plan: Plan, watch: Stopwatch, provenance: list[dict[str, obj
         f"{' on ' * bool(places)}{', '.join(places)}.\n"
         f"Time spent on or waiting for: {', '.join(f'{name} {seconds:.1f} s' for name, seconds in stages.items())}."
     )
+
+
+def progress_bar(work: Work, shown: bool) -> tqdm:
+    unit = f" {work.noun}"
+    return tqdm(total=len(work.items), desc=work.title, unit=unit, disable=not shown, mininterval=0.5)

@@ -1,0 +1,180 @@
+"""What a saved judge or captioner remembers of its feature, so that it is never fed another."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .agreement import Agreement
+from .encoders.registry import FEATURES, Request, recall
+from .errors import InputError
+from .lazy import ArrayFeature, LazyFeature
+from .store.feature import StoredFeature
+from .store.records import FeatureRecord
+from .store.store import Store
+from .store.views import assemble, sides, stored_parts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .job.arguments import Folders
+    from .table.table import Table
+
+
+@dataclass(frozen=True)
+class Part:
+    """A stored feature. A user's own array has no identity, and is known by its name and shape alone."""
+
+    name: str
+    shape: list[int]
+    identity: dict[str, Any]
+
+    @classmethod
+    def of(cls, record: FeatureRecord) -> Self:
+        identity = dict(record.identity)
+        # A projection is fitted to one store's rows, so the same name elsewhere means other axes.
+        if record.sources:
+            identity["projection"] = record.digest()
+        elif "components" in record.arrays:
+            identity["projection"] = record.arrays["components"].checksum
+        return cls(record.name, list(record.layout.row_shape), identity)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """``feature`` is the name as it was given, ``sides`` what it joins, and ``parts`` the stored features behind."""
+
+    feature: str
+    sides: list[str]
+    parts: list[Part]
+
+    @classmethod
+    def of(cls, store: Store, feature: str) -> Self:
+        parts = [Part.of(store._manifest.features[name]) for name in dict.fromkeys(store._parts(feature))]
+        return cls(feature, sides(feature, store.features), parts)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        return cls(document["feature"], document["sides"], [Part(**part) for part in document["parts"]])
+
+    @property
+    def encodable(self) -> bool:
+        """Whether it can be computed from captions and photos, here."""
+        return all(p.identity.get("feature") in FEATURES and "projection" not in p.identity for p in self.parts)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns that it reads, as far as is known."""
+        entries = [FEATURES.get(part.identity.get("feature", "")) for part in self.parts]
+        return tuple(name for name in ("image", "caption") if any(e and name in e.columns for e in entries))
+
+    @property
+    def n_columns(self) -> int:
+        return self._outline("+".join(self.sides)).n_columns
+
+    @property
+    def column_names(self) -> list[str]:
+        from .encoders.column_names import COLUMN_NAMES
+
+        kinds, names = {part.name: part.identity.get("feature", "") for part in self.parts}, []
+        for side in self.sides:
+            width, known = self._outline(side).n_columns, COLUMN_NAMES.get(kinds.get(side, ""), ())
+            if len(known) == width:
+                names += [name if kinds[side] == "surface" else f"{side}: {name}" for name in known]
+            else:
+                names += [side] if width == 1 else [f"{side}[{column}]" for column in range(width)]
+        return names
+
+    def read(self, store: Store) -> LazyFeature:
+        """The feature in another store, under any name, if it was made in the same way."""
+        found = {part.name: _find(part, store) for part in self.parts}
+        return assemble("+".join(self.sides), found, lambda name: store[found[name]])
+
+    def check(self, X: LazyFeature) -> None:
+        """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
+        given = [Part.of(part._reader.record) for part in X._parts() if isinstance(part, StoredFeature)]
+        by_name = {part.name: part for part in self.parts}
+        needed = [
+            by_name[name]
+            for side in self.sides
+            for name in stored_parts(side, by_name)
+            if not isinstance(self._outline(side), Agreement)
+        ]
+        if not any(part.identity for part in given):
+            return
+        for old, new in zip_longest(needed, given, fillvalue=Part("nothing", [], {})):
+            if (old.shape, old.identity) != (new.shape, new.identity):
+                raise InputError(
+                    f"The rows hold '{new.name}' where '{old.name}' is needed, which has another identity: "
+                    f"{_differences(old, new)}. Give the feature '{self.feature}', as it was trained on."
+                )
+
+    def encoder(self, device: str = "auto", precision: str = "auto") -> Callable[..., LazyFeature]:
+        """A function from a table, and the folders of its photos, to the feature. It loads its models once."""
+        from .job.arguments import check_precision
+        from .job.engines import LocalEngine
+        from .job.in_memory import encode_requests
+        from .table.table import Table, load_table
+
+        check_precision(precision)
+        wanted, engine = [_request(part) for part in self.parts], LocalEngine(device, precision)
+
+        def encode(table: "pd.DataFrame | Table", images: "Folders" = None) -> LazyFeature:
+            if not isinstance(table, Table):
+                table = load_table(table.drop(columns="label", errors="ignore"))
+            arrays = encode_requests(table, wanted, images, True, engine, False)
+            return assemble("+".join(self.sides), arrays, lambda name: ArrayFeature(arrays[name]))
+
+        return encode
+
+    def _outline(self, name: str) -> LazyFeature:
+        empty = {part.name: ArrayFeature(np.empty((0, *part.shape), np.float32)) for part in self.parts}
+        return assemble(name, empty, empty.__getitem__)
+
+
+def _find(part: Part, store: Store) -> str:
+    held = {name: Part.of(record) for name, record in store._manifest.features.items()}
+    for name in sorted(held, key=lambda name: name != part.name):
+        if (held[name].shape, held[name].identity) == (part.shape, part.identity) and (
+            part.identity or name == part.name
+        ):
+            return name
+    if part.name not in held:
+        cure = f"Store it with `embedstore embed ... -f {part.name}`" if part.identity else "Add it to that store"
+        raise InputError(f"{store.path} has no feature '{part.name}', which is needed here. {cure}.")
+    raise InputError(
+        f"{store.path} holds a '{part.name}' of another identity: {_differences(part, held[part.name])}. "
+        "Embed with the settings that were trained on, or train again on this store."
+    )
+
+
+def _request(part: Part) -> Request:
+    kind = part.identity.get("feature")
+    if "projection" in part.identity or not kind:
+        raise InputError(
+            f"'{part.name}' is {'a stored projection' if part.identity else 'an array that was added to a store'}, "
+            "so it cannot be computed from captions or photos. Give a store that holds it."
+        )
+    if kind not in FEATURES:
+        raise InputError(
+            f"There is no encoder '{kind}' here. Register it with embedstore.register_encoder, "
+            "or give a store that holds its feature."
+        )
+    request = recall(part.name, part.identity)
+    feature = request.build(normalise=True)
+    if (here := Part(part.name, list(feature.layout.row_shape), feature.identity)) != part:
+        raise InputError(
+            f"'{part.name}' would have another identity here: {_differences(part, here)}. "
+            "Use the model and version that were trained on, or train again."
+        )
+    return request
+
+
+def _differences(needed: Part, found: Part) -> str:
+    old, new = ({"shape": tuple(part.shape), **part.identity} for part in (needed, found))
+    return "; ".join(f"{key} {new.get(key)}, not {old.get(key)}" for key in old | new if old.get(key) != new.get(key))

@@ -1,0 +1,30 @@
+"""What ``evaluate`` and ``train`` use when no feature or judge is named."""
+
+from embedstore.errors import InputError
+from embedstore.names import parse_options, split_reduction
+from embedstore.store.store import Store
+
+DEFAULT_JUDGE = "kernel-svm"
+_BEST = ("style-and-fit", "style")
+_THESIS_JUDGES = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
+
+
+def default_features(store: Store) -> list[str]:
+    """The best that the store allows, or else every stored feature that is no reduction."""
+    if not store.features:
+        raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
+    if best := next((name for name in (*_BEST, "bert-mean") if name in store), None):
+        return [best]
+    return [name for name in store.features if not split_reduction(name)[1]] or store.features
+
+
+def default_feature(store: Store) -> str:
+    first, *others = default_features(store)
+    if others:
+        raise InputError(f"{store.path} has no recommended feature. Name one with -f: {', '.join(store.features)}.")
+    return first
+
+
+def default_judges(feature: str) -> list[str]:
+    recommended = any(parse_options(part)[0] in _BEST for part in feature.split("+"))
+    return [DEFAULT_JUDGE] if recommended else _THESIS_JUDGES
