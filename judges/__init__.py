@@ -1,9 +1,22 @@
 """Classifiers that tell human captions from machine ones, and their evaluation. None needs torch."""
 
+from .classifiers.boosting import GradientBoosting
 from .classifiers.dnn import DNN
+from .classifiers.forest import RandomForest
 from .classifiers.naive_bayes import NaiveBayes
 from .classifiers.svm import LinearSVM, PolySVM
+from .classifiers.tree import DecisionTree
 from .evaluation.result import Evaluation
 from .evaluation.run import evaluate
 
-__all__ = ["DNN", "Evaluation", "LinearSVM", "NaiveBayes", "PolySVM", "evaluate"]
+__all__ = [
+    "DNN",
+    "DecisionTree",
+    "Evaluation",
+    "GradientBoosting",
+    "LinearSVM",
+    "NaiveBayes",
+    "PolySVM",
+    "RandomForest",
+    "evaluate",
+]

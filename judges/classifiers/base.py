@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
@@ -89,6 +89,11 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     @abstractmethod
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
+
+    def _for_run(self, memory: int, seed: int) -> Self:
+        """An unfitted copy with this memory and seed, as far as it takes them."""
+        settings = {"memory": max(memory, LEAST_MEMORY), "random_state": seed}
+        return clone(self).set_params(**{key: settings[key] for key in settings.keys() & self.get_params()})
 
     def _state(self) -> State:
         """All that ``_scores`` needs, as arrays and JSON values. Saved files fix these names for good."""

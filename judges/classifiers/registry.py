@@ -6,15 +6,21 @@ from embedstore.errors import InputError
 from embedstore.names import parse_options
 
 from .base import Judge
+from .boosting import GradientBoosting
 from .dnn import DNN
+from .forest import RandomForest
 from .naive_bayes import NaiveBayes
 from .svm import LinearSVM, PolySVM
+from .tree import DecisionTree
 
 JUDGES: dict[str, type[Judge]] = {
     "linear-svm": LinearSVM,
     "poly-svm": PolySVM,
     "naive-bayes": NaiveBayes,
     "dnn": DNN,
+    "tree": DecisionTree,
+    "forest": RandomForest,
+    "boosting": GradientBoosting,
 }
 RUN_SETTINGS = ("memory", "random_state")  # these follow from --memory and --seed
 
@@ -35,6 +41,10 @@ def make_judge(text: str, weighted: bool = True) -> Judge:
     except InputError as error:
         raise InputError(f"'{text}': {error}") from None
     return judge
+
+
+def judge_name(judge: Judge) -> str:
+    return next(name for name, kind in JUDGES.items() if type(judge) is kind)
 
 
 def _value(text: str) -> float | str | None:
