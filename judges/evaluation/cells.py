@@ -1,16 +1,21 @@
-"""Fitting and testing the cells of one feature: each PCA size with each judge, in every trial."""
+"""Fitting and testing the cells of one feature: each PCA size with each judge, on every split."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.base import clone
 
 from embedstore.lazy import ArrayFeature, LazyFeature
 
+from ..calibration import Calibration, held_out_scores
 from ..classifiers.base import LEAST_MEMORY, Judge
+from .convergence import convergence_warnings
+from .foreign import Foreign
 from .inputs import Inputs
 from .parallel import run_within
 from .splits import Split
@@ -25,17 +30,18 @@ class Cell(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One cell in one trial. ``scores`` are its judge's decision function on the test rows."""
+    """One cell on the test rows of one split. ``scores`` are its judge's decision function.
+
+    ``probabilities``, if there are any, are of the second of two classes, or else of the class predicted.
+    """
 
     cell: Cell
-    trial: int
+    split: Split
+    predicted: np.ndarray
     scores: np.ndarray
+    probabilities: np.ndarray | None
     approximate: bool
     converged: bool
-
-    @property
-    def predicted(self) -> np.ndarray:
-        return (self.scores > 0).astype(np.intp) if self.scores.ndim == 1 else self.scores.argmax(axis=1)
 
 
 @dataclass(frozen=True)
@@ -46,43 +52,69 @@ class Grid:
     groups: np.ndarray
     seed: int
     jobs: int
+    calibrate: bool = False
+
+    @property
+    def uses_gram(self) -> bool:
+        return any(judge._uses_gram() for judge in self.judges.values())
 
     def outcomes(self, inputs: Inputs) -> Iterator[Outcome]:
-        trials = range(len(self.splits))
         if None in self.sizes:
-            X = inputs.unreduced(any(judge._uses_gram() for judge in self.judges.values()))
-            yield from self._run(inputs, [(None, trial, X) for trial in trials], inputs.room)
+            X = inputs.unreduced(self.uses_gram)
+            yield from self._run(inputs, [(None, split, X) for split in self.splits], inputs.room)
         if sizes := [size for size in self.sizes if size]:
-            # An eighth of the memory holds the scores of as many trials as it can.
+            # An eighth of the memory holds the scores of as many splits as it can.
             step = max(1, inputs.room // 8 // (4 * len(inputs.X) * inputs.n_components))
-            for start in trials[::step]:
+            for start in range(0, len(self.splits), step):
                 yield from self._run(
-                    inputs, self._reduced(inputs, sizes, trials[start : start + step]), inputs.room * 7 // 8
+                    inputs, _reduced(inputs, sizes, self.splits[start : start + step]), inputs.room * 7 // 8
                 )
 
-    def _reduced(self, inputs: Inputs, sizes: list[int], trials: range) -> list[tuple[int | None, int, LazyFeature]]:
-        scores = {trial: inputs.scores(self.splits[trial].train) for trial in trials}
-        return [(size, trial, ArrayFeature(scores[trial][:, :size])) for size in sizes for trial in trials]
-
     def _run(
-        self, inputs: Inputs, sources: list[tuple[int | None, int, LazyFeature]], memory: int
+        self, inputs: Inputs, sources: list[tuple[int | None, Split, LazyFeature]], memory: int
     ) -> Iterator[Outcome]:
         tasks = []
         for name, prototype in self.judges.items():
-            for size, trial, X in sources:
-                seed = int(np.random.SeedSequence([self.seed, 2, trial]).generate_state(1)[0])
-                settings = {"memory": max(memory, LEAST_MEMORY), "random_state": seed}
-                judge = clone(prototype)
-                judge.set_params(**{key: settings[key] for key in settings.keys() & judge.get_params()})
-                split = self.splits[trial]
+            for size, split, X in sources:
+                seed = int(np.random.SeedSequence([self.seed, 2, split.trial]).generate_state(1)[0])
+                judge = _with_settings(prototype, {"memory": max(memory, LEAST_MEMORY), "random_state": seed})
                 need = judge._bytes_needed(len(split.train), X.n_columns, int(split.codes.max()) + 1)
                 approximate = bool(size) and inputs.scores_are_approximate
-                work = partial(self._test, Cell(inputs.name, size, name), trial, judge, X, approximate)
+                work = partial(self._test, Cell(inputs.name, size, name), split, judge, X, approximate)
                 tasks.append((need + TASK_OVERHEAD, work))
         return run_within(memory, self.jobs, tasks)
 
-    def _test(self, cell: Cell, trial: int, judge: Judge, X: LazyFeature, approximate: bool) -> Outcome:
-        train, test, codes = self.splits[trial]
-        judge = clone(judge).fit(X.take(train), codes[train], self.groups[train])  # the copy dies with the task
-        scores = judge.decision_function(X.take(test))
-        return Outcome(cell, trial, scores, approximate or judge.approximate_, judge.converged_)
+    def _test(self, cell: Cell, split: Split, judge: Judge, X: LazyFeature, approximate: bool) -> Outcome:
+        training = X.take(split.train), split.codes[split.train], self.groups[split.train]
+        warned = convergence_warnings()
+        judge = clone(judge).fit(*training)  # the copy dies with the task
+        converged = judge.converged_ and not (isinstance(judge, Foreign) and convergence_warnings() > warned)
+        predicted, scores, chances = _answers(judge, X.take(split.test))
+        if binary := scores.shape[1] == 2:
+            scores = scores[:, 1] - scores[:, 0]
+        if chances is None and self.calibrate and split.left_out is None:
+            held_out = held_out_scores(judge, *training, self.seed)
+            chances = Calibration.fit(held_out, training[1]).probabilities(scores)
+        if chances is not None:
+            chances = chances[np.arange(len(chances)), 1 if binary else predicted]
+        return Outcome(cell, split, predicted, scores, chances, approximate or judge.approximate_, converged)
+
+
+def _reduced(inputs: Inputs, sizes: list[int], splits: list[Split]) -> list[tuple[int | None, Split, LazyFeature]]:
+    scored = [(split, inputs.scores(split.train)) for split in splits]
+    return [(size, split, ArrayFeature(scores[:, :size])) for size in sizes for split, scores in scored]
+
+
+def _with_settings(prototype: Judge, settings: dict[str, int]) -> Judge:
+    """A copy with the run's settings, where it takes them and its owner has not changed them."""
+    judge, defaults = clone(prototype), signature(type(prototype)).parameters
+    unset = [key for key in settings if key in defaults and getattr(judge, key) == defaults[key].default]
+    return judge.set_params(**{key: settings[key] for key in unset})
+
+
+def _answers(judge: Judge, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Class numbers, scores ``(n, classes)`` and any probabilities, from one pass over the rows."""
+    if isinstance(judge, Foreign):
+        return judge.answers(X)
+    scores = judge._class_scores(X)
+    return scores.argmax(axis=1), scores, softmax(scores, axis=1) if hasattr(judge, "predict_proba") else None

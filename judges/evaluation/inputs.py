@@ -26,7 +26,14 @@ class Inputs:
     """Making one checks the request and reads next to nothing. The work is done on first use, and cached."""
 
     def __init__(
-        self, name: str, X: LazyFeature, splits: list[Split], sizes: list[int], standardize: bool, memory: int
+        self,
+        name: str,
+        X: LazyFeature,
+        splits: list[Split],
+        sizes: list[int],
+        standardize: bool,
+        memory: int,
+        judges_use_gram: bool = True,
     ) -> None:
         self.name, self.X, self._standardize = name, X, standardize
         for part in X._parts():
@@ -34,7 +41,8 @@ class Inputs:
 
         fewest, most = (pick(len(split.train) for split in splits) for pick in (min, max))
         gram_bytes, n_classes = 8 * len(X) ** 2, int(splits[0].codes.max()) + 1
-        self._has_gram = X.n_columns > WIDE and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
+        wanted = X.n_columns > WIDE and (judges_use_gram or bool(sizes))
+        self._has_gram = wanted and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
         self.room = memory - gram_bytes * self._has_gram  # what is left for the judges
 
         self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)

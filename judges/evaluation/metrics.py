@@ -33,7 +33,8 @@ def measure(truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> Fig
 
 def summarise(trials: list[Figures]) -> Figures:
     """Each metric's mean, its standard deviation (None for one trial) and the summed confusion matrix."""
-    series = {name: [trial[name] for trial in trials if trial[name] is not None] for name in METRICS}
+    names = [name for name in trials[0] if name != "confusion"]
+    series = {name: [trial[name] for trial in trials if trial[name] is not None] for name in names}
     return {
         **{name: float(np.mean(values)) if values else None for name, values in series.items()},
         "std": {name: float(np.std(values, ddof=1)) if values[1:] else None for name, values in series.items()},

@@ -1,14 +1,10 @@
 """``evaluate``: check the whole request, then run it."""
 
-import os
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterable
 from itertools import product
-from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 from joblib import cpu_count
 from sklearn.exceptions import ConvergenceWarning
@@ -16,39 +12,44 @@ from tqdm import tqdm
 
 import embedstore
 from embedstore.errors import InputError
-from embedstore.names import split_reduction
-from embedstore.store.derived import projection_notes
 from embedstore.store.store import Store
 from embedstore.table.writing import write_csv
 
 from ..classifiers.base import DEFAULT_MEMORY, memory_budget
-from ..classifiers.registry import JUDGES, make_judge
+from ..recommended import default_features, default_judges
 from .cells import Cell, Grid, Outcome
+from .comparison import CellName, find_pairs
+from .convergence import counting_convergence_warnings
+from .foreign import Foreign, dense_bytes
 from .inputs import Inputs
+from .lineup import Entries, lineup
+from .options import Names, PathLike, Sizes, check_writable, feature_names, pca_sizes, whole_number
 from .result import Evaluation
 from .selection import Where, select
-from .splits import draw_splits
-
-RECOMMENDED_FEATURE = "bert-mean"
-
-Names = str | Iterable[str] | None
-Sizes = int | str | Iterable[int | str | None] | None
+from .study import Study
 
 
 def evaluate(
-    store: Store | str | os.PathLike[str],
+    store: Store | PathLike,
     features: Names = None,
-    judges: Names = None,
+    judges: Entries = None,
     *,
     pca: Sizes = None,
-    trials: int = 5,
+    trials: int | None = None,
     seed: int = 0,
     target: str = "label",
     group: str | None = None,
     where: Where = None,
+    split: str | None = None,
+    test: Store | PathLike | None = None,
+    leave_one_out: bool = False,
+    compare: Iterable[tuple[CellName, CellName]] = (),
+    calibrate: bool = False,
     thesis: bool = False,
     shuffle_labels: bool = False,
-    predictions: str | os.PathLike[str] | None = None,
+    predictions: PathLike | None = None,
+    report: PathLike | None = None,
+    images: PathLike | Iterable[PathLike] | None = None,
     memory: int | str = DEFAULT_MEMORY,
     jobs: int | None = None,
     progress: bool = False,
@@ -59,43 +60,85 @@ def evaluate(
 
     Parameters
     ----------
-    features : by default ``bert-mean`` if it is stored, or else every stored feature that is no reduction.
-    judges : names, with options if wanted. By default, all of them.
+    features : by default the recommended ones that the store holds.
+    judges : names, with options if wanted, or scikit-learn classifiers, which are copied. A mapping gives
+        them names of your own. By default, those recommended for each feature.
     pca : numbers of components, with None for the unreduced feature. Each split fits its own PCA.
-    trials : each holds out a quarter of the groups.
+    trials : each holds out a quarter of the groups. By default 5, or 1 for a split that is given.
     target : the column to predict.
     group : rows that share a value here stay on one side. By default ``image``, or without it the caption.
     where : the rows to use, as ``{"source": ["human", "blip"]}`` or ``"source=human,blip"``.
+    split : a column of train, restval, val and test, to use in place of random splits.
+    test : another store to test on, after training on all of this one.
+    leave_one_out : also test on each generator (``source``) after training without it.
+    compare : pairs of cells, named as for ``Evaluation.compare``, whose differences join the output.
+    calibrate : give a calibration error to judges without ``predict_proba`` too, at five more fits a trial.
     thesis : leave classes unweighted, and standardise columns before PCA.
     shuffle_labels : a control, in which every judge should get chance.
     predictions : a CSV file to write ``Evaluation.predictions`` to.
+    report : an HTML file to write, which works offline. It implies ``calibrate``.
+    images : the folder or folders of the photos that the report shows.
     memory : for all arrays together, in bytes or as ``"4GB"``. Cells that need more are approximated.
     jobs : the most fits to run at once; by default, one for each core. Results do not depend on it.
     progress : show a bar on standard error.
     """
-    trials, seed = _whole("--trials", trials, 1), _whole("--seed", seed, 0)
-    jobs = cpu_count() if jobs is None else _whole("--jobs", jobs, 1)
-    sizes, memory = _sizes(pca), memory_budget(memory)
-    prototypes = {name: make_judge(name, weighted=not thesis) for name in _names(judges) or JUDGES}
+    trials = None if trials is None else whole_number("--trials", trials, 1)
+    jobs = cpu_count() if jobs is None else whole_number("--jobs", jobs, 1)
+    seed, sizes, memory = whole_number("--seed", seed, 0), pca_sizes(pca), memory_budget(memory)
+    if split is not None and test is not None:
+        raise InputError("--split and --test each say which rows to test on. Give one of them.")
     if predictions is not None:
-        _check_writable(Path(predictions))
-    store = store if isinstance(store, Store) else embedstore.open(store)
-    features = _names(features) or _default_features(store)
-    selection = select(store, target, group, where)
-    splits = draw_splits(selection.groups, selection.codes, selection.classes, trials, seed, shuffle_labels)
-    reduced = [size for size in sizes if size]
-    waiting = [Inputs(name, store[name].take(selection.rows), splits, reduced, thesis, memory) for name in features]
+        check_writable("--predictions", Path(predictions))
+    store, test = _opened(store), None if test is None else _opened(test)
+    features = feature_names(features) or default_features(store)
+    selection = select(store, target, group, where, split, test)
+    study = Study.plan(store, test, split, target, selection, trials, seed, shuffle_labels, leave_one_out)
 
-    grid = Grid(sizes, prototypes, splits, selection.groups, seed, jobs)
-    outcomes: dict[Cell, list[Outcome]] = {Cell(*cell): [] for cell in product(features, sizes, prototypes)}
-    with (
-        _bar(len(outcomes) * trials, progress) as bar,
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # said once for each cell, below
+    chosen, splits = lineup(judges, selection.classes, not thesis), study.splits + study.left_out
+    waiting = []
+    for name in features:
+        prototypes = chosen or lineup(default_judges(name), selection.classes, not thesis)
+        grid = Grid(sizes, prototypes, splits, selection.groups, seed, jobs, calibrate or report is not None)
+        waiting.append((grid, _inputs(name, study, grid, thesis, memory)))
+    cells = [Cell(*cell) for grid, inputs in waiting for cell in product([inputs.name], sizes, grid.judges)]
+    pairs = find_pairs(compare, cells)
+    outcomes = _fit_all(waiting, cells, len(splits), progress)
+
+    notes = [*selection.notes, *dict.fromkeys(note for name in features for note in study.notes_on(name))]
+    if thesis:
+        notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
+    if shuffle_labels:
+        notes.append("The labels were shuffled, as a control: every judge should be at chance.")
+    result = Evaluation(outcomes, study, notes, pairs)
+    if predictions is not None:
+        write_csv(result.predictions, predictions)
+    return result
+
+
+def _opened(store: Store | PathLike) -> Store:
+    return store if isinstance(store, Store) else embedstore.open(store)
+
+
+def _inputs(name: str, study: Study, grid: Grid, standardize: bool, memory: int) -> Inputs:
+    X, foreign = study.read(name), [key for key, judge in grid.judges.items() if isinstance(judge, Foreign)]
+    if foreign and None in grid.sizes and (size := dense_bytes(len(X), X.n_columns)) > memory:
+        raise InputError(
+            f"{foreign[0]} needs '{name}' as one dense array of {size / 1e6:,.0f} MB, which is more than the "
+            f"memory of {memory / 1e6:,.0f} MB. Reduce it with pca=100, or raise memory."
+        )
+    return Inputs(name, X, grid.splits, [size for size in grid.sizes if size], standardize, memory, grid.uses_gram)
+
+
+def _fit_all(
+    waiting: list[tuple[Grid, Inputs]], cells: list[Cell], n_splits: int, progress: bool
+) -> dict[Cell, list[Outcome]]:
+    """Empties ``waiting`` as it goes, so that each feature's Gram matrix is freed."""
+    outcomes: dict[Cell, list[Outcome]] = {cell: [] for cell in cells}
+    with _bar(len(cells) * n_splits, progress) as bar, counting_convergence_warnings():
         while waiting:
-            bar.set_description(waiting[0].name)
-            for outcome in grid.outcomes(waiting.pop(0)):  # popped, so that its Gram matrix is freed
+            grid, inputs = waiting.pop(0)
+            bar.set_description(inputs.name)
+            for outcome in grid.outcomes(inputs):
                 outcomes[outcome.cell].append(outcome)
                 bar.update()
     for cell, runs in outcomes.items():
@@ -104,64 +147,11 @@ def evaluate(
                 f"{cell.judge} on {cell.feature} (PCA {cell.pca or 'none'}) reached its limit of iterations "
                 "before converging. Raise its max_iter option.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
-
-    notes = [*dict.fromkeys(note for name in features for note in projection_notes(store, name))]
-    if thesis:
-        notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
-    if shuffle_labels:
-        notes.append("The labels were shuffled, as a control: every judge should be at chance.")
-    result = Evaluation(outcomes, selection, splits, target, seed, notes)
-    if predictions is not None:
-        write_csv(result.predictions, predictions)
-    return result
+    return outcomes
 
 
 def _bar(fits: int, shown: bool) -> tqdm:
     interval = 0.1 if shown and sys.stderr.isatty() else 15  # a log keeps every redrawing
     return tqdm(total=fits, unit="fit", disable=not shown, leave=False, mininterval=interval, miniters=1)
-
-
-def _names(names: Names) -> list[str]:
-    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable | None) else list(names or [])
-    for name in listed:
-        if not isinstance(name, str):
-            raise InputError(f"Give features and judges by name, such as 'linear-svm:C=10', not as {name!r}.")
-    return list(dict.fromkeys(listed))
-
-
-def _default_features(store: Store) -> list[str]:
-    if not store.features:
-        raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
-    if RECOMMENDED_FEATURE in store.features:
-        return [RECOMMENDED_FEATURE]
-    return [name for name in store.features if not split_reduction(name)[1]] or store.features
-
-
-def _sizes(pca: Sizes) -> list[int | None]:
-    listed = pca.split(",") if isinstance(pca, str) else pca if isinstance(pca, Iterable) else [pca]
-    sizes: list[int | None] = []
-    for size in listed:
-        text = str(size).strip().lower()
-        if text != "none" and not (text.isdecimal() and int(text)):
-            raise InputError(f"--pca takes numbers of components or none, like none,10,50; not '{size}'.")
-        sizes.append(None if text == "none" else int(text))
-    return list(dict.fromkeys(sizes)) or [None]
-
-
-def _whole(flag: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{flag} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
-
-
-def _check_writable(path: Path) -> None:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a plain file. Give --predictions the name of a CSV file.")
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Give --predictions a file in a writable folder."
-        ) from None

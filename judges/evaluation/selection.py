@@ -14,24 +14,84 @@ from embedstore.table.captions import normalise
 
 Where = Mapping[str, Any] | Iterable[str] | str | None
 
+TRAIN, VAL, TEST = range(3)
+_SIDES = {"train": TRAIN, "restval": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "dev": VAL, "test": TEST}
+
 
 class Selection(NamedTuple):
-    rows: np.ndarray  # their numbers in the store
+    rows: np.ndarray  # their numbers in their store
     table: pd.DataFrame
     classes: list[str]  # sorted, except that of two, "machine" is the second
     codes: np.ndarray
     groups: np.ndarray
     grouped_by: str
+    for_test: np.ndarray | None = None  # which rows a split column or a second store gives for testing
+    notes: tuple[str, ...] = ()
 
 
-def select(store: Store, target: str, group: str | None, where: Where) -> Selection:
-    table = store.rows
-    rows = np.flatnonzero(_matching(table, where))
-    if not len(rows):
+def select(
+    store: Store, target: str, group: str | None, where: Where, split: str | None = None, test: Store | None = None
+) -> Selection:
+    """The rows of ``store``, followed by those of any ``test`` store."""
+    table = store.rows if test is None else _both_tables(store, test, target, group)
+    places = np.flatnonzero(_matching(table, where))
+    if not len(places):
         raise InputError("No row meets all the --where conditions together. Drop or widen one of them.")
-    table = table.iloc[rows]
+    for_test, notes = None if test is None else places >= len(store), ()
+    if split is not None:
+        places, for_test, notes = _by_column(table, split, places)
+    table, rows = table.iloc[places], np.where(places < len(store), places, places - len(store))
+    classes, codes = _classes(table, target, rows, bool(where))
 
-    labels = _text(table, target, "--target")
+    if group is None and "image" in table:
+        group = "image"
+    names = np.full(len(table), "") if group is None else column_text(table, group, "--group")
+    if group == "image" and test is not None:  # two stores may spell one image's id in two ways
+        from embedstore.table.image_ids import image_keys
+
+        names = np.where(names == "", "", image_keys(names, table.get("image_id")))
+    photos = _photo_numbers(store, test) if group == "image" else None
+    groups = _groups(table, names, None if photos is None else photos[places])
+    grouped_by = group or ("caption" if "caption" in table else "row")
+    return Selection(rows, table, classes, codes, groups, grouped_by, for_test, notes)
+
+
+def normalised_captions(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct normalised captions, and those captions."""
+    spelling, spellings = pd.factorize(column_text(table, "caption", "--group"))
+    numbers, captions = pd.factorize(np.array([*map(normalise, spellings)], object))
+    return numbers[spelling], captions
+
+
+def _both_tables(store: Store, test: Store, target: str, group: str | None) -> pd.DataFrame:
+    tables = [store.rows, test.rows]
+    for each, table in zip((store, test), tables, strict=True):
+        if missing := [column for column in (target, group) if column is not None and column not in table]:
+            raise InputError(f"{each.path} has no column '{missing[0]}', which --test needs in both stores.")
+    # As objects, or else a column of whole numbers that one table lacks would turn into floats.
+    return pd.concat([table.astype(object) for table in tables], ignore_index=True)
+
+
+def _by_column(table: pd.DataFrame, column: str, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The rows to train or test on, which of them to test on, and a note of what became of the validation rows."""
+    codes, words = pd.factorize(column_text(table, column, "--split")[places])
+    if unknown := [f"'{word}'" for word in words if word.lower() not in _SIDES]:
+        raise InputError(
+            f"--split takes a column of train, restval, val and test, and '{column}' holds {_some(unknown)}. "
+            f"Correct those rows, or leave them out with --where {column}=train,test."
+        )
+    sides = np.array([_SIDES[word.lower()] for word in words])[codes]
+    if sides.min() > TRAIN or sides.max() == TRAIN:
+        raise InputError(f"'{column}' holds only {_some(list(words))}. --split needs train rows, and test or val rows.")
+    tested = sides.max()
+    used = (sides == TRAIN) | (sides == tested)
+    notes = [f"'{column}' has no test rows, so its val rows were tested."] * bool(tested == VAL)
+    notes += [f"The {np.count_nonzero(~used):,} val rows were neither trained on nor tested."] * (not used.all())
+    return places[used], sides[used] == tested, tuple(notes)
+
+
+def _classes(table: pd.DataFrame, target: str, rows: np.ndarray, filtered: bool) -> tuple[list[str], np.ndarray]:
+    labels = column_text(table, target, "--target")
     if len(blank := rows[labels == ""]):
         raise InputError(
             f"'{target}' is blank in {len(blank):,} of the {len(rows):,} rows (the first is row {blank[0]}). "
@@ -41,26 +101,29 @@ def select(store: Store, target: str, group: str | None, where: Where) -> Select
     if len(classes) < 2:
         raise InputError(
             f"'{target}' has only one class, '{classes[0]}', in the {len(rows):,} rows chosen, and a judge "
-            f"needs two. {'Widen --where' if where else 'Add rows of another'}, or choose another --target."
+            f"needs two. {'Widen --where' if filtered else 'Add rows of another'}, or choose another --target."
         )
     if len(classes) == 2 and classes[0] == "machine":
         classes.reverse()
-
-    if group is None and "image" in table:
-        group = "image"
-    photos = store._image_keys() if group == "image" else None
-    groups = _groups(table, group, None if photos is None else photos[rows])
-    grouped_by = group or ("caption" if "caption" in table else "row")
-    return Selection(rows, table, classes, pd.Index(classes).get_indexer(labels), groups, grouped_by)
+    return classes, pd.Index(classes).get_indexer(labels)
 
 
-def _groups(table: pd.DataFrame, column: str | None, photos: np.ndarray | None) -> np.ndarray:
-    """Numbers from 0. Where ``column`` is blank, rows go by their normalised caption, if there are any."""
-    names = np.full(len(table), "") if column is None else _text(table, column, "--group")
+def _photo_numbers(store: Store, test: Store | None) -> np.ndarray | None:
+    """A number for each row that copies of one photo share, in one store or across both."""
+    if test is None:
+        return store._image_keys()
+    digests = [each._image_digests() for each in (store, test)]
+    if digests[0] is not None and digests[1] is not None:
+        return np.unique(np.concatenate(digests), axis=0, return_inverse=True)[1]
+    own = [np.arange(len(each)) if (keys := each._image_keys()) is None else keys for each in (store, test)]
+    return np.concatenate([own[0], len(store) + own[1]])
+
+
+def _groups(table: pd.DataFrame, names: np.ndarray, photos: np.ndarray | None) -> np.ndarray:
+    """Numbers from 0. Where a name is blank, rows go by their normalised caption, if there are any."""
     groups, blank = pd.factorize(names)[0], np.flatnonzero(names == "")
     if len(blank) and "caption" in table:
-        spelling, captions = pd.factorize(_text(table.iloc[blank], "caption", "--group"))
-        groups[blank] = len(table) + pd.factorize(np.array([*map(normalise, captions)], object))[0][spelling]
+        groups[blank] = len(table) + normalised_captions(table.iloc[blank])[0]
     else:
         groups[blank] = len(table) + blank
     if photos is not None:
@@ -75,7 +138,7 @@ def _groups(table: pd.DataFrame, column: str | None, photos: np.ndarray | None) 
 def _matching(table: pd.DataFrame, where: Where) -> np.ndarray:
     chosen = np.ones(len(table), bool)
     for column, wanted in _conditions(table, where):
-        values = pd.Series(_text(table, column, "--where"))
+        values = pd.Series(column_text(table, column, "--where"))
         present = set(values.unique())
         for value in wanted:
             if value not in present:
@@ -94,7 +157,7 @@ def _conditions(table: pd.DataFrame, where: Where) -> list[tuple[str, list[str]]
         column, equals, values = (part.strip() for part in text.partition("="))
         if not equals:
             raise InputError(f"--where '{text}' has no '='. Write it like --where source=human,blip.")
-        if "," in values and values in _text(table, column, "--where"):
+        if "," in values and values in column_text(table, column, "--where"):
             conditions.append((column, [values]))
             continue
         conditions.append((column, []))
@@ -107,7 +170,7 @@ def _conditions(table: pd.DataFrame, where: Where) -> list[tuple[str, list[str]]
     return conditions
 
 
-def _text(table: pd.DataFrame, column: str, flag: str) -> np.ndarray:
+def column_text(table: pd.DataFrame, column: str, flag: str) -> np.ndarray:
     """A column of any type as stripped text, with "" for a missing value."""
     if column not in table:
         raise InputError(f"The store has no column '{column}'. Give {flag} one of: {_some(list(table.columns))}.")

@@ -15,6 +15,12 @@ class Split(NamedTuple):
     train: np.ndarray
     test: np.ndarray
     codes: np.ndarray  # every row's class in this trial
+    trial: int = 0
+    left_out: int | None = None  # the number of a generator that is tested but not trained on
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.codes[self.test]
 
 
 def draw_splits(
@@ -34,7 +40,7 @@ def draw_splits(
     splits = []
     for trial in range(trials):
         rng = np.random.default_rng([seed, 1, trial])
-        labels = rng.permutation(codes) if shuffle_labels else codes
+        labels = trial_labels(codes, rng, shuffle_labels)
         totals = np.bincount(labels)
         order = np.random.default_rng([seed, 0, trial // FOLDS]).permutation(n_groups)
         for _ in range(REDRAWS):
@@ -46,8 +52,12 @@ def draw_splits(
         else:
             order = np.random.default_rng([seed, 0, trial // FOLDS]).permutation(n_groups)
             held_out = _dealt(groups, labels, classes, order, trial % FOLDS, rng)[groups]
-        splits.append(Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), labels))
+        splits.append(Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), labels, trial))
     return splits
+
+
+def trial_labels(codes: np.ndarray, rng: np.random.Generator, shuffle_labels: bool) -> np.ndarray:
+    return rng.permutation(codes) if shuffle_labels else codes
 
 
 def _dealt(

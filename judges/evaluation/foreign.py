@@ -1,0 +1,75 @@
+"""Any scikit-learn classifier, made to look like one of our judges."""
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from embedstore.lazy import LazyFeature
+
+from ..classifiers.base import Judge
+
+LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
+
+
+class Foreign(Judge):
+    """Fits a copy of ``estimator`` on dense, flattened rows, with the names in ``labels`` for classes.
+
+    ``random_state`` goes to whatever part of it has no seed of its own.
+    """
+
+    class_weight = None
+
+    def __init__(self, estimator: BaseEstimator, labels: list[str], random_state: int = 0) -> None:
+        self.estimator = estimator
+        self.labels = labels
+        self.random_state = random_state
+
+    def answers(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Class numbers, scores ``(n, classes)`` and any probabilities. Its verdicts need not follow its scores."""
+        rows, names = _dense(X), self._fitted.classes_
+        order = np.array([list(names).index(label) for label in self.labels])
+        predicted = (np.asarray(self._fitted.predict(rows)).reshape(-1, 1) == names[order]).argmax(axis=1)
+        chances = self._fitted.predict_proba(rows)[:, order] if hasattr(self._fitted, "predict_proba") else None
+        if hasattr(self._fitted, "decision_function"):
+            scores = np.nan_to_num(np.asarray(self._fitted.decision_function(rows), np.float64))
+            scores = (np.column_stack([np.zeros(len(X)), scores]) if scores.ndim == 1 else scores)[:, order]
+        elif chances is not None:
+            scores = np.log(np.maximum(chances, LEAST_PROBABILITY, dtype=np.float64))
+        else:
+            scores = np.eye(len(order))[predicted]
+        return predicted, scores, chances
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        self._fitted = clone(self.estimator)
+        for key, value in self._fitted.get_params().items():
+            if key.rpartition("__")[2] == "random_state" and value is None:
+                self._fitted.set_params(**{key: self.random_state})
+            elif key.rpartition("__")[2] == "decision_function_shape":  # a score for each class, not each pair
+                self._fitted.set_params(**{key: "ovr"})
+        keyword = _groups_keyword(self._fitted)
+        self._fitted.fit(_dense(X), np.array(self.labels, object)[codes], **({keyword: groups} if keyword else {}))
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        return self.answers(X)[1]
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        return 3 * dense_bytes(n_rows, n_columns)  # most estimators make a float64 copy
+
+
+def dense_bytes(n_rows: int, n_columns: int) -> int:
+    return 4 * n_rows * n_columns
+
+
+def _dense(X: LazyFeature) -> np.ndarray:
+    return np.asarray(X, np.promote_types(X.dtype, np.float32)).reshape(len(X), X.n_columns)
+
+
+def _groups_keyword(estimator: BaseEstimator) -> str | None:
+    """The argument of ``fit`` by which an estimator that splits its rows can keep each image on one side."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return (inner := _groups_keyword(last)) and f"{name}__{inner}"
+    routing = getattr(getattr(estimator, "cv", None), "get_metadata_routing", None)
+    takes_groups = has_fit_parameter(estimator, "groups") or (routing and routing().consumes("split", ["groups"]))
+    return "groups" if takes_groups else None
