@@ -26,3 +26,8 @@ class DamagedStoreError(EmbedstoreError, OSError):
 
 class StoreBusyError(EmbedstoreError, OSError):
     """Another job is writing to the store."""
+
+
+def more(count: int, what: str) -> str:
+    """For a message that names the first of ``count`` faults."""
+    return f" ({count - 1:,} more {what})" if count > 1 else ""

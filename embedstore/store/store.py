@@ -151,9 +151,14 @@ class Store:
 
     def _image_keys(self) -> np.ndarray | None:
         """A number for each row's photo that its copies share, where some feature has read the photos."""
+        digests = self._image_digests()
+        return None if digests is None else np.unique(digests, axis=0, return_inverse=True)[1]
+
+    def _image_digests(self) -> np.ndarray | None:
+        """``(n_rows, 16)`` uint8: the digest of each row's photo."""
         for name, record in self._manifest.features.items():
             if "image_keys" in record.arrays and record.n_rows == len(self):
-                return np.unique(self._reader(name).array("image_keys"), axis=0, return_inverse=True)[1]
+                return self._reader(name).array("image_keys")
         return None
 
     def _add(self, name: str, array: Any, **fields: Any) -> None:

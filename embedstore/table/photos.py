@@ -1,8 +1,9 @@
-"""Photos on disk: finding them, knowing them by their content, and decoding them."""
+"""Photos on disk: knowing them by their content, and decoding them."""
 
 import io
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,12 @@ import xxhash
 from PIL import Image, ImageOps
 
 from ..errors import InputError
+from ..sizes import format_size
+from .limits import PHOTO_BYTES
+from .photo_folders import PhotoFolders
 
 _USUAL_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
+SKIP_ADVICE = "`embed --on-error skip` leaves such rows out."
 
 
 class Photo(NamedTuple):
@@ -21,10 +26,24 @@ class Photo(NamedTuple):
     key: bytes
 
 
-def find_photo(name: str, folders: Sequence[Path]) -> Photo | None:
-    files = [file for folder in folders if name and (file := folder / name.replace("\\", "/")).is_file()]
+class BadPhotoError(InputError):
+    """A file that cannot be used. ``reason`` does not name its folder, so a store may keep it."""
+
+    def __init__(self, file: Path | str, reason: str) -> None:
+        super().__init__(file, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot decode {self.args[0]}: {self.reason}. Replace the file and run the same command again; "
+            f"what was done is kept. {SKIP_ADVICE}"
+        )
+
+
+def find_photo(name: str, folders: Sequence[Path] | PhotoFolders) -> Photo | None:
+    """For many names, pass one PhotoFolders: it lists the folders only once."""
     photos = {}
-    for file in files:
+    for file in (folders if isinstance(folders, PhotoFolders) else PhotoFolders(folders)).files(name):
         data = _read(file)
         # A failed download is often a web page or empty. Better to learn that now than in mid-job.
         if not data.startswith(_USUAL_STARTS):
@@ -33,9 +52,18 @@ def find_photo(name: str, folders: Sequence[Path]) -> Photo | None:
         photos[xxhash.xxh3_128_digest(data)] = str(file.absolute())
     if len(photos) > 1:
         raise InputError(
-            f"'{name}' could be {' or '.join(photos.values())}, which differ. Put the folder into the image column."
+            f"'{name}' could be {' or '.join(photos.values())}, which differ. Put the folder and the file's whole "
+            "name into the image column, or pass only the right folder with --images."
         )
     return next((Photo(file, key) for key, file in photos.items()), None)
+
+
+@contextmanager
+def quiet_decoding() -> Iterator[None]:
+    """Pillow warns of broken EXIF and of large photos, and both are handled. Enter this outside the threads."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
 
 
 @dataclass(frozen=True)
@@ -61,36 +89,55 @@ class Framing:
         return np.asarray(image.resize((self.size, self.size), method, tuple(kept.ravel())))
 
 
-def _read(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the image {file}: {error.strerror}.") from None
+def thumbnail(photo: Photo, size: int) -> Image.Image:
+    """At most ``size`` pixels a side. It fails where a full decoding would, in less time."""
+    image = _decode(photo, size)
+    image.thumbnail((size, size))
+    return image
 
 
-@contextmanager
-def _decoding(file: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(
-            f"Cannot decode {file}: {cause}. Replace the file and run the same command again; what was done is kept."
-        ) from None
-
-
-def _decode(photo: Photo) -> Image.Image:
-    """Upright RGB, as a viewer shows it."""
+def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
+    """Upright RGB, as a viewer shows it. With ``rough_size``, a JPEG may shrink towards that, which is quicker."""
     data = _read(Path(photo.file))
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
     with _decoding(photo.file):
         image: Image.Image = Image.open(io.BytesIO(data))
+        if rough_size:
+            image.draft(None, (rough_size, rough_size))
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        # Broken EXIF raises errors of any kind. Viewers then show the photo as it lies.
+        with suppress(Exception):
+            ImageOps.exif_transpose(image, in_place=True)
+        return _as_rgb(image)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _read(file: Path) -> bytes:
+    try:
+        if file.stat().st_size > PHOTO_BYTES:
+            raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")
+        return file.read_bytes()
+    except OSError as error:
+        raise BadPhotoError(file, f"it cannot be read ({error.strerror})") from None
+
+
+@contextmanager
+def _decoding(file: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise BadPhotoError(file, f"it is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
+    except Image.UnidentifiedImageError:
+        heic = str(file).lower().endswith((".heic", ".heif"))
+        raise BadPhotoError(file, "HEIC must be converted to JPEG first" if heic else "it is not an image") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise BadPhotoError(file, str(error)) from None

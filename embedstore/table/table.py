@@ -1,126 +1,139 @@
-"""An input table that remembers where each row came from, and the checks that it must pass."""
+"""An input table that remembers where each row came from, and how several files become one."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from .delimited import OWN_COLUMNS, read_delimited
+from ..errors import InputError, more
+from .cells import as_text, is_text, stack
+from .columns import check_roles
+from .coverage import common_rows
+from .formats.pieces import Piece, Wanted
+from .image_ids import renamed, shared_names
+from .labelled import Given, NamedSources, Sources, check_names, given_as, labelled, listed
+from .labels import read_labels
+from .sources import Naming, Source, folder_of, pieces_of
 
-LABELS = ("human", "machine")
-Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+__all__ = ["Source", "Table", "as_text", "is_text", "load_table", "more", "stack"]
 
 
 @dataclass(frozen=True)
 class Table:
     rows: pd.DataFrame
-    # For each row, its file and line, or a description such as "the table" and its position.
+    # For each row, its file (an Origin) or the store's name, and its position there.
     origins: np.ndarray
     lines: np.ndarray
     folders: tuple[Path, ...]
     # Each file's rows, and the columns that it really had.
     files: tuple[tuple[slice, list[str]], ...] = ()
+    # How the files were understood, for the user to check.
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece], folders: Sequence[Path]) -> Self:
+        ends = np.cumsum([len(piece.rows) for piece in pieces])
+        return cls(
+            stack([piece.rows for piece in pieces]),
+            np.concatenate([np.full(len(piece.rows), piece.origin, object) for piece in pieces]),
+            np.concatenate([piece.lines for piece in pieces]),
+            tuple(dict.fromkeys(folders)),
+            tuple((slice(end - len(p.rows), end), list(p.rows)) for p, end in zip(pieces, ends, strict=True)),
+        )
 
     def where(self, row: int) -> str:
-        origin = self.origins[row]
-        return f"{origin}, {'line' if isinstance(origin, Path) else 'row'} {self.lines[row]}"
+        return f"{self.origins[row]}, {getattr(self.origins[row], 'unit', 'row')} {self.lines[row]}"
 
     def require(self, column: str, feature: str) -> None:
         if column not in self.rows:
             raise InputError(
-                f"{self.origins[-1]} has no '{column}' column, which '{feature}' needs. "
-                f"Its columns are: {', '.join(self.rows.columns)}. Rename one, or choose another feature."
+                f"{self.origins[-1]} has no '{column}' column, which '{feature}' needs. Its columns are: "
+                f"{', '.join(self.rows.columns)}. Name one with --{column}-column, or choose another feature."
             )
 
-
-def load_table(data: Source | Sequence[Source], encoding: str | None = None) -> Table:
-    """Read and check CSV files or DataFrames, one after another."""
-    sources = [data] if isinstance(data, pd.DataFrame | str | os.PathLike) else list(data)
-    if not sources:
-        raise InputError("No table was given. Pass a CSV file or a DataFrame.")
-    tables = [_checked(_read(source, encoding)) for source in sources]
-    for table in tables[1:]:
-        if lacking := {"image", "caption"} & (set(table.rows) ^ set(tables[0].rows)):
-            raise InputError(
-                f"Only one of {tables[0].origins[0]} and {table.origins[0]} has the column '{min(lacking)}'. "
-                "Add it to the other."
-            )
-    ends = np.cumsum([len(table.rows) for table in tables])
-    return Table(
-        stack([table.rows for table in tables]),
-        np.concatenate([table.origins for table in tables]),
-        np.concatenate([table.lines for table in tables]),
-        tuple(dict.fromkeys(folder for table in tables for folder in table.folders)),
-        tuple((slice(end - len(t.rows), end), list(t.rows)) for t, end in zip(tables, ends, strict=True)),
-    )
-
-
-def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Rows under rows. A column that is text in one frame becomes text, blank where it was absent."""
-    if len(frames) == 1:
-        return frames[0]
-    text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
-    frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
-    # Beside missing cells, plain integers would become floats and lose their last digits.
-    everywhere = set.intersection(*(set(frame) for frame in frames))
-    frames = [
-        frame.assign(
-            **{n: frame[n].convert_dtypes() for n in frame if n not in everywhere and frame[n].dtype.kind in "iub"}
+    def keeping(self, kept: np.ndarray) -> Self:
+        """Only the rows that are marked."""
+        before = np.concatenate([[0], np.cumsum(kept)])
+        return replace(
+            self,
+            rows=self.rows[kept].reset_index(drop=True),
+            origins=self.origins[kept],
+            lines=self.lines[kept],
+            files=tuple((slice(before[part.start], before[part.stop]), columns) for part, columns in self.files),
         )
-        for frame in frames
+
+
+def load_table(
+    data: Sources | Table,
+    encoding: str | None = None,
+    *,
+    human: NamedSources = (),
+    machine: NamedSources = (),
+    columns: Mapping[str, str] | None = None,
+    machine_label: str | int | None = None,
+    common_images: bool = False,
+    check_labels: bool = True,
+    stored: pd.DataFrame | None = None,
+) -> Table:
+    """As ``read_table``. ``stored`` has the rows of the store that these are for, whose names they then follow."""
+    if isinstance(data, Table):
+        return data
+    inputs = [*map(Given, listed(data)), *given_as("human", human), *given_as("machine", machine)]
+    if not inputs:
+        raise InputError("No table was given. Name a file or a folder, alone or after --human or --machine.")
+    wanted, known = Wanted(encoding, columns or {}), pd.DataFrame() if stored is None else stored
+    check_roles(wanted.columns)
+    naming = Naming("none" if not check_labels else "words" if machine_label is None else "any", frozenset(known))
+    read = [(given, *each) for given in inputs for each in pieces_of(given.source, wanted, naming)]
+    check_columns(wanted.columns, [(piece, roles) for _, piece, roles in read])
+    check_names(
+        list({id(g): g for g, piece, _ in read if g.label and not g.name and "source" not in piece.rows}.values())
+    )
+    pieces = [
+        labelled(piece, given) if given.label else _with_labels(piece, machine_label) if check_labels else piece
+        for given, piece, _ in read
     ]
-    return pd.concat(frames, ignore_index=True)
+    names = shared_names([piece.rows for piece in pieces] if stored is None else [stored, *(p.rows for p in pieces)])
+    table = Table.of([p._replace(rows=renamed(p.rows, names)) for p in pieces], [folder_of(g.source) for g in inputs])
+    table = replace(table, notes=tuple(_note(piece, roles) for _, piece, roles in read))
+    return _only_common(table) if common_images else table
 
 
-def is_text(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column, skipna=True) == "string"
-
-
-def as_text(column: pd.Series) -> pd.Series:
-    return column.astype(object).where(column.notna(), "").astype(str)
-
-
-def _read(source: Source, encoding: str | None) -> Table:
-    if isinstance(source, pd.DataFrame):
-        rows, lines = source.reset_index(drop=True), np.arange(len(source))
-        names = [str(name) for name in rows.columns]
-        origin: Path | str = "the table"
-        rows.columns = [name.strip().lower() if name.strip().lower() in OWN_COLUMNS else name for name in names]
-    elif isinstance(source, str | os.PathLike):
-        origin = Path(source).expanduser()
-        rows, lines = read_delimited(origin, encoding)
-    else:
-        raise InputError(f"A table is a CSV file or a DataFrame, not {type(source).__name__}.")
-    if rows.empty:
-        raise InputError(f"{origin} has no rows. Give it a line for each caption.")
-    if not rows.columns.is_unique:
-        raise InputError(f"{origin} has two columns named '{rows.columns[rows.columns.duplicated()][0]}'. Rename one.")
-    folder = origin.parent if isinstance(origin, Path) else Path()
-    return Table(rows, np.full(len(rows), origin, object), lines, (folder,))
-
-
-def _checked(table: Table) -> Table:
-    rows = table.rows
-    for name in ("image", "caption", "label"):
-        if name in rows:
-            rows[name] = as_text(rows[name])
-    if "image" in rows:
-        rows["image"] = rows["image"].str.strip()
-    if "label" in rows:
-        given, rows["label"] = rows["label"], rows["label"].str.strip().str.lower()
-        if len(wrong := np.flatnonzero(~rows["label"].isin(LABELS))):
+def check_columns(named: Mapping[str, str], read: Sequence[tuple[Piece, dict[str, str]]]) -> None:
+    """A column that the user named is in some file, and either all files have captions or none."""
+    first = read[0][0]
+    for role, name in named.items():
+        if not any(roles.get(role, "").strip().lower() == name.strip().lower() for _, roles in read):
+            had = dict.fromkeys(read[0][1].get(column, column) for column in first.rows)
+            raise InputError(f"{first.origin} has no column '{name}' for --{role}-column. It has: {', '.join(had)}.")
+    for piece, _ in read:
+        if ("caption" in piece.rows) != ("caption" in first.rows):
             raise InputError(
-                f"{table.where(wrong[0])}: the label is {given[wrong[0]]!r}, not 'human' or 'machine'"
-                f"{more(len(wrong), 'like it')}. Correct it. For classes of your own, give the column "
-                "another name and pass that to `evaluate --target`."
+                f"Only one of {first.origin} and {piece.origin} has the column 'caption'. Add it to the other, "
+                "or name it with --caption-column. A folder of photos for the captions goes after --images."
             )
-    return table
 
 
-def more(count: int, what: str) -> str:
-    return f" ({count - 1:,} more {what})" if count > 1 else ""
+def _with_labels(piece: Piece, machine_label: str | int | None) -> Piece:
+    if "label" not in piece.rows:
+        return piece
+    labels = read_labels(piece.rows["label"], None if machine_label is None else str(machine_label), piece.where)
+    return piece._replace(rows=piece.rows.assign(label=labels))
+
+
+def _note(piece: Piece, roles: Mapping[str, str]) -> str:
+    taken = "".join(f"; {role} from '{name}'" for role, name in roles.items())
+    return f"Read {piece.origin} ({piece.origin.form}): {len(piece.rows):,} rows{taken}"
+
+
+def _only_common(table: Table) -> Table:
+    common = common_rows(table.rows)
+    images = table.rows["image"]
+    note = (
+        f"--common-images keeps {images[common].nunique():,} of {images.nunique():,} images, "
+        f"and {common.sum():,} of {len(common):,} rows"
+    )
+    return replace(table.keeping(common), notes=(*table.notes, note))

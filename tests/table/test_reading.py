@@ -40,17 +40,17 @@ def test_files_as_people_save_them(tmp_path, content):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_must_be_named(tmp_path, encoding):
+def test_other_encodings(tmp_path, encoding):
     with pytest.raises(InputError, match=r"line \d is not utf-8 text.*--encoding"):
-        read(tmp_path, CLEAN.encode(encoding))
-    assert read(tmp_path, CLEAN.encode(encoding), encoding).rows.to_numpy().tolist() == ROWS
+        read(tmp_path, CLEAN.encode(encoding), "utf-8")
+    assert read(tmp_path, CLEAN.encode(encoding)).rows.to_numpy().tolist() == ROWS
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
-        ("text,who\na,b\n", "no 'caption' or 'image' column: it starts 'text,who'"),
+        ("words,who\na,b\n", "no 'caption' or 'image' column: it starts 'words,who'"),
         (CLEAN + "c.jpg,a dog, a cat,human,1\n", "line 5: 5 cells under 4"),
         ('caption\tlabel\n"stop\thuman\nsize 12"\tmachine\n', "line 2: a quote opens here"),
         ("label,caption,notes\nhuman,a cat,\nhuman,a dog, running,\n", "line 3: 4 cells under 3"),

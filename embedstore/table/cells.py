@@ -1,0 +1,32 @@
+"""Columns as text, and tables stacked without harm to their types."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+
+def is_text(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column, skipna=True) == "string"
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.fillna("").astype(str)
+    return column.astype(object).where(column.notna(), "").astype(str)
+
+
+def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Rows under rows. A column that is text in one frame becomes text, blank where it was absent."""
+    if len(frames) == 1:
+        return frames[0]
+    text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
+    frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
+    # Beside missing cells, plain integers would become floats and lose their last digits.
+    everywhere = set.intersection(*(set(frame) for frame in frames))
+    frames = [
+        frame.assign(
+            **{n: frame[n].convert_dtypes() for n in frame if n not in everywhere and frame[n].dtype.kind in "iub"}
+        )
+        for frame in frames
+    ]
+    return pd.concat(frames, ignore_index=True)

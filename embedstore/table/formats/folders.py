@@ -1,0 +1,58 @@
+"""Folders of photos: bare, with a caption file beside each photo, or with Hugging Face's metadata."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError
+from ..image_ids import is_photo
+from .pieces import Origin, Piece, Wanted, numbered_batches
+from .text import TextFile
+
+_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+
+
+def metadata_files(folder: Path) -> list[Path]:
+    """The folder's own, or else one for each subfolder that has one."""
+    for places in ([folder], sorted(folder.glob("[!.]*"))):
+        found = [[place / name for name in _METADATA if (place / name).is_file()] for place in places]
+        for files in found:
+            if len(files) > 1:
+                raise InputError(f"{files[0].parent} has both {files[0].name} and {files[1].name}. Name one of them.")
+        if any(found):
+            return [files[0] for files in found if files]
+    return []
+
+
+def one_photo(path: Path) -> Piece:
+    return Piece(pd.DataFrame({"image": [path.name]}), np.array([1]), Origin(str(path), "a photo", "photo"))
+
+
+def read_folder(folder: Path, wanted: Wanted) -> Iterator[Piece]:
+    photos = sorted(_photos(folder))
+    if not photos:
+        raise InputError(f"{folder} holds no photo and no metadata.jsonl. To read a table in it, name that file.")
+    captioned = any((folder / name).with_suffix(".txt").is_file() for name in photos)
+    for lines, names in numbered_batches(enumerate(photos, 1), wanted.size):
+        rows = pd.DataFrame({"image": names})
+        if captioned:
+            rows["caption"] = [_caption((folder / name).with_suffix(".txt"), wanted) for name in names]
+        yield Piece(rows, lines, Origin(str(folder), "a folder of photos", "photo"))
+
+
+def _photos(folder: Path) -> Iterator[str]:
+    for place, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        inside = Path(place).relative_to(folder)
+        yield from ((inside / name).as_posix() for name in files if is_photo(name))
+
+
+def _caption(path: Path, wanted: Wanted) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as binary, closing(TextFile(path, binary, wanted.encoding)) as file:
+        return "".join(file.lines()).rstrip("\r\n")

@@ -1,0 +1,42 @@
+"""Parquet. Columns keep their types."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...errors import InputError
+from .pieces import Origin, Piece, Wanted
+
+
+def read_parquet(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:
+    try:
+        file = pq.ParquetFile(binary)
+        start, names = 0, _columns(file)
+        for batch in file.iter_batches(wanted.size, columns=names) if wanted.size else [file.read(names)]:
+            rows = pd.concat([_column(column) for column in batch.columns], axis=1, keys=batch.schema.names)
+            yield Piece(rows, start + 1 + np.arange(len(rows)), Origin(str(path), "Parquet", "row"))
+            start += len(rows)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a readable Parquet file ({error}). Get or write it again.") from None
+
+
+def _columns(file: pq.ParquetFile) -> list[str]:
+    """Without pandas' row numbers, and without the photos that Hugging Face puts beside their names."""
+    names = []
+    for field in file.schema_arrow:
+        is_photo = pa.types.is_struct(field.type) and {part.name for part in field.type} == {"bytes", "path"}
+        if not field.name.startswith("__index_level_"):
+            names.append(f"{field.name}.path" if is_photo else field.name)
+    return names
+
+
+def _column(values: pa.Array | pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_nested(values.type):
+        return pd.Series(values.to_pylist(), dtype=object)
+    whole = pa.types.is_integer(values.type) and values.null_count
+    return values.to_pandas(integer_object_nulls=True).convert_dtypes() if whole else values.to_pandas()

@@ -1,0 +1,80 @@
+"""A file of text, line by line or whole."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import chardet
+
+from ...errors import InputError
+from ..limits import LINE_CHARACTERS
+from .pieces import Origin
+
+HEAD_LINES = 20
+_SAMPLE_BYTES = 1 << 23
+# Short files fit many code pages. Only those in which captions are commonly saved may be guessed.
+_GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ADVICE = "Save it as UTF-8 text, or name its encoding, as in --encoding cp1252."
+
+
+class TextFile:
+    def __init__(self, path: Path, binary: BinaryIO, encoding: str | None) -> None:
+        self.path, self._line = path, 1
+        self.encoding = encoding or _guess(binary.read(_SAMPLE_BYTES))
+        try:
+            self._file = io.TextIOWrapper(binary, self.encoding, newline="")
+        except LookupError:
+            raise InputError(f"There is no encoding named '{encoding}'. Try utf-8, cp1252 or utf-16.") from None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def origin(self, form: str, unit: str = "line") -> Origin:
+        usual = self.encoding.lower().startswith("utf")
+        return Origin(str(self.path), form if usual else f"{form} in {self.encoding}", unit)
+
+    def read(self, most: int = -1) -> str:
+        with self._from_start():
+            return self._file.read(most).removeprefix("\ufeff")
+
+    def head(self) -> list[str]:
+        return list(islice(self.lines(), HEAD_LINES))
+
+    def lines(self) -> Iterator[str]:
+        """Each with its line break."""
+        with self._from_start():
+            while line := self._file.readline(LINE_CHARACTERS + 1):
+                if "\0" in line:
+                    raise InputError(f"{self.path} holds zero bytes, so it is not {self.encoding} text. {_ADVICE}")
+                if len(line) > LINE_CHARACTERS:
+                    raise InputError(
+                        f"{self.path}, line {self._line} is over the limit of {LINE_CHARACTERS:,} characters. "
+                        "Check that the file is a table of captions."
+                    )
+                yield (line.removeprefix("\ufeff") if self._line == 1 else line).removesuffix("\x1a")
+                self._line += 1
+
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
+        """Those that are not blank, each with its number and without its line break."""
+        # Files that were joined end to end keep their byte-order marks.
+        lines = (line.lstrip("\ufeff").rstrip("\r\n") for line in self.lines())
+        return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+    @contextmanager
+    def _from_start(self) -> Iterator[None]:
+        self._file.seek(0)
+        self._line = 1
+        try:
+            yield
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                self._line += error.object.count(b"\n", 0, error.start)
+            raise InputError(f"{self.path}, line {self._line} is not {self.encoding} text. {_ADVICE}") from None
+
+
+def _guess(sample: bytes) -> str:
+    name = chardet.detect(sample, max_bytes=len(sample) or 1, include_encodings=_GUESSED)["encoding"]
+    return name if name and name != "ascii" else "utf-8"

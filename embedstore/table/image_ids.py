@@ -1,0 +1,141 @@
+"""One image under several names: ``42``, ``"000042"`` and ``COCO_val2014_000000000042.jpg``.
+
+A name is a file or a bare id. Two files are one image only if their paths agree, or if both have COCO's own names.
+An id is the image of the one file that has it for its name, or that was declared with it in an ``image_id`` column.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .cells import as_text
+
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
+_SPLIT = r"(?:train|val|test)201\d"
+_COCO = re.compile(rf"(?:(?:https?://images\.cocodataset\.org/)?{_SPLIT}/)?(?:COCO_{_SPLIT}_)?([0-9]{{12}})\.jpg")
+_NUMBER = re.compile(rf"(?:COCO_{_SPLIT}_)?([0-9]{{1,40}})(?:\.0)?")
+
+
+def image_keys(names: Iterable[object], ids: Iterable[object] | None = None) -> np.ndarray:
+    """Text that is equal for the names of one image. Give all names at once, and any ``image_id`` column."""
+    rows = pd.DataFrame({"image": as_text(pd.Series(list(names), dtype=object)).str.strip()})
+    if ids is not None:
+        rows["image_id"] = pd.Series(list(ids), dtype=object)
+    keys, doubts = keys_by_name([rows])
+    for name, files in doubts.items():
+        raise _ambiguous(name, files)
+    return rows["image"].map(keys).to_numpy(object)
+
+
+def image_id(name: str) -> int | None:
+    """The integer that a name holds."""
+    number = _NUMBER.fullmatch(stem(name))
+    return int(number[1]) if number else None
+
+
+def plain_path(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
+def is_photo(name: str) -> bool:
+    """Not the hidden companions that macOS leaves on other disks."""
+    return name.lower().endswith(PHOTO_SUFFIXES) and not name.startswith(".")
+
+
+def is_id(name: str) -> bool:
+    return "/" not in name and "\\" not in name and not name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def is_coco(name: str) -> bool:
+    return bool(_COCO.fullmatch(plain_path(name)))
+
+
+def stem(name: str) -> str:
+    """The id that a name stands for: no folder, suffix, COCO prefix or leading zeros."""
+    base = plain_path(name).rpartition("/")[2]
+    if base.lower().endswith(PHOTO_SUFFIXES):
+        base = base.rpartition(".")[0]
+    number = _NUMBER.fullmatch(base)
+    return str(int(number[1])) if number else base
+
+
+def keys_by_name(tables: Sequence[pd.DataFrame]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Each name's key, and the ids that fit several files. Those stay images of their own."""
+    names = list(dict.fromkeys(name for rows in tables for name in _names(rows)))
+    declared = _declared_ids(tables)
+    keys = {name: f"coco {stem(name)}" if is_coco(name) else f"file {plain_path(name)}" for name in names}
+    by_id: dict[str, dict[str, str]] = defaultdict(dict)
+    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        # The last part of a web address, such as 1.jpg, is no id.
+        if not is_id(name) and (name in declared or "://" not in name or is_coco(name)):
+            by_id[declared.get(name, stem(name))].setdefault(keys[name], name)
+            by_stem[stem(name)].setdefault(keys[name], name)
+    doubts = {}
+    for name in filter(is_id, names):
+        files = by_id.get(stem(name)) or by_stem.get(stem(name), {})
+        keys[name] = next(iter(files)) if len(files) == 1 else f"id {stem(name)}"
+        if len(files) > 1:
+            doubts[name] = list(files.values())
+    return keys | {"": ""}, doubts
+
+
+def shared_names(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
+    """New names, by which these tables call each image alike: its first file name, or else its first id.
+
+    Names that one table uses side by side stay as they are, since it may mean them to differ.
+    """
+    if len(tables) < 2:
+        return {}
+    names = [set(_names(rows)) for rows in tables]
+    if max(map(len, names)) == len(set().union(*names)):
+        return {}
+    keys, doubts = keys_by_name(tables)
+    for name, files in doubts.items():
+        if not any(name in mine and mine.issuperset(files) for mine in names):
+            raise _ambiguous(name, files)
+    fixed = {name for mine in names for group in synonyms(mine, keys) for name in group}
+    best: dict[str, str] = {}
+    for name in sorted(keys, key=is_id):
+        best.setdefault(keys[name], name)
+    return {name: best[key] for name, key in keys.items() if name != best[key] and name not in fixed}
+
+
+def renamed(rows: pd.DataFrame, new_names: Mapping[str, str]) -> pd.DataFrame:
+    if not new_names or "image" not in rows:
+        return rows
+    names = as_text(rows["image"])
+    new = names.map(new_names)
+    return rows.assign(image=as_text(new).where(new.notna(), names)) if new.notna().any() else rows
+
+
+def synonyms(names: Iterable[str], keys: Mapping[str, str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[keys[name]].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _names(rows: pd.DataFrame) -> list[str]:
+    return [name for name in as_text(rows["image"]).unique().tolist() if name] if "image" in rows else []
+
+
+def _declared_ids(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
+    declared: dict[str, str] = {}
+    for rows in tables:
+        if "image" in rows and "image_id" in rows:
+            pairs = rows[["image", "image_id"]].apply(as_text).drop_duplicates()
+            declared |= {name: stem(number) for name, number in pairs.to_numpy() if number}
+    return declared
+
+
+def _ambiguous(name: str, files: Sequence[str]) -> InputError:
+    return InputError(
+        f"The image id '{name}' could be '{files[0]}' or '{files[1]}', which may be different photos. "
+        "Write the file's name in place of the id, or keep these tables apart."
+    )

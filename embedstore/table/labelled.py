@@ -1,0 +1,68 @@
+"""Files that are labelled as a whole: ``--human [NAME=]FILE`` and ``--machine [NAME=]FILE``."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import pandas as pd
+
+from ..errors import InputError
+from .cells import as_text
+from .formats.pieces import Piece
+from .labels import check_agrees
+from .sources import Source
+
+Sources: TypeAlias = Source | Sequence[Source]
+NamedSources: TypeAlias = Sources | Mapping[str, Source]
+
+
+class Given(NamedTuple):
+    source: Source
+    label: str | None = None
+    name: str | None = None
+
+    @property
+    def default_name(self) -> str | None:
+        return self.label if isinstance(self.source, pd.DataFrame) else Path(self.source).absolute().stem
+
+
+def listed(sources: Sources) -> list[Source]:
+    if isinstance(sources, pd.DataFrame | str | os.PathLike) or not hasattr(sources, "__iter__"):
+        return [sources]
+    return list(sources)
+
+
+def given_as(label: str, sources: NamedSources) -> list[Given]:
+    if isinstance(sources, Mapping):
+        return [Given(source, label, str(name)) for name, source in sources.items()]
+    return [_parsed(source, label) for source in listed(sources)]
+
+
+def labelled(piece: Piece, given: Given) -> Piece:
+    """The source is the NAME, or else what the file says, or else the file's name."""
+    rows = piece.rows
+    if given.label and "label" in rows:
+        check_agrees(rows["label"], given.label, piece.where)
+    source = given.name or given.default_name
+    if not given.name and "source" in rows:
+        source = as_text(rows["source"]).replace("", source)
+    return piece._replace(rows=rows.assign(label=given.label, source=source))
+
+
+def check_names(unnamed: Sequence[Given]) -> None:
+    """blip/results.json and ofa/results.json must not become one source unasked."""
+    first: dict[str | None, Given] = {}
+    for given in unnamed:
+        if not isinstance(given.source, pd.DataFrame) and first.setdefault(given.default_name, given) is not given:
+            raise InputError(
+                f"{first[given.default_name].source} and {given.source} would both be the source "
+                f"'{given.default_name}'. Name them, alike or not: --{given.label} NAME={given.source}"
+            )
+
+
+def _parsed(source: Source, label: str) -> Given:
+    if isinstance(source, str) and not os.path.exists(source) and (named := re.fullmatch(r"([^=]+)=(.+)", source)):
+        return Given(named[2], label, named[1].strip())
+    return Given(source, label)

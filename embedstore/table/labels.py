@@ -1,0 +1,55 @@
+"""Labels as people spell them, turned into ``human`` and ``machine``."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, more
+from .cells import as_text
+
+_WORDS = {
+    "human": "human humans h person people real manual reference ref gt groundtruth gold humanwritten humangenerated",
+    "machine": "machine machines m ai model generated synthetic fake bot llm computer auto automatic "
+    "machinegenerated aigenerated",
+}
+_SPELLINGS = {word: label for label, words in _WORDS.items() for word in words.split()}
+
+
+def understood(given: pd.Series) -> bool:
+    return bool(_words(given).isin(_SPELLINGS).all())
+
+
+def read_labels(given: pd.Series, machine_label: str | None, where: Callable[[int], str]) -> pd.Series:
+    """With ``machine_label``, the column's one other value means human."""
+    words, spellings = _words(given), _SPELLINGS
+    if machine_label is not None:
+        machine = _words(pd.Series([machine_label]))[0]
+        other = next((word for word in words.unique() if word not in (machine, "", *_SPELLINGS)), "human")
+        spellings = _SPELLINGS | {other: "human", machine: "machine"}
+    labels = words.map(spellings)
+    if len(wrong := np.flatnonzero(labels.isna())):
+        cure = (
+            "Correct it, or for labels such as 0 and 1, say which is the machine's: --machine-label 1."
+            if machine_label is None
+            else f"With --machine-label {machine_label}, one other value can mean human, and that is {other!r}."
+        )
+        raise InputError(
+            f"{where(wrong[0])}: the label is {as_text(given)[wrong[0]]!r}, not 'human' or 'machine'"
+            f"{more(len(wrong), 'like it')}. {cure} For classes of your own, give the column another name and "
+            "pass that to `evaluate --target`."
+        )
+    return as_text(labels)
+
+
+def check_agrees(given: pd.Series, label: str, where: Callable[[int], str]) -> None:
+    """A label for a whole file must not silently overrule what its rows say."""
+    if len(wrong := np.flatnonzero(_words(given).map(_SPELLINGS).fillna(label) != label)):
+        raise InputError(
+            f"{where(wrong[0])}: the label is {given[wrong[0]]!r}{more(len(wrong), 'like it')}, but the file was "
+            f"given as --{label}. Give it without that flag to use its own labels."
+        )
+
+
+def _words(given: pd.Series) -> pd.Series:
+    return as_text(given).str.lower().str.replace(r"[\s_]|\b-\b|\.0$", "", regex=True).str.strip()
