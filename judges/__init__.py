@@ -1,4 +1,4 @@
-"""Classifiers that tell human captions from machine ones, and their evaluation. None needs torch."""
+"""Classifiers that tell human captions from machine ones, their evaluation, and their use. None needs torch."""
 
 from .classifiers.boosting import GradientBoosting
 from .classifiers.dnn import DNN
@@ -8,6 +8,8 @@ from .classifiers.svm import LinearSVM, PolySVM
 from .classifiers.tree import DecisionTree
 from .evaluation.result import Evaluation
 from .evaluation.run import evaluate
+from .saved.judge import SavedJudge, load
+from .saved.training import train
 
 __all__ = [
     "DNN",
@@ -18,5 +20,8 @@ __all__ = [
     "NaiveBayes",
     "PolySVM",
     "RandomForest",
+    "SavedJudge",
     "evaluate",
+    "load",
+    "train",
 ]

@@ -1,0 +1,1 @@
+"""Judges that are trained once, kept in a file, and used on new rows."""

@@ -1,0 +1,72 @@
+"""The judge file: a zip of ``judge.json`` and ``.npy`` arrays, which ``numpy.load`` opens too. Nothing is pickled."""
+
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from embedstore.errors import InputError
+from embedstore.table.writing import whole_file
+
+from ..classifiers.state import State
+
+FORMAT, VERSION = "embedstore-judge", 1
+HEADER = "judge.json"
+# What zipfile, json and NumPy raise for bytes that have changed.
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
+
+
+def write_archive(path: Path, state: State) -> None:
+    """Whole or not at all. The same state gives the same bytes."""
+    arrays = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}
+    values = {name: value for name, value in state.items() if name not in arrays}
+    header = {"format": FORMAT, "version": VERSION, "values": values, "arrays": list(arrays)}
+    with whole_file(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with archive.open(HEADER, "w") as member:
+            member.write(json.dumps(header, indent=1, allow_nan=False, default=np.generic.item).encode())
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read_archive(path: Path) -> State:
+    if not path.is_file():
+        found = "is a folder, not a judge file" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {found}. Give the file that `embedstore train -o` wrote.")
+    with path.open("rb") as file:
+        # The header comes first, so even a file that was cut short can be recognised.
+        ours = HEADER.encode() in file.read(64)
+        try:
+            with zipfile.ZipFile(file) as archive:
+                header = json.loads(archive.read(HEADER))
+                _require_version(path, header)
+                # Reading a member to its end is what checks its CRC.
+                members = ((name, io.BytesIO(archive.read(f"{name}.npy"))) for name in header["arrays"])
+                return header["values"] | {name: np.load(member, allow_pickle=False) for name, member in members}
+        except InputError:
+            raise
+        except _UNREADABLE as error:
+            raise (damaged(path, error) if ours else _foreign(path)) from None
+
+
+def damaged(path: Path, cause: Exception) -> InputError:
+    reason = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause).rstrip(".")
+    return InputError(f"{path} is damaged or cut short ({reason}). Copy it again from where it came, or train again.")
+
+
+def _require_version(path: Path, header: State) -> None:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise _foreign(path)
+    if header["version"] > VERSION:
+        raise InputError(
+            f"{path} is a judge of format {header['version']}, and this release reads up to format {VERSION}. "
+            "Upgrade embedstore."
+        )
+
+
+def _foreign(path: Path) -> InputError:
+    found = "is not a judge file" if path.stat().st_size else "is empty"
+    return InputError(f"{path} {found}. Give one that `embedstore train -o` wrote.")

@@ -1,0 +1,113 @@
+"""``predict``: a table, a store or captions to CSV, a chunk at a time."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+import embedstore
+from embedstore.errors import InputError
+from embedstore.job.arguments import Folders
+from embedstore.table.reading import read_chunks
+from embedstore.table.table import Table
+from embedstore.table.writing import csv_text, write_csv
+
+from .decisions import NO_VERDICT, Rule
+from .explanation import require_words, strongest, word_effects
+from .judge import caption_table, load
+from .outputs import checked_output, is_store
+from .scorer import Scorer, blank_note
+
+STORED_ROWS_AT_ONCE = 1 << 16
+CAVEAT = "Using the shipped judge: it is for short English captions, and its verdict is no evidence against a person."
+
+
+def predict(
+    data: str | None,
+    *,
+    texts: Sequence[str],
+    image: str | None,
+    judge: str | None,
+    images: Folders,
+    output: str | None,
+    prior: float | None,
+    max_fpr: float | None,
+    explain: bool,
+    device: str,
+    columns: Mapping[str, str],
+    encoding: str | None,
+) -> None:
+    """Write the rows of ``data``, or ``texts``, with their verdicts, to ``output`` or standard output."""
+    if (data is None) == (not texts and image is None):
+        raise InputError(
+            "Give either a table or a store, or --text CAPTION (with --image PHOTO if the judge needs it)."
+        )
+    path = None if output is None else checked_output(output, [data, judge, image])
+    saved = load(judge, device=device)
+    run = Run(saved._scorer, saved._rule(prior, max_fpr), images, explain)
+    if explain:
+        require_words(run.scorer)
+    if judge is None:
+        print(CAVEAT, file=sys.stderr)
+
+    if data is None:
+        if "image" in run.scorer.recipe.columns and image is None:
+            raise InputError(f"This judge looks at the photo too ({saved.feature}). Give it with --image PHOTO.")
+        frames = run.on_tables([caption_table(texts or [""], image)])
+    elif is_store(data):
+        frames = run.on_store(embedstore.open(data))
+    else:
+        frames = run.on_tables(read_chunks(data, run.scorer.step, columns=columns, encoding=encoding))
+    if path is not None:
+        write_csv(_counted(frames), path)
+        return
+    for number, frame in enumerate(_counted(frames)):
+        sys.stdout.buffer.write(csv_text(frame, header=not number).encode())
+        sys.stdout.buffer.flush()
+
+
+@dataclass(frozen=True)
+class Run:
+    scorer: Scorer
+    rule: Rule
+    images: Folders
+    explain: bool
+
+    def on_tables(self, tables: Iterable[Table]) -> Iterator[pd.DataFrame]:
+        for table in tables:
+            yield self._judged(table, self.scorer.table_logits(table, self.images))
+
+    def on_store(self, store: embedstore.Store) -> Iterator[pd.DataFrame]:
+        X, rows = self.scorer.recipe.read(store), store.rows
+        for start in range(0, len(rows), STORED_ROWS_AT_ONCE):
+            chosen = slice(start, start + STORED_ROWS_AT_ONCE)
+            own = rows.iloc[chosen].reset_index(drop=True)
+            table = Table(own, np.full(len(own), str(store.path), object), start + np.arange(len(own)), (Path(),))
+            yield self._judged(table, self.scorer.stored_logits(X.take(chosen), own))
+
+    def _judged(self, table: Table, logits: np.ndarray) -> pd.DataFrame:
+        added = self.rule.verdicts(logits)
+        if self.explain:
+            added["explanation"] = [strongest(*row) for row in word_effects(self.scorer, table, self.images)]
+        own = table.rows
+        for name in added.columns.intersection(own.columns):
+            renamed = f"input_{name}"
+            while renamed in own:
+                renamed = f"input_{renamed}"
+            own = own.rename(columns={name: renamed})
+        return pd.concat([own, added], axis=1)
+
+
+def _counted(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    blank = 0
+    with tqdm(unit="row", disable=None, leave=False, delay=1) as bar:
+        for frame in frames:
+            blank += int((frame["prediction"] == NO_VERDICT).sum())
+            bar.update(len(frame))
+            yield frame
+    if blank:
+        print(f"Warning: {blank_note(blank)}", file=sys.stderr)
