@@ -6,36 +6,54 @@ import click
 
 import embedstore
 
+from .table_options import column_option, reading_options
+
 feature_option = click.option(
     "-f",
     "--feature",
     "features",
     multiple=True,
-    help="sentencepiece, bert, bert-mean, resnet18, combined-vit, static-disjoint or contextual-disjoint, with "
-    "options as in bert-mean:layer=6. Repeat for several. Default: bert-mean, and for photos resnet18.",
+    help="A feature, with any options, as in bert-mean:layer=6; docs/features.md lists them. Repeat for several. "
+    "Default: style and bert-mean, and for photos also style-and-fit and resnet18.",
 )
 
 
 @click.command()
-@click.argument("data", nargs=-1, required=True)
+@click.argument("data", nargs=-1)
 @click.option("-o", "--output", required=True, metavar="STORE", help="The store, ending in .zarr or .h5.")
 @feature_option
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are. Default: beside DATA.")
+@click.option("--human", multiple=True, metavar="[NAME=]FILE", help="A file of human captions, and its source's name.")
+@click.option("--machine", multiple=True, metavar="[NAME=]FILE", help="The same for a model's. Repeat for each model.")
+@click.option("--common-images", is_flag=True, help="Keep only the images that every source covers.")
+@click.option(
+    "--on-error",
+    type=click.Choice(["stop", "skip"]),
+    default="stop",
+    show_default=True,
+    help="At a missing or broken photo: stop, or leave its rows out and list them in the store.",
+)
+@reading_options
+@column_option("label")
+@column_option("source")
+@click.option("--machine-label", metavar="VALUE", help="For labels such as 0 and 1: the one that means machine.")
 @click.option("--device", default="auto", show_default=True, help="cpu, mps, cuda:0, or several: cuda:0,cuda:1.")
 @click.option("--precision", default="auto", show_default=True, help="float32, bfloat16 or float16.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--normalise/--no-normalise", default=True, help="Hide case, spacing and punctuation (the default).")
-@click.option("--encoding", help="DATA's text encoding, if it is not UTF-8.")
 @click.option("--dry-run", is_flag=True, help="Check everything, say what would be written, and stop.")
 def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **options: Any) -> None:
-    """Encode the captions and photos of CSV files into a store.
+    """Encode captions and photos into a store.
 
-    DATA has the columns image, caption, label and source, or those that the features need. Run it
-    again to finish an interrupted job, repair damage, or add rows or features.
+    DATA is a table with the columns image, caption, label and source, or those that the features need: CSV,
+    TSV, xlsx, Parquet, JSON or JSON Lines. It may also be a COCO, Karpathy or Flickr file, plain lines of
+    captions, or a folder of photos (see docs/data.md). Run it again to finish an interrupted job, repair
+    damage, or add rows or features.
 
     \b
     Example:
       embedstore embed pairs.csv --images photos -o stores/pairs.zarr -f contextual-disjoint
+      embedstore embed --human coco=captions_val2017.json --machine blip=results.json -o stores/coco.zarr
     """
     from embedstore.store.summary import summarise, summary_text
 

@@ -1,7 +1,7 @@
 """``embed`` and ``fetch``."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from itertools import product
@@ -9,23 +9,32 @@ from itertools import product
 from ..encoders.registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
 from ..errors import InputError
 from ..store.locations import PathLike, check_space, claimed, exists, store_path
-from ..store.store import Store, create, open
+from ..store.pruning import Pruned
+from ..store.store import Store, open, start
+from ..table.labelled import NamedSources, Sources
 from ..table.merging import merge
-from ..table.table import Source, load_table
+from ..table.table import load_table
 from .arguments import Folders, check_precision, feature_names, image_folders
 from .engines import Engine, LocalEngine
 from .messages import announcement, closing_summary, progress_bar
 from .plan import Plan, make_plan
 from .projection import fit_projections
+from .skipping import Sifted, known_rows, sift
 from .stopwatch import Stopwatch
 
 
 def embed(
-    table: Source | Sequence[Source],
+    table: Sources,
     path: PathLike,
     features: str | Sequence[str] | None = None,
     *,
     images: Folders = None,
+    human: NamedSources = (),
+    machine: NamedSources = (),
+    columns: Mapping[str, str] | None = None,
+    machine_label: str | int | None = None,
+    common_images: bool = False,
+    on_error: str = "stop",
     device: str = "auto",
     precision: str = "auto",
     scheduler: str | None = None,
@@ -34,13 +43,18 @@ def embed(
     dry_run: bool = False,
     progress: bool = True,
 ) -> Store | None:
-    """Store ``features`` for the rows of CSV files or DataFrames, and return the store, open for reading.
+    """Store ``features`` for the rows of files, folders or DataFrames, and return the store, open for reading.
+
+    They are read as by :func:`read_table`; with only ``human`` and ``machine``, pass ``[]`` as the table.
+    ``on_error="skip"`` leaves out the rows whose photo cannot be used, and lists them in ``store.skipped``.
 
     On an existing store this adds rows and features, corrects other columns, finishes an interrupted
     job and repairs damaged blocks, encoding only what is missing. ``dry_run`` prints what would be
     written, and returns None. Memory holds the table, the models and a few batches.
     """
     watch, path, folders = Stopwatch(), store_path(path), image_folders(images)
+    if on_error not in ("stop", "skip"):
+        raise InputError(f"on_error is 'stop' or 'skip', not {on_error!r}.")
     with ExitStack() as stack:
         with watch.stage("planning"):
             starting_engine = _engine(device, precision, scheduler)
@@ -51,9 +65,23 @@ def embed(
             store = open(path, "r" if dry_run else "r+") if exists(path) else None
             if store and not dry_run:
                 stack.enter_context(store._writing())
-            merged = merge(store.rows if store else None, load_table(table, encoding), str(path))
-            wanted = wanted or _recommended("caption" in merged.table.rows, bool(folders))
-            plan = make_plan(merged, wanted, folders, normalise, store)
+            known = known_rows(store) if store else None
+            loaded = load_table(
+                table,
+                encoding,
+                human=human,
+                machine=machine,
+                columns=columns,
+                machine_label=machine_label,
+                common_images=common_images,
+                stored=known,
+            )
+            wanted = wanted or _recommended("caption" in loaded.rows, bool(folders))
+            reads_photos = "image" in loaded.rows and any("image" in request.columns for request in wanted)
+            places = (folders or loaded.folders) if reads_photos else None
+            sifted = sift(merge(known, loaded, str(path)), store, places, on_error == "skip", progress)
+            plan = make_plan(sifted.merged, wanted, folders, normalise, sifted.store)
+            plan.notes += sifted.notes
             for work, name in product(plan.works, [] if scheduler else _devices(device)):
                 work.encoder.check_device(name)
             plan_text = announcement(plan, path, store, check_space(path, plan.nbytes))
@@ -68,16 +96,23 @@ def embed(
             fit_projections(plan, engine)
         with watch.stage("writing"):
             if store is None:
-                store = create(path, merged.table.rows)
+                store = start(path, sifted.merged.table.rows, sifted.skipped)
                 stack.enter_context(store._writing())
                 claim.close()
-            elif merged.n_new or merged.corrections:
-                store._put_rows(merged.table.rows)
+            else:
+                _update_rows(store, sifted)
             used = {out.name: provenance[work.encoder] for work in plan.works for out in work.outputs}
             _fill(store, plan, engine, used, watch, progress)
             stack.close()
     _say(closing_summary(plan, watch, list(provenance.values())), progress)
     return open(path)
+
+
+def _update_rows(store: Store, sifted: Sifted) -> None:
+    if isinstance(sifted.store, Pruned):
+        sifted.store.commit(sifted.merged.table.rows, sifted.skipped)
+    elif sifted.changed:
+        store._put_rows(sifted.merged.table.rows, sifted.skipped)
 
 
 def _fill(
@@ -135,7 +170,9 @@ def _devices(device: str) -> list[str]:
 
 
 def _recommended(captions: bool, images: bool) -> list[Request]:
-    return requests(RECOMMENDED_TEXT * (captions or not images) + RECOMMENDED_IMAGE * images)
+    if not captions:
+        return [request for request in requests(RECOMMENDED_IMAGE) if "caption" not in request.columns]
+    return requests(RECOMMENDED_TEXT + RECOMMENDED_IMAGE * images)
 
 
 def _say(text: str, progress: bool) -> None:

@@ -10,7 +10,8 @@ from ..names import canonical
 from ..store.feature import unpack
 from ..store.views import assemble
 from ..table.merging import merge
-from ..table.table import Source, Table, load_table
+from ..table.labelled import Sources
+from ..table.table import Table, load_table
 from .arguments import Folders, check_precision, feature_names, image_folders
 from .engines import LocalEngine
 from .messages import progress_bar
@@ -21,7 +22,7 @@ from .stopwatch import Stopwatch
 
 
 def encode(
-    table: Source | Sequence[Source],
+    table: Sources,
     features: str | Sequence[str],
     *,
     images: Folders = None,
@@ -34,7 +35,8 @@ def encode(
     """What :func:`embed` would store, as a dense ``(n_rows, ...)`` array for each name in ``features``."""
     check_precision(precision)
     names, engine = feature_names(features), LocalEngine(device, precision)
-    arrays = encode_requests(load_table(table, encoding), requests(names), images, normalise, engine, progress)
+    loaded = load_table(table, encoding, check_labels=False)
+    arrays = encode_requests(loaded, requests(names), images, normalise, engine, progress)
     return {name: np.asarray(assemble(canonical(name), arrays, lambda n: ArrayFeature(arrays[n]))) for name in names}
 
 

@@ -6,6 +6,8 @@ from tqdm import tqdm
 
 from ..sizes import format_size
 from ..store.store import Store
+from ..table.coverage import coverage_lines
+from ..table.doubts import doubts
 from .plan import Plan
 from .stopwatch import Stopwatch
 from .work import Work
@@ -13,7 +15,8 @@ from .work import Work
 
 def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
     merged, n_rows = plan.merged, len(plan.merged.table.rows)
-    lines = [f"{path}: {n_rows:,} rows" + (f", {merged.n_new:,} of them new" if store else " in a new store")]
+    lines = [*merged.table.notes, *coverage_lines(merged.table.rows)]
+    lines += [f"{path}: {n_rows:,} rows" + (f", {merged.n_new:,} of them new" if store else " in a new store")]
     lines += [f"  column '{name}': set in {count:,} stored rows" for name, count in merged.corrections.items()]
     if absent := int((~merged.given).sum()):
         lines.append(f"  {absent:,} stored rows are not in this input, and stay")
@@ -30,7 +33,7 @@ def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
     if store and merged.n_new and (others := [name for name in store.features if name not in plan.targets]):
         lines.append(f"  not extended to the new rows: {', '.join(others)}")
     lines.append(f"It will write {format_size(plan.nbytes)}; the disk has {format_size(free)} free.")
-    return "\n".join(lines + plan.notes)
+    return "\n".join(lines + plan.notes + doubts(merged.table))
 
 
 def closing_summary(plan: Plan, watch: Stopwatch, provenance: list[dict[str, object]]) -> str:

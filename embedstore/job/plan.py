@@ -15,9 +15,10 @@ from ..store.feature import BlockReader
 from ..store.records import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
 from ..store.store import Store
 from ..table.captions import normalise as normalise_caption
+from ..table.cells import as_text
 from ..table.merging import Merged
 from ..table.photos import Photo
-from ..table.table import Table, as_text
+from ..table.table import Table
 from .row_photos import key_array, row_photos
 from .work import Output, Work, entry_counts
 
@@ -70,13 +71,11 @@ def make_plan(
     for request in wanted:
         for column in request.columns:
             table.require(column, request.name)
-    if "label" in table.rows and len(blank := np.flatnonzero(as_text(table.rows["label"]) == "")):
-        plan.notes.append(f"{len(blank):,} of the rows have no label (the first: {table.where(blank[0])}).")
     stored = {r.name: _stored(store, r.name) for r in wanted if store and r.name in store.features}
     photos: list[Photo] = []
     if readers := [request.name for request in wanted if "image" in request.columns]:
-        needed = merged.given | np.any([_rows_to_do(stored.get(n), len(table.rows)) for n in readers], 0)
-        photos = row_photos(table, folders or table.folders, store, needed)
+        needed = np.any([_rows_to_do(stored.get(n), len(table.rows)) for n in readers], 0)
+        photos = row_photos(table, folders or table.folders, store, needed, merged.given)
 
     features = {request.name: request.build(normalise) for request in wanted}
     for request in wanted:

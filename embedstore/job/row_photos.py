@@ -1,42 +1,41 @@
 """The photo behind each row, checked against what the store was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
-from ..errors import InputError
+from ..errors import InputError, more
 from ..store.store import Store
-from ..table.photos import Photo, find_photo
-from ..table.table import Table, as_text, more
-from ..threads import map_ahead
+from ..table.cells import as_text
+from ..table.photo_folders import PhotoFolders
+from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, find_photo, quiet_decoding, thumbnail
+from ..table.table import Table
+from ..threads import cpu_count, map_ahead
+
+T = TypeVar("T")
 
 
-def row_photos(table: Table, folders: Sequence[Path], store: Store | None, needed: np.ndarray) -> list[Photo]:
-    """A photo for each row. Only the ``needed`` rows' files must be at hand; the store knows the rest."""
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"There is no image folder {folder}. Check the path given to --images.")
+def row_photos(
+    table: Table, folders: Sequence[Path], store: Store | None, needed: np.ndarray, compared: np.ndarray
+) -> list[Photo]:
+    """A photo for each row. Only the ``needed`` rows' files must be at hand; the store knows the rest.
+
+    Those of the ``compared`` rows, if they are there, must be the ones that were encoded.
+    """
+    places = _checked(folders)
     codes, names = pd.factorize(as_text(table.rows["image"]).to_numpy(object))
-    wanted = np.unique(codes[needed])
-    # Several at once, as on a network file system each file is a wait.
-    groups = np.array_split(wanted, len(wanted) // 64 + 1)
-    batches = map_ahead(lambda group: [find_photo(names[code], folders) for code in group], groups, 4)
-    found = dict(zip(wanted.tolist(), (photo for batch in batches for photo in batch), strict=True))
-    if missing := [code for code, photo in found.items() if photo is None]:
-        row = int(np.argmax(codes == missing[0]))
-        name, where, stored = names[missing[0]], table.where(row), store is not None and row < len(store)
-        if not name:
-            raise InputError(f"{where} names no image. Fill it in, or embed only text features.")
-        places = " or ".join(f"{folder}/" for folder in folders)
-        raise InputError(
-            f"{where}: image '{name}' is not under {places}{more(len(missing), 'are missing')}. "
-            + ("URLs are never fetched: download them with img2dataset. " if "://" in name else "")
-            + f"Pass the right folder with --images, or {'put the file there' if stored else 'take these rows out'}."
-        )
-    photos = {code: photo for code, photo in found.items() if photo}
-    for row, key in _encoded_keys(store).items():
+    wanted = np.unique(codes[needed | compared])
+    with quiet_decoding():
+        found = zip(wanted.tolist(), _each(lambda name: find_photo(name, places), names[wanted].tolist()), strict=True)
+        photos = {code: photo for code, photo in found if photo}
+    encoded = encoded_keys(store)
+    if len(missing := np.flatnonzero(needed & ~np.isin(codes, list(photos)))):
+        raise _not_found(table, missing, folders, missing[0] in encoded)
+    for row, key in encoded.items():
         photo = photos.setdefault(codes[row], Photo("", key))
         if photo.key != key:
             raise InputError(
@@ -46,11 +45,30 @@ def row_photos(table: Table, folders: Sequence[Path], store: Store | None, neede
     return [photos[code] for code in codes]
 
 
+def photo_faults(names: Sequence[str], folders: Sequence[Path], skip: bool, progress: bool) -> dict[str, str]:
+    """Decode these photos, and say what is wrong with each bad one. Without ``skip``, a bad file is an error."""
+    places = _checked(folders)
+
+    def fault(name: str) -> str:
+        try:
+            if photo := find_photo(name, places):
+                thumbnail(photo, 8)
+        except BadPhotoError as error:
+            if not skip:
+                raise
+            return error.reason
+        return "" if photo or not skip else "it was not found" if name else "the row names no image"
+
+    with quiet_decoding():
+        faults = tqdm(_each(fault, names), "Checking", len(names), unit=" photos", disable=not progress, delay=2)
+        return {name: reason for name, reason in zip(names, faults, strict=True) if reason}
+
+
 def key_array(photos: Sequence[Photo]) -> np.ndarray:
     return np.frombuffer(b"".join(photo.key for photo in photos), np.uint8).reshape(len(photos), -1)
 
 
-def _encoded_keys(store: Store | None) -> dict[int, bytes]:
+def encoded_keys(store: Store | None) -> dict[int, bytes]:
     """By row. A photo that no committed block holds, such as one that would not decode, may be replaced."""
     keys: dict[int, bytes] = {}
     for reader in map(store._reader, store.features) if store else ():
@@ -58,3 +76,31 @@ def _encoded_keys(store: Store | None) -> dict[int, bytes]:
             rows = reader.rows_in(reader.record.committed)
             keys.update(zip(rows.tolist(), map(bytes, reader.array("image_keys")[rows]), strict=True))
     return keys
+
+
+def _checked(folders: Sequence[Path]) -> PhotoFolders:
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"There is no image folder {folder}. Check the path given to --images.")
+    return PhotoFolders(folders)
+
+
+def _each(work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+    """Several at once, as on a network file system each file is a wait."""
+    groups = (names[start : start + 64] for start in range(0, len(names), 64))
+    for results in map_ahead(lambda group: [work(name) for name in group], groups, min(max(4, cpu_count()), 16)):
+        yield from results
+
+
+def _not_found(table: Table, rows: np.ndarray, folders: Sequence[Path], was_encoded: bool) -> InputError:
+    names, where = as_text(table.rows["image"]).iloc[rows].unique(), table.where(rows[0])
+    if not names[0]:
+        return InputError(f"{where} names no image. Fill it in, or embed only text features. {SKIP_ADVICE}")
+    places = " or ".join(f"{folder}/" for folder in folders)
+    cure = "Pass the right folder with --images, or put the file there."
+    if "://" in names[0]:
+        cure = "URLs are never fetched: download them with img2dataset, and give its folder in place of the table."
+    return InputError(
+        f"{where}: image '{names[0]}' is not under {places}{more(len(names), 'are missing')}. {cure} "
+        + ("The store holds this photo's features, so its rows cannot be skipped." if was_encoded else SKIP_ADVICE)
+    )

@@ -11,6 +11,7 @@ from ..errors import EmbedstoreError
 from ..finite import first_not_finite
 from ..store.records import fill_value
 from ..store.writer import WRITE_THREADS
+from ..table.photos import quiet_decoding
 from ..threads import map_ahead
 from .batches import encoded_batches
 from .stopwatch import Stopwatch
@@ -52,7 +53,7 @@ def run_work(
         values[used:] = fill_value(layout.dtype)
         return sink(output.name, block.number, values)
 
-    with watch.stage("writing"):
+    with watch.stage("writing"), quiet_decoding():
         return list(map_ahead(write, _full_blocks(work, model, watch, advance), WRITE_THREADS))
 
 

@@ -44,10 +44,10 @@ def unpack(layout: Layout, values: np.ndarray, rows: np.ndarray, index: np.ndarr
 
 
 class BlockReader:
-    """Checked reads of one feature's chunks."""
+    """Checked reads of one feature's chunks. ``unwritten`` has the small arrays that are only in memory so far."""
 
-    def __init__(self, backend: Backend, record: FeatureRecord) -> None:
-        self.backend, self.record = backend, record
+    def __init__(self, backend: Backend, record: FeatureRecord, unwritten: dict[str, np.ndarray] | None = None) -> None:
+        self.backend, self.record, self._unwritten = backend, record, unwritten or {}
 
     @property
     def _where(self) -> str:
@@ -67,6 +67,8 @@ class BlockReader:
 
     def read_array(self, name: str) -> np.ndarray:
         """Raises BadBytes. A writer moves a successor into place, so that is where to look first."""
+        if name in self._unwritten:
+            return self._unwritten[name]
         digest = self.record.arrays[name].checksum
         with suppress(BadBytes):
             return self.backend.read(self.record.successor(name), digest)

@@ -50,6 +50,13 @@ class Store:
         return self._parsed[1].copy()
 
     @property
+    def skipped(self) -> "pd.DataFrame":
+        """The rows that ``on_error="skip"`` left out, each with its ``skip_reason``. No feature has them."""
+        from .parquet import skipped_from_parquet
+
+        return skipped_from_parquet(self._table(), self.path)
+
+    @property
     def features(self) -> list[str]:
         """The names of the stored features. Views and joins of them can be read too."""
         return list(self._manifest.features)
@@ -97,7 +104,7 @@ class Store:
                 raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")
             # By position: a Series would otherwise be aligned by its own index.
             rows[name] = getattr(values, "array", values)
-            self._put_rows(rows)
+            self._put_rows(rows, self.skipped)
 
     def __enter__(self) -> Self:
         return self
@@ -184,12 +191,14 @@ class Store:
                 (np.ascontiguousarray(array[start : start + capacity], layout.dtype) for start in starts),
             )
 
-    def _put_rows(self, rows: "pd.DataFrame") -> None:
+    def _put_rows(
+        self, rows: "pd.DataFrame", skipped: "pd.DataFrame", records: list[FeatureRecord] | None = None
+    ) -> None:
         from .parquet import to_parquet
 
         with self._writing() as writer:
-            table = to_parquet(rows)
-            writer.put_table(table, len(rows))
+            table = to_parquet(rows, skipped)
+            writer.put_table(table, len(rows), records)
             self._snapshot = self._snapshot._replace(manifest=replace(writer.manifest), table=table)
 
     @contextmanager
@@ -223,9 +232,13 @@ def open(path: PathLike, mode: str = "r") -> Store:
 
 def create(path: PathLike, rows: "pd.DataFrame") -> Store:
     """Start a writable store with these rows. The DataFrame's index is not kept."""
+    return start(path, rows, None)
+
+
+def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None") -> Store:
     from .parquet import to_parquet
 
-    path, table = store_path(path), to_parquet(rows)
+    path, table = store_path(path), to_parquet(rows, skipped)
     with appearing(path) as draft, writing(folder_backend(draft), Manifest(0, "")) as writer:
         writer.put_table(table, len(rows))
     return open(path, "r+")

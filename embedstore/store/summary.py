@@ -6,6 +6,7 @@ from ..errors import DamagedStoreError
 from ..sizes import format_size
 from .hdf5_packed import Hdf5Packed
 from .manifest import FORMAT_VERSION
+from .parquet import REASON
 from .store import Store
 from .views import stored_parts
 
@@ -20,6 +21,7 @@ def summarise(store: Store) -> dict[str, Any]:
         "rows": len(store),
         "columns": list(rows.columns),
         "labels": {k: int(n) for k, n in rows["label"].astype(str).value_counts().items()} if "label" in rows else {},
+        "skipped": _skipped(store),
         "bytes": len(store._table()) + sum(record.nbytes for record in records.values()),
         "features": {
             name: {
@@ -40,6 +42,14 @@ def summarise(store: Store) -> dict[str, Any]:
             name: {"shape": list(store[name].shape), "parts": stored_parts(name, records)} for name in store._views()
         },
     }
+
+
+def _skipped(store: Store) -> list[dict[str, Any]]:
+    """For each photo that could not be used: why, and how many rows it has."""
+    if (rows := store.skipped).empty:
+        return []
+    counts = rows.groupby(["image", REASON], sort=False).size()
+    return [{"image": image, "reason": reason, "rows": int(count)} for (image, reason), count in counts.items()]
 
 
 def _state(store: Store, name: str) -> str:
@@ -76,4 +86,13 @@ def summary_text(summary: dict[str, Any]) -> str:
     for name, view in summary["views"].items():
         table.append([name, str(tuple(view["shape"])), "float32", "", f"view of {' and '.join(view['parts'])}"])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(lines + ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table])
+    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return "\n".join(lines + _skipped_lines(summary["skipped"]))
+
+
+def _skipped_lines(photos: list[dict[str, Any]], most: int = 10) -> list[str]:
+    if not photos:
+        return []
+    lines = [f"Skipped, and in no feature: {sum(photo['rows'] for photo in photos):,} rows"]
+    lines += [f"  {photo['image'] or '(blank)'}: {photo['reason']}" for photo in photos[:most]]
+    return lines + [f"  and {len(photos) - most:,} more photos: see `embedstore info --json`"] * (len(photos) > most)

@@ -61,11 +61,15 @@ class Writer:
             shutil.rmtree(self.backend.inside(self.backend.features / folder_of(name) / "values"), ignore_errors=True)
             self.publish(without=names)
 
-    def put_table(self, table: bytes, n_rows: int) -> None:
+    def put_table(self, table: bytes, n_rows: int, records: Sequence[FeatureRecord] | None = None) -> None:
+        """``records``, if given, replace all features in the same step."""
         self.begin()
-        manifest = replace(self.manifest, n_rows=n_rows, table_checksum=checksum(table))
+        features = self.manifest.features if records is None else {record.name: record for record in records}
+        manifest = replace(self.manifest, n_rows=n_rows, table_checksum=checksum(table), features=features)
         self.backend.put(self.backend.records / manifest.table_file, table)
         self._write_manifest(manifest)
+        if records is not None:
+            self._tidy()
 
     def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
         """Write a feature's small arrays. They count once the returned record is published."""

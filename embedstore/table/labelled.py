@@ -51,11 +51,26 @@ def labelled(piece: Piece, given: Given) -> Piece:
     return piece._replace(rows=rows.assign(label=given.label, source=source))
 
 
-def check_names(unnamed: Sequence[Given]) -> None:
+def with_split(rows: pd.DataFrame, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """A results file names no split, and a judge needs its rows on the same side as their references."""
+    known = [table[["image", "split"]].apply(as_text) for table in tables if {"image", "split"} <= set(table)]
+    if "split" in rows or "image" not in rows or not known:
+        return rows
+    pairs = pd.concat(known).drop_duplicates()
+    splits = pairs[(pairs != "").all(axis=1)].set_index("image")["split"]
+    return rows.assign(split=as_text(rows["image"].map(splits))) if splits.index.is_unique else rows
+
+
+def check_names(read: Sequence[tuple[Given, Piece]]) -> None:
     """blip/results.json and ofa/results.json must not become one source unasked."""
     first: dict[str | None, Given] = {}
-    for given in unnamed:
-        if not isinstance(given.source, pd.DataFrame) and first.setdefault(given.default_name, given) is not given:
+    for given, piece in read:
+        unnamed = given.label and not given.name and "source" not in piece.rows
+        if (
+            unnamed
+            and not isinstance(given.source, pd.DataFrame)
+            and first.setdefault(given.default_name, given) is not given
+        ):
             raise InputError(
                 f"{first[given.default_name].source} and {given.source} would both be the source "
                 f"'{given.default_name}'. Name them, alike or not: --{given.label} NAME={given.source}"

@@ -1,12 +1,14 @@
 """An input table laid over a store's: which rows are new, and which are corrected."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .table import Table, as_text, is_text, stack
+from .cells import as_text, is_text, stack
+from .image_ids import renamed, shared_names
+from .table import Table
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
     """A row is known by its image, caption and source, and repeats are counted."""
     if stored is None:
         return Merged(table, np.ones(len(table.rows), bool), len(table.rows), {})
+    stored, table, corrections = _named_alike(stored, table)
     content = [name for name in ("image", "caption") if name in table.rows]
     if content != [name for name in ("image", "caption") if name in stored]:
         raise InputError(
@@ -40,7 +43,7 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
         for name in set(shared) - set(columns):
             new.loc[mine, name] = old[name].to_numpy()[places[mine]]
             incoming[name] = new[name]
-    corrections = {name: len(known) for name in table.rows if name not in stored and len(known)}
+    corrections |= {name: len(known) for name in table.rows if name not in stored and len(known)}
     for name in shared:
         if changed := int((old[name].to_numpy()[places[known]] != new[name].to_numpy()[known]).sum()):
             corrections[name] = changed
@@ -59,7 +62,19 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
             rows[name] = _like(rows[name], stored[name])
     origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
     origins[places], lines[places] = table.origins, table.lines
-    return Merged(Table(rows, origins, lines, table.folders), given, len(fresh), corrections)
+    return Merged(Table(rows, origins, lines, table.folders, notes=table.notes), given, len(fresh), corrections)
+
+
+def _named_alike(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Table, dict[str, int]]:
+    """The input takes the store's name for an image, except that a stored id gives way to a file's name."""
+    rows = table.rows
+    if "image" in stored and "image" not in rows and "source" in stored and "source" in rows:
+        # Only a source that is new, or never had images: any other would be stored a second time.
+        theirs = as_text(stored["source"]).isin(as_text(rows["source"]))
+        rows = rows if as_text(stored["image"])[theirs].any() else rows.assign(image="")
+    names = shared_names([stored, rows])
+    changed = int(as_text(stored["image"]).isin(names).sum()) if names and "image" in stored else 0
+    return renamed(stored, names), replace(table, rows=renamed(rows, names)), {"image": changed} if changed else {}
 
 
 def _places(old: pd.DataFrame, new: pd.DataFrame, table: Table, content: list[str], store_name: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from .columns import check_roles
 from .coverage import common_rows
 from .formats.pieces import Piece, Wanted
 from .image_ids import renamed, shared_names
-from .labelled import Given, NamedSources, Sources, check_names, given_as, labelled, listed
+from .labelled import Given, NamedSources, Sources, check_names, given_as, labelled, listed, with_split
 from .labels import read_labels
 from .sources import Naming, Source, folder_of, pieces_of
 
@@ -89,15 +89,13 @@ def load_table(
     naming = Naming("none" if not check_labels else "words" if machine_label is None else "any", frozenset(known))
     read = [(given, *each) for given in inputs for each in pieces_of(given.source, wanted, naming)]
     check_columns(wanted.columns, [(piece, roles) for _, piece, roles in read])
-    check_names(
-        list({id(g): g for g, piece, _ in read if g.label and not g.name and "source" not in piece.rows}.values())
-    )
+    check_names([(given, piece) for given, piece, _ in read])
     pieces = [
         labelled(piece, given) if given.label else _with_labels(piece, machine_label) if check_labels else piece
         for given, piece, _ in read
     ]
-    names = shared_names([piece.rows for piece in pieces] if stored is None else [stored, *(p.rows for p in pieces)])
-    table = Table.of([p._replace(rows=renamed(p.rows, names)) for p in pieces], [folder_of(g.source) for g in inputs])
+    pieces = _matched(pieces, known, [bool(given.label) for given, _, _ in read])
+    table = Table.of(pieces, [folder_of(given.source) for given in inputs])
     table = replace(table, notes=tuple(_note(piece, roles) for _, piece, roles in read))
     return _only_common(table) if common_images else table
 
@@ -122,6 +120,17 @@ def _with_labels(piece: Piece, machine_label: str | int | None) -> Piece:
         return piece
     labels = read_labels(piece.rows["label"], None if machine_label is None else str(machine_label), piece.where)
     return piece._replace(rows=piece.rows.assign(label=labels))
+
+
+def _matched(pieces: Sequence[Piece], stored: pd.DataFrame, as_a_whole: Sequence[bool]) -> list[Piece]:
+    """With one name for each image. A file that was labelled as a whole also takes its images' split."""
+    tables = [piece.rows for piece in pieces] if stored.empty else [stored, *(piece.rows for piece in pieces)]
+    names = shared_names(tables)
+    tables = [renamed(rows, names) for rows in tables]
+    return [
+        piece._replace(rows=with_split(rows, tables) if whole else rows)
+        for piece, rows, whole in zip(pieces, tables[-len(pieces) :], as_a_whole, strict=True)
+    ]
 
 
 def _note(piece: Piece, roles: Mapping[str, str]) -> str:
