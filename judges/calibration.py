@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from sklearn.base import clone
 
 from embedstore.errors import InputError
 from embedstore.lazy import LazyFeature
@@ -43,14 +42,16 @@ def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int, n_folds: int =
     )
 
 
-def held_out_scores(judge: Judge, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+def held_out_scores(
+    judge: Judge, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, seed: int, sources: np.ndarray | None = None
+) -> np.ndarray:
     """Each row's ``decision_function`` from a copy of ``judge`` that trained without the row's group.
 
     A judge that was fitted on these rows and kept such scores, as ``held_out_scores_``, is not fitted again.
     """
     if hasattr(judge, "held_out_scores_"):
         return judge.held_out_scores_
-    return fold_scores(judge, lambda _: X, codes, groups, group_folds(codes, groups, seed))
+    return fold_scores(judge, lambda _: X, codes, groups, sources, group_folds(codes, groups, seed))
 
 
 def fold_scores(
@@ -58,6 +59,7 @@ def fold_scores(
     inputs: Callable[[np.ndarray], LazyFeature],
     codes: np.ndarray,
     groups: np.ndarray,
+    sources: np.ndarray | None,
     folds: list[Fold],
 ) -> np.ndarray:
     """The same for given folds. ``inputs(train)`` gives all rows, as prepared from those training rows."""
@@ -65,7 +67,10 @@ def fold_scores(
     scores = np.empty(len(codes) if n_classes == 2 else (len(codes), n_classes))
     for train, test in folds:
         X = inputs(train)
-        scores[test] = clone(judge).fit(X.take(train), codes[train], groups[train]).decision_function(X.take(test))
+        fitted = judge._fit_copy(
+            X.take(train), codes[train], groups[train], None if sources is None else sources[train]
+        )
+        scores[test] = fitted.decision_function(X.take(test))
     return scores
 
 

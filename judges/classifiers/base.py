@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter, validate_data
 
 from embedstore.errors import InputError
 from embedstore.lazy import ArrayFeature, LazyFeature
@@ -89,6 +89,11 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     @abstractmethod
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
+
+    def _fit_copy(self, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
+        """A fitted copy. Each row's source goes to the judges that learn from it."""
+        extra = {"sources": sources} if has_fit_parameter(self, "sources") else {}
+        return clone(self).fit(X, codes, groups, **extra)
 
     def _for_run(self, memory: int, seed: int) -> Self:
         """An unfitted copy with this memory and seed, as far as it takes them."""
