@@ -36,8 +36,13 @@ def word_effects(scorer: Scorer, table: Table, images: Folders) -> Iterator[tupl
 
 
 def require_words(scorer: Scorer) -> None:
-    if scorer.recipe.encodable and "caption" not in scorer.recipe.columns:
-        raise InputError(f"'{scorer.recipe.feature}' does not read the caption, so no word moves its verdict.")
+    if not scorer.recipe.encodable:
+        raise InputError(
+            f"An explanation encodes each caption again, and '{scorer.recipe.feature}' cannot be computed here. "
+            "Train on a feature that `embed` made, with --pca in place of a stored projection."
+        )
+    if "caption" not in scorer.recipe.columns:
+        raise InputError(f"'{scorer.recipe.feature}' reads no caption, so no word moves it. Use a text judge.")
 
 
 def strongest(words: list[str], effects: np.ndarray) -> str:

@@ -71,7 +71,8 @@ class SavedJudge:
     ) -> pd.DataFrame:
         """Both at the cost of one: the columns ``p_machine`` (or a ``p_CLASS`` for each) and ``prediction``."""
         verdicts = self._rule(prior, max_fpr).verdicts(self._logits(X, images))
-        return verdicts.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else verdicts
+        aligned = isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(verdicts)  # a cell may list captions
+        return verdicts.set_axis(X.index) if aligned else verdicts
 
     def explain(self, caption: str, image: str | os.PathLike[str] | None = None) -> pd.DataFrame:
         """Each ``word`` in order, and its ``effect``: how far the log-odds of ``machine`` fall without it.
@@ -103,6 +104,10 @@ class SavedJudge:
 
     def __repr__(self) -> str:
         return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(self.classes_)}>"
+
+    def __reduce__(self) -> tuple[type, tuple[State, str]]:
+        """Sent to another process, it leaves its loaded models behind."""
+        return SavedJudge, (self._state, self._scorer.device)
 
     def _rule(self, prior: float | None, max_fpr: float | None) -> Rule:
         return Rule.of(self._state["classes"], self._state["threshold"], self._state["negatives"], prior, max_fpr)

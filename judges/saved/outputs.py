@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import h5py
+
 from embedstore.errors import InputError
 from embedstore.table.writing import check_writable
 
@@ -12,11 +14,15 @@ def is_store(name: str | Path) -> bool:
 
 
 def checked_output(name: str, inputs: Sequence[str | None]) -> Path:
-    """The path, if it can be written, and is neither an input nor inside a store that is read."""
+    """The path, if it can be written, and is no store and no part of the inputs."""
     path = Path(name).expanduser()
     check_writable(path, "-o")
     for source in (Path(given).expanduser() for given in inputs if given is not None):
-        inside = is_store(source) and source.resolve() in path.resolve().parents
-        if inside or (path.exists() and source.exists() and path.samefile(source)):
-            raise InputError(f"-o {name} would write {'into' if inside else 'over'} {source}. Choose another name.")
+        if path.exists() and source.exists() and path.samefile(source):
+            raise InputError(f"-o {name} would write over {source}. Choose another name.")
+        # A folder of photos keeps its table in metadata.csv.
+        if (is_store(source) or path.stem == "metadata") and source.resolve() in path.resolve().parents:
+            raise InputError(f"-o {name} would write into {source}. Choose another place.")
+    if h5py.is_hdf5(path):
+        raise InputError(f"-o {name} would write over an HDF5 file, which may be a store. Choose another name.")
     return path

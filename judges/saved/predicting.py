@@ -22,6 +22,7 @@ from .judge import caption_table, load
 from .outputs import checked_output, is_store
 from .scorer import Scorer, blank_note
 
+OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", ".zarr", ".h5")
 STORED_ROWS_AT_ONCE = 1 << 16
 CAVEAT = "Using the shipped judge: it is for short English captions, and its verdict is no evidence against a person."
 
@@ -47,6 +48,8 @@ def predict(
             "Give either a table or a store, or --text CAPTION (with --image PHOTO if the judge needs it)."
         )
     path = None if output is None else checked_output(output, [data, judge, image])
+    if path is not None and path.suffix.lower() in OTHER_FORMATS:
+        raise InputError(f"predict writes CSV, and -o {output} names another format. End the name in .csv.")
     saved = load(judge, device=device)
     run = Run(saved._scorer, saved._rule(prior, max_fpr), images, explain)
     if explain:
