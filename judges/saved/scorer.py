@@ -14,7 +14,8 @@ from embedstore.lazy import LazyFeature, as_lazy
 from embedstore.recipe import Recipe
 from embedstore.store.store import Store
 from embedstore.table.captions import normalise
-from embedstore.table.table import Table, as_text, load_table
+from embedstore.table.cells import as_text
+from embedstore.table.table import Table, load_table
 
 from .model import Model
 
