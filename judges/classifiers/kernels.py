@@ -1,0 +1,77 @@
+"""A weighted sum of Gaussian kernels, one for each part of a join."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.blas import ssyrk
+
+from embedstore.lazy import LazyFeature
+from embedstore.pca.gram import cross_gram, gram_matrix
+from embedstore.pca.rescaled import Rescaled
+
+from .parts import WIDEST_STANDARDISED, Parts, scaled
+from .scaling import float64_pieces
+
+TILE = 1 << 17  # values that stay in the cache from one step to the next
+WORKSPACE = 128 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class SumKernel:
+    """``1 + sum(weight * exp(-gamma * squared distance))``. The 1 stands in for an intercept."""
+
+    parts: Parts
+    gamma: float
+
+    def __call__(self, A: LazyFeature, B: LazyFeature | None = None) -> np.ndarray:
+        """Float32 ``(len(A), len(B))``. Without ``B`` it is that of ``A`` with itself, in the lower triangle only."""
+        total = np.ones((len(A), len(A if B is None else B)), np.float32)
+        lefts, rights = self.parts.split(A), None if B is None else self.parts.split(B)
+        for number, (weight, columns) in enumerate(zip(self.parts.weights, self.parts.columns, strict=True)):
+            if weight:
+                inner = _dense_products if self.parts.widths[number] <= WIDEST_STANDARDISED else _streamed_products
+                mean, factor = self.parts.mean[columns], self.parts.factor[columns] * np.sqrt(2 * self.gamma)
+                _add_gaussian(total, weight, *inner(lefts[number], rights[number] if rights else None, mean, factor))
+        return total
+
+
+Products = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # and each side's squared lengths
+
+
+def _add_gaussian(
+    total: np.ndarray, weight: float, products: np.ndarray, left: np.ndarray, right: np.ndarray | None
+) -> None:
+    down, across = left / 2 - np.float32(np.log(weight)), (left if right is None else right) / 2
+    step = max(8, TILE // total.shape[1])
+    for start in range(0, len(total), step):
+        rows, columns = slice(start, start + step), slice(start + step if right is None else None)
+        tile = products[rows, columns] - across[columns]
+        tile -= down[rows, None]
+        # Rounding may not lift a far outlier above its twin, and subnormal numbers are slow.
+        total[rows, columns] += np.exp(tile.clip(-60, np.log(weight), out=tile), out=tile)
+
+
+def _dense_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, factor: np.ndarray) -> Products:
+    left = scaled(A, mean, factor)
+    if B is None:
+        return ssyrk(1, left.T, trans=1).T, np.vecdot(left, left), None
+    right = scaled(B, mean, factor)
+    return left @ right.T, np.vecdot(left, left), np.vecdot(right, right)
+
+
+def _streamed_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, factor: np.ndarray) -> Products:
+    """Distances need no centring, so padding stays unread. Only a mean that would take the digits is removed."""
+    far = np.where(np.abs(mean) * factor.max() > 1e3, mean, 0)
+    left, right = (Rescaled(X, far, np.ones_like(far)) if far.any() else X for X in (A, A if B is None else B))
+    products = gram_matrix(left, WORKSPACE) if B is None else cross_gram(left, right, WORKSPACE)
+    lengths = [products.diagonal().copy()] * 2 if B is None else [_squared_lengths(left), _squared_lengths(right)]
+    scale = factor.max() ** 2
+    products *= scale
+    return products, lengths[0] * scale, None if B is None else lengths[1] * scale
+
+
+def _squared_lengths(X: LazyFeature) -> np.ndarray:
+    result = np.zeros(len(X))
+    for rows, _, values in float64_pieces(X):
+        result[rows] += np.vecdot(values, values)
+    return result

@@ -1,0 +1,140 @@
+"""KernelSVM and Logistic, against scikit-learn on dense arrays."""
+
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.estimator_checks import check_estimator
+
+from embedstore import InputError
+from embedstore.lazy import ArrayFeature, Join, Ones
+from judges.classifiers import kernels, parts
+from judges.classifiers.kernel_svm import KernelSVM
+from judges.classifiers.logistic import Logistic
+from judges.classifiers.stacking import kinds_of
+from judges.classifiers.tuning import best_fit
+from tests.judges.samples import make_rows, make_values
+
+TRAIN, TEST = slice(0, 220), slice(220, None)
+
+
+def standardised(X):
+    dense = np.asarray(X, np.float64).reshape(len(X), -1)
+    return StandardScaler().fit(dense[TRAIN]).transform(dense) / np.sqrt(dense.shape[1])
+
+
+@pytest.mark.parametrize("judge", [KernelSVM(), Logistic()], ids=["kernel-svm", "logistic"])
+def test_estimator_checks(judge):
+    results = check_estimator(judge, on_fail=None, on_skip=None)
+    assert len(results) > 40
+    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
+
+
+def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
+    rows, X = store.rows, store["wide+narrow"]
+    train = rows[TRAIN]
+    kernel = 1 + sum(
+        weight / 1.3 * rbf_kernel(standardised(store[name]), gamma=0.5)
+        for name, weight in (("wide", 1), ("narrow", 0.3))
+    )
+    names, kinds = np.unique(train["source"], return_inverse=True)
+    ridge, targets = KernelRidge(alpha=1 / 2, kernel="precomputed"), np.eye(3)[kinds]
+    left_out = cross_val_predict(ridge, kernel[TRAIN, TRAIN], targets, groups=train["image"], cv=LeaveOneGroupOut())
+    stack = LogisticRegression(C=10, tol=1e-8).fit(left_out, kinds, compute_sample_weight("balanced", train["label"]))
+    human = list(names).index("human")
+    tested = stack.predict_proba(ridge.fit(kernel[TRAIN, TRAIN], targets).predict(kernel[TEST, TRAIN]))[:, human]
+
+    judge = KernelSVM(C=2).fit(X.take(TRAIN), train["label"], train["image"], train["source"])
+    np.testing.assert_allclose(judge.predict_proba(X.take(TEST))[:, 0], tested, atol=2e-3)
+    np.testing.assert_allclose(
+        1 / (1 + np.exp(judge.held_out_scores_)), stack.predict_proba(left_out)[:, human], atol=2e-3
+    )
+    np.testing.assert_allclose(judge.predict_proba(X[TEST])[:, 0], tested, atol=2e-3)
+    on_array = KernelSVM(C=2, parts="2100/12").fit(X[TRAIN], train["label"], train["image"], train["source"])
+    np.testing.assert_allclose(on_array.predict_proba(X.take(TEST))[:, 0], tested, atol=2e-3)
+
+
+@pytest.mark.parametrize("shift", [0, 1e7])
+def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
+    for module in (kernels, parts):
+        monkeypatch.setattr(module, "WIDEST_STANDARDISED", 100)
+    X = padded[0]._parts()[0]
+    dense = np.asarray(X, np.float64).reshape(len(X), -1)
+    X = ArrayFeature(dense + shift) if shift else X
+    expected = 1 + rbf_kernel(dense, gamma=0.5 / dense[TRAIN].var(axis=0).sum())
+    kernel = kernels.SumKernel(parts.Parts.of(X.take(TRAIN), None, None), 0.5)
+    np.testing.assert_allclose(np.tril(kernel(X.take(TRAIN))), np.tril(expected[TRAIN, TRAIN]), atol=1e-4)
+    np.testing.assert_allclose(kernel(X.take(TEST), X.take(TRAIN)), expected[TEST, TRAIN], atol=1e-4)
+
+
+def test_a_few_strong_columns_do_not_drown(store):
+    rows, noise = store.rows, np.random.default_rng(1).standard_normal((300, 3000))
+    X = Join([ArrayFeature(noise), Ones(300, 40), ArrayFeature(store["narrow"][:, :1])])
+    areas = [
+        roc_auc_score(
+            rows["label"][TEST], judge.fit(X.take(TRAIN), rows["label"][TRAIN]).decision_function(X.take(TEST))
+        )
+        for judge in (KernelSVM(), KernelSVM(parts=[3041]))
+    ]
+    assert areas[0] > 0.9 > 0.8 > areas[1]
+
+
+def test_beyond_memory_it_is_approximate_and_nearly_as_good():
+    rows = make_rows(400)
+    X, fitted = make_values(rows, (8,), gap=1.5), rows[:1200]
+    exact, approximate = (
+        KernelSVM(memory=memory).fit(X[:1200], fitted["label"], fitted["image"], fitted["source"])
+        for memory in ("1GB", "4MB")
+    )
+    assert (exact.approximate_, approximate.approximate_) == (False, True)
+    assert not hasattr(approximate, "held_out_scores_")
+    assert np.abs(exact.predict_proba(X[1200:]) - approximate.predict_proba(X[1200:])).mean() < 0.06
+
+
+def test_rare_sources_are_merged():
+    sources = np.repeat([0, 1, 2, 3, 4, 5], [30, 3, 25, 12, 12, 40])
+    codes = (sources > 1).astype(int)
+    kinds = kinds_of(codes, sources, np.arange(len(codes)))
+    assert [set(kinds[sources == source]) for source in range(6)] == [{0}, {0}, {1}, {2}, {2}, {3}]
+
+
+@pytest.mark.parametrize(("best", "found"), [(0.3, 1 / 3), (3, 3), (25, 27), (1e6, 81)])
+def test_tuning_walks_to_the_least_loss(best, found):
+    assert best_fit(lambda C: (np.log(C / best) ** 2, C), 3, 0.1, 100) == pytest.approx((found, found))
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1MB"])
+@pytest.mark.parametrize("target", ["label", "source"])
+def test_logistic_matches_scikit_learn(store, target, memory):
+    y, X = store.rows[target], store["wide+narrow"]
+    dense = np.hstack([standardised(store["wide"]) / 1.3**0.5, standardised(store["narrow"]) * (0.3 / 1.3) ** 0.5])
+    expected = LogisticRegression(C=5, class_weight="balanced", tol=1e-8).fit(dense[TRAIN], y[TRAIN])
+    judge = Logistic(C=5, memory=memory).fit(X.take(TRAIN), y[TRAIN])
+    np.testing.assert_allclose(judge.predict_proba(X.take(TEST)), expected.predict_proba(dense[TEST]), atol=3e-3)
+
+
+def test_logistic_penalises_noise_more_than_signal(store):
+    rows = store.rows
+    noise, signal = (Logistic().fit(make_values(rows, (40,), gap), rows["label"], rows["image"]) for gap in (0, 8))
+    assert noise.C_ < 10 < signal.C_
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"parts": [5, 5]}, "12 columns in all"),
+        ({"weights": "1/2"}, "2 numbers, and the feature 1 parts"),
+        ({"weights": "heavy"}, "a number for each part"),
+        ({"weights": [-1]}, "none negative"),
+        ({"C": 0}, "C must be a number above 0"),
+    ],
+)
+@pytest.mark.parametrize("judge", [KernelSVM, Logistic])
+def test_bad_options(store, judge, options, message):
+    with pytest.raises(InputError, match=message):
+        judge(**options).fit(store["narrow"], store.rows["label"])
