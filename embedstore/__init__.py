@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 
 if TYPE_CHECKING:
+    from .encoders.own import register_encoder
     from .job.commands import embed
     from .job.in_memory import encode
     from .lazy import LazyFeature
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from .store.copying import copy
     from .store.store import Store, create, open
     from .store.verification import verify
+    from .table.reading import read_table
 
 __all__ = [
     "DamagedStoreError",
@@ -29,7 +31,9 @@ __all__ = [
     "embed",
     "encode",
     "open",
+    "read_table",
     "reduce",
+    "register_encoder",
     "verify",
 ]
 
@@ -43,7 +47,9 @@ _HOMES = {
     "embed": ".job.commands",
     "encode": ".job.in_memory",
     "open": ".store.store",
+    "read_table": ".table.reading",
     "reduce": ".pca.reduction",
+    "register_encoder": ".encoders.own",
     "verify": ".store.verification",
 }
 

@@ -14,6 +14,15 @@ VIEWS = {
 }
 # Stores and programs rely on these meanings, so a better join needs a new name.
 JOINS = {
+    "style": [
+        "bert-mean:layer=6",
+        "roberta:layer=6",
+        "smolvlm-text",
+        "smolvlm-text:layer=20",
+        "smolvlm-text-logprob",
+        "ngrams",
+    ],
+    "style-and-fit": ["style", "siglip-fit", "siglip-product"],
     "siglip": ["siglip-image", "siglip-text", "siglip-fit", "siglip-product"],
 }
 _TEXT_OPTIONS = ("normalise",)

@@ -82,8 +82,11 @@ class Encoder(ABC):
     """Subclasses are small frozen dataclasses, which are compared and sent to workers."""
 
     normalise = True
-    # Whether a batch is padded to its longest item.
-    pads = False
+
+    @property
+    def pads(self) -> bool:
+        """Whether items come longest first, and a batch is padded to its longest."""
+        return False
 
     @property
     def framing(self) -> Framing | None:

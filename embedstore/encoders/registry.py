@@ -1,6 +1,6 @@
 """The features that can be embedded, by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -13,9 +13,9 @@ from .options import Options
 
 
 class Entry(NamedTuple):
-    """``builder`` is ``module:function``, from ``(Options, normalise)`` to a Feature. It is imported when used."""
+    """``builder`` goes from ``(Options, normalise)`` to a Feature. As ``module:function``, it is imported when used."""
 
-    builder: str
+    builder: str | Callable[[Options, bool], Feature]
     columns: tuple[str, ...]
 
 
@@ -24,15 +24,24 @@ FEATURES = {
     "bert": Entry(".text:bert", ("caption",)),
     "bert-mean": Entry(".text:bert_mean", ("caption",)),
     "roberta": Entry(".text:roberta", ("caption",)),
+    "gpt2": Entry(".language:gpt2", ("caption",)),
+    "gpt2-logprob": Entry(".language:gpt2_logprob", ("caption",)),
+    "smolvlm-text": Entry(".smolvlm:smolvlm_text", ("caption",)),
+    "smolvlm-text-logprob": Entry(".smolvlm:smolvlm_text_logprob", ("caption",)),
+    "ngrams": Entry(".counts:ngrams", ("caption",)),
+    "surface": Entry(".counts:surface", ("caption",)),
     "resnet18": Entry(".image:resnet18", ("image",)),
     "vgg": Entry(".image:vgg", ("image",)),
     "vit": Entry(".image:vit", ("image",)),
     "siglip-image": Entry(".siglip:siglip_image", ("image",)),
     "siglip-text": Entry(".siglip:siglip_text", ("caption",)),
+    "smolvlm": Entry(".smolvlm:smolvlm", ("image", "caption")),
+    "smolvlm-logprob": Entry(".smolvlm:smolvlm_logprob", ("image", "caption")),
     "combined-vit": Entry(".combined_vit:combined_vit", ("image", "caption")),
 }
-RECOMMENDED_TEXT = ["bert-mean"]
-RECOMMENDED_IMAGE = ["resnet18"]
+# Programs read `bert-mean` and `resnet18` from stores that were made with no -f.
+RECOMMENDED_TEXT = ["style", "bert-mean"]
+RECOMMENDED_IMAGE = ["style-and-fit", "resnet18"]
 
 
 @dataclass(frozen=True)
@@ -56,13 +65,12 @@ class Request:
 
     def build(self, normalise: bool) -> Feature:
         """Reads the model's configuration, but not its weights."""
-        module, function = FEATURES[self.kind].builder.split(":")
         options = Options(self.name, self.options, self.remembered)
         options.text("name", "")
         if reads_captions := "caption" in self.columns:
             normalise = options.flag("normalise", normalise)
         try:
-            feature: Feature = getattr(import_module(module, __package__), function)(options, normalise)
+            feature = _builder(self.kind)(options, normalise)
         except ImportError as error:
             raise InputError(
                 f"'{self.name}' needs {error.name or error}, which is not installed. Embedding needs torch and "
@@ -107,6 +115,13 @@ def recall(name: str, identity: dict[str, Any]) -> Request:
             "Embed the new rows with that folder, and give the store."
         )
     return Request(name, identity["feature"], options, None, remembered)
+
+
+def _builder(kind: str) -> Callable[[Options, bool], Feature]:
+    if callable(builder := FEATURES[kind].builder):
+        return builder
+    module, function = builder.split(":")
+    return getattr(import_module(module, __package__), function)
 
 
 def _request(text: str) -> Request:
