@@ -1,19 +1,19 @@
 """Fitting and testing the cells of one feature: each PCA size with each judge, on every split."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import clone
 
+from embedstore.errors import InputError
 from embedstore.lazy import ArrayFeature, LazyFeature
 
 from ..calibration import Calibration, held_out_scores
-from ..classifiers.base import LEAST_MEMORY, Judge
+from ..classifiers.base import Judge
 from .convergence import convergence_warnings
 from .foreign import Foreign
 from .inputs import Inputs
@@ -50,6 +50,7 @@ class Grid:
     judges: dict[str, Judge]
     splits: list[Split]
     groups: np.ndarray
+    sources: np.ndarray | None
     seed: int
     jobs: int
     calibrate: bool = False
@@ -71,13 +72,13 @@ class Grid:
                 )
 
     def _run(
-        self, inputs: Inputs, sources: list[tuple[int | None, Split, LazyFeature]], memory: int
+        self, inputs: Inputs, views: list[tuple[int | None, Split, LazyFeature]], memory: int
     ) -> Iterator[Outcome]:
         tasks = []
         for name, prototype in self.judges.items():
-            for size, split, X in sources:
+            for size, split, X in views:
                 seed = int(np.random.SeedSequence([self.seed, 2, split.trial]).generate_state(1)[0])
-                judge = _with_settings(prototype, {"memory": max(memory, LEAST_MEMORY), "random_state": seed})
+                judge = prototype._for_run(memory, getattr(prototype, "random_state", 0) or seed)
                 need = judge._bytes_needed(len(split.train), X.n_columns, int(split.codes.max()) + 1)
                 approximate = bool(size) and inputs.scores_are_approximate
                 work = partial(self._test, Cell(inputs.name, size, name), split, judge, X, approximate)
@@ -86,15 +87,17 @@ class Grid:
 
     def _test(self, cell: Cell, split: Split, judge: Judge, X: LazyFeature, approximate: bool) -> Outcome:
         training = X.take(split.train), split.codes[split.train], self.groups[split.train]
+        sources = None if self.sources is None else self.sources[split.train]
         warned = convergence_warnings()
-        judge = clone(judge).fit(*training)  # the copy dies with the task
+        judge = judge._fit_copy(*training, sources)  # the copy dies with the task
         converged = judge.converged_ and not (isinstance(judge, Foreign) and convergence_warnings() > warned)
         predicted, scores, chances = _answers(judge, X.take(split.test))
         if binary := scores.shape[1] == 2:
             scores = scores[:, 1] - scores[:, 0]
         if chances is None and self.calibrate and split.left_out is None:
-            held_out = held_out_scores(judge, *training, self.seed)
-            chances = Calibration.fit(held_out, training[1]).probabilities(scores)
+            with suppress(InputError):  # a class in one training group cannot be held out: then there is no figure
+                held_out = held_out_scores(judge, *training, self.seed, sources)
+                chances = Calibration.fit(held_out, training[1]).probabilities(scores)
         if chances is not None:
             chances = chances[np.arange(len(chances)), 1 if binary else predicted]
         return Outcome(cell, split, predicted, scores, chances, approximate or judge.approximate_, converged)
@@ -103,13 +106,6 @@ class Grid:
 def _reduced(inputs: Inputs, sizes: list[int], splits: list[Split]) -> list[tuple[int | None, Split, LazyFeature]]:
     scored = [(split, inputs.scores(split.train)) for split in splits]
     return [(size, split, ArrayFeature(scores[:, :size])) for size in sizes for split, scores in scored]
-
-
-def _with_settings(prototype: Judge, settings: dict[str, int]) -> Judge:
-    """A copy with the run's settings, where it takes them and its owner has not changed them."""
-    judge, defaults = clone(prototype), signature(type(prototype)).parameters
-    unset = [key for key in settings if key in defaults and getattr(judge, key) == defaults[key].default]
-    return judge.set_params(**{key: settings[key] for key in unset})
 
 
 def _answers(judge: Judge, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -13,22 +13,19 @@ from .metrics import Figures
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
 
 
-def spelled(cell: Cell) -> str:
-    return f"{cell.feature} {cell.pca or 'none'} {cell.judge}"
-
-
 def find_cell(name: CellName, cells: list[Cell]) -> Cell:
     found = [cell for number, cell in enumerate(cells) if _matches(name, cell, number - len(cells), number)]
     if len(found) == 1:
         return found[0]
+    choices = [repr(f"{cell.feature} {cell.pca or 'none'} {cell.judge}") for cell in found or cells]
     raise InputError(
         f"{name!r} names {len(found) or 'none'} of the cells, and a comparison needs one. Give as much of its "
-        f"feature, PCA size and judge as tells it apart: {', '.join(repr(spelled(cell)) for cell in found or cells)}."
+        f"feature, PCA size and judge as tells it apart: {', '.join(choices)}."
     )
 
 
 def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[tuple[Cell, Cell]]:
-    listed = list(pairs)
+    listed = list(pairs or [])
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed):
         raise InputError(f"compare takes a list of pairs of cells, like [('bert', 'bert-mean')], not {pairs!r}.")
     return [(find_cell(a, cells), find_cell(b, cells)) for a, b in listed]

@@ -44,12 +44,10 @@ def weigh(study: Study, outcomes: list[Outcome]) -> Evidence:
 
 def reliability_of(runs: list[Outcome]) -> Reliability | None:
     """Over the test rows of these runs together."""
-    if runs[0].probabilities is None:
+    known = [(run.split.truth, run.predicted, run.probabilities) for run in runs if run.probabilities is not None]
+    if not known:
         return None
-    truth, predicted, probabilities = (
-        np.concatenate(parts)
-        for parts in zip(*((r.split.truth, r.predicted, r.probabilities) for r in runs), strict=True)
-    )
+    truth, predicted, probabilities = map(np.concatenate, zip(*known, strict=True))
     return reliability(truth, probabilities, truth == (1 if runs[0].scores.ndim == 1 else predicted))
 
 

@@ -1,6 +1,7 @@
 """Any scikit-learn classifier, made to look like one of our judges."""
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -27,9 +28,9 @@ class Foreign(Judge):
 
     def answers(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Class numbers, scores ``(n, classes)`` and any probabilities. Its verdicts need not follow its scores."""
-        rows, names = _dense(X), self._fitted.classes_
-        order = np.array([list(names).index(label) for label in self.labels])
-        predicted = (np.asarray(self._fitted.predict(rows)).reshape(-1, 1) == names[order]).argmax(axis=1)
+        rows = _dense(X)
+        order = pd.Index(self._fitted.classes_).get_indexer(self.labels)
+        predicted = pd.Index(self.labels).get_indexer(np.ravel(self._fitted.predict(rows)))
         chances = self._fitted.predict_proba(rows)[:, order] if hasattr(self._fitted, "predict_proba") else None
         if hasattr(self._fitted, "decision_function"):
             scores = np.nan_to_num(np.asarray(self._fitted.decision_function(rows), np.float64))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from embedstore.errors import InputError
 
-from .selection import Selection, column_text
+from .selection import Selection
 from .splits import Split
 
 MOST_GENERATORS = 100  # beyond, `source` holds something else, such as a URL for each row
@@ -26,11 +26,11 @@ class Generators(NamedTuple):
 
 def find_generators(selection: Selection) -> Generators | None:
     """The values of ``source`` among the machine rows, if the classes are human and machine."""
-    classes = selection.classes
-    if len(classes) != 2 or "source" not in selection.table or not {"human", "machine"} & set(classes):
+    classes, sources = selection.classes, selection.sources
+    if len(classes) != 2 or sources is None or not {"human", "machine"} & set(classes):
         return None
     human_class = classes.index("human") if "human" in classes else 1 - classes.index("machine")
-    is_human, sources = selection.codes == human_class, column_text(selection.table, "source", "--leave-one-out")
+    is_human = selection.codes == human_class
     names = sorted(set(sources[~is_human]) - {""})
     if not 0 < len(names) <= MOST_GENERATORS:
         return None

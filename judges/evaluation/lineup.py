@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from embedstore.errors import InputError
@@ -47,7 +47,8 @@ def _short_name(estimator: BaseEstimator) -> str:
 def _judge(entry: Entry, classes: list[str], weighted: bool) -> Judge:
     if isinstance(entry, str):
         return make_judge(entry, weighted)
-    if not (isinstance(entry, BaseEstimator) and is_classifier(entry)):
+    # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
+    if not (isinstance(entry, BaseEstimator) and (isinstance(entry, ClassifierMixin) or is_classifier(entry))):
         raise InputError(
             f"{entry!r} is not a judge. Give a name, such as 'linear-svm:C=10', "
             "or an instance of a scikit-learn classifier, such as LogisticRegression()."

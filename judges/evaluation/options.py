@@ -1,17 +1,16 @@
 """Checks of ``evaluate``'s plain arguments."""
 
-import os
-import tempfile
 from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from embedstore.errors import InputError
+from embedstore.store.locations import PathLike
+from embedstore.table.writing import check_writable
 
 Names = str | Iterable[str] | None
 Sizes = int | str | Iterable[int | str | None] | None
-PathLike = str | os.PathLike[str]
 
 
 def feature_names(names: Names) -> list[str]:
@@ -39,12 +38,14 @@ def whole_number(flag: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def check_writable(flag: str, path: Path) -> None:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a plain file. Give {flag} the name of a file.")
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Give {flag} a file in a writable folder."
-        ) from None
+def check_outputs(predictions: PathLike | None, report: PathLike | None, folders: list[Path]) -> None:
+    for flag, path in (("--predictions", predictions), ("--report", report)):
+        if path is not None:
+            check_writable(path, flag)
+    if predictions is not None and report is not None and Path(predictions).resolve() == Path(report).resolve():
+        raise InputError(f"--predictions and --report both name {report}. Give each a file of its own.")
+    if folders and report is None:
+        raise InputError("--images only finds the photos for a report. Add --report FILE, or drop it.")
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give --images the folder that holds the photos.")

@@ -12,6 +12,8 @@ from tqdm import tqdm
 
 import embedstore
 from embedstore.errors import InputError
+from embedstore.job.arguments import Folders, image_folders
+from embedstore.store.locations import PathLike
 from embedstore.store.store import Store
 from embedstore.table.writing import write_csv
 
@@ -23,7 +25,7 @@ from .convergence import counting_convergence_warnings
 from .foreign import Foreign, dense_bytes
 from .inputs import Inputs
 from .lineup import Entries, lineup
-from .options import Names, PathLike, Sizes, check_writable, feature_names, pca_sizes, whole_number
+from .options import Names, Sizes, check_outputs, feature_names, pca_sizes, whole_number
 from .result import Evaluation
 from .selection import Where, select
 from .study import Study
@@ -49,7 +51,7 @@ def evaluate(
     shuffle_labels: bool = False,
     predictions: PathLike | None = None,
     report: PathLike | None = None,
-    images: PathLike | Iterable[PathLike] | None = None,
+    images: Folders = None,
     memory: int | str = DEFAULT_MEMORY,
     jobs: int | None = None,
     progress: bool = False,
@@ -87,8 +89,9 @@ def evaluate(
     seed, sizes, memory = whole_number("--seed", seed, 0), pca_sizes(pca), memory_budget(memory)
     if split is not None and test is not None:
         raise InputError("--split and --test each say which rows to test on. Give one of them.")
-    if predictions is not None:
-        check_writable("--predictions", Path(predictions))
+    check_outputs(predictions, report, folders := image_folders(images))
+    if report is not None:
+        from ..report.page import write_report  # slow to import, so only when asked; but before the work
     store, test = _opened(store), None if test is None else _opened(test)
     features = feature_names(features) or default_features(store)
     selection = select(store, target, group, where, split, test)
@@ -98,7 +101,9 @@ def evaluate(
     waiting = []
     for name in features:
         prototypes = chosen or lineup(default_judges(name), selection.classes, not thesis)
-        grid = Grid(sizes, prototypes, splits, selection.groups, seed, jobs, calibrate or report is not None)
+        grid = Grid(
+            sizes, prototypes, splits, selection.groups, selection.sources, seed, jobs, calibrate or report is not None
+        )
         waiting.append((grid, _inputs(name, study, grid, thesis, memory)))
     cells = [Cell(*cell) for grid, inputs in waiting for cell in product([inputs.name], sizes, grid.judges)]
     pairs = find_pairs(compare, cells)
@@ -112,6 +117,8 @@ def evaluate(
     result = Evaluation(outcomes, study, notes, pairs)
     if predictions is not None:
         write_csv(result.predictions, predictions)
+    if report is not None:
+        write_report(result, Path(report), folders)
     return result
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .cells import Cell
-from .comparison import spelled
 from .evidence import LEFT_OUT, UNSEEN
 from .metrics import Figures
 
@@ -29,6 +28,7 @@ _EVIDENCE = {
     "detection_at_5_percent": ("at 5%", "the share of '{positive}' that is caught at 5% false positives"),
     "calibration_error": ("ECE", "the expected calibration error"),
 }
+_COMPARED = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen", LEFT_OUT: "left out"}
 _SHORTCUTS = {
     "length": "length",
     "formatting": "formatting",
@@ -107,19 +107,25 @@ def generators(document: Document) -> list[Section]:
 
 
 def comparisons(document: Document) -> list[Section]:
-    if not (pairs := document["comparisons"]):
-        return []
-    columns = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen", LEFT_OUT: "left out"}
-    columns = {name: header for name, header in columns.items() if pairs[0].get(name) is not None}
-    rows = [
-        [*(spelled(cell_of(pair[side])) for side in "ab"), *(_with_interval(pair, name, "+") for name in columns)]
-        for pair in pairs
+    return [
+        Section(
+            f"({described(pair['a'])}) less ({described(pair['b'])}). An interval that holds 0 may be chance.",
+            [
+                ["figure", "difference"],
+                *(
+                    [words, _with_interval(pair, key, "+")]
+                    for key, words in _COMPARED.items()
+                    if pair.get(key) is not None
+                ),
+            ],
+            1,
+            [],
+        )
+        for pair in document["comparisons"]
     ]
-    title = "Differences, with paired 95% intervals. One that holds 0 may be chance."
-    return [Section(title, [["this cell", "less this one", *columns.values()], *rows], 2, [])]
 
 
-def confusions(document: Document) -> list[Section]:
+def confusions(document: Document, cells: list[Figures]) -> list[Section]:
     classes = document["classes"]
     return [
         Section(
@@ -131,7 +137,7 @@ def confusions(document: Document) -> list[Section]:
             1,
             [],
         )
-        for cell in document["results"]
+        for cell in cells
         if len(classes) > 2
     ]
 

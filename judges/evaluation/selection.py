@@ -11,8 +11,10 @@ from scipy.sparse.csgraph import connected_components
 from embedstore.errors import InputError
 from embedstore.store.store import Store
 from embedstore.table.captions import normalise
+from embedstore.table.image_ids import image_keys
 
 Where = Mapping[str, Any] | Iterable[str] | str | None
+Notes = tuple[str, ...]
 
 TRAIN, VAL, TEST = range(3)
 _SIDES = {"train": TRAIN, "restval": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "dev": VAL, "test": TEST}
@@ -26,18 +28,23 @@ class Selection(NamedTuple):
     groups: np.ndarray
     grouped_by: str
     for_test: np.ndarray | None = None  # which rows a split column or a second store gives for testing
-    notes: tuple[str, ...] = ()
+    notes: Notes = ()
+
+    @property
+    def sources(self) -> np.ndarray | None:
+        """Who or what wrote each row, as text, if the table says."""
+        return column_text(self.table, "source", "--where") if "source" in self.table else None
 
 
 def select(
     store: Store, target: str, group: str | None, where: Where, split: str | None = None, test: Store | None = None
 ) -> Selection:
     """The rows of ``store``, followed by those of any ``test`` store."""
-    table = store.rows if test is None else _both_tables(store, test, target, group)
+    table, notes = (store.rows, ()) if test is None else _both_tables(store, test, target, group)
     places = np.flatnonzero(_matching(table, where))
     if not len(places):
         raise InputError("No row meets all the --where conditions together. Drop or widen one of them.")
-    for_test, notes = None if test is None else places >= len(store), ()
+    for_test = None if test is None else places >= len(store)
     if split is not None:
         places, for_test, notes = _by_column(table, split, places)
     table, rows = table.iloc[places], np.where(places < len(store), places, places - len(store))
@@ -47,9 +54,7 @@ def select(
         group = "image"
     names = np.full(len(table), "") if group is None else column_text(table, group, "--group")
     if group == "image" and test is not None:  # two stores may spell one image's id in two ways
-        from embedstore.table.image_ids import image_keys
-
-        names = np.where(names == "", "", image_keys(names, table.get("image_id")))
+        names = image_keys(names, table.get("image_id"))
     photos = _photo_numbers(store, test) if group == "image" else None
     groups = _groups(table, names, None if photos is None else photos[places])
     grouped_by = group or ("caption" if "caption" in table else "row")
@@ -63,16 +68,19 @@ def normalised_captions(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return numbers[spelling], captions
 
 
-def _both_tables(store: Store, test: Store, target: str, group: str | None) -> pd.DataFrame:
+def _both_tables(store: Store, test: Store, target: str, group: str | None) -> tuple[pd.DataFrame, Notes]:
     tables = [store.rows, test.rows]
     for each, table in zip((store, test), tables, strict=True):
         if missing := [column for column in (target, group) if column is not None and column not in table]:
             raise InputError(f"{each.path} has no column '{missing[0]}', which --test needs in both stores.")
     # As objects, or else a column of whole numbers that one table lacks would turn into floats.
-    return pd.concat([table.astype(object) for table in tables], ignore_index=True)
+    both = pd.concat([table.astype(object) for table in tables], ignore_index=True)
+    if group is None and not all("image" in table for table in tables):
+        return both, ("A store has no column 'image', so images that both describe could not be kept apart.",)
+    return both, ()
 
 
-def _by_column(table: pd.DataFrame, column: str, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+def _by_column(table: pd.DataFrame, column: str, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, Notes]:
     """The rows to train or test on, which of them to test on, and a note of what became of the validation rows."""
     codes, words = pd.factorize(column_text(table, column, "--split")[places])
     if unknown := [f"'{word}'" for word in words if word.lower() not in _SIDES]:
@@ -112,9 +120,9 @@ def _photo_numbers(store: Store, test: Store | None) -> np.ndarray | None:
     """A number for each row that copies of one photo share, in one store or across both."""
     if test is None:
         return store._image_keys()
-    digests = [each._image_digests() for each in (store, test)]
-    if digests[0] is not None and digests[1] is not None:
-        return np.unique(np.concatenate(digests), axis=0, return_inverse=True)[1]
+    first, second = store._image_digests(), test._image_digests()
+    if first is not None and second is not None:
+        return np.unique(np.concatenate([first, second]), axis=0, return_inverse=True)[1]
     own = [np.arange(len(each)) if (keys := each._image_keys()) is None else keys for each in (store, test)]
     return np.concatenate([own[0], len(store) + own[1]])
 

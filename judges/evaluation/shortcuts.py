@@ -21,20 +21,17 @@ from .study import Study
 
 LEAVES = 16
 UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter
-# What normalisation removes: a first capital, later ones, a final stop, other punctuation, and stray spaces.
-_FORMATTING = [
-    re.compile(mark) for mark in (r"^\s*[A-Z]", r"\S.*[A-Z]", r"[.!?]\s*$", r"[^\w\s'].*\w", r"^\s|\s\s|\s\Z|\s[.,']")
-]
-
-_WARNINGS = {
-    "length": "Length alone (the numbers of words and characters) scores {figure}. "
-    "It may explain much of {cells}. Compare captions of like length.",
-    "formatting": "Formatting alone (capitals, punctuation and spacing) scores {figure}. It may explain much of "
-    "{cells}, whose features are not known to be normalised. Embed normalised captions.",
-    "photo": "The mix of labels differs between images, and the photo alone scores {figure}. "
-    "It may explain much of {cells}. Use images that have captions of every class.",
-    "photo_ceiling": "The mix of labels differs between images, so the photo alone could score up to {figure}. "
-    "It may explain much of {cells}. Use images that have captions of every class.",
+_PUNCTUATION = re.compile(r"[^\w\s']")
+_FINDINGS = {
+    "length": "Length alone (the numbers of words and characters) scores",
+    "formatting": "Formatting alone (capitals, punctuation and spacing) scores",
+    "photo": "The mix of labels differs between images, and the photo alone scores",
+    "photo_ceiling": "The mix of labels differs between images, so the photo alone could score up to",
+}
+_CURES = {
+    "length": "Compare captions of like length.",
+    "formatting": "Use features that are known to read normalised captions.",
+    **dict.fromkeys(["photo", "photo_ceiling"], "Use images that have captions of every class."),
 }
 
 Guess = Callable[[Split], np.ndarray]  # the classes of a split's test rows
@@ -56,7 +53,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
         lengths = np.array([(text.count(" "), len(text)) for text in distinct])
         found["length"] = _score(study, _tree(lengths, texts))
         spellings, distinct = pd.factorize(table["caption"].astype("string").fillna(""))
-        marks = np.array([[bool(mark.search(text)) for mark in _FORMATTING] for text in distinct.tolist()])
+        marks = np.array([*map(_formatting, distinct.tolist())])
         found["formatting"] = _score(study, _tree(marks, spellings))
     if "image" in table:
         images = pd.factorize(column_text(table, "image", "--group"))[0]
@@ -92,9 +89,24 @@ def shortcut_warnings(shortcuts: dict[str, Figures], cells: list[Figures]) -> li
     warnings = []
     for name, figures in shortcuts.items():
         if features := dict.fromkeys(cell["feature"] for cell in cells if name in cell["shortcuts"]):
-            figure = f"{figures['balanced_accuracy']:.3f} balanced accuracy on the same splits"
-            warnings.append(_WARNINGS[name].format(figure=figure, cells=f"the marked scores of {', '.join(features)}"))
+            warnings.append(
+                f"{_FINDINGS[name]} {figures['balanced_accuracy']:.3f} balanced accuracy on the same splits. "
+                f"That is at least half as far above chance as the marked cells of {', '.join(features)}, "
+                f"and may explain them. {_CURES[name]}"
+            )
     return warnings
+
+
+def _formatting(caption: str) -> tuple[bool, ...]:
+    """What normalisation removes: a first capital, later ones, a final stop, other punctuation, stray spaces."""
+    text = caption.strip()
+    return (
+        text[:1].isupper(),
+        text[1:] != text[1:].lower(),
+        text.endswith((".", "!", "?")),
+        bool(_PUNCTUATION.search(text[:-1])),
+        caption != " ".join(text.split()) or any(gap in text for gap in (" .", " ,", " '")),
+    )
 
 
 def _above(bounds: list[float] | None, chance: float) -> bool:
@@ -120,7 +132,7 @@ def _tree(cues: np.ndarray, of_row: np.ndarray) -> Guess:
     def guess(split: Split) -> np.ndarray:
         kinds, classes, shares = _class_shares(of_row[split.train], split.codes[split.train])
         tree = DecisionTreeClassifier(max_leaf_nodes=LEAVES, min_weight_fraction_leaf=0.01, random_state=0)
-        with catch_warnings(action="ignore"):  # that nearly every row has a class of its own, as counts may
+        with catch_warnings(action="ignore", category=UserWarning):  # that there are few rows for so many classes
             tree.fit(patterns[kinds], classes, shares)
         return tree.predict(patterns)[of_row[split.test]]
 

@@ -8,7 +8,7 @@ def format_table(document: Document) -> str:
     """``document`` is what the JSON holds."""
     tables = [
         sections.scores(document),
-        *sections.confusions(document),
+        *sections.confusions(document, document["results"]),
         sections.evidence(document),
         *sections.generators(document),
         *sections.comparisons(document),

@@ -14,7 +14,7 @@ def run(*words):
     done = subprocess.run(command, capture_output=True, text=True)
     lines = done.stderr.splitlines()
     imported = {line.split("|")[-1].strip() for line in lines if "import time:" in line}
-    assert "click" in imported and "torch" not in imported
+    assert "click" in imported and not {"torch", "matplotlib", "jinja2"} & imported
     return done.returncode, done.stdout, "\n".join(line for line in lines if "import time:" not in line)
 
 

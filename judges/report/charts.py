@@ -1,0 +1,134 @@
+"""The report's charts. Their keys are HTML, which can wrap a long name."""
+
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from sklearn.metrics import roc_curve
+
+from ..evaluation.cells import Cell, Outcome
+from ..evaluation.evidence import reliability_of
+from ..evaluation.metrics import Figures
+from ..evaluation.sections import cell_of, described, ranked_generators
+from .svg import GREY, inline_svg, new_axes
+
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # told apart by the colour-blind too
+MOST_BARS = 30
+LONGEST_LABEL = 24
+_RATES = np.linspace(0, 1, 201) ** 2  # dense where false positives are rare
+
+Key = list[tuple[str, str]]  # a colour, and what it stands for
+
+
+class Chart(NamedTuple):
+    title: str
+    svg: Markup
+    key: Key
+    remark: str
+
+
+def roc(ranked: list[Figures], runs: dict[Cell, list[Outcome]], classes: list[str]) -> Chart:
+    axes, key = _unit_square("false positive rate", "true positive rate"), Key()
+    for cell, colour in zip(ranked, COLOURS, strict=False):
+        curves = [curve for run in runs[cell_of(cell)] for curve in _roc_curves(run)]
+        axes.plot([0, *_RATES], [0, *np.mean(curves, axis=0)], color=colour, zorder=9 - len(key))
+        key.append((colour, f"{described(cell)}: AUROC {cell['auroc']:.3f}"))
+    subject = f"Catching '{classes[1]}'" if len(classes) == 2 else "Each class against the rest"
+    return _chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{_best_of(len(ranked), 'cells')}")
+
+
+def calibration(ranked: list[Figures], runs: dict[Cell, list[Outcome]], classes: list[str]) -> Chart:
+    axes, key = _unit_square("probability given", "how often it came true"), Key()
+    for cell, colour in zip(ranked, COLOURS, strict=False):
+        if bins := reliability_of(runs[cell_of(cell)]):
+            axes.plot(bins.said, bins.happened, "o-", color=colour, markersize=4, zorder=9 - len(key))
+            key.append((colour, f"{described(cell)}: ECE {cell['calibration_error']:.3f}"))
+    subject = f"'{classes[1]}'" if len(classes) == 2 else "the class predicted"
+    remark = f"The probability of {subject}, at even odds. A judge on the diagonal means what it says."
+    return _chart("Calibration", axes, key, remark if key else "There are too few groups to calibrate on.")
+
+
+def by_pca_size(ranked: list[Figures], n_classes: int) -> Chart:
+    axes, key = new_axes("PCA components", "balanced accuracy"), []
+    sizes = sorted({cell["pca"] for cell in ranked}, key=lambda size: size or np.inf)
+    lines: dict[str, dict[int | None, Figures]] = {}
+    for cell in ranked:
+        lines.setdefault(f"{cell['feature']}, {cell['judge']}", {})[cell["pca"]] = cell
+    shown = min(len(lines), len(COLOURS))
+    for number, ((name, cells), colour) in enumerate(zip(lines.items(), COLOURS, strict=False)):
+        places = np.arange(len(sizes)) + 0.06 * (number - (shown - 1) / 2)
+        axes.plot(places, [cells[size]["balanced_accuracy"] for size in sizes], "o-", color=colour, markersize=4)
+        axes.vlines(places, *_bounds([cells[size] for size in sizes], "balanced_accuracy"), color=colour, linewidth=1)
+        key.append((colour, name))
+    axes.axhline(1 / n_classes, color=GREY, linestyle=":")
+    axes.set_xticks(range(len(sizes)), [str(size or "no PCA") for size in sizes])
+    axes.set_xlim(-0.5, len(sizes) - 0.5)
+    remark = f"With 95% intervals; the dotted line is chance.{_best_of(len(lines), 'lines')}"
+    return _chart(
+        "Accuracy against PCA size",
+        axes,
+        key,
+        remark + " For more sizes, add --pca none,10,50,100." * (len(sizes) == 1),
+    )
+
+
+def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: str) -> Chart:
+    axes = new_axes("first component", "second component")
+    commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[: len(COLOURS)])
+    colours = dict(zip(commonest.tolist(), COLOURS, strict=False))
+    axes.scatter(
+        points[:, 0],
+        points[:, 1],
+        s=12,
+        c=[colours.get(code, GREY) for code in codes.tolist()],
+        alpha=0.6,
+        linewidths=0,
+    )
+    axes.set(xticks=[], yticks=[])
+    key = [(colour, classes[code]) for code, colour in colours.items()]
+    key += [(GREY, "other classes")] * (len(classes) > len(colours))
+    remark = f"{len(points):,} rows of {feature}. Each part of a join is given the same variance."
+    return _chart("PCA scatter", axes, key, remark)
+
+
+def generators(cell: Figures) -> Chart:
+    ranked = ranked_generators(cell)[:MOST_BARS]
+    axes = new_axes("share that passes as human", "", 0.9 + 0.27 * len(ranked))
+    places = range(len(ranked))
+    axes.barh(places, [each["passes_as_human"] for each in ranked], 0.62, color=COLOURS[1])
+    axes.hlines(places, *_bounds(ranked, "passes_as_human"), color="#1d232b", linewidth=1)
+    axes.set_yticks(places, [_shortened(each["source"]) for each in ranked])
+    axes.set(xlim=(0, max(0.1, axes.get_xlim()[1])), ylim=(len(ranked) - 0.4, -0.6))
+    axes.grid(False, axis="y")
+    remark = f"With 95% intervals.{f' The first {MOST_BARS} are shown.' * (len(cell['generators']) > MOST_BARS)}"
+    return _chart("Generators ranked", axes, [], remark)
+
+
+def _chart(title: str, axes: Axes, key: Key, remark: str) -> Chart:
+    return Chart(title, inline_svg(axes, title), key, remark)
+
+
+def _unit_square(across: str, up: str) -> Axes:
+    axes = new_axes(across, up)
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return axes
+
+
+def _roc_curves(run: Outcome) -> list[np.ndarray]:
+    columns = [(1, run.scores)] if run.scores.ndim == 1 else enumerate(run.scores.T)
+    return [np.interp(_RATES, *roc_curve(run.split.truth == code, scores)[:2]) for code, scores in columns]
+
+
+def _bounds(figures: list[Figures], name: str) -> np.ndarray:
+    return np.transpose([each["intervals"][name] or [each[name]] * 2 for each in figures])
+
+
+def _best_of(count: int, things: str) -> str:
+    return f" The best {len(COLOURS)} of {count} {things}." * (count > len(COLOURS))
+
+
+def _shortened(name: str) -> str:
+    line = " ".join(name.split())
+    return line if len(line) <= LONGEST_LABEL else line[: LONGEST_LABEL - 1] + "…"

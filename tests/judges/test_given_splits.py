@@ -1,0 +1,123 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.naive_bayes import GaussianNB
+
+import embedstore
+from embedstore import InputError
+from judges import LinearSVM, evaluate
+from tests import fakes
+from tests.judges.samples import make_rows, make_store, make_values
+
+QUICK = {"features": "x", "judges": "naive-bayes"}
+
+
+def store_of(path, rows, seed=0):
+    return make_store(path, rows, x=make_values(rows, (5,), seed=seed))
+
+
+def assert_trained_on(store, train, predictions, tested):
+    bayes = GaussianNB(priors=[0.5, 0.5]).fit(store["x"][train].astype(float), store.rows["label"][train])
+    expected = np.diff(bayes.predict_log_proba(tested["x"][predictions["row"].to_numpy()].astype(float)))[:, 0]
+    np.testing.assert_allclose(predictions["score"], expected, atol=1e-5)
+
+
+def karpathy(words=("train", "restval", "val", " Test")):
+    return make_rows(40).assign(split=np.repeat(words, 50))
+
+
+@pytest.mark.parametrize(
+    ("words", "note"),
+    [(("train", "restval", "val", " Test"), "50 val rows were neither"), (("train",) * 3 + ("val",), "were tested")],
+)
+def test_a_split_column(tmp_path, words, note):
+    store = store_of(tmp_path / "s.zarr", karpathy(words))
+    result = evaluate(store, **QUICK, split="split", leave_one_out=True)
+    assert result.predictions["row"].tolist() == list(range(150, 200)) and note in str(result)
+    assert_trained_on(store, store.rows["split"].str.contains("train|restval").to_numpy(), result.predictions, store)
+    assert result.results[0]["left_out_balanced_accuracy"] > 0.6 and not result.warnings
+
+
+def test_an_image_on_both_sides_is_not_trained_on(tmp_path):
+    rows = karpathy()
+    rows.loc[2, "split"] = "test"
+    store = store_of(tmp_path / "s.zarr", rows)
+    result = evaluate(store, **QUICK, split="split")
+    assert_trained_on(store, np.arange(5, 100), result.predictions, store)
+    assert "Their 4 training rows were left out" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("split", "message"),
+    [
+        (["train", "test"] * 100, "40 of the groups .* both sides of 'split'"),
+        (["train"] * 200, "holds only train"),
+        (["train"] * 199 + [None], "holds ''"),
+        (["train"] * 199 + ["test"], "test rows have no 'human'"),
+    ],
+)
+def test_bad_split_columns(tmp_path, split, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(store_of(tmp_path / "s.zarr", make_rows(40).assign(split=split)), **QUICK, split="split")
+
+
+def test_another_store_whose_images_are_spelled_otherwise(tmp_path):
+    first = store_of(tmp_path / "a.zarr", make_rows(40))
+    rows = make_rows(20).assign(image=[f"{38 + row // 5:06}" for row in range(100)], own=7)
+    rows.loc[10:, "caption"] = [f"new {row}" for row in range(90)]
+    second = store_of(tmp_path / "b.h5", rows, seed=1)
+    result = evaluate(first, **QUICK, test=second.path)
+    assert result.predictions["row"].tolist() == list(range(100)) and str(result.predictions["own"][0]) == "7"
+    assert_trained_on(first, np.arange(190), result.predictions, second)
+    assert "2 of the groups (by image) are in both stores" in result.warnings[0] and "name and shape" in result.notes[0]
+    assert json.loads(result.to_json())["seen_captions"] == pytest.approx({"human": 0.1, "machine": 0.1})
+
+
+def test_stores_on_the_same_images_take_turns(tmp_path):
+    first, second = (store_of(tmp_path / f"{seed}.zarr", make_rows(20), seed) for seed in (0, 1))
+    result = evaluate(first, **QUICK, test=second)
+    assert sorted(result.predictions["row"]) == list(range(100)) and "a quarter of those" in result.warnings[0]
+    for _, rows in result.predictions.groupby("trial"):
+        assert_trained_on(first, ~first.rows["image"].isin(rows["image"]).to_numpy(), rows, second)
+
+
+def test_without_images_a_shared_caption_is_not_trained_on(tmp_path):
+    rows = make_rows(20).drop(columns="image")
+    first, second = store_of(tmp_path / "a.zarr", rows[:60]), store_of(tmp_path / "b.zarr", rows[55:], seed=1)
+    result = evaluate(first, **QUICK, test=second)
+    assert_trained_on(first, np.arange(55), result.predictions, second)
+    assert "(by caption)" in result.warnings[0] and "no column 'image'" in result.notes[0]
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    """Two stores with one photo in common, under two names."""
+    folder, stores = tmp_path_factory.mktemp("two"), []
+    for seed in (0, 1):
+        rows = fakes.table(48, seed)
+        for number, name in enumerate(rows["image"].unique()):
+            Image.new("RGB", (8, 8), (number + 11 * seed, 0, 0)).save(folder / name)
+        features = ["fake:width=180", "fake-photo", f"fake-mean:name=x,width={3 + seed}"]
+        embedstore.embed(rows, folder / f"{seed}.zarr", features, images=[folder], progress=False)
+        stores.append(embedstore.open(folder / f"{seed}.zarr"))
+    return stores
+
+
+def test_a_wide_join_across_stores_and_a_photo_under_another_name(embedded):
+    (first, second), name = embedded, "fake:width=180+fake-photo"
+    result = evaluate(first, name, "linear-svm", test=second, pca="none,2")
+    svm = LinearSVM().fit(first[name][:44], first.rows["label"][:44])
+    scores = result.predictions["score"][pd.isna(result.predictions["pca"])]
+    np.testing.assert_allclose(scores, svm.decision_function(second[name][:]), atol=5e-3)
+    assert "Their 4 training rows" in result.warnings[0] and not result.notes
+
+
+def test_another_store_must_have_the_feature_and_the_column(embedded, tmp_path):
+    with pytest.raises(InputError, match=r"another identity.*width 4, not 3"):
+        evaluate(embedded[0], **QUICK, test=embedded[1])
+    bare = make_store(tmp_path / "bare.zarr", make_rows(4).drop(columns="label"))
+    with pytest.raises(InputError, match=r"bare\.zarr has no column 'label'"):
+        evaluate(embedded[0], **QUICK, test=bare)

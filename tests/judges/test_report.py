@@ -1,0 +1,100 @@
+import base64
+import html
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from embedstore.lazy import ArrayFeature, Join, Ones
+from embedstore_cli.evaluate import evaluate as command
+from judges import evaluate
+from judges.report.projection import sample_in_two_dimensions
+from tests.judges.samples import make_rows, make_store, make_values
+
+MARKUP = "</text></svg><script>alert(1)</script><img src=x> {{ 7 * 7 }} & $x^$"
+SOURCE = "_<b>$\\frac$ 模型"
+FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --allow-file-access-from-files"
+)
+# A page of our own that shows the report at a phone's width, and writes down what the browser made of it.
+FRAME = """<iframe src="report.html" width="360" onload="
+const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
+document.querySelector('pre').textContent = JSON.stringify({
+  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  active: all('script, link:not([href=&quot;data:,&quot;]), iframe, object, img:not([src^=data]), td b').length,
+  requests: this.contentWindow.performance.getEntriesByType('resource').length,
+  photos: all('img').map(image => image.naturalWidth),
+  charts: all('svg').map(chart => chart.getBoundingClientRect().height),
+  captions: all('.caption').map(caption => caption.textContent),
+  labels: all('svg text').map(label => label.textContent),
+})"></iframe><pre></pre>"""
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    """The folder of a report on awkward text, and its evaluation. A photo's red tells its number."""
+    folder, rows = tmp_path_factory.mktemp("report"), make_rows(40)
+    values = make_values(rows, (6,), gap=1)
+    rows = rows.assign(caption=MARKUP + rows["caption"]).replace({"source": {"git": SOURCE}})
+    for number in range(40):
+        Image.new("RGB", (600, 300), (6 * number, 0, 0)).save(folder / f"{number}.jpg")
+    store = make_store(folder / "s.zarr", rows, x=values)
+    options = {"pca": "none,2", "trials": 4, "report": folder / "report.html", "images": folder}
+    return folder, evaluate(store, "x", {MARKUP: "naive-bayes"}, **options)
+
+
+def test_the_worst_mistakes_are_shown_with_their_own_photos(reported):
+    folder, result = reported
+    page, best = (folder / "report.html").read_text(), max(result.results, key=lambda cell: cell["balanced_accuracy"])
+    rows = result.predictions[result.predictions["pca"].fillna(0) == (best["pca"] or 0)]
+    wrong = rows.query("truth != prediction").sort_values("score", key=abs, ascending=False)
+    expected = [row for _, kind in wrong.groupby("truth") for row in kind["row"][:8]]
+    assert list(map(int, re.findall(r"<small>row (\d+)", page))) == expected
+    photos = [Image.open(io.BytesIO(base64.b64decode(data))) for data in re.findall(r'base64,([^"]+)', page)]
+    assert [round(photo.getpixel((9, 9))[0] / 6) for photo in photos] == [row // 5 for row in expected]
+    assert f"{best['auroc']:.3f} ±" in page and not re.search("https?:|--images", page)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_in_a_browser_it_is_offline_fits_a_phone_and_keeps_text_as_text(reported, tmp_path):
+    (frame := reported[0] / "frame.html").write_text(FRAME)
+    root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    words = ["chromium", *FLAGS.split(), *root, f"--user-data-dir={tmp_path}", "--dump-dom", frame.as_uri()]
+    output = subprocess.run(words, capture_output=True, text=True, timeout=120, check=True).stdout
+    seen = json.loads(html.unescape(re.search("<pre>(.*)</pre>", output)[1]))
+    assert (seen["overflow"], seen["active"], seen["requests"]) == (0, 0, 0)
+    assert seen["photos"] == [280] * 16 and len(seen["charts"]) == 5 and min(seen["charts"]) > 50
+    assert [caption[: len(MARKUP)] for caption in seen["captions"]] == [MARKUP] * 16 and SOURCE in seen["labels"]
+
+
+def test_many_classes_from_the_command_say_how_to_get_photos(store, tmp_path):
+    words = [str(store.path), "-f", "narrow", "-j", "linear-svm", "--trials", "1", "--target", "source", "--json"]
+    done = CliRunner().invoke(command, [*words, "--report", str(tmp_path / "r.html")], catch_exceptions=False)
+    page, (cell,) = (tmp_path / "r.html").read_text(), json.loads(done.stdout)["results"]
+    assert "--images DIR" in page and "true \\ called" in page and f"ECE {cell['calibration_error']:.3f}" in page
+
+
+def test_a_tiny_store_with_one_column_and_unreadable_photos(tmp_path):
+    rows = make_rows(4)[["image"]].assign(label=["human"] * 10 + ["machine"] * 10)
+    for name in rows["image"]:
+        (tmp_path / name).write_text("not found")
+    store = make_store(tmp_path / "s.zarr", rows, x=np.ones((20, 1)))
+    evaluate(store, "x", "linear-svm", trials=1, report=tmp_path / "r.html", images=tmp_path)
+    page = (tmp_path / "r.html").read_text()
+    assert "cannot be read" in page and "too few groups to calibrate" in page and "<img" not in page
+
+
+def test_the_scatter_is_the_pca_of_evenly_weighted_parts():
+    rng = np.random.default_rng(0)
+    parts = [rng.standard_normal((50, 3)) * [1, 2, 5], rng.standard_normal((50, 2)) * [100, 300] + 7]
+    rows, points = sample_in_two_dimensions(Join([*map(ArrayFeature, parts), Ones(50, 4)]), 0)
+    even = np.hstack([(part - part.mean(axis=0)) / np.sqrt(part.var(axis=0).sum()) for part in parts])[rows]
+    np.testing.assert_allclose(abs(points), abs(even @ np.linalg.svd(even)[2][:2].T), atol=1e-8)
