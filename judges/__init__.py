@@ -3,6 +3,8 @@
 from .classifiers.boosting import GradientBoosting
 from .classifiers.dnn import DNN
 from .classifiers.forest import RandomForest
+from .classifiers.kernel_svm import KernelSVM
+from .classifiers.logistic import Logistic
 from .classifiers.naive_bayes import NaiveBayes
 from .classifiers.svm import LinearSVM, PolySVM
 from .classifiers.tree import DecisionTree
@@ -16,7 +18,9 @@ __all__ = [
     "DecisionTree",
     "Evaluation",
     "GradientBoosting",
+    "KernelSVM",
     "LinearSVM",
+    "Logistic",
     "NaiveBayes",
     "PolySVM",
     "RandomForest",

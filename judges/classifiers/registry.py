@@ -9,11 +9,15 @@ from .base import Judge
 from .boosting import GradientBoosting
 from .dnn import DNN
 from .forest import RandomForest
+from .kernel_svm import KernelSVM
+from .logistic import Logistic
 from .naive_bayes import NaiveBayes
 from .svm import LinearSVM, PolySVM
 from .tree import DecisionTree
 
 JUDGES: dict[str, type[Judge]] = {
+    "kernel-svm": KernelSVM,
+    "logistic": Logistic,
     "linear-svm": LinearSVM,
     "poly-svm": PolySVM,
     "naive-bayes": NaiveBayes,
