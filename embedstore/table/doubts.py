@@ -22,9 +22,11 @@ def _blanks(table: Table) -> Iterator[str]:
 
 def _no_label(table: Table) -> Iterator[str]:
     if "caption" in table.rows and "label" not in table.rows:
-        likely = candidates(table.rows, "label")
-        cure = f"--label-column {likely[0]} --machine-label VALUE" if likely else "--human FILE and --machine FILE"
-        yield f"The rows have no label, which a judge needs. Give them one with {cure}."
+        cure = "Give the files with --human and --machine, or name a column with --label-column."
+        for name in candidates(table.rows, "label")[:1]:
+            values = ", ".join(map(repr, as_text(table.rows[name]).unique()[:4]))
+            cure = f"If '{name}' ({values}) is the label, pass --label-column {name}, and --machine-label if needed."
+        yield f"The rows have no label, which a judge needs. {cure}"
 
 
 def _two_names(table: Table) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Labels as people spell them, turned into ``human`` and ``machine``."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -25,7 +26,8 @@ def read_labels(given: pd.Series, machine_label: str | None, where: Callable[[in
     words, spellings = _words(given), _SPELLINGS
     if machine_label is not None:
         machine = _words(pd.Series([machine_label]))[0]
-        other = next((word for word in words.unique() if word not in (machine, "", *_SPELLINGS)), "human")
+        others = [word for word in words.unique() if word not in (machine, "") and _SPELLINGS.get(word) != "machine"]
+        other = min(others, key=lambda word: word not in _SPELLINGS, default="human")
         spellings = _SPELLINGS | {other: "human", machine: "machine"}
     labels = words.map(spellings)
     if len(wrong := np.flatnonzero(labels.isna())):
@@ -52,4 +54,6 @@ def check_agrees(given: pd.Series, label: str, where: Callable[[int], str]) -> N
 
 
 def _words(given: pd.Series) -> pd.Series:
-    return as_text(given).str.lower().str.replace(r"[\s_]|\b-\b|\.0$", "", regex=True).str.strip()
+    """Without case, spacing or a final stop, and with 1.0 as 1."""
+    text = as_text(given)
+    return text.map({cell: re.sub(r"[\s_]|\b-\b|\.0?$", "", cell.lower().strip()) for cell in text.unique()})

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from ..errors import InputError
 from .cells import is_text
 from .columns import check_roles
 from .formats.pieces import Piece, Wanted
@@ -54,6 +55,8 @@ def read_chunks(
     """
     sources, wanted = listed(data), Wanted(encoding, columns or {}, size)
     check_roles(wanted.columns)
+    if not sources:
+        raise InputError("No table was given. Name a file or a folder.")
 
     def read(source: Source) -> Iterator[tuple[Piece, dict[str, str]]]:
         return pieces_of(source, wanted, Naming(labels="none"))

@@ -127,6 +127,8 @@ def _one_caption_each(piece: Piece) -> Piece:
 
 def _own_text(piece: Piece, name: str) -> pd.Series:
     cells = piece.rows[name]
+    if name == "image" and cells.dtype.kind == "f" and piece.origin is not _FRAME:
+        return as_text(cells).str.removesuffix(".0")
     if cells.dtype != object or piece.origin is _FRAME:
         return as_text(cells)
     inner = [next((c[key] for key in _INNER[name] if key in c), c) if isinstance(c, dict) else c for c in cells]

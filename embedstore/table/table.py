@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, more
-from .cells import as_text, is_text, stack
+from ..errors import InputError
+from .cells import as_text, stack
 from .columns import check_roles
 from .coverage import common_rows
 from .formats.pieces import Piece, Wanted
@@ -18,7 +18,7 @@ from .labelled import Given, NamedSources, Sources, check_names, given_as, label
 from .labels import read_labels
 from .sources import Naming, Source, folder_of, pieces_of
 
-__all__ = ["Source", "Table", "as_text", "is_text", "load_table", "more", "stack"]
+__all__ = ["Source", "Table", "as_text", "check_columns", "load_table"]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 from typing import BinaryIO
 
@@ -75,10 +76,10 @@ def _read_text(file: TextFile, wanted: Wanted) -> Iterator[Piece]:
 
 def _implied_header(lines: Sequence[str]) -> Header | None:
     """For rows of a photo and its caption that have none."""
-    for separator in SEPARATORS:
-        rows = [split_line(line, separator) for line in lines]
-        if rows and all(len(cells) > 1 and re.fullmatch(PHOTO, cells[0]) for cells in rows) and len(rows[0]) == 2:
-            return Header(0, ["image", "caption"], ["image", "caption"], separator)
+    for separator, names in product(SEPARATORS, (["image", "caption"], ["caption", "image"])):
+        rows, at = [split_line(line, separator) for line in lines], names.index("image")
+        if rows and len(rows[0]) == 2 and all(len(cells) > 1 and re.fullmatch(PHOTO, cells[at]) for cells in rows):
+            return Header(0, names, list(names), separator)
     return None
 
 
@@ -86,5 +87,7 @@ def _beyond_doubt(header: Header, head: Sequence[str], wanted: Wanted) -> bool:
     """A plain caption such as "a dog, photo, outdoors" must not pass for a header."""
     roles = set(header.roles) - {None}
     if "caption" in header.names or len(roles) > 1 or roles & set(wanted.columns):
+        return True
+    if "image" in header.names and any(re.search(PHOTO, line[:1000]) for line in head[header.line :]):
         return True
     return not "".join(head[: header.line - 1]).strip() and (len(header.names) == 1 or "image" in header.names)

@@ -9,7 +9,7 @@ from ...errors import InputError
 from ..columns import OWN_COLUMNS
 from ..limits import CAPTION_CHARACTERS
 from ..writing import restored
-from .grid import Header, find_header
+from .grid import Header, find_header, padded
 from .pieces import Piece, Wanted, numbered_batches
 from .text import TextFile
 
@@ -75,4 +75,4 @@ def _fitted(cells: list[str], header: Header, width: int) -> list[str]:
     if len(cells) < needed or surplus or "".join(cells[len(names) :]).strip():
         first = f", and {width} on the first row" * (width > len(names))
         raise csv.Error(f"{len(cells)} cells under {len(names)} column names{first}")
-    return (cells + [""] * len(names))[: len(names)]
+    return padded(cells, len(names))[: len(names)]

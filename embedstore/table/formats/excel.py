@@ -23,7 +23,8 @@ from .text import HEAD_LINES
 def read_excel(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:
     try:
         sheet, header = _table_sheet(path, _sheets(path, binary), wanted)
-        records = (row for row in islice(_rows(sheet), header.line, None) if header.is_data(_padded(row[1], header)))
+        body = islice(_rows(sheet), header.line, None)
+        records = ((line, cells) for line, cells in body if header.is_data(cells))
         for lines, batch in numbered_batches(records, wanted.size):
             yield Piece(header.frame(batch), lines, Origin(str(path), f"Excel, sheet '{sheet.title}'", "row"))
     except InputError:
@@ -67,10 +68,6 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
         while cells and not cells[-1]:
             cells.pop()
         yield line, cells
-
-
-def _padded(cells: list[str], header: Header) -> list[str]:
-    return cells + [""] * (len(header.names) - len(cells))
 
 
 def _text(cell: Any) -> str:

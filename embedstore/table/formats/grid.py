@@ -26,11 +26,14 @@ class Header(NamedTuple):
 
     def frame(self, records: list[list[str]]) -> pd.DataFrame:
         """A column without a name is kept only if it holds something."""
-        rows = pd.DataFrame(records, dtype=str)
-        names = self.names + [""] * (rows.shape[1] - len(self.names))
-        rows = rows.reindex(columns=range(len(names)), fill_value="").fillna("")
+        width = max(len(self.names), *map(len, records))
+        names, rows = padded(self.names, width), pd.DataFrame([padded(cells, width) for cells in records], dtype=str)
         kept = [number for number, name in enumerate(names) if name or (rows[number] != "").any()]
         return rows[kept].set_axis([names[n] or f"column {n + 1}" for n in kept], axis=1)
+
+
+def padded(cells: list[str], width: int) -> list[str]:
+    return cells if len(cells) >= width else cells + [""] * (width - len(cells))
 
 
 def find_header(readings: Iterable[tuple[int, Sequence[str], str]], named: Mapping[str, str]) -> Header | None:
@@ -39,7 +42,11 @@ def find_header(readings: Iterable[tuple[int, Sequence[str], str]], named: Mappi
         Header(line, [tidy(cell.strip()) for cell in cells], [role_of(cell, named) for cell in cells], separator)
         for line, cells, separator in readings
     ]
-    return max((h for h in headers if "image" in h.roles or "caption" in h.roles), key=_merit, default=None)
+    best = None
+    for header in headers:
+        if ("image" in header.roles or "caption" in header.roles) and (best is None or _is_better(header, best)):
+            best = header
+    return best
 
 
 def no_header(name: object, first: str | None) -> InputError:
@@ -49,7 +56,14 @@ def no_header(name: object, first: str | None) -> InputError:
     )
 
 
+def _is_better(later: Header, earlier: Header) -> bool:
+    """A row under a header in our own names is data, even if it says "photo,text"."""
+    _, own, width = _merit(earlier)
+    if own and (width > 1 or _merit(later)[1]):
+        return _merit(later)[1] > own
+    return _merit(later) > _merit(earlier)
+
+
 def _merit(header: Header) -> tuple[int, int, int]:
-    own = len(set(header.names) & set(OWN_COLUMNS))
-    # The width tells a header from a title such as "Captions".
-    return len(set(header.roles) - {None}), own, 0 if own else sum(map(bool, header.names))
+    """Its roles, our own names, and its width, which tells a header from a title such as "Captions"."""
+    return len(set(header.roles) - {None}), len(set(header.names) & set(OWN_COLUMNS)), sum(map(bool, header.names))

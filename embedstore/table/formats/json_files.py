@@ -45,7 +45,7 @@ def _has_lines(file: TextFile) -> bool:
             return False
         if start[end:].strip():
             return True
-    return file.path.suffix.lower() in (".jsonl", ".ndjson")
+    return file.path.suffix.lower() in (".jsonl", ".ndjson") and not start.startswith("[")
 
 
 def _parsed(text: str, file: TextFile, line: int) -> Any:

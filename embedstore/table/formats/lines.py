@@ -28,7 +28,7 @@ _TOKENS = LineForm(
 )
 _KAGGLE = LineForm(
     "Kaggle's Flickr30k",
-    re.compile(r"(?P<image>[^|]+)\| *\d+(?:\| ?| +)(?P<caption>.*)"),
+    re.compile(r"(?P<image>[^|]+\.\w+) *\| *(?P<comment_number>[^| ]*)(?: *\| ?| +)(?P<caption>.*)"),
     "NAME.jpg|0|CAPTION",
 )
 _CAPTION_FIRST = LineForm(
@@ -60,7 +60,7 @@ def has_no_header(head: Sequence[str], form: LineForm) -> bool:
 def read_lines(file: TextFile, form: LineForm, wanted: Wanted) -> Iterator[Piece]:
     for lines, records in numbered_batches(_records(file, form), wanted.size):
         rows = pd.DataFrame(records, dtype=str)
-        yield Piece(rows[sorted(rows, reverse=True)], lines, file.origin(form.name))
+        yield Piece(rows[sorted(rows, key=lambda name: (name != "image", name))], lines, file.origin(form.name))
 
 
 def _records(file: TextFile, form: LineForm) -> Iterator[tuple[int, dict[str, str]]]:
@@ -68,7 +68,7 @@ def _records(file: TextFile, form: LineForm) -> Iterator[tuple[int, dict[str, st
         if match := form.pattern.fullmatch(line):
             record = match.groupdict()
             yield number, record if form is PLAIN else record | {"caption": _unquoted(record["caption"])}
-        elif not _KAGGLE_HEADER.fullmatch(line):
+        elif line.strip("| ") and not _KAGGLE_HEADER.fullmatch(line):
             raise InputError(
                 f"{file.path}, line {number}: {line[:80]!r} is not like the other lines ({form.shape}). "
                 "Correct or delete it."

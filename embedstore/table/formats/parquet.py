@@ -38,5 +38,7 @@ def _columns(file: pq.ParquetFile) -> list[str]:
 def _column(values: pa.Array | pa.ChunkedArray) -> pd.Series:
     if pa.types.is_nested(values.type):
         return pd.Series(values.to_pylist(), dtype=object)
-    whole = pa.types.is_integer(values.type) and values.null_count
-    return values.to_pandas(integer_object_nulls=True).convert_dtypes() if whole else values.to_pandas()
+    # Beside missing cells, plain integers would become floats and lose their last digits.
+    gaps = pa.types.is_integer(values.type) and values.null_count
+    nullable = {values.type: pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()} if gaps else {}
+    return values.to_pandas(types_mapper=nullable.get)

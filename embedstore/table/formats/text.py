@@ -33,7 +33,7 @@ class TextFile:
         self._file.close()
 
     def origin(self, form: str, unit: str = "line") -> Origin:
-        usual = self.encoding.lower().startswith("utf")
+        usual = self.encoding.lower().startswith(("utf-8", "utf8"))
         return Origin(str(self.path), form if usual else f"{form} in {self.encoding}", unit)
 
     def read(self, most: int = -1) -> str:
@@ -48,7 +48,9 @@ class TextFile:
         with self._from_start():
             while line := self._file.readline(LINE_CHARACTERS + 1):
                 if "\0" in line:
-                    raise InputError(f"{self.path} holds zero bytes, so it is not {self.encoding} text. {_ADVICE}")
+                    raise InputError(
+                        f"{self.path}, line {self._line} holds a zero byte: it is not {self.encoding} text. {_ADVICE}"
+                    )
                 if len(line) > LINE_CHARACTERS:
                     raise InputError(
                         f"{self.path}, line {self._line} is over the limit of {LINE_CHARACTERS:,} characters. "

@@ -1,0 +1,125 @@
+"""Columns, labels and images under the names that people give them."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from embedstore import InputError
+from embedstore.table.image_ids import image_id, image_keys
+from embedstore.table.reading import read_table
+
+COCO = "COCO_val2014_000000000042.jpg"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, **options):
+        (tmp_path / "t.csv").write_text(text)
+        return read_table(tmp_path / "t.csv", **options).to_dict("list")
+
+    return run
+
+
+def table(*images, **columns):
+    return pd.DataFrame({"image": list(images), "caption": "a dog", **columns})
+
+
+def test_common_names_and_spellings(read):
+    rows = read("Model,File Name,text,Class\ngit,1.jpg,a,AI-generated\ncoco,1.jpg,b, Real.\n")
+    assert rows == {
+        "image": ["1.jpg"] * 2,
+        "caption": ["a", "b"],
+        "label": ["machine", "human"],
+        "source": ["git", "coco"],
+    }
+
+
+def test_a_csv_in_our_layout_keeps_every_column(read):
+    assert list(read("image,caption,label,model,text\n1,a,human,x,y\n")) == [
+        "image",
+        "caption",
+        "label",
+        "model",
+        "text",
+    ]
+    assert list(read("image_id,caption,class\n1,a,cat\n")) == ["image_id", "image", "caption", "class"]
+
+
+def test_named_columns_win_and_doubt_is_not_guessed(read):
+    assert read("caption,de\na,b\n", columns={"caption": "DE"}) == {"caption": ["b"], "original_caption": ["a"]}
+    assert read("Title\nfoto;satz\n1;a\n", columns={"image": "foto", "caption": "satz"}) == {
+        "image": ["1"],
+        "caption": ["a"],
+    }
+    assert "caption" not in read("file,text,description\n1,a,b\n")
+    with pytest.raises(InputError, match=r"no column 'en' for --caption-column. It has: caption, de"):
+        read("caption,de\na,b\n", columns={"caption": "en"})
+
+
+def test_the_user_says_which_number_is_the_machine(read):
+    with pytest.raises(InputError, match=r"line 2: the label is '0'.*--machine-label"):
+        read("caption,label\na,0\nb,1\n")
+    assert read("caption,label\na,0\nb,1.0\n", machine_label=1)["label"] == ["human", "machine"]
+    assert read("caption,is_human\na,FALSE\nb,TRUE\n", machine_label="false")["label"] == ["machine", "human"]
+    assert read("caption,label\na,0\nb,\n", check_labels=False)["label"] == ["0", ""]
+    with pytest.raises(InputError, match="line 3: the label is '1'"):
+        read("caption,label\na,0\nb,1\n", machine_label=2)
+    with pytest.raises(InputError, match="line 2: the label is 'ofa'"):
+        read("caption,label\na,ofa\nb,blip\nc,human\n", machine_label="blip")
+
+
+def test_whole_files_are_labelled_and_named(tmp_path):
+    for name in ("a/lr=3.txt", "b/lr=3.txt"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("a dog\n")
+    first, second = str(tmp_path / "a/lr=3.txt"), str(tmp_path / "b/lr=3.txt")
+    rows = read_table(human=table("1", source="ann"), machine=[first, f"blip={second}"])
+    assert rows[["image", "label", "source"]].to_numpy().tolist() == [
+        ["1", "human", "ann"],
+        ["", "machine", "lr=3"],
+        ["", "machine", "blip"],
+    ]
+    with pytest.raises(InputError, match="would both be the source 'lr=3'"):
+        read_table(machine=[first, second])
+    with pytest.raises(InputError, match=r"row 1: the label is 'machine'.*given as --human"):
+        read_table(human=table("1", "2", label=["human", "machine"]))
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [[42, "000042", "42.0", COCO, "000000000042.jpg", f"val2014/{COCO}", COCO[:-4]], [43]],
+        [["a/1.jpg", "a\\1.jpg"], ["b/1.jpg"], ["1.jpg"], ["01.jpg"], ["1.png"], ["000000000001.jpg"]],
+        [["1000_69ab.jpg", "1000_69ab"], ["1000_77cd.jpg"], ["1000"], ["caf\u00e9.png", "cafe\u0301.png"]],
+        [["clean/000000000042.jpg"], ["blurred/000000000042.jpg"], ["http://example.org/7.jpg"], [7]],
+    ],
+)
+def test_names_match_only_for_one_photo(groups):
+    keys = image_keys([name for group in groups for name in group])
+    assert pd.factorize(keys)[0].tolist() == [number for number, group in enumerate(groups) for _ in group]
+
+
+def test_the_integer_in_a_name():
+    assert [image_id(name) for name in (f"x/{COCO}", "007", "1000_69ab.jpg", "IMG_3.jpg")] == [42, 7, None, None]
+
+
+def test_files_share_the_file_name_unless_it_is_in_doubt():
+    assert read_table([table("42", "7"), table(COCO), table("000007")]).image.tolist() == [COCO, "7", COCO, "7"]
+    alone = ["1", "01", "a/1.jpg", "b/1.jpg"]
+    assert read_table([table(*alone), table("2")]).image.tolist() == [*alone, "2"]
+    with pytest.raises(InputError, match=r"'1' could be 'a/1.jpg' or 'b/1.jpg'"):
+        read_table([table("a/1.jpg", "b/1.jpg"), table("1")])
+
+
+def test_results_follow_the_ids_and_the_split_of_their_references(tmp_path):
+    entries = [("2.jpg", "train"), ("1.jpg", "test"), ("x.jpg", "test")]
+    images = [
+        {"filename": name, "imgid": number, "split": split, "sentences": [{"raw": "a"}]}
+        for number, (name, split) in enumerate(entries, 1)
+    ]
+    (tmp_path / "k.json").write_text(json.dumps({"images": images}))
+    rows = read_table(human=tmp_path / "k.json", machine={"git": table(2, 1)}, common_images=True)
+    assert rows[["image", "split"]].to_numpy().tolist() == [list(entries[n]) for n in (0, 1, 1, 0)]
+    with pytest.raises(InputError, match="No image is covered by every source"):
+        read_table(human=tmp_path / "k.json", machine=table(9), common_images=True)
