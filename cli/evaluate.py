@@ -45,7 +45,11 @@ import click
     help="The first less the second, with an interval. A cell is its feature, PCA size or judge, or several, "
     "as in 'bert 100 dnn'. Repeatable.",
 )
-@click.option("--calibrate", is_flag=True, help="Give the SVMs a calibration error too, at five more fits a trial.")
+@click.option(
+    "--calibrate",
+    is_flag=True,
+    help="Calibrate the judges that give no probabilities, to measure their calibration error.",
+)
 @click.option("--thesis", is_flag=True, help="Unweighted classes, and standardised columns before PCA.")
 @click.option("--shuffle-labels", is_flag=True, help="A control: every judge should then be at chance.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each trial's figures.")

@@ -182,7 +182,8 @@ def column_text(table: pd.DataFrame, column: str, flag: str) -> np.ndarray:
     """A column of any type as stripped text, with "" for a missing value."""
     if column not in table:
         raise InputError(f"The store has no column '{column}'. Give {flag} one of: {_some(list(table.columns))}.")
-    codes, values = pd.factorize(table[column])
+    cells = table[column]
+    codes, values = pd.factorize(cells.map(str, na_action="ignore") if cells.dtype == object else cells)  # lists too
     return np.array([*(str(value).strip() for value in values), ""], object)[codes]
 
 

@@ -12,7 +12,7 @@ from embedstore.table.photo_folders import PhotoFolders
 from embedstore.table.photos import find_photo, quiet_decoding, thumbnail
 
 from ..evaluation.cells import Outcome
-from ..evaluation.selection import Selection
+from ..evaluation.selection import Selection, column_text
 
 SHOWN = 16
 THUMBNAIL = 280  # pixels
@@ -58,8 +58,8 @@ def _errors(run: Outcome) -> pd.DataFrame:
 
 
 def _mistake(error: dict, selection: Selection, folders: PhotoFolders) -> Mistake:
-    row = selection.table.iloc[error["place"]]
-    caption, image, source = ("" if pd.isna(row.get(key)) else str(row[key]) for key in ("caption", "image", "source"))
+    row = selection.table.iloc[[error["place"]]].reindex(columns=["caption", "image", "source"])
+    caption, image, source = (column_text(row, column, "--report")[0] for column in row)
     return Mistake(
         int(selection.rows[error["place"]]),
         caption,

@@ -170,6 +170,15 @@ def test_what_a_tiny_bare_store_cannot_show_is_null(tmp_path):
     assert not any(cell["intervals"].values()) and not document["shortcuts"] and "nan" not in str(result)
 
 
+def test_missing_captions_and_sources_of_any_type(tmp_path):
+    rows = make_rows(12)
+    values, sources = make_values(rows, (4,)), [None if name == "git" else [name] for name in rows["source"]]
+    store = make_store(tmp_path / "s.zarr", rows.assign(caption=None, source=sources), x=values)
+    (cell,) = evaluate(store, "x", "naive-bayes").results
+    assert [generator["source"] for generator in cell["generators"]] == ["['blip']"]
+    assert cell["unseen_balanced_accuracy"] is None
+
+
 def test_the_command_prints_the_evidence(result, repeating):
     words = "-f good -f worse -j naive-bayes --trials 8 --leave-one-out --compare good worse"
     output = CliRunner().invoke(command, [str(repeating.path), *words.split()], catch_exceptions=False).stdout
