@@ -78,10 +78,11 @@ def fold_scores(
 class Calibration:
     """Platt scaling at even odds: a class's logit is ``slopes @ [z, asinh(z)] + offsets[class]``.
 
-    ``z`` is the score over ``scale``. The second term tames scores with heavy tails, such as naive Bayes's.
-    Of two classes the first has the score 0; with more, scores count from the row's highest.
+    The second term tames scores with heavy tails, such as naive Bayes's. Of two classes, ``z`` is 0 for the first
+    and ``(score - centre) / scale`` for the second. With more, scores count from the row's highest instead.
     """
 
+    centre: float
     scale: float
     slopes: np.ndarray
     offsets: np.ndarray
@@ -89,13 +90,14 @@ class Calibration:
     @classmethod
     def fit(cls, scores: np.ndarray, codes: np.ndarray) -> Self:
         """From held-out decision values, ``(n,)`` or ``(n, classes)``. Every class weighs the same."""
-        relative = _relative(scores)
+        centre = float(np.median(scores)) if np.ndim(scores) == 1 else 0.0
+        relative = _relative(scores, centre)
         scale = float(np.median(np.abs(relative[relative != 0]))) if relative.any() else 1.0
         terms = _terms(relative / scale)
         sizes = np.sqrt(np.square(terms).mean(axis=(0, 1)))
         sizes[sizes == 0] = 1
         solution = _least_cross_entropy(terms / sizes, codes)
-        return cls(scale, solution[:2] / sizes, solution[2:])
+        return cls(centre, scale, solution[:2] / sizes, solution[2:])
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """``(n, classes)``, if all classes are equally common."""
@@ -103,20 +105,20 @@ class Calibration:
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         """``(n, classes)``: the logarithms of the probabilities, up to a constant in each row."""
-        return _terms(_relative(scores) / self.scale) @ self.slopes + self.offsets
+        return _terms(_relative(scores, self.centre) / self.scale) @ self.slopes + self.offsets
 
     def state(self) -> State:
-        return {"scale": self.scale, "slopes": self.slopes, "offsets": self.offsets}
+        return {"centre": self.centre, "scale": self.scale, "slopes": self.slopes, "offsets": self.offsets}
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        return cls(state["scale"], state["slopes"], state["offsets"])
+        return cls(state["centre"], state["scale"], state["slopes"], state["offsets"])
 
 
-def _relative(scores: np.ndarray) -> np.ndarray:
+def _relative(scores: np.ndarray, centre: float) -> np.ndarray:
     scores = np.asarray(scores, np.float64)
     if scores.ndim == 1:
-        return np.column_stack([np.zeros(len(scores)), scores])
+        return np.column_stack([np.zeros(len(scores)), scores - centre])
     return scores - scores.max(axis=1, keepdims=True)
 
 

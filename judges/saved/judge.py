@@ -71,8 +71,9 @@ class SavedJudge:
     ) -> pd.DataFrame:
         """Both at the cost of one: the columns ``p_machine`` (or a ``p_CLASS`` for each) and ``prediction``."""
         verdicts = self._rule(prior, max_fpr).verdicts(self._logits(X, images))
-        aligned = isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(verdicts)  # a cell may list captions
-        return verdicts.set_axis(X.index) if aligned else verdicts
+        if isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(verdicts):  # a cell may list several captions
+            verdicts.index = X.index
+        return verdicts
 
     def explain(self, caption: str, image: str | os.PathLike[str] | None = None) -> pd.DataFrame:
         """Each ``word`` in order, and its ``effect``: how far the log-odds of ``machine`` fall without it.

@@ -27,7 +27,7 @@ from ..classifiers.scaling import Projection
 from ..evaluation.inputs import Inputs
 from ..evaluation.metrics import measure
 from ..evaluation.options import pca_sizes, whole_number
-from ..evaluation.selection import Selection, Where, column_text, select
+from ..evaluation.selection import Selection, Where, select
 from ..evaluation.splits import Split
 from .judge import SavedJudge
 from .model import PCA_MEMORY, Model, reduced
@@ -82,7 +82,7 @@ def train(
     with tqdm(desc=feature, total=1 + len(folds), unit="fit", disable=None if progress else True, leave=False) as bar:
         projection, rough = _principal_axes(inputs.X, pca, memory) if pca else (None, False)
         X = reduced(inputs.X, projection)
-        fitted = prototype._for_run(memory, seed)._fit_copy(X, chosen.codes, chosen.groups, _sources(chosen))
+        fitted = prototype._for_run(memory, seed)._fit_copy(X, chosen.codes, chosen.groups, chosen.sources)
         bar.update()
         # A judge's own held-out scores would not do after a PCA, which has seen every row.
         scores = None if pca else getattr(fitted, "held_out_scores_", None)
@@ -137,7 +137,7 @@ def _refitted_scores(
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the fit that is kept has said so
-        return fold_scores(judge, prepared, chosen.codes, chosen.groups, _sources(chosen), folds)
+        return fold_scores(judge, prepared, chosen.codes, chosen.groups, chosen.sources, folds)
 
 
 def _held_out(logits: np.ndarray, codes: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
@@ -148,12 +148,8 @@ def _held_out(logits: np.ndarray, codes: np.ndarray) -> tuple[dict[str, Any], np
     return measure(codes, (odds > 0) * 1, odds), np.sort(odds[codes == 0])
 
 
-def _sources(chosen: Selection) -> np.ndarray | None:
-    return column_text(chosen.table, "source", "--where") if "source" in chosen.table else None
-
-
 def _counts(chosen: Selection) -> dict[str, Any]:
-    sources = Counter([] if (names := _sources(chosen)) is None else names[names != ""])
+    sources = Counter([] if (names := chosen.sources) is None else names[names != ""])
     return {
         "n_rows": len(chosen.rows),
         "n_groups": int(chosen.groups.max()) + 1,

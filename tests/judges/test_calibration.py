@@ -40,7 +40,9 @@ def test_held_out_scores_are_those_of_cross_validation():
     np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize(("distort", "error"), [(lambda s: 0.01 * s + 0.004, 0.02), (lambda s: 1e6 * np.sinh(s), 0.05)])
+@pytest.mark.parametrize(
+    ("distort", "error"), [(lambda s: 0.01 * s + 1000, 0.02), (lambda s: 1e6 * np.sinh(s / 2) + 5e6, 0.05)]
+)
 def test_calibration_recovers_the_true_probability_at_even_odds(distort, error):
     rng = np.random.default_rng(0)
     codes = (rng.random(20_000) < 0.85) * 1
