@@ -15,14 +15,13 @@ from torch.nn import functional
 from embedstore.encoders.seeded import seeded
 
 BERT, RESNET, VIT = "google-bert/bert-base-uncased", "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
+GPT2, SIGLIP, SMOLVLM = "openai-community/gpt2", "google/siglip-base-patch16-224", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def random_bert(folder, seed=0, **changes):
     torch.manual_seed(seed)
     transformers.BertModel(transformers.BertConfig(**changes)).save_pretrained(folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copyfile(hf_hub_download(BERT, name), folder / name)
-    return folder
+    return with_files(folder, BERT, ["tokenizer.json", "tokenizer_config.json"])
 
 
 def random_resnet(folder):
@@ -93,3 +92,34 @@ class PlainCombinedVit(torch.nn.Module):
         pixels, ids, count = self.prepare(file, caption)
         states, real = self(*(t[None].to(self.separator.device) for t in (pixels, ids, torch.tensor(count))))
         return states[0].cpu().numpy(), real[0].cpu().numpy()
+
+
+def with_files(folder, model, names):
+    for name in names:
+        shutil.copyfile(hf_hub_download(model, name), folder / name)
+    return folder
+
+
+def random_gpt2(folder):
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(n_embd=32, n_layer=3, n_head=2, initializer_range=0.3)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    return with_files(folder, GPT2, ["tokenizer.json", "tokenizer_config.json"])
+
+
+def random_siglip(folder):
+    torch.manual_seed(0)
+    tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.SiglipConfig(text_config=tower | {"bos_token_id": 0, "eos_token_id": 1}, vision_config=tower)
+    transformers.SiglipModel(config).save_pretrained(folder)
+    return with_files(folder, SIGLIP, ["spiece.model", "tokenizer_config.json", "preprocessor_config.json"])
+
+
+def random_smolvlm(folder):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(SMOLVLM)
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config.text_config.update(small | {"num_key_value_heads": 1, "head_dim": 16, "initializer_range": 0.2})
+    config.vision_config.update(small | {"image_size": 128, "initializer_range": 0.2})
+    transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
+    return with_files(folder, SMOLVLM, ["tokenizer.json", "tokenizer_config.json"])
