@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import as_text, stack
+from .cells import stack
 from .columns import check_roles
 from .coverage import common_rows
 from .formats.pieces import Piece, Wanted
 from .image_ids import renamed, shared_names
 from .labelled import Given, NamedSources, Sources, check_names, given_as, labelled, listed, with_split
 from .labels import read_labels
-from .sources import Naming, Source, folder_of, pieces_of
-
-__all__ = ["Source", "Table", "as_text", "check_columns", "load_table"]
+from .sources import Naming, folder_of, pieces_of
+from .sources import Source as Source
 
 
 @dataclass(frozen=True)

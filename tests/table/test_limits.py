@@ -1,6 +1,5 @@
 import json
 import struct
-import tracemalloc
 import zlib
 
 import openpyxl
@@ -10,15 +9,7 @@ from embedstore import InputError
 from embedstore.table.formats import excel
 from embedstore.table.photos import find_photo, thumbnail
 from embedstore.table.reading import read_chunks, read_table
-
-
-def peak_of(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+from tests.pca.samples import peak_bytes
 
 
 @pytest.mark.parametrize(
@@ -38,7 +29,7 @@ def test_a_file_past_a_limit_is_refused_without_being_held(tmp_path, name, start
         with pytest.raises(InputError, match=message):
             read_table(path, encoding="utf-8")
 
-    assert peak_of(refused) < 40e6
+    assert peak_bytes(refused) < 40e6
     path.unlink()
 
 
@@ -68,5 +59,5 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
 def test_chunks_hold_a_fraction_of_a_long_file(tmp_path):
     (path := tmp_path / "t.csv").write_text("caption\n" + f"{'a' * 5000}\n" * 4000)
     sizes = []
-    peak = peak_of(lambda: sizes.extend(len(chunk.rows) for chunk in read_chunks(path, 200, encoding="utf-8")))
+    peak = peak_bytes(lambda: sizes.extend(len(chunk.rows) for chunk in read_chunks(path, 200, encoding="utf-8")))
     assert (sizes, peak < path.stat().st_size / 4) == ([200] * 20, True)
