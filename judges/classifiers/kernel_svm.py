@@ -14,8 +14,8 @@ from embedstore.pca.products import row_chunks
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, _numbered, generator, memory_budget
 from .held import held, restored_rows, rows_state
 from .kernel_ridge import CHUNK, ExactRidge, LandmarkRidge, Solution
-from .kernels import SumKernel
-from .parts import WIDEST_STANDARDISED, Numbers, Parts, numbers
+from .kernels import WIDEST_DENSE, SumKernel
+from .parts import Numbers, Parts, numbers
 from .stacking import Stack, kinds_of
 from .state import State, nested, section
 from .tuning import balanced_loss, best_fit
@@ -26,9 +26,9 @@ MOST_LANDMARKS = 4096
 class KernelSVM(Judge):
     """A least-squares SVM on a weighted sum of Gaussian kernels, one for each part of a join.
 
-    Each part's columns are standardised. For an array, ``parts`` gives the parts' widths. ``weights`` default to
-    1, and to 0.3 for a part of up to 32 columns. With ``C=None``, ``C_`` is chosen on held-out groups, whose
-    scores also calibrate ``predict_proba``. ``decision_function`` is in log-odds.
+    Each part is standardised, or past 4,096 columns scaled as a whole. For an array, ``parts`` gives the parts'
+    widths. ``weights`` default to 1, and to 0.3 for a part of up to 32 columns. With ``C=None``, ``C_`` is chosen
+    on held-out groups, whose scores also calibrate ``predict_proba``. ``decision_function`` is in log-odds.
 
     The fit is exact if about ``8 * n_rows * (n_rows + n_columns)`` bytes fit in ``memory``, and the judge then
     holds a copy of its training rows. If not, it works in the span of up to 4,096 of them.
@@ -143,5 +143,5 @@ class KernelSVM(Judge):
 
 def _exact_bytes(n_rows: int, n_columns: int) -> int:
     """The kernel and its factor, or the kernel, one part's products and that part's scaled rows."""
-    streamed = n_columns > WIDEST_STANDARDISED
-    return n_rows * ((12 if streamed else 8) * n_rows + 4 * min(n_columns, WIDEST_STANDARDISED))
+    streamed = n_columns > WIDEST_DENSE
+    return n_rows * ((12 if streamed else 8) * n_rows + 4 * min(n_columns, WIDEST_DENSE))

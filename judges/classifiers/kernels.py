@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import ssyrk
 
 from embedstore.lazy import LazyFeature
 from embedstore.pca.gram import cross_gram, gram_matrix
 from embedstore.pca.rescaled import Rescaled
 
-from .parts import WIDEST_STANDARDISED, Parts, scaled
+from .parts import Parts, scaled
 from .scaling import float64_pieces
 
 TILE = 1 << 17  # values that stay in the cache from one step to the next
+WIDEST_DENSE = 1 << 14
 WORKSPACE = 128 << 20
 
 
@@ -29,7 +29,7 @@ class SumKernel:
         lefts, rights = self.parts.split(A), None if B is None else self.parts.split(B)
         for number, (weight, columns) in enumerate(zip(self.parts.weights, self.parts.columns, strict=True)):
             if weight:
-                inner = _dense_products if self.parts.widths[number] <= WIDEST_STANDARDISED else _streamed_products
+                inner = _dense_products if self.parts.widths[number] <= WIDEST_DENSE else _streamed_products
                 mean, factor = self.parts.mean[columns], self.parts.factor[columns] * np.sqrt(2 * self.gamma)
                 _add_gaussian(total, weight, *inner(lefts[number], rights[number] if rights else None, mean, factor))
         return total
@@ -54,7 +54,7 @@ def _add_gaussian(
 def _dense_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, factor: np.ndarray) -> Products:
     left = scaled(A, mean, factor)
     if B is None:
-        return ssyrk(1, left.T, trans=1).T, np.vecdot(left, left), None
+        return left @ left.T, np.vecdot(left, left), None
     right = scaled(B, mean, factor)
     return left @ right.T, np.vecdot(left, left), np.vecdot(right, right)
 

@@ -15,7 +15,9 @@ from .state import State
 
 NARROW = 32  # a part with no more columns says less than a model's whole state does
 NARROW_WEIGHT = 0.3
-WIDEST_STANDARDISED = 1 << 14  # beyond are padded sequences, whose rarely filled columns would swamp the rest
+# Wider parts are counts or padded sequences. Standardised, their rarely filled columns would make every new row
+# look further away than a training row does, which costs accuracy and calibration.
+WIDEST_STANDARDISED = 4096
 
 Numbers = Sequence[float] | str | float | None
 

@@ -66,7 +66,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
 
 
 def explaining(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
-    """The shortcuts that a cell's feature can see, and that get at least half as far above chance as it does."""
+    """The shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
     sight, chance = _sight(study.store, study.store._parts(cell["feature"])), 1 / study.n_classes
     uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
     visible = {
@@ -77,11 +77,11 @@ def explaining(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> li
     }
     if not _above(cell["intervals"]["balanced_accuracy"], chance):
         return []
-    half_way = (cell["balanced_accuracy"] + chance) / 2
+    most = chance + (cell["balanced_accuracy"] - chance) * 2 / 3
     return [
         name
         for name, figures in shortcuts.items()
-        if visible[name] and _above(figures["interval"], chance) and figures["balanced_accuracy"] >= half_way
+        if visible[name] and _above(figures["interval"], chance) and figures["balanced_accuracy"] >= most
     ]
 
 
@@ -91,7 +91,7 @@ def shortcut_warnings(shortcuts: dict[str, Figures], cells: list[Figures]) -> li
         if features := dict.fromkeys(cell["feature"] for cell in cells if name in cell["shortcuts"]):
             warnings.append(
                 f"{_FINDINGS[name]} {figures['balanced_accuracy']:.3f} balanced accuracy on the same splits. "
-                f"That is at least half as far above chance as the marked cells of {', '.join(features)}, "
+                f"That is at least two thirds as far above chance as the marked cells of {', '.join(features)}, "
                 f"and may explain them. {_CURES[name]}"
             )
     return warnings

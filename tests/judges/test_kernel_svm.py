@@ -61,8 +61,8 @@ def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
 
 @pytest.mark.parametrize("shift", [0, 1e7])
 def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
-    for module in (kernels, parts):
-        monkeypatch.setattr(module, "WIDEST_STANDARDISED", 100)
+    monkeypatch.setattr(parts, "WIDEST_STANDARDISED", 100)
+    monkeypatch.setattr(kernels, "WIDEST_DENSE", 100)
     X = padded[0]._parts()[0]
     dense = np.asarray(X, np.float64).reshape(len(X), -1)
     X = ArrayFeature(dense + shift) if shift else X

@@ -23,7 +23,7 @@ def test_an_honest_score_gets_no_warning(store):
 
 
 @pytest.mark.parametrize(("share", "expected"), [(0.8, ["length"]), (0.2, [])])
-def test_length_is_blamed_only_where_it_gets_half_as_far(tmp_path, share, expected):
+def test_length_is_blamed_only_where_it_gets_most_of_the_way(tmp_path, share, expected):
     rows = make_rows()
     wordy = (rows["label"] == "human") & (np.random.default_rng(0).random(len(rows)) < share)
     rows["caption"] = np.where(wordy, "a dog on a long lead", "a dog")
