@@ -14,7 +14,7 @@ def run_examples(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["embedding.md", "stores.md"])
+@pytest.mark.parametrize("page", ["embedding.md", "features.md", "stores.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)["store"].path.is_relative_to(tmp_path)
