@@ -1,0 +1,1 @@
+"""BLEU, ROUGE-L and CIDEr-D as the COCO evaluation defines them, without Java or torch."""

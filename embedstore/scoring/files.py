@@ -1,0 +1,108 @@
+"""``score``: results and references from any table that we read, matched by image."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import pandas as pd
+
+from ..errors import InputError
+from ..table.cells import as_text
+from ..table.formats.pieces import Wanted
+from ..table.image_ids import image_keys, is_id
+from ..table.labels import read_labels, understood
+from ..table.sources import Naming, Source, folder_of, pieces_of
+from ..table.table import Table, check_columns
+from .metrics import caption_scores
+
+Captions: TypeAlias = Source | Mapping[Any, str | Sequence[str]]
+_MOST_NAMED = 5
+
+
+class Matched(NamedTuple):
+    results: pd.DataFrame  # image and caption
+    references: list[list[str]]
+    folders: tuple[Path, ...]  # those of the two files
+
+    def scores(self) -> dict[str, float]:
+        if len(self.references) == 1:
+            warnings.warn("CIDEr weighs words by their rarity among the images, so for one it is 0.", stacklevel=3)
+        return {"n_images": len(self.results), **caption_scores(self.results["caption"].tolist(), self.references)}
+
+
+def score(results: Captions, references: Captions) -> dict[str, float]:
+    """``n_images``, ``bleu_1`` to ``bleu_4``, ``rouge_l`` and ``cider``, as the COCO evaluation defines them.
+
+    Each argument is a file, a DataFrame with ``image`` and ``caption``, or a mapping from image to captions.
+    ``results`` has one caption for each image. References labelled ``machine``, or of other images, are left out.
+
+    >>> score("results.json", "captions_val2017.json")["cider"]
+    """
+    return match(results, references).scores()
+
+
+def match(
+    results: Captions, references: Captions, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Matched:
+    ours, theirs = _read([results, references], Wanted(encoding, columns or {}))
+    both = pd.concat([table.rows.filter(["image", "image_id"]).astype(object) for table in (ours, theirs)])
+    keys = image_keys(both["image"], both.get("image_id"))
+    rows, known = ours.rows.assign(key=keys[: len(ours.rows)]), theirs.rows.assign(key=keys[len(ours.rows) :])
+
+    if len(again := rows[rows["key"].duplicated()].drop_duplicates("key")):
+        raise InputError(
+            f"{ours.where(again.index[0])}: more than one result is given for {_named(again['image'])}. "
+            "Keep one caption for each image, and score each generator by itself."
+        )
+    known = known[_human(theirs) & (known["caption"].str.strip() != "") & (known["key"] != "")]
+    if len(alone := rows[~rows["key"].isin(known["key"])]):
+        raise InputError(
+            f"{ours.where(alone.index[0])}: {theirs.origins[0]} has no human reference for {_named(alone['image'])}. "
+            "Give the references of these images, or remove their results."
+        )
+    groups: dict[str, list[str]] = {}
+    for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
+        groups.setdefault(key, []).append(caption)
+    # A judge that looks at photos needs a file's name, and results often have only an id.
+    files = rows["key"].map(known.drop_duplicates("key").set_index("key")["image"])
+    named = pd.DataFrame({"image": files.where(rows["image"].map(is_id), rows["image"]), "caption": rows["caption"]})
+    return Matched(named, [groups[key] for key in rows["key"].tolist()], (*ours.folders, *theirs.folders))
+
+
+def _read(given: Sequence[Captions], wanted: Wanted) -> list[Table]:
+    """A column that the user names may be in either file."""
+    sources = [_frame(data) if isinstance(data, Mapping) else data for data in given]
+    read = [list(pieces_of(source, wanted, Naming(labels="none"))) for source in sources]
+    for piece, _ in chain(*read):
+        for column in ("image", "caption"):
+            if column not in piece.rows:
+                raise InputError(
+                    f"{piece.origin} has no '{column}' column. Name one with --{column}-column: "
+                    f"{', '.join(piece.rows.columns)}."
+                )
+            piece.rows[column] = as_text(piece.rows[column])
+    check_columns(wanted.columns, [*chain(*read)])
+    return [Table.of([piece for piece, _ in read[n]], [folder_of(source)]) for n, source in enumerate(sources)]
+
+
+def _frame(captions: Mapping[Any, str | Sequence[str]]) -> pd.DataFrame:
+    return pd.DataFrame({"image": list(captions), "caption": list(captions.values())}).explode("caption")
+
+
+def _human(table: Table) -> pd.Series | bool:
+    if "label" not in table.rows:
+        return True
+    if understood(table.rows["label"]):
+        return read_labels(table.rows["label"], None, table.where) == "human"
+    warnings.warn(
+        f"The labels of {table.origins[0]} are not all 'human' or 'machine', so every row counts as a reference.",
+        stacklevel=4,
+    )
+    return True
+
+
+def _named(images: pd.Series) -> str:
+    rest = f" and {len(images) - _MOST_NAMED:,} more" if len(images) > _MOST_NAMED else ""
+    return f"image{'s' * (len(images) > 1)} {', '.join(map(repr, images[:_MOST_NAMED]))}{rest}"

@@ -1,0 +1,58 @@
+"""``score``: the COCO metrics, and the share of captions that a judge takes for human."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from embedstore.errors import InputError
+from embedstore.job.arguments import Folders
+from embedstore.scoring.files import Captions, match
+
+from ..saved.judge import load
+
+SHIPPED = "shipped"
+METRICS = {f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)} | {"rouge_l": "ROUGE-L", "cider": "CIDEr"}
+
+
+class HumanTest:
+    """A judge that is asked once about each caption, however many generators wrote it."""
+
+    def __init__(self, judge: str, images: Folders, device: str) -> None:
+        self._judge, self._images = load(None if judge == SHIPPED else judge, device=device), images
+        if "human" not in self._judge.classes_:
+            raise InputError(
+                f"{judge} has no class 'human', only: {', '.join(map(str, self._judge.classes_))}. "
+                "Give --judge one that was trained on the label."
+            )
+        self._passed: dict[tuple[str, str], bool] = {}
+
+    def share_passing(self, results: pd.DataFrame) -> float:
+        """A blank caption does not pass."""
+        pairs = list(zip(results["image"], results["caption"], strict=True))
+        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._passed]:
+            verdicts = self._judge.predict(pd.DataFrame(new, columns=["image", "caption"]), self._images)
+            self._passed.update(zip(new, (verdicts == "human").tolist(), strict=True))
+        return sum(self._passed[pair] for pair in pairs) / len(pairs)
+
+
+def score_files(
+    results: Captions,
+    references: Captions,
+    judge: str | None,
+    images: Folders,
+    device: str,
+    columns: Mapping[str, str],
+    encoding: str | None,
+) -> dict[str, float]:
+    matched = match(results, references, columns, encoding)
+    scores = matched.scores()
+    if judge is not None:
+        scores["passes_as_human"] = HumanTest(judge, images or matched.folders, device).share_passing(matched.results)
+    return scores
+
+
+def format_scores(scores: Mapping[str, float]) -> str:
+    lines = {"images": f"{scores['n_images']:,}"} | {title: f"{scores[name]:.4f}" for name, title in METRICS.items()}
+    if "passes_as_human" in scores:
+        lines["passes as human"] = f"{scores['passes_as_human']:.1%}"
+    return pd.Series(lines).to_string()

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import embedstore
+import judges
+from embedstore import InputError
+from embedstore.scoring.metrics import caption_scores
+from embedstore_cli.main import commands
+from tests import fakes
+from tests.test_docs import run_examples
+
+REFERENCES = {7: ["A dog runs on grass.", "The dog's out."], 42: ["Two cats sleep."], 9: ["A red bus in town."]}
+RESULTS = {42: "two cats sleep on grass", 7: "a dog runs"}
+EXPECTED = {"n_images": 2, **caption_scores([*RESULTS.values()], [REFERENCES[42], REFERENCES[7]])}
+
+
+def name(number):
+    return f"COCO_val2014_{number:012}.jpg"
+
+
+@pytest.fixture
+def files(tmp_path):
+    results, references = tmp_path / "results.json", tmp_path / "references.csv"
+    results.write_text(json.dumps([{"image_id": number, "caption": text} for number, text in RESULTS.items()]))
+    rows = [(name(number), text, "human") for number in REFERENCES for text in REFERENCES[number]]
+    rows += [(name(7), "a dog runs", "machine"), (name(7), " ", "human")]
+    pd.DataFrame(rows, columns=["image", "caption", "label"]).to_csv(references, index=False)
+    return results, references
+
+
+def run(*arguments):
+    return CliRunner().invoke(commands, ["score", *map(str, arguments)], catch_exceptions=False).stdout
+
+
+def test_ids_meet_file_names_and_only_human_captions_count(files):
+    assert embedstore.score(*files) == embedstore.score(RESULTS, REFERENCES) == EXPECTED
+    assert json.loads(run(files[0], "--references", files[1], "--json")) == EXPECTED
+    assert f"CIDEr {EXPECTED['cider']:.4f}" in " ".join(run(files[0], "--references", files[1]).split())
+
+
+def test_a_named_column_may_be_in_one_file(files, tmp_path):
+    pd.DataFrame({"image": RESULTS.keys(), "guess": RESULTS.values()}).to_csv(mine := tmp_path / "m.csv", index=False)
+    with pytest.raises(InputError, match=r"m\.csv has no 'caption' column.*--caption-column"):
+        run(mine, "--references", files[1])
+    assert json.loads(run(mine, "--references", files[1], "--caption-column", "guess", "--json")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [
+        ({7: "a", name(7): "b", 42: "c"}, f"more than one result is given for image '{name(7)}'"),
+        ({7: "a", 5: "b", 6: "c"}, "no human reference for images '5', '6'"),
+        (dict.fromkeys(range(100, 108), "a"), "'104' and 3 more"),
+    ],
+)
+def test_results_that_cannot_be_scored_are_named(files, results, message):
+    with pytest.raises(InputError, match=message):
+        embedstore.score(results, files[1])
+
+
+def test_doubtful_input_is_scored_with_a_warning():
+    with pytest.warns(UserWarning, match="for one it is 0"):
+        assert embedstore.score({7: "a dog runs on grass"}, REFERENCES)["bleu_4"] == pytest.approx(1)
+    classes = pd.DataFrame({"image": REFERENCES.keys(), "caption": REFERENCES.values(), "label": 3}).explode("caption")
+    with pytest.warns(UserWarning, match="every row counts"):
+        assert embedstore.score(RESULTS, classes) == EXPECTED
+
+
+def test_the_share_that_passes_is_the_judges(tmp_path):
+    rows = fakes.table(80)
+    store = embedstore.embed(rows, tmp_path / "s.zarr", ["fake-mean"], progress=False)
+    judge = judges.train(store, "fake-mean", "naive-bayes")
+    judge.save(tmp_path / "j.judge")
+    results = rows[rows.source == "s1"]
+    results.to_csv(tmp_path / "results.csv", index=False)
+    rows.to_csv(tmp_path / "all.csv", index=False)
+    arguments = [tmp_path / "results.csv", "--references", tmp_path / "all.csv", "--json", "--judge"]
+
+    expected = (judge.predict_proba(results.caption.tolist())[:, 0] > 0.5).mean()
+    assert 0 < expected < 1 and expected != 0.5
+    assert json.loads(run(*arguments, tmp_path / "j.judge"))["passes_as_human"] == expected
+    judges.train(store, "fake-mean", "naive-bayes", target="source").save(tmp_path / "sources.judge")
+    with pytest.raises(InputError, match="no class 'human'"):
+        run(*arguments, tmp_path / "sources.judge")
+
+
+def test_without_torch_score_works_and_captioners_say_what_to_install(files):
+    program = f"""
+import sys
+class NoTorch:
+    def find_spec(self, name, path=None, target=None):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, NoTorch())
+from embedstore_cli.main import commands, main
+commands(["score", {str(files[0])!r}, "--references", {str(files[1])!r}, "--json"], standalone_mode=False)
+sys.argv[1:] = ["captioner", "compare", "s.zarr"]
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert json.loads(done.stdout) == EXPECTED
+    assert done.stderr.startswith("Error: Captioners need torch") and '".[embed]"' in done.stderr
+
+
+def test_the_manual_runs():
+    assert 0 < run_examples("scoring.md")["scores"]["bleu_4"] < 1
