@@ -1,0 +1,179 @@
+"""``captioner train``, ``generate`` and ``compare``."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from embedstore import captioners
+from embedstore.captioners.settings import ARCHITECTURES, CELLS, EMBEDDINGS, Decoding, Settings
+
+from .table_options import Command
+
+_TRAINING = {
+    "cell": "The recurrent layer. rnn is the plain tanh one.",
+    "state_size": "The recurrent layer's width.",
+    "embedding_size": "A word vector's width.",
+    "embeddings": "Where word vectors start: at random, or from skip-gram, which needs gensim.",
+    "min_count": "Rarer words are never written.",
+    "dropout": "On word vectors and on the recurrent layer's output.",
+    "word_dropout": "The share of the words read so far that training hides.",
+    "image_dropout": "On the image vector.",
+    "learning_rate": "AdamW's.",
+    "weight_decay": "AdamW's.",
+    "batch_size": "Captions in a step.",
+    "epochs": "The most epochs.",
+    "patience": "Stop after this many epochs without a lower validation perplexity.",
+    "seed": "Decides the first weights, the batches and dropout.",
+}
+_SEARCH = {
+    "beam": "The captions kept at each step. 1 is greedy.",
+    "length_penalty": "Rank captions by log-probability over length to this power.",
+    "max_words": "The longest caption.",
+}
+_CHOICES = {"cell": click.Choice(CELLS), "embeddings": click.Choice(EMBEDDINGS)}
+_PATH = click.Path(path_type=Path)
+
+
+def _field_options(defaults: object, texts: dict[str, str]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for name, text in reversed(texts.items()):
+            flag, default = f"--{name.replace('_', '-')}", getattr(defaults, name)
+            command = click.option(flag, default=default, type=_CHOICES.get(name), show_default=True, help=text)(
+                command
+            )
+        return command
+
+    return decorate
+
+
+def _test_share(default: float) -> Callable[[Command], Command]:
+    text = "Set aside the last photos by name, unless a split column names test photos."
+    return click.option("--test-share", default=default, show_default=True, help=text)
+
+
+def _taken(options: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names}
+
+
+_feature = click.option(
+    "-f", "--feature", help="A stored image vector, or several joined by +.  [default: siglip-image, or else the first]"
+)
+_device = click.option("--device", default="auto", show_default=True, help="cpu, mps or cuda:0.")
+
+
+@click.group()
+def captioner() -> None:
+    """Train caption generators on a store's image vectors, run them, and compare them.
+
+    \b
+    Example:
+      embedstore captioner train stores/coco.zarr -o models/first
+      embedstore captioner generate models/first photos/ -o captions.csv
+    """
+
+
+@captioner.command()
+@click.argument("store")
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model's folder.")
+@click.option(
+    "--architecture",
+    type=click.Choice(ARCHITECTURES),
+    default=Settings.architecture,
+    show_default=True,
+    help="Where the image enters.",
+)
+@_feature
+@_test_share(0.0)
+@_field_options(Settings, _TRAINING)
+@click.option("--blind", is_flag=True, help="A control: the network is not shown the image.")
+@_device
+def train(store: str, output: str, feature: str | None, test_share: float, device: str, **settings: Any) -> None:
+    """Train a captioner on a store's human captions. Run it again to resume.
+
+    \b
+    Example:
+      embedstore captioner train stores/coco.zarr -o models/merge --architecture merge -f resnet18
+    """
+    chosen = Settings(**settings)
+    model = captioners.train(
+        store, output, chosen, feature=feature, test_share=test_share, device=device, progress=True
+    )
+    click.echo(f"{output}: {model.n_parameters:,} parameters, validation perplexity {min(model.perplexities):.2f}")
+
+
+@captioner.command()
+@click.argument("model")
+@click.argument("photos", metavar="INPUT")
+@click.option("-o", "--output", type=_PATH, metavar="FILE", help="COCO results (.json) or a table (.csv).")
+@_field_options(Decoding, _SEARCH)
+@click.option("--temperature", type=float, help="Sample words, in place of the search. 1 is the model's own odds.")
+@click.option("--seed", default=0, show_default=True, help="Decides the samples.")
+@click.option("--unseen", is_flag=True, help="Leave out the photos that it was trained or validated on.")
+@click.option("--source", metavar="NAME", help="For the table's source column.  [default: the name of MODEL]")
+@click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if INPUT is a table.")
+@_device
+def generate(
+    model: str,
+    photos: str,
+    output: Path | None,
+    unseen: bool,
+    source: str | None,
+    images: tuple[str, ...],
+    device: str,
+    **decoding: Any,
+) -> None:
+    """Caption the photos of a store, a folder or a table, or one photo. Without -o, the table is printed.
+
+    \b
+    Example:
+      embedstore captioner generate models/merge stores/coco.zarr --unseen -o results.json
+    """
+    from embedstore.captioners.results import check_results_file, write_results
+    from embedstore.table.writing import csv_text
+
+    how = Decoding(**decoding)
+    if output:
+        check_results_file(output)
+    loaded = captioners.load(model, device=device)
+    results = loaded.generate(photos, how, images=images, unseen=unseen, source=source, progress=True)
+    if output:
+        write_results(results, output)
+    else:
+        click.echo(csv_text(results), nl=False)
+
+
+@captioner.command()
+@click.argument("store")
+@click.option("-o", "--output", type=_PATH, metavar="DIR", help="Keep the models and captions here, and reuse them.")
+@click.option(
+    "--architecture",
+    "architectures",
+    type=click.Choice(ARCHITECTURES),
+    multiple=True,
+    default=ARCHITECTURES,
+    help="Repeatable.  [default: all]",
+)
+@click.option("--seeds", default=3, show_default=True, help="The runs of each, counting from --seed.")
+@_feature
+@_test_share(0.2)
+@click.option("--judge", default="shipped", show_default=True, metavar="JUDGE_FILE", help="Or 'none'.")
+@click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if the judge looks at them.")
+@_field_options(Settings, _TRAINING)
+@_field_options(Decoding, _SEARCH)
+@_device
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with each run's figures.")
+def compare(store: str, judge: str, as_json: bool, **options: Any) -> None:
+    """Train the four architectures over several seeds, and score them beside two baselines.
+
+    \b
+    Example:
+      embedstore captioner compare stores/coco.zarr -f resnet18 -o runs/resnet18
+    """
+    from judges.workflows import comparing
+
+    settings, decoding = Settings(**_taken(options, _TRAINING)), Decoding(**_taken(options, _SEARCH))
+    document = comparing.compare(store, settings, decoding, judge=None if judge == "none" else judge, **options)
+    click.echo(json.dumps(document, indent=2) if as_json else comparing.format_comparison(document))

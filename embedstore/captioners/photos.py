@@ -1,0 +1,61 @@
+"""The photos that a captioner is asked to describe, as vectors."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..job.arguments import Folders
+from ..recipe import Recipe
+from ..store.store import Store
+from ..store.store import open as open_store
+from ..table.cells import as_text
+from ..table.table import Source, Table, load_table
+from .vectors import image_vectors, rows_with_images
+
+Photos: TypeAlias = Store | Source
+_ENCODED_AT_ONCE, _READ_AT_ONCE = 128, 8192
+
+
+class PhotoVectors:
+    """``rows`` has one line for each distinct image that is not left out, and ``chunks`` yields their vectors."""
+
+    def __init__(self, photos: Photos, left_out: Collection[str]) -> None:
+        if isinstance(photos, str | os.PathLike) and Path(photos).suffix in (".zarr", ".h5"):
+            photos = open_store(photos)
+        self._source = photos if isinstance(photos, Store) else _table(photos)
+        rows = rows_with_images(self._source) if isinstance(self._source, Store) else self._source.rows
+        self.rows = rows[~rows["image"].isin(left_out)].drop_duplicates("image")
+        if self.rows.empty:
+            raise InputError(
+                "The captioner was trained or validated on all these photos. Give others, or drop --unseen; "
+                "`captioner train --test-share` sets some aside."
+            )
+
+    def chunks(self, recipe: Recipe, images: Folders, device: str) -> Iterator[np.ndarray]:
+        if isinstance(self._source, Store):
+            for start in range(0, len(self.rows), _READ_AT_ONCE):
+                yield image_vectors(recipe, self._source, self.rows.iloc[start : start + _READ_AT_ONCE])
+            return
+        encode, numbers = recipe.encoder(device), np.arange(len(self._source.rows))
+        for start in range(0, len(self.rows), _ENCODED_AT_ONCE):
+            chunk = self._source.keeping(np.isin(numbers, self.rows.index[start : start + _ENCODED_AT_ONCE]))
+            yield np.asarray(encode(chunk, images), np.float32)
+
+
+def _table(photos: Source) -> Table:
+    table = load_table(photos, check_labels=False)
+    if "image" not in table.rows:
+        raise InputError(f"{table.origins[0]} has no 'image' column. Give a store, a folder, a photo, or such a table.")
+    table.rows["image"] = as_text(table.rows["image"])
+    return table
+
+
+def as_results(rows: pd.DataFrame, captions: list[str], source: str) -> pd.DataFrame:
+    """In the layout that ``embed`` reads."""
+    results = rows.reset_index(drop=True).assign(caption=captions, label="machine", source=source)
+    return results.filter(["image", "caption", "label", "source", "image_id", "split"])
