@@ -14,7 +14,8 @@ from ..recipe import Recipe
 from ..store.store import Store
 from ..store.store import open as open_store
 from ..table.cells import as_text
-from ..table.table import Source, Table, load_table
+from ..table.sources import Source
+from ..table.table import Table, load_table
 from .vectors import image_vectors, rows_with_images
 
 Photos: TypeAlias = Store | Source
