@@ -9,7 +9,9 @@ from .table_options import reading_options
 
 @click.command()
 @click.argument("results")
-@click.option("--references", required=True, metavar="FILE", help="Human captions, in any format that embed reads.")
+@click.option(
+    "--references", required=True, metavar="FILE", help="Human captions: a store, or a file that embed reads."
+)
 @click.option("--judge", metavar="JUDGE_FILE", help="Also give the share that passes as human. 'shipped' is ours.")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if the judge looks at them.")
 @click.option("--device", default="auto", show_default=True, help="Where the judge's encoders run.")

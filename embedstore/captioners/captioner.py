@@ -12,6 +12,7 @@ from tqdm import tqdm
 from ..encoders.hardware import choose_device
 from ..errors import InputError
 from ..job.arguments import Folders
+from ..lazy import LazyFeature, as_lazy
 from ..store.locations import PathLike
 from .decoding import beam_search, sample
 from .folder import Record, Tensors, read_model
@@ -69,15 +70,17 @@ class Captioner:
                 captions += self._decode(vectors, decoding, random)
                 bar.update(len(vectors))
         if progress and (seen := chosen.rows["image"].isin(self._record.seen_images).sum()):
-            note = f"{seen:,} of these {len(captions):,} photos were trained or validated on. --unseen leaves them out."
+            note = f"Seen in training, by name: {seen:,} of {len(captions):,}. --unseen leaves such photos out."
             print(note, file=sys.stderr)
         return as_results(chosen.rows, captions, source or self._name)
 
-    def describe(self, vectors: ArrayLike, decoding: Decoding | None = None) -> list[str]:
+    def describe(self, vectors: ArrayLike | LazyFeature, decoding: Decoding | None = None) -> list[str]:
         """A caption for each row of ``(n, width)`` values of the feature."""
-        vectors, width, decoding = np.array(vectors, np.float32), self._record.recipe.n_columns, decoding or Decoding()
+        given, width, decoding = vectors, self._record.recipe.n_columns, decoding or Decoding()
+        vectors = np.array(given, np.float32)
         if vectors.ndim != 2 or vectors.shape[1] != width:
             raise InputError(f"This captioner takes '{self.feature}', of shape (n, {width}), not {vectors.shape}.")
+        self._record.recipe.check(as_lazy(given))
         if not np.isfinite(vectors).all():
             raise InputError("The vectors hold NaN or infinity. Leave those rows out.")
         return self._decode(vectors, decoding, np.random.default_rng(decoding.seed))

@@ -1,9 +1,7 @@
 """The photos that a captioner is asked to describe, as vectors."""
 
-import os
 from collections.abc import Collection, Iterator
-from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,8 +9,8 @@ import pandas as pd
 from ..errors import InputError
 from ..job.arguments import Folders
 from ..recipe import Recipe
+from ..store.given import as_store
 from ..store.store import Store
-from ..store.store import open as open_store
 from ..table.cells import as_text
 from ..table.sources import Source
 from ..table.table import Table, load_table
@@ -26,9 +24,8 @@ class PhotoVectors:
     """``rows`` has one line for each distinct image that is not left out, and ``chunks`` yields their vectors."""
 
     def __init__(self, photos: Photos, left_out: Collection[str]) -> None:
-        if isinstance(photos, str | os.PathLike) and Path(photos).suffix in (".zarr", ".h5"):
-            photos = open_store(photos)
-        self._source = photos if isinstance(photos, Store) else _table(photos)
+        store = as_store(photos)
+        self._source = _table(photos) if store is None else store
         rows = rows_with_images(self._source) if isinstance(self._source, Store) else self._source.rows
         self.rows = rows[~rows["image"].isin(left_out)].drop_duplicates("image")
         if self.rows.empty:
@@ -48,7 +45,7 @@ class PhotoVectors:
             yield np.asarray(encode(chunk, images), np.float32)
 
 
-def _table(photos: Source) -> Table:
+def _table(photos: Any) -> Table:
     table = load_table(photos, check_labels=False)
     if "image" not in table.rows:
         raise InputError(f"{table.origins[0]} has no 'image' column. Give a store, a folder, a photo, or such a table.")

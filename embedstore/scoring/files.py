@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from ..errors import InputError
+from ..store.given import as_store
+from ..store.store import Store
 from ..table.cells import as_text
 from ..table.formats.pieces import Wanted
 from ..table.image_ids import image_keys, is_id
@@ -17,7 +19,7 @@ from ..table.sources import Naming, Source, folder_of, pieces_of
 from ..table.table import Table, check_columns
 from .metrics import caption_scores
 
-Captions: TypeAlias = Source | Mapping[Any, str | Sequence[str]]
+Captions: TypeAlias = Source | Store | Mapping[Any, str | Sequence[str]]
 _MOST_NAMED = 5
 
 
@@ -35,7 +37,7 @@ class Matched(NamedTuple):
 def score(results: Captions, references: Captions) -> dict[str, float]:
     """``n_images``, ``bleu_1`` to ``bleu_4``, ``rouge_l`` and ``cider``, as the COCO evaluation defines them.
 
-    Each argument is a file, a DataFrame with ``image`` and ``caption``, or a mapping from image to captions.
+    Each argument is a file, a store, a DataFrame with ``image`` and ``caption``, or a mapping from image to captions.
     ``results`` has one caption for each image. References labelled ``machine``, or of other images, are left out.
 
     >>> score("results.json", "captions_val2017.json")["cider"]
@@ -73,7 +75,7 @@ def match(
 
 def _read(given: Sequence[Captions], wanted: Wanted) -> list[Table]:
     """A column that the user names may be in either file."""
-    sources = [_frame(data) if isinstance(data, Mapping) else data for data in given]
+    sources = [_source(data) for data in given]
     read = [list(pieces_of(source, wanted, Naming(labels="none"))) for source in sources]
     for piece, _ in chain(*read):
         for column in ("image", "caption"):
@@ -87,8 +89,10 @@ def _read(given: Sequence[Captions], wanted: Wanted) -> list[Table]:
     return [Table.of([piece for piece, _ in read[n]], [folder_of(source)]) for n, source in enumerate(sources)]
 
 
-def _frame(captions: Mapping[Any, str | Sequence[str]]) -> pd.DataFrame:
-    return pd.DataFrame({"image": list(captions), "caption": list(captions.values())}).explode("caption")
+def _source(data: Any) -> Source:
+    if isinstance(data, Mapping):
+        return pd.DataFrame({"image": list(data), "caption": list(data.values())}).explode("caption")
+    return data if (store := as_store(data)) is None else store.rows
 
 
 def _human(table: Table) -> pd.Series | bool:

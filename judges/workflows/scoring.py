@@ -24,15 +24,16 @@ class HumanTest:
                 f"{judge} has no class 'human', only: {', '.join(map(str, self._judge.classes_))}. "
                 "Give --judge one that was trained on the label."
             )
-        self._passed: dict[tuple[str, str], bool] = {}
+        self._passed: dict[tuple[str, ...], bool] = {}
 
     def share_passing(self, results: pd.DataFrame) -> float:
         """A blank caption does not pass."""
-        pairs = list(zip(results["image"], results["caption"], strict=True))
-        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._passed]:
-            verdicts = self._judge.predict(pd.DataFrame(new, columns=["image", "caption"]), self._images)
+        columns = ["image", "caption"] if "image" in self._judge._recipe.columns else ["caption"]
+        rows = list(results[columns].itertuples(index=False, name=None))
+        if new := [row for row in dict.fromkeys(rows) if row not in self._passed]:
+            verdicts = self._judge.predict(pd.DataFrame(new, columns=columns), self._images)
             self._passed.update(zip(new, (verdicts == "human").tolist(), strict=True))
-        return sum(self._passed[pair] for pair in pairs) / len(pairs)
+        return sum(self._passed[row] for row in rows) / len(rows)
 
 
 def score_files(

@@ -11,6 +11,7 @@ from embedstore.captioners.network import Network
 
 COLOURS = ["red", "green", "blue"]
 N_PHOTOS = 24
+RIGHT = [f"a {COLOURS[number % 3]} square" for number in range(N_PHOTOS)]
 SMALL = Settings(
     state_size=16, embedding_size=16, min_count=1, image_dropout=0, learning_rate=0.05, batch_size=12, epochs=12
 )

@@ -13,9 +13,9 @@ from embedstore import InputError, captioners
 from embedstore.captioners.learner import Learner
 from embedstore.captioners.results import write_results
 from embedstore_cli.main import commands
-from tests.captioners.samples import COLOURS, N_PHOTOS, array_store
+from tests.captioners.samples import N_PHOTOS, RIGHT, array_store
+from tests.test_docs import run_examples
 
-RIGHT = [f"a {COLOURS[number % 3]} square" for number in range(N_PHOTOS)]
 SMALL = ["--state-size", 16, "--embedding-size", 16, "--batch-size", 12, "--learning-rate", 0.05, "--epochs", 3]
 
 
@@ -39,7 +39,7 @@ def test_train_passes_on_its_flags_and_shows_progress(store, tmp_path):
 
 def test_a_store_a_folder_and_one_photo_get_the_same_captions(store, model, tmp_path):
     photos = store.path.parent / "photos"
-    assert "18 of these 24 photos were trained" in run("generate", model, store.path, "-o", tmp_path / "a.csv").stderr
+    assert "by name: 18 of 24" in run("generate", model, store.path, "-o", tmp_path / "a.csv").stderr
     run("generate", model, photos, "-o", tmp_path / "b.csv")
     table = pd.read_csv(tmp_path / "a.csv")
     assert table.equals(pd.read_csv(tmp_path / "b.csv")) and table.caption.tolist() == RIGHT
@@ -55,7 +55,7 @@ def test_a_store_a_folder_and_one_photo_get_the_same_captions(store, model, tmp_
 def test_coco_results_are_scored_against_the_table(store, model, tmp_path):
     run("generate", model, store.path, "--unseen", "-o", results := tmp_path / "r.json")
     assert json.loads(results.read_text()) == [{"image_id": n, "caption": RIGHT[n]} for n in range(18, N_PHOTOS)]
-    assert embedstore.score(results, store.rows)["rouge_l"] == pytest.approx(1)
+    assert embedstore.score(results, store.path)["rouge_l"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,9 @@ def test_the_wrong_input_is_refused(store, model, tmp_path):
         run("generate", model, other.path)
     with pytest.raises(InputError, match=r"shape \(n, 3\), not \(2, 5\)"):
         captioners.load(model).describe(other["fake-photo"])
+    text = embedstore.embed(store.rows[:2], tmp_path / "text.zarr", "fake-mean:width=3", progress=False)
+    with pytest.raises(InputError, match="identity"):
+        captioners.load(model).describe(text["fake-mean:width=3"])
     with pytest.raises(InputError, match=r"ends in \.json"):
         run("generate", model, store.path, "-o", tmp_path / "r.txt")
     with pytest.raises(InputError, match="no captioner at"):
@@ -113,3 +116,10 @@ def test_compare_reports_what_its_captions_score_and_reuses_its_runs(store, tmp_
     assert captioners.load(tmp_path / "runs" / "blind-seed1").settings.blind
     with pytest.raises(InputError, match="another run, with cell"):
         run(*arguments, "none", "--cell", "rnn")
+
+
+def test_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("captioners.md")
+    assert embedstore.score(names["results"], names["store"])["rouge_l"] == pytest.approx(1)
+    assert names["captioner"].describe([[0, 1]]) == ["a dog sleeps"]

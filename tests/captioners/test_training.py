@@ -17,9 +17,8 @@ from embedstore.captioners.settings import ARCHITECTURES
 from embedstore.captioners.skip_gram import skip_gram
 from embedstore.captioners.splits import TEST, TRAIN, VALIDATION, split_photos
 from embedstore.captioners.training import prepare
-from tests.captioners.samples import COLOURS, N_PHOTOS, SMALL, array_store
+from tests.captioners.samples import RIGHT, SMALL, array_store
 
-RIGHT = [f"a {COLOURS[number % 3]} square" for number in range(N_PHOTOS)]
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "captioner-1"
 BRIEF = replace(SMALL, epochs=2)
 
