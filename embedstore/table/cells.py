@@ -1,8 +1,11 @@
 """Columns as text, and tables stacked without harm to their types."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import pandas as pd
+
+from .writing import unprotect
 
 
 def is_text(column: pd.Series) -> bool:
@@ -13,6 +16,12 @@ def as_text(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.StringDtype):
         return column.fillna("").astype(str)
     return column.astype(object).where(column.notna(), "").astype(str)
+
+
+def comparable(column: pd.Series) -> pd.Series:
+    """As text that is equal however a file composed its accents or guarded its formulas."""
+    cells = [unicodedata.normalize("NFC", unprotect(cell)) for cell in as_text(column).tolist()]
+    return pd.Series(cells, column.index, dtype=str)
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -19,8 +19,7 @@ def common_rows(rows: pd.DataFrame) -> np.ndarray:
     images, sources = as_text(rows["image"]), as_text(rows["source"])
     common = _common(images, sources)
     if not common.any():
-        examples = ", ".join(f"{name!r} in {source!r}" for source, name in images.groupby(sources).first()[:4].items())
-        raise InputError(f"No image is covered by every source. Check that they name images alike: {examples}.")
+        raise InputError(f"No image is covered by every source. {_naming_advice(images, sources)}")
     return common
 
 
@@ -40,7 +39,14 @@ def coverage_lines(rows: pd.DataFrame) -> list[str]:
         lines.append(f"  and {len(counts) - _MOST_LISTED:,} more")
     elif 0 < common < total:
         lines.append("  --common-images would keep only the images that all of this command's sources cover.")
+    elif (counts["nunique"] > 0).sum() > 1 and counts["nunique"].sum() == total:
+        lines.append(f"  No two share an image. {_naming_advice(named.dropna(), sources)}")
     return lines
+
+
+def _naming_advice(images: pd.Series, sources: pd.Series) -> str:
+    examples = ", ".join(f"{name!r} in {source!r}" for source, name in images.groupby(sources).first()[:4].items())
+    return f"Check that they name images alike: {examples}."
 
 
 def _common(images: pd.Series, sources: pd.Series) -> np.ndarray:

@@ -16,6 +16,7 @@ from ..errors import InputError
 from .cells import as_text
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
+PHOTO_SUFFIX = rf"(?i:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
 _SPLIT = r"(?:train|val|test)201\d"
 _COCO = re.compile(rf"(?:(?:https?://images\.cocodataset\.org/)?{_SPLIT}/)?(?:COCO_{_SPLIT}_)?([0-9]{{12}})\.jpg")
 _NUMBER = re.compile(rf"(?:COCO_{_SPLIT}_)?([0-9]{{1,40}})(?:\.0)?")
@@ -74,7 +75,8 @@ def keys_by_name(tables: Sequence[pd.DataFrame]) -> tuple[dict[str, str], dict[s
     for name in names:
         # The last part of a web address, such as 1.jpg, is no id.
         if not is_id(name) and (name in declared or "://" not in name or is_coco(name)):
-            by_id[declared.get(name, stem(name))].setdefault(keys[name], name)
+            for number in declared.get(name) or [stem(name)]:
+                by_id[number].setdefault(keys[name], name)
             by_stem[stem(name)].setdefault(keys[name], name)
     doubts = {}
     for name in filter(is_id, names):
@@ -125,12 +127,13 @@ def _names(rows: pd.DataFrame) -> list[str]:
     return [name for name in as_text(rows["image"]).unique().tolist() if name] if "image" in rows else []
 
 
-def _declared_ids(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
-    declared: dict[str, str] = {}
+def _declared_ids(tables: Sequence[pd.DataFrame]) -> dict[str, set[str]]:
+    declared: dict[str, set[str]] = defaultdict(set)
     for rows in tables:
         if "image" in rows and "image_id" in rows:
             pairs = rows[["image", "image_id"]].apply(as_text).drop_duplicates()
-            declared |= {name: stem(number) for name, number in pairs.to_numpy() if number}
+            for name, number in pairs[pairs["image_id"] != ""].to_numpy():
+                declared[name].add(stem(number))
     return declared
 
 

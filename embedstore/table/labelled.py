@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 import pandas as pd
 
 from ..errors import InputError
-from .cells import as_text
+from .cells import as_text, comparable
 from .formats.pieces import Piece
-from .labels import check_agrees
+from .labels import check_agrees, understood
 from .sources import Source
 
 Sources: TypeAlias = Source | Sequence[Source]
@@ -45,6 +45,8 @@ def labelled(piece: Piece, given: Given) -> Piece:
     rows = piece.rows
     if given.label and "label" in rows:
         check_agrees(rows["label"], given.label, piece.where)
+        if "original_label" not in rows and not understood(rows["label"]):
+            rows = rows.assign(original_label=rows["label"])
     source = given.name or given.default_name
     if not given.name and "source" in rows:
         source = as_text(rows["source"]).replace("", source)
@@ -65,16 +67,29 @@ def check_names(read: Sequence[tuple[Given, Piece]]) -> None:
     """blip/results.json and ofa/results.json must not become one source unasked."""
     first: dict[str | None, Given] = {}
     for given, piece in read:
-        unnamed = given.label and not given.name and "source" not in piece.rows
-        if (
-            unnamed
-            and not isinstance(given.source, pd.DataFrame)
-            and first.setdefault(given.default_name, given) is not given
-        ):
+        if _named_by_file(given, piece) and first.setdefault(given.default_name, given) is not given:
             raise InputError(
                 f"{first[given.default_name].source} and {given.source} would both be the source "
                 f"'{given.default_name}'. Name them, alike or not: --{given.label} NAME={given.source}"
             )
+
+
+def check_stored_name(given: Given, piece: Piece, rows: pd.DataFrame, stored: pd.DataFrame) -> None:
+    """Nor may they in two commands. ``rows`` are the piece's, with the store's names for their images."""
+    if not _named_by_file(given, piece) or not {"source", "caption"} <= set(stored) & set(rows):
+        return
+    old, new = stored[as_text(stored["source"]) == given.default_name], rows
+    if "image" in old and "image" in new:
+        old, new = old[old["image"].isin(new["image"])], new[new["image"].isin(old["image"])]
+    if 2 * comparable(new["caption"]).isin(comparable(old["caption"])).sum() < min(len(old), len(new)):
+        raise InputError(
+            f"{given.source} would be the source '{given.default_name}', which the store has with other captions. "
+            f"Name it, alike or not: --{given.label} NAME={given.source}"
+        )
+
+
+def _named_by_file(given: Given, piece: Piece) -> bool:
+    return bool(given.label) and not (given.name or "source" in piece.rows or isinstance(given.source, pd.DataFrame))
 
 
 def _parsed(source: Source, label: str) -> Given:

@@ -15,6 +15,7 @@ _WORDS = {
     "machinegenerated aigenerated",
 }
 _SPELLINGS = {word: label for label, words in _WORDS.items() for word in words.split()}
+_CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
 
 
 def understood(given: pd.Series) -> bool:
@@ -26,15 +27,15 @@ def read_labels(given: pd.Series, machine_label: str | None, where: Callable[[in
     words, spellings = _words(given), _SPELLINGS
     if machine_label is not None:
         machine = _words(pd.Series([machine_label]))[0]
-        others = [word for word in words.unique() if word not in (machine, "") and _SPELLINGS.get(word) != "machine"]
-        other = min(others, key=lambda word: word not in _SPELLINGS, default="human")
+        other = _human_word(words.unique().tolist(), machine)
         spellings = _SPELLINGS | {other: "human", machine: "machine"}
     labels = words.map(spellings)
     if len(wrong := np.flatnonzero(labels.isna())):
         cure = (
             "Correct it, or for labels such as 0 and 1, say which is the machine's: --machine-label 1."
             if machine_label is None
-            else f"With --machine-label {machine_label}, one other value can mean human, and that is {other!r}."
+            else f"With --machine-label {machine_label}, one other value beside it can mean human, and that is "
+            f"{other!r}. Give a file of one kind with --human or --machine."
         )
         raise InputError(
             f"{where(wrong[0])}: the label is {as_text(given)[wrong[0]]!r}, not 'human' or 'machine'"
@@ -51,6 +52,13 @@ def check_agrees(given: pd.Series, label: str, where: Callable[[int], str]) -> N
             f"{where(wrong[0])}: the label is {given[wrong[0]]!r}{more(len(wrong), 'like it')}, but the file was "
             f"given as --{label}. Give it without that flag to use its own labels."
         )
+
+
+def _human_word(words: list[str], machine: str) -> str:
+    others = [word for word in words if word not in (machine, "") and _SPELLINGS.get(word) != "machine"]
+    # In a file without the machine's value, a word such as "blip" may well be another machine.
+    likely = [word for word in others if machine in words or _CODE.fullmatch(word) or word in _SPELLINGS]
+    return min(likely, key=lambda word: word not in _SPELLINGS, default="human")
 
 
 def _words(given: pd.Series) -> pd.Series:

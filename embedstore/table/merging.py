@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import as_text, is_text, stack
+from .cells import as_text, comparable, is_text, stack
 from .image_ids import renamed, shared_names
 from .table import Table
 
@@ -34,9 +34,13 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
         )
     shared = [name for name in table.rows if name in stored]
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
-    places = _places(old, new, table, content, store_name)
+    places = _places(_keys(old), _keys(new), table, content, store_name)
     known, fresh = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
     incoming = table.rows.copy()
+    if "caption" in shared:
+        # The stored spelling stays, as the features were made from it.
+        new.loc[known, "caption"] = old["caption"].to_numpy()[places[known]]
+        incoming["caption"] = new["caption"]
     for part, columns in table.files:
         # A column that one file lacks says nothing about that file's rows.
         mine = known[(known >= part.start) & (known < part.stop)]
@@ -72,9 +76,23 @@ def _named_alike(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Tabl
         # Only a source that is new, or never had images: any other would be stored a second time.
         theirs = as_text(stored["source"]).isin(as_text(rows["source"]))
         rows = rows if as_text(stored["image"])[theirs].any() else rows.assign(image="")
+    if "source" in stored and "source" in rows:
+        rows = rows.assign(source=_spelled_as(rows["source"], stored["source"]))
     names = shared_names([stored, rows])
     changed = int(as_text(stored["image"]).isin(names).sum()) if names and "image" in stored else 0
     return renamed(stored, names), replace(table, rows=renamed(rows, names)), {"image": changed} if changed else {}
+
+
+def _spelled_as(given: pd.Series, stored: pd.Series) -> pd.Series:
+    """A source whose accents are composed the other way is the store's own."""
+    theirs, mine = (as_text(column).drop_duplicates() for column in (stored, given))
+    spellings, mine = dict(zip(comparable(theirs), theirs, strict=True)), mine[~mine.isin(theirs)]
+    changes = {name: spellings[key] for name, key in zip(mine, comparable(mine), strict=True) if key in spellings}
+    return as_text(given).replace(changes) if changes else given
+
+
+def _keys(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(caption=comparable(rows["caption"])) if "caption" in rows else rows
 
 
 def _places(old: pd.DataFrame, new: pd.DataFrame, table: Table, content: list[str], store_name: str) -> np.ndarray:

@@ -41,9 +41,14 @@ class PhotoFolders:
         parts = path.split("/")
         for start in range(1, len(parts)):
             entered = [folder for folder in self._folders if folder.resolve().name == parts[start - 1]]
-            if (entered or _ABSOLUTE.match(path)) and (files := self._at("/".join(parts[start:]), entered)):
+            if not entered and not _ABSOLUTE.match(path):
+                continue
+            if files := self._at("/".join(parts[start:]), entered):
                 self._claim(files[0], plain_path(path))
                 return files
+            # Its folder is here, so the photo is missing: 1.jpg must not stand in for train/1.jpg.
+            if parts[start:-1] and any(os.path.isdir(folder.joinpath(*parts[start:-1])) for folder in self._folders):
+                break
         return []
 
     def _claim(self, file: Path, path: str) -> None:

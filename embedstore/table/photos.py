@@ -139,5 +139,5 @@ def _decoding(file: Path | str) -> Iterator[None]:
     except Image.UnidentifiedImageError:
         heic = str(file).lower().endswith((".heic", ".heif"))
         raise BadPhotoError(file, "HEIC must be converted to JPEG first" if heic else "it is not an image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise BadPhotoError(file, str(error)) from None

@@ -35,6 +35,12 @@ class Naming:
     # The columns of the store that the rows are for. What it holds under another name stays so.
     stored: frozenset[str] = frozenset()
 
+    def allows(self, role: str, name: str) -> bool:
+        if role == "label" and self.labels == "none":
+            return False
+        # A store without images cannot gain them.
+        return not self.stored or role in self.stored or (name not in self.stored and role != "image")
+
 
 def pieces_of(source: Source, wanted: Wanted, naming: Naming) -> Iterator[tuple[Piece, dict[str, str]]]:
     """At least one piece, each with the names that its columns had, by role."""
@@ -50,6 +56,11 @@ def pieces_of(source: Source, wanted: Wanted, naming: Naming) -> Iterator[tuple[
                     yield _inside(piece, subfolder), roles
     except RecursionError:
         raise InputError(f"{name} is nested hundreds of levels deep, which no table is. Check the file.") from None
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{name}: {error.object[max(0, error.start - 40) : error.end]!a} ends in half a character, as when an "
+            "emoji is cut in two or a file's name is not in UTF-8. Correct it."
+        ) from None
     if empty:
         raise InputError(f"{name} has no rows. Give it a line for each caption.")
 
@@ -81,7 +92,7 @@ def _with_our_names(piece: Piece, wanted: Wanted, naming: Naming) -> tuple[Piece
     guessed = {
         role: name
         for role, name in guessed_columns(rows, named, naming.labels == "any").items()
-        if (role in naming.stored or name not in naming.stored) and (role, naming.labels) != ("label", "none")
+        if naming.allows(role, name)
     }
     has_ours = "image" in rows or "caption" in rows
     if not has_ours and not {"image", "caption"} & {*named, *guessed} and piece.origin is not _FRAME:
@@ -143,7 +154,7 @@ def _own_text(piece: Piece, name: str) -> pd.Series:
 
 def _flat(cells: pd.Series) -> pd.Series:
     kind = pd.api.types.infer_dtype(cells, skipna=True)
-    if kind == "mixed-integer-float":
+    if kind == "mixed-integer-float" and all(abs(cell) <= 2**53 for cell in cells if isinstance(cell, int)):
         return cells.astype(float)
     if not kind.startswith(("mixed", "integer")):
         return cells

@@ -14,10 +14,19 @@ from .columns import check_roles
 from .coverage import common_rows
 from .formats.pieces import Piece, Wanted
 from .image_ids import renamed, shared_names
-from .labelled import Given, NamedSources, Sources, check_names, given_as, labelled, listed, with_split
+from .labelled import (
+    Given,
+    NamedSources,
+    Sources,
+    check_names,
+    check_stored_name,
+    given_as,
+    labelled,
+    listed,
+    with_split,
+)
 from .labels import read_labels
 from .sources import Naming, folder_of, pieces_of
-from .sources import Source as Source
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,8 @@ def load_table(
         for given, piece, _ in read
     ]
     pieces = _matched(pieces, known, [bool(given.label) for given, _, _ in read])
+    for (given, as_read, _), piece in zip(read, pieces, strict=True):
+        check_stored_name(given, as_read, piece.rows, known)
     table = Table.of(pieces, [folder_of(given.source) for given in inputs])
     table = replace(table, notes=tuple(_note(piece, roles) for _, piece, roles in read))
     return _only_common(table) if common_images else table

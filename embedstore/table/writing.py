@@ -21,16 +21,17 @@ def protect(cell: object) -> object:
     return f"'{cell}" if runs else cell
 
 
+def unprotect(cell: str) -> str:
+    """A quote goes only where we would have put it."""
+    return cell[1:] if cell.startswith("'") and protect(cell[1:]) == cell else cell
+
+
 def restored(rows: pd.DataFrame) -> pd.DataFrame:
-    """Undo ``protect`` on a table of text. A quote goes only where we would have put it."""
-
-    def original(cell: str) -> str:
-        return cell[1:] if protect(cell[1:]) == cell else cell
-
-    rows = rows.set_axis([original(name) if name else name for name in rows], axis=1)
+    """Undo ``protect`` on a table of text."""
+    rows = rows.set_axis([unprotect(name) for name in rows], axis=1)
     for number in range(rows.shape[1]):
         if (quoted := rows.iloc[:, number].str.startswith("'").to_numpy()).any():
-            rows.iloc[quoted, number] = [original(cell) for cell in rows.iloc[quoted, number]]
+            rows.iloc[quoted, number] = [unprotect(cell) for cell in rows.iloc[quoted, number]]
     return rows
 
 

@@ -102,6 +102,40 @@ def test_a_store_that_took_its_files_literally_gains_no_rows_from_them(tables):
     pd.testing.assert_frame_equal(embedstore.embed(tables, "s.zarr", "fake").rows, rows)
 
 
+@pytest.mark.parametrize(("stored", "given"), [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
+def test_accents_composed_the_other_way_add_no_rows(stored, given):
+    for word in (stored, given):
+        store = embedstore.embed(
+            pd.DataFrame({"image": [f"{word}.jpg"], "caption": word, "source": word}), "s.zarr", "fake"
+        )
+    assert store.rows.to_numpy().tolist() == [[f"{stored}.jpg", stored, stored]]
+
+
+def test_a_store_that_kept_a_formulas_quote_gains_no_row(tmp_path):
+    embedstore.create("s.zarr", pd.DataFrame({"caption": ["'-a dog"]}))
+    (tmp_path / "t.csv").write_bytes(b"caption\r\n'-a dog\r\n")
+    assert embedstore.embed("t.csv", "s.zarr", "fake").rows.caption.tolist() == ["'-a dog"]
+
+
+def test_a_store_without_images_takes_a_table_with_ids():
+    embedstore.create("s.zarr", pd.DataFrame({"caption": ["a"]}))
+    assert embedstore.embed("blip.json", "s.zarr", "fake").rows.image_id.tolist()[1:] == [42, 7]
+
+
+def test_two_files_of_one_name_do_not_become_one_source_in_two_commands(tmp_path):
+    embed("--machine", "blip.json", "-f", "fake")
+    (tmp_path / "photos/blip.json").write_text(json.dumps([{"image_id": 7, "caption": "another model"}]))
+    with pytest.raises(InputError, match="source 'blip', which the store has with other captions"):
+        embedstore.embed([], "s.zarr", "fake", machine="photos/blip.json")
+    assert len(embedstore.embed([], "s.zarr", "fake", machine="blip=photos/blip.json")) == 3
+
+
+def test_sources_that_share_no_image_show_how_they_name_them(tmp_path):
+    (tmp_path / "t.csv").write_text(f"image,caption\n/data/{NAMES[7]},a\n")
+    said = embed("--human", "refs.json", "--machine", "t.csv", "-f", "fake", "--dry-run").stdout
+    assert f"No two share an image. Check that they name images alike: '{NAMES[7]}' in 'refs', '/data/" in said
+
+
 def test_a_bare_folder_is_its_own_place_for_photos():
     assert embedstore.embed("photos", "s.zarr", "fake-photo")["fake-photo"][:][:, 0].tolist() == list(NAMES)
 

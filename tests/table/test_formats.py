@@ -154,10 +154,30 @@ def read(tmp_path, name, content, **options):
         ("t.jsonl", '{"file_name": "1.jpg", "text": ["a", "b"]}', ["a", "b"]),
         ("t.dat", {"model": "x", "results": [{"image_id": 1, "caption": 7}, {"image_id": 2}]}, ["7", ""]),
         ("t.json", ["a", "b"], ["a", "b"]),
+        ("t.csv", "text,task\na dog,caption\na cat,vqa\n", ["a dog", "a cat"]),
+        ("t.csv", "text,medium,by\na dog,photo,model\na cat,drawing,ann\n", ["a dog", "a cat"]),
+        ("t.csv", "Description,my study\nid,caption\n1,a dog\n", ["a dog"]),
     ],
 )
 def test_odd_layouts(tmp_path, name, content, expected):
     assert read(tmp_path, name, content)["caption"] == expected
+
+
+def test_the_name_of_a_list_of_captions_is_no_image(tmp_path):
+    assert read(tmp_path, "t.json", {"predictions": ["a", "b"]}) == {"caption": ["a", "b"]}
+
+
+def test_a_long_integer_among_floats_keeps_its_digits(tmp_path):
+    assert read(tmp_path, "t.json", [{"caption": "a", "n": n} for n in (0.5, 2**60 + 1)])["n"][1] == str(2**60 + 1)
+
+
+def test_linked_folders_of_photos_are_read_once(tmp_path):
+    for name in ("photos", "elsewhere"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.jpg").touch()
+    (tmp_path / "photos/val").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "photos")
+    assert read_table(tmp_path / "photos").image.tolist() == ["1.jpg", "val/1.jpg"]
 
 
 def test_other_json_values_are_kept(tmp_path):
@@ -178,6 +198,12 @@ def test_other_json_values_are_kept(tmp_path):
         ("t.json", {"annotations": [{"image_id": 1, "bbox": []}]}, "COCO's objects"),
         ("t.json", {"annotations": [{"image_id": 1, "caption": "a"}], "images": [{}]}, "lacks 'id'"),
         ("t.json", [], "has no rows"),
+        ("t.json", '[{"caption": ["a \\ud83d"]}]', "half a character"),
+        ("t.json", {"data": [{"caption": "a"}], "test": [{"caption": "b"}]}, "under both 'data' and 'test'"),
+        ("t.json", {"annotations": [{"image_id": 1}], "images": [{"id": 1, "file_name": n} for n in "ab"]}, "id 1 to"),
+        ("t.txt", "1.jpg,a dog, running\n2.jpg,a cat\n", "give it a header"),
+        ("t.csv", 'image,caption\n1.jpg,"a dog\n2.jpg,a screen of 40"\n', "line 2: a quote opens here"),
+        ("t.csv", "image,caption\n1.jpg,a\ncaption,image\nb,2.jpg\n", "line 3 is the header again"),
         ("t.txt", "a.jpg#0\ta\na.jpg#1\tb\nsecond line\n", "line 3: 'second line' is not like the other lines"),
         ("t.xlsx", "PK\x03\x04 cut short", "not a readable Excel workbook"),
         ("t.parquet", "PAR1 cut short", "not a readable Parquet file"),

@@ -67,6 +67,20 @@ def test_the_user_says_which_number_is_the_machine(read):
         read("caption,label\na,0\nb,1\n", machine_label=2)
     with pytest.raises(InputError, match="line 2: the label is 'ofa'"):
         read("caption,label\na,ofa\nb,blip\nc,human\n", machine_label="blip")
+    with pytest.raises(InputError, match="row 0: the label is 'ofa'"):
+        read_table([table("1", label="blip"), table("1", label="ofa")], machine_label="blip")
+    assert read_table([table("1", label=0), table("1", label=1)], machine_label=1).label.tolist() == [
+        "human",
+        "machine",
+    ]
+
+
+def test_a_label_for_the_whole_file_keeps_the_files_own_classes():
+    assert read_table(human=table("1", "2", label=["cat", "dog"])).original_label.tolist() == ["cat", "dog"]
+
+
+def test_a_file_answers_to_every_id_that_it_was_given():
+    assert read_table([table("7.jpg", "7.jpg", image_id=[0, 7]), table(0), table(7)]).image.tolist() == ["7.jpg"] * 4
 
 
 def test_whole_files_are_labelled_and_named(tmp_path):

@@ -58,6 +58,14 @@ def test_a_single_pixel_fills_the_frame(tmp_path):
     assert (framed(Image.new("RGB", (1, 1), (1, 2, 3)), tmp_path / "a.webp", lossless=True) == (1, 2, 3)).all()
 
 
+def test_a_broken_avif_is_a_bad_photo(tmp_path):
+    Image.fromarray(GREY).save(file := tmp_path / "a.avif")
+    start = file.read_bytes().index(b"mdat") + 4
+    file.write_bytes(file.read_bytes()[:start].ljust(file.stat().st_size, b"\0"))
+    with pytest.raises(InputError, match=r"Cannot decode .*a.avif"):
+        FRAME(find_photo(file.name, [tmp_path]))
+
+
 def test_where_a_name_leads(tmp_path):
     coco, folder = "val2014/COCO_val2014_000000000042.jpg", tmp_path / "photos"
     for number, name in enumerate([coco, "000000000007.jpg", "cafe\u0301.JPG", "a/1.jpg", "b/1.jpg", "2.jpg"]):
@@ -77,6 +85,7 @@ def test_where_a_name_leads(tmp_path):
     assert [find_photo(name, places) for name in ("c/2.jpg", "7.jpg", "x" * 300, "http://example.org/2.jpg")] == [
         None
     ] * 4
+    assert find_photo("/home/ann/a/2.jpg", places) is None
     with pytest.raises(InputError, match=r"'1' could be .*a/1.jpg or .*b/1.jpg"):
         find_photo("1", places)
     with pytest.raises(InputError, match=r"'C:/ann/2.jpg' and 'C:/bob/2.jpg' would both be"):

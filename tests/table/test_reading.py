@@ -99,6 +99,16 @@ def test_what_we_write_reads_back_the_same(tmp_path_factory, captions):
     assert load_table(path).rows.to_dict("list") == table.to_dict("list")
 
 
+def test_a_caption_that_resembles_rows_reads_back(tmp_path):
+    captions = ["tags: dog,human,cat\n1.jpg,outdoors"]
+    write_csv(pd.DataFrame({"caption": captions, "p": 0.5}), tmp_path / "t.csv")
+    assert load_table(tmp_path / "t.csv").rows.caption.tolist() == captions
+
+
+def test_a_title_that_was_passed_over_is_reported(tmp_path):
+    assert "(CSV with its header on line 3)" in read(tmp_path, "My captions\n\n" + CLEAN).notes[0]
+
+
 def test_other_people_keep_their_quotes(tmp_path):
     captions = ["'tis a dog", "'Stop' sign", "'-2", "'", "'@home' on a van"]
     assert read(tmp_path, "\n".join(["caption", *captions])).rows.caption.tolist() == captions

@@ -19,7 +19,7 @@ def coco_annotations(document: dict[str, Any], origin: Origin) -> Piece:
         return piece
     if "bbox" in piece.rows and "caption" not in piece.rows:
         raise InputError(f"{origin} holds COCO's objects, and no captions. Give the file named captions_*.json.")
-    files = {_id(image["id"]): image.get("file_name") for image in document.get("images") or []}
+    files = _files_by_id(document.get("images") or [], origin)
     codes, distinct = pd.factorize(piece.rows["image_id"], use_na_sentinel=False)
     ids = [_id(number) for number in as_text(pd.Series(distinct)).tolist()]
     images = _images([files.get(number) or number for number in ids], ids).iloc[codes].reset_index(drop=True)
@@ -49,6 +49,18 @@ def turing(piece: Piece) -> Piece:
         "participant": rows["human_groundtruth"],
     }
     return piece._replace(rows=pd.DataFrame(columns))
+
+
+def _files_by_id(images: list[dict[str, Any]], origin: Origin) -> dict[str, str | None]:
+    files: dict[str, str | None] = {}
+    for image in images:
+        number, name = _id(image["id"]), image.get("file_name")
+        if files.setdefault(number, name) != name:
+            raise InputError(
+                f"{origin} gives the id {number} to both '{files[number]}' and '{name}', so its captions could "
+                "belong to either. Give each image an id of its own."
+            )
+    return files
 
 
 def _id(value: object) -> str:

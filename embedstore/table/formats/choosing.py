@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import InputError
-from ..image_ids import is_photo
+from ..image_ids import PHOTO_SUFFIX, is_photo
 from .delimited import SEPARATORS, delimited_header, read_delimited, split_line
 from .folders import one_photo
 from .grid import Header, no_header
@@ -20,6 +20,7 @@ from .pieces import Piece, Wanted
 from .text import TextFile
 
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
+_PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
 _UNREADABLE = {
     b"\x1f\x8b": "is compressed. Unpack it first",
     b"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or as CSV",
@@ -69,7 +70,7 @@ def _read_text(file: TextFile, wanted: Wanted) -> Iterator[Piece]:
     may_be_plain = suffix in (".txt", "") and not form and not all("\t" in line.strip() for line in filled)
     if header and (not may_be_plain or _beyond_doubt(header, head, wanted)):
         return read_delimited(file, header, wanted)
-    if may_be_plain:
+    if may_be_plain and not all(_PHOTO_START.match(line) for line in filled):
         return read_lines(file, PLAIN, wanted)
     raise no_header(file.path, filled[0] if filled else None)
 

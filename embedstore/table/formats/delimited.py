@@ -7,6 +7,7 @@ from itertools import islice
 
 from ...errors import InputError
 from ..columns import OWN_COLUMNS
+from ..image_ids import PHOTO_SUFFIX
 from ..limits import CAPTION_CHARACTERS
 from ..writing import restored
 from .grid import Header, find_header, padded
@@ -29,25 +30,29 @@ def delimited_header(head: Sequence[str], wanted: Wanted) -> Header | None:
 def read_delimited(file: TextFile, header: Header, wanted: Wanted) -> Iterator[Piece]:
     """``header.line`` is 0 for names that the file itself lacks."""
     typed = file.head()[header.line - 1] if header.line else ""
+    ending = "\r\n" if typed.endswith("\r\n") else ""
     # Only if the header is typed "a, b, c": otherwise a leading space is part of the caption.
     spaced = 0 < typed.count(header.separator) == typed.count(f"{header.separator} ")
-    like_ours = header.line == 1 and header.separator == "," and typed.endswith("\r\n")
-    for lines, records in numbered_batches(_records(file, header, spaced), wanted.size):
+    like_ours = header.line == 1 and header.separator == "," and bool(ending)
+    for lines, records in numbered_batches(_records(file, header, spaced, ending), wanted.size):
         rows = header.frame(records)
-        yield Piece(restored(rows) if like_ours else rows, lines, file.origin(FORM))
+        yield Piece(restored(rows) if like_ours else rows, lines, file.origin(FORM + header.remark))
 
 
-def _records(file: TextFile, header: Header, spaced: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(file: TextFile, header: Header, spaced: bool, ending: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's first line, and a cell for each name."""
     body = islice(file.lines(), header.line, None)
     reader = csv.reader(body, delimiter=header.separator, skipinitialspace=spaced, strict=True)
     line, width = header.line + 1, 0
+    names = {name.lower() for name in header.names if name}
     try:
         for cells in reader:
             last = header.line + reader.line_num
             if header.is_data(cells):
                 if last > line:
-                    _check_quotes(cells, header.separator)
+                    _check_quotes(cells, header.separator, ending)
+                if len(names) > 1 and cells[0].strip("\ufeff ").lower() in names:
+                    _check_order(cells, names, f"{file.path}, line {line}")
                 width = width or max(len(cells), len(header.names))
                 yield line, cells if len(cells) == width == len(header.names) else _fitted(cells, header, width)
             line = last + 1
@@ -59,11 +64,20 @@ def _records(file: TextFile, header: Header, spaced: bool) -> Iterator[tuple[int
         ) from None
 
 
-def _check_quotes(cells: list[str], separator: str) -> None:
+def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
+    """Two stray quotes make one cell of the rows between them. It holds their separators and line endings."""
     mark = re.escape(separator)
-    swallowed = re.compile(rf"{mark}(human|machine)({mark}|\r|\n)|\n(human|machine){mark}", re.IGNORECASE)
-    if any(map(swallowed.search, cells)):
+    swallowed = re.compile(
+        rf"({mark}(human|machine)|{PHOTO_SUFFIX})({mark}|\r|\n)|\n(human|machine){mark}", re.IGNORECASE
+    )
+    least = max(1, len(cells) - 1)
+    if any(ending in cell and cell.count(separator) >= least and swallowed.search(cell) for cell in cells):
         raise csv.Error("a quote opens here, and runs on over what look like other rows")
+
+
+def _check_order(cells: list[str], names: set[str], where: str) -> None:
+    if {cell.strip("\ufeff ").lower() for cell in cells if cell} == names:
+        raise InputError(f"{where} is the header again, in another order. Give the tables as separate files.")
 
 
 def _fitted(cells: list[str], header: Header, width: int) -> list[str]:

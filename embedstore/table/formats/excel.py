@@ -23,10 +23,11 @@ from .text import HEAD_LINES
 def read_excel(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:
     try:
         sheet, header = _table_sheet(path, _sheets(path, binary), wanted)
+        origin = Origin(str(path), f"Excel, sheet '{sheet.title}'{header.remark}", "row")
         body = islice(_rows(sheet), header.line, None)
         records = ((line, cells) for line, cells in body if header.is_data(cells))
         for lines, batch in numbered_batches(records, wanted.size):
-            yield Piece(header.frame(batch), lines, Origin(str(path), f"Excel, sheet '{sheet.title}'", "row"))
+            yield Piece(header.frame(batch), lines, origin)
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise

@@ -45,8 +45,10 @@ def read_folder(folder: Path, wanted: Wanted) -> Iterator[Piece]:
 
 
 def _photos(folder: Path) -> Iterator[str]:
-    for place, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for place, folders, files in os.walk(folder, followlinks=True):
+        # A link back to a folder on the way here would never end.
+        above = {path.resolve() for path in (Path(place), *Path(place).absolute().parents)}
+        folders[:] = [name for name in folders if name[0] != "." and Path(place, name).resolve() not in above]
         inside = Path(place).relative_to(folder)
         yield from ((inside / name).as_posix() for name in files if is_photo(name))
 

@@ -1,5 +1,6 @@
 """Cells under a header, as CSV files and spreadsheets both have them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ class Header(NamedTuple):
         if len(self.names) < 2 or cells[0].strip("\ufeff ").lower() != self.names[0].lower():
             return True
         return [cell.strip().lower() for cell in cells[1:]] != [name.lower() for name in self.names[1:]]
+
+    @property
+    def remark(self) -> str:
+        """Lines that were passed over as a title might have been rows, so the user is told."""
+        return f" with its header on line {self.line}" * (self.line > 1)
 
     def frame(self, records: list[list[str]]) -> pd.DataFrame:
         """A column without a name is kept only if it holds something."""
@@ -59,9 +65,19 @@ def no_header(name: object, first: str | None) -> InputError:
 def _is_better(later: Header, earlier: Header) -> bool:
     """A row under a header in our own names is data, even if it says "photo,text"."""
     _, own, width = _merit(earlier)
+    if width > 1 and _merit(later)[1] < 2 and _is_row_under(later, earlier):
+        return False
     if own and (width > 1 or _merit(later)[1]):
         return _merit(later)[1] > own
     return _merit(later) > _merit(earlier)
+
+
+def _is_row_under(row: Header, header: Header) -> bool:
+    """Whether it has words, a number or a file where the header has its caption or image."""
+    return (row.separator, len(row.names)) == (header.separator, len(header.names)) and any(
+        role in ("image", "caption") and not its_role and re.search(r"[\s\d.]", cell)
+        for role, cell, its_role in zip(header.roles, row.names, row.roles, strict=True)
+    )
 
 
 def _merit(header: Header) -> tuple[int, int, int]:

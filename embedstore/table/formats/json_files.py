@@ -22,18 +22,12 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 def read_json(file: TextFile, wanted: Wanted) -> Iterator[Piece]:
-    try:
-        if _has_lines(file):
-            records = ((number, _parsed(line, file, number)) for number, line in file.filled_lines())
-            for lines, batch in numbered_batches(records, wanted.size):
-                yield records_piece(batch, lines, file.origin("JSON Lines"))
-        else:
-            yield _document(_parsed(file.read(), file, 1), file, wanted)
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{file.path}: {error.object[max(0, error.start - 40) : error.end]!a} ends in half a character, "
-            "as when an emoji is cut in two. Correct it."
-        ) from None
+    if _has_lines(file):
+        records = ((number, _parsed(line, file, number)) for number, line in file.filled_lines())
+        for lines, batch in numbered_batches(records, wanted.size):
+            yield records_piece(batch, lines, file.origin("JSON Lines"))
+    else:
+        yield _document(_parsed(file.read(), file, 1), file, wanted)
 
 
 def _has_lines(file: TextFile) -> bool:
@@ -71,18 +65,24 @@ def _document(document: Any, file: TextFile, wanted: Wanted) -> Piece:
         raise InputError(
             f"{file.path} looks like COCO's or Karpathy's JSON, but an entry of 'images' {fault}. Correct it."
         ) from None
-    records = _records(document, wanted)
+    records = _records(document, file, wanted)
     piece = records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record"))
     return caption_sets.turing(piece) if set(piece.rows) >= _TURING else piece
 
 
-def _records(document: Any, wanted: Wanted) -> list[Any]:
+def _records(document: Any, file: TextFile, wanted: Wanted) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     if len(wrapped := [name for name in _WRAPPERS if _are_records(document.get(name))]) == 1:
+        if others := [name for name, value in document.items() if name != wrapped[0] and _has_captions(value)]:
+            raise InputError(
+                f"{file.path} has records under both '{wrapped[0]}' and '{others[0]}'. Save each as a file of its own."
+            )
         return document[wrapped[0]]
     if any(role_of(name, wanted.columns) in ("image", "caption") for name in list(document)[:100]):
         return _from_columns(document)
+    if len(document) == 1 and (name := next(iter(document))) in _WRAPPERS and isinstance(document[name], list):
+        return document[name]
     return [record for image, value in document.items() for record in _of_image(image, value, wanted)]
 
 
@@ -109,6 +109,10 @@ def _of_image(image: str, value: Any, wanted: Wanted) -> Iterator[Any]:
 
 def _are_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _has_captions(value: Any) -> bool:
+    return _are_records(value) and bool({"caption", "captions", "text"} & set(value[0]))
 
 
 def _has_sentences(images: Any) -> bool:

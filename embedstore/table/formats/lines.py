@@ -7,11 +7,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...errors import InputError
-from ..image_ids import PHOTO_SUFFIXES
+from ..image_ids import PHOTO_SUFFIX
 from .pieces import Piece, Wanted, numbered_batches
 from .text import TextFile
 
-PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ](?:{'|'.join(map(re.escape, PHOTO_SUFFIXES))}))"
+PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 _KAGGLE_HEADER = re.compile(r"image_name\| ?comment_number\| ?comment\s*", re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
@@ -32,7 +32,7 @@ _KAGGLE = LineForm(
     "NAME.jpg|0|CAPTION",
 )
 _CAPTION_FIRST = LineForm(
-    "captions and images", re.compile(rf"(?P<caption>[^\t]*)\t *(?P<image>{PHOTO})\s*"), "CAPTION, a tab, IMAGE"
+    "captions and images", re.compile(rf"(?P<caption>[^\t]*)\t *+(?P<image>{PHOTO})\s*"), "CAPTION, a tab, IMAGE"
 )
 _IMAGE_FIRST = LineForm(
     "images and captions", re.compile(rf"(?P<image>{PHOTO}|\d+) *\t(?P<caption>[^\t]*)\t*"), "IMAGE, a tab, CAPTION"
