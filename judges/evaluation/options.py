@@ -7,7 +7,8 @@ from typing import Any
 
 from embedstore.errors import InputError
 from embedstore.store.locations import PathLike
-from embedstore.table.writing import check_writable
+
+from ..outputs import checked_output
 
 Names = str | Iterable[str] | None
 Sizes = int | str | Iterable[int | str | None] | None
@@ -38,14 +39,16 @@ def whole_number(flag: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def check_outputs(predictions: PathLike | None, report: PathLike | None, folders: list[Path]) -> None:
-    for flag, path in (("--predictions", predictions), ("--report", report)):
-        if path is not None:
-            check_writable(path, flag)
-    if predictions is not None and report is not None and Path(predictions).resolve() == Path(report).resolve():
+def checked_outputs(
+    predictions: PathLike | None, report: PathLike | None, folders: list[Path], stores: list[Path]
+) -> tuple[Path | None, Path | None]:
+    table = None if predictions is None else checked_output(predictions, stores, "--predictions")
+    page = None if report is None else checked_output(report, stores, "--report")
+    if table and page and table.resolve() == page.resolve():
         raise InputError(f"--predictions and --report both name {report}. Give each a file of its own.")
     if folders and report is None:
         raise InputError("--images only finds the photos for a report. Add --report FILE, or drop it.")
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Give --images the folder that holds the photos.")
+    return table, page

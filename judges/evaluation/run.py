@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Iterable
 from itertools import product
-from pathlib import Path
 
 from joblib import cpu_count
 from sklearn.exceptions import ConvergenceWarning
@@ -25,7 +24,7 @@ from .convergence import counting_convergence_warnings
 from .foreign import Foreign, dense_bytes
 from .inputs import Inputs
 from .lineup import Entries, lineup
-from .options import Names, Sizes, check_outputs, feature_names, pca_sizes, whole_number
+from .options import Names, Sizes, checked_outputs, feature_names, pca_sizes, whole_number
 from .result import Evaluation
 from .selection import Where, select
 from .study import Study
@@ -89,10 +88,11 @@ def evaluate(
     seed, sizes, memory = whole_number("--seed", seed, 0), pca_sizes(pca), memory_budget(memory)
     if split is not None and test is not None:
         raise InputError("--split and --test each say which rows to test on. Give one of them.")
-    check_outputs(predictions, report, folders := image_folders(images))
+    store, test = _opened(store), None if test is None else _opened(test)
+    folders, read = image_folders(images), [each.path for each in (store, test) if each is not None]
+    predictions, report = checked_outputs(predictions, report, folders, read)
     if report is not None:
         from ..report.page import write_report  # slow to import, so only when asked; but before the work
-    store, test = _opened(store), None if test is None else _opened(test)
     features = feature_names(features) or default_features(store)
     selection = select(store, target, group, where, split, test)
     study = Study.plan(store, test, split, target, selection, trials, seed, shuffle_labels, leave_one_out)
@@ -118,7 +118,7 @@ def evaluate(
     if predictions is not None:
         write_csv(result.predictions, predictions)
     if report is not None:
-        write_report(result, Path(report), folders)
+        write_report(result, report, folders)
     return result
 
 

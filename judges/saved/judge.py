@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,10 +17,10 @@ from embedstore.lazy import ArrayFeature, LazyFeature
 from embedstore.recipe import Recipe
 from embedstore.store.store import Store
 from embedstore.table.table import Table, load_table
-from embedstore.table.writing import check_writable
 
 from ..classifiers.state import State
 from ..classifiers.tree import DecisionTree
+from ..outputs import checked_output
 from .archive import damaged, read_archive, write_archive
 from .decisions import Rule
 from .explanation import word_effects
@@ -96,8 +97,7 @@ class SavedJudge:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of arrays and JSON, under exactly this name, whole or not at all."""
-        check_writable(file := Path(path).expanduser(), "save")
-        write_archive(file, self._state)
+        write_archive(checked_output(path, [], "save"), self._state)
 
     def __str__(self) -> str:
         rules = f"\n\n{self.rules()}" if isinstance(self._model.judge, DecisionTree) else ""
@@ -114,6 +114,8 @@ class SavedJudge:
         return Rule.of(self._state["classes"], self._state["threshold"], self._state["negatives"], prior, max_fpr)
 
     def _logits(self, X: Judged, images: Folders) -> np.ndarray:
+        if isinstance(images, Real):
+            raise InputError(f"The second argument is the photos' folder. Write prior={images} or max_fpr={images}.")
         logits = self._scorer.logits(X, images)
         if blank := int(np.isnan(logits[:, 0]).sum()):
             warnings.warn(blank_note(blank), stacklevel=3)

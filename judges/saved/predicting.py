@@ -16,10 +16,10 @@ from embedstore.table.reading import read_chunks
 from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv
 
+from ..outputs import checked_output, is_store
 from .decisions import NO_VERDICT, Rule
 from .explanation import require_words, strongest, word_effects
 from .judge import caption_table, load
-from .outputs import checked_output, is_store
 from .scorer import Scorer, blank_note
 
 OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", ".zarr", ".h5")
@@ -47,6 +47,8 @@ def predict(
         raise InputError(
             "Give either a table or a store, or --text CAPTION (with --image PHOTO if the judge needs it)."
         )
+    if columns and (data is None or is_store(data)):
+        raise InputError(f"--{min(columns)}-column names a column of a table, not of a store or --text. Drop it.")
     path = None if output is None else checked_output(output, [data, judge, image])
     if path is not None and path.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"predict writes CSV, and -o {output} names another format. End the name in .csv.")

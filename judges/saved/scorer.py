@@ -1,5 +1,6 @@
 """Logits for whatever a saved judge is given: captions, a table, a store, or the feature's values."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,6 +35,11 @@ class Scorer:
     def logits(self, X: Any, images: Folders) -> np.ndarray:
         if isinstance(X, Store):
             return self.stored_logits(self.recipe.read(X), X.rows)
+        if isinstance(X, os.PathLike) or (isinstance(X, str) and os.path.splitext(X)[1][1:] and os.path.exists(X)):
+            raise InputError(
+                f"{X} is a path, and would be judged as a caption. Give embedstore.open(path) for a store, "
+                "embedstore.read_table(path) for a table, or captions in a list."
+            )
         if not isinstance(X, LazyFeature | pd.DataFrame):
             X = _array([X] if isinstance(X, str) else X)
         if not len(X):

@@ -25,6 +25,16 @@ def assert_trained_on(store, train, predictions, tested):
     np.testing.assert_allclose(predictions["score"], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("output", ["predictions", "report"])
+def test_an_output_cannot_replace_a_store(tmp_path, output):
+    first, second = (store_of(tmp_path / name, make_rows(4)) for name in ("a.zarr", "b.h5"))
+    for path in (second.path, first.path / "zarr.json"):
+        before = path.read_bytes()
+        with pytest.raises(InputError, match=f"--{output} .* would write"):
+            evaluate(first, test=second, **QUICK, **{output: path})
+        assert path.read_bytes() == before
+
+
 def karpathy(words=("train", "restval", "val", " Test")):
     return make_rows(40).assign(split=np.repeat(words, 50))
 

@@ -82,6 +82,19 @@ def test_what_cannot_be_judged_is_refused(judge, X, message):
         judge.predict_proba(X)
 
 
+def test_slips_are_not_taken_silently(judge):
+    for path in ("new.csv", "new.zarr", Path("new.zarr")):
+        with pytest.raises(InputError, match="is a path"):
+            judge.predict_proba(path)
+    assert judge.predict_proba(".." * 200 + " a dog").shape == judge.predict_proba(["new.csv"]).shape == (1, 2)
+    with pytest.raises(InputError, match=r"prior=0\.02"):
+        judge.predict_proba(embedstore.open("new.zarr"), 0.02)
+    with pytest.raises(InputError, match="HDF5"):
+        judge.save("new.h5")
+    with pytest.raises(InputError, match="--caption-column names a column of a table"):
+        run("predict", "new.zarr", "--judge", "mine.judge", "--caption-column", "source")
+
+
 def test_features_of_another_identity_are_refused(judge, tmp_path):
     store = embedstore.embed(NEW, tmp_path / "raw.zarr", "fake-mean", normalise=False)
     for X in (store, store["fake-mean"]):
