@@ -45,12 +45,7 @@ def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int, n_folds: int =
 def held_out_scores(
     judge: Judge, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, seed: int, sources: np.ndarray | None = None
 ) -> np.ndarray:
-    """Each row's ``decision_function`` from a copy of ``judge`` that trained without the row's group.
-
-    A judge that was fitted on these rows and kept such scores, as ``held_out_scores_``, is not fitted again.
-    """
-    if hasattr(judge, "held_out_scores_"):
-        return judge.held_out_scores_
+    """Each row's ``decision_function`` from a copy of ``judge`` that trained without the row's group."""
     return fold_scores(judge, lambda _: X, codes, groups, sources, group_folds(codes, groups, seed))
 
 

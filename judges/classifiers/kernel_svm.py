@@ -18,7 +18,7 @@ from .kernels import WIDEST_DENSE, SumKernel
 from .parts import Numbers, Parts, numbers
 from .stacking import Stack, kinds_of
 from .state import State, nested, section
-from .tuning import balanced_loss, best_fit
+from .tuning import LEAST_GAIN, balanced_loss, best_fit
 
 MOST_LANDMARKS = 4096
 
@@ -30,7 +30,7 @@ class KernelSVM(Judge):
     widths. ``weights`` default to 1, and to 0.3 for a part of up to 32 columns. With ``C=None``, ``C_`` is chosen
     on held-out groups, whose scores also calibrate ``predict_proba``. ``decision_function`` is in log-odds.
 
-    The fit is exact if about ``8 * n_rows * (n_rows + n_columns)`` bytes fit in ``memory``, and the judge then
+    The fit is exact if about ``4 * n_rows * (2 * n_rows + n_columns)`` bytes fit in ``memory``, and the judge then
     holds a copy of its training rows. If not, it works in the span of up to 4,096 of them.
 
     >>> X = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]]
@@ -102,8 +102,19 @@ class KernelSVM(Judge):
         self._coefficients, self._priors = solution.coefficients(), np.log(weights * np.bincount(codes) / len(X))
         if isinstance(ridge, ExactRidge):
             self._basis = held(X.take(ridge.basis))
-            logs = self._stack.log_probabilities(solution.held_out[np.argsort(rows)]) + self._priors
-            self.held_out_scores_ = logs[:, 1] - logs[:, 0] if len(weights) == 2 else logs
+            fitted = np.eye(len(owners))[kinds[rows]] - self._coefficients / self.C_
+            self._keep_held_out(solution.held_out, fitted, codes[rows], np.argsort(rows))
+
+    def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray, order: np.ndarray) -> None:
+        """Only if they do better than chance, and worse than the same rows do when they are trained on.
+
+        Leaving a row out moves its score away from its own label. Where a feature says little, that is all there
+        is to see, and the stack learns to read it backwards: pure noise can then seem to be judged perfectly.
+        """
+        logs, trained = (self._stack.log_probabilities(scores) for scores in (held_out, fitted))
+        if balanced_loss(trained, codes) < balanced_loss(logs, codes) < math.log(len(self.classes_)) - LEAST_GAIN:
+            logs = logs[order] + self._priors
+            self.held_out_scores_ = logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
     def _ridge(self, X: LazyFeature, kinds: np.ndarray, groups: np.ndarray) -> ExactRidge | LandmarkRidge:
         memory, targets = memory_budget(self.memory), np.eye(kinds.max() + 1, dtype=np.float32)[kinds]

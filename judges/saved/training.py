@@ -27,7 +27,7 @@ from ..classifiers.scaling import Projection
 from ..evaluation.inputs import Inputs
 from ..evaluation.metrics import measure
 from ..evaluation.options import pca_sizes, whole_number
-from ..evaluation.selection import Selection, Where, select
+from ..evaluation.selection import Selection, Where, column_text, select
 from ..evaluation.splits import Split
 from .judge import SavedJudge
 from .model import PCA_MEMORY, Model, reduced
@@ -96,7 +96,7 @@ def train(
         "held_out": held_out,
         "approximate": bool(rough or fitted.approximate_),
         "converged": bool(fitted.converged_),
-        "notes": projection_notes(store, feature),
+        "notes": projection_notes(store, feature) + _split_notes(chosen),
         "embedstore": version("embedstore"),
     }
     # Made from its state, so that the judge in hand is the very one that a file will give back.
@@ -146,6 +146,14 @@ def _held_out(logits: np.ndarray, codes: np.ndarray) -> tuple[dict[str, Any], np
         return measure(codes, logits.argmax(axis=1), log_softmax(logits, axis=1)), np.empty(0)
     odds = logits[:, 1] - logits[:, 0]
     return measure(codes, (odds > 0) * 1, odds), np.sort(odds[codes == 0])
+
+
+def _split_notes(chosen: Selection) -> list[str]:
+    if "split" not in chosen.table:
+        return []
+    tested = sum(mark.lower() == "test" for mark in column_text(chosen.table, "split", "--where"))
+    note = f"It was trained on {tested:,} rows that 'split' marks as test. To keep them out, add --where split=train."
+    return [note] * bool(tested)
 
 
 def _counts(chosen: Selection) -> dict[str, Any]:
