@@ -71,7 +71,10 @@ class Recipe:
     def columns(self) -> tuple[str, ...]:
         """The table's columns that it reads, as far as is known."""
         entries = [FEATURES.get(part.identity.get("feature", "")) for part in self.parts]
-        return tuple(name for name in ("image", "caption") if any(e and name in e.columns for e in entries))
+        read = {name for entry in entries if entry for name in entry.columns}
+        if any("normalisation" in part.identity for part in self.parts):  # its encoder need not be registered here
+            read.add("caption")
+        return tuple(name for name in ("image", "caption") if name in read)
 
     @property
     def n_columns(self) -> int:
@@ -97,14 +100,10 @@ class Recipe:
 
     def check(self, X: LazyFeature) -> None:
         """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
-        given = [Part.of(part._reader.record) for part in X._parts() if isinstance(part, StoredFeature)]
+        read = [leaf for part in X._parts() for leaf in (part._factors() if isinstance(part, Agreement) else [part])]
+        given = [Part.of(leaf._reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
         by_name = {part.name: part for part in self.parts}
-        needed = [
-            by_name[name]
-            for side in self.sides
-            for name in stored_parts(side, by_name)
-            if not isinstance(self._outline(side), Agreement)
-        ]
+        needed = [by_name[name] for side in self.sides for name in stored_parts(side, by_name)]
         if not any(part.identity for part in given):
             return
         for old, new in zip_longest(needed, given, fillvalue=Part("nothing", [], {})):
@@ -144,6 +143,11 @@ def _find(part: Part, store: Store) -> str:
             part.identity or name == part.name
         ):
             return name
+    if "projection" in part.identity and part.name not in held:
+        raise InputError(
+            f"'{part.name}' is a stored projection, whose axes belong to the store that it was fitted on, and "
+            f"{store.path} lacks it. Use the feature that it reduces, with --pca."
+        )
     if part.name not in held:
         cure = f"Store it with `embedstore embed ... -f {part.name}`" if part.identity else "Add it to that store"
         raise InputError(f"{store.path} has no feature '{part.name}', which is needed here. {cure}.")

@@ -131,6 +131,28 @@ def test_another_stores_projection_is_refused(tmp_path):
         recipe.read(embedstore.open(tmp_path / "1.zarr"))
     with pytest.raises(InputError, match="a stored projection"):
         recipe.encoder()
+    embedstore.open(tmp_path / "1.zarr", "r+").remove("surface@2")
+    with pytest.raises(InputError, match="with --pca"):
+        recipe.read(embedstore.open(tmp_path / "1.zarr"))
+
+
+def test_a_view_of_agreement_is_checked_by_the_features_behind_it(tmp_path):
+    towers = [f"fake-mean:name=siglip-{name}" for name in ("text", "image")]
+    store, raw = (
+        embedstore.embed(fakes.table(4), tmp_path / f"{flag}.zarr", towers, normalise=flag, progress=False)
+        for flag in (True, False)
+    )
+    Recipe.of(store, "siglip-product+siglip-text").check(store["siglip-product+siglip-text"].take([2, 0]))
+    for feature, given in (("siglip-product", raw), ("siglip-text", store)):
+        with pytest.raises(InputError, match="another identity"):
+            Recipe.of(store, feature).check(given["siglip-product"])
+
+
+def test_a_recipe_knows_that_it_reads_captions_where_its_encoder_is_not_registered(tmp_path):
+    embedstore.register_encoder("size", lambda texts: [len(text) for text in texts])
+    recipe = Recipe.of(embedstore.embed(captions("a"), tmp_path / "s.zarr", "size", progress=False), "size")
+    del registry.FEATURES["size"]
+    assert (recipe.columns, recipe.encodable) == (("caption",), False)
 
 
 def test_a_named_join_passes_on_normalise():
