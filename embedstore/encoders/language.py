@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,20 @@ class _LanguageModel(ContinuationModel):
     def __init__(self, files: ModelFiles, device: str, precision: str) -> None:
         super().__init__(device, precision, "transformers")
         self.batch_tokens = self.tokens_per_batch()
-        network = load_network(files, self.dtype, "AutoModelForCausalLM").to(self.device)
-        self.decoder, self.head = network.base_model, network.get_output_embeddings()
+        self.network = load_network(files, self.dtype, "AutoModelForCausalLM").to(self.device)
+        self.decoder = self.network.base_model
+
+    @cached_property
+    def head(self) -> Any:
+        """From last states to logits. Gemma 2, Granite and others cap or scale what their last layer gives."""
+        layer = self.network.get_output_embeddings()
+
+        def finished(states: torch.Tensor) -> torch.Tensor:
+            with layer.register_forward_pre_hook(lambda *_: states[None]):
+                return self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=self.device)).logits[0]
+
+        sample = torch.ones_like(layer.weight[:1])
+        return layer if torch.equal(finished(sample).float(), layer(sample[None])[0].float()) else finished
 
     def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         return self.read(items, features)

@@ -66,6 +66,20 @@ def test_a_causal_model(pairs, tmp_path):
         np.testing.assert_allclose(likelihood[row], plain_summaries(result.logits[0], ids), atol=2e-3)
 
 
+def test_a_model_that_rescales_its_logits(pairs, tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.GraniteConfig(vocab_size=50257, logits_scaling=8, initializer_range=1.0, **sizes)
+    (model := transformers.GraniteForCausalLM(config)).save_pretrained(tmp_path)
+    models.with_files(tmp_path, models.GPT2, ["tokenizer.json", "tokenizer_config.json"])
+    [found] = embedstore.encode(pairs[:1], f"gpt2-logprob:model={tmp_path}", precision="float32").values()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    ids = tokenizer.encode(pairs.caption[0]) + tokenizer.encode(".")
+    with torch.inference_mode():
+        logits = model(torch.tensor([[0, *ids[:-1]]])).logits[0]  # this tokenizer names no first token
+    np.testing.assert_allclose(found[0], plain_summaries(logits, ids), atol=5e-3)
+
+
 def test_a_model_that_sees_ahead_gives_no_likelihood(pairs, small_bert):
     with pytest.raises(InputError, match="not a causal language model"):
         embedstore.encode(pairs, f"gpt2-logprob:model={small_bert}")
