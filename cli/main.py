@@ -8,15 +8,19 @@ import click
 
 from embedstore.errors import EmbedstoreError
 
+from .captioner import captioner
+from .completion import add_completion
 from .demo import demo
 from .embed import embed, fetch
 from .evaluate import evaluate
+from .judge import predict, train
 from .reduce import reduce
+from .score import score
 from .stores import copy, info, remove, verify
 
 
 @click.group(
-    commands=[demo, embed, fetch, info, verify, copy, remove, reduce, evaluate],
+    commands=[demo, embed, fetch, info, verify, copy, remove, reduce, evaluate, train, predict, captioner, score],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="embedstore")
@@ -27,7 +31,11 @@ def commands() -> None:
     Example:
       embedstore embed captions.csv -o stores/mine.zarr
       embedstore evaluate stores/mine.zarr
+      embedstore predict --text "a man riding a wave on top of a surfboard"
     """
+
+
+add_completion(commands)
 
 
 def main() -> None:

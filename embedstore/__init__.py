@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .lazy import LazyFeature
     from .pca.estimator import IncrementalPCA
     from .pca.reduction import reduce
+    from .scoring.files import score
     from .store.copying import copy
     from .store.store import Store, create, open
     from .store.verification import verify
@@ -34,6 +35,7 @@ __all__ = [
     "read_table",
     "reduce",
     "register_encoder",
+    "score",
     "verify",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "read_table": ".table.reading",
     "reduce": ".pca.reduction",
     "register_encoder": ".encoders.own",
+    "score": ".scoring.files",
     "verify": ".store.verification",
 }
 
