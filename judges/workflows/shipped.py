@@ -2,12 +2,15 @@
 
 import sys
 
+import pandas as pd
+
 import embedstore
+from embedstore.table.captions import normalise
 
 from .. import train
 from ..shipped import PATH
 
-FEATURE, JUDGE = "style", "logistic"
+FEATURE, JUDGE = "style", "logistic:C=1"
 # Only what may be built on: COCO's own captions (CC BY 4.0), and outputs published under Apache-2.0.
 SOURCES = [
     "coco",
@@ -22,12 +25,19 @@ SOURCES = [
     "wu2016-attributes",
     "zhou2017-text-cond-att",
 ]
+# The only one of them from after 2017 has the fewest captions, so its rows are repeated.
+NEWEST, REPEATS = "ofa-large", 8
 
 
 def rebuild(captions: str, store: str) -> None:
     rows = embedstore.read_table(captions)
-    embedstore.embed(rows[rows["source"].isin(SOURCES)], store, FEATURE, precision="float32")
-    judge = train(store, FEATURE, JUDGE, where={"source": SOURCES}, progress=True)
+    rows = rows[rows["source"].isin(SOURCES)]
+    # The old systems say one sentence for many photos. It counts once.
+    again = rows.assign(caption=rows["caption"].map(normalise)).duplicated(["caption", "label"])
+    rows = rows.assign(used=again.map({False: "yes", True: "no"}))
+    rows = pd.concat([rows, *[rows[rows["source"] == NEWEST].assign(used="yes")] * (REPEATS - 1)])
+    embedstore.embed(rows, store, FEATURE, precision="float32")
+    judge = train(store, FEATURE, JUDGE, where="used=yes", progress=True)
     judge.save(PATH)
     print(judge)
 
