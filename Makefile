@@ -1,20 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := $(or $(EMBEDSTORE_DATA),../shared/data)
-BENCHMARKS := encoders pca judges_trial store pca_tokens judges_scale
+BENCHMARKS := encoders pca judges_trial default_judge reading scoring captioners store pca_tokens judges_scale
 
-.PHONY: demo test lint real-stores benchmark benchmark-gpu faults
+.PHONY: demo test lint real-stores benchmark benchmark-gpu faults shipped-judge reference
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[embed,dask,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[embed,dask,skip-gram,dev]"
 	touch $@
 
 demo: .venv/installed
 	$(BIN)/embedstore demo
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,8 +24,8 @@ lint: .venv/installed
 
 real-stores: .venv/installed
 	$(BIN)/embedstore embed $(DATA)/coco/pairs-7000.csv --images $(DATA)/coco/images -o stores/coco.zarr \
-		-f static-disjoint -f contextual-disjoint -f bert-mean
-	$(BIN)/embedstore embed $(DATA)/turing/captions.csv -o stores/turing.zarr -f bert -f bert-mean
+		-f static-disjoint -f contextual-disjoint -f bert-mean -f style
+	$(BIN)/embedstore embed $(DATA)/turing/captions.csv -o stores/turing.zarr -f bert -f bert-mean -f style
 
 benchmark: real-stores
 	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
@@ -35,3 +35,9 @@ benchmark-gpu: .venv/installed
 
 faults: .venv/installed
 	EMBEDSTORE_KILLS=100 $(BIN)/pytest -q tests/job/test_faults.py tests/store/test_damage.py
+
+shipped-judge: .venv/installed
+	$(BIN)/python -m judges.workflows.shipped $(DATA)/coco/captions.csv stores/shipped.zarr
+
+reference: .venv/installed
+	$(BIN)/python -m tests.reference

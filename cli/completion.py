@@ -9,7 +9,9 @@ from click.shell_completion import CompletionItem
 class _Text(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         if "-f" in param.opts:
-            return _last_of_join(_features(ctx.params.get("store") or ctx.params.get("source")), incomplete)
+            # An option without its value ends the parse, so the arguments before it are still unnamed.
+            stores = [word for word in ctx.args if word.rstrip("/").endswith((".zarr", ".h5"))]
+            return _last_of_join(_features(stores[0] if stores else None), incomplete)
         if "-j" in param.opts:
             from judges.classifiers.registry import JUDGES
 
@@ -32,7 +34,7 @@ def _features(path: str | None) -> list[str]:
     from embedstore.names import JOINS, VIEWS
 
     try:
-        store = embedstore.open(path) if isinstance(path, str) else None
+        store = embedstore.open(path) if path else None
     except embedstore.EmbedstoreError:
         return []
     if store is None:

@@ -1,8 +1,19 @@
+import io
 import re
+import shlex
 
+import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
 
+import embedstore
+from embedstore_cli.main import commands
+from judges.workflows.sample import write_sample
+from tests import reference
 from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
 def run_examples(page):
@@ -21,6 +32,45 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], (page, anchor)
+
+
+def command_lines(text):
+    """The indented `embedstore ...` examples, as lists of arguments."""
+    lines = re.findall(r"^ {2,}(?:\w+=\S+ )?embedstore ([a-z].*)", text.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line.split(" > ")[0], comments=True) for line in lines if "..." not in line]
+
+
+def test_every_command_line_in_the_manual_parses():
+    found = [line for page in PAGES for line in command_lines(page.read_text())]
+    assert len(found) > 50
+    for line in found:
+        name = next(name for name in reference.leaves() if line[: name.count(" ")] == name.split()[1:])
+        reference.leaves()[name].make_context(name, line[name.count(" ") :])
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text().split() == reference.reference().split(), "run `make reference`"
+
+
+def test_the_readme_with_the_real_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_sample(tmp_path, 8)
+    readme = (ROOT / "README.md").read_text()
+    printed = {
+        line[0]: CliRunner().invoke(commands, line, catch_exceptions=False).stdout for line in command_lines(readme)
+    }
+    assert "kernel-svm" in printed["evaluate"]
+    assert (tmp_path / "report.html").exists()
+    assert pd.read_csv(io.StringIO(printed["predict"]))["prediction"].tolist() == ["machine"]
+
+    names = run_examples("../README.md")
+    stored = names["judge"].predict_proba(embedstore.open("stores/mine.zarr"))
+    np.testing.assert_allclose(names["judge"].predict_proba(pd.read_csv("captions.csv")[:3]), stored[:3], atol=0.05)
+    assert names["p_machine"][0] > 0.8 > 0.2 > names["p_machine"][1]
