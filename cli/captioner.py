@@ -131,12 +131,14 @@ def generate(
     Example:
       embedstore captioner generate models/merge stores/coco.zarr --unseen -o results.json
     """
-    from embedstore.captioners.results import check_results_file, write_results
+    from embedstore.captioners.results import check_results_suffix, write_results
     from embedstore.table.writing import csv_text
+    from judges.outputs import checked_output
 
     how = Decoding(**decoding)
     if output:
-        check_results_file(output)
+        check_results_suffix(output)
+        output = checked_output(output, [photos, Path(model, "captioner.json")])
     loaded = captioners.load(model, device=device)
     results = loaded.generate(photos, how, images=images, unseen=unseen, source=source, progress=True)
     if output:

@@ -63,14 +63,16 @@ class Captioner:
         >>> load("models/merge").generate("photos/", Decoding(beam=5))
         """
         decoding, captions = decoding or Decoding(), []
-        chosen = PhotoVectors(photos, self._record.seen_images if unseen else ())
+        chosen = PhotoVectors(photos, self._record.seen_images, unseen)
         random = np.random.default_rng(decoding.seed)
         with tqdm(total=len(chosen.rows), unit=" photos", leave=False, disable=None if progress else True) as bar:
             for vectors in chosen.chunks(self._record.recipe, images, str(self._device)):
                 captions += self._decode(vectors, decoding, random)
                 bar.update(len(vectors))
-        if progress and (seen := chosen.rows["image"].isin(self._record.seen_images).sum()):
-            note = f"Seen in training, by name: {seen:,} of {len(captions):,}. --unseen leaves such photos out."
+        if progress and unseen:
+            print(f"Left out as seen in training, by name: {chosen.n_seen:,}.", file=sys.stderr)
+        elif progress and chosen.n_seen:
+            note = f"Seen in training, by name: {chosen.n_seen:,} of {len(captions):,}. --unseen leaves them out."
             print(note, file=sys.stderr)
         return as_results(chosen.rows, captions, source or self._name)
 

@@ -1,5 +1,6 @@
 """A store's human captions, with one vector for each image."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,13 @@ import pandas as pd
 import xxhash
 
 from ..errors import InputError
+from ..ranges import number_below
 from ..recipe import Recipe
 from ..store.store import Store
 from ..table.captions import normalise
 from ..table.cells import as_text
-from .settings import number_below
+from ..table.image_ids import image_keys
+from ..table.labels import meanings
 from .splits import TEST, TRAIN, VALIDATION, split_photos
 from .vectors import image_recipe, image_vectors, rows_with_images
 
@@ -46,24 +49,39 @@ class Corpus:
 
 
 def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
-    test_share, rows = number_below("test share", test_share, 1), _human_rows(store)
+    test_share, rows = number_below("--test-share", test_share, 1), _human_rows(store)
     recipe = image_recipe(store, feature)
     vectors = image_vectors(recipe, store, rows)
     rows["vector"] = pd.factorize(rows["image"])[0]
-    photos = store._image_keys()
-    rows["side"] = split_photos(rows, rows["vector"].to_numpy() if photos is None else photos[rows.index], test_share)
+    rows["side"] = split_photos(rows, _photo_numbers(store, rows), test_share)
     if not np.ptp(vectors, axis=0).any():
         raise InputError(
             f"'{recipe.feature}' is the same for every photo, so it cannot tell them apart. Choose another."
         )
+    if (rows["side"] == TEST).any() and any("projection" in part.identity for part in recipe.parts):
+        warnings.warn(
+            f"'{recipe.feature}' is a stored projection, whose axes may have been fitted on the test photos too. "
+            "For a clean test, use the feature that it reduces.",
+            stacklevel=2,
+        )
     return Corpus(recipe, rows, vectors)
 
 
+def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
+    """Equal for the rows of one photo: by its bytes where an encoder read them, and else by its names."""
+    for name, record in store._manifest.features.items():
+        # It need not cover the generated captions that were added since.
+        if "image_keys" in record.arrays and record.n_rows > rows.index.max():
+            return np.unique(store._reader(name).array("image_keys")[rows.index], axis=0, return_inverse=True)[1]
+    return pd.factorize(image_keys(rows["image"], rows.get("image_id")))[0]
+
+
 def _human_rows(store: Store) -> pd.DataFrame:
-    """Without a label column, every caption counts as human."""
+    """Where no row is labelled human, those without a label are: adding generated captions leaves them so."""
     rows = rows_with_images(store)
     if "label" in rows:
-        rows = rows[as_text(rows["label"]).str.strip().str.lower() == "human"]
+        human = meanings(rows["label"]) == "human"
+        rows = rows[human if human.any() else as_text(rows["label"]).str.strip() == ""]
     rows = rows.assign(words=as_text(rows["caption"]).map(normalise) if "caption" in rows else "")
     if not (worded := rows["words"] != "").any():
         raise InputError(

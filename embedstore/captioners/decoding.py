@@ -44,6 +44,8 @@ def sample(network: Network, vectors: Tensor, temperature: float, draws: Tensor)
     captions = torch.full(draws.shape, END, device=vectors.device)
     images, memory = torch.arange(len(vectors), device=vectors.device), network.begin(vectors)
     words = torch.full_like(images, START)
+    # Outside the range of the scores' type, it would give 0 / 0 or infinity / infinity.
+    temperature = min(max(temperature, torch.finfo(vectors.dtype).tiny), torch.finfo(vectors.dtype).max)
     for step in range(draws.shape[1]):
         scores, memory = _next_words(network, words, memory, step, draws.shape[1] - 1)
         edges = ((scores - scores.amax(dim=1, keepdim=True)) / temperature).exp().cumsum(dim=1)

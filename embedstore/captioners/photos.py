@@ -1,6 +1,6 @@
 """The photos that a captioner is asked to describe, as vectors."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..recipe import Recipe
 from ..store.given import as_store
 from ..store.store import Store
 from ..table.cells import as_text
+from ..table.image_ids import keys_by_name
 from ..table.sources import Source
 from ..table.table import Table, load_table
 from .vectors import image_vectors, rows_with_images
@@ -21,13 +22,19 @@ _ENCODED_AT_ONCE, _READ_AT_ONCE = 128, 8192
 
 
 class PhotoVectors:
-    """``rows`` has one line for each distinct image that is not left out, and ``chunks`` yields their vectors."""
+    """``rows`` has one line for each distinct image, and ``chunks`` yields their vectors.
 
-    def __init__(self, photos: Photos, left_out: Collection[str]) -> None:
+    ``n_seen`` counts the photos that are among ``seen``, under any of their names. ``unseen`` leaves those out.
+    """
+
+    def __init__(self, photos: Photos, seen: Sequence[str], unseen: bool) -> None:
         store = as_store(photos)
         self._source = _table(photos) if store is None else store
         rows = rows_with_images(self._source) if isinstance(self._source, Store) else self._source.rows
-        self.rows = rows[~rows["image"].isin(left_out)].drop_duplicates("image")
+        rows = rows.drop_duplicates("image")
+        keys, _ = keys_by_name([rows, pd.DataFrame({"image": seen})])
+        known = rows["image"].map(keys).isin({keys[name] for name in seen})
+        self.rows, self.n_seen = rows[~known] if unseen else rows, int(known.sum())
         if self.rows.empty:
             raise InputError(
                 "The captioner was trained or validated on all these photos. Give others, or drop --unseen; "

@@ -8,13 +8,12 @@ import pandas as pd
 from ..errors import InputError
 from ..table.cells import as_text
 from ..table.image_ids import image_id
-from ..table.writing import check_writable, whole_file, write_csv
+from ..table.writing import whole_file, write_csv
 
 
-def check_results_file(path: Path) -> None:
+def check_results_suffix(path: Path) -> None:
     if path.suffix.lower() not in (".json", ".csv"):
         raise InputError(f"{path}: give -o a name that ends in .json, for COCO results, or in .csv.")
-    check_writable(path, "-o")
 
 
 def write_results(results: pd.DataFrame, path: Path) -> None:

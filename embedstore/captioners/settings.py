@@ -1,10 +1,9 @@
 """The choices that users make in training a captioner, and in decoding from it."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 from ..errors import InputError
+from ..ranges import number_below, whole_number
 
 ARCHITECTURES = ("init-inject", "pre-inject", "par-inject", "merge")
 CELLS = ("lstm", "gru", "rnn")
@@ -37,9 +36,9 @@ class Settings:
             if getattr(self, name) not in choices:
                 raise InputError(f"There is no {name} {getattr(self, name)!r}. Choose from: {', '.join(choices)}.")
         for name in ("state_size", "embedding_size", "min_count", "batch_size", "epochs", "patience", "seed"):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), 0 if name == "seed" else 1))
+            object.__setattr__(self, name, whole_number(_spoken(name), getattr(self, name), 0 if name == "seed" else 1))
         for name in ("dropout", "word_dropout", "image_dropout", "learning_rate", "weight_decay"):
-            object.__setattr__(self, name, number_below(name, getattr(self, name), 1))
+            object.__setattr__(self, name, number_below(_spoken(name), getattr(self, name), 1))
         if not self.learning_rate:
             raise InputError("With a learning rate of 0 nothing is learned. Choose one above 0.")
 
@@ -56,20 +55,11 @@ class Decoding:
 
     def __post_init__(self) -> None:
         for name, least in {"beam": 1, "max_words": 1, "seed": 0}.items():
-            whole_number(name, getattr(self, name), least)
-        number_below("length_penalty", self.length_penalty, 10)
-        if self.temperature is not None and not number_below("temperature", self.temperature):
+            whole_number(_spoken(name), getattr(self, name), least)
+        number_below("The length penalty", self.length_penalty, 10)
+        if self.temperature is not None and not number_below("The temperature", self.temperature):
             raise InputError("The temperature must be above 0. For the likeliest word at each step, use --beam 1.")
 
 
-def whole_number(name: str, value: int, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise InputError(f"The {name.replace('_', ' ')} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
-
-
-def number_below(name: str, value: float, limit: float = math.inf) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < limit:
-        below = f" and below {limit:g}" if limit < math.inf else ""
-        raise InputError(f"The {name.replace('_', ' ')} must be a number, at least 0{below}, not {value!r}.")
-    return float(value)
+def _spoken(field: str) -> str:
+    return f"The {field.replace('_', ' ')}"

@@ -12,9 +12,9 @@ from ..errors import InputError
 from ..store.given import as_store
 from ..store.store import Store
 from ..table.cells import as_text
-from ..table.formats.pieces import Wanted
+from ..table.formats.pieces import Origin, Piece, Wanted
 from ..table.image_ids import image_keys, is_id
-from ..table.labels import read_labels, understood
+from ..table.labels import meanings
 from ..table.sources import Naming, Source, folder_of, pieces_of
 from ..table.table import Table, check_columns
 from .metrics import caption_scores
@@ -75,8 +75,7 @@ def match(
 
 def _read(given: Sequence[Captions], wanted: Wanted) -> list[Table]:
     """A column that the user names may be in either file."""
-    sources = [_source(data) for data in given]
-    read = [list(pieces_of(source, wanted, Naming(labels="none"))) for source in sources]
+    read, folders = zip(*(_pieces(data, wanted) for data in given), strict=True)
     for piece, _ in chain(*read):
         for column in ("image", "caption"):
             if column not in piece.rows:
@@ -86,25 +85,29 @@ def _read(given: Sequence[Captions], wanted: Wanted) -> list[Table]:
                 )
             piece.rows[column] = as_text(piece.rows[column])
     check_columns(wanted.columns, [*chain(*read)])
-    return [Table.of([piece for piece, _ in read[n]], [folder_of(source)]) for n, source in enumerate(sources)]
+    return [Table.of([piece for piece, _ in read[n]], [folder]) for n, folder in enumerate(folders)]
 
 
-def _source(data: Any) -> Source:
+def _pieces(data: Any, wanted: Wanted) -> tuple[list[tuple[Piece, dict[str, str]]], Path]:
+    """As ``pieces_of``, also for a mapping or a store, and the folder that may hold the photos."""
     if isinstance(data, Mapping):
-        return pd.DataFrame({"image": list(data), "caption": list(data.values())}).explode("caption")
-    return data if (store := as_store(data)) is None else store.rows
+        data = pd.DataFrame({"image": list(data), "caption": list(data.values())}).explode("caption")
+    if (store := as_store(data)) is None:
+        return list(pieces_of(data, wanted, Naming())), folder_of(data)
+    origin = Origin(str(store.path), "a store", "row")
+    return [(piece._replace(origin=origin), roles) for piece, roles in pieces_of(store.rows, wanted, Naming())], Path()
 
 
 def _human(table: Table) -> pd.Series | bool:
     if "label" not in table.rows:
         return True
-    if understood(table.rows["label"]):
-        return read_labels(table.rows["label"], None, table.where) == "human"
-    warnings.warn(
-        f"The labels of {table.origins[0]} are not all 'human' or 'machine', so every row counts as a reference.",
-        stacklevel=4,
-    )
-    return True
+    labels = meanings(table.rows["label"])
+    if n_neither := labels.isna().sum():
+        warnings.warn(
+            f"Rows labelled neither 'human' nor 'machine' count as references: {n_neither:,} in {table.origins[0]}.",
+            stacklevel=4,
+        )
+    return labels != "machine"
 
 
 def _named(images: pd.Series) -> str:

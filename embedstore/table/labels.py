@@ -19,7 +19,12 @@ _CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
 
 
 def understood(given: pd.Series) -> bool:
-    return bool(_words(given).isin(_SPELLINGS).all())
+    return bool(meanings(given).notna().all())
+
+
+def meanings(given: pd.Series) -> pd.Series:
+    """``human`` or ``machine``, and missing for a label that is blank or says neither."""
+    return _words(given).map(_SPELLINGS)
 
 
 def read_labels(given: pd.Series, machine_label: str | None, where: Callable[[int], str]) -> pd.Series:
@@ -47,7 +52,7 @@ def read_labels(given: pd.Series, machine_label: str | None, where: Callable[[in
 
 def check_agrees(given: pd.Series, label: str, where: Callable[[int], str]) -> None:
     """A label for a whole file must not silently overrule what its rows say."""
-    if len(wrong := np.flatnonzero(_words(given).map(_SPELLINGS).fillna(label) != label)):
+    if len(wrong := np.flatnonzero(meanings(given).fillna(label) != label)):
         raise InputError(
             f"{where(wrong[0])}: the label is {given[wrong[0]]!r}{more(len(wrong), 'like it')}, but the file was "
             f"given as --{label}. Give it without that flag to use its own labels."

@@ -1,9 +1,7 @@
 """Checks of ``evaluate``'s plain arguments."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 from embedstore.errors import InputError
 from embedstore.store.locations import PathLike
@@ -31,12 +29,6 @@ def pca_sizes(pca: Sizes) -> list[int | None]:
             raise InputError(f"--pca takes numbers of components or none, like none,10,50; not '{size}'.")
         sizes.append(None if text == "none" else int(text))
     return list(dict.fromkeys(sizes)) or [None]
-
-
-def whole_number(flag: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{flag} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
 
 
 def checked_outputs(

@@ -12,6 +12,7 @@ from tqdm import tqdm
 import embedstore
 from embedstore.errors import InputError
 from embedstore.job.arguments import Folders, image_folders
+from embedstore.ranges import whole_number
 from embedstore.store.locations import PathLike
 from embedstore.store.store import Store
 from embedstore.table.writing import write_csv
@@ -24,7 +25,7 @@ from .convergence import counting_convergence_warnings
 from .foreign import Foreign, dense_bytes
 from .inputs import Inputs
 from .lineup import Entries, lineup
-from .options import Names, Sizes, checked_outputs, feature_names, pca_sizes, whole_number
+from .options import Names, Sizes, checked_outputs, feature_names, pca_sizes
 from .result import Evaluation
 from .selection import Where, select
 from .study import Study

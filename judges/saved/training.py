@@ -15,6 +15,7 @@ import embedstore
 from embedstore.errors import InputError
 from embedstore.lazy import ArrayFeature, LazyFeature
 from embedstore.pca.estimator import IncrementalPCA
+from embedstore.ranges import whole_number
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
 from embedstore.store.store import Store
@@ -26,7 +27,7 @@ from ..classifiers.registry import make_judge
 from ..classifiers.scaling import Projection
 from ..evaluation.inputs import Inputs
 from ..evaluation.metrics import measure
-from ..evaluation.options import pca_sizes, whole_number
+from ..evaluation.options import pca_sizes
 from ..evaluation.selection import Selection, Where, column_text, select
 from ..evaluation.splits import Split
 from .judge import SavedJudge

@@ -14,9 +14,10 @@ import pandas as pd
 import embedstore
 from embedstore.captioners.contest import Contest
 from embedstore.captioners.requirements import require_torch
-from embedstore.captioners.settings import Decoding, Settings, whole_number
+from embedstore.captioners.settings import Decoding, Settings
 from embedstore.captioners.splits import PHOTO_COUNTS
 from embedstore.job.arguments import Folders
+from embedstore.ranges import whole_number
 
 from .scoring import SHIPPED, HumanTest
 
@@ -54,7 +55,7 @@ def compare(
     require_torch()
     variants = {name: replace(settings, architecture=name) for name in architectures}
     variants["blind"] = replace(settings, architecture=architectures[0], blind=True)
-    numbers = range(settings.seed, settings.seed + whole_number("number of seeds", seeds, 1))
+    numbers = range(settings.seed, settings.seed + whole_number("--seeds", seeds, 1))
     runs = {name: {f"{name}-seed{n}": replace(variants[name], seed=n) for n in numbers} for name in variants}
     test = None if judge is None else HumanTest(judge, images, device)
 

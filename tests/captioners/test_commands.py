@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import statistics
 
 import numpy as np
@@ -69,6 +70,36 @@ def test_coco_results_are_scored_against_the_table(store, model, tmp_path):
 def test_ids_are_numbers_only_where_that_loses_nothing(tmp_path, columns, ids):
     write_results(pd.DataFrame(columns).assign(caption="a"), tmp_path / "r.json")
     assert [record["image_id"] for record in json.loads((tmp_path / "r.json").read_text())] == ids
+
+
+def test_unseen_knows_a_photo_by_its_id(store, model):
+    ids = pd.DataFrame({"image": ["1", "20"]})
+    assert captioners.load(model).generate(ids, images=store.path.parent / "photos", unseen=True).image.tolist() == [
+        "20"
+    ]
+
+
+def test_unseen_says_how_many_it_left_out(store, model):
+    assert "Left out as seen in training, by name: 18." in run("generate", model, store.path, "--unseen").stderr
+    # From here the names start with photos/, so none is known.
+    assert "by name: 0." in run("generate", model, store.path.parent, "--unseen").stderr
+
+
+def test_generate_does_not_write_over_its_table_or_model(store, model, tmp_path):
+    store.rows.to_csv(table := tmp_path / "captions.csv", index=False)
+    copy = shutil.copytree(model, tmp_path / "m")
+    for file in (table, copy / "captioner.json"):
+        before = file.read_bytes()
+        with pytest.raises(InputError, match="would write over"):
+            run("generate", copy, table, "--images", store.path.parent / "photos", "-o", file)
+        assert file.read_bytes() == before
+
+
+def test_extreme_temperatures_are_greedy_or_uniform(store, model):
+    coldest = run("generate", model, store.path, "--temperature", 1e-60).stdout
+    assert coldest == run("generate", model, store.path, "--beam", 1).stdout
+    hot, hottest = (run("generate", model, store.path, "--temperature", each).stdout for each in (1e20, 1e60))
+    assert coldest != hot == hottest
 
 
 def test_sampling_follows_its_seed(store, model):

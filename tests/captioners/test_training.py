@@ -114,6 +114,38 @@ def test_the_split_column_is_followed_and_copies_of_a_photo_stay_together():
     assert sides[:2].tolist() == [TEST, TEST] and np.bincount(sides).tolist() == [7, 1, 2]
 
 
+def test_a_test_photo_does_not_train_under_another_name(tmp_path):
+    names = [*(f"COCO_val2014_{number:012}.jpg" for number in range(10)), *map(str, range(10))]
+    sides = read_corpus(array_store(tmp_path / "s.zarr", {"image": names, "caption": "a"}), "mine", 0.2).rows["side"]
+    assert sides[:10].tolist() == sides[10:].tolist() and np.bincount(sides).tolist() == [14, 2, 4]
+
+
+def test_copies_stay_together_after_rows_are_added_without_their_photos(store, tmp_path):
+    photos = shutil.copytree(store.path.parent / "photos", tmp_path / "photos")
+    shutil.copy(photos / store.rows.image[0], photos / "copy.png")
+    rows = pd.concat([store.rows, store.rows[:1].assign(image="copy.png")])
+    embedstore.embed(rows, tmp_path / "s.zarr", "fake-photo", images=photos, progress=False)
+    grown = embedstore.embed(rows[3:4].assign(caption="boop"), tmp_path / "s.zarr", "fake-mean", progress=False)
+    sides = read_corpus(grown, None, 0.25).rows["side"]
+    assert len(grown) == len(rows) + 1 and sides.iloc[0] == sides.iloc[-1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "used"),
+    [(["", None, "", "machine"], "abc"), (["Real", "human", "", "ai"], "ab")],
+)
+def test_unlabelled_captions_are_human_unless_others_are(tmp_path, labels, used):
+    store = array_store(tmp_path / "s.zarr", {"image": [*"abcd"], "caption": "a dog", "label": labels})
+    assert "".join(read_corpus(store, "mine", 0).rows["image"]) == used
+
+
+def test_a_projection_fitted_on_test_photos_is_pointed_out(tmp_path):
+    store = array_store(tmp_path / "s.zarr", {"image": [*"abcde"], "caption": "a dog"})
+    embedstore.reduce(store, "mine", dims=[2])
+    with pytest.warns(UserWarning, match="fitted on the test photos"):
+        read_corpus(store := embedstore.open(store.path), store.features[-1], 0.2)
+
+
 @pytest.mark.parametrize(
     ("feature", "message"),
     [("fake-mean", "computed from the caption"), ("fake-photo+fake", "from the caption"), ("vit", "no feature 'vit'")],

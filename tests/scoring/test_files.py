@@ -67,8 +67,18 @@ def test_doubtful_input_is_scored_with_a_warning():
     with pytest.warns(UserWarning, match="for one it is 0"):
         assert embedstore.score({7: "a dog runs on grass"}, REFERENCES)["bleu_4"] == pytest.approx(1)
     classes = pd.DataFrame({"image": REFERENCES.keys(), "caption": REFERENCES.values(), "label": 3}).explode("caption")
-    with pytest.warns(UserWarning, match="every row counts"):
+    with pytest.warns(UserWarning, match="count as references: 4 in"):
         assert embedstore.score(RESULTS, classes) == EXPECTED
+
+
+def test_machine_captions_are_never_references(files, tmp_path):
+    rows = pd.read_csv(files[1])
+    rows.rename(columns={"label": "author"}).to_csv(tmp_path / "authors.csv", index=False)
+    assert embedstore.score(RESULTS, tmp_path / "authors.csv") == EXPECTED
+    # What a store without labels becomes when generated captions are added.
+    store = embedstore.create(tmp_path / "s.zarr", rows.replace({"label": {"human": ""}}))
+    with pytest.warns(UserWarning, match=r"count as references: 5 in .*s\.zarr"):
+        assert embedstore.score(RESULTS, store) == EXPECTED
 
 
 def test_the_share_that_passes_is_the_judges(tmp_path):
