@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, lapack, solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 from embedstore.errors import InputError
 from embedstore.lazy import LazyFeature
 
+from .inverse_root import inverse_root
 from .kernels import SumKernel
 
 CHUNK = 4096
@@ -35,12 +36,8 @@ class ExactRidge:
         self._ends = np.cumsum(np.unique(groups, return_counts=True)[1]).tolist()
 
     def solve(self, C: float) -> Solution:
-        penalised = self._matrix.copy()
-        penalised[np.diag_indices_from(penalised)] += 1 / C
-        factor, failed = lapack.spotrf(penalised.T, overwrite_a=True)
-        if failed:
+        if (root := inverse_root(self._matrix, 1 / C)) is None:
             raise InputError(f"C={C:g} is too large for rows that are so much alike. Lower it.")
-        root = lapack.strtri(factor, overwrite_c=True)[0]  # upper triangular, and H = root @ root.T
         coefficients = root @ (root.T @ self._targets)
         held_out = self._targets.astype(np.float64)
         for start, end in zip([0, *self._ends[:-1]], self._ends, strict=True):

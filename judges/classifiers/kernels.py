@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from embedstore.lazy import LazyFeature
 from embedstore.pca.gram import cross_gram, gram_matrix
@@ -26,13 +27,48 @@ class SumKernel:
     def __call__(self, A: LazyFeature, B: LazyFeature | None = None) -> np.ndarray:
         """Float32 ``(len(A), len(B))``. Without ``B`` it is that of ``A`` with itself, in the lower triangle only."""
         total = np.ones((len(A), len(A if B is None else B)), np.float32)
-        lefts, rights = self.parts.split(A), None if B is None else self.parts.split(B)
-        for number, (weight, columns) in enumerate(zip(self.parts.weights, self.parts.columns, strict=True)):
-            if weight:
-                inner = _dense_products if self.parts.widths[number] <= WIDEST_DENSE else _streamed_products
-                mean, factor = self.parts.mean[columns], self.parts.factor[columns] * np.sqrt(2 * self.gamma)
-                _add_gaussian(total, weight, *inner(lefts[number], rights[number] if rights else None, mean, factor))
+        sides = [self.parts.split(X) for X in ([A] if B is None else [A, B])]
+        # Machines repeat themselves. Parts that repeat in the same rows are computed on the distinct ones.
+        alike: dict[bytes, list[int]] = {}
+        repeats = {part: [_repeats(side[part]) for side in sides] for part in np.flatnonzero(self.parts.weights)}
+        for part, found in repeats.items():
+            alike.setdefault(b"".join(inverse.tobytes() for _, inverse in found), []).append(part)
+        for parts in alike.values():
+            firsts, inverses = zip(*repeats[parts[0]], strict=True)
+            shape = len(firsts[0]), len(firsts[-1])
+            own = total if shape == total.shape else np.zeros(shape, np.float32)
+            for part in parts:
+                self._add_part(own, part, *(side[part].take(first) for side, first in zip(sides, firsts, strict=True)))
+            if own is not total:
+                _add_repeated(total, own, *inverses)
         return total
+
+    def _add_part(self, total: np.ndarray, part: int, A: LazyFeature, B: LazyFeature | None = None) -> None:
+        columns = self.parts.columns[part]
+        inner = _dense_products if A.n_columns <= WIDEST_DENSE else _streamed_products
+        products = inner(A, B, self.parts.mean[columns], self.parts.factor[columns] * np.sqrt(2 * self.gamma))
+        _add_gaussian(total, self.parts.weights[part], *products)
+
+
+def _repeats(X: LazyFeature) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct value, in rising order, and which of those each row is."""
+    inverse = pd.factorize(X._distinct()[1])[0]
+    return np.unique(inverse, return_index=True)[1], inverse
+
+
+def _add_repeated(total: np.ndarray, own: np.ndarray, down: np.ndarray, across: np.ndarray | None = None) -> None:
+    if across is None:
+        across = down
+        for rows in _tiles(own):
+            own[rows, rows] = np.tril(own[rows, rows]) + np.tril(own[rows, rows], -1).T
+            own[: rows.start, rows] = own[rows, : rows.start].T
+    for rows in _tiles(total):
+        total[rows] += own[down[rows]].take(across, axis=1)
+
+
+def _tiles(matrix: np.ndarray) -> list[slice]:
+    step = max(16, TILE // matrix.shape[1])
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 
 Products = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # and each side's squared lengths
@@ -42,9 +78,8 @@ def _add_gaussian(
     total: np.ndarray, weight: float, products: np.ndarray, left: np.ndarray, right: np.ndarray | None
 ) -> None:
     down, across = left / 2 - np.float32(np.log(weight)), (left if right is None else right) / 2
-    step = max(8, TILE // total.shape[1])
-    for start in range(0, len(total), step):
-        rows, columns = slice(start, start + step), slice(start + step if right is None else None)
+    for rows in _tiles(total):
+        columns = slice(rows.stop if right is None else None)
         tile = products[rows, columns] - across[columns]
         tile -= down[rows, None]
         # Rounding may not lift a far outlier above its twin, and subnormal numbers are slow.

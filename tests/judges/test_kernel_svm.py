@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from embedstore import InputError
 from embedstore.lazy import ArrayFeature, Join, Ones
 from judges.classifiers import kernels, parts
+from judges.classifiers.inverse_root import inverse_root
 from judges.classifiers.kernel_svm import KernelSVM
 from judges.classifiers.logistic import Logistic
 from judges.classifiers.stacking import kinds_of
@@ -70,6 +71,22 @@ def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
     kernel = kernels.SumKernel(parts.Parts.of(X.take(TRAIN), None, None), 0.5)
     np.testing.assert_allclose(np.tril(kernel(X.take(TRAIN))), np.tril(expected[TRAIN, TRAIN]), atol=1e-4)
     np.testing.assert_allclose(kernel(X.take(TEST), X.take(TRAIN)), expected[TEST, TRAIN], atol=1e-4)
+
+
+def test_repeated_rows_give_the_kernel_of_the_dense_rows(padded, monkeypatch):
+    monkeypatch.setattr(kernels, "TILE", 1)
+    X = padded[0].take(np.random.default_rng(0).integers(0, 150, 300))
+    kernel = kernels.SumKernel(parts.Parts.of(X.take(TRAIN), None, None), 0.5)
+    dense = ArrayFeature(np.asarray(X))
+    np.testing.assert_allclose(np.tril(kernel(X)), np.tril(kernel(dense)), atol=1e-5)
+    np.testing.assert_allclose(kernel(X.take(TEST), X), kernel(dense.take(TEST), dense), atol=1e-5)
+
+
+def test_inverse_root():
+    rows = np.random.default_rng(0).standard_normal((9, 4))
+    root = inverse_root(np.tril(rows @ rows.T) + np.triu(np.full((9, 9), 7), 1), 0.5)
+    np.testing.assert_allclose(root @ root.T, np.linalg.inv(rows @ rows.T + np.eye(9) / 2), atol=1e-5)
+    assert inverse_root(rows @ rows.T, -0.5) is None
 
 
 def test_a_few_strong_columns_do_not_drown(store):
