@@ -157,16 +157,20 @@ class Store:
         return StoredFeature(self._reader(name), np.arange(len(self)))
 
     def _image_keys(self) -> np.ndarray | None:
-        """A number for each row's photo that its copies share, where some feature has read the photos."""
-        digests = self._image_digests()
-        return None if digests is None else np.unique(digests, axis=0, return_inverse=True)[1]
+        """A number for each row's photo that its copies share. A row whose photo was never read has its own."""
+        if (digests := self._digests_so_far()) is None:
+            return None
+        return np.concatenate([np.unique(digests, axis=0, return_inverse=True)[1], np.arange(len(digests), len(self))])
 
     def _image_digests(self) -> np.ndarray | None:
         """``(n_rows, 16)`` uint8: the digest of each row's photo."""
-        for name, record in self._manifest.features.items():
-            if "image_keys" in record.arrays and record.n_rows == len(self):
-                return self._reader(name).array("image_keys")
-        return None
+        digests = self._digests_so_far()
+        return digests if digests is not None and len(digests) == len(self) else None
+
+    def _digests_so_far(self) -> np.ndarray | None:
+        """For the first rows only, if later ones were added without reading photos."""
+        read = [record for record in self._manifest.features.values() if "image_keys" in record.arrays]
+        return self._reader(max(read, key=lambda record: record.n_rows).name).array("image_keys") if read else None
 
     def _add(self, name: str, array: Any, **fields: Any) -> None:
         if not isinstance(getattr(array, "dtype", None), np.dtype) or hasattr(array, "iloc"):
