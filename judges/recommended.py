@@ -13,7 +13,7 @@ def default_features(store: Store) -> list[str]:
     """The best that the store allows, or else every stored feature that is no reduction."""
     if not store.features:
         raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
-    if best := next((name for name in (*_BEST, "bert-mean") if name in store), None):
+    if best := next((name for name in (*_joins(store), "bert-mean") if name in store), None):
         return [best]
     return [name for name in store.features if not split_reduction(name)[1]] or store.features
 
@@ -25,6 +25,11 @@ def default_feature(store: Store) -> str:
     return first
 
 
-def default_judges(feature: str) -> list[str]:
-    recommended = any(parse_options(part)[0] in _BEST for part in feature.split("+"))
+def default_judges(store: Store, feature: str) -> list[str]:
+    recommended = any(parse_options(part)[0] in _joins(store) for part in feature.split("+"))
     return [DEFAULT_JUDGE] if recommended else _THESIS_JUDGES
+
+
+def _joins(store: Store) -> list[str]:
+    """A join is never stored itself, so a stored feature of that name is the user's own."""
+    return [name for name in _BEST if name not in store.features]

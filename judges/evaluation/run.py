@@ -101,7 +101,7 @@ def evaluate(
     chosen, splits = lineup(judges, selection.classes, not thesis), study.splits + study.left_out
     waiting = []
     for name in features:
-        prototypes = chosen or lineup(default_judges(name), selection.classes, not thesis)
+        prototypes = chosen or lineup(default_judges(store, name), selection.classes, not thesis)
         grid = Grid(
             sizes, prototypes, splits, selection.groups, selection.sources, seed, jobs, calibrate or report is not None
         )

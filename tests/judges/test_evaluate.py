@@ -133,12 +133,16 @@ def test_without_images_a_caption_stays_on_one_side_however_it_is_spelled(tmp_pa
     assert json.loads(result.to_json())["n_groups"] == 150
 
 
-def test_one_photo_under_two_names_stays_on_one_side(tmp_path):
+@pytest.mark.parametrize("read", [120, 100], ids=["all photos read", "later rows added without photos"])
+def test_one_photo_under_two_names_stays_on_one_side(tmp_path, read):
     for number in range(24):
         Image.new("RGB", (8, 8), (number % 12, 0, 0)).save(tmp_path / f"{number}.png")
     rows = make_rows(24).assign(image=lambda rows: rows["image"].str.replace("jpg", "png"))
-    embedstore.embed(rows, tmp_path / "s.zarr", ["fake-mean", "fake-photo"], images=[tmp_path])
-    assert_never_split(evaluate(tmp_path / "s.zarr", "fake-mean", "naive-bayes"), np.arange(120) // 5 % 12)
+    embedstore.embed(rows[:read], tmp_path / "s.zarr", ["fake-mean", "fake-photo"], images=[tmp_path])
+    embedstore.embed(rows, tmp_path / "s.zarr", "fake-mean")
+    photo = np.arange(120) // 5
+    known = np.where(np.arange(120) < read, photo % 12, photo)
+    assert_never_split(evaluate(tmp_path / "s.zarr", "fake-mean", "naive-bayes"), known)
 
 
 def test_columns_of_the_users_own(tmp_path):
@@ -202,6 +206,13 @@ def test_approximate_and_unconverged_cells_are_marked(tmp_path):
         (False, False),
     ]
     assert "poly-svm ~" in str(result) and "dnn:max_iter=1 !" in str(result) and len(caught) == 1
+
+
+def test_an_own_array_named_style_is_not_the_recommended_join(tmp_path):
+    rows = make_rows()
+    store = make_store(tmp_path / "s.zarr", rows, style=make_values(rows, (5,)), other=make_values(rows, (3,)))
+    cells = {(cell["feature"], cell["judge"]) for cell in evaluate(store, trials=1).results}
+    assert cells == {(f, j) for f in ("style", "other") for j in ("linear-svm", "poly-svm", "naive-bayes", "dnn")}
 
 
 def test_default_features_and_the_disclosure_of_a_stored_reduction(tmp_path):
