@@ -31,10 +31,11 @@ def coverage_lines(rows: pd.DataFrame) -> list[str]:
     named = images.where(images != "")
     counts = named.groupby(sources.replace("", "(none)"), sort=False).agg(["nunique", "size"])
     total, common = named.nunique(), images[_common(images, sources)].nunique()
-    width = max(map(len, counts.index[:_MOST_LISTED]))
-    lines = [f"{len(counts):,} sources cover {total:,} images; {common:,} are covered by all:"]
+    width = max(map(len, ["source", *counts.index[:_MOST_LISTED]]))
+    lines = [f"{len(counts):,} sources cover {total:,} image{'s' * (total != 1)}, {common:,} in common:"]
+    lines.append(f"  {'source':<{width}}  {'images':>9}  {'rows':>9}")
     for source, covered, size in counts[:_MOST_LISTED].itertuples():
-        lines.append(f"  {source:<{width}}  {covered:>7,} images  {size:>7,} rows")
+        lines.append(f"  {source:<{width}}  {covered:>9,}  {size:>9,}")
     if len(counts) > _MOST_LISTED:
         lines.append(f"  and {len(counts) - _MOST_LISTED:,} more")
     elif 0 < common < total:

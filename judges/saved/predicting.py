@@ -49,7 +49,7 @@ def predict(
         )
     if columns and (data is None or is_store(data)):
         raise InputError(f"--{min(columns)}-column names a column of a table, not of a store or --text. Drop it.")
-    path = None if output is None else checked_output(output, [data, judge, image])
+    path = None if output is None or output == "-" else checked_output(output, [data, judge, image])
     if path is not None and path.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"predict writes CSV, and -o {output} names another format. End the name in .csv.")
     saved = load(judge, device=device)

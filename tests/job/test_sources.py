@@ -59,7 +59,7 @@ def test_one_store_whatever_the_order_of_the_runs(runs):
 
 def test_coverage_is_shown_before_anything_is_written(tmp_path):
     said = " ".join(embed(*sum(FLAGS, ()), "-f", "fake", "--dry-run").stdout.split())
-    assert "3 sources cover 3 images; 1 are covered by all: coco 3 images 3 rows blip 2 images 2 rows" in said
+    assert "3 sources cover 3 images, 1 in common: source images rows coco 3 3 blip 2 2" in said
     assert not (tmp_path / "s.zarr").exists()
     embed(*sum(FLAGS, ()), "-f", "fake", "--common-images")
     assert embedstore.open("s.zarr").rows.image.tolist() == [NAMES[42]] * 3

@@ -164,6 +164,11 @@ def test_without_a_judge_the_shipped_one_is_used_with_a_caveat(judge, monkeypatc
     assert shipped.stderr.count("\n") == 1 and "no evidence against a person" in shipped.stderr
 
 
+def test_a_dash_is_standard_output(judge):
+    plain, dashed = (run("predict", "new.csv", "--judge", "mine.judge", *words) for words in ([], ["-o", "-"]))
+    assert len(parsed(dashed.stdout)) == len(NEW) and dashed.stdout == plain.stdout and not Path("-").exists()
+
+
 def test_other_targets_get_a_column_for_each_class(judge, tmp_path):
     file = tmp_path / "sources.judge"
     done = run("train", "train.zarr", "-o", file, "-f", "fake", "-j", "naive-bayes", "--pca", 3, "--target", "source")
