@@ -13,8 +13,9 @@ BENCHMARKS := encoders pca judges_trial default_judge reading scoring captioners
 demo: .venv/installed
 	$(BIN)/embedstore demo
 
+# One thread each, or the two workers fight over the cores.
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

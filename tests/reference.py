@@ -13,10 +13,11 @@ from embedstore_cli.main import commands
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 OPENING = """# Reference
 
-Every command's `--help`, and every public Python name. `help(name)` has the details of each. `make reference` writes this page.
+Every command's `--help`, and every public Python name. `help(name)` has the details of each.
+`make reference` writes this page.
 
-Results go to standard output, and progress to standard error. A mistake gives one message and a status above 0; in Python it
-raises an `embedstore.EmbedstoreError`.
+Results go to standard output, and progress to standard error. A mistake gives one message and a status above 0;
+in Python it raises an `embedstore.EmbedstoreError`.
 
 ## Shell completion
 

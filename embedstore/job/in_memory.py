@@ -9,8 +9,8 @@ from ..lazy import ArrayFeature
 from ..names import canonical
 from ..store.feature import unpack
 from ..store.views import assemble
-from ..table.merging import merge
 from ..table.labelled import Sources
+from ..table.merging import merge
 from ..table.table import Table, load_table
 from .arguments import Folders, check_precision, feature_names, image_folders
 from .engines import LocalEngine

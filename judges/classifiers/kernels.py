@@ -30,7 +30,8 @@ class SumKernel:
         sides = [self.parts.split(X) for X in ([A] if B is None else [A, B])]
         # Machines repeat themselves. Parts that repeat in the same rows are computed on the distinct ones.
         alike: dict[bytes, list[int]] = {}
-        repeats = {part: [_repeats(side[part]) for side in sides] for part in np.flatnonzero(self.parts.weights)}
+        weighted = [part for part, weight in enumerate(self.parts.weights) if weight]
+        repeats = {part: [_repeats(side[part]) for side in sides] for part in weighted}
         for part, found in repeats.items():
             alike.setdefault(b"".join(inverse.tobytes() for _, inverse in found), []).append(part)
         for parts in alike.values():
