@@ -13,6 +13,7 @@ from .parts import Parts, scaled
 from .scaling import float64_pieces
 
 TILE = 1 << 17  # values that stay in the cache from one step to the next
+WIDEST_DOUBLE = 256
 WIDEST_DENSE = 1 << 14
 WORKSPACE = 128 << 20
 
@@ -92,7 +93,17 @@ def _dense_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, fac
     if B is None:
         return left @ left.T, np.vecdot(left, left), None
     right = scaled(B, mean, factor)
-    return left @ right.T, np.vecdot(left, left), np.vecdot(right, right)
+    return _cross_products(left, right), np.vecdot(left, left), np.vecdot(right, right)
+
+
+def _cross_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """BLAS rounds a row differently in another batch. Where float64 costs little, it keeps that out of the scores."""
+    if left.shape[1] > WIDEST_DOUBLE:
+        return left @ right.T
+    products, across = np.empty((len(left), len(right)), np.float32), right.T.astype(np.float64)
+    for rows in _tiles(products):
+        products[rows] = left[rows] @ across
+    return products
 
 
 def _streamed_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, factor: np.ndarray) -> Products:

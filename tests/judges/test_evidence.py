@@ -11,6 +11,7 @@ from sklearn import metrics
 from sklearn.naive_bayes import GaussianNB
 
 import judges
+from embedstore.names import JOINS
 from embedstore_cli.evaluate import evaluate as command
 from judges import evaluate
 from judges.classifiers.registry import JUDGES
@@ -197,10 +198,11 @@ def test_the_recommended_join_gets_the_kernel_svm_with_its_parts_and_sources(tmp
         return fit(self, X, y, groups, sources)
 
     monkeypatch.setattr(JUDGES["kernel-svm"], "fit", recording)
-    store = make_store(tmp_path / "s.zarr", rows, style=make_values(rows, (2100,)), x=make_values(rows, (4,)))
+    widths = dict(zip([*JOINS["style"], "x"], [9, 8, 7, 6, 5, 2100, 4], strict=True))
+    store = make_store(tmp_path / "s.zarr", rows, **{name: make_values(rows, (n,)) for name, n in widths.items()})
     cells = evaluate(store, ["style+x", "x"], trials=1, leave_one_out=True, jobs=1).results
     assert [cell["judge"] for cell in cells] == ["kernel-svm", "linear-svm", "poly-svm", "naive-bayes", "dnn"]
-    assert given == [([2100, 4], [*names, "human"]) for names in (["blip", "git"], ["git"], ["blip"])]
+    assert given == [([*widths.values()], [*names, "human"]) for names in (["blip", "git"], ["git"], ["blip"])]
 
 
 @pytest.mark.parametrize("page", ["judges.md", "evaluating.md"])

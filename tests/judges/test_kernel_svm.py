@@ -36,6 +36,13 @@ def test_estimator_checks(judge):
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
 
 
+def test_a_score_depends_on_its_batch_only_by_rounding(store):
+    X = store["wide+narrow"]
+    judge = KernelSVM().fit(X.take(TRAIN), store.rows["label"][TRAIN])
+    alone = [judge.decision_function(row[None])[0] for row in X[TEST][:10]]
+    np.testing.assert_allclose(alone, judge.decision_function(X.take(TEST))[:10], atol=1e-3)
+
+
 def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
     rows, X = store.rows, store["wide+narrow"]
     train = rows[TRAIN]
