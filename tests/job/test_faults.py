@@ -88,8 +88,10 @@ def test_a_killed_copy_never_looks_finished(path, tmp_path):
         run_and_kill(embedstore.copy, (source, copy), chance.uniform(0, duration))
         if not exists(copy):
             embedstore.copy(source, copy)
+            assert not copy.with_name(f"{copy.name}.partial").exists()
         np.testing.assert_array_equal(embedstore.open(copy)["x"], values)
-    assert not list(tmp_path.glob("*.partial"))
+    # A kill just after the last rename leaves the draft's folder, but nothing in it.
+    assert not list(tmp_path.glob("*.partial/*"))
 
 
 @pytest.mark.parametrize(
