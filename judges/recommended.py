@@ -9,12 +9,12 @@ _BEST = ("style-and-fit", "style")
 _THESIS_JUDGES = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
 
 
-def default_features(store: Store) -> list[str]:
-    """The best that the store allows, or else every stored feature that is no reduction."""
+def default_features(store: Store, test: Store | None = None) -> list[str]:
+    """The best that the store allows (and ``test`` too, if any does), or else every stored feature that is no reduction."""
     if not store.features:
         raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
-    if best := next((name for name in (*_joins(store), "bert-mean") if name in store), None):
-        return [best]
+    if ranked := [name for name in (*_joins(store), "bert-mean") if name in store]:
+        return [next((name for name in ranked if test is None or name in test), ranked[0])]
     return [name for name in store.features if not split_reduction(name)[1]] or store.features
 
 

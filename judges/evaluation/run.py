@@ -94,7 +94,7 @@ def evaluate(
     predictions, report = checked_outputs(predictions, report, folders, read)
     if report is not None:
         from ..report.page import write_report  # slow to import, so only when asked; but before the work
-    features = feature_names(features) or default_features(store)
+    features = feature_names(features) or default_features(store, test)
     selection = select(store, target, group, where, split, test)
     study = Study.plan(store, test, split, target, selection, trials, seed, shuffle_labels, leave_one_out)
 

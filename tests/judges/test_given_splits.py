@@ -8,6 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import embedstore
 from embedstore import InputError
+from embedstore.names import JOINS
 from judges import LinearSVM, evaluate
 from tests import fakes
 from tests.judges.samples import make_rows, make_store, make_values
@@ -131,3 +132,14 @@ def test_another_store_must_have_the_feature_and_the_column(embedded, tmp_path):
     bare = make_store(tmp_path / "bare.zarr", make_rows(4).drop(columns="label"))
     with pytest.raises(InputError, match=r"bare\.zarr has no column 'label'"):
         evaluate(embedded[0], **QUICK, test=bare)
+
+
+def test_the_default_feature_is_the_best_that_both_stores_hold(tmp_path):
+    rows = make_rows(12)
+    others = rows.assign(image="other-" + rows["image"])
+    first = make_store(
+        tmp_path / "a.zarr", rows, **dict.fromkeys([*JOINS["style"], "bert-mean"], make_values(rows, (3,)))
+    )
+    second = make_store(tmp_path / "b.zarr", others, **{"bert-mean": make_values(others, (3,))})
+    assert evaluate(first, judges="naive-bayes", trials=1).results[0]["feature"] == "style"
+    assert evaluate(first, judges="naive-bayes", test=second).results[0]["feature"] == "bert-mean"
