@@ -31,6 +31,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert run_examples(page)["store"].path.is_relative_to(tmp_path)
 
 
+def test_the_pca_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "stores").mkdir()
+    store = embedstore.create("stores/coco.zarr", pd.DataFrame({"image": [f"{n}.jpg" for n in range(160)]}))
+    store.add("contextual-disjoint", np.random.default_rng(0).normal(size=(160, 110)))
+    assert run_examples("pca.md")["scores"].shape == (40, 100)
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

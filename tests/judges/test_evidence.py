@@ -210,5 +210,7 @@ def test_the_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "stores").mkdir()
     rows = make_rows(32)
-    make_store("stores/coco.zarr", rows, **{name: make_values(rows, (100,)) for name in ("bert", "resnet18")})
+    make_store(
+        "stores/coco.zarr", rows, **{name: make_values(rows, (100,)) for name in ("bert", "bert-mean", "resnet18")}
+    )
     assert isinstance(run_examples(page)["result"], judges.Evaluation)
