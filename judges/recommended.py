@@ -10,7 +10,7 @@ _THESIS_JUDGES = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
 
 
 def default_features(store: Store, test: Store | None = None) -> list[str]:
-    """The best that the store allows (and ``test`` too, if any does), or else every stored feature that is no reduction."""
+    """The best that the store allows (and ``test`` too, if any does), or else all its features but reductions."""
     if not store.features:
         raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
     if ranked := [name for name in (*_joins(store), "bert-mean") if name in store]:
