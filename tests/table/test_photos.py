@@ -23,6 +23,12 @@ def test_every_mode_gives_the_same_pixels(tmp_path, mode, kind):
     np.testing.assert_array_equal(framed(image, tmp_path / "wrong.jpg", format=kind), np.dstack([GREY] * 3))
 
 
+@pytest.mark.parametrize("white", [1, 255])
+def test_floating_point_grey_gives_the_same_pixels(tmp_path, white):
+    image = Image.fromarray(GREY.astype(np.float32) / 255 * white)
+    np.testing.assert_allclose(framed(image, tmp_path / "a.tiff"), np.dstack([GREY] * 3), atol=1)
+
+
 def test_rotation_transparency_and_strips(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
