@@ -69,10 +69,10 @@ def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
 
 def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
     """Equal for the rows of one photo: by its bytes where an encoder read them, and else by its names."""
-    for name, record in store._manifest.features.items():
-        # It need not cover the generated captions that were added since.
-        if "image_keys" in record.arrays and record.n_rows > rows.index.max():
-            return np.unique(store._reader(name).array("image_keys")[rows.index], axis=0, return_inverse=True)[1]
+    digests = store._digests_so_far()
+    # They need not cover the generated captions that were added since.
+    if digests is not None and len(digests) > rows.index.max():
+        return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]
     return pd.factorize(image_keys(rows["image"], rows.get("image_id")))[0]
 
 
