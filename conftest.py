@@ -1,0 +1,9 @@
+"""Runs each docstring example in an empty folder of its own, since many of them write a store."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder_for_doctests(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
