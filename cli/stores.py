@@ -52,7 +52,7 @@ def copy(source: str, destination: str, features: tuple[str, ...], writable: boo
     Example:
       embedstore copy stores/pairs.zarr laptop.h5 -f contextual-disjoint@100
     """
-    from embedstore.sizes import format_size
+    from embedstore._arrays.ranges import format_size
 
     size = embedstore.copy(source, destination, features, writable=writable, progress=True)
     click.echo(f"Wrote {destination} ({format_size(size)}).")

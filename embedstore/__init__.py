@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 
 if TYPE_CHECKING:
+    from ._arrays.lazy import LazyFeature
     from .encoders.own import register_encoder
     from .job.commands import embed
     from .job.in_memory import encode
-    from .lazy import LazyFeature
     from .pca.estimator import IncrementalPCA
     from .pca.reduction import reduce
     from .scoring.files import score
@@ -42,7 +42,7 @@ __all__ = [
 # Imported on first use, so that `--help` does not wait for pandas and scikit-learn.
 _HOMES = {
     "IncrementalPCA": ".pca.estimator",
-    "LazyFeature": ".lazy",
+    "LazyFeature": "._arrays.lazy",
     "Store": ".store.store",
     "copy": ".store.copying",
     "create": ".store.store",

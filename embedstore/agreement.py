@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .lazy import Block, LazyFeature
+from ._arrays.lazy import Block, LazyFeature
 
 ROWS_AT_ONCE = 8192
 

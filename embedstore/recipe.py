@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ._arrays.lazy import ArrayFeature, LazyFeature
 from .agreement import Agreement
 from .encoders.registry import FEATURES, Request, recall
 from .errors import InputError
-from .lazy import ArrayFeature, LazyFeature
 from .store.feature import StoredFeature
 from .store.records import FeatureRecord
 from .store.store import Store

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from embedstore._arrays.lazy import LazyFeature
 from embedstore.errors import InputError
-from embedstore.lazy import LazyFeature
 
 from .classifiers.base import Judge
 from .classifiers.state import State

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from .._arrays.lazy import LazyFeature, as_lazy
 from ..encoders.hardware import choose_device
 from ..errors import InputError
 from ..job.arguments import Folders
-from ..lazy import LazyFeature, as_lazy
 from ..store.locations import PathLike
 from .decoding import beam_search, sample
 from .folder import Record, Tensors, read_model

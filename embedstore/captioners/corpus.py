@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xxhash
 
+from .._arrays.ranges import number_below
 from ..errors import InputError
-from ..ranges import number_below
 from ..recipe import Recipe
 from ..store.store import Store
 from ..table.captions import normalise

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from .._arrays.ranges import number_below, whole_number
 from ..errors import InputError
-from ..ranges import number_below, whole_number
 
 ARCHITECTURES = ("init-inject", "pre-inject", "par-inject", "merge")
 CELLS = ("lstm", "gru", "rnn")

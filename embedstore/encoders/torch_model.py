@@ -8,7 +8,7 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
-from ..threads import cpu_count
+from .._arrays.threads import cpu_count
 from .hardware import choose_device, choose_precision
 from .interface import Encoder, Feature, Items, Model
 

@@ -5,10 +5,10 @@ from itertools import groupby
 
 import numpy as np
 
+from .._arrays.threads import map_ahead
 from ..encoders.interface import Model
 from ..errors import EmbedstoreError
 from ..table.photos import Framing, Photo
-from ..threads import map_ahead
 from .stopwatch import Stopwatch
 from .work import Work
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._arrays.lazy import ArrayFeature
 from ..encoders.registry import Request, requests
-from ..lazy import ArrayFeature
 from ..names import canonical
 from ..store.feature import unpack
 from ..store.views import assemble

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..sizes import format_size
+from .._arrays.ranges import format_size
 from ..store.store import Store
 from ..table.coverage import coverage_lines
 from ..table.doubts import doubts

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from .._arrays.threads import cpu_count, map_ahead
 from ..errors import InputError, more
 from ..store.store import Store
 from ..table.cells import as_text
 from ..table.photo_folders import PhotoFolders
 from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, find_photo, quiet_decoding, thumbnail
 from ..table.table import Table
-from ..threads import cpu_count, map_ahead
 
 T = TypeVar("T")
 

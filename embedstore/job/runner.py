@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .._arrays.floats import first_not_finite
+from .._arrays.threads import map_ahead
 from ..encoders.interface import Model
 from ..errors import EmbedstoreError
-from ..finite import first_not_finite
 from ..store.records import fill_value
 from ..store.writer import WRITE_THREADS
 from ..table.photos import quiet_decoding
-from ..threads import map_ahead
 from .batches import encoded_batches
 from .stopwatch import Stopwatch
 from .work import Output, Work, entry_counts

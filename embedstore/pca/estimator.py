@@ -1,24 +1,121 @@
-"""PCA with scikit-learn's interface, for features that do not fit in memory."""
+"""The state of a fit: what is kept of the rows, so that more can follow. Each is solved on first use.
 
+PCA with scikit-learn's interface, for features that do not fit in memory.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from .._arrays.floats import check_finite
+from .._arrays.lazy import ArrayFeature, LazyFeature, as_lazy
+from .._arrays.moments import Scatter, column_moments, column_scale
+from .._arrays.products import project, row_chunks
+from .._arrays.ranges import parse_size
+from .._arrays.stacking import Spool, Stack
 from ..errors import InputError
-from ..lazy import LazyFeature, as_lazy
-from ..sizes import parse_size
-from .fits import Fit
-from .floats import check_finite
-from .products import project, row_chunks
-from .rescaled import column_scale
-from .scatter import Scatter
-from .solution import Solution, variance_ratio
-from .solvers import LEAST_MEMORY, allows, check_components, choose_solver
+from .solvers import (
+    LEAST_MEMORY,
+    Solution,
+    add_rows,
+    allows,
+    check_components,
+    choose_solver,
+    covariance_memory,
+    solve_covariance,
+    solve_gram,
+    solve_randomized,
+    variance_ratio,
+)
+
+
+@dataclass
+class Fit:
+    """Keeps the rows' scatter matrix if given one, or else the rows themselves."""
+
+    n_components: int | None
+    standardize: bool
+    solver: str
+    memory: int
+    random_state: Any
+    n_columns: int
+    scatter: Scatter | None
+    n_rows: int = 0
+    batches: list[LazyFeature] = field(default_factory=list)
+    spool: Spool | None = None
+
+    def start(self, X: LazyFeature) -> None:
+        """Take in and solve the first rows, without copying them."""
+        self._take_in(X)
+        self.solution  # noqa: B018
+
+    def extend(self, X: LazyFeature) -> None:
+        """Take in more rows. If they are refused, nothing has changed."""
+        column_moments(X)  # refuses NaN
+        if self.scatter is None and self.solver == "auto" and self._covariance_fits():
+            # Few rows went to the Gram solver, whose matrix would now grow with the square of the rows.
+            self._check_first_rows()
+            scatter = Scatter(self.n_columns)
+            for batch in self.batches:
+                add_rows(scatter, batch, self.memory)
+            self.scatter, self.batches = scatter, []
+        if self.scatter is None:
+            if self.spool is None:
+                self._check_first_rows()
+                self.spool = Spool(self.memory // 4)
+                self.batches = [self._kept(self.spool, batch) for batch in self.batches]
+            X = self._kept(self.spool, X)
+        self._take_in(X)
+        vars(self).pop("solution", None)
+
+    @cached_property
+    def solution(self) -> Solution:
+        k = self.n_components or min(self.n_rows, self.n_columns)
+        check_components(k, self.n_rows, self.n_columns)
+        if self.scatter is not None:
+            return solve_covariance(self.scatter, k, self.standardize)
+        X = self.batches[0] if len(self.batches) == 1 else Stack(self.batches)
+        memory = self.memory if self.spool is None else self.memory * 3 // 4
+        if choose_solver(self.solver, self.n_rows, self.n_columns, k, self.memory) == "randomized":
+            random = check_random_state(self.random_state)
+            return solve_randomized(X, k, self.standardize, memory, random)
+        return solve_gram(X, k, self.standardize, memory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.scatter is not None:
+            return vars(self)
+        return {**vars(self), "solution": self.solution, "batches": [], "spool": None}
+
+    def _take_in(self, X: LazyFeature) -> None:
+        if self.scatter is None:
+            self.batches.append(X)
+        else:
+            add_rows(self.scatter, X, self.memory)
+        self.n_rows += len(X)
+
+    def _covariance_fits(self) -> bool:
+        return allows(self.memory, covariance_memory(self.n_rows, self.n_columns, 1))
+
+    def _check_first_rows(self) -> None:
+        """The rows given to ``start`` are only referred to, and are not pickled."""
+        if not self.n_rows:
+            return
+        if not self.batches or not all(map(np.array_equal, column_moments(self.batches[0]), self.solution.moments)):
+            raise InputError(
+                f"partial_fit on {self.n_columns:,} columns needs the earlier rows, but they have been "
+                "overwritten, or left behind by pickling. Call fit with all the rows."
+            )
+
+    @staticmethod
+    def _kept(spool: Spool, X: LazyFeature) -> LazyFeature:
+        return spool.copy(X) if type(X) is ArrayFeature else X
 
 
 class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -1,4 +1,6 @@
-"""Gram matrices of lazy features, and the PCA scores that follow from them.
+"""Reading a feature by columns, although it is stored by rows.
+
+Gram matrices of lazy features, and the PCA scores that follow from them.
 
 Products are taken in float64: float32 would lose the variation in ids and in data with a large mean.
 """
@@ -8,11 +10,57 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._arrays.floats import check_finite
+from .._arrays.lazy import Block, LazyFeature
+from .._arrays.moments import Rescaled
+from .._arrays.products import assemble
 from ..errors import InputError
-from ..lazy import LazyFeature
 from .eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
-from .floats import check_finite
-from .panels import ColumnPanels
+
+
+class ColumnPanels:
+    """Dense float64 column ranges of a feature, holding only the rows that reach them.
+
+    Rows are sorted longest first (``order``), so those that reach a column are always the first few.
+    One pass keeps as many columns as fit ``memory``; asking for later ones starts another.
+    """
+
+    def __init__(self, X: LazyFeature, memory: int) -> None:
+        self._X = X
+        # Rescaling a panel at a time lets a pass keep the narrower stored values.
+        self._raw = X.raw if isinstance(X, Rescaled) else X
+        self._capacity = memory // self._raw.dtype.itemsize
+        self._reach = np.zeros(len(X), np.int64)
+        self._keep(0, self._capacity // max(1, len(X)))
+        self.order = np.argsort(-self._reach, kind="stable")
+        self.rank = np.argsort(self.order)
+        self.reach = self._reach[self.order]
+
+    def rows_reaching(self, column: int) -> int:
+        return int(np.count_nonzero(self.reach > column))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Columns ``start:stop`` of the first ``rows_reaching(start)`` rows of ``order``."""
+        height = self.rows_reaching(start)
+        if start < self._kept.start or stop > self._kept.stop:
+            self._keep(start, max(stop, start + self._capacity // max(1, height)))
+        panel = assemble(self._blocks, self.rank, height, slice(start, stop))
+        if isinstance(self._X, Rescaled):
+            panel -= self._X.shift[start:stop]
+            panel /= self._X.scale[start:stop]
+        return panel
+
+    def _keep(self, start: int, stop: int) -> None:
+        self._kept = range(start, stop)
+        self._blocks: list[Block] = []
+        for rows, columns, values in self._raw.blocks():
+            self._reach[rows] = np.maximum(self._reach[rows], columns.stop)
+            first, last = max(start, columns.start), min(stop, columns.stop)
+            if first < last:
+                # A view would keep its whole block alive.
+                piece = values[:, first - columns.start : last - columns.start].copy()
+                self._blocks.append(Block(rows, slice(first, last), piece))
+
 
 _TILE = 512  # rows of the result computed at once
 _NARROWEST, _WIDEST = 256, 2048  # columns in a panel

@@ -1,25 +1,26 @@
-"""The ``reduce`` command: PCA of a stored feature, kept in the same store."""
+"""The ``reduce`` command: PCA of a stored feature, kept in the same store.
 
-from collections.abc import Iterable
+A progress bar for each pass that a solver makes over a feature.
+"""
+
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 
 import numpy as np
 from tqdm import tqdm
 
+from .._arrays.lazy import Block, Join, LazyFeature, as_lazy
+from .._arrays.products import row_chunks
+from .._arrays.ranges import parse_size
+from .._arrays.stacking import Spool, Stack
 from ..errors import InputError
-from ..lazy import LazyFeature, as_lazy
 from ..names import canonical
-from ..sizes import parse_size
 from ..store.derived import add_reduction, add_token_reduction, current_details
 from ..store.locations import PathLike
 from ..store.store import Store
 from ..store.store import open as open_store
-from . import gram_solver
-from .batches import Spool, Stack
 from .estimator import IncrementalPCA
-from .products import row_chunks
-from .progress import watched
-from .solvers import check_components, choose_solver
+from .solvers import check_components, choose_solver, scores_only
 from .tokens import check_token_dims, fit_tokens, real_tokens
 
 
@@ -145,7 +146,7 @@ def _scores(
     """Float32 scores for each size from one fit, and each component's share of the variance."""
     k = max(sizes)
     if solver == "gram" and 8 * k * X.n_columns > memory // 2:
-        whole, ratio = gram_solver.scores_only(X, k, standardize, memory)
+        whole, ratio = scores_only(X, k, standardize, memory)
         chunks: Iterable[np.ndarray] = [whole]
     else:
         pca = IncrementalPCA(k, standardize=standardize, solver=solver, memory=memory).fit(X)
@@ -158,3 +159,28 @@ def _scores(
         for size in sizes:
             kept[size].append(spool.copy(as_lazy(chunk[:, :size].astype(np.float32))))
     return {size: Stack(batches) for size, batches in kept.items()}, ratio
+
+
+def watched(X: LazyFeature, bar: tqdm) -> LazyFeature:
+    parts = [_Watched(part, bar) for part in X._parts()]
+    return parts[0] if len(parts) == 1 else Join(parts, X.dtype)
+
+
+class _Watched(LazyFeature):
+    def __init__(self, inner: LazyFeature, bar: tqdm) -> None:
+        self._inner, self._bar = inner, bar
+        self.shape, self.dtype = inner.shape, inner.dtype
+
+    def blocks(self) -> Iterator[Block]:
+        self._bar.reset(len(self))
+        for block in self._inner.blocks():
+            yield block
+            if block.columns.start == 0:
+                self._bar.update(len(block.rows))
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return _Watched(self._inner._take(rows), self._bar)
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        unique, inverse = self._inner._distinct()
+        return _Watched(unique, self._bar), inverse

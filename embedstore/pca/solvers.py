@@ -1,13 +1,154 @@
-"""Choosing a solver by shape and memory."""
+"""What every solver returns.
 
+Exact PCA of narrow rows, from their scatter matrix.
+
+Exact PCA of few, wide rows, from their Gram matrix.
+
+Approximate PCA of many wide rows, by subspace iteration from a random start.
+
+Choosing a solver by shape and memory.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from .._arrays.lazy import LazyFeature
+from .._arrays.moments import Moments, Scatter, column_moments, column_scale, gathered, rescaled
+from .._arrays.products import add_weighted_rows, project, row_chunks
+from .._arrays.ranges import format_size
 from ..errors import InputError
-from ..sizes import format_size
-from . import covariance_solver, gram_solver, randomized_solver
+from .eigen import is_small, orthonormal, signed, top_eigenpairs
+from .gram import centred_eigenpairs, gram_matrix
+
+
+@dataclass(frozen=True)
+class Solution:
+    """``components (k, n_columns)``, and the sum of the squared scores along each, all float64."""
+
+    solver: str
+    moments: Moments
+    components: np.ndarray
+    squares: np.ndarray
+
+
+def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
+    total = np.count_nonzero(moments.variance) if standardize else moments.variance.sum()
+    return squares / (n_rows * total or 1)
+
+
+def covariance_memory(n_rows: int, n_columns: int, k: int) -> int:
+    return 32 * n_columns**2  # the matrix, a batch's products, and the eigensolver's copies
+
+
+def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
+    for rows in gathered(_whole_rows(X, memory)):
+        scatter.add(rows)
+
+
+def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Solution:
+    variance = np.maximum(scatter.matrix.diagonal(), 0) / scatter.count
+    matrix = scatter.matrix
+    if standardize:
+        scale = column_scale(variance, standardize)
+        matrix = matrix / scale
+        matrix /= scale[:, None]
+    values, vectors = top_eigenpairs(matrix, k)
+    return Solution("covariance", Moments(scatter.mean.copy(), variance), signed(vectors), np.maximum(values, 0))
+
+
+def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:
+    """Dense rows in any order: as stored where a block holds them whole, and put together otherwise."""
+    done = np.zeros(len(X), bool)
+    if len(X._parts()) == 1:
+        for rows, _, values in X.blocks():
+            if values.shape[1] == X.n_columns:
+                done[rows] = True
+                yield values
+    if not done.all():
+        for _, chunk in row_chunks(X.take(~done), memory // (8 * X.n_columns * X.dtype.itemsize)):
+            yield np.asarray(chunk).reshape(len(chunk), -1)
+
+
+def gram_memory(n_rows: int, n_columns: int, k: int) -> int:
+    if is_small(n_rows, k):
+        return 40 * n_rows**2
+    return max(10 * n_rows**2, 8 * n_rows * (n_rows + 8 * k))
+
+
+def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Solution:
+    moments = column_moments(X)
+    squares, vectors = _eigenpairs(X, moments, k, standardize, memory)
+    rank = np.count_nonzero(squares)
+    components = np.zeros((k, X.n_columns))
+    weights = np.ascontiguousarray(vectors[:rank].T)
+    add_weighted_rows(components[:rank], weights, X, memory)
+    scale = column_scale(moments.variance, standardize)
+    for component, total in zip(components, weights.sum(axis=0), strict=False):
+        component -= total * moments.mean
+        component /= scale
+        component /= np.linalg.norm(component)
+    if rank < k:  # any directions that the data lacks will do
+        components[rank:] = orthonormal(components[rank:], components[:rank], np.random.default_rng(0))
+    return Solution("gram", moments, signed(components), squares)
+
+
+def scores_only(X: LazyFeature, k: int, standardize: bool, memory: int) -> tuple[np.ndarray, np.ndarray]:
+    """Scores ``(n, k)`` and shares of the variance, for rows so wide that no components can be held."""
+    moments = column_moments(X)
+    squares, vectors = _eigenpairs(X, moments, k, standardize, memory)
+    return vectors.T * np.sqrt(squares), variance_ratio(squares, moments, len(X), standardize)
+
+
+def _eigenpairs(
+    X: LazyFeature, moments: Moments, k: int, standardize: bool, memory: int
+) -> tuple[np.ndarray, np.ndarray]:
+    spare = max(memory - 8 * len(X) ** 2, memory // 5)
+    return centred_eigenpairs(gram_matrix(rescaled(X, moments, standardize), spare), np.arange(len(X)), k)
+
+
+_ITERATIONS = 8
+_SETTLED = 1e-10  # a relative change in every variance, below which iterating stops early
+_BYTES = 24  # for each column and vector: the basis, its image, and a share for the rows being read
+
+
+def randomized_memory(n_rows: int, n_columns: int, k: int) -> int:
+    return _BYTES * n_columns * (k + 10)
+
+
+def solve_randomized(X: LazyFeature, k: int, standardize: bool, memory: int, random: np.random.RandomState) -> Solution:
+    moments = column_moments(X)
+    scale = column_scale(moments.variance, standardize)
+    size = min(X.n_columns, k + int(np.clip(memory // (_BYTES * X.n_columns) - k, 10, max(20, k // 2))))
+    image = random.standard_normal((size, X.n_columns))
+    previous = np.zeros(k)
+    for _ in range(_ITERATIONS):
+        basis = scipy.linalg.qr(image.T, mode="economic", overwrite_a=True, check_finite=False)[0].T
+        image = np.zeros_like(basis)
+        offset, totals = basis @ (moments.mean / scale), np.zeros(size)
+        for _, chunk in row_chunks(X, memory // (64 * size)):
+            scores = project(chunk, basis, memory // 4, scale)
+            scores -= offset
+            add_weighted_rows(image, scores, chunk, memory // 4)
+            totals += scores.sum(axis=0)
+        for row, total in zip(image, totals, strict=True):
+            row -= total * moments.mean
+        image /= scale
+        values, rotation = np.linalg.eigh(basis @ image.T)
+        squares = np.maximum(values[::-1][:k], 0)
+        if np.allclose(squares, previous, rtol=_SETTLED, atol=1e-14 * squares[0]):
+            break
+        previous = squares
+    del image
+    return Solution("randomized", moments, signed(rotation.T[::-1][:k].copy() @ basis), squares)
+
 
 LEAST_MEMORY = {
-    "covariance": covariance_solver.least_memory,
-    "gram": gram_solver.least_memory,
-    "randomized": randomized_solver.least_memory,
+    "covariance": covariance_memory,
+    "gram": gram_memory,
+    "randomized": randomized_memory,
 }
 _ALWAYS_ALLOWED = 64_000_000  # a few blocks of a feature, which any pass holds
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._arrays.floats import as_float32
+from .._arrays.lazy import LazyFeature
+from .._arrays.moments import Scatter, gathered
 from ..errors import InputError
-from ..lazy import LazyFeature
 from .eigen import signed, top_eigenpairs
-from .floats import as_float32
-from .scatter import Scatter, gathered
 
 _PIECE = 1 << 18  # values projected at once, so that they stay in the cache
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from .._arrays.ranges import format_size
+from .._arrays.threads import map_ahead
 from ..errors import InputError
-from ..sizes import format_size
-from ..threads import map_ahead
 from .exporting import EXPORTERS, export_size
 from .feature import BlockReader
 from .hdf5_packed import pack

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..lazy import LazyFeature
+from .._arrays.lazy import LazyFeature
 from .records import BLOCK_BYTES, FeatureRecord
 from .store import Store
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature
+from .._arrays.threads import map_ahead
 from ..errors import DamagedStoreError, IncompleteFeatureError
-from ..lazy import BLOCK_BYTES, Block, LazyFeature
-from ..threads import map_ahead
 from .backend import Backend, BadBytes
 from .records import FeatureRecord, Layout, checksum
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from .._arrays.ranges import format_size
 from ..errors import DamagedStoreError, EmbedstoreError, InputError, StoreBusyError
-from ..sizes import format_size
 from .backend import Backend, BadBytes
 from .folder import FolderBackend, sync_folder
 from .hdf5_folder import Hdf5Folder, blocks_folder

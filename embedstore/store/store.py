@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._arrays.lazy import LazyFeature
 from ..errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
-from ..lazy import LazyFeature
 from ..names import VIEWS, canonical
 from .backend import Backend, BadBytes
 from .feature import BlockReader, StoredFeature

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._arrays.ranges import format_size
 from ..errors import DamagedStoreError
-from ..sizes import format_size
 from .hdf5_packed import Hdf5Packed
 from .manifest import FORMAT_VERSION
 from .parquet import REASON

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection
 
+from .._arrays.lazy import Join, LazyFeature, Ones
 from ..agreement import Agreement
-from ..lazy import Join, LazyFeature, Ones
 from ..names import canonical, joined, parse_options, stored_name, view_parts
 
 

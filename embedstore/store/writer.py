@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._arrays.floats import first_not_finite
+from .._arrays.threads import map_ahead
 from ..errors import InputError
-from ..finite import first_not_finite
-from ..threads import map_ahead
 from .folder import FolderBackend, Staged
 from .locations import DISK_FULL, check_space, locked
 from .manifest import JOURNAL, MANIFEST, Manifest

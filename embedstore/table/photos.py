@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 from PIL import Image, ImageOps
 
+from .._arrays.ranges import format_size
 from ..errors import InputError
-from ..sizes import format_size
 from .limits import PHOTO_BYTES
 from .photo_folders import PhotoFolders
 

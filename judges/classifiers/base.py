@@ -17,9 +17,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter, validate_data
 
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.ranges import parse_size
 from embedstore.errors import InputError
-from embedstore.lazy import ArrayFeature, LazyFeature
-from embedstore.sizes import parse_size
 
 from .state import State
 

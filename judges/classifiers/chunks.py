@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from embedstore.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature
 
 RUNS_PER_CHUNK = 64
 

@@ -7,8 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from embedstore.lazy import LazyFeature
-from embedstore.pca.products import row_chunks
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.products import row_chunks
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, generator, memory_budget
 from .blas import one_blas_thread

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
+from embedstore._arrays.lazy import LazyFeature
 from embedstore.errors import InputError
-from embedstore.lazy import LazyFeature
 
 from .inverse_root import inverse_root
 from .kernels import SumKernel

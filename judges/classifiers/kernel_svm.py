@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils import check_consistent_length
 
-from embedstore.lazy import LazyFeature
-from embedstore.pca.products import row_chunks
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.products import row_chunks
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, _numbered, generator, memory_budget
 from .held import held, restored_rows, rows_state

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from embedstore.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import Rescaled
 from embedstore.pca.gram import cross_gram, gram_matrix
-from embedstore.pca.rescaled import Rescaled
 
 from .parts import Parts, scaled
 from .scaling import float64_pieces

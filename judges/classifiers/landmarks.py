@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy.linalg
 
-from embedstore.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature
 
 from .chunks import resident_values
 from .scaling import WIDE, Kernel, RowFunction, Scaling

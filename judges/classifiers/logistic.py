@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from embedstore.lazy import LazyFeature
-from embedstore.pca.products import add_weighted_rows, project
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.products import add_weighted_rows, project
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, generator, memory_budget
 from .dnn import hold_out

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import log_softmax
 
-from embedstore.lazy import LazyFeature
-from embedstore.pca.moments import class_moments
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import class_moments
 
 from .base import ClassWeight, Judge, Rows
 from .scaling import float64_pieces

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from embedstore._arrays.floats import check_finite
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.products import row_chunks
 from embedstore.errors import InputError
-from embedstore.lazy import LazyFeature
-from embedstore.pca.floats import check_finite
-from embedstore.pca.products import row_chunks
 
 from .state import State
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from embedstore._arrays.floats import as_float32, check_finite
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.moments import column_moments
 from embedstore.errors import InputError
-from embedstore.lazy import ArrayFeature, LazyFeature
-from embedstore.pca.floats import as_float32, check_finite
-from embedstore.pca.moments import column_moments
 
 from .state import State
 

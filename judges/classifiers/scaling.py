@@ -7,12 +7,11 @@ from typing import Self, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from embedstore.lazy import LazyFeature
-from embedstore.pca.floats import as_float64, check_finite
+from embedstore._arrays.floats import as_float64, check_finite
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import Rescaled, column_moments, rescaled
+from embedstore._arrays.products import add_weighted_rows, project
 from embedstore.pca.gram import cross_gram, gram_matrix
-from embedstore.pca.moments import column_moments
-from embedstore.pca.products import add_weighted_rows, project
-from embedstore.pca.rescaled import Rescaled, rescaled
 
 from .held import held, restored_rows, rows_state
 from .state import State, nested, section

@@ -10,9 +10,9 @@ import sklearn
 from scipy.sparse import eye_array
 from sklearn.svm import SVC
 
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.products import row_chunks
 from embedstore.errors import InputError
-from embedstore.lazy import LazyFeature
-from embedstore.pca.products import row_chunks
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, generator, memory_budget
 from .chunks import Chunks, rows_per_chunk, stream_bytes

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import column_moments
+from embedstore._arrays.ranges import format_size
 from embedstore.errors import InputError
-from embedstore.lazy import LazyFeature
-from embedstore.pca.moments import column_moments
-from embedstore.sizes import format_size
 
 from .base import Judge, Rows, Seed, generator, memory_budget
 from .nodes import Nodes, dense_columns

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embedstore.lazy import Block, LazyFeature
+from embedstore._arrays.lazy import Block, LazyFeature
 
 
 class WithGram(LazyFeature):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore.errors import InputError
-from embedstore.lazy import ArrayFeature, LazyFeature
 
 from ..calibration import Calibration, held_out_scores
 from ..classifiers.base import Judge

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from embedstore.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature
 
 from ..classifiers.base import Judge
 

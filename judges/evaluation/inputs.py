@@ -4,12 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import column_moments, rescaled
 from embedstore.errors import InputError
-from embedstore.lazy import LazyFeature
 from embedstore.pca.estimator import IncrementalPCA
 from embedstore.pca.gram import gram_matrix, pca_scores
-from embedstore.pca.moments import column_moments
-from embedstore.pca.rescaled import rescaled
 from embedstore.pca.solvers import choose_solver
 from embedstore.store.records import checksum
 

@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 import embedstore
+from embedstore._arrays.ranges import whole_number
 from embedstore.errors import InputError
 from embedstore.job.arguments import Folders, image_folders
-from embedstore.ranges import whole_number
 from embedstore.store.locations import PathLike
 from embedstore.store.store import Store
 from embedstore.table.writing import write_csv

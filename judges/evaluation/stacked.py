@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embedstore.lazy import Block, Join, LazyFeature
+from embedstore._arrays.lazy import Block, Join, LazyFeature
 from embedstore.store.records import checksum
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from embedstore.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
 from embedstore.store.store import Store

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embedstore.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature
 from embedstore.pca.gram import gram_matrix, pca_scores
 
 MOST_POINTS = 1000

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore.errors import InputError
 from embedstore.job.arguments import Folders
-from embedstore.lazy import ArrayFeature, LazyFeature
 from embedstore.recipe import Recipe
 from embedstore.store.store import Store
 from embedstore.table.table import Table, load_table

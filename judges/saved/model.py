@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.products import row_chunks
 from embedstore.errors import InputError
-from embedstore.lazy import ArrayFeature, LazyFeature
-from embedstore.pca.products import row_chunks
 
 from ..calibration import Calibration
 from ..classifiers.base import Judge

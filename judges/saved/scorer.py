@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from embedstore._arrays.lazy import LazyFeature, as_lazy
 from embedstore.errors import InputError
 from embedstore.job.arguments import Folders
-from embedstore.lazy import LazyFeature, as_lazy
 from embedstore.recipe import Recipe
 from embedstore.store.store import Store
 from embedstore.table.captions import normalise

@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 import embedstore
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.ranges import whole_number
 from embedstore.errors import InputError
-from embedstore.lazy import ArrayFeature, LazyFeature
 from embedstore.pca.estimator import IncrementalPCA
-from embedstore.ranges import whole_number
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
 from embedstore.store.store import Store

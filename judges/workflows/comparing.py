@@ -12,12 +12,12 @@ from typing import Any
 import pandas as pd
 
 import embedstore
+from embedstore._arrays.ranges import whole_number
 from embedstore.captioners.contest import Contest
 from embedstore.captioners.requirements import require_torch
 from embedstore.captioners.settings import Decoding, Settings
 from embedstore.captioners.splits import PHOTO_COUNTS
 from embedstore.job.arguments import Folders
-from embedstore.ranges import whole_number
 
 from .scoring import SHIPPED, HumanTest
 

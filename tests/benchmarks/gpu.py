@@ -16,12 +16,12 @@ import pandas as pd
 import torch
 
 import embedstore
+from embedstore._arrays.threads import cpu_count
 from embedstore.encoders.hardware import attention_kernels
 from embedstore.encoders.registry import requests
 from embedstore.job.batches import batch_size
 from embedstore.table.captions import normalise
 from embedstore.table.photos import Photo, find_photo
-from embedstore.threads import cpu_count
 from tests import models
 
 from . import scripts

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import embedstore
-from embedstore.sizes import format_size
+from embedstore._arrays.ranges import format_size
 
 from .timing import run_measured, seconds
 

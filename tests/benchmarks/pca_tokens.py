@@ -11,8 +11,8 @@ import pandas as pd
 import sklearn.decomposition
 
 import embedstore
-from embedstore.lazy import Block, LazyFeature
-from embedstore.sizes import format_size, parse_size
+from embedstore._arrays.lazy import Block, LazyFeature
+from embedstore._arrays.ranges import format_size, parse_size
 
 from .timing import report, run_measured, seconds
 

@@ -7,7 +7,7 @@ import transformers
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from embedstore.threads import cpu_count
+from embedstore._arrays.threads import cpu_count
 
 
 class Mapped:

@@ -7,7 +7,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 
 from embedstore import InputError
-from embedstore.lazy import ArrayFeature
+from embedstore._arrays.lazy import ArrayFeature
 from judges import NaiveBayes
 from judges.calibration import Calibration, group_folds, held_out_scores
 from judges.saved.decisions import Rule, least_rate

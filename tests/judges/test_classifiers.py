@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from embedstore import InputError
-from embedstore.lazy import ArrayFeature, Block
+from embedstore._arrays.lazy import ArrayFeature, Block
 from embedstore.pca.gram import gram_matrix
 from judges import DNN, DecisionTree, LinearSVM, NaiveBayes, PolySVM
 from judges.classifiers.chunks import Chunks

@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from embedstore import InputError
-from embedstore.lazy import ArrayFeature, Join, Ones
+from embedstore._arrays.lazy import ArrayFeature, Join, Ones
 from judges.classifiers import kernels, parts
 from judges.classifiers.inverse_root import inverse_root
 from judges.classifiers.kernel_svm import KernelSVM

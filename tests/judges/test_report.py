@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from embedstore.lazy import ArrayFeature, Join, Ones
+from embedstore._arrays.lazy import ArrayFeature, Join, Ones
 from embedstore_cli.evaluate import evaluate as command
 from judges import evaluate
 from judges.report.projection import sample_in_two_dimensions

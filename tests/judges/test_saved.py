@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.lazy import ArrayFeature
+from embedstore._arrays.lazy import ArrayFeature
 from judges.calibration import group_folds
 from judges.classifiers.registry import JUDGES, make_judge
 from judges.saved.archive import read_archive, write_archive

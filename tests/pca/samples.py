@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 
-from embedstore.lazy import Block, LazyFeature
+from embedstore._arrays.lazy import Block, LazyFeature
 
 
 class Ragged(LazyFeature):

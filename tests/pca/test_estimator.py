@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from embedstore import IncrementalPCA, InputError
-from embedstore.lazy import Join, Ones, as_lazy
+from embedstore._arrays.lazy import Join, Ones, as_lazy
 
 from .samples import Ragged, assert_close, decaying, flat, peak_bytes, ragged, svd_pca
 
@@ -129,7 +129,7 @@ def test_memory_stays_within_the_budget(solver, shape):
 def test_padding_is_never_made_dense(monkeypatch):
     X = ragged(length=40)
     expected = svd_pca(X, 4)[0]
-    monkeypatch.delattr("embedstore.lazy.LazyFeature.__array__")
+    monkeypatch.delattr("embedstore._arrays.lazy.LazyFeature.__array__")
     monkeypatch.setattr(Ragged, "__iter__", None)
     assert_close(IncrementalPCA(4).fit_transform(X), expected)
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from embedstore import InputError
-from embedstore.lazy import Join, Ones, as_lazy
+from embedstore._arrays.floats import as_float32
+from embedstore._arrays.lazy import Join, Ones, as_lazy
+from embedstore._arrays.moments import class_moments, column_moments
 from embedstore.pca.eigen import top_eigenpairs
-from embedstore.pca.floats import as_float32
 from embedstore.pca.gram import cross_gram, gram_matrix, pca_scores
-from embedstore.pca.moments import class_moments, column_moments
 
 from .samples import assert_close, decaying, flat, peak_bytes, ragged
 

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from ..._arrays.ranges import format_size
 from ...errors import InputError
-from ...sizes import format_size
 from ..limits import WORKBOOK_BYTES
 from .grid import Header, find_header, no_header
 from .pieces import Origin, Piece, Wanted, numbered_batches

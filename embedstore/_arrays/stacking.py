@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from ..lazy import ArrayFeature, Block, LazyFeature
+from .lazy import ArrayFeature, Block, LazyFeature
 
 
 class Stack(LazyFeature):

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..lazy import Block, LazyFeature
-from .floats import as_float64, check_finite
-from .panels import assemble
+from .floats import as_float32, as_float64, check_finite
+from .lazy import Block, LazyFeature
 
 _TILE = 1 << 19  # values in a tile
 _TALL = 256  # rows that make a tile worth a sweep over the thin matrix
@@ -64,3 +63,15 @@ def _stacked(blocks: list[Block]) -> Iterator[Block]:
         span = slice(start, min(start + width, end))
         if any(block.columns.start < span.stop and start < block.columns.stop for block in blocks):
             yield Block(rows, span, assemble(blocks, np.arange(len(rows)), len(rows), span))
+
+
+def assemble(blocks: list[Block], rank: np.ndarray, height: int, span: slice) -> np.ndarray:
+    """The columns ``span`` of ``blocks`` as one float64 array, with each row at ``rank[row]``."""
+    panel = np.zeros((height, span.stop - span.start))
+    for rows, columns, values in blocks:
+        first, last = max(span.start, columns.start), min(span.stop, columns.stop)
+        if first < last:
+            piece = values[:, first - columns.start : last - columns.start]
+            piece = as_float32(piece) if piece.dtype == np.float16 else piece
+            panel[rank[rows], first - span.start : last - span.start] = piece
+    return panel

@@ -1,0 +1,154 @@
+"""Column means and variances, in one pass.
+
+A feature with its columns shifted and scaled, whose padding stays zero.
+
+The running mean and scatter matrix of rows that arrive in batches.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .floats import as_float32, as_float64, check_finite
+from .lazy import Block, LazyFeature
+
+_PIECE = 1 << 17  # values handled at once, so that they stay in the cache
+
+
+class Moments(NamedTuple):
+    """Float64 ``(n_columns,)``, or ``(n_classes, n_columns)``. The variance divides by the count."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+def column_moments(X: LazyFeature) -> Moments:
+    """The moments of each column of the flattened rows, padding counted as zeros."""
+    mean, variance = class_moments(X, np.zeros(len(X), np.intp), 1)
+    return Moments(mean[0], variance[0])
+
+
+def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moments:
+    """The same per class, where ``classes[row]`` is in ``range(n_classes)``. Empty ones give zeros."""
+    # Summing differences from a column's first value keeps a large mean from swamping the variance.
+    origin, seen, sums, squares = np.zeros((4, n_classes, X.n_columns))
+    with np.errstate(invalid="ignore", over="ignore"):
+        for rows, columns, values in X.blocks():
+            labels = classes[rows]
+            present = np.unique(labels)
+            for label in present:
+                chosen = values if len(present) == 1 else values[labels == label]
+                here = label, columns
+                if not seen[here].all():
+                    np.copyto(origin[here], chosen[0], where=seen[here] == 0)
+                seen[here] += len(chosen)
+                step = max(4, _PIECE // max(1, chosen.shape[1]))
+                for start in range(0, len(chosen), step):
+                    piece = as_float64(chosen[start : start + step])
+                    piece -= origin[here]
+                    sums[here] += piece.sum(axis=0)
+                    squares[here] += np.einsum("ij,ij->j", piece, piece)
+    check_finite(squares)
+    counts = np.maximum(np.bincount(classes, minlength=n_classes), 1)[:, None]
+    offset = sums / np.maximum(seen, 1)
+    stored_mean, filled = origin + offset, seen / counts
+    within = np.maximum(squares - sums * offset, 0) / counts
+    return Moments(stored_mean * filled, within + stored_mean**2 * filled * (1 - filled))
+
+
+class Rescaled(LazyFeature):
+    """``(raw - shift) / scale``, where ``shift`` is zero in every column that has padding."""
+
+    def __init__(self, raw: LazyFeature, shift: np.ndarray, scale: np.ndarray) -> None:
+        self.raw, self.shift, self.scale = raw, shift, scale
+        self.shape, self.dtype = raw.shape, np.dtype(np.float64)
+
+    def blocks(self) -> Iterator[Block]:
+        for rows, columns, values in self.raw.blocks():
+            yield Block(rows, columns, (values - self.shift[columns]) / self.scale[columns])
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return Rescaled(self.raw._take(rows), self.shift, self.scale)
+
+    def _parts(self) -> list[LazyFeature]:
+        parts = self.raw._parts()
+        edges = np.cumsum([part.n_columns for part in parts])[:-1]
+        return list(map(Rescaled, parts, np.split(self.shift, edges), np.split(self.scale, edges)))
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        unique, inverse = self.raw._distinct()
+        return Rescaled(unique, self.shift, self.scale), inverse
+
+
+def column_scale(variance: np.ndarray, standardize: bool) -> np.ndarray:
+    """What each column is divided by. Constant columns are left alone."""
+    return np.where(variance > 0, np.sqrt(np.abs(variance)), 1) if standardize else np.ones_like(variance)
+
+
+def rescaled(X: LazyFeature, moments: Moments, standardize: bool) -> Rescaled:
+    """``X`` standardised if asked, less any mean so large that products would lose the variance."""
+    # A single zero among n values keeps the squared mean below n variances, so these columns have no padding.
+    far_from_zero = moments.mean**2 > 2 * len(X) * moments.variance
+    return Rescaled(X, np.where(far_from_zero, moments.mean, 0), column_scale(moments.variance, standardize))
+
+
+_BATCH_BYTES = 12 << 20
+
+
+class Scatter:
+    """Sums ``(x - mean)(x - mean)'`` in float64, with the same result for any batches in any order.
+
+    ``dtype`` is the precision of one batch's products. Each batch is centred on its own mean first,
+    so float32 loses nothing to a large mean.
+    """
+
+    def __init__(self, width: int, dtype: type = np.float64) -> None:
+        self.count = 0
+        self.mean = np.zeros(width)
+        self.matrix = np.zeros((width, width))
+        self._batch_rows = max(width // 2, _BATCH_BYTES // (width * np.dtype(dtype).itemsize))
+        self._dtype = dtype
+
+    def add(self, rows: np.ndarray) -> None:
+        """Take in one or more rows, ``(k, width)``."""
+        for batch in np.array_split(rows, max(1, round(len(rows) / self._batch_rows))):
+            self._add(batch)
+
+    def _add(self, rows: np.ndarray) -> None:
+        size = len(rows)
+        batch: np.ndarray = (as_float32(rows) if rows.dtype == np.float16 else rows).astype(
+            self._dtype, copy=rows.dtype != np.float16
+        )
+        weights: np.ndarray = np.full(size, 1 / size, self._dtype)
+        with np.errstate(invalid="ignore", over="ignore"):
+            # Near the mean, and exactly on it in a constant column.
+            origin = batch[0] + (batch[:: max(1, size // 64)] - batch[0]).mean(axis=0)
+            batch -= origin
+            offset = (weights @ batch).astype(np.float64)
+            products = batch.T @ batch
+        check_finite(products.diagonal())
+        step = origin - self.mean + offset
+        total = self.count + size
+        self.matrix += products
+        del products
+        self.matrix += np.stack([step * (self.count * size / total), -size * offset], axis=1) @ [step, offset]
+        self.mean += step * (size / total)
+        self.count = total
+
+
+def gathered(batches: Iterable[np.ndarray], least: int = 1024) -> Iterator[np.ndarray]:
+    """Small batches joined, since each costs an update of the whole matrix."""
+    waiting: list[np.ndarray] = []
+    count = 0
+    for batch in batches:
+        if len(batch) >= least:
+            yield batch
+            continue
+        waiting.append(batch.copy())  # the caller may reuse its buffer
+        count += len(batch)
+        if count >= least:
+            yield np.concatenate(waiting)
+            waiting, count = [], 0
+    if count:
+        yield np.concatenate(waiting)
