@@ -133,7 +133,7 @@ def generate(
     """
     from embedstore.captioners.results import check_results_suffix, write_results
     from embedstore.table.writing import csv_text
-    from judges.outputs import checked_output
+    from judges.arguments import checked_output
 
     how = Decoding(**decoding)
     if output:

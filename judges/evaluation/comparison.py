@@ -7,7 +7,7 @@ from typing import Any
 from embedstore.errors import InputError
 
 from .bootstrap import Draws, estimate, interval
-from .cells import Cell
+from .fitting import Cell
 from .metrics import Figures
 
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cells import Cell, Outcome
 from .comparison import CellName, difference, find_cell
 from .evidence import weigh
+from .fitting import Cell, Outcome
+from .inputs import Study
 from .metrics import Figures, measure, summarise
 from .shortcuts import explaining, measure_shortcuts, shortcut_warnings
-from .study import Study
 from .table import format_table
 
 

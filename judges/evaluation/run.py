@@ -17,18 +17,16 @@ from embedstore.store.locations import PathLike
 from embedstore.store.store import Store
 from embedstore.table.writing import write_csv
 
+from ..arguments import Names, Sizes, checked_outputs, feature_names, pca_sizes
 from ..classifiers.base import DEFAULT_MEMORY, memory_budget
+from ..estimators import Entries, Foreign, dense_bytes, lineup
 from ..recommended import default_features, default_judges
-from .cells import Cell, Grid, Outcome
+from ..selection import Where, select
+from ..split_features import Inputs
 from .comparison import CellName, find_pairs
-from .convergence import counting_convergence_warnings
-from .foreign import Foreign, dense_bytes
-from .inputs import Inputs
-from .lineup import Entries, lineup
-from .options import Names, Sizes, checked_outputs, feature_names, pca_sizes
+from .fitting import Cell, Grid, Outcome, counting_convergence_warnings
+from .inputs import Study
 from .result import Evaluation
-from .selection import Where, select
-from .study import Study
 
 
 def evaluate(

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from .cells import Cell
 from .evidence import LEFT_OUT, UNSEEN
+from .fitting import Cell
 from .metrics import Figures
 
 Document = dict[str, Any]

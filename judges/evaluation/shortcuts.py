@@ -12,12 +12,12 @@ from sklearn.tree import DecisionTreeClassifier
 from embedstore.store.store import Store
 
 from ..classifiers.naive_bayes import NaiveBayes
+from ..selection import column_text
+from ..splitting import Split
 from .bootstrap import estimate, interval, mean_of_defined
+from .inputs import Study
 from .metrics import Figures
 from .resampled import balanced_accuracy
-from .selection import column_text
-from .splits import Split
-from .study import Study
 
 LEAVES = 16
 UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter

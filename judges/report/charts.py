@@ -7,8 +7,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
-from ..evaluation.cells import Cell, Outcome
 from ..evaluation.evidence import reliability_of
+from ..evaluation.fitting import Cell, Outcome
 from ..evaluation.metrics import Figures
 from ..evaluation.sections import cell_of, described, ranked_generators
 from .svg import GREY, inline_svg, new_axes

@@ -11,8 +11,8 @@ from embedstore.errors import InputError
 from embedstore.table.photo_folders import PhotoFolders
 from embedstore.table.photos import find_photo, quiet_decoding, thumbnail
 
-from ..evaluation.cells import Outcome
-from ..evaluation.selection import Selection, column_text
+from ..evaluation.fitting import Outcome
+from ..selection import Selection, column_text
 
 SHOWN = 16
 THUMBNAIL = 280  # pixels

@@ -1,4 +1,7 @@
-"""A trained judge with all that it takes to use it on new rows."""
+"""A trained judge with all that it takes to use it on new rows.
+
+What ``train`` prints: the judge, what it was trained on, and how it did on held-out groups.
+"""
 
 import os
 import warnings
@@ -18,15 +21,13 @@ from embedstore.recipe import Recipe
 from embedstore.store.store import Store
 from embedstore.table.table import Table, load_table
 
+from ..arguments import checked_output
+from ..calibration import Rule, least_rate
 from ..classifiers.state import State
 from ..classifiers.tree import DecisionTree
-from ..outputs import checked_output
-from .archive import damaged, read_archive, write_archive
-from .decisions import Rule
-from .explanation import word_effects
-from .model import Model
-from .scorer import Scorer, blank_note
-from .summary import summary
+from ..pipeline import Model
+from ._archive import damaged, read_archive, write_archive
+from ._scoring import Scorer, blank_note, word_effects
 
 Judged: TypeAlias = str | Sequence[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
 
@@ -154,3 +155,27 @@ def caption_table(captions: Sequence[str], image: str | os.PathLike[str] | None)
     """Captions of one photo, or of none."""
     photo = {} if image is None else {"image": os.path.expanduser(image)}
     return load_table(pd.DataFrame({**photo, "caption": list(captions)}))
+
+
+def summary(state: State) -> str:
+    record, classes = state["training"], state["classes"]
+    figures = record["held_out"]
+    pca = f", reduced to {len(state['pca/axes']):,} components" if "pca/axes" in state else ""
+    counts = ", ".join(f"{count:,} {name}" for name, count in record["classes"].items())
+    lines = [
+        f"Judge:      {state['judge']} on {state['recipe']['feature']}{pca}",
+        f"Trained on: {record['n_rows']:,} rows ({counts}), in {record['n_groups']:,} groups by {record['group']}",
+        f"Held out:   balanced accuracy {figures['balanced_accuracy']:.1%}, AUROC {figures['auroc']:.3f}",
+    ]
+    if len(classes) == 2:
+        first, second = classes
+        lines += [
+            f"            {figures['false_positive_rate']:.1%} of {first} rows called {second}, "
+            f"{figures['false_negative_rate']:.1%} of {second} rows called {first}",
+            f"            enough {first} rows for --max-fpr {least_rate(len(state['negatives'])):g} or more",
+        ]
+    if record["approximate"]:
+        lines.append("The fit is approximate: an exact one takes more --memory.")
+    if not record["converged"]:
+        lines.append("The judge reached its limit of iterations before converging.")
+    return "\n".join(lines + record["notes"])

@@ -16,11 +16,10 @@ from embedstore.table.reading import read_chunks
 from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv
 
-from ..outputs import checked_output, is_store
-from .decisions import NO_VERDICT, Rule
-from .explanation import require_words, strongest, word_effects
+from ..arguments import checked_output, is_store
+from ..calibration import NO_VERDICT, Rule
+from ._scoring import Scorer, blank_note, require_words, strongest, word_effects
 from .judge import caption_table, load
-from .scorer import Scorer, blank_note
 
 OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", ".zarr", ".h5")
 STORED_ROWS_AT_ONCE = 1 << 16

@@ -21,17 +21,17 @@ from embedstore.store.derived import projection_notes
 from embedstore.store.store import Store
 
 from .. import recommended
+from ..arguments import pca_sizes
 from ..calibration import Calibration, Fold, fold_scores, group_folds
 from ..classifiers.base import DEFAULT_MEMORY, Judge, memory_budget
 from ..classifiers.registry import make_judge
 from ..classifiers.scaling import Projection
-from ..evaluation.inputs import Inputs
 from ..evaluation.metrics import measure
-from ..evaluation.options import pca_sizes
-from ..evaluation.selection import Selection, Where, column_text, select
-from ..evaluation.splits import Split
+from ..pipeline import PCA_MEMORY, Model, reduced
+from ..selection import Selection, Where, column_text, select
+from ..split_features import Inputs
+from ..splitting import Split
 from .judge import SavedJudge
-from .model import PCA_MEMORY, Model, reduced
 
 THRESHOLD = 0.5
 MOST_SOURCES = 100  # a column with more values is no list of generators, and may hold private text

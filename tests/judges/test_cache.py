@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from judges import evaluate
-from judges.evaluation import cache as cache_module
-from judges.evaluation import inputs
-from judges.evaluation.cache import cached
+from judges import split_features as cache_module
+from judges import split_features as inputs
+from judges.split_features import cached
 from tests.judges.samples import make_rows, make_store, make_values
 
 

@@ -9,8 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature
 from judges import NaiveBayes
-from judges.calibration import Calibration, group_folds, held_out_scores
-from judges.saved.decisions import Rule, least_rate
+from judges.calibration import Calibration, Rule, group_folds, held_out_scores, least_rate
 
 CLASSES = ["human", "machine"]
 

@@ -18,7 +18,9 @@ import embedstore
 import judges
 from embedstore import InputError
 from embedstore_cli.main import commands
-from judges.saved import explanation, predicting, scorer
+from judges.saved import _scoring as explanation
+from judges.saved import _scoring as scorer
+from judges.saved import predicting
 from tests import fakes
 from tests.test_docs import run_examples
 

@@ -19,7 +19,7 @@ from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature
 from judges.calibration import group_folds
 from judges.classifiers.registry import JUDGES, make_judge
-from judges.saved.archive import read_archive, write_archive
+from judges.saved._archive import read_archive, write_archive
 from tests import fakes
 from tests.conftest import ROOT
 from tests.judges.samples import make_rows, make_store, make_values

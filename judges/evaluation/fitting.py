@@ -1,24 +1,32 @@
-"""Fitting and testing the cells of one feature: each PCA size with each judge, on every split."""
+"""Fitting and testing the cells of one feature: each PCA size with each judge, on every split.
 
-from collections.abc import Iterator
-from contextlib import suppress
+Run tasks on threads, as many at once as their memory allows.
+
+Which fits stopped early. Fits share a process, and any estimator says so only by a warning.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
 
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore.errors import InputError
 
 from ..calibration import Calibration, held_out_scores
 from ..classifiers.base import Judge
-from .convergence import convergence_warnings
-from .foreign import Foreign
-from .inputs import Inputs
-from .parallel import run_within
-from .splits import Split
+from ..classifiers.blas import one_blas_thread
+from ..estimators import Foreign
+from ..split_features import Inputs
+from ..splitting import Split
 
 TASK_OVERHEAD = 64_000_000  # blocks in flight, and tiles
 
@@ -114,3 +122,57 @@ def _answers(judge: Judge, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.n
         return judge.answers(X)
     scores = judge._class_scores(X)
     return scores.argmax(axis=1), scores, softmax(scores, axis=1) if hasattr(judge, "predict_proba") else None
+
+
+T = TypeVar("T")
+
+
+def run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T]]]) -> Iterator[T]:
+    """The results of ``(bytes needed, work)`` tasks, in order. One that needs more than there is runs alone.
+
+    Threads, so that tasks share a Gram matrix. Each gets one BLAS thread however many run, because the
+    number of threads changes rounding and results must not depend on ``jobs``.
+    """
+    free = memory
+    changed = threading.Condition()
+
+    def run(need: int, work: Callable[[], T]) -> T:
+        nonlocal free
+        with changed:
+            changed.wait_for(lambda: free >= need)
+            free -= need
+        try:
+            return work()
+        finally:
+            with changed:
+                free += need
+                changed.notify_all()
+
+    with one_blas_thread():
+        pool = Parallel(jobs, backend="threading", batch_size=1, return_as="generator")
+        yield from pool(delayed(run)(min(need, memory), work) for need, work in tasks)
+
+
+_this_thread = threading.local()
+
+
+@contextmanager
+def counting_convergence_warnings() -> Iterator[None]:
+    """Count them for each thread, in place of showing them."""
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def count(message: Warning | str, category: type[Warning], *place: Any) -> None:
+            if issubclass(category, ConvergenceWarning):
+                _this_thread.count = convergence_warnings() + 1
+            else:
+                show(message, category, *place)
+
+        warnings.simplefilter("always", ConvergenceWarning)
+        warnings.showwarning = count  # type: ignore[assignment]
+        yield
+
+
+def convergence_warnings() -> int:
+    """How many this thread has raised so far."""
+    return getattr(_this_thread, "count", 0)
