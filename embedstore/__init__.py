@@ -7,9 +7,8 @@ from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, 
 
 if TYPE_CHECKING:
     from ._arrays.lazy import LazyFeature
-    from .encoders.own import register_encoder
-    from .job.commands import embed
-    from .job.in_memory import encode
+    from .encoders.registry import register_encoder
+    from .job.commands import embed, encode
     from .pca.estimator import IncrementalPCA
     from .pca.reduction import reduce
     from .scoring.files import score
@@ -47,11 +46,11 @@ _HOMES = {
     "copy": ".store.copying",
     "create": ".store.store",
     "embed": ".job.commands",
-    "encode": ".job.in_memory",
+    "encode": ".job.commands",
     "open": ".store.store",
     "read_table": ".table.reading",
     "reduce": ".pca.reduction",
-    "register_encoder": ".encoders.own",
+    "register_encoder": ".encoders.registry",
     "score": ".scoring.files",
     "verify": ".store.verification",
 }

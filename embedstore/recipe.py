@@ -116,8 +116,8 @@ class Recipe:
     def encoder(self, device: str = "auto", precision: str = "auto") -> Callable[..., LazyFeature]:
         """A function from a table, and the folders of its photos, to the feature. It loads its models once."""
         from .job.arguments import check_precision
-        from .job.engines import LocalEngine
-        from .job.in_memory import encode_requests
+        from .job.commands import encode_requests
+        from .job.run import LocalEngine
         from .table.table import Table, load_table
 
         check_precision(precision)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from .._arrays.lazy import LazyFeature, as_lazy
-from ..encoders.hardware import choose_device
+from ..encoders.models.device import choose_device
 from ..errors import InputError
 from ..job.arguments import Folders
 from ..store.locations import PathLike

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..encoders.hardware import choose_device
+from ..encoders.models.device import choose_device
 from ..errors import InputError
 from ..store.locations import PathLike, claimed
 from ..store.store import Store

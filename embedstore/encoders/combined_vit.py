@@ -16,14 +16,13 @@ from torch.nn import functional
 from ..errors import InputError
 from ..store.records import Layout
 from ..table.photos import Framing
-from .hardware import choose_device
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
-from .options import Options
+from .models.device import TorchEncoder, TorchModel, choose_device
 from .seeded import seeded
+from .specs.options import Options
 from .subwords import DEFAULT_MODEL as DEFAULT_SUBWORDS
 from .subwords import Subwords, find_subwords
-from .torch_model import TorchEncoder, TorchModel
 from .vit_layers import VitLayers
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"

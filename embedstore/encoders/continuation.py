@@ -16,9 +16,9 @@ from .interface import Encoder, Feature, Items
 from .layers import layer_states, pooled
 from .likelihood import summaries, token_figures
 from .model_files import ModelFiles
-from .options import Options
+from .models.device import TorchModel
 from .pretrained import load_tokenizer, token_ids
-from .torch_model import TorchModel
+from .specs.options import Options
 
 
 def states_feature(options: Options, encoder: Encoder, config: Any, layer: int, identity: dict[str, Any]) -> Feature:

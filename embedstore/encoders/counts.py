@@ -9,7 +9,7 @@ from ..store.records import Layout
 from .column_names import COUNTED_WORDS, SURFACE
 from .functions import FunctionEncoder
 from .interface import Feature
-from .options import Options
+from .specs.options import Options
 
 
 def ngrams(options: Options, normalise: bool) -> Feature:

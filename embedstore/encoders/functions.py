@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..store.records import Layout
 from ..table.photos import Framing
 from .interface import Encoder, Feature, Items, Model
-from .options import Options
+from .specs.options import Options
 
 ROWS_PER_BATCH = 64
 

@@ -15,8 +15,8 @@ from ..store.records import Layout
 from ..table.photos import Framing
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
-from .options import Options
-from .photo_model import PhotoEncoder, PhotoModel
+from .models.device import PhotoEncoder, PhotoModel
+from .specs.options import Options
 
 
 def resnet18(options: Options, normalise: bool) -> Feature:

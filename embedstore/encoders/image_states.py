@@ -12,9 +12,9 @@ from ..store.records import Layout
 from .interface import Feature, Items, Model
 from .layers import layer_states, pooled
 from .model_files import ModelFiles
-from .options import Options
-from .photo_model import PhotoEncoder, PhotoModel
+from .models.device import PhotoEncoder, PhotoModel
 from .pretrained import load_network, preprocessing, read_config
+from .specs.options import Options
 
 
 def image_states(options: Options, files: ModelFiles) -> Feature:

@@ -13,9 +13,9 @@ from ..errors import InputError
 from .continuation import ContinuationModel, framed_tokens, likelihood_feature, states_feature
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
-from .options import Options
+from .models.device import TorchEncoder
 from .pretrained import load_network, load_tokenizer, read_config, tokenizer_folder
-from .torch_model import TorchEncoder
+from .specs.options import Options
 
 DEFAULT_MODEL = "openai-community/gpt2"
 

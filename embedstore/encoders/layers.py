@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .hardware import attention_kernels
+from .models.device import attention_kernels
 
 
 class _Enough(Exception):

@@ -9,13 +9,11 @@ import torch
 
 from ..errors import InputError
 from ..store.records import Layout
-from .hardware import attention_kernels
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
-from .options import Options
-from .photo_model import PhotoEncoder, PhotoModel
+from .models.device import PhotoEncoder, PhotoModel, TorchEncoder, TorchModel, attention_kernels
 from .pretrained import load_network, load_tokenizer, preprocessing, read_config
-from .torch_model import TorchEncoder, TorchModel
+from .specs.options import Options
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 

@@ -14,12 +14,11 @@ import transformers
 from ..errors import InputError
 from ..table.photos import Framing
 from .continuation import ContinuationModel, framed_tokens, likelihood_feature, states_feature
-from .hardware import attention_kernels
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
-from .options import Options
+from .models.device import TorchEncoder, attention_kernels
 from .pretrained import load_network, load_tokenizer, read_config, tokenizer_folder
-from .torch_model import TorchEncoder
+from .specs.options import Options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REQUEST = "Write a short caption for the photo."

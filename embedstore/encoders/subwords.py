@@ -9,7 +9,7 @@ import sentencepiece as spm
 from ..store.records import Layout
 from .interface import Encoder, Feature, Items, Model
 from .model_files import ModelFiles
-from .options import Options
+from .specs.options import Options
 
 DEFAULT_MODEL = "google-t5/t5-small"
 _FILES = ["spiece.model", "sentencepiece.bpe.model", "tokenizer.model"]

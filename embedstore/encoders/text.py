@@ -10,9 +10,9 @@ from ..store.records import Layout
 from .interface import Feature, Items, Model
 from .layers import layer_states, pooled
 from .model_files import ModelFiles
-from .options import Options
+from .models.device import TorchEncoder, TorchModel
 from .pretrained import load_network, load_tokenizer, read_config, token_ids, tokenizer_folder
-from .torch_model import TorchEncoder, TorchModel
+from .specs.options import Options
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 _POOLINGS = ("mean", "max", "first", "last")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .hardware import attention_kernels
+from .models.device import attention_kernels
 
 _PARTS = {
     "norm1": ["layernorm_before"],

@@ -21,10 +21,8 @@ from ..errors import EmbedstoreError, InputError
 from ..store.folder import FolderBackend, Staged
 from ..store.records import Chunk
 from ..store.writer import Writer
-from .engines import LocalEngine
-from .runner import run_work
-from .stopwatch import Stopwatch
-from .work import Work
+from .plan import Work
+from .run import LocalEngine, Stopwatch, run_work
 
 T = TypeVar("T")
 BLOCKS_PER_TASK = 32

@@ -11,7 +11,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import embedstore
-from embedstore.encoders.hardware import choose_precision
+from embedstore.encoders.models.device import choose_precision
 from embedstore.table.captions import normalise
 from tests import models
 

@@ -13,8 +13,8 @@ import embedstore
 import judges
 from embedstore.agreement import Agreement
 from embedstore.encoders.registry import requests
-from embedstore.job.engines import LocalEngine
-from embedstore.job.in_memory import encode_requests
+from embedstore.job.commands import encode_requests
+from embedstore.job.run import LocalEngine
 from embedstore.names import joined
 from embedstore.table.table import load_table
 from tests.benchmarks.timing import DATA, seconds

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import embedstore
 from embedstore import EmbedstoreError, InputError
-from embedstore.encoders import hardware
+from embedstore.encoders.models import device as hardware
 from embedstore.job.commands import fetch
 from tests import fakes, models
 

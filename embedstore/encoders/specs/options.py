@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
+from ...errors import InputError
 
 if TYPE_CHECKING:
-    from .model_files import ModelFiles
+    from ..model_files import ModelFiles
 
 
 class Options:
@@ -40,7 +40,7 @@ class Options:
         return self.number("layer", depth if default is None else default, -depth - 1, depth) % (depth + 1)
 
     def model(self, default: str) -> "ModelFiles":
-        from .model_files import ModelFiles  # the hub's client is no part of the laptop install
+        from ..model_files import ModelFiles
 
         return ModelFiles.find(self.text("model", default), self.text("revision", "main"))
 

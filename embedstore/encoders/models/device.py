@@ -1,16 +1,52 @@
-"""What torch encoders share: the device, and transfers that overlap with the model."""
+"""Choosing the device, and the fastest precision that it really has.
+
+What torch encoders share: the device, and transfers that overlap with the model.
+
+What the encoders of photos share.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from importlib.metadata import version
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .._arrays.threads import cpu_count
-from .hardware import choose_device, choose_precision
-from .interface import Encoder, Feature, Items, Model
+from ..._arrays.threads import cpu_count
+from ...errors import InputError
+from ...table.photos import Framing
+from ..interface import Encoder, Feature, Items, Model
+from ..model_files import ModelFiles
+
+
+def choose_device(name: str) -> torch.device:
+    present = [f"cuda:{number}" for number in range(torch.cuda.device_count())] * torch.cuda.is_available()
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    chosen = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
+    if chosen not in present:
+        raise InputError(f"There is no device '{name}' here. Choose from: auto, {', '.join(present)}.")
+    return torch.device(chosen)
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    if name != "auto":
+        return name
+    # float16 is as fast as bfloat16 on a GPU, and eight times as exact.
+    if device.type == "cuda":
+        return "float16" if torch.cuda.get_device_capability(device) >= (7, 0) else "float32"
+    if device.type == "mps":
+        return "float16"
+    # Any AVX-512 CPU can run bfloat16, but without these instructions it is emulated, and slower.
+    native = any(getattr(torch.cpu, f"_is_{unit}_supported", bool)() for unit in ("avx512_bf16", "amx_tile"))
+    return "bfloat16" if native else "float32"
+
+
+def attention_kernels() -> AbstractContextManager[object]:
+    """cuDNN's attention is left out: it compiles a plan for every new batch shape."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 class TorchEncoder(Encoder):
@@ -85,3 +121,33 @@ class TorchModel(Model):
             return [values.numpy() for values in pinned]
 
         return wait
+
+
+@dataclass(frozen=True)
+class PhotoEncoder(TorchEncoder):
+    files: ModelFiles
+    frame: Framing
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def framing(self) -> Framing:
+        return self.frame
+
+    def lengths(self, items: Items) -> np.ndarray:
+        return np.ones(len(items), np.int64)
+
+    def fetch(self) -> None:
+        self.files.weights()
+
+
+class PhotoModel(TorchModel):
+    def __init__(self, encoder: PhotoEncoder, device: str, precision: str, library: str) -> None:
+        super().__init__(device, precision, library)
+        self.batch_tokens = {"cuda": 128, "mps": 32}.get(self.device.type, 4 * torch.get_num_threads())
+        self.mean, self.std = (
+            255 * torch.tensor(values, device=self.device).view(1, 3, 1, 1) for values in (encoder.mean, encoder.std)
+        )
+
+    def scaled(self, pixels: Sequence[np.ndarray]) -> torch.Tensor:
+        return self.upload_pixels(pixels).float().sub_(self.mean).div_(self.std).to(self.dtype)

@@ -8,9 +8,8 @@ from .._arrays.ranges import format_size
 from ..store.store import Store
 from ..table.coverage import coverage_lines
 from ..table.doubts import doubts
-from .plan import Plan
-from .stopwatch import Stopwatch
-from .work import Work
+from .plan import Plan, Work
+from .run import Stopwatch
 
 
 def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
