@@ -131,7 +131,7 @@ def generate(
     Example:
       embedstore captioner generate models/merge stores/coco.zarr --unseen -o results.json
     """
-    from embedstore.captioners.results import check_results_suffix, write_results
+    from embedstore.captioners.captioner import check_results_suffix, write_results
     from embedstore.table.writing import csv_text
     from judges.arguments import checked_output
 

@@ -118,7 +118,8 @@ class Recipe:
         from .job.arguments import check_precision
         from .job.commands import encode_requests
         from .job.run import LocalEngine
-        from .table.table import Table, load_table
+        from .table.reading import load_table
+        from .table.table import Table
 
         check_precision(precision)
         wanted, engine = [_request(part) for part in self.parts], LocalEngine(device, precision)

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from embedstore.errors import InputError
 from embedstore.store.store import Store
 from embedstore.table.captions import normalise
-from embedstore.table.image_ids import image_keys
+from embedstore.table.image_names import image_keys
 
 Where = Mapping[str, Any] | Iterable[str] | str | None
 Notes = tuple[str, ...]

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import embedstore
 from embedstore_cli.main import commands
-from judges.workflows.sample import write_sample
+from judges.workflows.demo import write_sample
 from tests import reference
 from tests.conftest import ROOT
 

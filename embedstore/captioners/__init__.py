@@ -3,12 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .requirements import require_torch
-from .settings import Decoding, Settings
+from .settings import Decoding, Settings, require_torch
 
 if TYPE_CHECKING:
+    from ._training import train
     from .captioner import Captioner, load
-    from .training import train
 
 __all__ = ["Captioner", "Decoding", "Settings", "load", "train"]
 
@@ -18,4 +17,4 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute {name!r}")
     require_torch()
-    return getattr(import_module(".training" if name == "train" else ".captioner", __name__), name)
+    return getattr(import_module("._training" if name == "train" else ".captioner", __name__), name)

@@ -1,7 +1,15 @@
-"""A trained captioner."""
+"""The photos that a captioner is asked to describe, as vectors.
 
+A trained captioner.
+
+Generated captions as files: COCO results, or our own table.
+"""
+
+import json
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,13 +21,69 @@ from .._arrays.lazy import LazyFeature, as_lazy
 from ..encoders.models.device import choose_device
 from ..errors import InputError
 from ..job.arguments import Folders
+from ..recipe import Recipe
+from ..store.given import as_store
 from ..store.locations import PathLike
-from .decoding import beam_search, sample
-from .folder import Record, Tensors, read_model
-from .network import Network
-from .photos import Photos, PhotoVectors, as_results
+from ..store.store import Store
+from ..table.image_names import image_id, keys_by_name
+from ..table.reading import load_table
+from ..table.sources import Source
+from ..table.table import Table, as_text
+from ..table.writing import whole_file, write_csv
+from ._data import Vocabulary, image_vectors, rows_with_images
+from ._decoding import beam_search, sample
+from ._files import Record, Tensors, read_model
+from ._network import Network
 from .settings import Decoding
-from .vocabulary import Vocabulary
+
+Photos: TypeAlias = Store | Source
+_ENCODED_AT_ONCE, _READ_AT_ONCE = 128, 8192
+
+
+class PhotoVectors:
+    """``rows`` has one line for each distinct image, and ``chunks`` yields their vectors.
+
+    ``n_seen`` counts the photos that are among ``seen``, under any of their names. ``unseen`` leaves those out.
+    """
+
+    def __init__(self, photos: Photos, seen: Sequence[str], unseen: bool) -> None:
+        store = as_store(photos)
+        self._source = _table(photos) if store is None else store
+        rows = rows_with_images(self._source) if isinstance(self._source, Store) else self._source.rows
+        rows = rows.drop_duplicates("image")
+        keys, _ = keys_by_name([rows, pd.DataFrame({"image": seen})])
+        known = rows["image"].map(keys).isin({keys[name] for name in seen})
+        self.rows, self.n_seen = rows[~known] if unseen else rows, int(known.sum())
+        if self.rows.empty:
+            raise InputError(
+                "The captioner was trained or validated on all these photos. Give others, or drop --unseen; "
+                "`captioner train --test-share` sets some aside."
+            )
+
+    def chunks(self, recipe: Recipe, images: Folders, device: str) -> Iterator[np.ndarray]:
+        if isinstance(self._source, Store):
+            for start in range(0, len(self.rows), _READ_AT_ONCE):
+                yield image_vectors(recipe, self._source, self.rows.iloc[start : start + _READ_AT_ONCE])
+            return
+        encode, numbers = recipe.encoder(device), np.arange(len(self._source.rows))
+        for start in range(0, len(self.rows), _ENCODED_AT_ONCE):
+            chunk = self._source.keeping(np.isin(numbers, self.rows.index[start : start + _ENCODED_AT_ONCE]))
+            yield np.asarray(encode(chunk, images), np.float32)
+
+
+def _table(photos: Any) -> Table:
+    table = load_table(photos, check_labels=False)
+    if "image" not in table.rows:
+        raise InputError(f"{table.origins[0]} has no 'image' column. Give a store, a folder, a photo, or such a table.")
+    table.rows["image"] = as_text(table.rows["image"])
+    return table
+
+
+def as_results(rows: pd.DataFrame, captions: list[str], source: str) -> pd.DataFrame:
+    """In the layout that ``embed`` reads."""
+    results = rows.reset_index(drop=True).assign(caption=captions, label="machine", source=source)
+    return results.filter(["image", "caption", "label", "source", "image_id", "split"])
+
 
 # The word scores of one decoding step: few enough for a CPU's cache, and enough to fill a GPU.
 _SCORES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 26, "mps": 1 << 24}
@@ -109,3 +173,23 @@ def load(path: PathLike, *, device: str = "auto") -> Captioner:
     """The captioner in a folder that :func:`train` made. Loading runs no code from it."""
     folder, chosen = Path(path).expanduser(), choose_device(device)
     return Captioner(folder.resolve().name, *read_model(folder), chosen)
+
+
+def check_results_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".json", ".csv"):
+        raise InputError(f"{path}: give -o a name that ends in .json, for COCO results, or in .csv.")
+
+
+def write_results(results: pd.DataFrame, path: Path) -> None:
+    if path.suffix.lower() == ".csv":
+        return write_csv(results, path)
+    records = [{"image_id": i, "caption": text} for i, text in zip(_ids(results), results["caption"], strict=True)]
+    with whole_file(path) as draft:
+        draft.write_text(json.dumps(records, indent=1) + "\n", "utf-8")
+
+
+def _ids(results: pd.DataFrame) -> list[int | None] | list[str]:
+    """COCO's tools want integers. Names stay as they are unless each has a number of its own."""
+    declared = as_text(results.get("image_id", results["image"]))
+    numbers = [image_id(name) for name in declared.where(declared != "", results["image"])]
+    return numbers if None not in numbers and len(set(numbers)) == len(numbers) else results["image"].tolist()

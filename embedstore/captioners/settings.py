@@ -1,6 +1,10 @@
-"""The choices that users make in training a captioner, and in decoding from it."""
+"""The choices that users make in training a captioner, and in decoding from it.
+
+The optional packages that captioners need.
+"""
 
 from dataclasses import dataclass
+from importlib import import_module
 
 from .._arrays.ranges import number_below, whole_number
 from ..errors import InputError
@@ -8,6 +12,7 @@ from ..errors import InputError
 ARCHITECTURES = ("init-inject", "pre-inject", "par-inject", "merge")
 CELLS = ("lstm", "gru", "rnn")
 EMBEDDINGS = ("learned", "skip-gram")
+PHOTO_COUNTS = "Photos: {train:,} train, {validation:,} validate, {test:,} test."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +68,17 @@ class Decoding:
 
 def _spoken(field: str) -> str:
     return f"The {field.replace('_', ' ')}"
+
+
+def require(who: str, extra: str, *packages: str) -> None:
+    for package in packages:
+        try:
+            import_module(package)
+        except ModuleNotFoundError:
+            raise InputError(
+                f'{who} need {package}, which is not installed. Run pip install ".[{extra}]" in the embedstore folder.'
+            ) from None
+
+
+def require_torch() -> None:
+    require("Captioners", "embed", "torch", "safetensors")

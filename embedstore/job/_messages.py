@@ -6,8 +6,7 @@ from tqdm import tqdm
 
 from .._arrays.ranges import format_size
 from ..store.store import Store
-from ..table.coverage import coverage_lines
-from ..table.doubts import doubts
+from ..table.diagnostics import coverage_lines, doubts
 from .plan import Plan, Work
 from .run import Stopwatch
 

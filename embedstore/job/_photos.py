@@ -19,11 +19,9 @@ from ..errors import InputError, more
 from ..store.parquet import REASON
 from ..store.pruning import Pruned
 from ..store.store import Store
-from ..table.cells import as_text, is_text, stack
 from ..table.merging import Merged
-from ..table.photo_folders import PhotoFolders
-from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, find_photo, quiet_decoding, thumbnail
-from ..table.table import Table
+from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, PhotoFolders, find_photo, quiet_decoding, thumbnail
+from ..table.table import Table, as_text, is_text, stack
 
 T = TypeVar("T")
 

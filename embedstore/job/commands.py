@@ -20,9 +20,9 @@ from ..store.locations import PathLike, check_space, claimed, exists, store_path
 from ..store.pruning import Pruned
 from ..store.store import Store, open, start
 from ..store.views import assemble
-from ..table.labelled import NamedSources, Sources
 from ..table.merging import merge
-from ..table.table import Table, load_table
+from ..table.reading import NamedSources, Sources, load_table
+from ..table.table import Table
 from ._messages import announcement, closing_summary, progress_bar
 from ._photos import Sifted, known_rows, sift
 from .arguments import Folders, check_precision, feature_names, image_folders

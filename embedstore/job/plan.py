@@ -19,10 +19,9 @@ from ..store.feature import BlockReader
 from ..store.records import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
 from ..store.store import Store
 from ..table.captions import normalise as normalise_caption
-from ..table.cells import as_text
 from ..table.merging import Merged
 from ..table.photos import Photo
-from ..table.table import Table
+from ..table.table import Table, as_text
 from ._photos import key_array, row_photos
 
 

@@ -11,12 +11,12 @@ import pandas as pd
 from ..errors import InputError
 from ..store.given import as_store
 from ..store.store import Store
-from ..table.cells import as_text
-from ..table.formats.pieces import Origin, Piece, Wanted
-from ..table.image_ids import image_keys, is_id
-from ..table.labels import meanings
+from ..table.columns import meanings
+from ..table.formats.base import Wanted
+from ..table.image_names import image_keys, is_id
+from ..table.reading import check_columns
 from ..table.sources import Naming, Source, folder_of, pieces_of
-from ..table.table import Table, check_columns
+from ..table.table import Origin, Piece, Table, as_text
 from .metrics import caption_scores
 
 Captions: TypeAlias = Source | Store | Mapping[Any, str | Sequence[str]]

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import as_text, comparable, is_text, stack
-from .image_ids import renamed, shared_names
-from .table import Table
+from .image_names import renamed, shared_names
+from .table import Table, as_text, comparable, is_text, stack
 
 
 @dataclass(frozen=True)

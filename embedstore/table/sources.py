@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import as_text
 from .columns import guessed_columns, named_columns, tidy, with_roles
-from .formats import delimited
-from .formats.choosing import read_file
-from .formats.folders import metadata_files, read_folder
-from .formats.grid import no_header
-from .formats.pieces import Origin, Piece, Wanted
-from .limits import CAPTION_CHARACTERS
+from .formats import _delimited as delimited
+from .formats import read_file
+from .formats._delimited import no_header
+from .formats._folders import metadata_files, read_folder
+from .formats.base import CAPTION_CHARACTERS, Wanted
+from .table import Origin, Piece, as_text
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 _FRAME = Origin("the table", "a DataFrame", "row")

@@ -1,32 +1,42 @@
-"""An input table that remembers where each row came from, and how several files become one."""
+"""An input table that remembers where each row came from, and how several files become one.
 
-from collections.abc import Mapping, Sequence
+Columns as text, and tables stacked without harm to their types.
+"""
+
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import stack
-from .columns import check_roles
-from .coverage import common_rows
-from .formats.pieces import Piece, Wanted
-from .image_ids import renamed, shared_names
-from .labelled import (
-    Given,
-    NamedSources,
-    Sources,
-    check_names,
-    check_stored_name,
-    given_as,
-    labelled,
-    listed,
-    with_split,
-)
-from .labels import read_labels
-from .sources import Naming, folder_of, pieces_of
+from .writing import unprotect
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A file, what it was read as, and what its positions count."""
+
+    name: str
+    form: str
+    unit: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Piece(NamedTuple):
+    """Rows under the file's own column names, and the position of each."""
+
+    rows: pd.DataFrame
+    lines: np.ndarray
+    origin: Origin
+
+    def where(self, row: int) -> str:
+        return f"{self.origin}, {self.origin.unit} {self.lines[row]}"
 
 
 @dataclass(frozen=True)
@@ -74,85 +84,34 @@ class Table:
         )
 
 
-def load_table(
-    data: Sources | Table,
-    encoding: str | None = None,
-    *,
-    human: NamedSources = (),
-    machine: NamedSources = (),
-    columns: Mapping[str, str] | None = None,
-    machine_label: str | int | None = None,
-    common_images: bool = False,
-    check_labels: bool = True,
-    stored: pd.DataFrame | None = None,
-) -> Table:
-    """As ``read_table``. ``stored`` has the rows of the store that these are for, whose names they then follow."""
-    if isinstance(data, Table):
-        return data
-    inputs = [*map(Given, listed(data)), *given_as("human", human), *given_as("machine", machine)]
-    if not inputs:
-        raise InputError("No table was given. Name a file or a folder, alone or after --human or --machine.")
-    wanted, known = Wanted(encoding, columns or {}), pd.DataFrame() if stored is None else stored
-    check_roles(wanted.columns)
-    naming = Naming("none" if not check_labels else "words" if machine_label is None else "any", frozenset(known))
-    read = [(given, *each) for given in inputs for each in pieces_of(given.source, wanted, naming)]
-    check_columns(wanted.columns, [(piece, roles) for _, piece, roles in read])
-    check_names([(given, piece) for given, piece, _ in read])
-    pieces = [
-        labelled(piece, given) if given.label else _with_labels(piece, machine_label) if check_labels else piece
-        for given, piece, _ in read
+def is_text(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column, skipna=True) == "string"
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.fillna("").astype(str)
+    return column.astype(object).where(column.notna(), "").astype(str)
+
+
+def comparable(column: pd.Series) -> pd.Series:
+    """As text that is equal however a file composed its accents or guarded its formulas."""
+    cells = [unicodedata.normalize("NFC", unprotect(cell)) for cell in as_text(column).tolist()]
+    return pd.Series(cells, column.index, dtype=str)
+
+
+def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Rows under rows. A column that is text in one frame becomes text, blank where it was absent."""
+    if len(frames) == 1:
+        return frames[0]
+    text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
+    frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
+    # Beside missing cells, plain integers would become floats and lose their last digits.
+    everywhere = set.intersection(*(set(frame) for frame in frames))
+    frames = [
+        frame.assign(
+            **{n: frame[n].convert_dtypes() for n in frame if n not in everywhere and frame[n].dtype.kind in "iub"}
+        )
+        for frame in frames
     ]
-    pieces = _matched(pieces, known, [bool(given.label) for given, _, _ in read])
-    for (given, as_read, _), piece in zip(read, pieces, strict=True):
-        check_stored_name(given, as_read, piece.rows, known)
-    table = Table.of(pieces, [folder_of(given.source) for given in inputs])
-    table = replace(table, notes=tuple(_note(piece, roles) for _, piece, roles in read))
-    return _only_common(table) if common_images else table
-
-
-def check_columns(named: Mapping[str, str], read: Sequence[tuple[Piece, dict[str, str]]]) -> None:
-    """A column that the user named is in some file, and either all files have captions or none."""
-    first = read[0][0]
-    for role, name in named.items():
-        if not any(roles.get(role, "").strip().lower() == name.strip().lower() for _, roles in read):
-            had = dict.fromkeys(read[0][1].get(column, column) for column in first.rows)
-            raise InputError(f"{first.origin} has no column '{name}' for --{role}-column. It has: {', '.join(had)}.")
-    for piece, _ in read:
-        if ("caption" in piece.rows) != ("caption" in first.rows):
-            raise InputError(
-                f"Only one of {first.origin} and {piece.origin} has the column 'caption'. Add it to the other, "
-                "or name it with --caption-column. A folder of photos for the captions goes after --images."
-            )
-
-
-def _with_labels(piece: Piece, machine_label: str | int | None) -> Piece:
-    if "label" not in piece.rows:
-        return piece
-    labels = read_labels(piece.rows["label"], None if machine_label is None else str(machine_label), piece.where)
-    return piece._replace(rows=piece.rows.assign(label=labels))
-
-
-def _matched(pieces: Sequence[Piece], stored: pd.DataFrame, as_a_whole: Sequence[bool]) -> list[Piece]:
-    """With one name for each image. A file that was labelled as a whole also takes its images' split."""
-    tables = [piece.rows for piece in pieces] if stored.empty else [stored, *(piece.rows for piece in pieces)]
-    names = shared_names(tables)
-    tables = [renamed(rows, names) for rows in tables]
-    return [
-        piece._replace(rows=with_split(rows, tables) if whole else rows)
-        for piece, rows, whole in zip(pieces, tables[-len(pieces) :], as_a_whole, strict=True)
-    ]
-
-
-def _note(piece: Piece, roles: Mapping[str, str]) -> str:
-    taken = "".join(f"; {role} from '{name}'" for role, name in roles.items())
-    return f"Read {piece.origin} ({piece.origin.form}): {len(piece.rows):,} rows{taken}"
-
-
-def _only_common(table: Table) -> Table:
-    common = common_rows(table.rows)
-    images = table.rows["image"]
-    note = (
-        f"--common-images keeps {images[common].nunique():,} of {images.nunique():,} images, "
-        f"and {common.sum():,} of {len(common):,} rows"
-    )
-    return replace(table.keeping(common), notes=(*table.notes, note))
+    return pd.concat(frames, ignore_index=True)

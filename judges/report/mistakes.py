@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from embedstore.errors import InputError
-from embedstore.table.photo_folders import PhotoFolders
-from embedstore.table.photos import find_photo, quiet_decoding, thumbnail
+from embedstore.table.photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
 
 from ..evaluation.fitting import Outcome
 from ..selection import Selection, column_text

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from embedstore.table.photo_folders import PhotoFolders
+from embedstore.table.photos import PhotoFolders
 from embedstore.table.writing import whole_file
 
 from ..evaluation import sections

@@ -19,8 +19,8 @@ from embedstore.job.arguments import Folders
 from embedstore.recipe import Recipe
 from embedstore.store.store import Store
 from embedstore.table.captions import normalise
-from embedstore.table.cells import as_text
-from embedstore.table.table import Table, load_table
+from embedstore.table.reading import load_table
+from embedstore.table.table import Table, as_text
 
 from ..pipeline import Model
 

@@ -19,7 +19,8 @@ from embedstore.errors import InputError
 from embedstore.job.arguments import Folders
 from embedstore.recipe import Recipe
 from embedstore.store.store import Store
-from embedstore.table.table import Table, load_table
+from embedstore.table.reading import load_table
+from embedstore.table.table import Table
 
 from ..arguments import checked_output
 from ..calibration import Rule, least_rate

@@ -13,10 +13,7 @@ import pandas as pd
 
 import embedstore
 from embedstore._arrays.ranges import whole_number
-from embedstore.captioners.contest import Contest
-from embedstore.captioners.requirements import require_torch
-from embedstore.captioners.settings import Decoding, Settings
-from embedstore.captioners.splits import PHOTO_COUNTS
+from embedstore.captioners.settings import PHOTO_COUNTS, Decoding, Settings, require_torch
 from embedstore.job.arguments import Folders
 
 from .scoring import SHIPPED, HumanTest
@@ -53,6 +50,8 @@ def compare(
 ) -> dict[str, Any]:
     """What ``--json`` prints. Runs that ``output`` holds already are not trained again."""
     require_torch()
+    from embedstore.captioners.comparison import Contest
+
     variants = {name: replace(settings, architecture=name) for name in architectures}
     variants["blind"] = replace(settings, architecture=architectures[0], blind=True)
     numbers = range(settings.seed, settings.seed + whole_number("--seeds", seeds, 1))

@@ -12,9 +12,8 @@ import torch
 
 import embedstore
 from embedstore import captioners
-from embedstore.captioners.corpus import read_corpus
-from embedstore.captioners.splits import TEST, TRAIN
-from embedstore.captioners.training import new_record, prepare
+from embedstore.captioners._data import TEST, TRAIN, read_corpus
+from embedstore.captioners._training import new_record, prepare
 
 from .timing import DATA, report, seconds
 

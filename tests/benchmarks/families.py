@@ -16,7 +16,7 @@ from embedstore.encoders.registry import requests
 from embedstore.job.commands import encode_requests
 from embedstore.job.run import LocalEngine
 from embedstore.names import joined
-from embedstore.table.table import load_table
+from embedstore.table.reading import load_table
 from tests.benchmarks.timing import DATA, seconds
 
 PAIRS, IMAGES = DATA / "coco/pairs-7000.csv", DATA / "coco/images"

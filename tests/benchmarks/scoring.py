@@ -5,7 +5,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from embedstore.scoring import treebank
+from embedstore.scoring import _treebank as treebank
 from embedstore.scoring.files import match
 from embedstore.scoring.metrics import caption_scores
 

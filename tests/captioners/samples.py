@@ -7,7 +7,7 @@ from PIL import Image
 
 import embedstore
 from embedstore.captioners import Settings
-from embedstore.captioners.network import Network
+from embedstore.captioners._network import Network
 
 COLOURS = ["red", "green", "blue"]
 N_PHOTOS = 24

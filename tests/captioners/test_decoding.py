@@ -6,9 +6,9 @@ from itertools import product
 import pytest
 import torch
 
-from embedstore.captioners.decoding import beam_search, sample
+from embedstore.captioners._data import END, START, UNKNOWN
+from embedstore.captioners._decoding import beam_search, sample
 from embedstore.captioners.settings import ARCHITECTURES
-from embedstore.captioners.vocabulary import END, START, UNKNOWN
 from tests.captioners.samples import random_network
 
 WORDS, LONGEST = [3, 4, 5], 4

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from embedstore.captioners.batches import MOST_WORDS, Examples
-from embedstore.captioners.learner import Learner
+from embedstore.captioners._data import END, START
+from embedstore.captioners._training import MOST_WORDS, Examples, Learner
 from embedstore.captioners.settings import ARCHITECTURES, CELLS
-from embedstore.captioners.vocabulary import END, START
 from tests.captioners.samples import random_network
 
 WORDS = torch.tensor([[START, START], [3, 3], [5, 5], [4, 4]])

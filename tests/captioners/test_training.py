@@ -10,13 +10,11 @@ import torch
 
 import embedstore
 from embedstore import InputError, captioners
-from embedstore.captioners import Decoding, Settings, folder
-from embedstore.captioners.corpus import read_corpus
-from embedstore.captioners.learner import Learner
+from embedstore.captioners import Decoding, Settings
+from embedstore.captioners import _files as folder
+from embedstore.captioners._data import TEST, TRAIN, VALIDATION, read_corpus, split_photos
+from embedstore.captioners._training import Learner, prepare, skip_gram
 from embedstore.captioners.settings import ARCHITECTURES
-from embedstore.captioners.skip_gram import skip_gram
-from embedstore.captioners.splits import TEST, TRAIN, VALIDATION, split_photos
-from embedstore.captioners.training import prepare
 from tests.captioners.samples import RIGHT, SMALL, array_store
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "captioner-1"

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from embedstore import InputError
-from embedstore.table.formats import excel
+from embedstore.table.formats import _excel as excel
 from embedstore.table.photos import find_photo, thumbnail
 from embedstore.table.reading import read_chunks, read_table
 from tests.pca.samples import peak_bytes

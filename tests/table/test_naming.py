@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from embedstore import InputError
-from embedstore.table.image_ids import image_id, image_keys
+from embedstore.table.image_names import image_id, image_keys
 from embedstore.table.reading import read_table
 
 COCO = "COCO_val2014_000000000042.jpg"

@@ -3,8 +3,7 @@ import pytest
 from PIL import Image
 
 from embedstore import InputError
-from embedstore.table.photo_folders import PhotoFolders
-from embedstore.table.photos import Framing, find_photo, quiet_decoding
+from embedstore.table.photos import Framing, PhotoFolders, find_photo, quiet_decoding
 
 FRAME = Framing(8, 8, False, "nearest")
 GREY = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4

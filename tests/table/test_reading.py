@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
-from embedstore.table.table import load_table
+from embedstore.table.reading import load_table
 from embedstore.table.writing import write_csv
 
 CLEAN = 'image,caption,label,fold\na.jpg,"None, café\nand ""more""",human,007\nb.jpg,null,machine,\n'

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .network import Memory, Network
-from .vocabulary import END, START, UNKNOWN
+from ._data import END, START, UNKNOWN
+from ._network import Memory, Network
 
 
 def beam_search(network: Network, vectors: Tensor, beam: int, max_words: int, length_penalty: float) -> Tensor:

@@ -1,19 +1,21 @@
-"""Captioners and baselines that learn from the same photos, and are scored on the same others."""
+"""Captioners and baselines that learn from the same photos, and are scored on the same others.
+
+The baseline that writes nothing: it copies a caption of the most similar known photo.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sklearn.neighbors import NearestNeighbors
 
 from ..errors import InputError
 from ..scoring.metrics import caption_scores
 from ..store.store import Store
-from .corpus import read_corpus
-from .nearest import nearest_captions
-from .photos import as_results
-from .results import write_results
+from ._data import TEST, Corpus, read_corpus
+from .captioner import as_results, write_results
 from .settings import Decoding, Settings
-from .splits import TEST
 
 Entry = tuple[pd.DataFrame, dict[str, float]]
 
@@ -33,7 +35,7 @@ class Contest:
 
     def check(self, runs: Mapping[str, Settings]) -> None:
         """Refuse now a folder that holds other runs under these names."""
-        from .training import check_folder, new_record
+        from ._training import check_folder, new_record
 
         if self._folder.is_file():
             raise InputError(f"{self._folder} is a file. Give -o a folder.")
@@ -45,7 +47,7 @@ class Contest:
         return self._entry("nearest-image", nearest_captions(self._corpus, self._vectors), {})
 
     def run(self, name: str, settings: Settings, decoding: Decoding) -> Entry:
-        from .training import train_on
+        from ._training import train_on
 
         captioner = train_on(self._corpus, self._folder / name, settings, self._device, progress=True)
         figures = {
@@ -65,3 +67,10 @@ class Contest:
             "novel_share": sum(caption not in known for caption in captions) / len(captions),
         }
         return results, caption_scores(captions, self._references) | figures | variety
+
+
+def nearest_captions(corpus: Corpus, vectors: np.ndarray) -> list[str]:
+    """The first caption, normalised, of the training or validation photo with the highest cosine."""
+    known = corpus.seen.drop_duplicates("vector")
+    index = NearestNeighbors(n_neighbors=1, metric="cosine").fit(corpus.vectors[known["vector"]])
+    return known["words"].iloc[index.kneighbors(vectors, return_distance=False)[:, 0]].tolist()

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ..image_ids import is_photo
-from .pieces import Origin, Piece, Wanted, numbered_batches
-from .text import TextFile
+from ..image_names import is_photo
+from ..table import Origin, Piece
+from .base import TextFile, Wanted, numbered_batches
 
 _METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...errors import InputError
-from .pieces import Origin, Piece, Wanted
+from ..table import Origin, Piece
+from .base import Wanted
 
 
 def read_parquet(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:

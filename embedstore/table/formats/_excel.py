@@ -14,10 +14,11 @@ from openpyxl.utils.escape import unescape
 
 from ..._arrays.ranges import format_size
 from ...errors import InputError
-from ..limits import WORKBOOK_BYTES
-from .grid import Header, find_header, no_header
-from .pieces import Origin, Piece, Wanted, numbered_batches
-from .text import HEAD_LINES
+from ..table import Origin, Piece
+from ._delimited import Header, find_header, no_header
+from .base import HEAD_LINES, Wanted, numbered_batches
+
+WORKBOOK_BYTES = 2 * 10**9
 
 
 def read_excel(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:

@@ -1,17 +1,45 @@
-"""A file of text, line by line or whole."""
+"""Limits on input, all far above real use. docs/data.md lists them.
+
+What every reader is asked, and what it yields.
+
+A file of text, line by line or whole.
+"""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import chardet
+import numpy as np
 
 from ...errors import InputError
-from ..limits import LINE_CHARACTERS
-from .pieces import Origin
+from ..table import Origin
+
+CAPTION_CHARACTERS = 1 << 17
+LINE_CHARACTERS = 1 << 24
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    encoding: str | None
+    # The user's names for our columns.
+    columns: Mapping[str, str]
+    # The most rows in a piece, where the format can be read in parts.
+    size: int | None = None
+
+
+def numbered_batches(items: Iterable[tuple[int, T]], size: int | None) -> Iterator[tuple[np.ndarray, list[T]]]:
+    source = iter(items)
+    while batch := list(islice(source, size)):
+        yield np.array([number for number, _ in batch]), [item for _, item in batch]
+
 
 HEAD_LINES = 20
 _SAMPLE_BYTES = 1 << 23

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...errors import InputError
-from ..image_ids import PHOTO_SUFFIX
-from .pieces import Piece, Wanted, numbered_batches
-from .text import TextFile
+from ..image_names import PHOTO_SUFFIX
+from ..table import Piece
+from .base import TextFile, Wanted, numbered_batches
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 _KAGGLE_HEADER = re.compile(r"image_name\| ?comment_number\| ?comment\s*", re.IGNORECASE)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import as_text
+from .table import as_text
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
 PHOTO_SUFFIX = rf"(?i:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"

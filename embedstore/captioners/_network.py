@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ._data import START, UNKNOWN
 from .settings import Settings
-from .vocabulary import START, UNKNOWN
 
 _CELLS = {"gru": nn.GRU, "lstm": nn.LSTM, "rnn": nn.RNN}
 # A scaled image vector's usual length. At unit variance, each of Adam's steps would throw its projection too far.

@@ -1,0 +1,231 @@
+"""A store's human captions, with one vector for each image.
+
+Image vectors out of a store, refusing features that are something else.
+
+Which photos train, validate and test.
+
+Words as numbers.
+"""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from .._arrays.ranges import number_below
+from ..errors import InputError
+from ..recipe import Recipe
+from ..store.store import Store
+from ..table.captions import normalise
+from ..table.columns import meanings
+from ..table.image_names import image_keys
+from ..table.table import as_text
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """``rows`` has a line for each caption: the store's columns, ``words`` (normalised), ``vector`` and ``side``."""
+
+    recipe: Recipe
+    rows: pd.DataFrame
+    vectors: np.ndarray
+
+    def side(self, side: int) -> pd.DataFrame:
+        return self.rows[self.rows["side"] == side]
+
+    @property
+    def photo_counts(self) -> dict[str, int]:
+        sides = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+        return {name: self.side(side)["image"].nunique() for name, side in sides.items()}
+
+    @cached_property
+    def seen(self) -> pd.DataFrame:
+        """The rows that training reads."""
+        return self.rows[self.rows["side"] != TEST]
+
+    @cached_property
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128(self.seen[["image", "words", "side"]].to_csv(index=False).encode())
+        digest.update(self.vectors[self.seen["vector"].unique()])
+        return digest.hexdigest()
+
+
+def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
+    test_share, rows = number_below("--test-share", test_share, 1), _human_rows(store)
+    recipe = image_recipe(store, feature)
+    vectors = image_vectors(recipe, store, rows)
+    rows["vector"] = pd.factorize(rows["image"])[0]
+    rows["side"] = split_photos(rows, _photo_numbers(store, rows), test_share)
+    if not np.ptp(vectors, axis=0).any():
+        raise InputError(
+            f"'{recipe.feature}' is the same for every photo, so it cannot tell them apart. Choose another."
+        )
+    if (rows["side"] == TEST).any() and any("projection" in part.identity for part in recipe.parts):
+        warnings.warn(
+            f"'{recipe.feature}' is a stored projection, whose axes may have been fitted on the test photos too. "
+            "For a clean test, use the feature that it reduces.",
+            stacklevel=2,
+        )
+    return Corpus(recipe, rows, vectors)
+
+
+def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
+    """Equal for the rows of one photo: by its bytes where an encoder read them, and else by its names."""
+    digests = store._digests_so_far()
+    # They need not cover the generated captions that were added since.
+    if digests is not None and len(digests) > rows.index.max():
+        return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]
+    return pd.factorize(image_keys(rows["image"], rows.get("image_id")))[0]
+
+
+def _human_rows(store: Store) -> pd.DataFrame:
+    """Where no row is labelled human, those without a label are: adding generated captions leaves them so."""
+    rows = rows_with_images(store)
+    if "label" in rows:
+        human = meanings(rows["label"]) == "human"
+        rows = rows[human if human.any() else as_text(rows["label"]).str.strip() == ""]
+    rows = rows.assign(words=as_text(rows["caption"]).map(normalise) if "caption" in rows else "")
+    if not (worded := rows["words"] != "").any():
+        raise InputError(
+            f"{store.path} has no human captions to learn from. "
+            "Embed a table with the columns image and caption, whose label, if it has one, is 'human'."
+        )
+    return rows[worded].copy()
+
+
+PREFERRED = "siglip-image"
+_CURE = f"Choose an image feature with -f, or store one with `embedstore embed ... --images DIR -f {PREFERRED}`."
+
+
+def rows_with_images(store: Store) -> pd.DataFrame:
+    """The index holds their numbers in the store."""
+    rows = store.rows
+    rows["image"] = as_text(rows["image"]) if "image" in rows else ""
+    if not (named := rows["image"] != "").any():
+        raise InputError(f"{store.path} names no images. Embed a table that has an 'image' column.")
+    return rows[named]
+
+
+def image_recipe(store: Store, feature: str | None) -> Recipe:
+    if feature is None:
+        fitting = [name for name in store.features if Recipe.of(store, name).columns == ("image",)]
+        fitting = [name for name in fitting if store[name].ndim == 2]
+        if not fitting:
+            raise InputError(
+                f"{store.path} has no encoded image vectors. It has: {', '.join(store.features) or 'none'}. {_CURE}"
+            )
+        feature = PREFERRED if PREFERRED in fitting else fitting[0]
+    recipe = Recipe.of(store, feature)
+    if "caption" in recipe.columns:
+        raise InputError(f"'{feature}' is computed from the caption, which a captioner has to write. {_CURE}")
+    for part in recipe.parts:
+        if len(part.shape) != 1:
+            raise InputError(f"'{part.name}' has rows of shape {tuple(part.shape)}, not one vector. {_CURE}")
+    return recipe
+
+
+def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarray:
+    """float32, one for each of these rows' images, in order of first appearance."""
+    X, images = recipe.read(store).take(rows.index.to_numpy()), pd.factorize(rows["image"])[0]
+    vectors = np.asarray(X.take(np.unique(images, return_index=True)[1]), np.float32)
+    if not recipe.encodable:
+        # Nothing is known of where it came from, and a vector made from the caption would give the answer away.
+        tolerance = 1e-3 * np.abs(vectors).max()
+        for block in X.blocks():
+            gaps = np.abs(block.values - vectors[images[block.rows], block.columns]).max(axis=1)
+            if len(odd := block.rows[gaps > tolerance]):
+                raise InputError(
+                    f"'{recipe.feature}' differs between the rows of image '{rows['image'].iloc[odd[0]]}', "
+                    f"so it is not an image vector. {_CURE}"
+                )
+    return vectors
+
+
+TRAIN, VALIDATION, TEST = range(3)
+VALIDATION_SHARE, MOST_VALIDATION = 0.1, 5000
+_NAMES = {
+    **dict.fromkeys(["", "train", "training", "restval"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
+    "test": TEST,
+}
+
+
+def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> np.ndarray:
+    """Each row's side. ``photos`` has a number for each row, which copies of one photo share.
+
+    The ``split`` column is followed. A side that it does not name is taken from the training photos.
+    """
+    first_names = rows["image"].groupby(photos).transform("min").to_numpy(object)
+    names, photos = np.unique(first_names, return_inverse=True)
+    given, sides = _given(rows), np.full(len(names), TRAIN)
+    np.maximum.at(sides, photos, given)
+    if len(moved := names[photos[sides[photos] != given]]):
+        warnings.warn(
+            f"The split column puts {len(set(moved)):,} photos, such as '{moved[0]}', on two sides. Each is held out.",
+            stacklevel=2,
+        )
+    if TEST not in sides and test_share:
+        sides[np.flatnonzero(sides == TRAIN)[::-1][: max(1, round(test_share * len(names)))]] = TEST
+    if VALIDATION not in sides:
+        # By a hash, since names are often sorted by subject. Every seed stops on the same photos.
+        free = sorted(np.flatnonzero(sides == TRAIN), key=lambda p: xxhash.xxh3_64_intdigest(names[p].encode()))
+        sides[free[: min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(free)))]] = VALIDATION
+    if TRAIN not in sides:
+        raise InputError(
+            f"Of the {len(names):,} photos with human captions, {np.sum(sides == TEST):,} test and "
+            f"{np.sum(sides == VALIDATION):,} validate, which leaves none to train on. "
+            "Add photos, lower --test-share, or correct the split column."
+        )
+    return sides[photos]
+
+
+def _given(rows: pd.DataFrame) -> np.ndarray:
+    if "split" not in rows:
+        return np.full(len(rows), TRAIN)
+    names = rows["split"].astype("string").fillna("").str.strip().str.lower()
+    if len(wrong := names[~names.isin(_NAMES)]):
+        raise InputError(
+            f"Row {wrong.index[0]} has the split '{wrong.iloc[0]}', not train, val or test. "
+            "Correct that column with store.set_column."
+        )
+    return names.map(_NAMES).to_numpy(int)
+
+
+START, END, UNKNOWN = range(3)
+_MARKS = ("<start>", "<end>", "<unknown>")
+
+
+class Vocabulary:
+    """``words`` are numbered after the three marks. Captions come and go normalised."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        self._spellings = [*_MARKS, *words]
+        self._ids = {word: number for number, word in enumerate(words, len(_MARKS))}
+
+    @classmethod
+    def of(cls, captions: Iterable[str], min_count: int) -> Self:
+        counts = Counter(word for caption in captions for word in caption.split())
+        words = sorted((word for word in counts if counts[word] >= min_count), key=lambda word: (-counts[word], word))
+        if not words:
+            raise InputError(
+                f"No word occurs {min_count} times in the training captions. Lower --min-count, or add captions."
+            )
+        return cls(words)
+
+    def __len__(self) -> int:
+        return len(self._spellings)
+
+    def encode(self, caption: str) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in caption.split()]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The words before the first end mark."""
+        return " ".join(self._spellings[number] for number in ids[: [*ids, END].index(END)])
