@@ -55,7 +55,7 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
       embedstore embed pairs.csv --images photos -o stores/pairs.zarr -f contextual-disjoint
       embedstore embed --human coco=captions_val2017.json --machine blip=results.json -o stores/coco.zarr
     """
-    from embedstore.store.summary import summarise, summary_text
+    from embedstore.store.inspection import summarise, summary_text
 
     if store := embedstore.embed(data, output, features, **options):
         click.echo(summary_text(summarise(store)))

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from .pca.reduction import reduce
     from .scoring.files import score
     from .store.copying import copy
+    from .store.inspection import verify
     from .store.store import Store, create, open
-    from .store.verification import verify
     from .table.reading import read_table
 
 __all__ = [
@@ -52,7 +52,7 @@ _HOMES = {
     "reduce": ".pca.reduction",
     "register_encoder": ".encoders.registry",
     "score": ".scoring.files",
-    "verify": ".store.verification",
+    "verify": ".store.inspection",
 }
 
 

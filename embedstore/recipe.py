@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
-from .agreement import Agreement
 from .encoders.registry import FEATURES, Request, recall
 from .errors import InputError
-from .store.feature import StoredFeature
-from .store.records import FeatureRecord
+from .store.format import FeatureRecord
+from .store.reader import StoredFeature
 from .store.store import Store
-from .store.views import assemble, sides, stored_parts
+from .store.views import Agreement, assemble, sides, stored_parts
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -23,7 +23,7 @@ from embedstore.errors import InputError
 from embedstore.pca.estimator import IncrementalPCA
 from embedstore.pca.gram import gram_matrix, pca_scores
 from embedstore.pca.solvers import choose_solver
-from embedstore.store.records import checksum
+from embedstore.store.format import checksum
 
 from .classifiers.scaling import FAR, WIDE, kernel_bytes
 from .classifiers.with_gram import WithGram

@@ -18,7 +18,7 @@ import embedstore
 from embedstore.encoders import registry
 from embedstore.encoders.interface import Encoder, Feature, Items, Model
 from embedstore.job import plan
-from embedstore.store.records import Layout
+from embedstore.store.format import Layout
 from embedstore.table.photos import Framing
 
 POSITIONS, WIDTH = 12, 8

@@ -22,9 +22,8 @@ from ..encoders.models.device import choose_device
 from ..errors import InputError
 from ..job.arguments import Folders
 from ..recipe import Recipe
-from ..store.given import as_store
 from ..store.locations import PathLike
-from ..store.store import Store
+from ..store.store import Store, as_store
 from ..table.image_names import image_id, keys_by_name
 from ..table.reading import load_table
 from ..table.sources import Source

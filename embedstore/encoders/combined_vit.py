@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from ..errors import InputError
-from ..store.records import Layout
+from ..store.format import Layout
 from ..table.photos import Framing
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..store.records import Layout
+from ..store.format import Layout
 from .column_names import LIKELIHOOD
 from .interface import Encoder, Feature, Items
 from .layers import layer_states, pooled

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from ..store.records import Layout
+from ..store.format import Layout
 from .column_names import COUNTED_WORDS, SURFACE
 from .functions import FunctionEncoder
 from .interface import Feature

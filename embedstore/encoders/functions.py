@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import InputError
-from ..store.records import Layout
+from ..store.format import Layout
 from ..table.photos import Framing
 from .interface import Encoder, Feature, Items, Model
 from .specs.options import Options

@@ -11,7 +11,7 @@ import timm
 import torch
 from torch.fx.experimental.optimization import fuse
 
-from ..store.records import Layout
+from ..store.format import Layout
 from ..table.photos import Framing
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from ..errors import InputError
-from ..store.records import Layout
+from ..store.format import Layout
 from .interface import Feature, Items, Model
 from .layers import layer_states, pooled
 from .model_files import ModelFiles

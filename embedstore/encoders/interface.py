@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..store.records import Layout
+from ..store.format import Layout
 from ..table.photos import Framing, Photo
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..store.records import Layout
+from ..store.format import Layout
 from .interface import Feature, Items, Model
 from .model_files import ModelFiles
 from .models.device import PhotoEncoder, PhotoModel, TorchEncoder, TorchModel, attention_kernels

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import sentencepiece as spm
 
-from ..store.records import Layout
+from ..store.format import Layout
 from .interface import Encoder, Feature, Items, Model
 from .model_files import ModelFiles
 from .specs.options import Options

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..store.records import Layout
+from ..store.format import Layout
 from .interface import Feature, Items, Model
 from .layers import layer_states, pooled
 from .model_files import ModelFiles

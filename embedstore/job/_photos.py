@@ -16,9 +16,8 @@ from tqdm import tqdm
 
 from .._arrays.threads import cpu_count, map_ahead
 from ..errors import InputError, more
-from ..store.parquet import REASON
-from ..store.pruning import Pruned
-from ..store.store import Store
+from ..store.rows import REASON
+from ..store.store import Pruned, Store
 from ..table.merging import Merged
 from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, PhotoFolders, find_photo, quiet_decoding, thumbnail
 from ..table.table import Table, as_text, is_text, stack

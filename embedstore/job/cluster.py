@@ -19,7 +19,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed, get_wo
 from ..encoders.interface import Encoder, Model
 from ..errors import EmbedstoreError, InputError
 from ..store.folder import FolderBackend, Staged
-from ..store.records import Chunk
+from ..store.format import Chunk
 from ..store.writer import Writer
 from .plan import Work
 from .run import LocalEngine, Stopwatch, run_work

@@ -15,10 +15,9 @@ from .._arrays.lazy import ArrayFeature
 from ..encoders.registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
 from ..errors import InputError
 from ..names import canonical
-from ..store.feature import unpack
 from ..store.locations import PathLike, check_space, claimed, exists, store_path
-from ..store.pruning import Pruned
-from ..store.store import Store, open, start
+from ..store.reader import unpack
+from ..store.store import Pruned, Store, open, start
 from ..store.views import assemble
 from ..table.merging import merge
 from ..table.reading import NamedSources, Sources, load_table

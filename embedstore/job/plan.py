@@ -15,8 +15,8 @@ from ..encoders.interface import Encoder, Feature, Items
 from ..encoders.registry import Request
 from ..errors import InputError
 from ..names import split_reduction
-from ..store.feature import BlockReader
-from ..store.records import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
+from ..store.format import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
+from ..store.reader import BlockReader
 from ..store.store import Store
 from ..table.captions import normalise as normalise_caption
 from ..table.merging import Merged

@@ -23,7 +23,7 @@ from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
 from ..encoders.interface import Encoder, Model
 from ..errors import EmbedstoreError
-from ..store.records import fill_value
+from ..store.format import fill_value
 from ..store.writer import WRITE_THREADS, Writer
 from ..table.photos import Framing, Photo, quiet_decoding
 from .plan import Output, Plan, Work, entry_counts

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from ..errors import InputError
-from ..store.given import as_store
-from ..store.store import Store
+from ..store.store import Store, as_store
 from ..table.columns import meanings
 from ..table.formats.base import Wanted
 from ..table.image_names import image_keys, is_id

@@ -12,8 +12,7 @@ import numpy as np
 import xxhash
 
 from ..errors import DamagedStoreError
-from .manifest import JOURNAL, MANIFEST, Manifest
-from .records import ROW_ARRAYS, Chunk, as_bytes, checksum
+from .format import JOURNAL, MANIFEST, ROW_ARRAYS, Chunk, Manifest, as_bytes, checksum
 
 _PIECE = 512 << 10
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._arrays.lazy import LazyFeature
-from .records import BLOCK_BYTES, FeatureRecord
+from .format import BLOCK_BYTES, FeatureRecord
 from .store import Store
 
 

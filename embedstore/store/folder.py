@@ -13,8 +13,7 @@ import numpy as np
 
 from ..errors import InputError
 from .backend import Backend, BadBytes, Extent
-from .manifest import Manifest
-from .records import Chunk, as_bytes, checksum
+from .format import Chunk, Manifest, as_bytes, checksum
 
 
 class Staged(NamedTuple):

@@ -12,11 +12,9 @@ from filelock import FileLock, Timeout
 
 from .._arrays.ranges import format_size
 from ..errors import DamagedStoreError, EmbedstoreError, InputError, StoreBusyError
+from ._hdf5 import Hdf5Folder, Hdf5Packed, blocks_folder, read_header
 from .backend import Backend, BadBytes
 from .folder import FolderBackend, sync_folder
-from .hdf5_folder import Hdf5Folder, blocks_folder
-from .hdf5_header import read_header
-from .hdf5_packed import Hdf5Packed
 from .zarr_folder import ZarrFolder
 
 PathLike = str | os.PathLike[str]

@@ -1,23 +1,30 @@
-"""The store as programs see it."""
+"""The store as programs see it.
+
+Arguments that may be a store, or something else.
+
+A store as it will be without some rows. Blocks never change: only each feature's row arrays get shorter.
+"""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._arrays.lazy import LazyFeature
 from ..errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
 from ..names import VIEWS, canonical
 from .backend import Backend, BadBytes
-from .feature import BlockReader, StoredFeature
 from .folder import FolderBackend
+from .format import BLOCK_BYTES, DTYPES, ROW_ARRAYS, ArrayRecord, FeatureRecord, Layout, Manifest
 from .locations import PathLike, appearing, folder_backend, open_backend, store_path
-from .manifest import Manifest
-from .records import BLOCK_BYTES, DTYPES, FeatureRecord, Layout
+from .reader import BlockReader, StoredFeature
 from .views import assemble, stored_parts
 from .writer import Writer, writing
 
@@ -42,7 +49,7 @@ class Store:
     @property
     def rows(self) -> "pd.DataFrame":
         """The table, in input order. Changing this DataFrame changes nothing: see :meth:`set_column`."""
-        from .parquet import from_parquet
+        from .rows import from_parquet
 
         digest = self._snapshot.manifest.table_checksum
         if self._parsed is None or self._parsed[0] != digest:
@@ -52,7 +59,7 @@ class Store:
     @property
     def skipped(self) -> "pd.DataFrame":
         """The rows that ``on_error="skip"`` left out, each with its ``skip_reason``. No feature has them."""
-        from .parquet import skipped_from_parquet
+        from .rows import skipped_from_parquet
 
         return skipped_from_parquet(self._table(), self.path)
 
@@ -198,7 +205,7 @@ class Store:
     def _put_rows(
         self, rows: "pd.DataFrame", skipped: "pd.DataFrame", records: list[FeatureRecord] | None = None
     ) -> None:
-        from .parquet import to_parquet
+        from .rows import to_parquet
 
         with self._writing() as writer:
             table = to_parquet(rows, skipped)
@@ -240,9 +247,49 @@ def create(path: PathLike, rows: "pd.DataFrame") -> Store:
 
 
 def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None") -> Store:
-    from .parquet import to_parquet
+    from .rows import to_parquet
 
     path, table = store_path(path), to_parquet(rows, skipped)
     with appearing(path) as draft, writing(folder_backend(draft), Manifest(0, "")) as writer:
         writer.put_table(table, len(rows))
     return open(path, "r+")
+
+
+def as_store(given: object) -> Store | None:
+    """The store that ``given`` is or names."""
+    if isinstance(given, str | os.PathLike) and Path(given).suffix in (".zarr", ".h5"):
+        return open(given)
+    return given if isinstance(given, Store) else None
+
+
+class Pruned(Store):
+    """For planning. Nothing is written until :meth:`commit`."""
+
+    def __init__(self, store: Store, kept: np.ndarray) -> None:
+        super().__init__(store._backend, writable=False)
+        self._whole, self._kept = store, kept
+        self._arrays: dict[str, dict[str, np.ndarray]] = {}
+        records = {}
+        for name, record in store._manifest.features.items():
+            mine = kept[: record.n_rows]
+            if mine.any():
+                shortened = [array for array in ROW_ARRAYS if array in record.arrays and not mine.all()]
+                arrays = self._arrays[name] = {array: store._reader(name).array(array)[mine] for array in shortened}
+                records[name] = replace(
+                    record, arrays=record.arrays | {n: ArrayRecord.of(a) for n, a in arrays.items()}
+                )
+        manifest = replace(store._manifest, n_rows=int(kept.sum()), features=records)
+        self._snapshot = self._snapshot._replace(manifest=manifest)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return self._whole.rows[self._kept].reset_index(drop=True)
+
+    def commit(self, rows: pd.DataFrame, skipped: pd.DataFrame) -> None:
+        """``rows`` starts with the kept ones. The table and all features change in one step."""
+        with self._whole._writing() as writer:
+            records = [writer.with_arrays(r, self._arrays[name]) for name, r in self._manifest.features.items()]
+            self._whole._put_rows(rows, skipped, records)
+
+    def _reader(self, name: str) -> BlockReader:
+        return BlockReader(self._backend, self._manifest.features[name], self._arrays[name])

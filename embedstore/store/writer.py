@@ -13,9 +13,8 @@ from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
 from ..errors import InputError
 from .folder import FolderBackend, Staged
+from .format import JOURNAL, MANIFEST, ArrayRecord, Chunk, FeatureRecord, Manifest, checksum, folder_of
 from .locations import DISK_FULL, check_space, locked
-from .manifest import JOURNAL, MANIFEST, Manifest
-from .records import ArrayRecord, Chunk, FeatureRecord, checksum, folder_of
 
 WRITE_THREADS = 4
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from .backend import BadBytes
 from .folder import FolderBackend
-from .manifest import FORMAT_VERSION, Manifest
-from .records import Chunk, fill_value
+from .format import FORMAT_VERSION, Chunk, Manifest, fill_value
 
 
 class ZarrFolder(FolderBackend):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from embedstore._arrays.lazy import Block, Join, LazyFeature
-from embedstore.store.records import checksum
+from embedstore.store.format import checksum
 
 
 def stacked(upper: LazyFeature, lower: LazyFeature) -> LazyFeature:

@@ -11,11 +11,11 @@ import pandas as pd
 
 import embedstore
 import judges
-from embedstore.agreement import Agreement
 from embedstore.encoders.registry import requests
 from embedstore.job.commands import encode_requests
 from embedstore.job.run import LocalEngine
 from embedstore.names import joined
+from embedstore.store.views import Agreement
 from embedstore.table.reading import load_table
 from tests.benchmarks.timing import DATA, seconds
 

@@ -7,8 +7,8 @@ from PIL import Image
 
 import embedstore
 from embedstore import InputError
-from embedstore.store import parquet
-from embedstore.store.summary import summarise, summary_text
+from embedstore.store import rows as parquet
+from embedstore.store.inspection import summarise, summary_text
 from embedstore.store.writer import Writer
 from tests import fakes
 from tests.conftest import ROOT

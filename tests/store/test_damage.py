@@ -9,8 +9,8 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, EmbedstoreError, InputError
+from embedstore.store.format import checksum
 from embedstore.store.locations import folder_backend
-from embedstore.store.records import checksum
 from tests import fakes
 
 TABLE, NAMES = fakes.table(40), ["fake", "fake-mean"]

@@ -11,7 +11,7 @@ from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature
 from .._arrays.threads import map_ahead
 from ..errors import DamagedStoreError, IncompleteFeatureError
 from .backend import Backend, BadBytes
-from .records import FeatureRecord, Layout, checksum
+from .format import FeatureRecord, Layout, checksum
 
 
 def list_rows(rows: np.ndarray, most: int = 8) -> str:
