@@ -1,13 +1,11 @@
 """Classifiers that tell human captions from machine ones, their evaluation, and their use. None needs torch."""
 
-from .classifiers.boosting import GradientBoosting
-from .classifiers.dnn import DNN
-from .classifiers.forest import RandomForest
-from .classifiers.kernel_svm import KernelSVM
-from .classifiers.logistic import Logistic
-from .classifiers.naive_bayes import NaiveBayes
+from .classifiers.bayes import NaiveBayes
+from .classifiers.kernel import KernelSVM
+from .classifiers.linear import Logistic
+from .classifiers.neural import DNN
 from .classifiers.svm import LinearSVM, PolySVM
-from .classifiers.tree import DecisionTree
+from .classifiers.trees import DecisionTree, GradientBoosting, RandomForest
 from .evaluation.result import Evaluation
 from .evaluation.run import evaluate
 from .saved.judge import SavedJudge, load

@@ -18,8 +18,7 @@ from scipy.stats import binom
 from embedstore._arrays.lazy import LazyFeature
 from embedstore.errors import InputError
 
-from .classifiers.base import Judge
-from .classifiers.state import State
+from .classifiers.base import Judge, State
 
 FOLDS = 5
 REDRAWS = 50

@@ -10,10 +10,9 @@ from embedstore._arrays.products import row_chunks
 from embedstore.errors import InputError
 
 from .calibration import Calibration
-from .classifiers.base import Judge
+from .classifiers.base import Judge, State, nested, section
 from .classifiers.registry import JUDGES, judge_name
 from .classifiers.scaling import Projection, function_state
-from .classifiers.state import State, nested, section
 
 PCA_MEMORY = 256_000_000
 ROWS_AT_ONCE = 1 << 16

@@ -25,8 +25,8 @@ from embedstore.pca.gram import gram_matrix, pca_scores
 from embedstore.pca.solvers import choose_solver
 from embedstore.store.format import checksum
 
+from .classifiers.rows import WithGram
 from .classifiers.scaling import FAR, WIDE, kernel_bytes
-from .classifiers.with_gram import WithGram
 from .splitting import Split
 
 GRAM_WORKSPACE = 256_000_000

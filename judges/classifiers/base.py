@@ -1,11 +1,20 @@
-"""What all judges share: scikit-learn's conventions, for lazy features and arrays of any shape."""
+"""What a fitted judge has learned, as named arrays and JSON values. docs/predicting.md lists the names.
+
+What all judges share: scikit-learn's conventions, for lazy features and arrays of any shape.
+
+Choosing a judge's ``C`` on groups held out of its training rows.
+
+Keeping matrix products on one thread.
+"""
 
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import cache
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,12 +25,25 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter, validate_data
+from threadpoolctl import ThreadpoolController
 
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import parse_size
 from embedstore.errors import InputError
 
-from .state import State
+State: TypeAlias = dict[str, Any]
+
+
+def nested(prefix: str, state: Mapping[str, Any]) -> State:
+    """``state`` with ``prefix/`` before each name."""
+    return {f"{prefix}/{name}": value for name, value in state.items()}
+
+
+def section(prefix: str, state: Mapping[str, Any]) -> State:
+    """The entries that ``nested`` put under ``prefix``."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
+
 
 DEFAULT_MEMORY = "1.5GB"
 LEAST_MEMORY = 10**6
@@ -159,3 +181,52 @@ def memory_budget(memory: int | str) -> int:
 def generator(seed: Seed) -> np.random.Generator:
     """A NumPy generator for any ``random_state`` that scikit-learn allows."""
     return np.random.default_rng(check_random_state(seed).randint(2**31))
+
+
+def hold_out(
+    codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to train on and to validate on. Every class is trained on.
+
+    With no group to spare, the training rows validate themselves.
+    """
+    count = int(groups.max()) + 1
+    chosen = rng.permutation(count) < math.ceil(fraction * count)
+    lost = np.bincount(codes, ~chosen[groups]) == 0
+    chosen[groups[lost[codes]]] = False
+    train = np.flatnonzero(~chosen[groups])
+    return train, np.flatnonzero(chosen[groups]) if chosen.any() else train
+
+
+T = TypeVar("T")
+STEP = 3.0
+LEAST_GAIN = 1e-3  # of the loss: less is not worth another fit
+
+
+def best_fit(fit: Callable[[float], tuple[float, T]], start: float, least: float, most: float) -> tuple[float, T]:
+    """Walk down from ``start``, or else up, while the loss that ``fit(C)`` returns first keeps falling."""
+    best, (lowest, kept) = start, fit(start)
+    for step in (1 / STEP, STEP):
+        while least <= best * step <= most:
+            loss, result = fit(best * step)
+            if loss > lowest - LEAST_GAIN:
+                break
+            best, lowest, kept = best * step, loss, result
+        if best != start:
+            break
+    return best, kept
+
+
+def balanced_loss(log_probabilities: np.ndarray, codes: np.ndarray) -> float:
+    """Cross-entropy, with every class weighing the same."""
+    counts = np.bincount(codes)
+    own = log_probabilities[np.arange(len(codes)), codes]
+    return -float((own / counts[codes]).sum() / np.count_nonzero(counts))
+
+
+_controller = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For the whole process, until the block ends."""
+    return _controller().limit(limits=1, user_api="blas")

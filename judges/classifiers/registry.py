@@ -6,14 +6,12 @@ from embedstore.errors import InputError
 from embedstore.names import parse_options
 
 from .base import Judge
-from .boosting import GradientBoosting
-from .dnn import DNN
-from .forest import RandomForest
-from .kernel_svm import KernelSVM
-from .logistic import Logistic
-from .naive_bayes import NaiveBayes
+from .bayes import NaiveBayes
+from .kernel import KernelSVM
+from .linear import Logistic
+from .neural import DNN
 from .svm import LinearSVM, PolySVM
-from .tree import DecisionTree
+from .trees import DecisionTree, GradientBoosting, RandomForest
 
 JUDGES: dict[str, type[Judge]] = {
     "kernel-svm": KernelSVM,

@@ -1,4 +1,13 @@
-"""Support vector machines: exact while they fit in memory, and by stochastic gradient descent beyond."""
+"""Support vector machines: exact while they fit in memory, and by stochastic gradient descent beyond.
+
+An exact linear SVM for narrow rows, in time linear in their number.
+
+SMO, which libsvm uses, needs the n x n kernel and slows down as classes overlap or C grows. Mehrotra's
+predictor-corrector method takes about twenty steps whatever the data, each a d x d system (Ferris and
+Munson, "Interior-point methods for massive support vector machines").
+
+An approximate SVM for one pair of classes, by averaged stochastic gradient descent.
+"""
 
 import math
 from abc import abstractmethod
@@ -8,19 +17,16 @@ from itertools import combinations
 import numpy as np
 import sklearn
 from scipy.sparse import eye_array
+from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.products import row_chunks
 from embedstore.errors import InputError
 
-from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, generator, memory_budget
-from .chunks import Chunks, rows_per_chunk, stream_bytes
-from .interior_point import solve_linear_svm
-from .landmarks import coordinates_for
+from ._approximation import Chunks, coordinates_for, rows_per_chunk, stream_bytes
+from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, State, generator, memory_budget
 from .scaling import Kernel, Scaling, function_state, kernel_bytes, restored_function, scaling_for_kernels
-from .sgd import StreamedSVM
-from .state import State
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
@@ -233,3 +239,110 @@ class _Polynomial:
         for _ in range(self.degree - 1):  # far quicker than a power
             result = result * base
         return result
+
+
+TOLERANCE = 1e-7
+MAX_STEPS = 200
+
+
+def solve_linear_svm(
+    X: np.ndarray, signs: np.ndarray, costs: np.ndarray, max_steps: int
+) -> tuple[np.ndarray, float, int, bool]:
+    """Minimise ``|w|^2 / 2 + sum(costs * max(0, 1 - signs * (X @ w + b)))``.
+
+    Returns ``w``, ``b``, the steps taken and whether they were enough.
+    """
+    Z = np.column_stack([X, np.ones(len(X))]) * signs[:, None]
+    penalised = np.append(np.ones(X.shape[1]), 0)
+    model = np.zeros(Z.shape[1])
+    # alpha is the dual variable and room its distance to the cost; excess and hinge are their multipliers.
+    state = np.stack([costs / 2, costs / 2, np.ones(len(Z)), np.ones(len(Z))])
+    alpha, room, excess, hinge = state
+
+    def direction(for_alpha: np.ndarray | float, for_room: np.ndarray | float) -> tuple[np.ndarray, ...]:
+        """The Newton step towards ``alpha * excess = for_alpha`` and ``room * hinge = for_room``."""
+        pull = 1 - margins + for_alpha / alpha - for_room / room
+        d_model = np.linalg.solve(system, (pull * give + alpha) @ Z - penalised * model)
+        d_alpha = give * (pull - Z @ d_model)
+        d_excess = (for_alpha - excess * d_alpha) / alpha - excess
+        d_hinge = (for_room + hinge * d_alpha) / room - hinge
+        return d_model, np.stack([d_alpha, -d_alpha, d_excess, d_hinge])
+
+    def reach(change: np.ndarray) -> float:
+        """The share of a step that keeps every variable positive."""
+        return 0.99 / max(0.99, -(change / state).min())
+
+    infeasible = 1.0  # a step of length t removes the share t of every residual
+    for steps in range(1, min(max_steps, MAX_STEPS) + 1):  # noqa: B007
+        margins = Z @ model
+        give = 1 / (excess / alpha + hinge / room)
+        weighted = Z * np.sqrt(give)[:, None]
+        system = weighted.T @ weighted + np.diag(penalised)
+        system[np.diag_indices_from(system)] *= 1 + 1e-13  # a huge C would round the penalty away
+        _, guess = direction(0.0, 0.0)
+        centre = _gap(state) * (_gap(state + reach(guess) * guess) / _gap(state)) ** 3 / (2 * len(Z))
+        d_model, change = direction(centre - guess[0] * guess[2], centre - guess[1] * guess[3])
+        length = reach(change)
+        model += length * d_model
+        state += length * change
+        infeasible *= 1 - length
+        if converged := infeasible < TOLERANCE and _gap(state) < TOLERANCE * alpha.sum():
+            break
+    return model[:-1], float(model[-1]), steps, bool(converged)
+
+
+def _gap(state: np.ndarray) -> float:
+    return float(np.vdot(state[:2], state[2:]))
+
+
+OWN_SHARE = 0.7  # of a row's residual; the rest it has in common with rows like it
+
+
+class StreamedSVM:
+    """Minimises the SVM's objective over ``n_rows`` rows, each of which will be visited ``visits`` times.
+
+    ``length`` is a typical row's squared length. ``softened`` says that ``learn`` will be given a diagonal.
+    """
+
+    def __init__(self, C: float, n_rows: int, visits: int, length: float, softened: bool, seed: int) -> None:
+        self._C = C
+        # Long enough for the penalty on the weights to act, and short enough not to overshoot a margin.
+        self._step = min(0.25 / length, 5 * C / visits)
+        self._sgd = SGDClassifier(
+            "squared_hinge" if softened else "hinge",
+            alpha=1 / (C * n_rows),
+            learning_rate="constant",
+            eta0=self._step,
+            average=max(2, n_rows * visits // 4),
+            random_state=np.random.RandomState(seed),
+        )
+
+    def learn(
+        self,
+        inputs: np.ndarray,
+        signs: np.ndarray,
+        weights: np.ndarray,
+        diagonal: np.ndarray | None,
+        sweeps: int,
+    ) -> None:
+        """``diagonal`` is each row's exact kernel with itself, of which ``inputs`` miss a residual.
+
+        The exact machine uses that residual to fit the row alone. So the row's hinge is rounded off into
+        ``shortfall**2 / (2 * residual)`` until that is as steep as the hinge: a squared hinge, reweighted.
+        """
+        if diagonal is not None:
+            lengths = np.einsum("ij,ij->i", inputs, inputs)
+            # No less than keeps a step from overshooting.
+            softness = np.maximum(self._C * OWN_SHARE * (diagonal - lengths), self._step * (lengths + 1))
+        with sklearn.config_context(assume_finite=True):
+            for _ in range(sweeps):
+                strength = weights
+                if diagonal is not None:
+                    started = hasattr(self._sgd, "coef_")
+                    shortfall = 1 - signs * self._sgd.decision_function(inputs) if started else 1
+                    strength = 0.5 / np.maximum(softness, shortfall / weights)
+                self._sgd.partial_fit(inputs, signs, [-1, 1], strength)
+
+    @property
+    def solution(self) -> tuple[np.ndarray, float]:
+        return self._sgd.coef_[0], float(self._sgd.intercept_[0])

@@ -22,8 +22,7 @@ from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore.errors import InputError
 
 from ..calibration import Calibration, held_out_scores
-from ..classifiers.base import Judge
-from ..classifiers.blas import one_blas_thread
+from ..classifiers.base import Judge, one_blas_thread
 from ..estimators import Foreign
 from ..split_features import Inputs
 from ..splitting import Split

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from embedstore.store.store import Store
 
-from ..classifiers.naive_bayes import NaiveBayes
+from ..classifiers.bayes import NaiveBayes
 from ..selection import column_text
 from ..splitting import Split
 from .bootstrap import estimate, interval, mean_of_defined

@@ -11,7 +11,7 @@ import numpy as np
 from embedstore.errors import InputError
 from embedstore.table.writing import whole_file
 
-from ..classifiers.state import State
+from ..classifiers.base import State
 
 FORMAT, VERSION = "embedstore-judge", 1
 HEADER = "judge.json"

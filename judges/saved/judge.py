@@ -24,8 +24,8 @@ from embedstore.table.table import Table
 
 from ..arguments import checked_output
 from ..calibration import Rule, least_rate
-from ..classifiers.state import State
-from ..classifiers.tree import DecisionTree
+from ..classifiers.base import State
+from ..classifiers.trees import DecisionTree
 from ..pipeline import Model
 from ._archive import damaged, read_archive, write_archive
 from ._scoring import Scorer, blank_note, word_effects

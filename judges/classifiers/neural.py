@@ -1,4 +1,7 @@
-"""The DNN judge: a small network, stopped early on groups held out of its training rows."""
+"""A network with one hidden ReLU layer and a softmax, and the steps that train it.
+
+The DNN judge: a small network, stopped early on groups held out of its training rows.
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,17 +9,119 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.products import row_chunks
 
-from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, generator, memory_budget
-from .blas import one_blas_thread
-from .chunks import Chunks, rows_per_chunk, stream_bytes
-from .landmarks import Landmarks, coordinates_for
-from .network import Network, log_probabilities
+from ._approximation import Chunks, Landmarks, coordinates_for, rows_per_chunk, stream_bytes
+from .base import (
+    DEFAULT_MEMORY,
+    ClassWeight,
+    Judge,
+    Rows,
+    Seed,
+    State,
+    generator,
+    hold_out,
+    memory_budget,
+    one_blas_thread,
+)
 from .scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaling_for_kernels
-from .state import State
+
+MOMENTUM = 0.9
+DECAY = 0.99
+FIRST_LAYER_GAIN = 5  # its inputs have length 1, and the hidden layer's outputs several times that
+
+
+class Network:
+    """Trained by Adam, with one step size for each hidden unit rather than for each weight.
+
+    That makes training blind to a rotation of the input, so the first layer stays a combination of training
+    rows: ``first = rows.T @ A``. With ``dual``, the inputs are inner products with those rows and ``first``
+    is ``A``. It is the same network, at a cost that does not depend on the rows' width.
+    """
+
+    def __init__(
+        self,
+        rows: np.ndarray,
+        inputs: np.ndarray,
+        hidden: int,
+        n_classes: int,
+        dual: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        """Each unit starts as a random mix of one batch, with outputs of a modest size on that batch."""
+        mix = rng.standard_normal((len(rows), hidden), np.float32)
+        if dual:
+            first = np.zeros((inputs.shape[1], hidden), np.float32)
+            first[rows] = mix
+        else:
+            first = inputs.T @ mix
+        first *= 0.5 / (np.sqrt(np.square(inputs @ first).mean(axis=0)) + 1e-6)
+        self.dual = dual
+        self.layers = [
+            first,
+            np.zeros(hidden, np.float32),
+            np.zeros((hidden, n_classes), np.float32),
+            np.zeros(n_classes, np.float32),
+        ]
+        self._velocities = [np.zeros_like(layer) for layer in self.layers]
+        self._powers = [np.zeros(layer.shape[-1], np.float32) for layer in self.layers]
+        self._steps = 0
+
+    def step(
+        self,
+        inputs: np.ndarray,
+        rows: np.ndarray,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        kept: np.ndarray,
+        rate: float,
+    ) -> None:
+        """Learn from one batch. ``rows`` number it among the training rows; ``kept`` is the dropout mask."""
+        first, first_bias, second, second_bias = self.layers
+        hidden = np.maximum(inputs @ first + first_bias, 0) * kept
+        error = softmax(hidden @ second + second_bias, axis=1)
+        error[np.arange(len(codes)), codes] -= 1
+        error *= (weights / len(codes))[:, None]
+        blame = (error @ second.T) * kept * (hidden > 0)
+
+        self._steps += 1
+        if self.dual:
+            power = np.einsum("ij,ij->j", blame, inputs[:, rows] @ blame)
+            self._move(0, blame, power, rate * FIRST_LAYER_GAIN, rows)
+        else:
+            gradient = inputs.T @ blame
+            self._move(0, gradient, np.einsum("ij,ij->j", gradient, gradient), rate * FIRST_LAYER_GAIN)
+        for layer, gradient in enumerate([blame.sum(axis=0), hidden.T @ error, error.sum(axis=0)], 1):
+            power = np.square(np.atleast_2d(gradient)).sum(axis=0)
+            self._move(layer, gradient, power, rate)
+
+    def _move(
+        self,
+        layer: int,
+        gradient: np.ndarray,
+        power: np.ndarray,
+        rate: float,
+        rows: np.ndarray | slice = slice(None),
+    ) -> None:
+        velocity, mean_power = self._velocities[layer], self._powers[layer]
+        mean_power += (1 - DECAY) * (np.maximum(power, 0) - mean_power)
+        size = np.sqrt(mean_power / (1 - DECAY**self._steps)) + 1e-8
+        velocity *= MOMENTUM
+        velocity[rows] += gradient * ((1 - MOMENTUM) * rate / size)
+        self.layers[layer] -= velocity
+        if self._steps % 128 == 0:
+            # An idle unit's velocity would decay into subnormal floats, which are very slow.
+            velocity[np.abs(velocity) < 1e-20] = 0
+
+
+def log_probabilities(projected: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
+    """The output for rows already multiplied by the first layer. ``layers`` are the other three arrays."""
+    first_bias, second, second_bias = layers
+    return log_softmax(np.maximum(projected + first_bias, 0) @ second + second_bias, axis=1)
+
 
 MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
 MIN_GAIN = 1e-3  # in the validation loss, for an epoch to count as progress
@@ -156,18 +261,3 @@ class DNN(Judge):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         pieces = (piece for _, piece in row_chunks(X, 1 << 14))  # so that the hidden layer stays small
         return np.concatenate([log_probabilities(self._first_layer(piece), self._layers) for piece in pieces])
-
-
-def hold_out(
-    codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to train on and to validate on. Every class is trained on.
-
-    With no group to spare, the training rows validate themselves.
-    """
-    count = int(groups.max()) + 1
-    chosen = rng.permutation(count) < math.ceil(fraction * count)
-    lost = np.bincount(codes, ~chosen[groups]) == 0
-    chosen[groups[lost[codes]]] = False
-    train = np.flatnonzero(~chosen[groups])
-    return train, np.flatnonzero(chosen[groups]) if chosen.any() else train

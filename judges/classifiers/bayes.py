@@ -6,9 +6,8 @@ from scipy.special import log_softmax
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import class_moments
 
-from .base import ClassWeight, Judge, Rows
+from .base import ClassWeight, Judge, Rows, State
 from .scaling import float64_pieces
-from .state import State
 
 
 class NaiveBayes(Judge):

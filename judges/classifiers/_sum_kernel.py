@@ -9,8 +9,7 @@ from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import Rescaled
 from embedstore.pca.gram import cross_gram, gram_matrix
 
-from .parts import Parts, scaled
-from .scaling import float64_pieces
+from .scaling import Parts, float64_pieces, scaled
 
 TILE = 1 << 17  # values that stay in the cache from one step to the next
 WIDEST_DOUBLE = 256

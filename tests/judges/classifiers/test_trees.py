@@ -7,9 +7,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from embedstore import InputError
 from judges import DecisionTree, GradientBoosting, RandomForest
-from judges.classifiers.nodes import Nodes
 from judges.classifiers.registry import make_judge
-from judges.classifiers.tree import class_shares, losses_by_size
+from judges.classifiers.trees import Nodes, class_shares, losses_by_size
 from tests.judges.samples import make_rows, make_values
 
 ROWS = make_rows()

@@ -13,12 +13,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from judges.classifiers import kernels, parts
-from judges.classifiers.inverse_root import inverse_root
-from judges.classifiers.kernel_svm import KernelSVM
-from judges.classifiers.logistic import Logistic
-from judges.classifiers.stacking import kinds_of
-from judges.classifiers.tuning import best_fit
+from judges.classifiers import _sum_kernel as kernels
+from judges.classifiers import scaling as parts
+from judges.classifiers.base import best_fit
+from judges.classifiers.kernel import KernelSVM, inverse_root, kinds_of
+from judges.classifiers.linear import Logistic
 from tests.judges.samples import make_rows, make_values
 
 TRAIN, TEST = slice(0, 220), slice(220, None)

@@ -15,11 +15,10 @@ from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, Block
 from embedstore.pca.gram import gram_matrix
 from judges import DNN, DecisionTree, LinearSVM, NaiveBayes, PolySVM
-from judges.classifiers.chunks import Chunks
-from judges.classifiers.dnn import hold_out
-from judges.classifiers.held import HeldRows, held
+from judges.classifiers._approximation import Chunks
+from judges.classifiers.base import hold_out
 from judges.classifiers.registry import JUDGES, make_judge
-from judges.classifiers.with_gram import WithGram
+from judges.classifiers.rows import HeldRows, WithGram, held
 from tests.judges.samples import make_rows, make_store, make_values
 
 FEW_TREES = {"forest": {"n_estimators": 5}, "boosting": {"n_estimators": 6, "learning_rate": 0.5}}

@@ -9,11 +9,20 @@ from scipy.special import log_softmax, softmax
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.products import add_weighted_rows, project
 
-from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, generator, memory_budget
-from .dnn import hold_out
-from .parts import Numbers, Parts, numbers, scaled
-from .state import State
-from .tuning import balanced_loss, best_fit
+from .base import (
+    DEFAULT_MEMORY,
+    ClassWeight,
+    Judge,
+    Rows,
+    Seed,
+    State,
+    balanced_loss,
+    best_fit,
+    generator,
+    hold_out,
+    memory_budget,
+)
+from .scaling import Numbers, Parts, numbers, scaled
 
 WORKSPACE = 64 << 20
 START = 10.0
