@@ -1,8 +1,10 @@
 """Embed images and captions once, into a store that checks every read."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._old_pickles import MovedClassFinder
 from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 
 if TYPE_CHECKING:
@@ -54,6 +56,8 @@ _HOMES = {
     "score": ".scoring.files",
     "verify": ".store.inspection",
 }
+
+sys.meta_path.insert(0, MovedClassFinder())
 
 
 def __getattr__(name: str) -> Any:
