@@ -23,8 +23,6 @@ def add_completion(command: click.Command) -> None:
     for param in command.params:
         if param.type is click.STRING:
             param.type = _Text()
-    for subcommand in getattr(command, "commands", {}).values():
-        add_completion(subcommand)
 
 
 def _features(path: str | None) -> list[str]:

@@ -1,11 +1,14 @@
 """``embed`` and ``fetch``."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
 import embedstore
 
+from ._flags import rewriting
 from .table_options import column_option, reading_options
 
 feature_option = click.option(
@@ -57,7 +60,9 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
     """
     from embedstore.store.inspection import summarise, summary_text
 
-    if store := embedstore.embed(data, output, features, **options):
+    with redirect_stdout(rewriting(sys.stdout)):  # a dry run prints its plan there
+        store = embedstore.embed(data, output, features, **options)
+    if store:
         click.echo(summary_text(summarise(store)))
 
 

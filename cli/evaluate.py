@@ -2,6 +2,8 @@ from typing import Any
 
 import click
 
+from ._flags import with_flags
+
 
 @click.command()
 @click.argument("store")
@@ -75,4 +77,4 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
     import judges
 
     result = judges.evaluate(store, progress=True, **options)
-    click.echo(result.to_json() if as_json else str(result))
+    click.echo(result.to_json() if as_json else with_flags(str(result)))

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from ._flags import with_flags
 from .table_options import reading_options
 
 
@@ -46,7 +47,7 @@ def train(store: str, output: str, **options: Any) -> None:
     path = checked_output(output, [store])
     judge = judges.train(store, progress=True, **options)
     judge.save(path)
-    click.echo(str(judge))
+    click.echo(with_flags(str(judge)))
     click.echo(f"Saved {path}.", err=True)
 
 

@@ -8,6 +8,7 @@ import click
 
 from embedstore.errors import EmbedstoreError
 
+from ._flags import name_flags_in_messages
 from .captioner import captioner
 from .completion import add_completion
 from .demo import demo
@@ -35,7 +36,17 @@ def commands() -> None:
     """
 
 
-add_completion(commands)
+def _prepare(command: click.Command) -> None:
+    """Give a command, or each one in a group, shell completion and messages that name flags."""
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            _prepare(subcommand)
+    elif command.callback:
+        add_completion(command)
+        command.callback = name_flags_in_messages(command.callback)
+
+
+_prepare(commands)
 
 
 def main() -> None:
