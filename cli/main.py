@@ -8,16 +8,12 @@ import click
 
 from embedstore.errors import EmbedstoreError
 
+from ._captioners import captioner, score
+from ._embed import demo, embed, fetch
 from ._flags import name_flags_in_messages
-from .captioner import captioner
-from .completion import add_completion
-from .demo import demo
-from .embed import embed, fetch
-from .evaluate import evaluate
-from .judge import predict, train
-from .reduce import reduce
-from .score import score
-from .stores import copy, info, remove, verify
+from ._judges import evaluate, predict, train
+from ._options import add_completion
+from ._stores import copy, info, reduce, remove, verify
 
 
 @click.group(

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import resampled
-from .bootstrap import Draws, estimate, interval, mean_of_defined
+from . import _bootstrap as resampled
+from ._bootstrap import Draws, estimate, interval, mean_of_defined
 from .fitting import Outcome
 from .inputs import Generators, Study
-from .metrics import METRICS, Figures, measure, summarise
-from .reliability import Reliability, reliability
+from .metrics import METRICS, Figures, Reliability, measure, reliability, summarise
 
 UNSEEN, LEFT_OUT = "unseen_balanced_accuracy", "left_out_balanced_accuracy"
 RESAMPLED = (*(name for name in METRICS if name != "macro_f1"), *resampled.DETECTION_RATES, UNSEEN, LEFT_OUT)

@@ -20,7 +20,7 @@ from embedstore.store.store import Store
 
 from ..selection import Selection, normalised_captions
 from ..splitting import FOLDS, Split, draw_splits, trial_labels
-from .bootstrap import Bootstrap
+from ._bootstrap import Bootstrap
 from .stacked import stacked
 
 MOST_GENERATORS = 100  # beyond, `source` holds something else, such as a URL for each row

@@ -23,10 +23,9 @@ from ..estimators import Entries, Foreign, dense_bytes, lineup
 from ..recommended import default_features, default_judges
 from ..selection import Where, select
 from ..split_features import Inputs
-from .comparison import CellName, find_pairs
 from .fitting import Cell, Grid, Outcome, counting_convergence_warnings
 from .inputs import Study
-from .result import Evaluation
+from .result import CellName, Evaluation, find_pairs
 
 
 def evaluate(

@@ -7,12 +7,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from embedstore.table.photos import PhotoFolders
 from embedstore.table.writing import whole_file
 
-from ..evaluation import sections
+from ..evaluation import tables as sections
 from ..evaluation.result import Evaluation
-from . import charts
-from .mistakes import worst_mistakes
-from .projection import sample_in_two_dimensions
-from .svg import chart_style
+from . import _charts as charts
+from ._charts import chart_style, sample_in_two_dimensions
+from ._mistakes import worst_mistakes
 
 
 def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> None:

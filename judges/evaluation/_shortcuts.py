@@ -14,10 +14,9 @@ from embedstore.store.store import Store
 from ..classifiers.bayes import NaiveBayes
 from ..selection import column_text
 from ..splitting import Split
-from .bootstrap import estimate, interval, mean_of_defined
+from ._bootstrap import balanced_accuracy, estimate, interval, mean_of_defined
 from .inputs import Study
 from .metrics import Figures
-from .resampled import balanced_accuracy
 
 LEAVES = 16
 UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter

@@ -12,11 +12,12 @@ from sklearn.naive_bayes import GaussianNB
 
 import judges
 from embedstore.names import JOINS
-from embedstore_cli.evaluate import evaluate as command
+from embedstore_cli._judges import evaluate as command
 from judges import evaluate
 from judges.classifiers.registry import JUDGES
-from judges.evaluation import bootstrap, resampled
-from judges.evaluation.reliability import reliability
+from judges.evaluation import _bootstrap as bootstrap
+from judges.evaluation import _bootstrap as resampled
+from judges.evaluation.metrics import reliability
 from tests.judges.samples import make_rows, make_store, make_values
 from tests.test_docs import run_examples
 

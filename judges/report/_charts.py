@@ -1,17 +1,31 @@
-"""The report's charts. Their keys are HTML, which can wrap a long name."""
+"""The report's charts. Their keys are HTML, which can wrap a long name.
 
+Two coordinates for a sample of rows, to look at. No judge learns from them.
+
+Matplotlib figures as inline SVG, in which every label stays plain text.
+"""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
+from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
+
+from embedstore._arrays.lazy import LazyFeature
+from embedstore.pca.gram import gram_matrix, pca_scores
 
 from ..evaluation.evidence import reliability_of
 from ..evaluation.fitting import Cell, Outcome
 from ..evaluation.metrics import Figures
-from ..evaluation.sections import cell_of, described, ranked_generators
-from .svg import GREY, inline_svg, new_axes
+from ..evaluation.tables import cell_of, described, ranked_generators
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # told apart by the colour-blind too
 MOST_BARS = 30
@@ -132,3 +146,62 @@ def _best_of(count: int, things: str) -> str:
 def _shortened(name: str) -> str:
     line = " ".join(name.split())
     return line if len(line) <= LONGEST_LABEL else line[: LONGEST_LABEL - 1] + "…"
+
+
+MOST_POINTS = 1000
+WORKSPACE = 64_000_000
+
+
+def sample_in_two_dimensions(X: LazyFeature, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows in random order, and their first two principal components with each part of a join at one variance."""
+    rows = np.random.default_rng([seed, 5]).permutation(len(X))[:MOST_POINTS]
+    total = np.zeros((len(rows), len(rows)))
+    for part in X.take(rows)._parts():
+        gram = gram_matrix(part, WORKSPACE)
+        variance = gram.diagonal().mean() - gram.mean()
+        if variance > 1e-12 * gram.mean():  # a view's separator has none
+            total += gram / variance
+    return rows, pca_scores(total, np.arange(len(rows)), 2)
+
+
+GREY = "#8b939c"
+_STYLE = {
+    "text.parse_math": False,  # a name may hold dollar signs
+    "svg.fonttype": "none",
+    "svg.hashsalt": "embedstore",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e9ecef",
+    "xtick.color": "#4d5560",
+    "ytick.color": "#4d5560",
+    "axes.labelcolor": "#1d232b",
+}
+
+
+@contextmanager
+def chart_style() -> Iterator[None]:
+    """Ours, whatever the user's own settings are."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")  # the browser has fonts
+        yield
+
+
+def new_axes(across: str, up: str, height: float = 3.3) -> Axes:
+    return Figure((4.8, height), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+
+
+def inline_svg(axes: Axes, label: str) -> Markup:
+    """It scales with its box, and ``label`` is what a screen reader says."""
+    figure, text = axes.get_figure(root=True), io.StringIO()
+    assert figure is not None
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    # Every figure numbers its groups alike, and ids must not repeat in a page.
+    drawing = re.sub(r'<g id="\w+"', "<g", text.getvalue().partition("<svg")[2].partition(">")[2])
+    width, height = figure.get_size_inches() * 72
+    return Markup('<svg viewBox="0 0 {:g} {:g}" role="img" aria-label="{}">').format(width, height, label) + Markup(
+        drawing
+    )

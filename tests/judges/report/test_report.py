@@ -13,9 +13,9 @@ from click.testing import CliRunner
 from PIL import Image
 
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from embedstore_cli.evaluate import evaluate as command
+from embedstore_cli._judges import evaluate as command
 from judges import evaluate
-from judges.report.projection import sample_in_two_dimensions
+from judges.report._charts import sample_in_two_dimensions
 from tests.judges.samples import make_rows, make_store, make_values
 
 MARKUP = "</text></svg><script>alert(1)</script><img src=x> {{ 7 * 7 }} & $x^$"

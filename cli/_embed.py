@@ -1,4 +1,7 @@
-"""``embed`` and ``fetch``."""
+"""``embed`` and ``fetch``.
+
+``demo``.
+"""
 
 import sys
 from contextlib import redirect_stdout
@@ -9,7 +12,7 @@ import click
 import embedstore
 
 from ._flags import rewriting
-from .table_options import column_option, reading_options
+from ._options import column_option, reading_options
 
 feature_option = click.option(
     "-f",
@@ -78,3 +81,17 @@ def fetch(features: tuple[str, ...]) -> None:
     from embedstore.job.commands import fetch as fetch_models
 
     click.echo(f"Ready without network: {', '.join(fetch_models(features))}")
+
+
+@click.command()
+@click.option("-o", "--output", default="stores/demo", show_default=True, metavar="DIR", help="Where to work.")
+def demo(output: str) -> None:
+    """Run the whole path with the real models, on a small synthetic sample.
+
+    \b
+    Example:
+      embedstore demo -o stores/demo
+    """
+    from judges.workflows.demo import run_demo
+
+    run_demo(output)

@@ -1,6 +1,8 @@
 """An evaluation's tables and sentences, which the terminal and the report both show.
 
 Each function takes ``document``, which is what the JSON holds.
+
+An evaluation as text.
 """
 
 from collections.abc import Callable
@@ -177,3 +179,28 @@ def _with_spread(figures: Figures, name: str) -> str:
 def _with_interval(figures: Figures, name: str, sign: str = "") -> str:
     bounds = figures["intervals"][name]
     return _plain(figures, name, sign) + ("" if bounds is None else f" [{bounds[0]:{sign}.3f}, {bounds[1]:{sign}.3f}]")
+
+
+def format_table(document: Document) -> str:
+    """``document`` is what the JSON holds."""
+    tables = [
+        scores(document),
+        *confusions(document, document["results"]),
+        evidence(document),
+        *generators(document),
+        *comparisons(document),
+    ]
+    paragraphs = [lines for table in tables for lines in ([table.title], _aligned(table), table.legend)]
+    paragraphs += [document["notes"], [f"Warning: {warning}" for warning in document["warnings"]]]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def _aligned(table: Section) -> list[str]:
+    """Names flush left, and figures flush right."""
+    widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
+    return [
+        "  ".join(
+            text.ljust(widths[i]) if i < table.n_names else text.rjust(widths[i]) for i, text in enumerate(row)
+        ).rstrip()
+        for row in table.rows
+    ]

@@ -3,7 +3,82 @@ from typing import Any
 import click
 
 from ._flags import with_flags
-from .table_options import reading_options
+from ._options import reading_options
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "-f",
+    "--feature",
+    "features",
+    multiple=True,
+    metavar="FEATURE",
+    help="A feature, or several joined by +. Repeatable.  [default: the recommended ones in the store]",
+)
+@click.option(
+    "-j",
+    "--judge",
+    "judges",
+    multiple=True,
+    metavar="JUDGE",
+    help="Such as kernel-svm, logistic, linear-svm or dnn, with options as in linear-svm:C=10. Repeatable.  "
+    "[default: those recommended for each feature]",
+)
+@click.option("--pca", default="none", show_default=True, metavar="SIZES", help="Such as none,10,50,100.")
+@click.option(
+    "--trials", type=int, help="Each holds out a quarter of the groups.  [default: 5, or 1 for a given split]"
+)
+@click.option("--seed", default=0, show_default=True, help="Decides the splits, and the judges' draws.")
+@click.option("--target", default="label", show_default=True, metavar="COLUMN", help="What to predict.")
+@click.option(
+    "--group",
+    metavar="COLUMN",
+    help="Rows that share a value stay on one side of a split.  [default: image, or else the caption]",
+)
+@click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
+@click.option("--split", metavar="COLUMN", help="Train on its train and restval rows, and test on its test rows.")
+@click.option("--test", metavar="STORE", help="Train on all of the first store, and test on this one.")
+@click.option("--leave-one-out", is_flag=True, help="Also test on each generator after training without it.")
+@click.option(
+    "--compare",
+    nargs=2,
+    multiple=True,
+    metavar="CELL CELL",
+    help="The first less the second, with an interval. A cell is its feature, PCA size or judge, or several, "
+    "as in 'bert 100 dnn'. Repeatable.",
+)
+@click.option(
+    "--calibrate",
+    is_flag=True,
+    help="Calibrate the judges that give no probabilities, to measure their calibration error.",
+)
+@click.option("--thesis", is_flag=True, help="Unweighted classes, and standardised columns before PCA.")
+@click.option("--shuffle-labels", is_flag=True, help="A control: every judge should then be at chance.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with each trial's figures.")
+@click.option("--predictions", metavar="FILE", help="Write every test row's score to this CSV file.")
+@click.option("--report", metavar="FILE", help="Write tables, charts and the worst mistakes to this HTML file.")
+@click.option("--images", multiple=True, metavar="DIR", help="Where the report finds the photos. Repeatable.")
+@click.option(
+    "--memory",
+    default="1.5GB",
+    show_default=True,
+    metavar="SIZE",
+    help="For all arrays together. Cells that need more are approximated, and marked.",
+)
+@click.option("--jobs", type=int, help="The most fits to run at once.  [default: one for each core]")
+def evaluate(store: str, as_json: bool, **options: Any) -> None:
+    """Train and test judges on a store's features, and print their scores.
+
+    \b
+    Example:
+      embedstore evaluate stores/coco.zarr -f bert -j linear-svm -j dnn --pca none,100
+      embedstore evaluate stores/coco.zarr --leave-one-out --report report.html --images photos
+    """
+    import judges
+
+    result = judges.evaluate(store, progress=True, **options)
+    click.echo(result.to_json() if as_json else with_flags(str(result)))
 
 
 @click.command()
