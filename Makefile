@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA := $(or $(EMBEDSTORE_DATA),../shared/data)
 BENCHMARKS := encoders pca judges_trial default_judge reading scoring captioners store pca_tokens judges_scale
+# One thread each, or the two workers fight over the cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint real-stores benchmark benchmark-gpu faults shipped-judge reference
+.PHONY: demo test quick lint real-stores benchmark benchmark-gpu faults shipped-judge reference
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
@@ -13,9 +15,11 @@ BENCHMARKS := encoders pca judges_trial default_judge reading scoring captioners
 demo: .venv/installed
 	$(BIN)/embedstore demo
 
-# One thread each, or the two workers fight over the cores.
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(PYTEST) --doctest-modules tests embedstore judges
+
+quick: .venv/installed
+	$(PYTEST) -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

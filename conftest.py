@@ -6,4 +6,6 @@ import pytest
 @pytest.fixture(autouse=True)
 def _empty_folder_for_doctests(request):
     if isinstance(request.node, pytest.DoctestItem):
-        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+        monkeypatch, folder = request.getfixturevalue("monkeypatch"), request.getfixturevalue("tmp_path")
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("EMBEDSTORE_CACHE", str(folder / ".cache"))

@@ -25,6 +25,7 @@ def run_examples(page):
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["embedding.md", "features.md", "stores.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -63,10 +64,30 @@ def test_every_command_line_in_the_manual_parses():
         reference.leaves()[name].make_context(name, line[name.count(" ") :])
 
 
+@pytest.mark.slow
 def test_the_reference_is_current():
     assert reference.PAGE.read_text().split() == reference.reference().split(), "run `make reference`"
 
 
+@pytest.mark.slow
+def test_the_reference_has_properties_too():
+    page = reference.reference()
+    for name in ("Store.rows", "Store.features", "Store.skipped", "Evaluation.predictions"):
+        assert f"# `{name}`\n" in page
+
+
+def test_the_reference_lists_parameters_and_fences_examples():
+    docstring = (
+        "Add ``x``.\n\nParameters\n----------\nx, y : int, default 1\n    Two\n    lines.\nz\n    No type.\n\n"
+        "Examples\n--------\n>>> add(1)\n2"
+    )
+    assert reference.as_markdown(docstring) == (
+        "Add `x`.\n\n**Parameters**\n\n- `x, y` (int, default 1): Two lines.\n- `z`: No type.\n\n"
+        "**Examples**\n\n```pycon\n>>> add(1)\n2\n```"
+    )
+
+
+@pytest.mark.slow
 def test_the_readme_with_the_real_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_sample(tmp_path, 8)
