@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
-from .encoders.registry import FEATURES, Request, recall
+from .encoders.registry import FEATURES, Request, stored_request
 from .errors import InputError
 from .store.format import FeatureRecord
 from .store.reader import StoredFeature
@@ -81,13 +81,12 @@ class Recipe:
 
     @property
     def column_names(self) -> list[str]:
-        from .encoders.column_names import COLUMN_NAMES
-
+        """A name for each column: its plain meaning where it has one, or else its feature and position."""
         kinds, names = {part.name: part.identity.get("feature", "") for part in self.parts}, []
         for side in self.sides:
-            width, known = self._outline(side).n_columns, COLUMN_NAMES.get(kinds.get(side, ""), ())
-            if len(known) == width:
-                names += [name if kinds[side] == "surface" else f"{side}: {name}" for name in known]
+            width, entry = self._outline(side).n_columns, FEATURES.get(kinds.get(side, ""))
+            if entry and len(entry.column_names) == width:
+                names += [name if kinds[side] == "surface" else f"{side}: {name}" for name in entry.column_names]
             else:
                 names += [side] if width == 1 else [f"{side}[{column}]" for column in range(width)]
         return names
@@ -169,7 +168,7 @@ def _request(part: Part) -> Request:
             f"There is no encoder '{kind}' here. Register it with embedstore.register_encoder, "
             "or give a store that holds its feature."
         )
-    request = recall(part.name, part.identity)
+    request = stored_request(part.name, part.identity)
     feature = request.build(normalise=True)
     if (here := Part(part.name, list(feature.layout.row_shape), feature.identity)) != part:
         raise InputError(

@@ -128,9 +128,9 @@ def photo(options, normalise):
     return Feature(FakeEncoder(3, photos=True), Layout((3,), "float32"), {})
 
 
-registry.FEATURES["fake"] = registry.Entry("tests.fakes:sequence", ("caption",))
-registry.FEATURES["fake-mean"] = registry.Entry("tests.fakes:mean", ("caption",))
-registry.FEATURES["fake-photo"] = registry.Entry("tests.fakes:photo", ("image",))
+registry.FEATURES["fake"] = registry.Entry(sequence, ("caption",))
+registry.FEATURES["fake-mean"] = registry.Entry(mean, ("caption",))
+registry.FEATURES["fake-photo"] = registry.Entry(photo, ("image",))
 SMALL_BLOCKS = {"VECTORS_PER_BLOCK": 8, "TOKENS_PER_BLOCK": 40}
 
 
@@ -147,6 +147,7 @@ def in_child(started, work, *arguments):
 
 if __name__ == "__main__":
     from embedstore_cli.main import main
+    from tests import fakes  # registers the features again, from a module that workers can import
 
-    vars(plan).update(SMALL_BLOCKS)
+    vars(plan).update(fakes.SMALL_BLOCKS)
     main()

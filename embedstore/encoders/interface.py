@@ -1,4 +1,8 @@
-"""What the job needs from an encoder. Planning uses an ``Encoder``; only running needs its ``Model``."""
+"""What the job needs from an encoder.
+
+A ``Feature`` is one output of an ``Encoder``. The encoder turns rows into ``Items`` and plans without weights.
+Only running a batch needs the ``Model`` that it loads.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,7 +19,7 @@ from ..table.photos import Framing, Photo
 
 @dataclass(frozen=True)
 class Items:
-    """Distinct inputs: each has ``counts[i]`` of the token ``ids``, a photo, or both."""
+    """An encoder's distinct inputs. Item ``i`` has ``counts[i]`` of the flat token ``ids``, a photo, or both."""
 
     ids: np.ndarray
     counts: np.ndarray
@@ -23,6 +27,7 @@ class Items:
 
     @classmethod
     def of(cls, tokens: Sequence[Sequence[int]]) -> "Items":
+        """Items without photos, from a list of token ids for each."""
         counts = np.fromiter(map(len, tokens), np.int64, len(tokens))
         return cls(np.fromiter(chain.from_iterable(tokens), np.int32, counts.sum()), counts)
 
@@ -31,13 +36,14 @@ class Items:
         return np.cumsum(self.counts) - self.counts
 
     def take(self, chosen: np.ndarray) -> "Items":
+        """The items at the positions ``chosen``, in that order."""
         counts = self.counts[chosen]
         shifts = np.repeat(self._starts[chosen] - (np.cumsum(counts) - counts), counts)
         photos = [self.photos[item] for item in chosen] if self.photos else ()
         return Items(self.ids[shifts + np.arange(len(shifts))], counts, photos)
 
     def padded(self, filler: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """The ids as int64 ``(n, length)``, and which of them are real."""
+        """The ids padded to int64 ``(n, length)``, and a mask that is true where they are not padding."""
         real = np.arange(length) < self.counts[:, None]
         ids = np.full(real.shape, filler, np.int64)
         ids[real] = self.ids
@@ -53,6 +59,7 @@ class Feature:
 
     encoder: "Encoder"
     layout: Layout
+    # Everything that decides the values. It is saved with them, so that values of two kinds never mix.
     identity: dict[str, Any]
     # What the model needs to tell this output from its others, such as the layer.
     output: dict[str, Any] = field(default_factory=dict)
@@ -63,23 +70,28 @@ class Feature:
 class Model(ABC):
     """An encoder, loaded on a device."""
 
+    # The device, precision and library versions, which a store records.
     provenance: dict[str, Any]
-    # The most `Encoder.lengths` in one batch.
+    # The largest sum of `Encoder.lengths` in one batch.
     batch_tokens: int
+    # How many threads decode photos for it.
     decoders = 1
 
     @abstractmethod
     def run(
         self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
     ) -> Callable[[], list[np.ndarray]]:
-        """Start a batch, or raise MemoryError. The call that is returned waits for it.
+        """Start a batch, and return a function that waits for its result. Raises MemoryError if it is too large.
 
-        That gives, for each feature, the items' entries one after another, without padding.
+        The result has an array for each feature: the items' entries one after another, without padding.
         """
 
 
 class Encoder(ABC):
-    """Subclasses are small frozen dataclasses, which are compared and sent to workers."""
+    """A model and its preprocessing, described without loading it.
+
+    Subclasses are small frozen dataclasses, because encoders are compared and sent to workers.
+    """
 
     normalise = True
 
@@ -90,7 +102,7 @@ class Encoder(ABC):
 
     @property
     def framing(self) -> Framing | None:
-        """How photos are prepared, if it reads them."""
+        """How photos are resized and cropped, or None if the encoder reads none."""
         return None
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
@@ -102,11 +114,12 @@ class Encoder(ABC):
         return items.counts
 
     def check_device(self, device: str) -> None:  # noqa: B027
-        """Raise InputError if it could not run there."""
+        """Raise InputError if the model could not run on ``device``."""
 
     @abstractmethod
     def fetch(self) -> None:
         """Download whatever is still needed to load the model."""
 
     @abstractmethod
-    def load(self, device: str, precision: str) -> Model: ...
+    def load(self, device: str, precision: str) -> Model:
+        """Load the model on ``device``."""

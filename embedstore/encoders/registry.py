@@ -1,86 +1,88 @@
-"""The features that can be embedded, by name.
+"""The features that can be embedded, and the way from a name to one of them.
 
-``register_encoder``: features from a user's own code.
+``requests`` takes names apart without reading any file. ``Request.build`` then calls the feature's spec.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..names import JOINS, VIEWS, joined, parse_options, split_reduction, stored_name, view_parts, with_options
 from ..table.captions import NORMALISATION
-from .functions import Registered
 from .interface import Feature
+from .specs import combined_vit, functions, image, language, siglip, text
 from .specs.options import Options
+from .specs.pretrained import libraries_for
 
 
 class Entry(NamedTuple):
-    """``builder`` goes from ``(Options, normalise)`` to a Feature. As ``module:function``, it is imported when used."""
+    """A line of the registry."""
 
-    builder: str | Callable[[Options, bool], Feature]
+    # Makes the feature from its options, and from whether captions are normalised.
+    spec: Callable[[Options, bool], Feature]
+    # The table's columns that the feature reads.
     columns: tuple[str, ...]
+    # The names of the feature's own columns, where they have a plain meaning.
+    column_names: tuple[str, ...] = ()
 
 
+_CAPTION, _IMAGE, _BOTH = ("caption",), ("image",), ("image", "caption")
 FEATURES = {
-    "sentencepiece": Entry(".subwords:sentencepiece", ("caption",)),
-    "bert": Entry(".text:bert", ("caption",)),
-    "bert-mean": Entry(".text:bert_mean", ("caption",)),
-    "roberta": Entry(".text:roberta", ("caption",)),
-    "gpt2": Entry(".language:gpt2", ("caption",)),
-    "gpt2-logprob": Entry(".language:gpt2_logprob", ("caption",)),
-    "smolvlm-text": Entry(".smolvlm:smolvlm_text", ("caption",)),
-    "smolvlm-text-logprob": Entry(".smolvlm:smolvlm_text_logprob", ("caption",)),
-    "ngrams": Entry(".counts:ngrams", ("caption",)),
-    "surface": Entry(".counts:surface", ("caption",)),
-    "resnet18": Entry(".image:resnet18", ("image",)),
-    "vgg": Entry(".image:vgg", ("image",)),
-    "vit": Entry(".image:vit", ("image",)),
-    "siglip-image": Entry(".siglip:siglip_image", ("image",)),
-    "siglip-text": Entry(".siglip:siglip_text", ("caption",)),
-    "smolvlm": Entry(".smolvlm:smolvlm", ("image", "caption")),
-    "smolvlm-logprob": Entry(".smolvlm:smolvlm_logprob", ("image", "caption")),
-    "combined-vit": Entry(".combined_vit:combined_vit", ("image", "caption")),
+    "sentencepiece": Entry(text.sentencepiece, _CAPTION),
+    "bert": Entry(text.bert, _CAPTION),
+    "bert-mean": Entry(text.bert_mean, _CAPTION),
+    "roberta": Entry(text.roberta, _CAPTION),
+    "gpt2": Entry(language.gpt2, _CAPTION),
+    "gpt2-logprob": Entry(language.gpt2_logprob, _CAPTION, language.LIKELIHOOD),
+    "smolvlm-text": Entry(partial(language.smolvlm, photo=False), _CAPTION),
+    "smolvlm-text-logprob": Entry(partial(language.smolvlm_logprob, photo=False), _CAPTION, language.LIKELIHOOD),
+    "ngrams": Entry(functions.ngrams, _CAPTION),
+    "surface": Entry(functions.surface, _CAPTION, functions.SURFACE),
+    "resnet18": Entry(image.resnet18, _IMAGE),
+    "vgg": Entry(image.vgg, _IMAGE),
+    "vit": Entry(image.vit, _IMAGE),
+    "siglip-image": Entry(siglip.siglip_image, _IMAGE),
+    "siglip-text": Entry(siglip.siglip_text, _CAPTION),
+    "smolvlm": Entry(language.smolvlm, _BOTH),
+    "smolvlm-logprob": Entry(language.smolvlm_logprob, _BOTH, language.LIKELIHOOD),
+    "combined-vit": Entry(combined_vit.combined_vit, _BOTH),
 }
-# Programs read `bert-mean` and `resnet18` from stores that were made with no -f.
+# Programs read `bert-mean` and `resnet18` from stores that were made with the default features.
 RECOMMENDED_TEXT = ["style", "bert-mean"]
 RECOMMENDED_IMAGE = ["style-and-fit", "resnet18"]
 
 
 @dataclass(frozen=True)
 class Request:
-    """A feature as it was asked for. Making one loads and downloads nothing."""
+    """A feature as it was asked for: its stored ``name``, its ``kind`` in the registry, and its ``options``."""
 
     name: str
     kind: str
     options: dict[str, str]
+    # The N of NAME@tokensN.
     token_dims: int | None
-    # Values for the options that it leaves out, in place of their defaults.
-    remembered: dict[str, str] = field(default_factory=dict)
+    # Values for the options that the name leaves out, in place of the spec's defaults.
+    defaults: dict[str, str] = field(default_factory=dict)
 
     @property
     def columns(self) -> tuple[str, ...]:
         return FEATURES[self.kind].columns
 
     def spelled(self, **changes: str) -> str:
-        """How to ask for it with other options."""
+        """The name that asks for this feature with some options changed."""
         return with_options(self.kind, self.options | changes) + split_reduction(self.name)[1]
 
     def build(self, normalise: bool) -> Feature:
-        """Reads the model's configuration, but not its weights."""
-        options = Options(self.name, self.options, self.remembered)
-        options.text("name", "")
+        """The feature, with its layout and identity. This reads the model's configuration, but not its weights."""
+        options = Options(self.name, self.options, self.defaults)
+        options.text("name", "")  # every feature has this option
         if reads_captions := "caption" in self.columns:
             normalise = options.flag("normalise", normalise)
-        try:
-            feature = _builder(self.kind)(options, normalise)
-        except ImportError as error:
-            raise InputError(
-                f"'{self.name}' needs {error.name or error}, which is not installed. Embedding needs torch and "
-                'the model libraries: run pip install ".[embed]" in the embedstore folder.'
-            ) from None
+        with libraries_for(self.name):
+            feature = FEATURES[self.kind].spec(options, normalise)
         options.refuse_unknown()
         identity = {"feature": self.kind, **feature.identity}
         if reads_captions:
@@ -106,12 +108,25 @@ def requests(features: Sequence[str]) -> list[Request]:
     return list(found.values())
 
 
-def recall(name: str, identity: dict[str, Any]) -> Request:
+def _request(name: str) -> Request:
+    base, suffix = split_reduction(name)
+    kind, options = parse_options(base)
+    if kind not in FEATURES:
+        raise InputError(
+            f"There is no feature '{name}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS, *JOINS])}."
+        )
+    dims = suffix.removeprefix("@tokens")
+    if suffix and not dims.isdecimal():
+        raise InputError(f"'{name}' is a reduction. Embed '{base}', then run `embedstore reduce`.")
+    return Request(stored_name(name), kind, options, int(dims) if suffix else None)
+
+
+def stored_request(name: str, identity: dict[str, Any]) -> Request:
     """The request that made a stored feature, pinned to its model's revision."""
-    remembered = {key: str(value) for key, value in identity.items()}
-    remembered["normalise"] = str(identity.get("normalisation") != "none")
+    defaults = {key: str(value) for key, value in identity.items()}
+    defaults["normalise"] = str(identity.get("normalisation") != "none")
     if subwords := identity.get("subwords"):
-        remembered |= {"subwords": subwords["model"], "subwords-revision": subwords["revision"]}
+        defaults |= {"subwords": subwords["model"], "subwords-revision": subwords["revision"]}
     kind, options = parse_options(name)
     options = {key: value for key, value in options.items() if kind == identity["feature"] and key != "revision"}
     if identity.get("model") == "local" and "model" not in options:
@@ -119,27 +134,7 @@ def recall(name: str, identity: dict[str, Any]) -> Request:
             f"'{name}' was made by a model in a local folder, whose path its name does not hold. "
             "Embed the new rows with that folder, and give the store."
         )
-    return Request(name, identity["feature"], options, None, remembered)
-
-
-def _builder(kind: str) -> Callable[[Options, bool], Feature]:
-    if callable(builder := FEATURES[kind].builder):
-        return builder
-    module, function = builder.split(":")
-    return getattr(import_module(module, __package__), function)
-
-
-def _request(text: str) -> Request:
-    base, suffix = split_reduction(text)
-    kind, options = parse_options(base)
-    if kind not in FEATURES:
-        raise InputError(
-            f"There is no feature '{text}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS, *JOINS])}."
-        )
-    dims = suffix.removeprefix("@tokens")
-    if suffix and not dims.isdecimal():
-        raise InputError(f"'{text}' is a reduction. Embed '{base}', then run `embedstore reduce`.")
-    return Request(stored_name(text), kind, options, int(dims) if suffix else None)
+    return Request(name, identity["feature"], options, None, defaults)
 
 
 def register_encoder(
@@ -150,22 +145,39 @@ def register_encoder(
     image_size: int | None = None,
     version: str = "1",
 ) -> None:
-    """Make ``name`` a feature for ``embed``, ``encode`` and saved judges, in this process.
+    """Make a function of your own a feature for ``embed``, ``encode`` and saved judges, in this process.
 
-    ``function`` gets a list of normalised captions, or with ``image_size`` that and a list of square RGB Pillow
-    images (with ``captions=False``, only the images). It returns numbers of shape ``(len(list), ...)``, which
-    are stored as float32. A row's values must not depend on the other rows. ``version`` is the feature's
-    identity: change it whenever the values change.
+    Parameters
+    ----------
+    name : str
+        The feature's name, of letters, digits, ``-``, ``_`` and ``.``. It cannot be a built-in one.
+    function : callable
+        It gets a list of ``n`` normalised captions, a list of ``n`` square RGB Pillow images, or both in that order.
+        It returns numbers of shape ``(n, ...)``, which are stored as float32. A row's values must not depend on the
+        other rows.
+    captions : bool, default True
+        Whether ``function`` gets captions.
+    image_size : int, optional
+        The side of the images in pixels. Without it, ``function`` gets no images.
+    version : str, default "1"
+        The feature's identity. Change it whenever the values change, so that old and new ones never mix.
 
-    >>> register_encoder("lengths", lambda captions: [[len(text), text.count(" ")] for text in captions])
+    Examples
+    --------
+    >>> import pandas as pd, embedstore
+    >>> embedstore.register_encoder("lengths", lambda captions: [[len(text), text.count(" ")] for text in captions])
+    >>> embedstore.encode(pd.DataFrame({"caption": ["a red bus"]}), "lengths")["lengths"].tolist()
+    [[9.0, 2.0]]
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"{name!r} cannot name an encoder. Use letters, digits, '-', '_' and '.'.")
-    if name in VIEWS or name in JOINS or (name in FEATURES and isinstance(FEATURES[name].builder, str)):
+    if name in VIEWS or name in JOINS or (name in FEATURES and not isinstance(FEATURES[name].spec, functions.UserSpec)):
         raise InputError(f"'{name}' is a built-in feature. Give your encoder another name.")
     if not callable(function):
         raise InputError(f"An encoder is a function from a list of rows to an array, not {type(function).__name__}.")
     if not (captions if image_size is None else isinstance(image_size, int) and image_size > 0):
-        raise InputError(f"'{name}' needs captions, photos or both. For photos, give image_size in pixels.")
-    columns = ("image",) * bool(image_size) + ("caption",) * bool(captions)
-    FEATURES[name] = Entry(Registered(name, function, bool(captions), image_size, str(version)), columns)
+        raise InputError(f"'{name}' needs captions, photos or both. For photos, pass `image_size` in pixels.")
+    columns = _CAPTION
+    if image_size:
+        columns = _BOTH if captions else _IMAGE
+    FEATURES[name] = Entry(functions.UserSpec(name, function, bool(captions), image_size, str(version)), columns)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import embedstore
-from embedstore.encoders import combined_vit
-from embedstore.encoders.seeded import seeded
+from embedstore.encoders.models import combined_vit
+from embedstore.encoders.models.combined_vit import seeded
 from embedstore.table import photos
 from tests import models
 from tests.test_docs import run_examples
@@ -30,7 +30,7 @@ def test_rows_match_a_padded_masked_float32_pass(tmp_path, pairs, small_vit, siz
 
 def test_a_photo_is_decoded_and_patched_once_even_across_batches(pairs, small_vit, monkeypatch):
     calls = []
-    for owner, name in ((photos, "_decode"), (combined_vit._CombinedModel, "_patch")):
+    for owner, name in ((photos, "_decode"), (combined_vit.CombinedModel, "_patch")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real, name=name: calls.append(name) or real(*a))
     embedstore.encode(pairs, f"combined-vit:model={small_vit},size=384", device="cpu")

@@ -13,7 +13,7 @@ from sklearn.utils import murmurhash3_32
 import embedstore
 from embedstore import InputError
 from embedstore.encoders import registry
-from embedstore.encoders.column_names import SURFACE
+from embedstore.encoders.specs.functions import SURFACE
 from embedstore.recipe import Recipe
 from tests import fakes
 

@@ -11,9 +11,8 @@ from scipy.stats import entropy
 
 import embedstore
 from embedstore import InputError
-from embedstore.encoders.column_names import LIKELIHOOD
 from embedstore.encoders.models.device import TorchModel
-from embedstore.encoders.smolvlm import REQUEST
+from embedstore.encoders.specs.language import LIKELIHOOD, REQUEST
 from tests import models
 
 POOLS = {"mean": lambda s: s.mean(0), "max": lambda s: s.max(0), "first": lambda s: s[0], "last": lambda s: s[-1]}

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import embedstore
 from embedstore import EmbedstoreError, InputError
-from embedstore.encoders.models import device as hardware
+from embedstore.encoders.models import device
 from embedstore.job.commands import fetch
 from tests import fakes, models
 
@@ -103,7 +103,7 @@ def test_bad_features(pairs, feature, message):
 def test_a_cpu_gets_bfloat16_only_with_instructions_for_it(monkeypatch, native, expected):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
-    assert hardware.choose_precision("auto", torch.device("cpu")) == expected
+    assert device.choose_precision("auto", torch.device("cpu")) == expected
 
 
 def test_a_dry_run_names_an_absent_device(tmp_path):

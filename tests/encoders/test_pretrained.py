@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 import embedstore
-from embedstore.encoders import text
+from embedstore.encoders.models import text
 from tests import models
 
 FEATURES = ["static-disjoint", "contextual-disjoint", "bert-mean", "bert-mean:layer=6"]
@@ -76,8 +76,8 @@ def test_a_row_does_not_depend_on_its_batch_or_on_the_store(store, pairs):
 
 
 def test_variants_share_a_forward_pass(pairs, small_bert, monkeypatch):
-    sizes, forward = [], text._TextModel.forward
-    monkeypatch.setattr(text._TextModel, "forward", lambda s, i, *a: sizes.append(len(i)) or forward(s, i, *a))
+    sizes, forward = [], text.TextModel.forward
+    monkeypatch.setattr(text.TextModel, "forward", lambda s, i, *a: sizes.append(len(i)) or forward(s, i, *a))
     embedstore.encode(pairs, [f"{name}model={small_bert}" for name in ("bert:", "bert-mean:", "bert:layer=1,")])
     assert sum(sizes) == pairs.caption.nunique()
 

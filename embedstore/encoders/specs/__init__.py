@@ -1,0 +1,1 @@
+"""Each feature's options, shape, identity and tokens. Nothing here imports torch or reads a model's weights."""

@@ -1,27 +1,27 @@
-"""The options in a feature's name."""
+"""The options in a feature's name, such as ``layer`` in ``bert-mean:layer=6``."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ...errors import InputError
-
-if TYPE_CHECKING:
-    from ..model_files import ModelFiles
+from .pretrained import ModelFiles
 
 
 class Options:
-    """Typed access to ``option=value`` pairs. One that nobody asks for is an error."""
+    """Typed access to a feature's ``option=value`` pairs.
 
-    def __init__(self, feature: str, given: Mapping[str, str], defaults: Mapping[str, str]) -> None:
-        self.feature, self._given, self._defaults = feature, given, defaults
-        self._asked: list[str] = []
+    A spec declares its options by reading them. ``defaults`` take the place of the spec's own default values.
+    """
+
+    def __init__(self, feature: str, values: Mapping[str, str], defaults: Mapping[str, str]) -> None:
+        self.feature, self._values, self._defaults = feature, values, defaults
+        self._declared: list[str] = []
 
     def text(self, name: str, default: str) -> str:
-        self._asked.append(name)
-        return self._given.get(name, self._defaults.get(name, default))
+        self._declared.append(name)
+        return self._values.get(name, self._defaults.get(name, default))
 
     def choice(self, name: str, choices: Sequence[str]) -> str:
-        """The first choice is the default."""
+        """One of ``choices``, of which the first is the default."""
         if (value := self.text(name, choices[0]).lower()) not in choices:
             raise InputError(f"'{self.feature}': {name} is {' or '.join(choices)}, not '{value}'.")
         return value
@@ -36,16 +36,16 @@ class Options:
         return int(value)
 
     def layer(self, depth: int, default: int | None = None) -> int:
-        """From 0, the embeddings, to ``depth``. Negative numbers count from the end."""
+        """The ``layer`` option, from 0 (the embeddings) to ``depth``. Negative numbers count from the end."""
         return self.number("layer", depth if default is None else default, -depth - 1, depth) % (depth + 1)
 
-    def model(self, default: str) -> "ModelFiles":
-        from ..model_files import ModelFiles
-
+    def model(self, default: str) -> ModelFiles:
+        """The files that the ``model`` and ``revision`` options name."""
         return ModelFiles.find(self.text("model", default), self.text("revision", "main"))
 
     def refuse_unknown(self) -> None:
-        if unknown := [name for name in self._given if name not in self._asked]:
+        """Raise InputError for an option that the spec did not read."""
+        if unknown := [name for name in self._values if name not in self._declared]:
             raise InputError(
-                f"'{self.feature}' has no option '{unknown[0]}'. It has: {', '.join(sorted(set(self._asked)))}."
+                f"'{self.feature}' has no option '{unknown[0]}'. It has: {', '.join(sorted(set(self._declared)))}."
             )

@@ -1,4 +1,4 @@
-"""Reading a transformer's states at chosen layers, and pooling them."""
+"""Loading a transformers network, reading its states at chosen layers, and pooling them."""
 
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
@@ -7,25 +7,40 @@ from typing import Any
 
 import torch
 
-from .models.device import attention_kernels
+from ...errors import InputError
+from ..specs.pretrained import ModelFiles, quiet_transformers
+from .device import attention_kernels
 
 
-class _Enough(Exception):
-    """Stops a forward pass."""
+def load_network(files: ModelFiles, dtype: torch.dtype, kind: str = "AutoModel") -> Any:
+    """The network with its weights, on the CPU. ``kind`` names the transformers class that loads it."""
+    with files.loading(), quiet_transformers() as transformers:
+        network, report = getattr(transformers, kind).from_pretrained(
+            files.weights().parent, dtype=dtype, output_loading_info=True
+        )
+    # transformers would fill these in at random.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(f"The model {files.name} has no weights for {missing[0]}. Name a complete one.")
+    network.config.use_cache = False
+    return network
+
+
+class _StopForward(Exception):
+    """Raised in a hook to end a forward pass early."""
 
 
 def layer_states(network: Any, depth: int, layers: Collection[int], **inputs: Any) -> dict[int, torch.Tensor]:
-    """By layer, where 0 is the embeddings and ``depth`` the output. Layers past the last one wanted do not run."""
+    """The states at each of ``layers``, from 0 (the embeddings) to ``depth``. Layers past the last one do not run."""
     stacks = [part for part in network.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == depth]
     states: dict[int, torch.Tensor] = {}
 
     def keep(layer: int, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         states[layer] = arguments[0] if arguments else keywords["hidden_states"]
         if layer == max(layers):
-            raise _Enough
+            raise _StopForward
 
     inner = set(layers) - {depth}
-    with attention_kernels(), ExitStack() as hooks, suppress(_Enough):
+    with attention_kernels(), ExitStack() as hooks, suppress(_StopForward):
         if inner and len(stacks) != 1:  # ALBERT, for one, runs a single layer many times
             result = network(**inputs, output_hidden_states=True)
             return {**dict(enumerate(result.hidden_states)), depth: result.last_hidden_state}

@@ -1,11 +1,8 @@
-"""``combined-vit``: a photo's patches and its caption's subwords, through a ViT as one sequence.
+"""The model behind ``combined-vit``: seeded embeddings of patches and subwords, and a pretrained ViT's layers."""
 
-A row is the class token, the patches, a separator, the text positions and a last separator.
-"""
-
-import json
+import hashlib
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,96 +10,39 @@ import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
-from ..errors import InputError
-from ..store.format import Layout
-from ..table.photos import Framing
-from .interface import Feature, Items, Model
-from .model_files import ModelFiles
-from .models.device import TorchEncoder, TorchModel, choose_device
-from .seeded import seeded
-from .specs.options import Options
-from .subwords import DEFAULT_MODEL as DEFAULT_SUBWORDS
-from .subwords import Subwords, find_subwords
-from .vit_layers import VitLayers
+from ..interface import Feature, Items
+from ..specs.combined_vit import TEXT_POSITIONS, CombinedEncoder
+from .device import TorchModel, attention_kernels, choose_device
 
-DEFAULT_MODEL = "google/vit-base-patch16-224"
-_TEXT_POSITIONS = 200
+# Seeded patch positions are looked up by row and by column, each in this many bins.
 _BINS = 128
 _BLOCK_CHANNELS = 32
+# The checkpoint's names for the parts of a layer. Those in one list are joined into one matrix.
+_PARTS = {
+    "norm1": ["layernorm_before"],
+    "qkv": [f"attention.attention.{name}" for name in ("query", "key", "value")],
+    "mix": ["attention.output.dense"],
+    "norm2": ["layernorm_after"],
+    "up": ["intermediate.dense"],
+    "down": ["output.dense"],
+}
 
 
-def combined_vit(options: Options, normalise: bool) -> Feature:
-    files = options.model(DEFAULT_MODEL)
-    config = _config(files)
-    patch, width = config["patch_size"], config["hidden_size"]
-    size = options.number("size", 1024, patch, 4096)
-    if size % patch:
-        raise InputError(f"'{options.feature}': size must be a multiple of the patch's {patch} pixels.")
-    patches = options.choice("patches", ("seeded", "pretrained"))
-    if patches == "seeded" and width != 3 * patch**2:
-        raise InputError(f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained.")
-    seed = options.number("seed", 0, 0, 2**32 - 1)
-    pieces = find_subwords(options.text("subwords", DEFAULT_SUBWORDS), options.text("subwords-revision", "main"))
-    encoder = CombinedVit(files, Subwords(pieces, _TEXT_POSITIONS), size, patch, patches, seed, normalise)
-    layout = Layout((width,), "float16", encoder.fixed_tokens + _TEXT_POSITIONS, trailing=1)
-    identity = {**files.identity, "subwords": pieces.identity, "size": size, "patches": patches, "seed": seed}
-    return Feature(encoder, layout, identity)
+class CombinedModel(TorchModel):
+    """Lays out each row's patches and subwords as one sequence, and runs the ViT's layers on it."""
 
-
-def _config(files: ModelFiles) -> dict[str, Any]:
-    with files.loading():
-        config = json.loads(files.file(["config.json"]).read_bytes())
-    if (config.get("model_type"), config.get("hidden_act")) != ("vit", "gelu"):
-        raise InputError(f"{files.name} is not a transformers ViT. Name one such as {DEFAULT_MODEL}.")
-    return config
-
-
-@dataclass(frozen=True)
-class CombinedVit(TorchEncoder):
-    files: ModelFiles
-    subwords: Subwords
-    size: int
-    patch: int
-    patches: str
-    seed: int
-    normalise: bool = True
-
-    @property
-    def fixed_tokens(self) -> int:
-        return (self.size // self.patch) ** 2 + 3
-
-    @property
-    def framing(self) -> Framing:
-        return Framing(self.size, self.size, squash=True, interpolation="bilinear")
-
-    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        return self.subwords.tokenise(captions)
-
-    def lengths(self, items: Items) -> np.ndarray:
-        return items.counts + self.fixed_tokens
-
-    def fetch(self) -> None:
-        self.subwords.fetch()
-        self.files.file(["model.safetensors"])
-
-    def load(self, device: str, precision: str) -> Model:
-        return _CombinedModel(self, device, precision)
-
-
-class _CombinedModel(TorchModel):
-    def __init__(self, encoder: CombinedVit, device: str, precision: str) -> None:
+    def __init__(self, encoder: CombinedEncoder, device: str, precision: str) -> None:
         # In bfloat16, which a CPU might be given, a few tokens in a hundred come out quite different.
         if precision == "auto" and choose_device(device).type == "cpu":
             precision = "float32"
         super().__init__(device, precision, "safetensors")
         self.encoder, self.side = encoder, encoder.size // encoder.patch
-        self.batch_tokens = {"cuda": 65536, "mps": 8192}.get(self.device.type, 1024)
-        config = _config(encoder.files)
+        config = encoder.files.config()
         self.width = config["hidden_size"]
         with encoder.files.loading():
             checkpoint = load_file(encoder.files.file(["model.safetensors"]))
             weights = {name.removeprefix("vit."): values for name, values in checkpoint.items()}
-            self.layers = VitLayers(weights, config, self.device, self.dtype)
+            self.layers = _VitLayers(weights, config, self.device, self.dtype)
             start = weights["embeddings.cls_token"][0] + weights["embeddings.position_embeddings"][0, :1]
             self.start = start.to(self.device, self.dtype)
             self.kernels, self.patch_positions = (
@@ -110,13 +50,14 @@ class _CombinedModel(TorchModel):
             )
         self.separator = self._seeded("separator", (1, self.width), 0.1).to(self.dtype)
         self.words = self._seeded("subwords", (encoder.subwords.processor().get_piece_size(), self.width), 0.1)
-        self.word_positions = self._seeded("text positions", (_TEXT_POSITIONS, self.width), 0.02)
+        self.word_positions = self._seeded("text positions", (TEXT_POSITIONS, self.width), 0.02)
         self._last_photo: tuple[bytes, torch.Tensor] | None = None
 
     def _seeded(self, name: str, shape: tuple[int, ...], deviation: float) -> torch.Tensor:
         return torch.from_numpy(seeded(self.encoder.seed, name, shape, deviation)).to(self.device)
 
     def _seeded_patches(self) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """The kernels of a small residual block that embeds a patch, and each patch's position embedding."""
         kernels = [
             self._seeded("patch in", (_BLOCK_CHANNELS, 3, 3, 3), 27**-0.5),
             # Scaled so that the branch is about as large as the pixels that it is added to.
@@ -127,6 +68,7 @@ class _CombinedModel(TorchModel):
         return kernels, (rows[:, None] + columns).flatten(0, 1)
 
     def _pretrained_patches(self, weights: Mapping[str, torch.Tensor]) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """The checkpoint's patch projection, and its position embeddings resized to this grid."""
         table = weights["embeddings.position_embeddings"][0, 1:].float()
         grid = table.T.reshape(1, self.width, round(len(table) ** 0.5), -1)
         positions = functional.interpolate(grid, (self.side, self.side), mode="bicubic")[0].flatten(1).T
@@ -134,7 +76,7 @@ class _CombinedModel(TorchModel):
         return [kernel.flatten(1).to(self.device)], (positions + bias).to(self.device)
 
     def _patch(self, pixels: np.ndarray) -> torch.Tensor:
-        """``(side * side, width)``, in raster order."""
+        """One photo's patch embeddings in raster order, as ``(side * side, width)``."""
         patch = self.encoder.patch
         image = self.upload_pixels([pixels])[0].reshape(3, self.side, patch, self.side, patch)
         patches = image.permute(1, 3, 0, 2, 4).reshape(-1, 3, patch, patch) / 127.5 - 1
@@ -158,3 +100,61 @@ class _CombinedModel(TorchModel):
                 self._last_photo = (photo.key, self._patch(image))
             pieces += [self.start, self._last_photo[1], self.separator, text, self.separator]
         return [self.layers(torch.cat(pieces), self.encoder.lengths(items).tolist())] * len(features)
+
+
+class _VitLayers:
+    """A ViT checkpoint's layers, run on sequences that lie end to end.
+
+    Each sequence attends to itself alone, so there is no padding to compute or to mask, and attention
+    can use the fused kernels, whose memory is linear in the length.
+    """
+
+    def __init__(
+        self,
+        weights: Mapping[str, torch.Tensor],
+        config: dict[str, Any],
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        def pair(prefixes: list[str]) -> tuple[torch.Tensor, torch.Tensor]:
+            weight, bias = (
+                torch.cat([weights[f"{prefix}.{kind}"].to(device, dtype) for prefix in prefixes])
+                for kind in ("weight", "bias")
+            )
+            return weight, bias
+
+        self.heads, self.epsilon = config["num_attention_heads"], config["layer_norm_eps"]
+        self.layers = [
+            {part: pair([f"encoder.layer.{number}.{name}" for name in names]) for part, names in _PARTS.items()}
+            for number in range(config["num_hidden_layers"])
+        ]
+        self.last_norm = pair(["layernorm"])
+
+    def __call__(self, states: torch.Tensor, lengths: Sequence[int]) -> torch.Tensor:
+        """The last layer's states, of the same shape ``(sum(lengths), width)`` as the input, which is overwritten."""
+        for layer in self.layers:
+            qkv = functional.linear(self._norm(states, layer["norm1"]), *layer["qkv"])
+            states += functional.linear(self._attend(qkv, lengths), *layer["mix"])
+            hidden = functional.gelu(functional.linear(self._norm(states, layer["norm2"]), *layer["up"]))
+            states += functional.linear(hidden, *layer["down"])
+        return self._norm(states, self.last_norm)
+
+    def _norm(self, states: torch.Tensor, weights: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        return functional.layer_norm(states, states.shape[-1:], *weights, self.epsilon)
+
+    def _attend(self, qkv: torch.Tensor, lengths: Sequence[int]) -> torch.Tensor:
+        outputs = []
+        with attention_kernels():
+            for sequence in qkv.view(1, len(qkv), 3, self.heads, -1).permute(2, 0, 3, 1, 4).split(lengths, 3):
+                outputs.append(functional.scaled_dot_product_attention(*sequence.unbind()).transpose(1, 2))
+        return torch.cat(outputs, 1).view(len(qkv), -1)
+
+
+def seeded(seed: int, name: str, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    """Uniform float32 weights of mean zero, the same on every machine.
+
+    They come from SHAKE-256, because no library promises to keep its generator's stream.
+    """
+    stream = hashlib.shake_256(f"embedstore {seed} {name}".encode()).digest(2 * math.prod(shape))
+    values = np.frombuffer(stream, "<i2").astype(np.float32) + np.float32(0.5)
+    return (values * np.float32(deviation * math.sqrt(3) / 2**15)).reshape(shape)
