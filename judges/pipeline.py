@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from embedstore._arrays.lazy import ArrayFeature, LazyFeature
-from embedstore._arrays.products import row_chunks
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks
 from embedstore.errors import InputError
 
 from .calibration import Calibration

@@ -1,25 +1,8 @@
-"""Finding NaN and infinity quickly.
-
-Floating-point input: widening float16, which NumPy does slowly, and refusing NaN.
-"""
+"""Quick work on floating-point arrays: finding NaN and infinity, and widening float16, at which NumPy is slow."""
 
 import numpy as np
 
 from ..errors import InputError
-
-
-def all_finite(values: np.ndarray) -> bool:
-    if values.dtype == np.float16:
-        # NumPy's own test is slow for this type. An exponent of all ones marks both.
-        bits = values.view(np.uint16)
-        return bool(not bits.size or (bits.max() < 0xFC00 and bits.view(np.int16).max() < 0x7C00))
-    return values.dtype.kind not in "fc" or bool(np.isfinite(values).all())
-
-
-def first_not_finite(values: np.ndarray) -> int | None:
-    """The first entry that holds NaN or infinity."""
-    return None if all_finite(values) else int(np.argmin(np.isfinite(values).reshape(len(values), -1).all(axis=1)))
-
 
 _CHUNK = 1 << 16  # values; every step below then stays in the cache
 _KEEP = np.int32(-0x70000001)  # clears the three copies of the sign that the shift leaves in the exponent
@@ -27,8 +10,31 @@ _REBIAS = np.float32(2.0**112)
 _SMALLEST = np.float32(2.0**-136)  # the least float16, before its exponent is corrected
 
 
+def all_finite(values: np.ndarray) -> bool:
+    """Return whether ``values`` are free of NaN and infinity."""
+    if values.dtype == np.float16:
+        # An exponent of all ones marks both: the first test finds it in negative values, the second in positive.
+        bits = values.view(np.uint16)
+        return bool(not bits.size or (bits.max() < 0xFC00 and bits.view(np.int16).max() < 0x7C00))
+    return values.dtype.kind not in "fc" or bool(np.isfinite(values).all())
+
+
+def first_not_finite(values: np.ndarray) -> int | None:
+    """Return the number of the first row that holds NaN or infinity, or None if no row does."""
+    return None if all_finite(values) else int(np.argmin(np.isfinite(values).reshape(len(values), -1).all(axis=1)))
+
+
+def check_finite(values: np.ndarray) -> None:
+    """Raise InputError if ``values``, which are a feature's or computed from them, hold NaN or infinity."""
+    if not np.isfinite(values).all():
+        raise InputError(
+            "The feature contains NaN or infinity, or values too large to square. "
+            "Replace them, or leave those rows out."
+        )
+
+
 def as_float32(values: np.ndarray) -> np.ndarray:
-    """``values`` as float32, exactly if they are float16. A float32 array is returned as it is."""
+    """Return ``values`` as float32, exactly if they are float16. A float32 array is not copied."""
     values = np.asarray(values)
     # Some libraries set the CPU to read subnormal numbers as zero, which would lose small values here.
     if values.dtype != np.float16 or values.size < 4096 or not _SMALLEST * _REBIAS:
@@ -41,6 +47,7 @@ def as_float32(values: np.ndarray) -> np.ndarray:
         if not all_finite(source):
             target[:] = source
             continue
+        # Move each field to its place in a float32, then correct the exponent's bias by multiplying.
         bits[:] = signed
         bits <<= 13
         bits &= _KEEP
@@ -49,13 +56,5 @@ def as_float32(values: np.ndarray) -> np.ndarray:
 
 
 def as_float64(values: np.ndarray) -> np.ndarray:
-    """A float64 copy of ``values``, which the caller may write to."""
+    """Return a float64 copy of ``values``, which the caller may write to."""
     return np.array(as_float32(values) if values.dtype == np.float16 else values, np.float64)
-
-
-def check_finite(values: np.ndarray) -> None:
-    if not np.isfinite(values).all():
-        raise InputError(
-            "The feature contains NaN or infinity, or values too large to square. "
-            "Replace them, or leave those rows out."
-        )

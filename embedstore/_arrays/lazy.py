@@ -1,9 +1,12 @@
-"""Lazy features: arrays that are read block by block, with their padding left out."""
+"""Lazy features: arrays that are read block by block, with their padding left out, and ways to combine them."""
 
 import math
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -13,9 +16,10 @@ BLOCK_BYTES = 8 << 20
 
 
 class Block(NamedTuple):
-    """``values[i, j]`` is column ``columns.start + j`` of row ``rows[i]``, with rows flattened.
+    """A rectangle of a feature whose rows are flattened.
 
-    ``values`` has the stored dtype and may be a view: do not write to it.
+    ``values[i, j]`` is column ``columns.start + j`` of row ``rows[i]``. It has the stored dtype and may be a
+    view, so do not write to it.
     """
 
     rows: np.ndarray
@@ -26,7 +30,26 @@ class Block(NamedTuple):
 class LazyFeature(ABC):
     """An ``(n_rows, ...)`` array whose values stay on disk until asked for.
 
-    ``X.take(rows)`` stays lazy. ``X[rows]`` and ``np.asarray(X)`` give a dense ndarray.
+    ``store[name]`` returns one. ``X.take(rows)`` stays lazy, while ``X[rows]`` and ``np.asarray(X)`` read the
+    values into an ndarray. PCA and the judges read it a block at a time, so it may be larger than memory.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape of the dense array, padding included.
+    dtype : numpy.dtype
+        The type of the values.
+
+    Examples
+    --------
+    >>> import embedstore, numpy as np, pandas as pd
+    >>> store = embedstore.create("example.zarr", pd.DataFrame({"id": range(4)}))
+    >>> _ = store.add("vectors", np.arange(8, dtype=np.float32).reshape(4, 2))
+    >>> X = store["vectors"].take([3, 0])
+    >>> X.shape
+    (2, 2)
+    >>> X[0]
+    array([6., 7.], dtype=float32)
     """
 
     shape: tuple[int, ...]
@@ -34,27 +57,38 @@ class LazyFeature(ABC):
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
-        """Every value once, in storage order, a few megabytes at a time. Cells left out are zero."""
+        """Yield every value once, in storage order, a few megabytes at a time. Cells left out are zero.
+
+        Each block is ``(rows, columns, values)``: an array of row numbers, a slice of the flattened row's columns,
+        and the ``(len(rows), width)`` values there, which must not be written to.
+        """
 
     @abstractmethod
-    def _take(self, rows: np.ndarray) -> "LazyFeature": ...
+    def _take(self, rows: np.ndarray) -> "LazyFeature":
+        """Return the rows with these numbers, which are in range and not negative."""
 
     def take(self, rows: ArrayLike | slice) -> "LazyFeature":
-        """The chosen rows (numbers, a mask or a slice), still lazy."""
+        """Return the chosen rows as a lazy feature, without reading them.
+
+        Parameters
+        ----------
+        rows : array of int, array of bool, or slice
+            Row numbers, which may repeat and come in any order, or a mask with one entry for each row.
+        """
         if not isinstance(rows, slice):
             rows = np.asarray(rows) if np.size(rows) else np.empty(0, np.intp)
         return self._take(np.arange(len(self))[rows].reshape(-1))
 
     def _parts(self) -> "list[LazyFeature]":
-        """The features that lie side by side in a row."""
+        """Return the features that lie side by side in a row. Only a join has more than one."""
         return [self]
 
     def _distinct(self) -> "tuple[LazyFeature, np.ndarray]":
-        """``(unique, inverse)`` with ``unique.take(inverse)`` equal to this, so repeats cost nothing."""
+        """Return ``(unique, inverse)`` with ``unique.take(inverse)`` equal to this, to work on repeated rows once."""
         return self, np.arange(len(self))
 
     def _fingerprint(self) -> str | None:
-        """A digest of these very values and rows, or None where none is recorded."""
+        """Return a digest of these values and rows for use as a cache key, or None if none is recorded."""
         return None
 
     @property
@@ -100,7 +134,7 @@ class LazyFeature(ABC):
 
 
 class ArrayFeature(LazyFeature):
-    """An ndarray or memmap, made to look like a stored feature."""
+    """An ndarray or memmap as a lazy feature, limited to ``rows`` if they are passed."""
 
     def __init__(self, array: np.ndarray, rows: np.ndarray | None = None) -> None:
         self._array, self._rows = array, rows
@@ -123,7 +157,7 @@ class ArrayFeature(LazyFeature):
 
 
 class Ones(ArrayFeature):
-    """The separator in a view."""
+    """A feature whose values are all 1, which separates the image from the caption in a joined feature."""
 
     def __init__(self, n_rows: int, width: int) -> None:
         super().__init__(np.broadcast_to(np.float32(1), (n_rows, width)))
@@ -160,13 +194,110 @@ class Join(LazyFeature):
         return list(self._joined)
 
     def _fingerprint(self) -> str | None:
-        digests = [part._fingerprint() for part in self._joined]
-        return None if None in digests else xxhash.xxh3_128_hexdigest(repr(digests).encode())
+        return _combined_digest([part._fingerprint() for part in self._joined])
+
+
+class Stack(LazyFeature):
+    """Features of one width, one below the other, limited to ``rows`` of the whole if they are passed."""
+
+    def __init__(self, sources: Sequence[LazyFeature], rows: np.ndarray | None = None) -> None:
+        self._sources = sources
+        self._starts = np.cumsum([0, *map(len, sources)])
+        self._rows = np.arange(self._starts[-1]) if rows is None else rows
+        self.shape = (len(self._rows), *sources[0].shape[1:])
+        self.dtype = np.result_type(*{source.dtype for source in sources})
+
+    def blocks(self) -> Iterator[Block]:
+        for places, source in self._by_source():
+            for rows, columns, values in source.blocks():
+                yield Block(places[rows], columns, values if source.dtype == self.dtype else values.astype(self.dtype))
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return Stack(self._sources, self._rows[rows])
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        uniques, inverse, start = [], np.empty(len(self), np.intp), 0
+        for places, source in self._by_source():
+            unique, within = source._distinct()
+            uniques.append(unique)
+            inverse[places] = start + within
+            start += len(unique)
+        return Stack(uniques) if uniques else self, inverse
+
+    def _fingerprint(self) -> str | None:
+        digests = [source._fingerprint() for source in self._sources]
+        return _combined_digest([*digests, xxhash.xxh3_64_hexdigest(self._rows.tobytes())])
+
+    def _by_source(self) -> Iterator[tuple[np.ndarray, LazyFeature]]:
+        """Yield, for each source in use, the places of its rows in the stack and those rows."""
+        owners = np.searchsorted(self._starts, self._rows, side="right") - 1
+        order = np.argsort(owners, kind="stable")
+        numbers, firsts = np.unique(owners[order], return_index=True)
+        for number, places in zip(numbers, np.split(order, firsts)[1:], strict=True):
+            yield places, self._sources[number].take(self._rows[places] - self._starts[number])
+
+
+class Spool:
+    """A keeper of copies of arrays: in memory up to ``memory`` bytes, and then in a temporary file."""
+
+    def __init__(self, memory: int) -> None:
+        self._room = memory
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
+    def copy(self, X: LazyFeature) -> LazyFeature:
+        """Return a copy of ``X``, whose blocks must hold whole rows in order, as an array's do."""
+        size = len(X) * X.n_columns * X.dtype.itemsize
+        if size <= self._room:
+            self._room -= size
+            return ArrayFeature(np.asarray(X))
+        offset = self.file.seek(0, 2)
+        for block in X.blocks():
+            self.file.write(block.values.tobytes())
+        self.file.flush()
+        return _Spooled(self, offset, (len(X), X.n_columns), X.dtype, np.arange(len(X)))
+
+
+class _Spooled(LazyFeature):
+    """Rows in a spool's file. They are mapped only while being read, since each mapping holds a file descriptor."""
+
+    def __init__(self, spool: Spool, offset: int, stored: tuple[int, int], dtype: np.dtype, rows: np.ndarray) -> None:
+        self._spool, self._offset, self._stored, self._rows = spool, offset, stored, rows
+        self.shape, self.dtype = (len(rows), stored[1]), dtype
+
+    def blocks(self) -> Iterator[Block]:
+        mapped = np.memmap(self._spool.file, self.dtype, "r", self._offset, self._stored)
+        return ArrayFeature(mapped, self._rows).blocks()
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return _Spooled(self._spool, self._offset, self._stored, self.dtype, self._rows[rows])
 
 
 def as_lazy(X: LazyFeature | ArrayLike) -> LazyFeature:
-    """``X`` itself if it is lazy, or else a wrapper that copies nothing."""
+    """Return ``X`` itself if it is lazy, or else a wrapper that copies nothing."""
     return X if isinstance(X, LazyFeature) else ArrayFeature(np.asarray(X))
+
+
+def stacked(upper: LazyFeature, lower: LazyFeature) -> LazyFeature:
+    """Return the rows of ``upper``, then those of ``lower``. Two joins are stacked part by part, and stay a join."""
+    parts = [Stack(pair) for pair in zip(upper._parts(), lower._parts(), strict=True)]
+    return parts[0] if len(parts) == 1 else Join(parts, upper.dtype)
+
+
+def row_chunks(X: LazyFeature, size: int) -> Iterator[tuple[slice, LazyFeature]]:
+    """Yield ``(rows, X.take(rows))`` for consecutive runs of ``size`` rows, or of one row if ``size`` is 0."""
+    size = max(1, size)
+    for start in range(0, len(X), size):
+        rows = slice(start, start + size)
+        yield rows, X if size >= len(X) else X.take(rows)
+
+
+def _combined_digest(digests: list[str | None]) -> str | None:
+    return None if None in digests else xxhash.xxh3_128_hexdigest(repr(digests).encode())
 
 
 def _rows_per_block(n_columns: int, dtype: np.dtype) -> int:

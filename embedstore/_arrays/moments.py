@@ -1,9 +1,4 @@
-"""Column means and variances, in one pass.
-
-A feature with its columns shifted and scaled, whose padding stays zero.
-
-The running mean and scatter matrix of rows that arrive in batches.
-"""
+"""Column statistics taken in one pass (means, variances and scatter matrices), and columns rescaled by them."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,23 +9,27 @@ from .floats import as_float32, as_float64, check_finite
 from .lazy import Block, LazyFeature
 
 _PIECE = 1 << 17  # values handled at once, so that they stay in the cache
+_BATCH_BYTES = 12 << 20  # of the rows in one update of a scatter matrix
 
 
 class Moments(NamedTuple):
-    """Float64 ``(n_columns,)``, or ``(n_classes, n_columns)``. The variance divides by the count."""
+    """Means and variances, each float64 ``(n_columns,)`` or ``(n_classes, n_columns)``. Variances divide by ``n``."""
 
     mean: np.ndarray
     variance: np.ndarray
 
 
 def column_moments(X: LazyFeature) -> Moments:
-    """The moments of each column of the flattened rows, padding counted as zeros."""
+    """Return the mean and variance of each column of the flattened rows. Padding counts as zeros."""
     mean, variance = class_moments(X, np.zeros(len(X), np.intp), 1)
     return Moments(mean[0], variance[0])
 
 
 def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moments:
-    """The same per class, where ``classes[row]`` is in ``range(n_classes)``. Empty ones give zeros."""
+    """Return each class's column means and variances, where ``classes[row]`` is in ``range(n_classes)``.
+
+    Padding counts as zeros, and a class without rows has zeros for both.
+    """
     # Summing differences from a column's first value keeps a large mean from swamping the variance.
     origin, seen, sums, squares = np.zeros((4, n_classes, X.n_columns))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -51,6 +50,7 @@ def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moment
                     squares[here] += np.einsum("ij,ij->j", piece, piece)
     check_finite(squares)
     counts = np.maximum(np.bincount(classes, minlength=n_classes), 1)[:, None]
+    # So far the sums cover the stored values. Mix in the zeros of the padding.
     offset = sums / np.maximum(seen, 1)
     stored_mean, filled = origin + offset, seen / counts
     within = np.maximum(squares - sums * offset, 0) / counts
@@ -58,7 +58,7 @@ def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moment
 
 
 class Rescaled(LazyFeature):
-    """``(raw - shift) / scale``, where ``shift`` is zero in every column that has padding."""
+    """The feature ``(raw - shift) / scale``. So that padding stays zero, ``shift`` is zero in padded columns."""
 
     def __init__(self, raw: LazyFeature, shift: np.ndarray, scale: np.ndarray) -> None:
         self.raw, self.shift, self.scale = raw, shift, scale
@@ -82,25 +82,22 @@ class Rescaled(LazyFeature):
 
 
 def column_scale(variance: np.ndarray, standardize: bool) -> np.ndarray:
-    """What each column is divided by. Constant columns are left alone."""
+    """Return each column's divisor: its standard deviation if standardising and it varies, and otherwise 1."""
     return np.where(variance > 0, np.sqrt(np.abs(variance)), 1) if standardize else np.ones_like(variance)
 
 
 def rescaled(X: LazyFeature, moments: Moments, standardize: bool) -> Rescaled:
-    """``X`` standardised if asked, less any mean so large that products would lose the variance."""
+    """Return ``X``, standardised if asked, less any mean so large that products would lose the variance."""
     # A single zero among n values keeps the squared mean below n variances, so these columns have no padding.
     far_from_zero = moments.mean**2 > 2 * len(X) * moments.variance
     return Rescaled(X, np.where(far_from_zero, moments.mean, 0), column_scale(moments.variance, standardize))
 
 
-_BATCH_BYTES = 12 << 20
-
-
 class Scatter:
-    """Sums ``(x - mean)(x - mean)'`` in float64, with the same result for any batches in any order.
+    """The running mean and scatter matrix, the sum of ``(x - mean)(x - mean)'``, of rows that arrive in batches.
 
-    ``dtype`` is the precision of one batch's products. Each batch is centred on its own mean first,
-    so float32 loses nothing to a large mean.
+    The sums are float64, and the batches and their order change them only by rounding. ``dtype`` is the precision
+    of one batch's products. Each batch is centred on its own mean first, so float32 loses nothing to a large mean.
     """
 
     def __init__(self, width: int, dtype: type = np.float64) -> None:
@@ -117,9 +114,10 @@ class Scatter:
 
     def _add(self, rows: np.ndarray) -> None:
         size = len(rows)
-        batch: np.ndarray = (as_float32(rows) if rows.dtype == np.float16 else rows).astype(
-            self._dtype, copy=rows.dtype != np.float16
-        )
+        if rows.dtype == np.float16:
+            batch: np.ndarray = as_float32(rows).astype(self._dtype, copy=False)
+        else:
+            batch = rows.astype(self._dtype)
         weights: np.ndarray = np.full(size, 1 / size, self._dtype)
         with np.errstate(invalid="ignore", over="ignore"):
             # Near the mean, and exactly on it in a constant column.
@@ -132,13 +130,14 @@ class Scatter:
         total = self.count + size
         self.matrix += products
         del products
+        # Centre the products on the batch's exact mean, and add the spread between the old mean and that one.
         self.matrix += np.stack([step * (self.count * size / total), -size * offset], axis=1) @ [step, offset]
         self.mean += step * (size / total)
         self.count = total
 
 
 def gathered(batches: Iterable[np.ndarray], least: int = 1024) -> Iterator[np.ndarray]:
-    """Small batches joined, since each costs an update of the whole matrix."""
+    """Yield the batches with small ones joined to ``least`` rows, since each costs an update of a scatter matrix."""
     waiting: list[np.ndarray] = []
     count = 0
     for batch in batches:

@@ -12,7 +12,7 @@ _TALL = 256  # rows that make a tile worth a sweep over the thin matrix
 
 
 def project(X: LazyFeature, axes: np.ndarray, memory: int, scale: np.ndarray | None = None) -> np.ndarray:
-    """``(X / scale) @ axes.T`` for ``axes (k, n_columns)``: float64 ``(n, k)``."""
+    """Return ``(X / scale) @ axes.T``, float64 ``(n, k)``, for ``axes`` of shape ``(k, n_columns)``."""
     result = np.zeros((len(X), len(axes)))
     for rows, columns, values in _tiles(X, memory):
         check_finite(values)
@@ -23,20 +23,25 @@ def project(X: LazyFeature, axes: np.ndarray, memory: int, scale: np.ndarray | N
 
 
 def add_weighted_rows(out: np.ndarray, weights: np.ndarray, X: LazyFeature, memory: int) -> None:
-    """``out += weights.T @ X`` for ``weights (n, k)``."""
+    """Add ``weights.T @ X`` to ``out``, for ``weights`` of shape ``(n, k)`` and ``out`` of ``(k, n_columns)``."""
     for rows, columns, values in _tiles(X, memory):
         out[:, columns] += weights[rows].T @ values
 
 
-def row_chunks(X: LazyFeature, size: int) -> Iterator[tuple[slice, LazyFeature]]:
-    size = max(1, size)
-    for start in range(0, len(X), size):
-        rows = slice(start, start + size)
-        yield rows, X if size >= len(X) else X.take(rows)
+def assemble(blocks: list[Block], rank: np.ndarray, height: int, span: slice) -> np.ndarray:
+    """Return the columns ``span`` of ``blocks`` as a float64 array of ``height`` rows, each at ``rank[row]``."""
+    panel = np.zeros((height, span.stop - span.start))
+    for rows, columns, values in blocks:
+        first, last = max(span.start, columns.start), min(span.stop, columns.stop)
+        if first < last:
+            piece = values[:, first - columns.start : last - columns.start]
+            piece = as_float32(piece) if piece.dtype == np.float16 else piece
+            panel[rank[rows], first - span.start : last - span.start] = piece
+    return panel
 
 
 def _tiles(X: LazyFeature, memory: int) -> Iterator[Block]:
-    """Float64 copies of the blocks. Blocks of few, long rows are stacked and cut into column ranges."""
+    """Yield float64 copies of the blocks. Blocks of few, long rows are gathered and cut into column ranges."""
     waiting: list[Block] = []
     size = height = 0
     for rows, columns, values in X.blocks():
@@ -48,13 +53,14 @@ def _tiles(X: LazyFeature, memory: int) -> Iterator[Block]:
         waiting.append(Block(rows, columns, values.copy()))
         size, height = size + values.nbytes, height + len(rows)
         if height >= _TALL or size >= memory // 2:
-            yield from _stacked(waiting)
+            yield from _column_ranges(waiting)
             waiting, size, height = [], 0, 0
     if waiting:
-        yield from _stacked(waiting)
+        yield from _column_ranges(waiting)
 
 
-def _stacked(blocks: list[Block]) -> Iterator[Block]:
+def _column_ranges(blocks: list[Block]) -> Iterator[Block]:
+    """Yield the rows of ``blocks`` together, one range of columns at a time. Ranges of only padding are left out."""
     rows = np.unique(np.concatenate([block.rows for block in blocks]))
     blocks = [block._replace(rows=np.searchsorted(rows, block.rows)) for block in blocks]
     width = _TILE // max(_TALL, len(rows))
@@ -63,15 +69,3 @@ def _stacked(blocks: list[Block]) -> Iterator[Block]:
         span = slice(start, min(start + width, end))
         if any(block.columns.start < span.stop and start < block.columns.stop for block in blocks):
             yield Block(rows, span, assemble(blocks, np.arange(len(rows)), len(rows), span))
-
-
-def assemble(blocks: list[Block], rank: np.ndarray, height: int, span: slice) -> np.ndarray:
-    """The columns ``span`` of ``blocks`` as one float64 array, with each row at ``rank[row]``."""
-    panel = np.zeros((height, span.stop - span.start))
-    for rows, columns, values in blocks:
-        first, last = max(span.start, columns.start), min(span.stop, columns.stop)
-        if first < last:
-            piece = values[:, first - columns.start : last - columns.start]
-            piece = as_float32(piece) if piece.dtype == np.float16 else piece
-            panel[rank[rows], first - span.start : last - span.start] = piece
-    return panel

@@ -1,6 +1,6 @@
-"""Numbers that users give, checked against their ranges. ``what`` starts the message: a flag, or "The seed".
+"""Numbers and amounts of memory that users pass, checked against their ranges.
 
-Byte counts as people write them.
+``what`` starts the error message. It is usually the argument's name in backticks, such as "`seed`".
 """
 
 import math
@@ -9,25 +9,28 @@ from numbers import Integral, Real
 
 from ..errors import InputError
 
-
-def whole_number(what: str, value: object, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{what} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
-
-
-def number_below(what: str, value: object, limit: float = math.inf) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < limit:
-        below = f" and below {limit:g}" if limit < math.inf else ""
-        raise InputError(f"{what} must be a number, at least 0{below}, not {value!r}.")
-    return float(value)
-
-
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
+def whole_number(what: str, value: object, least: int, limit: float = math.inf) -> int:
+    """Return ``value`` as an int, if it is an integer from ``least`` up and below ``limit``. A bool is refused."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < limit:
+        end = "up" if limit == math.inf else f"to {limit - 1:,.0f}"
+        raise InputError(f"{what} must be a whole number from {least} {end}, not {value!r}.")
+    return int(value)
+
+
+def number_below(what: str, value: object, limit: float = math.inf, *, zero: bool = True) -> float:
+    """Return ``value`` as a float, if it is below ``limit`` and above 0, or 0 with ``zero``. A bool is refused."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < limit or not (zero or value):
+        start = "from 0" if zero else "above 0"
+        end = "" if limit == math.inf else f" and below {limit:g}"
+        raise InputError(f"{what} must be a number {start}{end}, not {value!r}.")
+    return float(value)
+
+
 def parse_size(size: int | str) -> int:
-    """Bytes in ``size``: a number, or text such as ``"500MB"`` or ``"1.5 GB"``."""
+    """Return the bytes in ``size``, which is a number or text such as ``"500MB"`` or ``"1.5 GB"``."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)b?", str(size).strip().lower())
     if not match or not float(match[1]):
         raise InputError(f"{size!r} is not an amount of memory. Write it like 500MB or 2GB.")
@@ -35,6 +38,7 @@ def parse_size(size: int | str) -> int:
 
 
 def format_size(size: float) -> str:
+    """Return a count of bytes as text, such as ``"1.5 GB"``."""
     for unit in "tgmk":
         if size >= _UNITS[unit]:
             return f"{size / _UNITS[unit]:.1f} {unit.upper()}B"

@@ -11,12 +11,12 @@ R = TypeVar("R")
 
 
 def cpu_count() -> int:
-    """The cores that this process may use, which under SLURM are fewer than the machine's."""
+    """Return how many cores this process may use, which under SLURM is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """``map``, in order. Unlike ``Executor.map`` it holds only ``2 * threads`` results at a time."""
+    """Yield ``work(item)`` for each item, in order. Unlike ``Executor.map``, keep only ``2 * threads`` results."""
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[R]] = deque()
     source, failure = iter(items), None

@@ -1,6 +1,4 @@
-"""Reading a feature by columns, although it is stored by rows.
-
-Gram matrices of lazy features, and the PCA scores that follow from them.
+"""Gram matrices of lazy features, and the PCA scores that follow from them.
 
 Products are taken in float64: float32 would lose the variation in ids and in data with a large mean.
 """
@@ -15,64 +13,19 @@ from .._arrays.lazy import Block, LazyFeature
 from .._arrays.moments import Rescaled
 from .._arrays.products import assemble
 from ..errors import InputError
-from .eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
-
-
-class ColumnPanels:
-    """Dense float64 column ranges of a feature, holding only the rows that reach them.
-
-    Rows are sorted longest first (``order``), so those that reach a column are always the first few.
-    One pass keeps as many columns as fit ``memory``; asking for later ones starts another.
-    """
-
-    def __init__(self, X: LazyFeature, memory: int) -> None:
-        self._X = X
-        # Rescaling a panel at a time lets a pass keep the narrower stored values.
-        self._raw = X.raw if isinstance(X, Rescaled) else X
-        self._capacity = memory // self._raw.dtype.itemsize
-        self._reach = np.zeros(len(X), np.int64)
-        self._keep(0, self._capacity // max(1, len(X)))
-        self.order = np.argsort(-self._reach, kind="stable")
-        self.rank = np.argsort(self.order)
-        self.reach = self._reach[self.order]
-
-    def rows_reaching(self, column: int) -> int:
-        return int(np.count_nonzero(self.reach > column))
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        """Columns ``start:stop`` of the first ``rows_reaching(start)`` rows of ``order``."""
-        height = self.rows_reaching(start)
-        if start < self._kept.start or stop > self._kept.stop:
-            self._keep(start, max(stop, start + self._capacity // max(1, height)))
-        panel = assemble(self._blocks, self.rank, height, slice(start, stop))
-        if isinstance(self._X, Rescaled):
-            panel -= self._X.shift[start:stop]
-            panel /= self._X.scale[start:stop]
-        return panel
-
-    def _keep(self, start: int, stop: int) -> None:
-        self._kept = range(start, stop)
-        self._blocks: list[Block] = []
-        for rows, columns, values in self._raw.blocks():
-            self._reach[rows] = np.maximum(self._reach[rows], columns.stop)
-            first, last = max(start, columns.start), min(stop, columns.stop)
-            if first < last:
-                # A view would keep its whole block alive.
-                piece = values[:, first - columns.start : last - columns.start].copy()
-                self._blocks.append(Block(rows, slice(first, last), piece))
-
+from ._eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
 
 _TILE = 512  # rows of the result computed at once
 _NARROWEST, _WIDEST = 256, 2048  # columns in a panel
 
 
 def gram_matrix(X: LazyFeature, memory: int) -> np.ndarray:
-    """``X @ X.T`` for flattened rows: float64 ``(n, n)``, using about ``memory`` bytes beside the result."""
+    """Return ``X @ X.T`` for flattened rows, float64 ``(n, n)``, using about ``memory`` bytes beside the result."""
     return _sum_over_parts([(part, part) for part in X._parts()], memory)
 
 
 def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
-    """``X @ Y.T`` for flattened rows: float64 ``(len(X), len(Y))``. See ``gram_matrix``."""
+    """Return ``X @ Y.T`` for flattened rows, float64 ``(len(X), len(Y))``, using about ``memory`` bytes more."""
     if X.n_columns != Y.n_columns:
         raise InputError(
             f"Rows of {X.n_columns:,} columns cannot be compared with rows of {Y.n_columns:,}. "
@@ -83,7 +36,7 @@ def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
 
 
 def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndarray:
-    """Every row's scores, float64 ``(n, n_components)``, under the PCA of the rows ``train`` alone.
+    """Return every row's scores, float64 ``(n, n_components)``, under the PCA of the rows ``train`` alone.
 
     The first ``k`` columns are the scores for ``k`` components. Those beyond the data's rank are zero.
     ``gram`` is only read, and may be a memmap.
@@ -98,7 +51,7 @@ def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndar
 
 
 def centred_eigenpairs(gram: np.ndarray, train: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Squared singular values ``(k,)`` and left singular vectors ``(k, len(train))`` of the centred rows."""
+    """Return the squared singular values ``(k,)`` and left singular vectors ``(k, n_train)`` of the centred rows."""
     size = len(train)
     if not 1 <= k <= size:
         raise InputError(f"{size:,} training rows cannot give {k:,} components. Ask for 1 to {size:,}.")
@@ -123,18 +76,65 @@ def _centred(rows: np.ndarray) -> np.ndarray:
     return rows - rows.mean(axis=1, keepdims=True)
 
 
+class _ColumnPanels:
+    """A reader of a feature by ranges of columns, although it is stored by rows.
+
+    A row's ``reach`` is the column where its padding starts. Rows are sorted longest first (``order``, whose inverse
+    is ``rank``), so those that reach a column are always the first few. One pass over the feature keeps as many
+    columns as fit ``memory``, and asking for later ones starts another.
+    """
+
+    def __init__(self, X: LazyFeature, memory: int) -> None:
+        self._X = X
+        # Rescaling a panel at a time lets a pass keep the narrower stored values.
+        self._raw = X.raw if isinstance(X, Rescaled) else X
+        self._capacity = memory // self._raw.dtype.itemsize
+        self._reach = np.zeros(len(X), np.int64)
+        self._keep(0, self._capacity // max(1, len(X)))
+        self.order = np.argsort(-self._reach, kind="stable")
+        self.rank = np.argsort(self.order)
+        self.reach = self._reach[self.order]
+
+    def rows_reaching(self, column: int) -> int:
+        return int(np.count_nonzero(self.reach > column))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Return columns ``start:stop``, as float64, of the first ``rows_reaching(start)`` rows of ``order``."""
+        height = self.rows_reaching(start)
+        if start < self._kept.start or stop > self._kept.stop:
+            self._keep(start, max(stop, start + self._capacity // max(1, height)))
+        panel = assemble(self._blocks, self.rank, height, slice(start, stop))
+        if isinstance(self._X, Rescaled):
+            panel -= self._X.shift[start:stop]
+            panel /= self._X.scale[start:stop]
+        return panel
+
+    def _keep(self, start: int, stop: int) -> None:
+        self._kept = range(start, stop)
+        self._blocks: list[Block] = []
+        for rows, columns, values in self._raw.blocks():
+            self._reach[rows] = np.maximum(self._reach[rows], columns.stop)
+            first, last = max(start, columns.start), min(stop, columns.stop)
+            if first < last:
+                # A view would keep its whole block alive.
+                piece = values[:, first - columns.start : last - columns.start].copy()
+                self._blocks.append(Block(rows, slice(first, last), piece))
+
+
 def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -> np.ndarray:
+    """Return the sum of ``X @ Y.T`` over the pairs, multiplying repeated rows once where ``memory`` allows."""
     result = np.zeros((len(pairs[0][0]), len(pairs[0][1])))
     if not result.size:
         return result
     tile = int(np.clip(memory // (128 * max(result.shape)), 8, _TILE))
     distinct = []
     for X, Y in pairs:
-        left = X._distinct()
-        distinct.append((*left, *(left if Y is X else Y._distinct()), (X, Y)))
+        unique_X, rows = X._distinct()
+        unique_Y, columns = (unique_X, rows) if Y is X else Y._distinct()
+        distinct.append((unique_X, rows, unique_Y, columns, (X, Y)))
     # The first part is summed in the result itself, so let it be the largest.
     distinct.sort(key=lambda part: -len(part[0]) * len(part[2]))
-    for number, (X, rows, Y, columns, whole) in enumerate(distinct):
+    for number, (X, rows, Y, columns, with_repeats) in enumerate(distinct):
         extra = 8 * len(X) * len(Y)
         if number == 0:
             a, b = _panels(X, Y, memory)
@@ -149,7 +149,7 @@ def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -
             del products
         else:
             # No room for a second matrix: sum in the result, repeats and all.
-            a, b = _panels(whole[0], whole[1], memory)
+            a, b = _panels(*with_repeats, memory)
             _rearrange(result, a.order, b.order, tile)
             _add_products(result, a, b, memory, tile)
             _rearrange(result, a.rank, b.rank, tile)
@@ -157,15 +157,15 @@ def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -
     return result
 
 
-def _panels(X: LazyFeature, Y: LazyFeature, memory: int) -> tuple[ColumnPanels, ColumnPanels]:
+def _panels(X: LazyFeature, Y: LazyFeature, memory: int) -> tuple[_ColumnPanels, _ColumnPanels]:
     if Y is X:
-        panels = ColumnPanels(X, memory * 5 // 8)
+        panels = _ColumnPanels(X, memory * 5 // 8)
         return panels, panels
     share = memory * 5 // 8 // (len(X) + len(Y))
-    return ColumnPanels(X, share * len(X)), ColumnPanels(Y, share * len(Y))
+    return _ColumnPanels(X, share * len(X)), _ColumnPanels(Y, share * len(Y))
 
 
-def _add_products(out: np.ndarray, a: ColumnPanels, b: ColumnPanels, memory: int, tile: int) -> None:
+def _add_products(out: np.ndarray, a: _ColumnPanels, b: _ColumnPanels, memory: int, tile: int) -> None:
     """Add the products of the rows of ``a`` and ``b``, each in its own ``order``, to ``out``."""
     start, end = 0, min(a.reach[0], b.reach[0])
     while start < end:
@@ -192,7 +192,7 @@ def _add_products(out: np.ndarray, a: ColumnPanels, b: ColumnPanels, memory: int
 
 
 def _rearrange(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, tile: int) -> None:
-    """``matrix[:] = matrix[rows][:, columns]``, without a second matrix."""
+    """Set ``matrix[:] = matrix[rows][:, columns]`` without making a second matrix."""
     if not np.array_equal(columns, np.arange(len(columns))):
         for chosen in _tiles(rows.max() + 1, tile):
             matrix[chosen] = matrix[chosen].take(columns, axis=1)

@@ -1,12 +1,7 @@
-"""What every solver returns.
+"""The three PCA solvers, and the choice between them by shape and memory.
 
-Exact PCA of narrow rows, from their scatter matrix.
-
-Exact PCA of few, wide rows, from their Gram matrix.
-
-Approximate PCA of many wide rows, by subspace iteration from a random start.
-
-Choosing a solver by shape and memory.
+The covariance solver is exact and suits narrow rows. The Gram solver is exact and suits few, wide rows. The
+randomised solver approximates the rest. Each takes ``k``, the number of components, and ``memory`` in bytes.
 """
 
 from collections.abc import Iterator
@@ -15,18 +10,24 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from .._arrays.lazy import LazyFeature
+from .._arrays.lazy import LazyFeature, row_chunks
 from .._arrays.moments import Moments, Scatter, column_moments, column_scale, gathered, rescaled
-from .._arrays.products import add_weighted_rows, project, row_chunks
+from .._arrays.products import add_weighted_rows, project
 from .._arrays.ranges import format_size
 from ..errors import InputError
-from .eigen import is_small, orthonormal, signed, top_eigenpairs
+from ._eigen import is_small, orthonormal, signed, top_eigenpairs
 from .gram import centred_eigenpairs, gram_matrix
+
+SOLVERS = ("covariance", "gram", "randomized")
+_ALWAYS_ALLOWED = 64_000_000  # a few blocks of a feature, which any pass holds
+_ITERATIONS = 8  # of the randomised solver, at most
+_SETTLED = 1e-10  # a relative change in every variance, below which iterating stops early
+_BYTES = 24  # for each column and vector: the basis, its image, and a share for the rows being read
 
 
 @dataclass(frozen=True)
 class Solution:
-    """``components (k, n_columns)``, and the sum of the squared scores along each, all float64."""
+    """A solver's result: ``components (k, n_columns)``, and the sum of the squared scores along each, in float64."""
 
     solver: str
     moments: Moments
@@ -34,21 +35,51 @@ class Solution:
     squares: np.ndarray
 
 
-def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
-    total = np.count_nonzero(moments.variance) if standardize else moments.variance.sum()
-    return squares / (n_rows * total or 1)
+def choose_solver(solver: str, n_rows: int, n_columns: int, k: int, memory: int) -> str:
+    """Return the solver to run, or raise InputError if it does not fit ``memory``.
+
+    ``"auto"`` is the exact solver with the smaller matrix if one fits, and otherwise the randomised one.
+    """
+    needs = {name: _least_memory(name, n_rows, n_columns, k) for name in SOLVERS}
+    if solver == "auto":
+        exact = ["covariance", "gram"] if n_columns <= n_rows else ["gram", "covariance"]
+        fitting = [name for name in [*exact, "randomized"] if needs[name] <= memory]
+        solver = fitting[0] if fitting else min(needs, key=needs.__getitem__)
+    if needs[solver] > max(memory, _ALWAYS_ALLOWED):
+        raise InputError(
+            f"PCA of {n_rows:,} rows and {n_columns:,} columns needs {format_size(needs[solver])} with the "
+            f"{solver} solver, but `memory` is {format_size(memory)}. Allow more memory, or reduce a "
+            "sequence's tokens first, with the `token_dims` of reduce."
+        )
+    return solver
 
 
-def covariance_memory(n_rows: int, n_columns: int, k: int) -> int:
-    return 32 * n_columns**2  # the matrix, a batch's products, and the eigensolver's copies
+def covariance_fits(n_columns: int, memory: int) -> bool:
+    """Return whether the covariance solver can take rows of this width, however many there are."""
+    return _least_memory("covariance", 1, n_columns, 1) <= max(memory, _ALWAYS_ALLOWED)
 
 
-def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
-    for rows in gathered(_whole_rows(X, memory)):
-        scatter.add(rows)
+def _least_memory(solver: str, n_rows: int, n_columns: int, k: int) -> int:
+    if solver == "covariance":
+        return 32 * n_columns**2  # the matrix, a batch's products, and the eigensolver's copies
+    if solver == "randomized":
+        return _BYTES * n_columns * (k + 10)
+    if is_small(n_rows, k):
+        return 40 * n_rows**2
+    return max(10 * n_rows**2, 8 * n_rows * (n_rows + 8 * k))
+
+
+def check_components(k: int, n_rows: int, n_columns: int) -> None:
+    """Raise InputError if rows of this shape cannot give ``k`` components."""
+    if k > min(n_rows, n_columns):
+        raise InputError(
+            f"{n_rows:,} rows of {n_columns:,} columns cannot give {k:,} components. "
+            f"Ask for at most {min(n_rows, n_columns):,}."
+        )
 
 
 def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Solution:
+    """Return the exact PCA of the rows that were added to ``scatter``."""
     variance = np.maximum(scatter.matrix.diagonal(), 0) / scatter.count
     matrix = scatter.matrix
     if standardize:
@@ -59,8 +90,14 @@ def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Solution:
     return Solution("covariance", Moments(scatter.mean.copy(), variance), signed(vectors), np.maximum(values, 0))
 
 
+def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
+    """Add the rows of ``X`` to the scatter matrix from which the covariance solver works."""
+    for rows in gathered(_whole_rows(X, memory)):
+        scatter.add(rows)
+
+
 def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:
-    """Dense rows in any order: as stored where a block holds them whole, and put together otherwise."""
+    """Yield dense rows in any order: as stored where a block holds them whole, and put together otherwise."""
     done = np.zeros(len(X), bool)
     if len(X._parts()) == 1:
         for rows, _, values in X.blocks():
@@ -72,15 +109,10 @@ def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:
             yield np.asarray(chunk).reshape(len(chunk), -1)
 
 
-def gram_memory(n_rows: int, n_columns: int, k: int) -> int:
-    if is_small(n_rows, k):
-        return 40 * n_rows**2
-    return max(10 * n_rows**2, 8 * n_rows * (n_rows + 8 * k))
-
-
 def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Solution:
+    """Return the exact PCA of ``X``, from the eigenvectors of the Gram matrix of its rows."""
     moments = column_moments(X)
-    squares, vectors = _eigenpairs(X, moments, k, standardize, memory)
+    squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
     rank = np.count_nonzero(squares)
     components = np.zeros((k, X.n_columns))
     weights = np.ascontiguousarray(vectors[:rank].T)
@@ -95,33 +127,26 @@ def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Soluti
     return Solution("gram", moments, signed(components), squares)
 
 
-def scores_only(X: LazyFeature, k: int, standardize: bool, memory: int) -> tuple[np.ndarray, np.ndarray]:
-    """Scores ``(n, k)`` and shares of the variance, for rows so wide that no components can be held."""
+def gram_scores(X: LazyFeature, k: int, standardize: bool, memory: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return exact scores ``(n, k)`` and shares of the variance, without forming components too large to keep."""
     moments = column_moments(X)
-    squares, vectors = _eigenpairs(X, moments, k, standardize, memory)
+    squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
     return vectors.T * np.sqrt(squares), variance_ratio(squares, moments, len(X), standardize)
 
 
-def _eigenpairs(
+def _gram_eigenpairs(
     X: LazyFeature, moments: Moments, k: int, standardize: bool, memory: int
 ) -> tuple[np.ndarray, np.ndarray]:
     spare = max(memory - 8 * len(X) ** 2, memory // 5)
     return centred_eigenpairs(gram_matrix(rescaled(X, moments, standardize), spare), np.arange(len(X)), k)
 
 
-_ITERATIONS = 8
-_SETTLED = 1e-10  # a relative change in every variance, below which iterating stops early
-_BYTES = 24  # for each column and vector: the basis, its image, and a share for the rows being read
-
-
-def randomized_memory(n_rows: int, n_columns: int, k: int) -> int:
-    return _BYTES * n_columns * (k + 10)
-
-
 def solve_randomized(X: LazyFeature, k: int, standardize: bool, memory: int, random: np.random.RandomState) -> Solution:
+    """Return an approximate PCA of ``X``, by subspace iteration from a random start."""
     moments = column_moments(X)
     scale = column_scale(moments.variance, standardize)
-    size = min(X.n_columns, k + int(np.clip(memory // (_BYTES * X.n_columns) - k, 10, max(20, k // 2))))
+    oversampling = int(np.clip(memory // (_BYTES * X.n_columns) - k, 10, max(20, k // 2)))
+    size = min(X.n_columns, k + oversampling)
     image = random.standard_normal((size, X.n_columns))
     previous = np.zeros(k)
     for _ in range(_ITERATIONS):
@@ -145,37 +170,7 @@ def solve_randomized(X: LazyFeature, k: int, standardize: bool, memory: int, ran
     return Solution("randomized", moments, signed(rotation.T[::-1][:k].copy() @ basis), squares)
 
 
-LEAST_MEMORY = {
-    "covariance": covariance_memory,
-    "gram": gram_memory,
-    "randomized": randomized_memory,
-}
-_ALWAYS_ALLOWED = 64_000_000  # a few blocks of a feature, which any pass holds
-
-
-def choose_solver(solver: str, n_rows: int, n_columns: int, k: int, memory: int) -> str:
-    """The cheaper exact solver if it fits ``memory``, or else the randomised one. Checks a named one."""
-    needs = {name: least(n_rows, n_columns, k) for name, least in LEAST_MEMORY.items()}
-    if solver == "auto":
-        exact = ["covariance", "gram"] if n_columns <= n_rows else ["gram", "covariance"]
-        fitting = [name for name in [*exact, "randomized"] if needs[name] <= memory]
-        solver = fitting[0] if fitting else min(needs, key=needs.__getitem__)
-    if not allows(memory, needs[solver]):
-        raise InputError(
-            f"PCA of {n_rows:,} rows and {n_columns:,} columns needs {format_size(needs[solver])} with the "
-            f"{solver} solver, but memory is {format_size(memory)}. Allow more memory, or reduce a "
-            "sequence's tokens first (--token-dims)."
-        )
-    return solver
-
-
-def allows(memory: int, need: int) -> bool:
-    return need <= max(memory, _ALWAYS_ALLOWED)
-
-
-def check_components(k: int, n_rows: int, n_columns: int) -> None:
-    if k > min(n_rows, n_columns):
-        raise InputError(
-            f"{n_rows:,} rows of {n_columns:,} columns cannot give {k:,} components. "
-            f"Ask for at most {min(n_rows, n_columns):,}."
-        )
+def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
+    """Return each component's share of the total variance, from its sum of squared scores."""
+    total = np.count_nonzero(moments.variance) if standardize else moments.variance.sum()
+    return squares / (n_rows * total or 1)

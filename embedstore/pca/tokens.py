@@ -9,21 +9,21 @@ from .._arrays.floats import as_float32
 from .._arrays.lazy import LazyFeature
 from .._arrays.moments import Scatter, gathered
 from ..errors import InputError
-from .eigen import signed, top_eigenpairs
+from ._eigen import signed, top_eigenpairs
 
 _PIECE = 1 << 18  # values projected at once, so that they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
 class TokenProjection:
-    """Float32 ``mean (width,)``, ``components (n_components, width)`` and the share of variance of each."""
+    """A fitted PCA of tokens: float32 ``mean (width,)``, ``components (k, width)`` and their shares of variance."""
 
     mean: np.ndarray
     components: np.ndarray
     explained_variance_ratio: np.ndarray
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        """``(..., width)`` to float32 ``(..., n_components)``. All-zero tokens are padding, and stay zero."""
+        """Project ``(..., width)`` values to float32 ``(..., k)``. All-zero tokens are padding, and stay zero."""
         width = len(self.mean)
         if values.shape[-1] != width:
             raise InputError(
@@ -47,7 +47,7 @@ class TokenProjection:
 
 
 def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProjection:
-    """The exact PCA of all the ``(k, width)`` batches of real tokens, in one pass."""
+    """Return the exact PCA of batches of real tokens, each of shape ``(n_tokens, width)``, in one pass."""
     scatter = None
     for batch in gathered(batches):
         if scatter is None:
@@ -66,12 +66,13 @@ def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProject
 
 
 def check_token_dims(n_components: int, width: int) -> None:
+    """Raise InputError if tokens of this width cannot give ``n_components`` components."""
     if not 1 <= n_components <= width:
         raise InputError(f"Tokens of width {width} cannot give {n_components} components. Ask for 1 to {width}.")
 
 
 def real_tokens(X: LazyFeature) -> Iterator[np.ndarray]:
-    """The tokens of every row of an ``(n, length, width)`` feature, less those that are all zero."""
+    """Yield the tokens of an ``(n, length, width)`` feature in batches, without those that are all zero."""
     for block in X.blocks():
         tokens = block.values.reshape(-1, X.shape[-1])
         padding = _padding(tokens)
@@ -79,6 +80,6 @@ def real_tokens(X: LazyFeature) -> Iterator[np.ndarray]:
 
 
 def _padding(tokens: np.ndarray) -> np.ndarray:
-    """The positions of all-zero tokens. Few others start with a zero, so few are read in full."""
+    """Return the positions of all-zero tokens. Few others start with a zero, so few are read in full."""
     suspects = np.flatnonzero(tokens[:, 0] == 0)
     return suspects[~as_float32(tokens[suspects]).any(axis=1)]

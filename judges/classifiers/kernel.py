@@ -23,8 +23,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_consistent_length
 
-from embedstore._arrays.lazy import LazyFeature
-from embedstore._arrays.products import row_chunks
+from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore.errors import InputError
 
 from ..calibration import Calibration

@@ -11,8 +11,7 @@ from itertools import islice
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from embedstore._arrays.lazy import LazyFeature
-from embedstore._arrays.products import row_chunks
+from embedstore._arrays.lazy import LazyFeature, row_chunks
 
 from ._approximation import Chunks, Landmarks, coordinates_for, rows_per_chunk, stream_bytes
 from .base import (

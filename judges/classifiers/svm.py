@@ -20,8 +20,7 @@ from scipy.sparse import eye_array
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
-from embedstore._arrays.lazy import LazyFeature
-from embedstore._arrays.products import row_chunks
+from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore.errors import InputError
 
 from ._approximation import Chunks, coordinates_for, rows_per_chunk, stream_bytes

@@ -23,9 +23,8 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted
 
 from embedstore._arrays.floats import check_finite
-from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.moments import column_moments
-from embedstore._arrays.products import row_chunks
 from embedstore._arrays.ranges import format_size
 from embedstore.errors import InputError
 

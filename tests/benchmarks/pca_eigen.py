@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import KernelCenterer
 from threadpoolctl import threadpool_limits
 
-from embedstore.pca.eigen import top_eigenpairs
+from embedstore.pca._eigen import top_eigenpairs
 
 from .timing import DATA, report
 
@@ -30,9 +30,9 @@ def cpu_seconds(solve):
 
 
 def main(rows=5000):
-    file = next(DATA.glob("*/pairs-7000.csv"), None)
-    if file is None:
-        print(f"Eigensolvers: skipped, as there is no pairs-7000.csv under {DATA}.")
+    file = DATA / "coco" / "pairs-7000.csv"
+    if not file.exists():
+        print(f"Eigensolvers: skipped, as there is no {file}.")
         return
     captions = pd.read_csv(file)["caption"][: int(rows)]
     X = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), min_df=5).fit_transform(captions).toarray()

@@ -1,7 +1,7 @@
 import pytest
 from threadpoolctl import threadpool_limits
 
-import embedstore.pca.eigen  # noqa: F401  (loads SciPy's own BLAS, so that the limit reaches it)
+import embedstore.pca._eigen  # noqa: F401  (loads SciPy's own BLAS, so that the limit reaches it)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -5,7 +5,7 @@ from embedstore import InputError
 from embedstore._arrays.floats import as_float32
 from embedstore._arrays.lazy import Join, Ones, as_lazy
 from embedstore._arrays.moments import class_moments, column_moments
-from embedstore.pca.eigen import top_eigenpairs
+from embedstore.pca._eigen import top_eigenpairs
 from embedstore.pca.gram import cross_gram, gram_matrix, pca_scores
 
 from .samples import assert_close, decaying, flat, peak_bytes, ragged

@@ -5,20 +5,25 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-Product = Callable[[np.ndarray], np.ndarray]
-
-_BLOCK = 32
+_BLOCK = 32  # vectors multiplied at once
 _TOLERANCE = 1e-8  # of a residual, relative to its own eigenvalue
 _RESTARTS = 100
 
 
+def top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a positive semi-definite matrix's ``k`` largest eigenvalues, descending, and their vectors as rows."""
+    if is_small(len(matrix), k):
+        return dense_eigenpairs(matrix, k)
+    return krylov_eigenpairs(lambda rows: rows @ matrix, len(matrix), k, rounding_noise(matrix.diagonal()))
+
+
 def is_small(size: int, k: int) -> bool:
-    """Whether factorising the whole matrix is quicker than iterating."""
+    """Return whether factorising a matrix of ``size`` rows is quicker than iterating for ``k`` eigenpairs."""
     return size <= max(1000, 10 * k)
 
 
 def dense_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The ``k`` largest eigenvalues, descending, and their vectors as rows."""
+    """Return the ``k`` largest eigenvalues, descending, and their vectors as rows, by factorising the matrix."""
     size = len(matrix)
     if size > 4 * k and size > 200:
         values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - k, size - 1))
@@ -28,34 +33,13 @@ def dense_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray
     return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()
 
 
-def top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """As ``dense_eigenpairs``, for a positive semi-definite matrix, by the quicker method."""
-    if is_small(len(matrix), k):
-        return dense_eigenpairs(matrix, k)
-    return krylov_eigenpairs(lambda rows: rows @ matrix, len(matrix), k, rounding_noise(matrix.diagonal()))
-
-
-def signed(rows: np.ndarray) -> np.ndarray:
-    """``rows``, each turned in place so that its largest entry is positive, as scikit-learn has them."""
-    for row in rows:
-        size = np.abs(row)
-        # Of entries that tie, rounding must not choose.
-        if row[np.argmax(size >= size.max() * (1 - 1e-6))] < 0:
-            row *= -1
-    return rows
-
-
-def rounding_noise(diagonal: np.ndarray) -> float:
-    """The size below which an eigenvalue cannot be told from zero, given the matrix's diagonal."""
-    return float(16 * np.finfo(np.float64).eps * np.abs(diagonal).sum())
-
-
 def krylov_eigenpairs(
-    product: Product, size: int, k: int, noise: float, block: int = _BLOCK
+    product: Callable[[np.ndarray], np.ndarray], size: int, k: int, noise: float, block: int = _BLOCK
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Block Lanczos with thick restarts, where ``product(rows)`` is ``rows @ matrix``.
+    """Return the ``k`` largest eigenpairs by block Lanczos with thick restarts. ``product(rows)`` is ``rows @ matrix``.
 
-    ARPACK multiplies one vector at a time, and so spends its time waiting for memory.
+    SciPy has no equal: ARPACK multiplies one vector at a time, and so spends its time waiting for memory.
+    ``tests/benchmarks/pca_eigen.py`` compares them.
     """
     random = np.random.default_rng(0)
     keep = k + block + k // 4
@@ -81,12 +65,28 @@ def krylov_eigenpairs(
 
 
 def _has_repeats(values: np.ndarray, count: int) -> bool:
+    """Return whether ``count`` of the descending ``values`` are equal but for rounding."""
     return len(values) >= count and bool((values[count - 1 :] > values[: 1 - count] * (1 - 1e-6)).any())
 
 
 def orthonormal(rows: np.ndarray, basis: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Orthonormal rows spanning what ``rows`` add to ``basis``, and random ones where they add nothing."""
+    """Return orthonormal rows that span what ``rows`` add to ``basis``, and random ones where they add nothing."""
     rows = rows / (np.abs(rows).max() or 1) + 1e-17 * random.uniform(-1, 1, rows.shape)
     for _ in range(2):
         rows = np.linalg.qr((rows - (rows @ basis.T) @ basis).T)[0].T
     return rows
+
+
+def signed(rows: np.ndarray) -> np.ndarray:
+    """Negate, in place, each row whose largest entry is negative, as scikit-learn does. Return ``rows``."""
+    for row in rows:
+        size = np.abs(row)
+        # Of entries that tie, rounding must not choose.
+        if row[np.argmax(size >= size.max() * (1 - 1e-6))] < 0:
+            row *= -1
+    return rows
+
+
+def rounding_noise(diagonal: np.ndarray) -> float:
+    """Return the size below which an eigenvalue of a matrix with this diagonal cannot be told from zero."""
+    return float(16 * np.finfo(np.float64).eps * np.abs(diagonal).sum())
