@@ -2,32 +2,42 @@
 
 
 class EmbedstoreError(Exception):
-    """The base of every error whose message names a cause and a cure."""
+    """The base of the errors that embedstore raises for users. Each message names a cause and what to do."""
 
 
 class InputError(EmbedstoreError, ValueError):
-    """A file, option or array that cannot be used as given."""
+    """A file, argument or array that cannot be used. It is also a ``ValueError``.
+
+    Examples
+    --------
+    >>> import embedstore
+    >>> try:
+    ...     embedstore.IncrementalPCA(0).fit([[1.0, 2.0]])
+    ... except embedstore.InputError as error:
+    ...     print(error)
+    `n_components` must be a whole number from 1 up, not 0.
+    """
 
 
 class UnknownFeatureError(InputError, KeyError):
-    """A name that the store does not hold."""
+    """The store has no feature of that name. It is also a ``KeyError``."""
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes
 
 
 class IncompleteFeatureError(EmbedstoreError, ValueError):
-    """Rows that a feature does not cover yet, or a reduction older than its source."""
+    """A feature does not cover some rows yet, or a reduction is older than its source. It is a ``ValueError``."""
 
 
 class DamagedStoreError(EmbedstoreError, OSError):
-    """Bytes that are not the ones that were written."""
+    """Bytes read from a store are not the ones that were written. It is also an ``OSError``."""
 
 
 class StoreBusyError(EmbedstoreError, OSError):
-    """Another job is writing to the store."""
+    """Another job is writing to the store. It is also an ``OSError``."""
 
 
 def more(count: int, what: str) -> str:
-    """For a message that names the first of ``count`` faults."""
+    """Return text such as ``" (3 more are missing)"``, for a message that names the first of ``count`` faults."""
     return f" ({count - 1:,} more {what})" if count > 1 else ""

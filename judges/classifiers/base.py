@@ -13,7 +13,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
-from numbers import Integral, Real
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -28,7 +27,7 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit
 from threadpoolctl import ThreadpoolController
 
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
-from embedstore._arrays.ranges import parse_size
+from embedstore._arrays.ranges import number_below, parse_size, whole_number
 from embedstore.errors import InputError
 
 State: TypeAlias = dict[str, Any]
@@ -153,12 +152,10 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
 
     def _require(self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> None:
         """Check that an option is a number above 0 (or equal to it, with ``zero``) and under ``below``."""
-        value: Any = getattr(self, name)
-        numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-        if not (numeric and (value >= 0 if zero else value > 0) and value < below):
-            kind = f"a {'whole ' * whole}number {'from 0' if zero else 'above 0'}"
-            limit = f" and below {below:g}" if below < math.inf else ""
-            raise InputError(f"{name} must be {kind}{limit}, not {value!r}.")
+        if whole:
+            whole_number(name, getattr(self, name), 0 if zero else 1, below)
+        else:
+            number_below(name, getattr(self, name), below, zero=zero)
 
     def _check_options(self) -> None:
         """Raise InputError for a value that cannot work."""

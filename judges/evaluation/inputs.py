@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature, stacked
 from embedstore.errors import InputError
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
@@ -21,7 +21,6 @@ from embedstore.store.store import Store
 from ..selection import Selection, normalised_captions
 from ..splitting import FOLDS, Split, draw_splits, trial_labels
 from ._bootstrap import Bootstrap
-from .stacked import stacked
 
 MOST_GENERATORS = 100  # beyond, `source` holds something else, such as a URL for each row
 

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 
-from embedstore._arrays.lazy import Block, LazyFeature
+from embedstore._arrays.lazy import Block, Join, LazyFeature, Ones, as_lazy
 
 
 class Ragged(LazyFeature):
@@ -80,3 +80,12 @@ def token_reference(X, k):
     expected = np.zeros((*X.shape[:-1], k))
     expected[real] = svd_pca(X[real], k)[0]
     return expected
+
+
+FEATURES = {
+    "dense": lambda: as_lazy(decaying(90, 700).astype(np.float32)),
+    "ids": lambda: as_lazy(np.random.default_rng(0).integers(0, 32000, (90, 50), np.int32)),
+    "large mean": lambda: as_lazy((decaying(90, 300) + 1e4).astype(np.float32)),
+    "padded": lambda: ragged(mean=3),
+    "join": lambda: Join([ragged(n_items=20, seed=1), Ones(90, 7), ragged(n_items=80), ragged(seed=2)]),
+}

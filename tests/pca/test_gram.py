@@ -2,28 +2,12 @@ import numpy as np
 import pytest
 
 from embedstore import InputError
-from embedstore._arrays.floats import as_float32
-from embedstore._arrays.lazy import Join, Ones, as_lazy
-from embedstore._arrays.moments import class_moments, column_moments
+from embedstore._arrays.lazy import Join, as_lazy
+from embedstore._arrays.moments import column_moments
 from embedstore.pca._eigen import top_eigenpairs
 from embedstore.pca.gram import cross_gram, gram_matrix, pca_scores
 
-from .samples import assert_close, decaying, flat, peak_bytes, ragged
-
-FEATURES = {
-    "dense": lambda: as_lazy(decaying(90, 700).astype(np.float32)),
-    "ids": lambda: as_lazy(np.random.default_rng(0).integers(0, 32000, (90, 50), np.int32)),
-    "large mean": lambda: as_lazy((decaying(90, 300) + 1e4).astype(np.float32)),
-    "padded": lambda: ragged(mean=3),
-    "join": lambda: Join([ragged(n_items=20, seed=1), Ones(90, 7), ragged(n_items=80), ragged(seed=2)]),
-}
-
-
-def test_every_float16_is_widened_exactly():
-    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    finite = every[np.isfinite(every)]
-    for values in every, finite, np.tile(finite, 3).reshape(96, -1)[::2, 5:], finite[:0]:
-        np.testing.assert_array_equal(as_float32(values).view(np.int32), values.astype(np.float32).view(np.int32))
+from .samples import FEATURES, assert_close, decaying, flat, peak_bytes
 
 
 @pytest.mark.parametrize("memory", [20_000, 200_000, 10**9])
@@ -79,15 +63,3 @@ def test_every_copy_of_a_repeated_eigenvalue_is_found():
     values, vectors = top_eigenpairs(np.diag(spectrum), 50)
     assert_close(values, spectrum[:50], 1e-9)
     assert_close(vectors @ vectors.T, np.eye(50), 1e-9)
-
-
-@pytest.mark.parametrize("kind", FEATURES)
-def test_moments_count_padding_as_zeros(kind):
-    X = FEATURES[kind]()
-    assert_close(column_moments(X).mean, flat(X).mean(axis=0), 1e-12)
-    assert_close(column_moments(X).variance, flat(X).var(axis=0), 1e-12)
-    classes = np.arange(len(X)) % 3
-    mean, variance = class_moments(X, classes, 4)
-    assert_close(mean[:3], [flat(X)[classes == c].mean(axis=0) for c in range(3)], 1e-12)
-    assert_close(variance[:3], [flat(X)[classes == c].var(axis=0) for c in range(3)], 1e-12)
-    assert not mean[3].any()

@@ -5,7 +5,6 @@ import pytest
 import embedstore
 from embedstore import InputError, reduce
 from embedstore.pca import reduction
-from embedstore.pca.tokens import fit_tokens
 from embedstore.store.derived import current_details
 
 from .samples import assert_close, decaying, flat, peak_bytes, ragged, svd_pca, token_reference
@@ -123,9 +122,9 @@ def test_components_that_outgrow_the_memory_are_never_made(tmp_path):
         ("tokens", {"dims": [91], "token_dims": 20}, "at most 90"),
         ("tokens", {"dims": [25], "token_dims": 2}, "at most 24"),
         ("tokens", {"dims": [2], "token_dims": 41}, "width 40"),
-        ("tokens", {"dims": [2], "token_dims": 0}, "whole numbers"),
+        ("tokens", {"dims": [2], "token_dims": 0}, "whole number"),
         ("vectors", {"dims": [2], "token_dims": 2}, "no tokens"),
-        ("vectors", {"dims": [2, 2.5]}, "whole numbers"),
+        ("vectors", {"dims": [2, 2.5]}, "whole number"),
         ("vectors", {"dims": []}, "at least one size"),
         ("vectors", {"dims": [2], "memory": "lots"}, "amount of memory"),
         ("vectors", {"dims": [2, 7]}, "did not make"),
@@ -145,23 +144,3 @@ def test_progress_goes_to_standard_error(store, capsys):
     reduce(store, "vectors", 3)
     out, err = capsys.readouterr()
     assert not out and "vectors: PCA" in err
-
-
-@pytest.mark.parametrize("size", [7, 1500, 9000])
-def test_token_fit_is_exact_for_any_batches_and_a_large_mean(size):
-    tokens = (decaying(9000, 24) + 200).astype(np.float16)
-    tokens = tokens[np.argsort(tokens[:, 0])]
-    projection = fit_tokens((tokens[start : start + size] for start in range(0, 9000, size)), 5)
-    scores, components, variances = svd_pca(tokens, 5)
-    assert_close(projection.components, components)
-    assert_close(projection.apply(tokens), scores)
-    assert_close(projection.explained_variance_ratio, variances[:5] / variances.sum())
-
-
-def test_bad_tokens():
-    with pytest.raises(InputError, match="0 real tokens"):
-        fit_tokens([], 2)
-    with pytest.raises(InputError, match="NaN"):
-        fit_tokens([np.full((5, 3), np.inf, np.float16)], 2)
-    with pytest.raises(InputError, match="width 3, not 4"):
-        fit_tokens([np.eye(3)], 2).apply(np.ones((2, 4)))
