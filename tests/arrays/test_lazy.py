@@ -12,8 +12,8 @@ def test_a_stack_is_the_concatenation_of_its_sources(rows):
     sources = [ragged(), ragged().take([]), as_lazy(decaying(20, 480).reshape(20, 12, 40)), ragged(seed=1)]
     X, expected = Stack(sources).take(rows), np.concatenate([np.asarray(source) for source in sources])[rows]
     unique, inverse = X._distinct()
-    for feature in X, unique.take(inverse):
-        np.testing.assert_array_equal(np.asarray(feature), expected, strict=True)
+    np.testing.assert_array_equal(np.asarray(X), expected, strict=True)
+    np.testing.assert_array_equal(np.asarray(unique)[inverse], expected)
 
 
 def test_stacked_joins_keep_their_parts_and_repeats():

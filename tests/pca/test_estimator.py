@@ -116,6 +116,7 @@ def test_rank_deficient_and_constant_data(solver, shape, rank, standardize):
     ("solver", "shape"),
     [("covariance", (400_000, 100)), ("gram", (400, 100_000)), ("randomized", (4000, 10_000))],
 )
+@pytest.mark.slow
 def test_memory_stays_within_the_budget(solver, shape):
     random = np.random.default_rng(0)
     row = random.normal(size=shape[1]).astype(np.float32)

@@ -32,6 +32,7 @@ def test_no_rows_and_bad_values():
             work(as_lazy(X))
 
 
+@pytest.mark.slow
 def test_gram_keeps_to_its_memory():
     wide = as_lazy(np.ones((1000, 4000), np.float32))
     X = Join([wide, wide])
@@ -58,6 +59,7 @@ def test_scores_beyond_the_rank_are_zero(n_rows, rank, mean):
     np.testing.assert_allclose(scores.var(axis=0).sum(), X.var(axis=0).sum(), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_every_copy_of_a_repeated_eigenvalue_is_found():
     spectrum = np.concatenate([np.full(45, 2.0), np.linspace(1.5, 0, 1055) ** 4 / 4])
     values, vectors = top_eigenpairs(np.diag(spectrum), 50)
