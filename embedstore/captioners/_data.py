@@ -24,7 +24,7 @@ from ..errors import InputError
 from ..recipe import Recipe
 from ..store.store import Store
 from ..table.captions import normalise
-from ..table.columns import meanings
+from ..table.columns import label_meanings
 from ..table.image_names import image_keys
 from ..table.table import as_text
 
@@ -89,7 +89,7 @@ def _human_rows(store: Store) -> pd.DataFrame:
     """Where no row is labelled human, those without a label are: adding generated captions leaves them so."""
     rows = rows_with_images(store)
     if "label" in rows:
-        human = meanings(rows["label"]) == "human"
+        human = label_meanings(rows["label"]) == "human"
         rows = rows[human if human.any() else as_text(rows["label"]).str.strip() == ""]
     rows = rows.assign(words=as_text(rows["caption"]).map(normalise) if "caption" in rows else "")
     if not (worded := rows["words"] != "").any():

@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from .._arrays.ranges import format_size
 from ..store.store import Store
-from ..table.diagnostics import coverage_lines, doubts
+from ..table.diagnostics import coverage_lines, table_warnings
 from .plan import Plan, Work
 from .run import Stopwatch
 
@@ -31,7 +31,7 @@ def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
     if store and merged.n_new and (others := [name for name in store.features if name not in plan.targets]):
         lines.append(f"  not extended to the new rows: {', '.join(others)}")
     lines.append(f"It will write {format_size(plan.nbytes)}; the disk has {format_size(free)} free.")
-    return "\n".join(lines + plan.notes + doubts(merged.table))
+    return "\n".join(lines + plan.notes + list(table_warnings(merged.table)))
 
 
 def closing_summary(plan: Plan, watch: Stopwatch, provenance: list[dict[str, object]]) -> str:

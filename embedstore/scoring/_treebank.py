@@ -1,4 +1,4 @@
-"""Captions as the COCO evaluation sees them: lower-case Penn Treebank tokens, less most punctuation."""
+"""Tokenising captions as the COCO evaluation does: lower-case Penn Treebank tokens, less most punctuation."""
 
 import re
 from functools import lru_cache
@@ -39,7 +39,11 @@ _DROPPED = re.compile(r"""[?!,:;'"`]|[.-]+|[\U00010000-\U0010ffff\ufe0f\ufffd]""
 
 
 def tokenise(caption: str) -> list[str]:
-    """``"A dog's bowl."`` gives ``["a", "dog", "'s", "bowl"]``."""
+    """Return a caption's tokens.
+
+    >>> tokenise("A dog's bowl.")
+    ['a', 'dog', "'s", 'bowl']
+    """
     return [token for piece in caption.split() for token in _tokens(piece)]
 
 

@@ -1,7 +1,8 @@
-"""One image under several names: ``42``, ``"000042"`` and ``COCO_val2014_000000000042.jpg``.
+"""Matching the names of one image, such as ``42``, ``"000042"`` and ``COCO_val2014_000000000042.jpg``.
 
 A name is a file or a bare id. Two files are one image only if their paths agree, or if both have COCO's own names.
 An id is the image of the one file that has it for its name, or that was declared with it in an ``image_id`` column.
+A name's key is a text that is equal for all the names of one image.
 """
 
 import re
@@ -23,50 +24,25 @@ _NUMBER = re.compile(rf"(?:COCO_{_SPLIT}_)?([0-9]{{1,40}})(?:\.0)?")
 
 
 def image_keys(names: Iterable[object], ids: Iterable[object] | None = None) -> np.ndarray:
-    """Text that is equal for the names of one image. Give all names at once, and any ``image_id`` column."""
+    """Return each name's key. Pass all names at once, and the ``image_id`` column as ``ids`` if there is one.
+
+    >>> image_keys([42, "COCO_val2014_000000000042.jpg", "dog.jpg"]).tolist()
+    ['coco 42', 'coco 42', 'file dog.jpg']
+    """
     rows = pd.DataFrame({"image": as_text(pd.Series(list(names), dtype=object)).str.strip()})
     if ids is not None:
         rows["image_id"] = pd.Series(list(ids), dtype=object)
-    keys, doubts = keys_by_name([rows])
-    for name, files in doubts.items():
-        raise _ambiguous(name, files)
+    keys, ambiguous_ids = keys_by_name([rows])
+    if ambiguous_ids:
+        raise _ambiguity_error(*next(iter(ambiguous_ids.items())))
     return rows["image"].map(keys).to_numpy(object)
 
 
-def image_id(name: str) -> int | None:
-    """The integer that a name holds."""
-    number = _NUMBER.fullmatch(stem(name))
-    return int(number[1]) if number else None
-
-
-def plain_path(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
-
-
-def is_photo(name: str) -> bool:
-    """Not the hidden companions that macOS leaves on other disks."""
-    return name.lower().endswith(PHOTO_SUFFIXES) and not name.startswith(".")
-
-
-def is_id(name: str) -> bool:
-    return "/" not in name and "\\" not in name and not name.lower().endswith(PHOTO_SUFFIXES)
-
-
-def is_coco(name: str) -> bool:
-    return bool(_COCO.fullmatch(plain_path(name)))
-
-
-def stem(name: str) -> str:
-    """The id that a name stands for: no folder, suffix, COCO prefix or leading zeros."""
-    base = plain_path(name).rpartition("/")[2]
-    if base.lower().endswith(PHOTO_SUFFIXES):
-        base = base.rpartition(".")[0]
-    number = _NUMBER.fullmatch(base)
-    return str(int(number[1])) if number else base
-
-
 def keys_by_name(tables: Sequence[pd.DataFrame]) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Each name's key, and the ids that fit several files. Those stay images of their own."""
+    """Return the key of each name in these tables, and the files that each ambiguous id could mean.
+
+    An id that matches several files gets a key of its own.
+    """
     names = list(dict.fromkeys(name for rows in tables for name in _names(rows)))
     declared = _declared_ids(tables)
     keys = {name: f"coco {stem(name)}" if is_coco(name) else f"file {plain_path(name)}" for name in names}
@@ -78,17 +54,17 @@ def keys_by_name(tables: Sequence[pd.DataFrame]) -> tuple[dict[str, str], dict[s
             for number in declared.get(name) or [stem(name)]:
                 by_id[number].setdefault(keys[name], name)
             by_stem[stem(name)].setdefault(keys[name], name)
-    doubts = {}
+    ambiguous_ids = {}
     for name in filter(is_id, names):
         files = by_id.get(stem(name)) or by_stem.get(stem(name), {})
         keys[name] = next(iter(files)) if len(files) == 1 else f"id {stem(name)}"
         if len(files) > 1:
-            doubts[name] = list(files.values())
-    return keys | {"": ""}, doubts
+            ambiguous_ids[name] = list(files.values())
+    return keys | {"": ""}, ambiguous_ids
 
 
 def shared_names(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
-    """New names, by which these tables call each image alike: its first file name, or else its first id.
+    """Map old names to new ones, so that all tables call each image by its first file name, or else its first id.
 
     Names that one table uses side by side stay as they are, since it may mean them to differ.
     """
@@ -97,18 +73,19 @@ def shared_names(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
     names = [set(_names(rows)) for rows in tables]
     if max(map(len, names)) == len(set().union(*names)):
         return {}
-    keys, doubts = keys_by_name(tables)
-    for name, files in doubts.items():
-        if not any(name in mine and mine.issuperset(files) for mine in names):
-            raise _ambiguous(name, files)
-    fixed = {name for mine in names for group in synonyms(mine, keys) for name in group}
+    keys, ambiguous_ids = keys_by_name(tables)
+    for name, files in ambiguous_ids.items():
+        if not any(name in in_table and in_table.issuperset(files) for in_table in names):
+            raise _ambiguity_error(name, files)
+    fixed = {name for in_table in names for group in synonyms(in_table, keys) for name in group}
     best: dict[str, str] = {}
     for name in sorted(keys, key=is_id):
         best.setdefault(keys[name], name)
     return {name: best[key] for name, key in keys.items() if name != best[key] and name not in fixed}
 
 
-def renamed(rows: pd.DataFrame, new_names: Mapping[str, str]) -> pd.DataFrame:
+def rename_images(rows: pd.DataFrame, new_names: Mapping[str, str]) -> pd.DataFrame:
+    """Return the rows with ``new_names`` applied to their image column."""
     if not new_names or "image" not in rows:
         return rows
     names = as_text(rows["image"])
@@ -117,10 +94,45 @@ def renamed(rows: pd.DataFrame, new_names: Mapping[str, str]) -> pd.DataFrame:
 
 
 def synonyms(names: Iterable[str], keys: Mapping[str, str]) -> list[list[str]]:
+    """Return the groups of two or more ``names`` that share a key."""
     groups = defaultdict(list)
     for name in names:
         groups[keys[name]].append(name)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def image_id(name: str) -> int | None:
+    """Return the integer that a name stands for, or None."""
+    number = _NUMBER.fullmatch(stem(name))
+    return int(number[1]) if number else None
+
+
+def plain_path(name: str) -> str:
+    """Return a path with forward slashes, composed accents and no leading ``./``."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
+def is_photo(name: str) -> bool:
+    """Return whether a file's name is that of a photo, and not of a hidden file such as macOS leaves beside one."""
+    return name.lower().endswith(PHOTO_SUFFIXES) and not name.startswith(".")
+
+
+def is_id(name: str) -> bool:
+    """Return whether a name is a bare id, with neither a folder nor a photo's suffix."""
+    return "/" not in name and "\\" not in name and not name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def is_coco(name: str) -> bool:
+    return bool(_COCO.fullmatch(plain_path(name)))
+
+
+def stem(name: str) -> str:
+    """Return the id that a name stands for: the name without folder, suffix, COCO prefix or leading zeros."""
+    base = plain_path(name).rpartition("/")[2]
+    if base.lower().endswith(PHOTO_SUFFIXES):
+        base = base.rpartition(".")[0]
+    number = _NUMBER.fullmatch(base)
+    return str(int(number[1])) if number else base
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
@@ -128,6 +140,7 @@ def _names(rows: pd.DataFrame) -> list[str]:
 
 
 def _declared_ids(tables: Sequence[pd.DataFrame]) -> dict[str, set[str]]:
+    """Map each image name to the ids that ``image_id`` columns give it."""
     declared: dict[str, set[str]] = defaultdict(set)
     for rows in tables:
         if "image" in rows and "image_id" in rows:
@@ -137,7 +150,7 @@ def _declared_ids(tables: Sequence[pd.DataFrame]) -> dict[str, set[str]]:
     return declared
 
 
-def _ambiguous(name: str, files: Sequence[str]) -> InputError:
+def _ambiguity_error(name: str, files: Sequence[str]) -> InputError:
     return InputError(
         f"The image id '{name}' could be '{files[0]}' or '{files[1]}', which may be different photos. "
         "Write the file's name in place of the id, or keep these tables apart."

@@ -1,7 +1,4 @@
-"""Where a name in the image column leads, under the folders that hold the photos.
-
-Photos on disk: knowing them by their content, and decoding them.
-"""
+"""Photos on disk: finding the file that a name means, identifying it by its content, and decoding it."""
 
 import io
 import os
@@ -25,81 +22,14 @@ from ..errors import InputError
 from .image_names import is_coco, is_id, is_photo, plain_path, stem
 
 _ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
-
-
-class PhotoFolders:
-    """Safe on several threads."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
-        self._lock = threading.Lock()
-        self._listings: dict[int, dict[str, list[Path]]] = {}
-        self._moved: dict[Path, str] = {}
-
-    def files(self, name: str) -> list[Path]:
-        """Every file that the name may mean, by the strictest reading that finds any."""
-        if not name or ("://" in name and not is_coco(name)):
-            return []
-        path = name.replace("\\", "/")
-        return self._at(path) or self._by_its_end(path) or self._listed(path, 0) or self._listed(path, 1)
-
-    def _at(self, path: str, folders: Sequence[Path] = ()) -> list[Path]:
-        for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
-            if files := [file for folder in folders or self._folders if os.path.isfile(file := folder / spelling)]:
-                return files
-        return []
-
-    def _by_its_end(self, path: str) -> list[Path]:
-        """A path that runs through the folder's own name, or an absolute one from another machine."""
-        parts = path.split("/")
-        for start in range(1, len(parts)):
-            entered = [folder for folder in self._folders if folder.resolve().name == parts[start - 1]]
-            if not entered and not _ABSOLUTE.match(path):
-                continue
-            if files := self._at("/".join(parts[start:]), entered):
-                self._claim(files[0], plain_path(path))
-                return files
-            # Its folder is here, so the photo is missing: 1.jpg must not stand in for train/1.jpg.
-            if parts[start:-1] and any(os.path.isdir(folder.joinpath(*parts[start:-1])) for folder in self._folders):
-                break
-        return []
-
-    def _claim(self, file: Path, path: str) -> None:
-        if (other := self._moved.setdefault(file, path)) != path:
-            raise InputError(
-                f"'{min(other, path)}' and '{max(other, path)}' would both be {file}, and may be different photos. "
-                "Write them as paths under the folder given to --images."
-            )
-
-    def _listed(self, path: str, depth: int) -> list[Path]:
-        """By id, by COCO's other name, or in another letter case: in the folders, or in their subfolders."""
-        with self._lock:
-            if depth not in self._listings:
-                self._listings[depth] = self._listing(depth)
-        key = f"id {stem(path)}" if is_id(path) else f"coco {stem(path)}" if is_coco(path) else _caseless(path)
-        return self._listings[depth].get(key, [])
-
-    def _listing(self, depth: int) -> dict[str, list[Path]]:
-        listing = defaultdict(list)
-        for folder in self._folders:
-            for file in sorted(folder.glob("[!.]*/" * depth + "*")):
-                if is_photo(file.name):
-                    listing[f"id {stem(file.name)}"].append(file)
-                    listing[_caseless(file.relative_to(folder).as_posix())].append(file)
-                    listing[f"coco {stem(file.name)}"] += [file] * is_coco(file.name)
-        return listing
-
-
-def _caseless(path: str) -> str:
-    return f"file {plain_path(path).casefold()}"
-
-
-PHOTO_BYTES = 10**9
-_USUAL_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
-SKIP_ADVICE = "`embed --on-error skip` leaves such rows out."
+PHOTO_BYTES = 10**9  # the largest file that is read
+_JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
+SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
 
 
 class Photo(NamedTuple):
+    """A photo's absolute path, and the digest of its bytes."""
+
     file: str
     key: bytes
 
@@ -118,30 +48,92 @@ class BadPhotoError(InputError):
         )
 
 
+class PhotoFolders:
+    """The folders that hold the photos, in which names are looked up. Threads may share one."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._lock = threading.Lock()
+        self._listings: dict[int, dict[str, list[Path]]] = {}
+        self._claimed: dict[Path, str] = {}
+
+    def files(self, name: str) -> list[Path]:
+        """Return every file that the name may mean, by the strictest rule that finds any."""
+        if not name or ("://" in name and not is_coco(name)):
+            return []
+        path = name.replace("\\", "/")
+        return self._by_path(path) or self._by_path_end(path) or self._by_listing(path, 0) or self._by_listing(path, 1)
+
+    def _by_path(self, path: str, folders: Sequence[Path] = ()) -> list[Path]:
+        for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+            if files := [file for folder in folders or self._folders if os.path.isfile(file := folder / spelling)]:
+                return files
+        return []
+
+    def _by_path_end(self, path: str) -> list[Path]:
+        """Find a path that runs through the folder's own name, or an absolute one from another machine."""
+        parts = path.split("/")
+        for start in range(1, len(parts)):
+            entered = [folder for folder in self._folders if folder.resolve().name == parts[start - 1]]
+            if not entered and not _ABSOLUTE.match(path):
+                continue
+            if files := self._by_path("/".join(parts[start:]), entered):
+                self._claim(files[0], plain_path(path))
+                return files
+            # Its folder is here, so the photo is missing: 1.jpg must not stand in for train/1.jpg.
+            if parts[start:-1] and any(os.path.isdir(folder.joinpath(*parts[start:-1])) for folder in self._folders):
+                break
+        return []
+
+    def _claim(self, file: Path, path: str) -> None:
+        """Raise an InputError if two different paths end in the same file."""
+        if (other := self._claimed.setdefault(file, path)) != path:
+            raise InputError(
+                f"'{min(other, path)}' and '{max(other, path)}' would both be {file}, and may be different photos. "
+                "Write them as paths under the folder given as `images`."
+            )
+
+    def _by_listing(self, path: str, depth: int) -> list[Path]:
+        """Find a name by id, by COCO's other name or in another letter case, ``depth`` levels below the folders."""
+        with self._lock:
+            if depth not in self._listings:
+                self._listings[depth] = self._listing(depth)
+        if is_id(path):
+            return self._listings[depth].get(f"id {stem(path)}", [])
+        key = f"coco {stem(path)}" if is_coco(path) else _caseless(path)
+        return self._listings[depth].get(key, [])
+
+    def _listing(self, depth: int) -> dict[str, list[Path]]:
+        listing = defaultdict(list)
+        for folder in self._folders:
+            for file in sorted(folder.glob("[!.]*/" * depth + "*")):
+                if is_photo(file.name):
+                    listing[f"id {stem(file.name)}"].append(file)
+                    listing[_caseless(file.relative_to(folder).as_posix())].append(file)
+                    if is_coco(file.name):
+                        listing[f"coco {stem(file.name)}"].append(file)
+        return listing
+
+
 def find_photo(name: str, folders: Sequence[Path] | PhotoFolders) -> Photo | None:
-    """For many names, pass one PhotoFolders: it lists the folders only once."""
+    """Return the photo that a name means, or None if there is none. A name of two different photos is refused.
+
+    To look up many names, pass one `PhotoFolders`, which lists the folders only once.
+    """
     photos = {}
     for file in (folders if isinstance(folders, PhotoFolders) else PhotoFolders(folders)).files(name):
         data = _read(file)
         # A failed download is often a web page or empty. Better to learn that now than in mid-job.
-        if not data.startswith(_USUAL_STARTS):
+        if not data.startswith(_JPEG_OR_PNG):
             with _decoding(file):
                 Image.open(io.BytesIO(data))
         photos[xxhash.xxh3_128_digest(data)] = str(file.absolute())
     if len(photos) > 1:
         raise InputError(
             f"'{name}' could be {' or '.join(photos.values())}, which differ. Put the folder and the file's whole "
-            "name into the image column, or pass only the right folder with --images."
+            "name into the image column, or pass only the right folder as `images`."
         )
     return next((Photo(file, key) for key, file in photos.items()), None)
-
-
-@contextmanager
-def quiet_decoding() -> Iterator[None]:
-    """Pillow warns of broken EXIF and of large photos, and both are handled. Enter this outside the threads."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        yield
 
 
 @dataclass(frozen=True)
@@ -154,7 +146,7 @@ class Framing:
     interpolation: str
 
     def __call__(self, photo: Photo) -> np.ndarray:
-        """``(size, size, 3)`` uint8."""
+        """Decode a photo into a uint8 array of shape ``(size, size, 3)``."""
         image = _decode(photo)
         short = min(image.size)
         width, height = (self.scale if self.squash else int(self.scale * side / short) for side in image.size)
@@ -168,14 +160,26 @@ class Framing:
 
 
 def thumbnail(photo: Photo, size: int) -> Image.Image:
-    """At most ``size`` pixels a side. It fails where a full decoding would, in less time."""
+    """Decode a photo to at most ``size`` pixels a side. It fails where a full decoding would, in less time."""
     image = _decode(photo, size)
     image.thumbnail((size, size))
     return image
 
 
+@contextmanager
+def quiet_decoding() -> Iterator[None]:
+    """Silence Pillow's warnings of broken EXIF and large photos, which are handled. Enter it outside any threads."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+def _caseless(path: str) -> str:
+    return f"file {plain_path(path).casefold()}"
+
+
 def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
-    """Upright RGB, as a viewer shows it. With ``rough_size``, a JPEG may shrink towards that, which is quicker."""
+    """Return a photo in upright RGB. With ``rough_size``, a JPEG may shrink towards that size, which is quicker."""
     data = _read(Path(photo.file))
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
@@ -213,6 +217,7 @@ def _read(file: Path) -> bytes:
 
 @contextmanager
 def _decoding(file: Path | str) -> Iterator[None]:
+    """Turn Pillow's errors into a BadPhotoError."""
     try:
         yield
     except Image.DecompressionBombError:

@@ -1,109 +1,25 @@
-"""Files that are labelled as a whole: ``--human [NAME=]FILE`` and ``--machine [NAME=]FILE``.
-
-Reading people's files: whole, or in chunks.
-
-An input table that remembers where each row came from, and how several files become one.
-"""
+"""Reading a user's files into one table: whole with `read_table` and `load_table`, or in parts with `read_chunks`."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
 from ..errors import InputError
-from .columns import check_agrees, check_roles, read_labels, understood
+from .columns import are_known_labels, check_file_label, check_roles, read_labels
 from .diagnostics import common_rows
-from .formats.base import Wanted
-from .image_names import renamed, shared_names
-from .sources import Naming, Source, folder_of, pieces_of
+from .formats.base import ReadOptions
+from .image_names import rename_images, shared_names
+from .sources import ColumnGuessing, Source, check_columns, folder_of, read_source
 from .table import Piece, Table, as_text, comparable, is_text
 
 Sources: TypeAlias = Source | Sequence[Source]
 NamedSources: TypeAlias = Sources | Mapping[str, Source]
-
-
-class Given(NamedTuple):
-    source: Source
-    label: str | None = None
-    name: str | None = None
-
-    @property
-    def default_name(self) -> str | None:
-        return self.label if isinstance(self.source, pd.DataFrame) else Path(self.source).absolute().stem
-
-
-def listed(sources: Sources) -> list[Source]:
-    if isinstance(sources, pd.DataFrame | str | os.PathLike) or not hasattr(sources, "__iter__"):
-        return [sources]
-    return list(sources)
-
-
-def given_as(label: str, sources: NamedSources) -> list[Given]:
-    if isinstance(sources, Mapping):
-        return [Given(source, label, str(name)) for name, source in sources.items()]
-    return [_parsed(source, label) for source in listed(sources)]
-
-
-def labelled(piece: Piece, given: Given) -> Piece:
-    """The source is the NAME, or else what the file says, or else the file's name."""
-    rows = piece.rows
-    if given.label and "label" in rows:
-        check_agrees(rows["label"], given.label, piece.where)
-        if "original_label" not in rows and not understood(rows["label"]):
-            rows = rows.assign(original_label=rows["label"])
-    source = given.name or given.default_name
-    if not given.name and "source" in rows:
-        source = as_text(rows["source"]).replace("", source)
-    return piece._replace(rows=rows.assign(label=given.label, source=source))
-
-
-def with_split(rows: pd.DataFrame, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """A results file names no split, and a judge needs its rows on the same side as their references."""
-    known = [table[["image", "split"]].apply(as_text) for table in tables if {"image", "split"} <= set(table)]
-    if "split" in rows or "image" not in rows or not known:
-        return rows
-    pairs = pd.concat(known).drop_duplicates()
-    splits = pairs[(pairs != "").all(axis=1)].set_index("image")["split"]
-    return rows.assign(split=as_text(rows["image"].map(splits))) if splits.index.is_unique else rows
-
-
-def check_names(read: Sequence[tuple[Given, Piece]]) -> None:
-    """blip/results.json and ofa/results.json must not become one source unasked."""
-    first: dict[str | None, Given] = {}
-    for given, piece in read:
-        if _named_by_file(given, piece) and first.setdefault(given.default_name, given) is not given:
-            raise InputError(
-                f"{first[given.default_name].source} and {given.source} would both be the source "
-                f"'{given.default_name}'. Name them, alike or not: --{given.label} NAME={given.source}"
-            )
-
-
-def check_stored_name(given: Given, piece: Piece, rows: pd.DataFrame, stored: pd.DataFrame) -> None:
-    """Nor may they in two commands. ``rows`` are the piece's, with the store's names for their images."""
-    if not _named_by_file(given, piece) or not {"source", "caption"} <= set(stored) & set(rows):
-        return
-    old, new = stored[as_text(stored["source"]) == given.default_name], rows
-    if "image" in old and "image" in new:
-        old, new = old[old["image"].isin(new["image"])], new[new["image"].isin(old["image"])]
-    if 2 * comparable(new["caption"]).isin(comparable(old["caption"])).sum() < min(len(old), len(new)):
-        raise InputError(
-            f"{given.source} would be the source '{given.default_name}', which the store has with other captions. "
-            f"Name it, alike or not: --{given.label} NAME={given.source}"
-        )
-
-
-def _named_by_file(given: Given, piece: Piece) -> bool:
-    return bool(given.label) and not (given.name or "source" in piece.rows or isinstance(given.source, pd.DataFrame))
-
-
-def _parsed(source: Source, label: str) -> Given:
-    if isinstance(source, str) and not os.path.exists(source) and (named := re.fullmatch(r"([^=]+)=(.+)", source)):
-        return Given(named[2], label, named[1].strip())
-    return Given(source, label)
 
 
 def read_table(
@@ -117,14 +33,41 @@ def read_table(
     check_labels: bool = True,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """One row for each caption in these files, folders or DataFrames, as ``embed`` would store them.
+    """Read files, folders or DataFrames into one row for each caption, as ``embed`` would store them.
 
-    The rows of ``data`` come first. ``human`` and ``machine`` label whole files: each is a file, ``"NAME=FILE"``,
-    a list of those, or a mapping from the source's name to its file. ``columns`` gives your names for ours, and
-    ``machine_label`` the machine's value in a column such as 0 and 1. ``common_images`` keeps the images that every
-    source covers. With ``check_labels=False``, a label column stays as it is. For example::
+    Parameters
+    ----------
+    data : path, DataFrame, or a list of those
+        Tables that carry their own labels, if any. Their rows come first.
+    human, machine : path, DataFrame, "NAME=FILE", a list of those, or a mapping from NAME to one
+        Tables whose rows all have this label. Their source is NAME, or else their own ``source`` column, or else the
+        file's name.
+    columns : mapping, optional
+        Your names for the columns ``image``, ``caption``, ``label`` and ``source``, as in ``{"caption": "Satz"}``.
+        Common names, such as ``text`` and ``file_name``, are found without it.
+    machine_label : str or int, optional
+        The value that means machine, in a label column of values such as 0 and 1.
+    common_images : bool, default False
+        Keep only the images that every source covers.
+    check_labels : bool, default True
+        If false, a label column stays as it is, and need not say ``human`` or ``machine``.
+    encoding : str, optional
+        The encoding of text files. UTF-8, UTF-16 and Windows-1252 are recognised without it.
 
-        read_table(human="coco=captions_val2017.json", machine={"blip": "results.json"})
+    Returns
+    -------
+    DataFrame
+        The tables' rows and all their columns, with one name for each image.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> people = pd.DataFrame({"image": ["000000000042.jpg"], "caption": ["A dog asleep on some shoes."]})
+    >>> blip = pd.DataFrame({"image": [42], "caption": ["a dog on a shoe rack"]})
+    >>> read_table(human={"students": people}, machine={"blip": blip})
+                  image                      caption    label    source
+    0  000000000042.jpg  A dog asleep on some shoes.    human  students
+    1  000000000042.jpg         a dog on a shoe rack  machine      blip
     """
     return load_table(
         data,
@@ -136,46 +79,6 @@ def read_table(
         common_images=common_images,
         check_labels=check_labels,
     ).rows
-
-
-def read_chunks(
-    data: Sources, size: int = 20_000, *, columns: Mapping[str, str] | None = None, encoding: str | None = None
-) -> Iterator[Table]:
-    """At most ``size`` rows at a time, all with the same columns. Labels and image names stay as given.
-
-    The input is read twice, so that a fault in its last line shows before any work is spent on the first.
-    """
-    sources, wanted = listed(data), Wanted(encoding, columns or {}, size)
-    check_roles(wanted.columns)
-    if not sources:
-        raise InputError("No table was given. Name a file or a folder.")
-
-    def read(source: Source) -> Iterator[tuple[Piece, dict[str, str]]]:
-        return pieces_of(source, wanted, Naming(labels="none"))
-
-    held = {n: list(read(source)) for n, source in enumerate(sources) if not _can_be_reread(source)}
-    shapes = [
-        (_shape(piece), roles) for n, source in enumerate(sources) for piece, roles in held.get(n) or read(source)
-    ]
-    check_columns(wanted.columns, shapes)
-    blanks = {name: "" if is_text(piece.rows[name]) else None for piece, _ in shapes for name in piece.rows}
-    for number, source in enumerate(sources):
-        for piece, _ in held.get(number) or read(source):
-            rows = piece.rows.assign(**{name: blanks[name] for name in blanks if name not in piece.rows})[list(blanks)]
-            for start in range(0, len(rows), size):
-                part = slice(start, start + size)
-                yield Table.of(
-                    [Piece(rows[part].reset_index(drop=True), piece.lines[part], piece.origin)], [folder_of(source)]
-                )
-
-
-def _can_be_reread(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike) and (os.path.isfile(source) or os.path.isdir(source))
-
-
-def _shape(piece: Piece) -> Piece:
-    """Its first row alone, which holds on to no other."""
-    return Piece(piece.rows.take([0]), piece.lines.take([0]), piece.origin)
 
 
 def load_table(
@@ -190,73 +93,173 @@ def load_table(
     check_labels: bool = True,
     stored: pd.DataFrame | None = None,
 ) -> Table:
-    """As ``read_table``. ``stored`` has the rows of the store that these are for, whose names they then follow."""
+    """Read as `read_table` does, into a Table that knows where each row came from.
+
+    If the rows are for an existing store, ``stored`` holds that store's rows, and names are made to agree with them.
+    """
     if isinstance(data, Table):
         return data
-    inputs = [*map(Given, listed(data)), *given_as("human", human), *given_as("machine", machine)]
+    inputs = [*map(_Input, _as_list(data)), *_labelled_inputs("human", human), *_labelled_inputs("machine", machine)]
     if not inputs:
-        raise InputError("No table was given. Name a file or a folder, alone or after --human or --machine.")
-    wanted, known = Wanted(encoding, columns or {}), pd.DataFrame() if stored is None else stored
-    check_roles(wanted.columns)
-    naming = Naming("none" if not check_labels else "words" if machine_label is None else "any", frozenset(known))
-    read = [(given, *each) for given in inputs for each in pieces_of(given.source, wanted, naming)]
-    check_columns(wanted.columns, [(piece, roles) for _, piece, roles in read])
-    check_names([(given, piece) for given, piece, _ in read])
-    pieces = [
-        labelled(piece, given) if given.label else _with_labels(piece, machine_label) if check_labels else piece
-        for given, piece, _ in read
-    ]
-    pieces = _matched(pieces, known, [bool(given.label) for given, _, _ in read])
-    for (given, as_read, _), piece in zip(read, pieces, strict=True):
-        check_stored_name(given, as_read, piece.rows, known)
-    table = Table.of(pieces, [folder_of(given.source) for given in inputs])
-    table = replace(table, notes=tuple(_note(piece, roles) for _, piece, roles in read))
-    return _only_common(table) if common_images else table
+        raise InputError("No table was given. Name a file or a folder, alone or as `human` or `machine`.")
+    options, stored = ReadOptions(encoding, columns or {}), pd.DataFrame() if stored is None else stored
+    check_roles(options.columns)
+    guessing = ColumnGuessing("known" if machine_label is None else "any", frozenset(stored))
+    if not check_labels:
+        guessing = replace(guessing, labels="none")
+
+    read = [(file, piece) for file in inputs for piece in read_source(file.source, options, guessing)]
+    check_columns(options.columns, [piece for _, piece in read])
+    named_by_file = [file.is_named_by_file(piece) for file, piece in read]
+    _check_distinct_names([file for file, _ in compress(read, named_by_file)])
+
+    tables = [_label_rows(piece, file, check_labels, machine_label) for file, piece in read]
+    new_names = shared_names(tables if stored.empty else [stored, *tables])
+    tables = [rename_images(rows, new_names) for rows in tables]
+    everything = tables if stored.empty else [rename_images(stored, new_names), *tables]
+    pieces = []
+    for (file, piece), rows, by_file in zip(read, tables, named_by_file, strict=True):
+        if by_file:
+            _check_stored_name(file, rows, stored)
+        pieces.append(piece._replace(rows=_inherit_split(rows, everything) if file.label else rows))
+
+    table = Table.of(pieces, [folder_of(file.source) for file in inputs])
+    table = replace(table, notes=tuple(map(_reading_note, pieces)))
+    return _keep_common_images(table) if common_images else table
 
 
-def check_columns(named: Mapping[str, str], read: Sequence[tuple[Piece, dict[str, str]]]) -> None:
-    """A column that the user named is in some file, and either all files have captions or none."""
-    first = read[0][0]
-    for role, name in named.items():
-        if not any(roles.get(role, "").strip().lower() == name.strip().lower() for _, roles in read):
-            had = dict.fromkeys(read[0][1].get(column, column) for column in first.rows)
-            raise InputError(f"{first.origin} has no column '{name}' for --{role}-column. It has: {', '.join(had)}.")
-    for piece, _ in read:
-        if ("caption" in piece.rows) != ("caption" in first.rows):
+def read_chunks(
+    data: Sources, size: int = 20_000, *, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Iterator[Table]:
+    """Yield tables of at most ``size`` rows, all with the same columns. Labels and image names stay as they are.
+
+    The input is read twice, so that a fault in its last line shows before any work is spent on the first.
+    """
+    sources, options = _as_list(data), ReadOptions(encoding, columns or {}, size)
+    check_roles(options.columns)
+    if not sources:
+        raise InputError("No table was given. Name a file or a folder.")
+    guessing = ColumnGuessing(labels="none")
+    # A pipe can be read only once, so its rows are kept.
+    kept = [None if _is_on_disk(source) else list(read_source(source, options, guessing)) for source in sources]
+
+    def pieces() -> Iterator[tuple[Source, Piece]]:
+        for source, in_memory in zip(sources, kept, strict=True):
+            for piece in in_memory or read_source(source, options, guessing):
+                yield source, piece
+
+    # `take` copies, so that these first rows keep no other row in memory.
+    first_rows = [piece._replace(rows=piece.rows.take([0]), lines=piece.lines.take([0])) for _, piece in pieces()]
+    check_columns(options.columns, first_rows)
+    blanks = {name: "" if is_text(piece.rows[name]) else None for piece in first_rows for name in piece.rows}
+    for source, piece in pieces():
+        rows = piece.rows.assign(**{name: blanks[name] for name in blanks if name not in piece.rows})[list(blanks)]
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            chunk = Piece(rows[part].reset_index(drop=True), piece.lines[part], piece.origin)
+            yield Table.of([chunk], [folder_of(source)])
+
+
+class _Input(NamedTuple):
+    """A source, with the label and the source name that the user gave to all of its rows, if any."""
+
+    source: Source
+    label: str | None = None
+    name: str | None = None
+
+    @property
+    def default_name(self) -> str | None:
+        return self.label if isinstance(self.source, pd.DataFrame) else Path(self.source).absolute().stem
+
+    def is_named_by_file(self, piece: Piece) -> bool:
+        """Return whether the piece's rows get the file's name for their source, for lack of any other."""
+        return bool(self.label) and not (self.name or "source" in piece.rows or isinstance(self.source, pd.DataFrame))
+
+
+def _as_list(sources: Sources) -> list[Source]:
+    if isinstance(sources, pd.DataFrame | str | os.PathLike) or not hasattr(sources, "__iter__"):
+        return [sources]
+    return list(sources)
+
+
+def _is_on_disk(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike) and (os.path.isfile(source) or os.path.isdir(source))
+
+
+def _labelled_inputs(label: str, sources: NamedSources) -> Iterator[_Input]:
+    """Parse the ``human`` or the ``machine`` argument. A file whose name holds ``=`` wins over "NAME=FILE"."""
+    if isinstance(sources, Mapping):
+        yield from (_Input(source, label, str(name)) for name, source in sources.items())
+        return
+    for source in _as_list(sources):
+        if isinstance(source, str) and not os.path.exists(source) and (named := re.fullmatch(r"([^=]+)=(.+)", source)):
+            yield _Input(named[2], label, named[1].strip())
+        else:
+            yield _Input(source, label)
+
+
+def _label_rows(piece: Piece, file: _Input, check_labels: bool, machine_label: str | int | None) -> pd.DataFrame:
+    """Return the piece's rows with their own labels checked, or with the label and the source of their whole file."""
+    rows = piece.rows
+    if not file.label:
+        if check_labels and "label" in rows:
+            machine = None if machine_label is None else str(machine_label)
+            return rows.assign(label=read_labels(rows["label"], machine, piece.where))
+        return rows
+    if "label" in rows:
+        check_file_label(rows["label"], file.label, piece.where)
+        if "original_label" not in rows and not are_known_labels(rows["label"]):
+            rows = rows.assign(original_label=rows["label"])
+    source = file.name or file.default_name
+    if not file.name and "source" in rows:
+        source = as_text(rows["source"]).replace("", source)
+    return rows.assign(label=file.label, source=source)
+
+
+def _inherit_split(rows: pd.DataFrame, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Give rows without a split the one that other tables give their images, so results stay with their references."""
+    known = [table[["image", "split"]].apply(as_text) for table in tables if {"image", "split"} <= set(table)]
+    if "split" in rows or "image" not in rows or not known:
+        return rows
+    pairs = pd.concat(known).drop_duplicates()
+    splits = pairs[(pairs != "").all(axis=1)].set_index("image")["split"]
+    return rows.assign(split=as_text(rows["image"].map(splits))) if splits.index.is_unique else rows
+
+
+def _check_distinct_names(files: Sequence[_Input]) -> None:
+    """Refuse two files, such as blip/results.json and ofa/results.json, whose names would make them one source."""
+    first: dict[str | None, _Input] = {}
+    for file in files:
+        if first.setdefault(file.default_name, file) is not file:
             raise InputError(
-                f"Only one of {first.origin} and {piece.origin} has the column 'caption'. Add it to the other, "
-                "or name it with --caption-column. A folder of photos for the captions goes after --images."
+                f"{first[file.default_name].source} and {file.source} would both be the source "
+                f"'{file.default_name}'. Name them, alike or not: give `{file.label}` as NAME={file.source}"
             )
 
 
-def _with_labels(piece: Piece, machine_label: str | int | None) -> Piece:
-    if "label" not in piece.rows:
-        return piece
-    labels = read_labels(piece.rows["label"], None if machine_label is None else str(machine_label), piece.where)
-    return piece._replace(rows=piece.rows.assign(label=labels))
+def _check_stored_name(file: _Input, rows: pd.DataFrame, stored: pd.DataFrame) -> None:
+    """Refuse a file whose name is that of a stored source, if most of their captions of the same images differ."""
+    if not {"source", "caption"} <= set(stored) & set(rows):
+        return
+    old, new = stored[as_text(stored["source"]) == file.default_name], rows
+    if "image" in old and "image" in new:
+        old, new = old[old["image"].isin(new["image"])], new[new["image"].isin(old["image"])]
+    if 2 * comparable(new["caption"]).isin(comparable(old["caption"])).sum() < min(len(old), len(new)):
+        raise InputError(
+            f"{file.source} would be the source '{file.default_name}', which the store has with other captions. "
+            f"Name it, alike or not: give `{file.label}` as NAME={file.source}"
+        )
 
 
-def _matched(pieces: Sequence[Piece], stored: pd.DataFrame, as_a_whole: Sequence[bool]) -> list[Piece]:
-    """With one name for each image. A file that was labelled as a whole also takes its images' split."""
-    tables = [piece.rows for piece in pieces] if stored.empty else [stored, *(piece.rows for piece in pieces)]
-    names = shared_names(tables)
-    tables = [renamed(rows, names) for rows in tables]
-    return [
-        piece._replace(rows=with_split(rows, tables) if whole else rows)
-        for piece, rows, whole in zip(pieces, tables[-len(pieces) :], as_a_whole, strict=True)
-    ]
+def _reading_note(piece: Piece) -> str:
+    renamed = "".join(f"; {role} from '{name}'" for role, name in piece.original_names.items())
+    return f"Read {piece.origin} ({piece.origin.form}): {len(piece.rows):,} rows{renamed}"
 
 
-def _note(piece: Piece, roles: Mapping[str, str]) -> str:
-    taken = "".join(f"; {role} from '{name}'" for role, name in roles.items())
-    return f"Read {piece.origin} ({piece.origin.form}): {len(piece.rows):,} rows{taken}"
-
-
-def _only_common(table: Table) -> Table:
-    common = common_rows(table.rows)
-    images = table.rows["image"]
+def _keep_common_images(table: Table) -> Table:
+    common, images = common_rows(table.rows), table.rows["image"]
     note = (
-        f"--common-images keeps {images[common].nunique():,} of {images.nunique():,} images, "
+        f"`common_images` keeps {images[common].nunique():,} of {images.nunique():,} images, "
         f"and {common.sum():,} of {len(common):,} rows"
     )
     return replace(table.keeping(common), notes=(*table.notes, note))

@@ -1,36 +1,33 @@
-"""One file, folder or DataFrame as checked rows under our column names."""
+"""Reading one file, folder or DataFrame as checked rows, with the image and the caption as text under those names."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .columns import guessed_columns, named_columns, tidy, with_roles
-from .formats import _delimited as delimited
-from .formats import read_file
-from .formats._delimited import no_header
-from .formats._folders import metadata_files, read_folder
-from .formats.base import CAPTION_CHARACTERS, Wanted
-from .table import Origin, Piece, as_text
+from .columns import guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
+from .formats import read_path
+from .formats.base import CAPTION_CHARACTERS, CSV, ReadOptions, no_header_error
+from .table import Origin, Piece, as_text, column_argument
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
-_FRAME = Origin("the table", "a DataFrame", "row")
+_DATAFRAME = Origin("the table", "a DataFrame", "row")
 # Where an object stands for a photo or a caption, the keys that may hold its text.
-_INNER = {"image": ("path",), "caption": ("caption", "raw", "text")}
+_TEXT_KEYS = {"image": ("path",), "caption": ("caption", "raw", "text")}
 
 
 @dataclass(frozen=True)
-class Naming:
-    """How far columns are taken by their common names."""
+class ColumnGuessing:
+    """Limits on taking a column for the image, caption, label or source because of its name."""
 
-    # "words" for a column of labels that we understand, "any" for any with a likely name, or "none".
-    labels: str = "words"
+    # Which column may be the label: one that holds only "known" labels, "any" with a common name, or "none".
+    labels: Literal["known", "any", "none"] = "known"
     # The columns of the store that the rows are for. What it holds under another name stays so.
     stored: frozenset[str] = frozenset()
 
@@ -41,18 +38,19 @@ class Naming:
         return not self.stored or role in self.stored or (name not in self.stored and role != "image")
 
 
-def pieces_of(source: Source, wanted: Wanted, naming: Naming) -> Iterator[tuple[Piece, dict[str, str]]]:
-    """At least one piece, each with the names that its columns had, by role."""
+def read_source(source: Source, options: ReadOptions, guessing: ColumnGuessing) -> Iterator[Piece]:
+    """Yield the rows of a source in one or more pieces, none of them empty."""
     if not isinstance(source, pd.DataFrame | str | os.PathLike):
         raise InputError(f"A table is a file, a folder or a DataFrame, not {type(source).__name__}.")
-    name, empty = _FRAME if isinstance(source, pd.DataFrame) else source, True
+    name, empty = _DATAFRAME if isinstance(source, pd.DataFrame) else source, True
     try:
-        for raw, subfolder in _raw_pieces(source, wanted):
-            if len(raw.lines):
-                piece, roles = _with_our_names(raw, wanted, naming)
-                if len((piece := _as_text(piece)).lines):
-                    empty = False
-                    yield _inside(piece, subfolder), roles
+        for piece in _raw_pieces(source, options):
+            if len(piece.lines):
+                piece = _cells_to_text(_rename_columns(piece, options, guessing))
+            # A piece that had only empty lists of captions has no rows left.
+            if len(piece.lines):
+                empty = False
+                yield _under_subfolder(piece)
     except RecursionError:
         raise InputError(f"{name} is nested hundreds of levels deep, which no table is. Check the file.") from None
     except UnicodeEncodeError as error:
@@ -64,94 +62,105 @@ def pieces_of(source: Source, wanted: Wanted, naming: Naming) -> Iterator[tuple[
         raise InputError(f"{name} has no rows. Give it a line for each caption.")
 
 
+def check_columns(named: Mapping[str, str], pieces: Sequence[Piece]) -> None:
+    """Check that each column that the user named is in some file, and that all files or none have captions."""
+    first = pieces[0]
+    for role, name in named.items():
+        if not any(same_name(piece.original_names.get(role, ""), name) for piece in pieces):
+            names = dict.fromkeys(first.original_names.get(column, column) for column in first.rows)
+            raise InputError(f"{first.origin} has no column '{name}' for the {role}. It has: {', '.join(names)}.")
+    for piece in pieces:
+        if ("caption" in piece.rows) != ("caption" in first.rows):
+            raise InputError(
+                f"Only one of {first.origin} and {piece.origin} has the column 'caption'. Add it to the other, "
+                f"or name it with {column_argument('caption')}. Give a folder of photos for the captions as `images`."
+            )
+
+
 def folder_of(source: Source) -> Path:
-    """Where its photos are, unless the user says otherwise."""
+    """Return the folder in which a source's photos are looked for, unless the user names others."""
     path = Path() if isinstance(source, pd.DataFrame) else Path(source).expanduser()
     return path if path.is_dir() else path.parent
 
 
-def _raw_pieces(source: Source, wanted: Wanted) -> Iterator[tuple[Piece, str]]:
+def _raw_pieces(source: Source, options: ReadOptions) -> Iterable[Piece]:
     if isinstance(source, pd.DataFrame):
-        yield Piece(source.reset_index(drop=True), np.arange(len(source)), _FRAME), ""
-    elif not (path := Path(source).expanduser()).is_dir():
-        yield from ((piece, "") for piece in read_file(path, wanted))
-    elif files := metadata_files(path):
-        for file in files:
-            yield from ((piece, "" if file.parent == path else file.parent.name) for piece in read_file(file, wanted))
-    else:
-        yield from ((piece, "") for piece in read_folder(path, wanted))
+        return [Piece(source.reset_index(drop=True), np.arange(len(source)), _DATAFRAME)]
+    return read_path(Path(source).expanduser(), options)
 
 
-def _with_our_names(piece: Piece, wanted: Wanted, naming: Naming) -> tuple[Piece, dict[str, str]]:
-    rows = piece.rows.set_axis([tidy(str(name)) for name in piece.rows], axis=1)
+def _rename_columns(piece: Piece, options: ReadOptions, guessing: ColumnGuessing) -> Piece:
+    """Rename the columns that the user named, and those with common names, to their roles."""
+    rows = piece.rows.set_axis([tidy_name(str(name)) for name in piece.rows], axis=1)
     if not rows.columns.is_unique:
         twice = rows.columns[rows.columns.duplicated()][0]
         raise InputError(f"{piece.origin} has two columns named '{twice}'. Rename one.")
-    named = named_columns(rows.columns, wanted.columns)
+    named = named_columns(rows.columns, options.columns)
     guessed = {
         role: name
-        for role, name in guessed_columns(rows, named, naming.labels == "any").items()
-        if naming.allows(role, name)
+        for role, name in guessed_columns(rows, named, guessing.labels == "any").items()
+        if guessing.allows(role, name)
     }
-    has_ours = "image" in rows or "caption" in rows
-    if not has_ours and not {"image", "caption"} & {*named, *guessed} and piece.origin is not _FRAME:
-        raise no_header(piece.origin, ",".join(rows))
+    has_own_names = "image" in rows or "caption" in rows
+    if not has_own_names and not {"image", "caption"} & {*named, *guessed} and piece.origin is not _DATAFRAME:
+        raise no_header_error(piece.origin, ",".join(rows))
     # A table that is already laid out for us loses no column: scripts and stores may know it by that name.
-    laid_out = piece.origin is _FRAME or (has_ours and piece.origin.form.startswith(delimited.FORM))
-    return piece._replace(rows=with_roles(rows, guessed | named, list(guessed.values()) * laid_out)), guessed | named
+    keep_names = piece.origin is _DATAFRAME or (has_own_names and piece.origin.form.startswith(CSV))
+    rows = rename_to_roles(rows, guessed | named, kept=list(guessed.values()) if keep_names else [])
+    return piece._replace(rows=rows, original_names=guessed | named)
 
 
-def _as_text(piece: Piece) -> Piece:
-    """A row for each caption of a list, and text in place of whatever else is nested."""
+def _cells_to_text(piece: Piece) -> Piece:
+    """Return the piece with one caption in each row, and with text in place of whatever else is nested."""
     piece = _one_caption_each(piece)
     rows = piece.rows.copy(deep=False)
     for name in rows:
-        if name in _INNER:
-            rows[name] = _own_text(piece, name)
-        elif rows[name].dtype == object and piece.origin is not _FRAME:
-            rows[name] = _flat(rows[name])
+        if name in _TEXT_KEYS:
+            rows[name] = _image_or_caption(piece, name)
+        elif rows[name].dtype == object and piece.origin is not _DATAFRAME:
+            rows[name] = _flatten(rows[name])
     if "image" in rows:
         rows["image"] = rows["image"].str.strip()
-    if (
-        "caption" in rows
-        and piece.origin is not _FRAME
-        and (sizes := rows["caption"].str.len()).max() > CAPTION_CHARACTERS
-    ):
-        raise InputError(
-            f"{piece.where(sizes.argmax())}: the caption has {sizes.max():,} characters, over the limit of "
-            f"{CAPTION_CHARACTERS:,}. Shorten or delete it."
-        )
+    if "caption" in rows and piece.origin is not _DATAFRAME:
+        sizes = rows["caption"].str.len()
+        if sizes.max() > CAPTION_CHARACTERS:
+            raise InputError(
+                f"{piece.where(sizes.argmax())}: the caption has {sizes.max():,} characters, over the limit of "
+                f"{CAPTION_CHARACTERS:,}. Shorten or delete it."
+            )
     return piece._replace(rows=rows)
 
 
 def _one_caption_each(piece: Piece) -> Piece:
+    """Turn a row with a list of captions into a row for each."""
     if "caption" not in piece.rows or piece.rows["caption"].dtype != object:
         return piece
     lists = [cell if isinstance(cell, list) else [cell] for cell in piece.rows["caption"]]
     taken = np.repeat(np.arange(len(lists)), [len(captions) for captions in lists])
     captions = pd.Series([caption for captions in lists for caption in captions], dtype=object)
-    return Piece(
-        piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions), piece.lines[taken], piece.origin
-    )
+    rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
+    return piece._replace(rows=rows, lines=piece.lines[taken])
 
 
-def _own_text(piece: Piece, name: str) -> pd.Series:
+def _image_or_caption(piece: Piece, name: str) -> pd.Series:
+    """Return the image or the caption column as text."""
     cells = piece.rows[name]
-    if name == "image" and cells.dtype.kind == "f" and piece.origin is not _FRAME:
+    if name == "image" and cells.dtype.kind == "f" and piece.origin is not _DATAFRAME:
         return as_text(cells).str.removesuffix(".0")
-    if cells.dtype != object or piece.origin is _FRAME:
+    if cells.dtype != object or piece.origin is _DATAFRAME:
         return as_text(cells)
-    inner = [next((c[key] for key in _INNER[name] if key in c), c) if isinstance(c, dict) else c for c in cells]
+    inner = [next((c[key] for key in _TEXT_KEYS[name] if key in c), c) if isinstance(c, dict) else c for c in cells]
     for row, cell in enumerate(inner):
         if isinstance(cell, dict | list):
             raise InputError(
                 f"{piece.where(row)}: the {name} is {_json(cell)[:80]}, and not text. Correct it, or name another "
-                f"column with --{name}-column."
+                f"column with {column_argument(name)}."
             )
     return as_text(pd.Series([c.decode(errors="replace") if isinstance(c, bytes) else c for c in inner], dtype=object))
 
 
-def _flat(cells: pd.Series) -> pd.Series:
+def _flatten(cells: pd.Series) -> pd.Series:
+    """Give a column of mixed values one type: float if all are numbers that a float holds exactly, or else text."""
     kind = pd.api.types.infer_dtype(cells, skipna=True)
     if kind == "mixed-integer-float" and all(abs(cell) <= 2**53 for cell in cells if isinstance(cell, int)):
         return cells.astype(float)
@@ -164,9 +173,9 @@ def _json(cell: Any) -> str:
     return json.dumps(cell, ensure_ascii=False, default=str)
 
 
-def _inside(piece: Piece, subfolder: str) -> Piece:
-    """Hugging Face keeps each split in a folder, with metadata that names the photos from there."""
-    if not subfolder or "image" not in piece.rows:
+def _under_subfolder(piece: Piece) -> Piece:
+    """Put the piece's subfolder before its image names. Hugging Face names that folder after the split."""
+    if not piece.subfolder or "image" not in piece.rows:
         return piece
-    rows = piece.rows.assign(image=f"{subfolder}/" + piece.rows["image"])
-    return piece._replace(rows=rows if "split" in rows else rows.assign(split=subfolder))
+    rows = piece.rows.assign(image=f"{piece.subfolder}/" + piece.rows["image"])
+    return piece._replace(rows=rows if "split" in rows else rows.assign(split=piece.subfolder))

@@ -1,24 +1,26 @@
-"""An input table that remembers where each row came from, and how several files become one.
+"""Tables in memory: rows that remember which file and line they came from, so that an error can name both.
 
-Columns as text, and tables stacked without harm to their types.
+A reader yields each file as one or more `Piece`s, and `Table.of` stacks them. The functions at the end work on single
+columns and DataFrames.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .writing import unprotect
+from .writing import unquote_formula
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A file, what it was read as, and what its positions count."""
+    """A file's name, the format that it was read as, and what its positions count, such as "line" or "record"."""
 
     name: str
     form: str
@@ -29,18 +31,26 @@ class Origin:
 
 
 class Piece(NamedTuple):
-    """Rows under the file's own column names, and the position of each."""
+    """Consecutive rows of one file."""
 
     rows: pd.DataFrame
+    # Each row's position in the file, in the origin's unit.
     lines: np.ndarray
     origin: Origin
+    # The subfolder that the image names are relative to, in a data set that has a folder for each split.
+    subfolder: str = ""
+    # The file's own name for each column that was renamed to image, caption, label or source.
+    original_names: Mapping[str, str] = MappingProxyType({})
 
     def where(self, row: int) -> str:
+        """Return a row's place for a message, such as "captions.csv, line 12"."""
         return f"{self.origin}, {self.origin.unit} {self.lines[row]}"
 
 
 @dataclass(frozen=True)
 class Table:
+    """The rows of all input files, with the place that each came from."""
+
     rows: pd.DataFrame
     # For each row, its file (an Origin) or the store's name, and its position there.
     origins: np.ndarray
@@ -48,11 +58,12 @@ class Table:
     folders: tuple[Path, ...]
     # Each file's rows, and the columns that it really had.
     files: tuple[tuple[slice, list[str]], ...] = ()
-    # How the files were understood, for the user to check.
+    # How the files were are_known_labels, for the user to check.
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], folders: Sequence[Path]) -> Self:
+        """Stack pieces into a table, whose photos are looked for in ``folders`` by default."""
         ends = np.cumsum([len(piece.rows) for piece in pieces])
         return cls(
             stack([piece.rows for piece in pieces]),
@@ -63,17 +74,19 @@ class Table:
         )
 
     def where(self, row: int) -> str:
+        """Return a row's place for a message, such as "captions.csv, line 12"."""
         return f"{self.origins[row]}, {getattr(self.origins[row], 'unit', 'row')} {self.lines[row]}"
 
     def require(self, column: str, feature: str) -> None:
+        """Raise an InputError if the table lacks a column that ``feature`` is computed from."""
         if column not in self.rows:
             raise InputError(
                 f"{self.origins[-1]} has no '{column}' column, which '{feature}' needs. Its columns are: "
-                f"{', '.join(self.rows.columns)}. Name one with --{column}-column, or choose another feature."
+                f"{', '.join(self.rows.columns)}. Name one with {column_argument(column)}, or choose another feature."
             )
 
     def keeping(self, kept: np.ndarray) -> Self:
-        """Only the rows that are marked."""
+        """Return a table of the rows for which the boolean mask ``kept`` is true."""
         before = np.concatenate([[0], np.cumsum(kept)])
         return replace(
             self,
@@ -89,29 +102,33 @@ def is_text(column: pd.Series) -> bool:
 
 
 def as_text(column: pd.Series) -> pd.Series:
+    """Return a column as strings, with an empty string for each missing cell."""
     if isinstance(column.dtype, pd.StringDtype):
         return column.fillna("").astype(str)
     return column.astype(object).where(column.notna(), "").astype(str)
 
 
 def comparable(column: pd.Series) -> pd.Series:
-    """As text that is equal however a file composed its accents or guarded its formulas."""
-    cells = [unicodedata.normalize("NFC", unprotect(cell)) for cell in as_text(column).tolist()]
+    """Return a column as text that is equal however a file composed its accents or quoted its formulas."""
+    cells = [unicodedata.normalize("NFC", unquote_formula(cell)) for cell in as_text(column).tolist()]
     return pd.Series(cells, column.index, dtype=str)
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Rows under rows. A column that is text in one frame becomes text, blank where it was absent."""
+    """Concatenate frames. A column that is text in one of them becomes text, and is blank where it was absent."""
     if len(frames) == 1:
         return frames[0]
     text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
     frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
     # Beside missing cells, plain integers would become floats and lose their last digits.
     everywhere = set.intersection(*(set(frame) for frame in frames))
-    frames = [
-        frame.assign(
-            **{n: frame[n].convert_dtypes() for n in frame if n not in everywhere and frame[n].dtype.kind in "iub"}
-        )
-        for frame in frames
-    ]
+    for frame in frames:
+        for name in set(frame) - everywhere:
+            if frame[name].dtype.kind in "iub":
+                frame[name] = frame[name].convert_dtypes()
     return pd.concat(frames, ignore_index=True)
+
+
+def column_argument(role: str) -> str:
+    """Return the argument that names the column for ``role``, as an error message quotes it."""
+    return f'`columns={{"{role}": ...}}`'

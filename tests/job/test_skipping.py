@@ -55,7 +55,7 @@ def test_bad_photos_are_listed_and_come_back_when_repaired(embed, path, tmp_path
     generation, _ = store._manifest.generation, encoded()
     assert (embed(path, on_error="skip")._manifest.generation, encoded()) == (generation, 0)
     draw(tmp_path, 0, 7)
-    with pytest.raises(InputError, match=r"0-27.png.*--on-error skip"):
+    with pytest.raises(InputError, match=r'0-27.png.*`on_error="skip"`'):
         embed(path)
     check(embed(path, features="fake-mean"), 0, 7, 27)
     check(embed(path, on_error="skip"), 27)

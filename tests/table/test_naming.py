@@ -53,12 +53,12 @@ def test_named_columns_win_and_doubt_is_not_guessed(read):
         "caption": ["a"],
     }
     assert "caption" not in read("file,text,description\n1,a,b\n")
-    with pytest.raises(InputError, match=r"no column 'en' for --caption-column. It has: caption, de"):
+    with pytest.raises(InputError, match=r"no column 'en' for the caption. It has: caption, de"):
         read("caption,de\na,b\n", columns={"caption": "en"})
 
 
 def test_the_user_says_which_number_is_the_machine(read):
-    with pytest.raises(InputError, match=r"line 2: the label is '0'.*--machine-label"):
+    with pytest.raises(InputError, match=r"line 2: the label is '0'.*`machine_label=1`"):
         read("caption,label\na,0\nb,1\n")
     assert read("caption,label\na,0\nb,1.0\n", machine_label=1)["label"] == ["human", "machine"]
     assert read("caption,is_human\na,FALSE\nb,TRUE\n", machine_label="false")["label"] == ["machine", "human"]
@@ -96,7 +96,7 @@ def test_whole_files_are_labelled_and_named(tmp_path):
     ]
     with pytest.raises(InputError, match="would both be the source 'lr=3'"):
         read_table(machine=[first, second])
-    with pytest.raises(InputError, match=r"row 1: the label is 'machine'.*given as --human"):
+    with pytest.raises(InputError, match=r"row 1: the label is 'machine'.*given as `human`"):
         read_table(human=table("1", "2", label=["human", "machine"]))
 
 

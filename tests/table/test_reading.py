@@ -41,7 +41,7 @@ def test_files_as_people_save_them(tmp_path, content):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings(tmp_path, encoding):
-    with pytest.raises(InputError, match=r"line \d is not utf-8 text.*--encoding"):
+    with pytest.raises(InputError, match=r"line \d is not utf-8 text.*`encoding="):
         read(tmp_path, CLEAN.encode(encoding), "utf-8")
     assert read(tmp_path, CLEAN.encode(encoding)).rows.to_numpy().tolist() == ROWS
 

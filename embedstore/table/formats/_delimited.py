@@ -1,6 +1,6 @@
-"""Cells under a header, as CSV files and spreadsheets both have them.
+"""CSV and its relatives, and finding the header of a grid of cells, which spreadsheets need too.
 
-CSV and its relatives. Every cell is read as text, so "None" and "007" stay what they are.
+Every cell is read as text, so "None" and "007" stay what they are.
 """
 
 import csv
@@ -12,14 +12,19 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...errors import InputError
-from ..columns import OWN_COLUMNS, role_of, tidy
+from ..columns import OWN_COLUMNS, role_of, tidy_name
 from ..image_names import PHOTO_SUFFIX
 from ..table import Piece
-from ..writing import restored
-from .base import CAPTION_CHARACTERS, TextFile, Wanted, numbered_batches
+from ..writing import unquote_formulas
+from .base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, numbered_batches
+
+SEPARATORS = ",;\t|"
 
 
 class Header(NamedTuple):
+    """A table's column names, and where they were found."""
+
+    # Counted from 1. It is 0 for names that the file itself lacks.
     line: int
     names: list[str]
     # What each column is likely to hold.
@@ -27,7 +32,7 @@ class Header(NamedTuple):
     separator: str = ""
 
     def is_data(self, cells: Sequence[str]) -> bool:
-        """Not an empty row, nor the header again, as in files that were joined end to end."""
+        """Return whether a row is neither empty nor the header again, as in files that were joined end to end."""
         if not "".join(cells).strip():
             return False
         if len(self.names) < 2 or cells[0].strip("\ufeff ").lower() != self.names[0].lower():
@@ -36,91 +41,52 @@ class Header(NamedTuple):
 
     @property
     def remark(self) -> str:
-        """Lines that were passed over as a title might have been rows, so the user is told."""
-        return f" with its header on line {self.line}" * (self.line > 1)
+        """Words that tell the user of lines skipped as a title, since those might have been rows."""
+        return f" with its header on line {self.line}" if self.line > 1 else ""
 
     def frame(self, records: list[list[str]]) -> pd.DataFrame:
-        """A column without a name is kept only if it holds something."""
+        """Return the records under these names. A column without a name is kept only if it holds something."""
         width = max(len(self.names), *map(len, records))
-        names, rows = padded(self.names, width), pd.DataFrame([padded(cells, width) for cells in records], dtype=str)
+        names, rows = _padded(self.names, width), pd.DataFrame([_padded(cells, width) for cells in records], dtype=str)
         kept = [number for number, name in enumerate(names) if name or (rows[number] != "").any()]
         return rows[kept].set_axis([names[n] or f"column {n + 1}" for n in kept], axis=1)
 
 
-def padded(cells: list[str], width: int) -> list[str]:
-    return cells if len(cells) >= width else cells + [""] * (width - len(cells))
+def delimited_header(head: Sequence[str], options: ReadOptions) -> Header | None:
+    """Return the header in a file's first lines, trying each separator, or None."""
+    candidates = ((n, split_line(line, mark), mark) for n, line in enumerate(head, 1) for mark in SEPARATORS)
+    return find_header(candidates, options.columns)
 
 
-def find_header(readings: Iterable[tuple[int, Sequence[str], str]], named: Mapping[str, str]) -> Header | None:
-    """Of these ``(line, cells, separator)``, the first that names most of our columns."""
-    headers = [
-        Header(line, [tidy(cell.strip()) for cell in cells], [role_of(cell, named) for cell in cells], separator)
-        for line, cells, separator in readings
-    ]
+def find_header(candidates: Iterable[tuple[int, Sequence[str], str]], named: Mapping[str, str]) -> Header | None:
+    """Return the likeliest header among ``(line, cells, separator)``, or None if none has an image or a caption."""
     best = None
-    for header in headers:
-        if ("image" in header.roles or "caption" in header.roles) and (best is None or _is_better(header, best)):
+    for line, cells, separator in candidates:
+        roles = [role_of(cell, named) for cell in cells]
+        header = Header(line, [tidy_name(cell.strip()) for cell in cells], roles, separator)
+        if ("image" in roles or "caption" in roles) and (best is None or _is_better(header, best)):
             best = header
     return best
 
 
-def no_header(name: object, first: str | None) -> InputError:
-    return InputError(
-        f"{name} has no 'caption' or 'image' column: it {f'starts {first.strip()[:80]!r}' if first else 'is empty'}. "
-        f"Name yours with --caption-column or --image-column, or give it a header such as {','.join(OWN_COLUMNS)}."
-    )
-
-
-def _is_better(later: Header, earlier: Header) -> bool:
-    """A row under a header in our own names is data, even if it says "photo,text"."""
-    _, own, width = _merit(earlier)
-    if width > 1 and _merit(later)[1] < 2 and _is_row_under(later, earlier):
-        return False
-    if own and (width > 1 or _merit(later)[1]):
-        return _merit(later)[1] > own
-    return _merit(later) > _merit(earlier)
-
-
-def _is_row_under(row: Header, header: Header) -> bool:
-    """Whether it has words, a number or a file where the header has its caption or image."""
-    return (row.separator, len(row.names)) == (header.separator, len(header.names)) and any(
-        role in ("image", "caption") and not its_role and re.search(r"[\s\d.]", cell)
-        for role, cell, its_role in zip(header.roles, row.names, row.roles, strict=True)
-    )
-
-
-def _merit(header: Header) -> tuple[int, int, int]:
-    """Its roles, our own names, and its width, which tells a header from a title such as "Captions"."""
-    return len(set(header.roles) - {None}), len(set(header.names) & set(OWN_COLUMNS)), sum(map(bool, header.names))
-
-
-SEPARATORS = ",;\t|"
-FORM = "CSV"
+def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iterator[Piece]:
+    """Yield the rows under a header."""
+    header_line = file.head()[header.line - 1] if header.line else ""
+    ending = "\r\n" if header_line.endswith("\r\n") else ""
+    # Only if the header is header_line "a, b, c": otherwise a leading space is part of the caption.
+    spaced = 0 < header_line.count(header.separator) == header_line.count(f"{header.separator} ")
+    written_by_us = header.line == 1 and header.separator == "," and bool(ending)
+    for lines, records in numbered_batches(_records(file, header, spaced, ending), options.chunk_size):
+        rows = header.frame(records)
+        yield Piece(unquote_formulas(rows) if written_by_us else rows, lines, file.origin(CSV + header.remark))
 
 
 def split_line(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
 
 
-def delimited_header(head: Sequence[str], wanted: Wanted) -> Header | None:
-    readings = ((n, split_line(line, mark), mark) for n, line in enumerate(head, 1) for mark in SEPARATORS)
-    return find_header(readings, wanted.columns)
-
-
-def read_delimited(file: TextFile, header: Header, wanted: Wanted) -> Iterator[Piece]:
-    """``header.line`` is 0 for names that the file itself lacks."""
-    typed = file.head()[header.line - 1] if header.line else ""
-    ending = "\r\n" if typed.endswith("\r\n") else ""
-    # Only if the header is typed "a, b, c": otherwise a leading space is part of the caption.
-    spaced = 0 < typed.count(header.separator) == typed.count(f"{header.separator} ")
-    like_ours = header.line == 1 and header.separator == "," and bool(ending)
-    for lines, records in numbered_batches(_records(file, header, spaced, ending), wanted.size):
-        rows = header.frame(records)
-        yield Piece(restored(rows) if like_ours else rows, lines, file.origin(FORM + header.remark))
-
-
 def _records(file: TextFile, header: Header, spaced: bool, ending: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line, and a cell for each name."""
+    """Yield the number of each row's first line, and a cell for each of the header's names."""
     body = islice(file.lines(), header.line, None)
     reader = csv.reader(body, delimiter=header.separator, skipinitialspace=spaced, strict=True)
     line, width = header.line + 1, 0
@@ -134,7 +100,7 @@ def _records(file: TextFile, header: Header, spaced: bool, ending: str) -> Itera
                 if len(names) > 1 and cells[0].strip("\ufeff ").lower() in names:
                     _check_order(cells, names, f"{file.path}, line {line}")
                 width = width or max(len(cells), len(header.names))
-                yield line, cells if len(cells) == width == len(header.names) else _fitted(cells, header, width)
+                yield line, cells if len(cells) == width == len(header.names) else _fit_to_header(cells, header, width)
             line = last + 1
     except csv.Error as error:
         too_long = f"a cell is over the limit of {CAPTION_CHARACTERS:,} characters, or a quote is never closed"
@@ -145,7 +111,7 @@ def _records(file: TextFile, header: Header, spaced: bool, ending: str) -> Itera
 
 
 def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
-    """Two stray quotes make one cell of the rows between them. It holds their separators and line endings."""
+    """Refuse a cell that seems to hold whole rows, as happens between two stray quotes."""
     mark = re.escape(separator)
     swallowed = re.compile(
         rf"({mark}(human|machine)|{PHOTO_SUFFIX})({mark}|\r|\n)|\n(human|machine){mark}", re.IGNORECASE
@@ -156,17 +122,58 @@ def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
 
 
 def _check_order(cells: list[str], names: set[str], where: str) -> None:
+    """Refuse a row that is the header again, with its columns in another order."""
     if {cell.strip("\ufeff ").lower() for cell in cells if cell} == names:
         raise InputError(f"{where} is the header again, in another order. Give the tables as separate files.")
 
 
-def _fitted(cells: list[str], header: Header, width: int) -> list[str]:
-    """A row may stop after our last column. Blank cells past the header are fine if all rows have ``width``."""
+def _fit_to_header(cells: list[str], header: Header, width: int) -> list[str]:
+    """Pad or trim a row to the header's length, or refuse it.
+
+    A row may stop after the last column that has a role. Blank cells past the header are allowed if all rows have ``width``
+    cells.
+    """
     names = header.names
-    ours = [number for number, name in enumerate(names) if name in OWN_COLUMNS]
-    needed = 1 + max(ours or [number for number, role in enumerate(header.roles) if role])
+    own = [number for number, name in enumerate(names) if name in OWN_COLUMNS]
+    needed = 1 + max(own or [number for number, role in enumerate(header.roles) if role])
     surplus = max(len(cells), width) > len(names) and len(cells) != width
     if len(cells) < needed or surplus or "".join(cells[len(names) :]).strip():
-        first = f", and {width} on the first row" * (width > len(names))
+        first = f", and {width} on the first row" if width > len(names) else ""
         raise csv.Error(f"{len(cells)} cells under {len(names)} column names{first}")
-    return padded(cells, len(names))[: len(names)]
+    return _padded(cells, len(names))[: len(names)]
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells if len(cells) >= width else cells + [""] * (width - len(cells))
+
+
+class _Score(NamedTuple):
+    """How much a line looks like a header. Scores compare field by field."""
+
+    n_roles: int
+    n_own_names: int
+    # The number of names tells a header from a title such as "Captions".
+    width: int
+
+
+def _header_score(header: Header) -> _Score:
+    n_own_names = len(set(header.names) & set(OWN_COLUMNS))
+    return _Score(len(set(header.roles) - {None}), n_own_names, sum(map(bool, header.names)))
+
+
+def _is_better(later: Header, earlier: Header) -> bool:
+    """Return whether a later line is the likelier header. A row under a real header is data, even "photo,text"."""
+    new, old = _header_score(later), _header_score(earlier)
+    if old.width > 1 and new.n_own_names < 2 and _is_row_under(later, earlier):
+        return False
+    if old.n_own_names and (old.width > 1 or new.n_own_names):
+        return new.n_own_names > old.n_own_names
+    return new > old
+
+
+def _is_row_under(row: Header, header: Header) -> bool:
+    """Return whether a row has words, a number or a file where the header has its caption or image."""
+    return (row.separator, len(row.names)) == (header.separator, len(header.names)) and any(
+        role in ("image", "caption") and not its_role and re.search(r"[\s\d.]", cell)
+        for role, cell, its_role in zip(header.roles, row.names, row.roles, strict=True)
+    )

@@ -15,19 +15,20 @@ from openpyxl.utils.escape import unescape
 from ..._arrays.ranges import format_size
 from ...errors import InputError
 from ..table import Origin, Piece
-from ._delimited import Header, find_header, no_header
-from .base import HEAD_LINES, Wanted, numbered_batches
+from ._delimited import Header, find_header
+from .base import HEAD_LINES, ReadOptions, no_header_error, numbered_batches
 
-WORKBOOK_BYTES = 2 * 10**9
+WORKBOOK_BYTES = 2 * 10**9  # the most that a workbook may unpack to
 
 
-def read_excel(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:
+def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+    """Yield the rows of the one visible sheet that has a table."""
     try:
-        sheet, header = _table_sheet(path, _sheets(path, binary), wanted)
+        sheet, header = _table_sheet(path, _sheets(path, binary), options)
         origin = Origin(str(path), f"Excel, sheet '{sheet.title}'{header.remark}", "row")
         body = islice(_rows(sheet), header.line, None)
         records = ((line, cells) for line, cells in body if header.is_data(cells))
-        for lines, batch in numbered_batches(records, wanted.size):
+        for lines, batch in numbered_batches(records, options.chunk_size):
             yield Piece(header.frame(batch), lines, origin)
     except InputError:
         raise
@@ -36,6 +37,7 @@ def read_excel(path: Path, binary: BinaryIO, wanted: Wanted) -> Iterator[Piece]:
 
 
 def _sheets(path: Path, binary: BinaryIO) -> list[Any]:
+    """Return a workbook's visible sheets, after checking its unpacked size."""
     with zipfile.ZipFile(binary) as archive:
         size = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".xml"))
     if size > WORKBOOK_BYTES:
@@ -48,12 +50,13 @@ def _sheets(path: Path, binary: BinaryIO) -> list[Any]:
     return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
 
 
-def _table_sheet(path: Path, sheets: list[Any], wanted: Wanted) -> tuple[Any, Header]:
+def _table_sheet(path: Path, sheets: list[Any], options: ReadOptions) -> tuple[Any, Header]:
+    """Return the one sheet that has a table, and its header."""
     heads = [list(islice(_rows(sheet), HEAD_LINES)) for sheet in sheets]
-    headers = [find_header(((line, cells, "") for line, cells in head), wanted.columns) for head in heads]
+    headers = [find_header(((line, cells, "") for line, cells in head), options.columns) for head in heads]
     tables = [(sheet, header) for sheet, header in zip(sheets, headers, strict=True) if header]
     if not tables:
-        raise no_header(path, next((",".join(cells) for head in heads for _, cells in head if cells), None))
+        raise no_header_error(path, next((",".join(cells) for head in heads for _, cells in head if cells), None))
     if len(tables) > 1:
         raise InputError(
             f"{path} has tables on the sheets {' and '.join(repr(sheet.title) for sheet, _ in tables)}. "
@@ -63,6 +66,7 @@ def _table_sheet(path: Path, sheets: list[Any], wanted: Wanted) -> tuple[Any, He
 
 
 def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's number, and its cells up to the last that is filled."""
     # Some programs state a wrong size, and rows past it would be lost.
     sheet.reset_dimensions()
     for line, row in enumerate(sheet.iter_rows(), 1):
@@ -73,7 +77,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _text(cell: Any) -> str:
-    """What the sheet shows, short of rounding."""
+    """Return the text that the sheet shows for a cell, but without rounding."""
     value = cell.value
     if value is None or isinstance(value, str):
         return unescape(value or "")

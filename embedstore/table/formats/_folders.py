@@ -11,13 +11,13 @@ import pandas as pd
 from ...errors import InputError
 from ..image_names import is_photo
 from ..table import Origin, Piece
-from .base import TextFile, Wanted, numbered_batches
+from .base import ReadOptions, TextFile, numbered_batches
 
 _METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
 def metadata_files(folder: Path) -> list[Path]:
-    """The folder's own, or else one for each subfolder that has one."""
+    """Return a folder's metadata file, or else the one in each subfolder that has one."""
     for places in ([folder], sorted(folder.glob("[!.]*"))):
         found = [[place / name for name in _METADATA if (place / name).is_file()] for place in places]
         for files in found:
@@ -32,19 +32,21 @@ def one_photo(path: Path) -> Piece:
     return Piece(pd.DataFrame({"image": [path.name]}), np.array([1]), Origin(str(path), "a photo", "photo"))
 
 
-def read_folder(folder: Path, wanted: Wanted) -> Iterator[Piece]:
+def read_folder(folder: Path, options: ReadOptions) -> Iterator[Piece]:
+    """Yield a row for each photo under a folder. If any has a .txt file beside it, those hold the captions."""
     photos = sorted(_photos(folder))
     if not photos:
         raise InputError(f"{folder} holds no photo and no metadata.jsonl. To read a table in it, name that file.")
     captioned = any((folder / name).with_suffix(".txt").is_file() for name in photos)
-    for lines, names in numbered_batches(enumerate(photos, 1), wanted.size):
+    for lines, names in numbered_batches(enumerate(photos, 1), options.chunk_size):
         rows = pd.DataFrame({"image": names})
         if captioned:
-            rows["caption"] = [_caption((folder / name).with_suffix(".txt"), wanted) for name in names]
+            rows["caption"] = [_caption((folder / name).with_suffix(".txt"), options) for name in names]
         yield Piece(rows, lines, Origin(str(folder), "a folder of photos", "photo"))
 
 
 def _photos(folder: Path) -> Iterator[str]:
+    """Yield the relative path of each photo under a folder, outside hidden folders."""
     for place, folders, files in os.walk(folder, followlinks=True):
         # A link back to a folder on the way here would never end.
         above = {path.resolve() for path in (Path(place), *Path(place).absolute().parents)}
@@ -53,8 +55,8 @@ def _photos(folder: Path) -> Iterator[str]:
         yield from ((inside / name).as_posix() for name in files if is_photo(name))
 
 
-def _caption(path: Path, wanted: Wanted) -> str:
+def _caption(path: Path, options: ReadOptions) -> str:
     if not path.is_file():
         return ""
-    with path.open("rb") as binary, closing(TextFile(path, binary, wanted.encoding)) as file:
+    with path.open("rb") as binary, closing(TextFile(path, binary, options.encoding)) as file:
         return "".join(file.lines()).rstrip("\r\n")

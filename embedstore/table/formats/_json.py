@@ -1,9 +1,4 @@
-"""JSON Lines, and JSON documents of any common layout.
-
-The JSON layouts of published data sets: COCO's annotations, Karpathy's splits and the Turing study's.
-
-Records of JSON values as a table.
-"""
+"""JSON Lines, and JSON documents of any common layout, among them COCO's, Karpathy's and the Turing study's."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -18,7 +13,7 @@ from ...errors import InputError
 from ..columns import role_of
 from ..image_names import stem
 from ..table import Origin, Piece, as_text
-from .base import TextFile, Wanted, numbered_batches
+from .base import ReadOptions, TextFile, numbered_batches
 
 _START_CHARACTERS = 1 << 16
 _WRAPPERS = ("data", "results", "rows", "records", "items", "predictions", "captions", "images")
@@ -27,17 +22,18 @@ _TURING = {"imageID", "response", "groundtruth", "human_groundtruth", "machine_g
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def read_json(file: TextFile, wanted: Wanted) -> Iterator[Piece]:
-    if _has_lines(file):
-        records = ((number, _parsed(line, file, number)) for number, line in file.filled_lines())
-        for lines, batch in numbered_batches(records, wanted.size):
-            yield records_piece(batch, lines, file.origin("JSON Lines"))
+def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
+    """Yield the rows of a JSON Lines file in pieces, or those of a JSON document in one."""
+    if _is_json_lines(file):
+        records = ((number, _parse(line, file, number)) for number, line in file.filled_lines())
+        for lines, batch in numbered_batches(records, options.chunk_size):
+            yield _records_piece(batch, lines, file.origin("JSON Lines"))
     else:
-        yield _document(_parsed(file.read(), file, 1), file, wanted)
+        yield _read_document(_parse(file.read(), file, 1), file, options)
 
 
-def _has_lines(file: TextFile) -> bool:
-    """Whether a line ends the first value, and more follows. Too deep a nesting shows here, before much is read."""
+def _is_json_lines(file: TextFile) -> bool:
+    """Return whether more follows a first value of one line. Too deep a nesting fails here, before much is read."""
     start = file.read(_START_CHARACTERS).lstrip()
     with suppress(ValueError):
         value, end = _DECODER.raw_decode(start)
@@ -48,7 +44,7 @@ def _has_lines(file: TextFile) -> bool:
     return file.path.suffix.lower() in (".jsonl", ".ndjson") and not start.startswith("[")
 
 
-def _parsed(text: str, file: TextFile, line: int) -> Any:
+def _parse(text: str, file: TextFile, line: int) -> Any:
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
@@ -60,40 +56,73 @@ def _parsed(text: str, file: TextFile, line: int) -> Any:
         raise InputError(f"{file.path} holds a number with thousands of digits. Put it in quotes.") from None
 
 
-def _document(document: Any, file: TextFile, wanted: Wanted) -> Piece:
+def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece:
     try:
         if isinstance(document, dict) and isinstance(document.get("annotations"), list):
-            return coco_annotations(document, file.origin("COCO annotations", "annotation"))
-        if isinstance(document, dict) and _are_records(images := document.get("images")) and _has_sentences(images):
-            return karpathy(document, file.origin("Karpathy's JSON", "image"))
+            return _read_coco(document, file.origin("COCO annotations", "annotation"))
+        images: Any = document.get("images") if isinstance(document, dict) else None
+        if _are_records(images) and {"sentences", "filename"} <= set(images[0]):
+            return _read_karpathy(document, file.origin("Karpathy's JSON", "image"))
     except (KeyError, TypeError, AttributeError) as error:
         fault = f"lacks {error}" if isinstance(error, KeyError) else "has a value of the wrong type"
         raise InputError(
             f"{file.path} looks like COCO's or Karpathy's JSON, but an entry of 'images' {fault}. Correct it."
         ) from None
-    records = _records(document, file, wanted)
-    piece = records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record"))
-    return turing(piece) if set(piece.rows) >= _TURING else piece
+    records = _find_records(document, file, options)
+    piece = _records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record"))
+    return _rename_turing(piece) if set(piece.rows) >= _TURING else piece
 
 
-def _records(document: Any, file: TextFile, wanted: Wanted) -> list[Any]:
+def _records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
+    """Return records as rows. Either all are objects, or all are bare captions."""
+    kinds = set(map(type, records))
+    if kinds == {str}:
+        records = [{"caption": record} for record in records]
+    elif kinds - {dict}:
+        row = next(row for row, record in enumerate(records) if not isinstance(record, dict))
+        raise InputError(
+            f"{origin}, {origin.unit} {lines[row]}: {json.dumps(records[row])[:80]} is not a record such as "
+            '{"image": "1.jpg", "caption": "a dog"}. Correct or delete it.'
+        )
+    names = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in without]
+    rows = pd.DataFrame({name: _typed_column([record.get(name) for record in records]) for name in names})
+    return Piece(rows, lines, origin)
+
+
+def _typed_column(values: list[Any]) -> pd.Series:
+    """Return values as a column of the type that they share, if any. Integers never become floats."""
+    kinds = set(map(type, values))
+    has_gaps, kinds = type(None) in kinds, kinds - {type(None)}
+    if kinds <= {str}:
+        return pd.Series(values, dtype=str).fillna("")
+    if kinds == {int}:
+        with suppress(OverflowError, TypeError):  # too large: they become text
+            return pd.Series(np.array(values, np.int64) if not has_gaps else pd.array(values, "Int64"))
+    if kinds == {bool}:
+        return pd.Series(values, dtype="boolean" if has_gaps else "bool")
+    return pd.Series(values, dtype="float64" if kinds == {float} else object)
+
+
+def _find_records(document: Any, file: TextFile, options: ReadOptions) -> list[Any]:
+    """Return a document's records: a list, a list under a key such as "data", columns, or captions by image."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    if len(wrapped := [name for name in _WRAPPERS if _are_records(document.get(name))]) == 1:
+    wrapped = [name for name in _WRAPPERS if _are_records(document.get(name))]
+    if len(wrapped) == 1:
         if others := [name for name, value in document.items() if name != wrapped[0] and _has_captions(value)]:
             raise InputError(
                 f"{file.path} has records under both '{wrapped[0]}' and '{others[0]}'. Save each as a file of its own."
             )
         return document[wrapped[0]]
-    if any(role_of(name, wanted.columns) in ("image", "caption") for name in list(document)[:100]):
+    if any(role_of(name, options.columns) in ("image", "caption") for name in list(document)[:100]):
         return _from_columns(document)
     if len(document) == 1 and (name := next(iter(document))) in _WRAPPERS and isinstance(document[name], list):
         return document[name]
-    return [record for image, value in document.items() for record in _of_image(image, value, wanted)]
+    return [record for image, value in document.items() for record in _records_of_image(image, value, options)]
 
 
 def _from_columns(document: dict[str, Any]) -> list[Any]:
-    """Lists of one length, or what pandas writes by default. Anything else is a single record."""
+    """Return the records of columns: lists of one length, or pandas' default JSON. Anything else is one record."""
     columns = list(document.values())
     if all(isinstance(column, dict) for column in columns):
         rows = dict.fromkeys(row for column in columns for row in column)
@@ -103,11 +132,11 @@ def _from_columns(document: dict[str, Any]) -> list[Any]:
     return [document]
 
 
-def _of_image(image: str, value: Any, wanted: Wanted) -> Iterator[Any]:
-    """The records under an image's name: a caption or an object, or a list of those."""
+def _records_of_image(image: str, value: Any, options: ReadOptions) -> Iterator[Any]:
+    """Yield the records under an image's name, which holds a caption, an object, or a list of those."""
     for entry in value if isinstance(value, list) else [value]:
         if isinstance(entry, dict):
-            has_image = any(role_of(name, wanted.columns) == "image" for name in entry)
+            has_image = any(role_of(name, options.columns) == "image" for name in entry)
             yield entry if has_image else {"image": image, **entry}
         else:
             yield {"image": image, "caption": entry} if isinstance(entry, str | None) else entry
@@ -121,37 +150,35 @@ def _has_captions(value: Any) -> bool:
     return _are_records(value) and bool({"caption", "captions", "text"} & set(value[0]))
 
 
-def _has_sentences(images: Any) -> bool:
-    return "sentences" in images[0] and "filename" in images[0]
-
-
-def coco_annotations(document: dict[str, Any], origin: Origin) -> Piece:
+def _read_coco(document: dict[str, Any], origin: Origin) -> Piece:
+    """Return a row for each of COCO's annotations, with its image's file name in place of the id."""
     annotations = document["annotations"]
-    piece = records_piece(annotations, np.arange(1, len(annotations) + 1), origin, without=["id"])
+    piece = _records_piece(annotations, np.arange(1, len(annotations) + 1), origin, without=["id"])
     if "image_id" not in piece.rows or "image" in piece.rows:
         return piece
     if "bbox" in piece.rows and "caption" not in piece.rows:
         raise InputError(f"{origin} holds COCO's objects, and no captions. Give the file named captions_*.json.")
     files = _files_by_id(document.get("images") or [], origin)
     codes, distinct = pd.factorize(piece.rows["image_id"], use_na_sentinel=False)
-    ids = [_id(number) for number in as_text(pd.Series(distinct)).tolist()]
-    images = _images([files.get(number) or number for number in ids], ids).iloc[codes].reset_index(drop=True)
-    return piece._replace(rows=_beside(images, piece.rows.drop(columns="image_id")))
+    ids = [_id_text(number) for number in as_text(pd.Series(distinct)).tolist()]
+    images = _image_columns([files.get(number) or number for number in ids], ids).iloc[codes].reset_index(drop=True)
+    return piece._replace(rows=_join_columns(images, piece.rows.drop(columns="image_id")))
 
 
-def karpathy(document: dict[str, Any], origin: Origin) -> Piece:
+def _read_karpathy(document: dict[str, Any], origin: Origin) -> Piece:
+    """Return a row for each sentence of Karpathy's JSON, with its image and split."""
     images = document["images"]
     codes = np.repeat(np.arange(len(images)), [len(image["sentences"]) for image in images])
     names = ["/".join(filter(None, [image.get("filepath"), image["filename"]])) for image in images]
-    ids = [_id(image.get("cocoid", image.get("imgid", name))) for image, name in zip(images, names, strict=True)]
-    about = _images(names, ids).assign(split=column([image.get("split") for image in images]))
+    ids = [_id_text(image.get("cocoid", image.get("imgid", name))) for image, name in zip(images, names, strict=True)]
+    about = _image_columns(names, ids).assign(split=_typed_column([image.get("split") for image in images]))
     captions = [s["raw"] if "raw" in s else " ".join(s["tokens"]) for image in images for s in image["sentences"]]
-    rows = _beside(about.iloc[codes].reset_index(drop=True), pd.DataFrame({"caption": column(captions)}))
+    rows = _join_columns(about.iloc[codes].reset_index(drop=True), pd.DataFrame({"caption": _typed_column(captions)}))
     return Piece(rows, codes + 1, origin)
 
 
-def turing(piece: Piece) -> Piece:
-    """The study's records, in which a person's source is ``human``."""
+def _rename_turing(piece: Piece) -> Piece:
+    """Return the Turing study's records under the usual column names. A person's source is ``human``."""
     rows = piece.rows
     system = as_text(rows["machine_groundtruth"])
     columns = {
@@ -167,7 +194,7 @@ def turing(piece: Piece) -> Piece:
 def _files_by_id(images: list[dict[str, Any]], origin: Origin) -> dict[str, str | None]:
     files: dict[str, str | None] = {}
     for image in images:
-        number, name = _id(image["id"]), image.get("file_name")
+        number, name = _id_text(image["id"]), image.get("file_name")
         if files.setdefault(number, name) != name:
             raise InputError(
                 f"{origin} gives the id {number} to both '{files[number]}' and '{name}', so its captions could "
@@ -176,49 +203,19 @@ def _files_by_id(images: list[dict[str, Any]], origin: Origin) -> dict[str, str 
     return files
 
 
-def _id(value: object) -> str:
+def _id_text(value: object) -> str:
     return str(value).removesuffix(".0")
 
 
-def _images(names: list[str], ids: list[str]) -> pd.DataFrame:
-    """Results files name images by id, so ids are kept unless the names hold them."""
-    images = pd.DataFrame({"image": column(names)})
+def _image_columns(names: list[str], ids: list[str]) -> pd.DataFrame:
+    """Return the image column, with ``image_id`` unless the names hold the ids. Results files name images by id."""
+    images = pd.DataFrame({"image": _typed_column(names)})
     pairs = zip(names, ids, strict=True)
     # COCO's own spelling is tried first, which is several times quicker.
     if any(stem(name) != number for name, number in pairs if name not in (number, f"{number:0>12}.jpg")):
-        images["image_id"] = column(ids)
+        images["image_id"] = _typed_column(ids)
     return images
 
 
-def _beside(images: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
+def _join_columns(images: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([images[["image"]], rest, images.drop(columns="image")], axis=1)
-
-
-def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
-    """A record is an object, or a bare caption."""
-    kinds = set(map(type, records))
-    if kinds == {str}:
-        records = [{"caption": record} for record in records]
-    elif kinds - {dict}:
-        row = next(row for row, record in enumerate(records) if not isinstance(record, dict))
-        raise InputError(
-            f"{origin}, {origin.unit} {lines[row]}: {json.dumps(records[row])[:80]} is not a record such as "
-            '{"image": "1.jpg", "caption": "a dog"}. Correct or delete it.'
-        )
-    names = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in without]
-    rows = pd.DataFrame({name: column([record.get(name) for record in records]) for name in names})
-    return Piece(rows, lines, origin)
-
-
-def column(values: list[Any]) -> pd.Series:
-    """In the values' own type if they share one. Integers never become floats."""
-    kinds = set(map(type, values))
-    gaps, kinds = type(None) in kinds, kinds - {type(None)}
-    if kinds <= {str}:
-        return pd.Series(values, dtype=str).fillna("")
-    if kinds == {int}:
-        with suppress(OverflowError, TypeError):  # too large: they become text
-            return pd.Series(np.array(values, np.int64) if not gaps else pd.array(values, "Int64"))
-    if kinds == {bool}:
-        return pd.Series(values, dtype="boolean" if gaps else "bool")
-    return pd.Series(values, dtype="float64" if kinds == {float} else object)

@@ -1,9 +1,4 @@
-"""Limits on input, all far above real use. docs/data.md lists them.
-
-What every reader is asked, and what it yields.
-
-A file of text, line by line or whole.
-"""
+"""What the readers of all formats share: their options, the limits on input, and a file of text."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,41 +12,55 @@ import chardet
 import numpy as np
 
 from ...errors import InputError
-from ..table import Origin
+from ..columns import OWN_COLUMNS
+from ..table import Origin, column_argument
 
+# These limits are far above real use. docs/data.md lists them.
 CAPTION_CHARACTERS = 1 << 17
 LINE_CHARACTERS = 1 << 24
-
-
 T = TypeVar("T")
+# A file's layout is recognised from this many lines.
+HEAD_LINES = 20
+CSV = "CSV"
+_SAMPLE_BYTES = 1 << 23
+# Short files fit many code pages. Only those in which captions are commonly saved may be guessed.
+_GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ADVICE = 'Save it as UTF-8 text, or name its encoding, as in `encoding="cp1252"`.'
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadOptions:
+    """How a file is to be read."""
+
     encoding: str | None
-    # The user's names for our columns.
+    # The user's names for the image, caption, label and source columns.
     columns: Mapping[str, str]
     # The most rows in a piece, where the format can be read in parts.
-    size: int | None = None
+    chunk_size: int | None = None
 
 
 def numbered_batches(items: Iterable[tuple[int, T]], size: int | None) -> Iterator[tuple[np.ndarray, list[T]]]:
+    """Group ``(position, item)`` pairs into batches of ``size``, or into one. Yields their positions and items."""
     source = iter(items)
     while batch := list(islice(source, size)):
         yield np.array([number for number, _ in batch]), [item for _, item in batch]
 
 
-HEAD_LINES = 20
-_SAMPLE_BYTES = 1 << 23
-# Short files fit many code pages. Only those in which captions are commonly saved may be guessed.
-_GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_ADVICE = "Save it as UTF-8 text, or name its encoding, as in --encoding cp1252."
+def no_header_error(name: object, first: str | None) -> InputError:
+    """Return the error for a file that has neither captions nor images. ``first`` is its first line."""
+    return InputError(
+        f"{name} has no 'caption' or 'image' column: it {f'starts {first.strip()[:80]!r}' if first else 'is empty'}. "
+        f"Name yours with {column_argument('caption')} or {column_argument('image')}, or give it a header such as "
+        f"{','.join(OWN_COLUMNS)}."
+    )
 
 
 class TextFile:
+    """A decoded file that can be read many times, each time from its start. Its errors name the line."""
+
     def __init__(self, path: Path, binary: BinaryIO, encoding: str | None) -> None:
         self.path, self._line = path, 1
-        self.encoding = encoding or _guess(binary.read(_SAMPLE_BYTES))
+        self.encoding = encoding or _detect_encoding(binary.read(_SAMPLE_BYTES))
         try:
             self._file = io.TextIOWrapper(binary, self.encoding, newline="")
         except LookupError:
@@ -61,6 +70,7 @@ class TextFile:
         self._file.close()
 
     def origin(self, form: str, unit: str = "line") -> Origin:
+        """Return the Origin of rows in the format ``form``, with the encoding noted unless it is UTF-8."""
         usual = self.encoding.lower().startswith(("utf-8", "utf8"))
         return Origin(str(self.path), form if usual else f"{form} in {self.encoding}", unit)
 
@@ -72,7 +82,7 @@ class TextFile:
         return list(islice(self.lines(), HEAD_LINES))
 
     def lines(self) -> Iterator[str]:
-        """Each with its line break."""
+        """Yield each line with its line break."""
         with self._from_start():
             while line := self._file.readline(LINE_CHARACTERS + 1):
                 if "\0" in line:
@@ -88,7 +98,7 @@ class TextFile:
                 self._line += 1
 
     def filled_lines(self) -> Iterator[tuple[int, str]]:
-        """Those that are not blank, each with its number and without its line break."""
+        """Yield the number and the text of each line that is not blank, without its line break."""
         # Files that were joined end to end keep their byte-order marks.
         lines = (line.lstrip("\ufeff").rstrip("\r\n") for line in self.lines())
         return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
@@ -105,6 +115,6 @@ class TextFile:
             raise InputError(f"{self.path}, line {self._line} is not {self.encoding} text. {_ADVICE}") from None
 
 
-def _guess(sample: bytes) -> str:
+def _detect_encoding(sample: bytes) -> str:
     name = chardet.detect(sample, max_bytes=len(sample) or 1, include_encodings=_GUESSED)["encoding"]
     return name if name and name != "ascii" else "utf-8"
