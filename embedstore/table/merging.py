@@ -115,8 +115,8 @@ def _stored_positions(
 ) -> np.ndarray:
     """Return the stored row that each input row restates, or -1 for a new row.
 
-    Rows are paired on all their columns first, then on image, caption and source, and last on ``content`` alone. A looser
-    pairing overwrites stored cells, so it is used only where the input cannot mean anything else.
+    Rows are paired on all their columns first, then on image, caption and source, and last on ``content`` alone.
+    A looser pairing overwrites stored cells, so it is used only where the input cannot mean anything else.
     """
     exact = np.full(len(new), -1)
     for part, columns in table.files:

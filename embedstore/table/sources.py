@@ -68,7 +68,9 @@ def check_columns(named: Mapping[str, str], pieces: Sequence[Piece]) -> None:
     for role, name in named.items():
         if not any(same_name(piece.original_names.get(role, ""), name) for piece in pieces):
             names = dict.fromkeys(first.original_names.get(column, column) for column in first.rows)
-            raise InputError(f"{first.origin} has no column '{name}' for the {role}. It has: {', '.join(names)}.")
+            raise InputError(
+                f"{first.origin} has no column '{name}' for {column_argument(role)}. It has: {', '.join(names)}."
+            )
     for piece in pieces:
         if ("caption" in piece.rows) != ("caption" in first.rows):
             raise InputError(

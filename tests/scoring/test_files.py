@@ -45,7 +45,7 @@ def test_ids_meet_file_names_and_only_human_captions_count(files):
 
 def test_a_named_column_may_be_in_one_file(files, tmp_path):
     pd.DataFrame({"image": RESULTS.keys(), "guess": RESULTS.values()}).to_csv(mine := tmp_path / "m.csv", index=False)
-    with pytest.raises(InputError, match=r"m\.csv has no 'caption' column.*caption.*\.\.\."):
+    with pytest.raises(InputError, match=r"m\.csv has no 'caption' column.*--caption-column"):
         run(mine, "--references", files[1])
     assert json.loads(run(mine, "--references", files[1], "--caption-column", "guess", "--json")) == EXPECTED
 

@@ -53,7 +53,7 @@ def test_named_columns_win_and_doubt_is_not_guessed(read):
         "caption": ["a"],
     }
     assert "caption" not in read("file,text,description\n1,a,b\n")
-    with pytest.raises(InputError, match=r"no column 'en' for the caption. It has: caption, de"):
+    with pytest.raises(InputError, match=r"no column 'en' for `columns=.*caption.*`. It has: caption, de"):
         read("caption,de\na,b\n", columns={"caption": "en"})
 
 

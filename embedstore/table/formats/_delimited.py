@@ -130,8 +130,8 @@ def _check_order(cells: list[str], names: set[str], where: str) -> None:
 def _fit_to_header(cells: list[str], header: Header, width: int) -> list[str]:
     """Pad or trim a row to the header's length, or refuse it.
 
-    A row may stop after the last column that has a role. Blank cells past the header are allowed if all rows have ``width``
-    cells.
+    A row may stop after the last column that has a role. Blank cells past the header are allowed if all rows have
+    ``width`` cells.
     """
     names = header.names
     own = [number for number, name in enumerate(names) if name in OWN_COLUMNS]
