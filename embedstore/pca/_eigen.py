@@ -38,8 +38,8 @@ def krylov_eigenpairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ``k`` largest eigenpairs by block Lanczos with thick restarts. ``product(rows)`` is ``rows @ matrix``.
 
-    SciPy has no equal: ARPACK multiplies one vector at a time, and so spends its time waiting for memory.
-    ``tests/benchmarks/pca_eigen.py`` compares them.
+    SciPy's ARPACK would not be exact: it follows one vector at a time, and so silently misses copies of a repeated
+    eigenvalue. It is also slower for hundreds of eigenpairs. ``tests/benchmarks/pca_eigen.py`` shows both.
     """
     random = np.random.default_rng(0)
     keep = k + block + k // 4

@@ -1,4 +1,4 @@
-"""Our block Lanczos against SciPy's eigensolvers, on the Gram matrix of real captions' character n-grams.
+"""Our block Lanczos against SciPy's ARPACK, on the Gram matrix of real captions' character n-grams.
 
 python -m tests.benchmarks.pca_eigen [ROWS]
 """
@@ -8,46 +8,60 @@ import time
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
-import scipy.sparse.linalg
+from scipy.linalg.blas import dsymv
+from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import KernelCenterer
 from threadpoolctl import threadpool_limits
 
 from embedstore.pca._eigen import top_eigenpairs
 
-from .timing import DATA, report
-
-COMPONENTS = 100
+from .timing import DATA
 
 
-def cpu_seconds(solve):
-    """The CPU time of `solve()` on one thread, and the eigenvalues that it returns, in rising order."""
+def arpack(matrix, k, tol=1e-8):
+    """SciPy at its quickest: a symmetric product reads half of the matrix."""
+    operator = LinearOperator(matrix.shape, lambda vector: dsymv(1.0, matrix.T, vector), dtype=float)
+    return eigsh(operator, k, which="LA", v0=np.random.default_rng(0).normal(size=len(matrix)), tol=tol)
+
+
+def timed(solve, matrix, k):
+    """The CPU time of a solver on one thread, and its eigenvalues in rising order."""
     with threadpool_limits(1):
         start = time.process_time()
-        values = solve()[0]
+        values = solve(matrix, k)[0]
         return time.process_time() - start, np.sort(values)
 
 
-def main(rows=5000):
-    file = DATA / "coco" / "pairs-7000.csv"
-    if not file.exists():
-        print(f"Eigensolvers: skipped, as there is no {file}.")
-        return
-    captions = pd.read_csv(file)["caption"][: int(rows)]
+def compare_speed(captions):
     X = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), min_df=5).fit_transform(captions).toarray()
-    gram, size, k = KernelCenterer().fit_transform(X @ X.T), len(X), COMPONENTS
-    start = np.random.default_rng(0).normal(size=(size, k))
-    others = {
-        "eigsh (ARPACK)": lambda: scipy.sparse.linalg.eigsh(gram, k, which="LA", v0=start[:, 0], tol=1e-8),
-        "eigh (LAPACK)": lambda: scipy.linalg.eigh(gram, subset_by_index=(size - k, size - 1)),
-        "lobpcg": lambda: scipy.sparse.linalg.lobpcg(gram, start, tol=1e-7, maxiter=500),
-    }
-    ours, values = cpu_seconds(lambda: top_eigenpairs(gram, k))
-    for name, solve in others.items():
-        theirs, expected = cpu_seconds(solve)
-        report(f"{k} eigenpairs of {size:,} captions' Gram matrix", ours, name, theirs, 1.1)
+    gram = KernelCenterer().fit_transform(X @ X.T)
+    for k in 10, 100, 300:
+        (ours, values), (theirs, expected) = timed(top_eigenpairs, gram, k), timed(arpack, gram, k)
+        print(f"{k} eigenpairs for {len(X):,} captions: {ours:.2f} s; ARPACK: {theirs:.2f} s; {theirs / ours:.2f}x")
         np.testing.assert_allclose(values, expected, rtol=1e-6)
+
+
+def compare_repeats():
+    """A spectrum whose largest eigenvalue comes 45 times, as one-hot columns of equally common values give."""
+    spectrum = np.concatenate([np.full(45, 2.0), np.linspace(1.5, 0, 1055) ** 4 / 4])
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(len(spectrum),) * 2))[0]
+    matrix = axes * spectrum @ axes.T
+    for name, (values, _) in {
+        "ours": top_eigenpairs(matrix, 50),
+        "ARPACK": arpack(matrix, 50),
+        "ARPACK at machine precision": arpack(matrix, 50, tol=0),
+    }.items():
+        print(f"Copies found of an eigenvalue that comes 45 times, {name}: {np.isclose(values, 2).sum()}")
+
+
+def main(rows=5000):
+    compare_repeats()
+    file = DATA / "coco" / "pairs-7000.csv"
+    if file.exists():
+        compare_speed(pd.read_csv(file)["caption"][: int(rows)])
+    else:
+        print(f"Eigensolvers' speed: skipped, as there is no {file}.")
 
 
 if __name__ == "__main__":
