@@ -1,15 +1,19 @@
 """Classifiers that tell human captions from machine ones, their evaluation, and their use. None needs torch."""
 
-from .classifiers.bayes import NaiveBayes
-from .classifiers.kernel import KernelSVM
-from .classifiers.linear import Logistic
-from .classifiers.neural import DNN
-from .classifiers.svm import LinearSVM, PolySVM
-from .classifiers.trees import DecisionTree, GradientBoosting, RandomForest
-from .evaluation.result import Evaluation
-from .evaluation.run import evaluate
-from .saved.judge import SavedJudge, load
-from .saved.training import train
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._evaluate import evaluate
+    from .classifiers.bayes import NaiveBayes
+    from .classifiers.kernel import KernelSVM
+    from .classifiers.linear import Logistic
+    from .classifiers.neural import DNN
+    from .classifiers.svm import LinearSVM, PolySVM
+    from .classifiers.trees import DecisionTree, GradientBoosting, RandomForest
+    from .evaluation.result import Evaluation
+    from .saved.judge import SavedJudge, load
+    from .saved.training import train
 
 __all__ = [
     "DNN",
@@ -27,3 +31,31 @@ __all__ = [
     "load",
     "train",
 ]
+
+# Each name is imported on first use, so that a program waits only for the libraries that it needs.
+_HOMES = {
+    "DNN": ".classifiers.neural",
+    "DecisionTree": ".classifiers.trees",
+    "Evaluation": ".evaluation.result",
+    "GradientBoosting": ".classifiers.trees",
+    "KernelSVM": ".classifiers.kernel",
+    "LinearSVM": ".classifiers.svm",
+    "Logistic": ".classifiers.linear",
+    "NaiveBayes": ".classifiers.bayes",
+    "PolySVM": ".classifiers.svm",
+    "RandomForest": ".classifiers.trees",
+    "SavedJudge": ".saved.judge",
+    "evaluate": "._evaluate",
+    "load": ".saved.judge",
+    "train": ".saved.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'judges' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,9 @@
-"""From a judge's scores to probabilities, learned on rows that the judge did not train on.
+"""From a classifier's scores to probabilities (``Calibration``), and from those to verdicts (``DecisionRule``).
 
-From logits at even odds to probabilities and predictions, given a prior or a limit on false positives.
+Both are learned from scores on rows that the classifier did not train on.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Self
@@ -15,64 +14,13 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logit, softmax
 from scipy.stats import binom
 
-from embedstore._arrays.lazy import LazyFeature
 from embedstore.errors import InputError
 
-from .classifiers.base import Judge, State
+from .classifiers.base import State
 
-FOLDS = 5
-REDRAWS = 50
-LEAST_SLOPE = 1e-6  # so that calibration never reverses or loses the judge's order
-
-Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
-
-
-def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int, n_folds: int = FOLDS) -> list[Fold]:
-    """Up to ``n_folds`` folds that hold each row out once, keep groups whole, and train on every class.
-
-    Groups are dealt out in the order of their rarest class, which spreads a small class over the folds.
-    """
-    groups = np.unique(groups, return_inverse=True)[1]
-    counts, n_groups = np.bincount(codes), int(groups.max()) + 1
-    rarest = np.full(n_groups, np.inf)
-    np.minimum.at(rarest, groups, counts[codes] + codes / len(counts))
-    rng, n_folds = np.random.default_rng([seed, 3]), min(n_folds, n_groups)
-    for _ in range(REDRAWS):
-        places = np.argsort(np.lexsort((rng.permutation(n_groups), rarest)))
-        held_out = [places[groups] % n_folds == fold for fold in range(n_folds)]
-        if all(np.bincount(codes[~rows], minlength=len(counts)).all() for rows in held_out):
-            return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held_out]
-    raise InputError(
-        "A class is in too few groups to be both trained on and held out. "
-        "Add rows of it, leave it out with --where, or choose another --group."
-    )
-
-
-def held_out_scores(
-    judge: Judge, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, seed: int, sources: np.ndarray | None = None
-) -> np.ndarray:
-    """Each row's ``decision_function`` from a copy of ``judge`` that trained without the row's group."""
-    return fold_scores(judge, lambda _: X, codes, groups, sources, group_folds(codes, groups, seed))
-
-
-def fold_scores(
-    judge: Judge,
-    inputs: Callable[[np.ndarray], LazyFeature],
-    codes: np.ndarray,
-    groups: np.ndarray,
-    sources: np.ndarray | None,
-    folds: list[Fold],
-) -> np.ndarray:
-    """The same for given folds. ``inputs(train)`` gives all rows, as prepared from those training rows."""
-    n_classes = int(codes.max()) + 1
-    scores = np.empty(len(codes) if n_classes == 2 else (len(codes), n_classes))
-    for train, test in folds:
-        X = inputs(train)
-        fitted = judge._fit_copy(
-            X.take(train), codes[train], groups[train], None if sources is None else sources[train]
-        )
-        scores[test] = fitted.decision_function(X.take(test))
-    return scores
+NO_VERDICT = ""
+_LEAST_SLOPE = 1e-6  # so that calibration never reverses or loses the classifier's order
+_RISK = 0.05  # that the true false positive rate is above the one asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +38,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: np.ndarray, codes: np.ndarray) -> Self:
-        """From held-out decision values, ``(n,)`` or ``(n, classes)``. Every class weighs the same."""
+        """Learn from held-out decision values, ``(n,)`` or ``(n, classes)``. Every class weighs the same."""
         centre = float(np.median(scores)) if np.ndim(scores) == 1 else 0.0
         relative = _relative(scores, centre)
         scale = float(np.median(np.abs(relative[relative != 0]))) if relative.any() else 1.0
@@ -101,11 +49,11 @@ class Calibration:
         return cls(centre, scale, solution[:2] / sizes, solution[2:])
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """``(n, classes)``, if all classes are equally common."""
+        """Probabilities ``(n, classes)``, if all classes are equally common."""
         return softmax(self.logits(scores), axis=1)
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        """``(n, classes)``: the logarithms of the probabilities, up to a constant in each row."""
+        """The logarithms ``(n, classes)`` of the probabilities, up to a constant in each row."""
         return _terms(_relative(scores, self.centre) / self.scale) @ self.slopes + self.offsets
 
     def state(self) -> State:
@@ -117,6 +65,7 @@ class Calibration:
 
 
 def _relative(scores: np.ndarray, centre: float) -> np.ndarray:
+    """Scores ``(n, classes)`` that count from ``centre`` for two classes, and from each row's highest for more."""
     scores = np.asarray(scores, np.float64)
     if scores.ndim == 1:
         return np.column_stack([np.zeros(len(scores)), scores - centre])
@@ -128,7 +77,7 @@ def _terms(z: np.ndarray) -> np.ndarray:
 
 
 def _least_cross_entropy(terms: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The two slopes, then the offsets."""
+    """The two slopes, followed by each class's offset, that fit ``codes`` best."""
     n, k, _ = terms.shape
     counts = np.bincount(codes, minlength=k)[codes, None]
     # Platt's targets: a few rows that happen to be separable do not earn certainty.
@@ -141,18 +90,18 @@ def _least_cross_entropy(terms: np.ndarray, codes: np.ndarray) -> np.ndarray:
         gradient = np.concatenate([error.reshape(-1) @ terms.reshape(n * k, 2), error.sum(axis=0)])
         return -float((weights * targets * logs).sum()), gradient
 
-    bounds = [(0, None), (LEAST_SLOPE, None)] + [(None, None)] * k
+    bounds = [(0, None), (_LEAST_SLOPE, None)] + [(None, None)] * k
     start = np.concatenate([[0, 1], np.zeros(k)])
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-12, "gtol": 1e-8}).x
 
 
-RISK = 0.05  # that the true false positive rate is above the one asked for
-NO_VERDICT = ""
-
-
 @dataclass(frozen=True)
-class Rule:
-    """Of two classes, the second is predicted where its log-odds at even odds are above ``cut``."""
+class DecisionRule:
+    """Turns logits at even odds into verdicts, under a prior or a limit on false positives.
+
+    Of two classes, the second is predicted where its log-odds are above ``cut``, and ``shift`` is the prior's
+    log-odds. A row of NaN is one without evidence: it gets the prior, and no prediction.
+    """
 
     classes: list[str]
     shift: float
@@ -162,27 +111,28 @@ class Rule:
     def of(
         cls, classes: list[str], threshold: float, negatives: np.ndarray, prior: float | None, max_fpr: float | None
     ) -> Self:
-        """``negatives`` are the held-out log-odds of the first class's rows, in rising order."""
-        for flag, share in (("--prior", prior), ("--max-fpr", max_fpr)):
+        """The rule for a request. ``negatives`` are the first class's held-out log-odds, in rising order."""
+        for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
             if share is not None and len(classes) > 2:
-                raise InputError(f"{flag} is for a judge of two classes, and this one has {len(classes)}. Drop it.")
+                raise InputError(f"{argument} is for a judge of two classes, and this one has {len(classes)}. Drop it.")
             if share is not None and not (isinstance(share, Real) and 0 < share < 1):
-                raise InputError(f"{flag} must be above 0 and below 1, such as 0.05 for 5%; not {share!r}.")
+                raise InputError(f"{argument} must be above 0 and below 1, such as 0.05 for 5%; not {share!r}.")
         shift = 0.0 if prior is None else float(logit(prior))
         cut = logit(threshold) - shift if max_fpr is None else _cut(negatives, max_fpr, classes[0])
         return cls(classes, shift, float(cut))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """A row of NaN, which is one without evidence, gets the prior."""
         logits = np.nan_to_num(logits, nan=0)
         logits[:, -1] += self.shift
         return softmax(logits, axis=1)
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
-        codes = (logits[:, 1] - logits[:, 0] > self.cut) * 1 if len(self.classes) == 2 else logits.argmax(axis=1)
+        binary = len(self.classes) == 2
+        codes = (logits[:, 1] - logits[:, 0] > self.cut).astype(int) if binary else logits.argmax(axis=1)
         return np.array([*self.classes, NO_VERDICT])[np.where(np.isnan(logits[:, 0]), -1, codes)]
 
     def verdicts(self, logits: np.ndarray) -> pd.DataFrame:
+        """The columns ``p_machine`` (or a ``p_CLASS`` for each class) and ``prediction``."""
         frame = pd.DataFrame(self.probabilities(logits), columns=[f"p_{name}" for name in self.classes])
         frame = frame[["p_machine"]] if self.classes == ["human", "machine"] else frame
         return frame.assign(prediction=self.predictions(logits))
@@ -190,21 +140,21 @@ class Rule:
 
 def least_rate(n_negatives: int) -> float:
     """The lowest limit on false positives that so many rows support, rounded up to two digits."""
-    rate = 1 - RISK ** (1 / n_negatives)
+    rate = 1 - _RISK ** (1 / n_negatives)
     unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
     return math.ceil(rate / unit) * unit
 
 
 def _cut(negatives: np.ndarray, rate: float, name: str) -> float:
-    """The lowest held-out score that a new row of this class exceeds at most at ``rate``, but for ``RISK``.
+    """The lowest held-out score that a new row of this class exceeds at most at ``rate``, but for ``_RISK``.
 
     The true rate above the k-th highest of n scores is over ``rate`` if fewer than k fell in the top ``rate``.
     """
     n = len(negatives)
-    k = int(np.count_nonzero(binom.cdf(np.arange(n), n, rate) <= RISK))
+    k = int(np.count_nonzero(binom.cdf(np.arange(n), n, rate) <= _RISK))
     if not k:
         raise InputError(
-            f"--max-fpr {rate:g} takes {np.ceil(math.log(RISK) / math.log1p(-rate)):,.0f} held-out {name} rows to "
+            f"`max_fpr={rate:g}` takes {np.ceil(math.log(_RISK) / math.log1p(-rate)):,.0f} held-out {name} rows to "
             f"vouch for, and this judge has {n:,}. Ask for {least_rate(n):g} or more, or train on more {name} rows."
         )
     return float(negatives[-k])

@@ -1,14 +1,15 @@
-"""Any scikit-learn classifier, made to look like one of our judges.
+"""Turning what a user names as a judge into a classifier: a name, one of our estimators, or any of scikit-learn's."""
 
-The judges of an evaluation, from names or from scikit-learn classifiers, each under its name in the table.
-"""
-
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -18,12 +19,81 @@ from embedstore.errors import InputError
 from .classifiers.base import Judge
 from .classifiers.registry import make_judge
 
-LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
+JudgeLike: TypeAlias = str | BaseEstimator
+Judges: TypeAlias = JudgeLike | Iterable[JudgeLike] | Mapping[str, JudgeLike] | None
+
+_LONGEST_NAME = 40
+_LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
+_this_thread = threading.local()
 
 
-class Foreign(Judge):
-    """Fits a copy of ``estimator`` on dense, flattened rows, with the names in ``labels`` for classes.
+def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True) -> Judge:
+    """An unfitted classifier of class numbers. An estimator is copied, so the caller's is never changed."""
+    if isinstance(judge, str):
+        return make_judge(judge, weighted)
+    # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
+    if not (isinstance(judge, BaseEstimator) and (isinstance(judge, ClassifierMixin) or is_classifier(judge))):
+        raise InputError(
+            f"{judge!r} is not a judge. Give a name, such as 'linear-svm:C=10', "
+            "or an instance of a scikit-learn classifier, such as LogisticRegression()."
+        )
+    if not isinstance(judge, Judge):
+        return EstimatorAdapter(judge, classes)
+    classifier = clone(judge)
+    classifier._check_options()
+    if isinstance(weights := classifier.class_weight, Mapping):
+        if unknown := [name for name in weights if str(name) not in classes]:
+            raise InputError(f"{judge!r} weighs {unknown[0]!r}, which is no class here. Use: {', '.join(classes)}.")
+        classifier.set_params(class_weight={classes.index(str(name)): weight for name, weight in weights.items()})
+    return classifier
 
+
+def for_run(classifier: Judge, memory: int, seed: int = 0) -> Judge:
+    """An unfitted copy that keeps within ``memory``, and draws from ``seed`` unless it has a seed of its own."""
+    return classifier._for_run(memory, getattr(classifier, "random_state", 0) or seed)
+
+
+def name_judges(judges: Judges) -> dict[str, JudgeLike]:
+    """One judge, several or none, each under the distinct name that a table of results shows."""
+    if isinstance(judges, Mapping):
+        return {str(name): judge for name, judge in judges.items()}
+    if judges is None:
+        return {}
+    # An ensemble can be iterated over, and is still one judge.
+    single = isinstance(judges, str) or hasattr(judges, "fit") or not isinstance(judges, Iterable)
+    named: dict[str, JudgeLike] = {}
+    for judge in [judges] if single else judges:
+        name = judge if isinstance(judge, str) else estimator_name(judge)
+        if name in named and not isinstance(judge, str):
+            name = f"{name}#{len(named) + 1}"
+        named[name] = judge
+    return named
+
+
+def estimator_name(estimator: BaseEstimator) -> str:
+    """A short name without spaces, such as ``SVC(C=2)`` or ``StandardScaler>LogisticRegression``."""
+    if isinstance(estimator, EstimatorAdapter):
+        estimator = estimator.estimator
+    if isinstance(estimator, Pipeline):
+        return ">".join(type(step).__name__ for _, step in estimator.steps if hasattr(step, "fit"))
+    spelled = "".join(repr(estimator).split()).removesuffix("()")
+    return spelled if len(spelled) <= _LONGEST_NAME else type(estimator).__name__
+
+
+def check_dense_size(classifier: Judge, feature: str, X: LazyFeature, memory: int) -> None:
+    """Refuse a feature that an adapted estimator would read as one array larger than ``memory``."""
+    size = 4 * len(X) * X.n_columns
+    if isinstance(classifier, EstimatorAdapter) and size > memory:
+        raise InputError(
+            f"{estimator_name(classifier)} needs '{feature}' as one dense array of {size / 1e6:,.0f} MB, which is more "
+            f"than the memory of {memory / 1e6:,.0f} MB. Reduce it with `pca=100`, or raise `memory`."
+        )
+
+
+class EstimatorAdapter(Judge):
+    """Any scikit-learn classifier, with the interface of ours.
+
+    It fits a copy of ``estimator`` on dense, flattened rows, with the names in ``labels`` for classes.
     ``random_state`` goes to whatever part of it has no seed of its own.
     """
 
@@ -34,20 +104,20 @@ class Foreign(Judge):
         self.labels = labels
         self.random_state = random_state
 
-    def answers(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    def outputs(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Class numbers, scores ``(n, classes)`` and any probabilities. Its verdicts need not follow its scores."""
         rows = _dense(X)
         order = pd.Index(self._fitted.classes_).get_indexer(self.labels)
         predicted = pd.Index(self.labels).get_indexer(np.ravel(self._fitted.predict(rows)))
-        chances = self._fitted.predict_proba(rows)[:, order] if hasattr(self._fitted, "predict_proba") else None
+        probabilities = self._fitted.predict_proba(rows)[:, order] if hasattr(self._fitted, "predict_proba") else None
         if hasattr(self._fitted, "decision_function"):
             scores = np.nan_to_num(np.asarray(self._fitted.decision_function(rows), np.float64))
             scores = (np.column_stack([np.zeros(len(X)), scores]) if scores.ndim == 1 else scores)[:, order]
-        elif chances is not None:
-            scores = np.log(np.maximum(chances, LEAST_PROBABILITY, dtype=np.float64))
+        elif probabilities is not None:
+            scores = np.log(np.maximum(probabilities, _LEAST_PROBABILITY, dtype=np.float64))
         else:
             scores = np.eye(len(order))[predicted]
-        return predicted, scores, chances
+        return predicted, scores, probabilities
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         self._fitted = clone(self.estimator)
@@ -57,17 +127,15 @@ class Foreign(Judge):
             elif key.rpartition("__")[2] == "decision_function_shape":  # a score for each class, not each pair
                 self._fitted.set_params(**{key: "ovr"})
         keyword = _groups_keyword(self._fitted)
+        warned = _convergence_warnings()
         self._fitted.fit(_dense(X), np.array(self.labels, object)[codes], **({keyword: groups} if keyword else {}))
+        self.converged_ = _convergence_warnings() == warned
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        return self.answers(X)[1]
+        return self.outputs(X)[1]
 
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
-        return 3 * dense_bytes(n_rows, n_columns)  # most estimators make a float64 copy
-
-
-def dense_bytes(n_rows: int, n_columns: int) -> int:
-    return 4 * n_rows * n_columns
+        return (4 + 8) * n_rows * n_columns  # most estimators make a float64 copy
 
 
 def _dense(X: LazyFeature) -> np.ndarray:
@@ -78,59 +146,33 @@ def _groups_keyword(estimator: BaseEstimator) -> str | None:
     """The argument of ``fit`` by which an estimator that splits its rows can keep each image on one side."""
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        return (inner := _groups_keyword(last)) and f"{name}__{inner}"
+        inner = _groups_keyword(last)
+        return f"{name}__{inner}" if inner else None
     routing = getattr(getattr(estimator, "cv", None), "get_metadata_routing", None)
     takes_groups = has_fit_parameter(estimator, "groups") or (routing and routing().consumes("split", ["groups"]))
     return "groups" if takes_groups else None
 
 
-Entry: TypeAlias = str | BaseEstimator
-Entries: TypeAlias = Entry | Iterable[Entry] | Mapping[str, Entry] | None
+@contextmanager
+def counting_convergence_warnings() -> Iterator[None]:
+    """Count each thread's convergence warnings in place of showing them.
 
-LONGEST_NAME = 40
+    A scikit-learn estimator has no other way to say that it stopped early, and several fit at once.
+    """
+    with warnings.catch_warnings():
+        show = warnings.showwarning
 
+        def count(message: Warning | str, category: type[Warning], *place: Any) -> None:
+            if issubclass(category, ConvergenceWarning):
+                _this_thread.count = _convergence_warnings() + 1
+            else:
+                show(message, category, *place)
 
-def lineup(judges: Entries, classes: list[str], weighted: bool) -> dict[str, Judge]:
-    """Unfitted judges of class numbers. The caller's estimators are copied, and never touched."""
-    return {name: _judge(entry, classes, weighted) for name, entry in _named(judges).items()}
-
-
-def _named(judges: Entries) -> dict[str, Entry]:
-    if isinstance(judges, Mapping):
-        return {str(name): entry for name, entry in judges.items()}
-    if judges is None:
-        return {}
-    # An ensemble can be iterated over, and is still one judge.
-    single = isinstance(judges, str) or hasattr(judges, "fit") or not isinstance(judges, Iterable)
-    named: dict[str, Entry] = {}
-    for entry in [judges] if single else judges:
-        name = entry if isinstance(entry, str) else _short_name(entry)
-        named[name if isinstance(entry, str) or name not in named else f"{name}#{len(named) + 1}"] = entry
-    return named
+        warnings.simplefilter("always", ConvergenceWarning)
+        warnings.showwarning = count  # type: ignore[assignment]
+        yield
 
 
-def _short_name(estimator: BaseEstimator) -> str:
-    if isinstance(estimator, Pipeline):
-        return ">".join(type(step).__name__ for _, step in estimator.steps if hasattr(step, "fit"))
-    spelled = "".join(repr(estimator).split()).removesuffix("()")
-    return spelled if len(spelled) <= LONGEST_NAME else type(estimator).__name__
-
-
-def _judge(entry: Entry, classes: list[str], weighted: bool) -> Judge:
-    if isinstance(entry, str):
-        return make_judge(entry, weighted)
-    # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
-    if not (isinstance(entry, BaseEstimator) and (isinstance(entry, ClassifierMixin) or is_classifier(entry))):
-        raise InputError(
-            f"{entry!r} is not a judge. Give a name, such as 'linear-svm:C=10', "
-            "or an instance of a scikit-learn classifier, such as LogisticRegression()."
-        )
-    if not isinstance(entry, Judge):
-        return Foreign(entry, classes)
-    judge = clone(entry)
-    judge._check_options()
-    if isinstance(weights := judge.class_weight, Mapping):
-        if unknown := [name for name in weights if str(name) not in classes]:
-            raise InputError(f"{entry!r} weighs {unknown[0]!r}, which is no class here. Use: {', '.join(classes)}.")
-        judge.set_params(class_weight={classes.index(str(name)): weight for name, weight in weights.items()})
-    return judge
+def _convergence_warnings() -> int:
+    """How many convergence warnings this thread has raised while they were counted."""
+    return getattr(_this_thread, "count", 0)

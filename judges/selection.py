@@ -11,16 +11,16 @@ from scipy.sparse.csgraph import connected_components
 from embedstore.errors import InputError
 from embedstore.store.store import Store
 from embedstore.table.captions import normalise
+from embedstore.table.columns import SPLIT_SIDES, TRAIN, VALIDATION
 from embedstore.table.image_names import image_keys
 
 Where = Mapping[str, Any] | Iterable[str] | str | None
 Notes = tuple[str, ...]
 
-TRAIN, VAL, TEST = range(3)
-_SIDES = {"train": TRAIN, "restval": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "dev": VAL, "test": TEST}
-
 
 class Selection(NamedTuple):
+    """The rows that ``evaluate`` or ``train`` uses. ``codes`` and ``groups`` number their classes and groups from 0."""
+
     rows: np.ndarray  # their numbers in their store
     table: pd.DataFrame
     classes: list[str]  # sorted, except that of two, "machine" is the second
@@ -33,17 +33,17 @@ class Selection(NamedTuple):
     @property
     def sources(self) -> np.ndarray | None:
         """Who or what wrote each row, as text, if the table says."""
-        return column_text(self.table, "source", "--where") if "source" in self.table else None
+        return column_text(self.table, "source") if "source" in self.table else None
 
 
 def select(
     store: Store, target: str, group: str | None, where: Where, split: str | None = None, test: Store | None = None
 ) -> Selection:
-    """The rows of ``store``, followed by those of any ``test`` store."""
+    """The rows that meet ``where``: those of ``store``, followed by those of any ``test`` store."""
     table, notes = (store.rows, ()) if test is None else _both_tables(store, test, target, group)
     places = np.flatnonzero(_matching(table, where))
     if not len(places):
-        raise InputError("No row meets all the --where conditions together. Drop or widen one of them.")
+        raise InputError("No row meets all the conditions of `where` together. Drop or widen one of them.")
     for_test = None if test is None else places >= len(store)
     if split is not None:
         places, for_test, notes = _by_column(table, split, places)
@@ -52,7 +52,7 @@ def select(
 
     if group is None and "image" in table:
         group = "image"
-    names = np.full(len(table), "") if group is None else column_text(table, group, "--group")
+    names = np.full(len(table), "") if group is None else column_text(table, group, "group")
     if group == "image" and test is not None:  # two stores may spell one image's id in two ways
         names = image_keys(names, table.get("image_id"))
     photos = _photo_numbers(store, test) if group == "image" else None
@@ -63,16 +63,17 @@ def select(
 
 def normalised_captions(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number among the distinct normalised captions, and those captions."""
-    spelling, spellings = pd.factorize(column_text(table, "caption", "--group"))
+    spelling, spellings = pd.factorize(column_text(table, "caption"))
     numbers, captions = pd.factorize(np.array([*map(normalise, spellings)], object))
     return numbers[spelling], captions
 
 
 def _both_tables(store: Store, test: Store, target: str, group: str | None) -> tuple[pd.DataFrame, Notes]:
+    """The rows of both stores as one table, and a note if their images cannot be matched."""
     tables = [store.rows, test.rows]
     for each, table in zip((store, test), tables, strict=True):
         if missing := [column for column in (target, group) if column is not None and column not in table]:
-            raise InputError(f"{each.path} has no column '{missing[0]}', which --test needs in both stores.")
+            raise InputError(f"{each.path} has no column '{missing[0]}', which `test` needs in both stores.")
     # As objects, or else a column of whole numbers that one table lacks would turn into floats.
     both = pd.concat([table.astype(object) for table in tables], ignore_index=True)
     if group is None and not all("image" in table for table in tables):
@@ -82,34 +83,40 @@ def _both_tables(store: Store, test: Store, target: str, group: str | None) -> t
 
 def _by_column(table: pd.DataFrame, column: str, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, Notes]:
     """The rows to train or test on, which of them to test on, and a note of what became of the validation rows."""
-    codes, words = pd.factorize(column_text(table, column, "--split")[places])
-    if unknown := [f"'{word}'" for word in words if word.lower() not in _SIDES]:
+    codes, words = pd.factorize(column_text(table, column, "split")[places])
+    if unknown := [f"'{word}'" for word in words if word.lower() not in SPLIT_SIDES]:
         raise InputError(
-            f"--split takes a column of train, restval, val and test, and '{column}' holds {_some(unknown)}. "
-            f"Correct those rows, or leave them out with --where {column}=train,test."
+            f"`split` takes a column of train, restval, val and test, and '{column}' holds {_first_few(unknown)}. "
+            f'Correct those rows, or leave them out with `where="{column}=train,test"`.'
         )
-    sides = np.array([_SIDES[word.lower()] for word in words])[codes]
+    sides = np.array([SPLIT_SIDES[word.lower()] for word in words])[codes]
     if sides.min() > TRAIN or sides.max() == TRAIN:
-        raise InputError(f"'{column}' holds only {_some(list(words))}. --split needs train rows, and test or val rows.")
-    tested = sides.max()
-    used = (sides == TRAIN) | (sides == tested)
-    notes = [f"'{column}' has no test rows, so its val rows were tested."] * bool(tested == VAL)
-    notes += [f"The {np.count_nonzero(~used):,} val rows were neither trained on nor tested."] * (not used.all())
-    return places[used], sides[used] == tested, tuple(notes)
+        raise InputError(
+            f"'{column}' holds only {_first_few(list(words))}. `split` needs train rows, and test or val rows."
+        )
+    tested = sides == sides.max()
+    used = tested | (sides == TRAIN)
+    notes: Notes = ()
+    if sides.max() == VALIDATION:
+        notes = (f"'{column}' has no test rows, so its val rows were tested.",)
+    elif not used.all():
+        notes = (f"The {np.count_nonzero(~used):,} val rows were neither trained on nor tested.",)
+    return places[used], tested[used], notes
 
 
 def _classes(table: pd.DataFrame, target: str, rows: np.ndarray, filtered: bool) -> tuple[list[str], np.ndarray]:
-    labels = column_text(table, target, "--target")
+    """The names of the classes, and each row's class number."""
+    labels = column_text(table, target, "target")
     if len(blank := rows[labels == ""]):
         raise InputError(
             f"'{target}' is blank in {len(blank):,} of the {len(rows):,} rows (the first is row {blank[0]}). "
-            f"Fill it in, or keep only the rows that have a value, with --where {target}=VALUE,VALUE."
+            f'Fill it in, or keep only the rows that have a value, with `where="{target}=VALUE,VALUE"`.'
         )
     classes = sorted(set(labels))
     if len(classes) < 2:
         raise InputError(
             f"'{target}' has only one class, '{classes[0]}', in the {len(rows):,} rows chosen, and a judge "
-            f"needs two. {'Widen --where' if filtered else 'Add rows of another'}, or choose another --target."
+            f"needs two. {'Widen `where`' if filtered else 'Add rows of another'}, or choose another `target`."
         )
     if len(classes) == 2 and classes[0] == "machine":
         classes.reverse()
@@ -128,7 +135,7 @@ def _photo_numbers(store: Store, test: Store | None) -> np.ndarray | None:
 
 
 def _groups(table: pd.DataFrame, names: np.ndarray, photos: np.ndarray | None) -> np.ndarray:
-    """Numbers from 0. Where a name is blank, rows go by their normalised caption, if there are any."""
+    """Each row's group, numbered from 0. Where a name is blank, rows go by their normalised caption, if any."""
     groups, blank = pd.factorize(names)[0], np.flatnonzero(names == "")
     if len(blank) and "caption" in table:
         groups[blank] = len(table) + normalised_captions(table.iloc[blank])[0]
@@ -144,13 +151,14 @@ def _groups(table: pd.DataFrame, names: np.ndarray, photos: np.ndarray | None) -
 
 
 def _matching(table: pd.DataFrame, where: Where) -> np.ndarray:
+    """A mask of the rows that meet every condition."""
     chosen = np.ones(len(table), bool)
     for column, wanted in _conditions(table, where):
-        values = pd.Series(column_text(table, column, "--where"))
+        values = pd.Series(column_text(table, column, "where"))
         present = set(values.unique())
         for value in wanted:
             if value not in present:
-                raise InputError(f"No row has {column}='{value}'. Choose from: {_some(sorted(present))}.")
+                raise InputError(f"No row has {column}='{value}'. Choose from: {_first_few(sorted(present))}.")
         chosen &= values.isin(wanted).to_numpy()
     return chosen
 
@@ -164,8 +172,8 @@ def _conditions(table: pd.DataFrame, where: Where) -> list[tuple[str, list[str]]
     for text in [where] if isinstance(where, str) else where or []:
         column, equals, values = (part.strip() for part in text.partition("="))
         if not equals:
-            raise InputError(f"--where '{text}' has no '='. Write it like --where source=human,blip.")
-        if "," in values and values in column_text(table, column, "--where"):
+            raise InputError(f"The condition '{text}' has no '='. Write it like `where=\"source=human,blip\"`.")
+        if "," in values and values in column_text(table, column, "where"):
             conditions.append((column, [values]))
             continue
         conditions.append((column, []))
@@ -178,14 +186,16 @@ def _conditions(table: pd.DataFrame, where: Where) -> list[tuple[str, list[str]]
     return conditions
 
 
-def column_text(table: pd.DataFrame, column: str, flag: str) -> np.ndarray:
-    """A column of any type as stripped text, with "" for a missing value."""
+def column_text(table: pd.DataFrame, column: str, argument: str = "column") -> np.ndarray:
+    """A column of any type as stripped text, with "" for a missing value. An error names ``argument``."""
     if column not in table:
-        raise InputError(f"The store has no column '{column}'. Give {flag} one of: {_some(list(table.columns))}.")
+        raise InputError(
+            f"The store has no column '{column}'. Give `{argument}` one of: {_first_few(list(table.columns))}."
+        )
     cells = table[column]
     codes, values = pd.factorize(cells.map(str, na_action="ignore") if cells.dtype == object else cells)  # lists too
     return np.array([*(str(value).strip() for value in values), ""], object)[codes]
 
 
-def _some(values: list[str], most: int = 20) -> str:
+def _first_few(values: list[str], most: int = 20) -> str:
     return ", ".join(values[:most]) + (f" and {len(values) - most:,} more" if len(values) > most else "")

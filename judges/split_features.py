@@ -1,6 +1,7 @@
-"""What the judges of one feature read: the feature itself, or each split's PCA scores.
+"""What classifiers read on each split of a feature: the feature itself, or its scores under that split's PCA.
 
-A bounded, disposable cache of arrays. Whatever goes wrong with it costs only time.
+A wide feature's Gram matrix serves all splits. It and the scores are kept between runs in a bounded,
+disposable cache: whatever goes wrong with that costs only time.
 """
 
 import contextlib
@@ -27,49 +28,58 @@ from embedstore.store.format import checksum
 
 from .classifiers.rows import WithGram
 from .classifiers.scaling import FAR, WIDE, kernel_bytes
-from .splitting import Split
 
-GRAM_WORKSPACE = 256_000_000
-USUAL_COMPONENTS = 100  # always taken from a Gram matrix, so that one cache entry serves every smaller size
+_GRAM_WORKSPACE = 256_000_000
+_USUAL_COMPONENTS = 100  # always taken from a Gram matrix, so that one cache entry serves every smaller size
+_CACHE_BYTES = 4 * 10**9
+_CACHE_FORMAT = 2  # raise it when the same key comes to mean other values
+# The folder may be one that holds the user's own files, which must never be evicted.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(array|partial)")
 
 
-class Inputs:
-    """Making one checks the request and reads next to nothing. The work is done on first use, and cached."""
+class SplitFeatures:
+    """The feature ``X``, for splits that train on each of ``training_rows`` and for PCAs of up to ``max(sizes)``.
+
+    Making one checks the request and reads next to nothing: the work is done on first use. ``free_memory`` is
+    what the Gram matrix leaves of ``memory`` for the classifiers.
+    """
 
     def __init__(
         self,
         name: str,
         X: LazyFeature,
-        splits: list[Split],
+        training_rows: list[np.ndarray],
+        n_classes: int,
         sizes: list[int],
         standardize: bool,
         memory: int,
-        judges_use_gram: bool = True,
+        classifiers_use_gram: bool = True,
     ) -> None:
         self.name, self.X, self._standardize = name, X, standardize
         for part in X._parts():
             next(iter(part.blocks()), None)  # an unfinished feature says so now
 
-        fewest, most = (pick(len(split.train) for split in splits) for pick in (min, max))
-        gram_bytes, n_classes = 8 * len(X) ** 2, int(splits[0].codes.max()) + 1
-        wanted = X.n_columns > WIDE and (judges_use_gram or bool(sizes))
+        fewest, most = min(map(len, training_rows)), max(map(len, training_rows))
+        gram_bytes = 8 * len(X) ** 2
+        wanted = X.n_columns > WIDE and (classifiers_use_gram or bool(sizes))
         self._has_gram = wanted and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
-        self.room = memory - gram_bytes * self._has_gram  # what is left for the judges
+        self.free_memory = memory - gram_bytes if self._has_gram else memory
 
         self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)
         if self.n_components > limit:
             raise InputError(
-                f"--pca {self.n_components} is too many for '{name}', which has {X.n_columns:,} columns and "
+                f"`pca={self.n_components}` is too many for '{name}', which has {X.n_columns:,} columns and "
                 f"{fewest:,} training rows in its smallest split. Ask for at most {limit:,}."
             )
         self._solver = "shared gram"
         if self._has_gram and not standardize:
-            self.n_components = max(self.n_components, min(USUAL_COMPONENTS, limit))
+            self.n_components = max(self.n_components, min(_USUAL_COMPONENTS, limit))
         elif sizes:
-            self._solver = choose_solver("auto", most, X.n_columns, self.n_components, self.room)
+            self._solver = choose_solver("auto", most, X.n_columns, self.n_components, self.free_memory)
         self.scores_are_approximate = self._solver == "randomized"
 
     def unreduced(self, with_gram: bool) -> LazyFeature:
+        """The feature itself, carrying its Gram matrix if that is wanted and there is room for it."""
         return WithGram(self.X, self._gram, np.arange(len(self.X))) if with_gram and self._has_gram else self.X
 
     def scores(self, train: np.ndarray) -> np.ndarray:
@@ -80,26 +90,26 @@ class Inputs:
             if shared:
                 return pca_scores(self._gram, train, self.n_components)
             pca = IncrementalPCA(
-                self.n_components, standardize=self._standardize, solver=self._solver, memory=self.room
+                self.n_components, standardize=self._standardize, solver=self._solver, memory=self.free_memory
             )
             return pca.fit(self.X.take(train)).transform(self.X)
 
-        method = (self._solver, self._standardize, self._workspace if shared else self.room)
+        method = (self._solver, self._standardize, self._workspace if shared else self.free_memory)
         key = ("scores", self.X._fingerprint(), checksum(train), method)
-        return cached(key, (len(self.X), self.n_components), np.float32, compute)
+        return _cached(key, (len(self.X), self.n_components), np.float32, compute)
 
     @property
     def _workspace(self) -> int:
-        """In the cache keys, since it sets the order of the sums and so their rounding."""
-        return min(self.room, GRAM_WORKSPACE)
+        """The bytes for computing the Gram matrix. They set the rounding of its sums, so cache keys hold them."""
+        return min(self.free_memory, _GRAM_WORKSPACE)
 
     @cached_property
     def _gram(self) -> np.ndarray:
         key = ("gram", self.X._fingerprint(), self._workspace)
-        return cached(key, (len(self.X),) * 2, np.float64, self._inner_products)
+        return _cached(key, (len(self.X),) * 2, np.float64, self._inner_products)
 
     def _inner_products(self) -> np.ndarray:
-        """Of the rows, or of the rows less one vector: centring on a split's training rows gives the same."""
+        """The Gram matrix. Rows far from zero are centred first, which changes no split's result but its rounding."""
         gram = gram_matrix(self.X, self._workspace)
         centre = gram.mean()
         if centre <= FAR * (gram.diagonal().mean() - centre):
@@ -108,25 +118,19 @@ class Inputs:
         return gram_matrix(rescaled(self.X, column_moments(self.X), standardize=False), self._workspace)
 
 
-MAX_BYTES = 4 * 10**9
-FORMAT = 2  # raise it when the same key comes to mean other values
-# The folder may be one that holds the user's own files, which must never be evicted.
-_OURS = re.compile(r"[0-9a-f]{32}\.(array|partial)")
-
-
-def cached(
+def _cached(
     key: tuple[object, ...], shape: tuple[int, ...], dtype: DTypeLike, compute: Callable[[], np.ndarray]
 ) -> np.ndarray:
-    """``compute()``, or what it gave before for this ``key``. A key that holds None is never cached."""
+    """The array that ``compute()`` returns, or returned before for ``key``. A key that holds None is never cached."""
     if None in key:
         return np.ascontiguousarray(compute(), dtype)
     folder = Path(os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore"))
-    described = repr((FORMAT, version("embedstore"), key, shape, np.dtype(dtype).str))
+    described = repr((_CACHE_FORMAT, version("embedstore"), key, shape, np.dtype(dtype).str))
     path = folder / f"{xxhash.xxh3_128_hexdigest(described.encode())}.array"
     array = _read(path, shape, dtype)
     if array is None:
         array = np.ascontiguousarray(compute(), dtype)
-        if array.nbytes <= MAX_BYTES // 2:
+        if array.nbytes <= _CACHE_BYTES // 2:
             _write(path, array)
     return array
 
@@ -155,7 +159,7 @@ def _write(path: Path, array: np.ndarray) -> None:
     try:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            _evict(path.parent, MAX_BYTES - array.nbytes)
+            _evict(path.parent, _CACHE_BYTES - array.nbytes)
             with partial.open("xb") as file:
                 file.write(array.data)
                 file.write(_checksum(path, array))
@@ -167,7 +171,7 @@ def _write(path: Path, array: np.ndarray) -> None:
 
 def _evict(folder: Path, keep_bytes: int) -> None:
     """Delete the entries used longest ago until the rest fit in ``keep_bytes``."""
-    entries = [(path.stat(), path) for path in folder.iterdir() if _OURS.fullmatch(path.name)]
+    entries = [(path.stat(), path) for path in folder.iterdir() if _ENTRY_NAME.fullmatch(path.name)]
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         keep_bytes -= status.st_size
         if keep_bytes < 0:

@@ -1,5 +1,14 @@
-"""Seeded splits that keep each group on one side."""
+"""Seeded hold-outs that keep each group of rows, such as the captions of one photo, on one side.
 
+They all work alike: rank the groups at random, then hold out the lowest ranks or every n-th rank.
+``codes`` and ``groups`` give each row's class and group as a number from 0.
+
+- ``trial_splits`` draws the test rows of ``evaluate``.
+- ``group_folds`` draws the folds that calibrate a judge.
+- ``hold_out`` and ``hold_out_every_class`` draw the rows on which a classifier tunes itself or stops early.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +16,16 @@ from scipy.sparse import csr_array
 
 from embedstore.errors import InputError
 
-FOLDS = 4
-REDRAWS = 200
+QUARTERS = 4
+_CALIBRATION_FOLDS = 5
+_TRIAL_REDRAWS, _FOLD_REDRAWS = 200, 50
+
+Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
 
 
 class Split(NamedTuple):
+    """The rows that one trial of an evaluation trains and tests on."""
+
     train: np.ndarray
     test: np.ndarray
     codes: np.ndarray  # every row's class in this trial
@@ -20,74 +34,133 @@ class Split(NamedTuple):
 
     @property
     def truth(self) -> np.ndarray:
+        """The classes of the test rows."""
         return self.codes[self.test]
 
 
-def draw_splits(
-    groups: np.ndarray, codes: np.ndarray, classes: list[str], trials: int, seed: int, shuffle_labels: bool
+def trial_splits(
+    codes: np.ndarray, groups: np.ndarray, classes: list[str], trials: int, seed: int, shuffle_labels: bool
 ) -> list[Split]:
-    """One split a trial, with a quarter of the groups (numbered from 0) held out.
+    """One split for each trial, with a quarter of the groups held out and every class on both sides.
 
     Four trials in a row hold out the four quarters of one shuffle, so that every row is tested. A split
     that would leave a class on one side only is drawn again, and dealt class by class if that keeps failing.
     """
-    n_groups = int(groups.max()) + 1
-    if n_groups < FOLDS:
+    if groups.max() + 1 < QUARTERS:
         raise InputError(
-            f"The rows form only {n_groups} group(s), and holding out a quarter takes at least {FOLDS}. "
-            "Add rows of other images or captions, or choose another --group."
+            f"The rows form only {groups.max() + 1} group(s), and holding out a quarter takes at least {QUARTERS}. "
+            "Add rows of other images or captions, or choose another `group`."
         )
     splits = []
     for trial in range(trials):
-        rng = np.random.default_rng([seed, 1, trial])
-        labels = trial_labels(codes, rng, shuffle_labels)
-        totals = np.bincount(labels)
-        order = np.random.default_rng([seed, 0, trial // FOLDS]).permutation(n_groups)
-        for _ in range(REDRAWS):
-            held_out = (order % FOLDS == trial % FOLDS)[groups]
+        labels, rng = trial_labels(codes, trial, seed, shuffle_labels)
+        totals, quarter = np.bincount(labels), trial % QUARTERS
+        ranks = first_ranks = _random_ranks(groups, _shared_rng(trial, seed))
+        for _ in range(_TRIAL_REDRAWS):
+            held_out = ranks % QUARTERS == quarter
             tested = np.bincount(labels[held_out], minlength=len(totals))
             if ((tested > 0) & (tested < totals)).all():
                 break
-            order = rng.permutation(n_groups)
+            ranks = _random_ranks(groups, rng)
         else:
-            order = np.random.default_rng([seed, 0, trial // FOLDS]).permutation(n_groups)
-            held_out = _dealt(groups, labels, classes, order, trial % FOLDS, rng)[groups]
-        splits.append(Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), labels, trial))
+            held_out = _deal_by_class(labels, groups, classes, first_ranks, quarter, rng)
+        splits.append(Split(*_sides(held_out), labels, trial))
     return splits
 
 
-def trial_labels(codes: np.ndarray, rng: np.random.Generator, shuffle_labels: bool) -> np.ndarray:
-    return rng.permutation(codes) if shuffle_labels else codes
+def trial_labels(codes: np.ndarray, trial: int, seed: int, shuffle: bool) -> tuple[np.ndarray, np.random.Generator]:
+    """Every row's class in a trial, shuffled if asked, and the generator of the trial's further draws."""
+    rng = np.random.default_rng([seed, 1, trial])
+    return rng.permutation(codes) if shuffle else codes, rng
 
 
-def _dealt(
-    groups: np.ndarray, labels: np.ndarray, classes: list[str], order: np.ndarray, fold: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Which groups to hold out, where classes are so many and so small that chance always misses one."""
-    n_groups = len(order)
-    members = csr_array((np.ones(len(groups), bool), (groups, labels))).astype(np.intp)  # groups x classes
-    spread, by_class = members.sum(axis=0), members.tocsc()
-    rarest = np.minimum.reduceat(
-        (spread * len(classes) + np.arange(len(classes)))[members.indices], members.indptr[:-1]
+def trial_quarter(groups: np.ndarray, trial: int, seed: int) -> np.ndarray:
+    """The quarter of these distinct groups that a trial holds out."""
+    return _shared_rng(trial, seed).permutation(groups)[trial % QUARTERS :: QUARTERS]
+
+
+def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int) -> list[Fold]:
+    """Up to five folds that hold each row out once, and that each train on every class."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    counts, n_folds = np.bincount(codes), min(_CALIBRATION_FOLDS, int(groups.max()) + 1)
+    rng = np.random.default_rng([seed, 3])
+    for _ in range(_FOLD_REDRAWS):
+        ranks = _rarest_class_first(_random_ranks(groups, rng), codes, counts)
+        folds = [_sides(ranks % n_folds == fold) for fold in range(n_folds)]
+        if all(np.bincount(codes[train], minlength=len(counts)).all() for train, _ in folds):
+            return folds
+    raise InputError(
+        "A class is in too few groups to be both trained on and held out. "
+        "Add rows of it, leave it out with `where`, or choose another `group`."
     )
-    held_out = np.zeros(n_groups, bool)
-    held_out[np.lexsort((order, rarest))[fold::FOLDS]] = True
 
+
+def hold_out(codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator) -> Fold:
+    """Rows to train on, among which is every class, and the rows of a ``fraction`` of the groups to validate on.
+
+    With no group to spare, the training rows validate themselves.
+    """
+    held_out = _random_ranks(groups, rng) < math.ceil(fraction * (int(groups.max()) + 1))
+    untrained = np.bincount(codes, ~held_out) == 0
+    train, validation = _sides(held_out & ~np.isin(groups, groups[untrained[codes]]))
+    return train, validation if len(validation) else train
+
+
+def hold_out_every_class(
+    codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of the rows of a ``fraction`` of the groups, and of one more group for each class that those lack."""
+    ranks = _random_ranks(groups, rng)
+    lowest = [ranks[codes == code].min() for code in range(codes.max() + 1)]
+    return (ranks < fraction * ranks.max()) | np.isin(ranks, lowest)
+
+
+def _random_ranks(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row, the place of its group in a shuffle of the groups."""
+    return rng.permutation(int(groups.max()) + 1)[groups]
+
+
+def _rarest_class_first(ranks: np.ndarray, codes: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
+    """Rank the groups again by their rarest class, so that taking every n-th spreads a small class evenly."""
+    rarest = np.full(ranks.max() + 1, np.inf)
+    np.minimum.at(rarest, ranks, class_sizes[codes] * len(class_sizes) + codes)
+    return np.argsort(np.argsort(rarest, kind="stable"))[ranks]
+
+
+def _sides(held_out: np.ndarray) -> Fold:
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def _shared_rng(trial: int, seed: int) -> np.random.Generator:
+    """A generator that starts alike in four trials in a row."""
+    return np.random.default_rng([seed, 0, trial // QUARTERS])
+
+
+def _deal_by_class(
+    codes: np.ndarray, groups: np.ndarray, classes: list[str], ranks: np.ndarray, quarter: int, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of the rows to test on, where classes are so many and so small that chance always misses one."""
+    members = csr_array((np.ones(len(groups), bool), (groups, codes))).astype(np.intp)  # groups x classes
+    n_groups, by_class = members.sum(axis=0), members.tocsc()
+    held_out = np.zeros(members.shape[0], bool)
+    held_out[groups] = _rarest_class_first(ranks, codes, n_groups) % QUARTERS == quarter
+
+    # For each class that is still on one side, move a group across that strands no other class.
     tested = held_out @ members
-    for code in np.argsort(spread, kind="stable"):
-        if 0 < tested[code] < spread[code]:
+    for code in np.argsort(n_groups, kind="stable"):
+        if 0 < tested[code] < n_groups[code]:
             continue
         step = -1 if tested[code] else 1
         for group in rng.permutation(by_class.indices[by_class.indptr[code] : by_class.indptr[code + 1]]):
             present = members.indices[members.indptr[group] : members.indptr[group + 1]]
             after = tested[present] + step
-            if ((after > 0) & (after < spread[present])).all():
+            if ((after > 0) & (after < n_groups[present])).all():
                 held_out[group], tested[present] = step > 0, after
                 break
         else:
             raise InputError(
                 f"No split has every class in both its training and its test rows: '{classes[code]}' is in "
-                f"only {spread[code]} of the {n_groups:,} groups. "
-                "Add rows of that class, leave it out with --where, or choose another --group."
+                f"only {n_groups[code]} of the {len(held_out):,} groups. "
+                "Add rows of that class, leave it out with `where`, or choose another `group`."
             )
-    return held_out
+    return held_out[groups]

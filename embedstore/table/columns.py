@@ -15,6 +15,13 @@ from ..errors import InputError, more
 from .table import as_text
 
 OWN_COLUMNS = ("image", "caption", "label", "source")
+TRAIN, VALIDATION, TEST = range(3)
+# What each word in a split column means, in any case.
+SPLIT_SIDES = {
+    **dict.fromkeys(["train", "training", "restval"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
+    "test": TEST,
+}
 # Without case, spaces, hyphens and underscores. For the image, the earlier name wins: a file before an id.
 _COMMON_NAMES = {
     "image": "filename imagename imagefile imagefilename imagepath imgname imgpath filepath img photo picture images "

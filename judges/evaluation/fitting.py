@@ -1,45 +1,46 @@
-"""Fitting and testing the cells of one feature: each PCA size with each judge, on every split.
+"""Fitting and testing every cell of an evaluation on every split, on as many threads as the memory allows."""
 
-Run tasks on threads, as many at once as their memory allows.
-
-Which fits stopped early. Fits share a process, and any estimator says so only by a warning.
-"""
-
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
 
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore.errors import InputError
 
-from ..calibration import Calibration, held_out_scores
 from ..classifiers.base import Judge, one_blas_thread
-from ..estimators import Foreign
-from ..split_features import Inputs
-from ..splitting import Split
+from ..estimators import check_dense_size, counting_convergence_warnings, for_run
+from ..pipeline import Pipeline, Targets
+from ..split_features import SplitFeatures
+from ..splitting import Split, group_folds
+from .inputs import Study
 
-TASK_OVERHEAD = 64_000_000  # blocks in flight, and tiles
+_TASK_OVERHEAD = 64_000_000  # bytes of blocks in flight, and of tiles
+
+T = TypeVar("T")
 
 
 class Cell(NamedTuple):
+    """One line of the results: a feature, a number of PCA components or None, and a judge's name."""
+
     feature: str
     pca: int | None
     judge: str
 
 
 class Outcome(NamedTuple):
-    """One cell on the test rows of one split. ``scores`` are its judge's decision function.
+    """What one cell's judge made of the test rows of one split. ``scores`` are its decision function.
 
     ``probabilities``, if there are any, are of the second of two classes, or else of the class predicted.
+    Only they are ever calibrated: ``predicted`` is the classifier's own verdict.
     """
 
     cell: Cell
@@ -53,80 +54,104 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    sizes: list[int | None]
-    judges: dict[str, Judge]
-    splits: list[Split]
-    groups: np.ndarray
-    sources: np.ndarray | None
-    seed: int
+    """The cells of an evaluation, each with its unfitted classifier, and how to fit them."""
+
+    study: Study
+    cells: dict[Cell, Judge]
+    standardize: bool
+    calibrate: bool
+    memory: int
     jobs: int
-    calibrate: bool = False
+
+    def fit(self, progress: bool) -> dict[Cell, list[Outcome]]:
+        """Each cell's outcome on each split. Every feature is checked before the first fit."""
+        waiting = [self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)]
+        targets = Targets(self.study.selection.codes, self.study.selection.groups, self.study.selection.sources)
+        outcomes: dict[Cell, list[Outcome]] = {cell: [] for cell in self.cells}
+        with _progress_bar(len(self.cells) * len(self._splits), progress) as bar, counting_convergence_warnings():
+            while waiting:
+                features = waiting.pop(0)  # so that its Gram matrix is freed before the next one is made
+                bar.set_description(features.name)
+                for outcome in self._fit_feature(features, targets):
+                    outcomes[outcome.cell].append(outcome)
+                    bar.update()
+        for cell, runs in outcomes.items():
+            if not all(run.converged for run in runs):
+                warnings.warn(
+                    f"{cell.judge} on {cell.feature} (PCA {cell.pca or 'none'}) reached its limit of iterations "
+                    "before converging. Raise its max_iter option.",
+                    ConvergenceWarning,
+                    stacklevel=3,
+                )
+        return outcomes
 
     @property
-    def uses_gram(self) -> bool:
-        return any(judge._uses_gram() for judge in self.judges.values())
+    def _splits(self) -> list[Split]:
+        return self.study.splits + self.study.left_out
 
-    def outcomes(self, inputs: Inputs) -> Iterator[Outcome]:
-        if None in self.sizes:
-            X = inputs.unreduced(self.uses_gram)
-            yield from self._run(inputs, [(None, split, X) for split in self.splits], inputs.room)
-        if sizes := [size for size in self.sizes if size]:
+    def _cells_of(self, feature: str, reduced: bool) -> list[Cell]:
+        return [cell for cell in self.cells if cell.feature == feature and bool(cell.pca) == reduced]
+
+    def _uses_gram(self, feature: str) -> bool:
+        return any(classifier._uses_gram() for cell, classifier in self.cells.items() if cell.feature == feature)
+
+    def _prepare(self, feature: str) -> SplitFeatures:
+        X = self.study.read(feature)
+        for cell in self._cells_of(feature, reduced=False):
+            check_dense_size(self.cells[cell], feature, X, self.memory)
+        rows = [split.train for split in self._splits]
+        sizes = [cell.pca for cell in self.cells if cell.feature == feature and cell.pca]
+        return SplitFeatures(
+            feature, X, rows, self.study.n_classes, sizes, self.standardize, self.memory, self._uses_gram(feature)
+        )
+
+    def _fit_feature(self, features: SplitFeatures, targets: Targets) -> Iterator[Outcome]:
+        """The outcomes of one feature's cells: first those without a PCA, then those with one."""
+        memory = features.free_memory
+        if cells := self._cells_of(features.name, reduced=False):
+            X = features.unreduced(self._uses_gram(features.name))
+            tasks = [self._task(cell, split, X, targets, memory) for cell in cells for split in self._splits]
+            yield from _run_within(memory, self.jobs, tasks)
+        if cells := self._cells_of(features.name, reduced=True):
             # An eighth of the memory holds the scores of as many splits as it can.
-            step = max(1, inputs.room // 8 // (4 * len(inputs.X) * inputs.n_components))
-            for start in range(0, len(self.splits), step):
-                yield from self._run(
-                    inputs, _reduced(inputs, sizes, self.splits[start : start + step]), inputs.room * 7 // 8
-                )
+            step = max(1, memory // 8 // (4 * len(features.X) * features.n_components))
+            memory, approximate = memory * 7 // 8, features.scores_are_approximate
+            for start in range(0, len(self._splits), step):
+                tasks = []
+                for split in self._splits[start : start + step]:
+                    scores = features.scores(split.train)
+                    for cell in cells:
+                        X = ArrayFeature(scores[:, : cell.pca])
+                        tasks.append(self._task(cell, split, X, targets, memory, approximate))
+                yield from _run_within(memory, self.jobs, tasks)
 
-    def _run(
-        self, inputs: Inputs, views: list[tuple[int | None, Split, LazyFeature]], memory: int
-    ) -> Iterator[Outcome]:
-        tasks = []
-        for name, prototype in self.judges.items():
-            for size, split, X in views:
-                seed = int(np.random.SeedSequence([self.seed, 2, split.trial]).generate_state(1)[0])
-                judge = prototype._for_run(memory, getattr(prototype, "random_state", 0) or seed)
-                need = judge._bytes_needed(len(split.train), X.n_columns, int(split.codes.max()) + 1)
-                approximate = bool(size) and inputs.scores_are_approximate
-                work = partial(self._test, Cell(inputs.name, size, name), split, judge, X, approximate)
-                tasks.append((need + TASK_OVERHEAD, work))
-        return run_within(memory, self.jobs, tasks)
+    def _task(
+        self, cell: Cell, split: Split, X: LazyFeature, targets: Targets, memory: int, approximate_pca: bool = False
+    ) -> tuple[int, Callable[[], Outcome]]:
+        """The bytes that one cell needs on one split, and a function that trains and tests it there."""
+        seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
+        classifier = for_run(self.cells[cell], memory, seed)
 
-    def _test(self, cell: Cell, split: Split, judge: Judge, X: LazyFeature, approximate: bool) -> Outcome:
-        training = X.take(split.train), split.codes[split.train], self.groups[split.train]
-        sources = None if self.sources is None else self.sources[split.train]
-        warned = convergence_warnings()
-        judge = judge._fit_copy(*training, sources)  # the copy dies with the task
-        converged = judge.converged_ and not (isinstance(judge, Foreign) and convergence_warnings() > warned)
-        predicted, scores, chances = _answers(judge, X.take(split.test))
-        if binary := scores.shape[1] == 2:
-            scores = scores[:, 1] - scores[:, 0]
-        if chances is None and self.calibrate and split.left_out is None:
-            with suppress(InputError):  # a class in one training group cannot be held out: then there is no figure
-                held_out = held_out_scores(judge, *training, self.seed, sources)
-                chances = Calibration.fit(held_out, training[1]).probabilities(scores)
-        if chances is not None:
-            chances = chances[np.arange(len(chances)), 1 if binary else predicted]
-        return Outcome(cell, split, predicted, scores, chances, approximate or judge.approximate_, converged)
+        def train_and_test() -> Outcome:
+            X_train, training = X.take(split.train), targets._replace(codes=split.codes).take(split.train)
+            pipeline = Pipeline.fit(classifier, X_train, training, memory)
+            predicted, scores, probabilities = pipeline.uncalibrated(X.take(split.test))
+            if probabilities is None and self.calibrate and split.left_out is None:
+                with suppress(InputError):  # a class in one training group cannot be held out, and gets no figure
+                    folds = group_folds(training.codes, training.groups, self.study.seed)
+                    pipeline = pipeline.calibrated(lambda _: X_train, training, folds, memory)
+            if pipeline.calibration:
+                probabilities = pipeline.calibration.probabilities(scores)
+            if probabilities is not None:
+                probabilities = probabilities[np.arange(len(scores)), 1 if scores.ndim == 1 else predicted]
+            approximate = approximate_pca or pipeline.approximate
+            return Outcome(cell, split, predicted, scores, probabilities, approximate, pipeline.classifier.converged_)
 
-
-def _reduced(inputs: Inputs, sizes: list[int], splits: list[Split]) -> list[tuple[int | None, Split, LazyFeature]]:
-    scored = [(split, inputs.scores(split.train)) for split in splits]
-    return [(size, split, ArrayFeature(scores[:, :size])) for size in sizes for split, scores in scored]
+        need = classifier._bytes_needed(len(split.train), X.n_columns, self.study.n_classes)
+        return need + _TASK_OVERHEAD, train_and_test
 
 
-def _answers(judge: Judge, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Class numbers, scores ``(n, classes)`` and any probabilities, from one pass over the rows."""
-    if isinstance(judge, Foreign):
-        return judge.answers(X)
-    scores = judge._class_scores(X)
-    return scores.argmax(axis=1), scores, softmax(scores, axis=1) if hasattr(judge, "predict_proba") else None
-
-
-T = TypeVar("T")
-
-
-def run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T]]]) -> Iterator[T]:
+def _run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T]]]) -> Iterator[T]:
     """The results of ``(bytes needed, work)`` tasks, in order. One that needs more than there is runs alone.
 
     Threads, so that tasks share a Gram matrix. Each gets one BLAS thread however many run, because the
@@ -152,26 +177,6 @@ def run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T
         yield from pool(delayed(run)(min(need, memory), work) for need, work in tasks)
 
 
-_this_thread = threading.local()
-
-
-@contextmanager
-def counting_convergence_warnings() -> Iterator[None]:
-    """Count them for each thread, in place of showing them."""
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-
-        def count(message: Warning | str, category: type[Warning], *place: Any) -> None:
-            if issubclass(category, ConvergenceWarning):
-                _this_thread.count = convergence_warnings() + 1
-            else:
-                show(message, category, *place)
-
-        warnings.simplefilter("always", ConvergenceWarning)
-        warnings.showwarning = count  # type: ignore[assignment]
-        yield
-
-
-def convergence_warnings() -> int:
-    """How many this thread has raised so far."""
-    return getattr(_this_thread, "count", 0)
+def _progress_bar(fits: int, shown: bool) -> tqdm:
+    interval = 0.1 if shown and sys.stderr.isatty() else 15  # a log keeps every redrawing
+    return tqdm(total=fits, unit="fit", disable=not shown, leave=False, mininterval=interval, miniters=1)

@@ -13,35 +13,36 @@ from embedstore.table.writing import whole_file
 
 from ..classifiers.base import State
 
-FORMAT, VERSION = "embedstore-judge", 1
-HEADER = "judge.json"
+_FORMAT, _VERSION = "embedstore-judge", 1
+_HEADER = "judge.json"
 # What zipfile, json and NumPy raise for bytes that have changed.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
 def write_archive(path: Path, state: State) -> None:
-    """Whole or not at all. The same state gives the same bytes."""
+    """Write a state as one file, whole or not at all. The same state gives the same bytes."""
     arrays = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}
     values = {name: value for name, value in state.items() if name not in arrays}
-    header = {"format": FORMAT, "version": VERSION, "values": values, "arrays": list(arrays)}
+    header = {"format": _FORMAT, "version": _VERSION, "values": values, "arrays": list(arrays)}
     with whole_file(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open(HEADER, "w") as member:
-            member.write(json.dumps(header, indent=1, allow_nan=False, default=np.generic.item).encode())
+        with archive.open(_HEADER, "w") as member:
+            member.write(json.dumps(header, indent=1, allow_nan=False, default=_plain).encode())
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 
 def read_archive(path: Path) -> State:
+    """The state in a file. A file that is damaged, of a later format or of another kind raises InputError."""
     if not path.is_file():
         found = "is a folder, not a judge file" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {found}. Give the file that `embedstore train -o` wrote.")
     with path.open("rb") as file:
         # The header comes first, so even a file that was cut short can be recognised.
-        ours = HEADER.encode() in file.read(64)
+        has_header = _HEADER.encode() in file.read(64)
         try:
             with zipfile.ZipFile(file) as archive:
-                header = json.loads(archive.read(HEADER))
+                header = json.loads(archive.read(_HEADER))
                 _require_version(path, header)
                 # Reading a member to its end is what checks its CRC.
                 members = ((name, io.BytesIO(archive.read(f"{name}.npy"))) for name in header["arrays"])
@@ -49,24 +50,30 @@ def read_archive(path: Path) -> State:
         except InputError:
             raise
         except _UNREADABLE as error:
-            raise (damaged(path, error) if ours else _foreign(path)) from None
+            raise (damaged(path, error) if has_header else _not_a_judge(path)) from None
 
 
 def damaged(path: Path, cause: Exception) -> InputError:
+    """The error for a judge file that ``cause`` showed to be damaged."""
     reason = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause).rstrip(".")
     return InputError(f"{path} is damaged or cut short ({reason}). Copy it again from where it came, or train again.")
 
 
 def _require_version(path: Path, header: State) -> None:
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
-        raise _foreign(path)
-    if header["version"] > VERSION:
+    if not isinstance(header, dict) or header.get("format") != _FORMAT:
+        raise _not_a_judge(path)
+    if header["version"] > _VERSION:
         raise InputError(
-            f"{path} is a judge of format {header['version']}, and this release reads up to format {VERSION}. "
+            f"{path} is a judge of format {header['version']}, and this release reads up to format {_VERSION}. "
             "Upgrade embedstore."
         )
 
 
-def _foreign(path: Path) -> InputError:
+def _not_a_judge(path: Path) -> InputError:
     found = "is not a judge file" if path.stat().st_size else "is empty"
     return InputError(f"{path} {found}. Give one that `embedstore train -o` wrote.")
+
+
+def _plain(value: np.generic | np.ndarray) -> object:
+    """A NumPy value among a classifier's options, as JSON can hold it."""
+    return value.tolist()

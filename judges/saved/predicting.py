@@ -1,4 +1,4 @@
-"""``predict``: a table, a store or captions to CSV, a chunk at a time."""
+"""The work of the ``predict`` command: a table, a store or captions go to CSV with their verdicts, a chunk at a time."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,13 +17,13 @@ from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv
 
 from ..arguments import checked_output, is_store
-from ..calibration import NO_VERDICT, Rule
-from ._scoring import Scorer, blank_note, require_words, strongest, word_effects
+from ..calibration import NO_VERDICT, DecisionRule
+from ._scoring import Scorer, blank_note, require_words, strongest_words, word_effects
 from .judge import caption_table, load
 
-OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", ".zarr", ".h5")
-STORED_ROWS_AT_ONCE = 1 << 16
-CAVEAT = "Using the shipped judge: it is for short English captions, and its verdict is no evidence against a person."
+_OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", ".zarr", ".h5")
+_STORED_ROWS_AT_ONCE = 1 << 16
+_CAVEAT = "Using the shipped judge: it is for short English captions, and its verdict is no evidence against a person."
 
 
 def predict(
@@ -43,41 +43,43 @@ def predict(
 ) -> None:
     """Write the rows of ``data``, or ``texts``, with their verdicts, to ``output`` or standard output."""
     if (data is None) == (not texts and image is None):
-        raise InputError(
-            "Give either a table or a store, or --text CAPTION (with --image PHOTO if the judge needs it)."
-        )
+        raise InputError("Give either a table or a store, or `texts` (with `image` if the judge needs it).")
     if columns and (data is None or is_store(data)):
-        raise InputError(f"--{min(columns)}-column names a column of a table, not of a store or --text. Drop it.")
+        raise InputError(
+            f'`columns={{"{min(columns)}": NAME}}` names a column of a table, not of a store or `texts`. Drop it.'
+        )
     path = None if output is None or output == "-" else checked_output(output, [data, judge, image])
-    if path is not None and path.suffix.lower() in OTHER_FORMATS:
-        raise InputError(f"predict writes CSV, and -o {output} names another format. End the name in .csv.")
+    if path is not None and path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"predict writes CSV, and `output` {output} names another format. End the name in .csv.")
     saved = load(judge, device=device)
-    run = Run(saved._scorer, saved._rule(prior, max_fpr), images, explain)
+    predictor = _Predictor(saved._scorer, saved._rule(prior, max_fpr), images, explain)
     if explain:
-        require_words(run.scorer)
+        require_words(predictor.scorer)
     if judge is None:
-        print(CAVEAT, file=sys.stderr)
+        print(_CAVEAT, file=sys.stderr)
 
     if data is None:
-        if "image" in run.scorer.recipe.columns and image is None:
-            raise InputError(f"This judge looks at the photo too ({saved.feature}). Give it with --image PHOTO.")
-        frames = run.on_tables([caption_table(texts or [""], image)])
+        if "image" in predictor.scorer.recipe.columns and image is None:
+            raise InputError(f"This judge looks at the photo too ({saved.feature}). Give it with `image`.")
+        frames = predictor.on_tables([caption_table(texts or [""], image)])
     elif is_store(data):
-        frames = run.on_store(embedstore.open(data))
+        frames = predictor.on_store(embedstore.open(data))
     else:
-        frames = run.on_tables(read_chunks(data, run.scorer.step, columns=columns, encoding=encoding))
+        frames = predictor.on_tables(read_chunks(data, predictor.scorer.chunk_rows, columns=columns, encoding=encoding))
     if path is not None:
-        write_csv(_counted(frames), path)
+        write_csv(_with_progress(frames), path)
         return
-    for number, frame in enumerate(_counted(frames)):
+    for number, frame in enumerate(_with_progress(frames)):
         sys.stdout.buffer.write(csv_text(frame, header=not number).encode())
         sys.stdout.buffer.flush()
 
 
 @dataclass(frozen=True)
-class Run:
+class _Predictor:
+    """Adds the verdicts to rows, a chunk at a time."""
+
     scorer: Scorer
-    rule: Rule
+    rule: DecisionRule
     images: Folders
     explain: bool
 
@@ -87,16 +89,17 @@ class Run:
 
     def on_store(self, store: embedstore.Store) -> Iterator[pd.DataFrame]:
         X, rows = self.scorer.recipe.read(store), store.rows
-        for start in range(0, len(rows), STORED_ROWS_AT_ONCE):
-            chosen = slice(start, start + STORED_ROWS_AT_ONCE)
+        for start in range(0, len(rows), _STORED_ROWS_AT_ONCE):
+            chosen = slice(start, start + _STORED_ROWS_AT_ONCE)
             own = rows.iloc[chosen].reset_index(drop=True)
             table = Table(own, np.full(len(own), str(store.path), object), start + np.arange(len(own)), (Path(),))
             yield self._judged(table, self.scorer.stored_logits(X.take(chosen), own))
 
     def _judged(self, table: Table, logits: np.ndarray) -> pd.DataFrame:
+        """The table's columns, then the verdicts. A column with a verdict's name gets ``input_`` before it."""
         added = self.rule.verdicts(logits)
         if self.explain:
-            added["explanation"] = [strongest(*row) for row in word_effects(self.scorer, table, self.images)]
+            added["explanation"] = [strongest_words(*row) for row in word_effects(self.scorer, table, self.images)]
         own = table.rows
         for name in added.columns.intersection(own.columns):
             renamed = f"input_{name}"
@@ -106,7 +109,8 @@ class Run:
         return pd.concat([own, added], axis=1)
 
 
-def _counted(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+def _with_progress(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Pass the frames on while a bar counts their rows, and warn at the end of any blank captions."""
     blank = 0
     with tqdm(unit="row", disable=None, leave=False, delay=1) as bar:
         for frame in frames:

@@ -11,36 +11,39 @@ from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-import embedstore
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import whole_number
 from embedstore.errors import InputError
-from embedstore.pca.estimator import IncrementalPCA
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
 from embedstore.store.store import Store
 
 from .. import recommended
-from ..arguments import pca_sizes
-from ..calibration import Calibration, Fold, fold_scores, group_folds
-from ..classifiers.base import DEFAULT_MEMORY, Judge, memory_budget
-from ..classifiers.registry import make_judge
-from ..classifiers.scaling import Projection
+from ..arguments import open_store, pca_sizes
+from ..classifiers.base import DEFAULT_MEMORY, memory_budget
+from ..estimators import (
+    JudgeLike,
+    check_dense_size,
+    counting_convergence_warnings,
+    estimator_name,
+    for_run,
+    make_classifier,
+)
 from ..evaluation.metrics import measure
-from ..pipeline import PCA_MEMORY, Model, reduced
+from ..pipeline import Pipeline, Targets
 from ..selection import Selection, Where, column_text, select
-from ..split_features import Inputs
-from ..splitting import Split
+from ..split_features import SplitFeatures
+from ..splitting import Fold, group_folds
 from .judge import SavedJudge
 
-THRESHOLD = 0.5
-MOST_SOURCES = 100  # a column with more values is no list of generators, and may hold private text
+_THRESHOLD = 0.5
+_MOST_SOURCES = 100  # a column with more values is no list of generators, and may hold private text
 
 
 def train(
     store: Store | str | os.PathLike[str],
     feature: str | None = None,
-    judge: str | None = None,
+    judge: JudgeLike | None = None,
     *,
     pca: int | str | None = None,
     target: str = "label",
@@ -50,119 +53,138 @@ def train(
     memory: int | str = DEFAULT_MEMORY,
     progress: bool = False,
 ) -> SavedJudge:
-    """Fit a judge on a store's rows, to use or to save. The store is only read.
+    """Fit a judge on a store's rows, to use or to save.
 
     Its calibration, thresholds and reported figures come from scores on held-out groups of those rows.
 
-    >>> train("stores/coco.zarr", "bert", "dnn", pca=100).save("mine.judge")  # doctest: +SKIP
-
     Parameters
     ----------
-    feature : a stored feature, view or join. By default, the recommended one that the store allows.
-    judge : a name, with options if wanted, such as ``"linear-svm:C=10"``. By default, the recommended one.
-    pca : the number of components to reduce the feature to. The PCA is saved with the judge.
-    target, group, where, memory : as in :func:`evaluate`.
-    seed : decides the folds, and the judge's draws.
-    progress : show a bar on standard error.
-    """
-    seed, memory = whole_number("--seed", seed, 0), memory_budget(memory)
-    pca, *others = pca_sizes(pca)
-    if others:
-        raise InputError("A judge has one PCA. Give --pca one number, and compare several with `evaluate`.")
-    for name in (feature, judge):
-        if not isinstance(name, str | None):
-            raise InputError(f"Give one feature and one judge by name, such as 'linear-svm:C=10', not {name!r}.")
-    prototype = make_judge(judge or recommended.DEFAULT_JUDGE)
-    store = store if isinstance(store, Store) else embedstore.open(store)
-    feature = feature or recommended.default_feature(store)
-    chosen = select(store, target, group, where)
-    folds = _folds(chosen, seed)
-    splits = [Split(*fold, chosen.codes) for fold in folds]
-    inputs = Inputs(feature, store[feature].take(chosen.rows), splits, [pca] if pca else [], False, memory)
+    store : Store or path
+        The rows and their features. It is only read.
+    feature : str, optional
+        A stored feature, view or join. By default, the recommended one that the store holds.
+    judge : str or estimator, optional
+        A name, with options as in ``"linear-svm:C=10"``, or a scikit-learn classifier, which is copied. By default,
+        the recommended one. Only this package's classifiers can be saved: a judge file holds no pickles.
+    pca : int, optional
+        The number of components to reduce the feature to. The PCA is saved with the judge.
+    target, group, where, memory
+        As in :func:`evaluate`.
+    seed : int
+        Decides the folds, and the random draws of a judge that has no seed of its own.
+    progress : bool
+        Show a bar on standard error.
 
-    with tqdm(desc=feature, total=1 + len(folds), unit="fit", disable=None if progress else True, leave=False) as bar:
-        projection, rough = _principal_axes(inputs.X, pca, memory) if pca else (None, False)
-        X = reduced(inputs.X, projection)
-        fitted = prototype._for_run(memory, seed)._fit_copy(X, chosen.codes, chosen.groups, chosen.sources)
+    Returns
+    -------
+    SavedJudge
+        The calibrated judge. ``print`` shows how it did on the held-out groups.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, embedstore, judges
+    >>> rows = pd.DataFrame({"image": [f"{n // 2}.jpg" for n in range(40)], "label": ["human", "machine"] * 20})
+    >>> store = embedstore.create("toy.zarr", rows)
+    >>> _ = store.add("x", np.random.default_rng(0).normal(size=(40, 3)) + np.tile([[0], [9]], (20, 1)))
+    >>> judge = judges.train(store, "x", judges.LinearSVM(C=10), pca=2)
+    >>> judge.predict([[0, 0, 0], [9, 9, 9]]).tolist()
+    ['human', 'machine']
+    >>> judge.save("toy.judge")
+    """
+    # 1. Check the arguments.
+    seed, memory = whole_number("`seed`", seed, 0), memory_budget(memory)
+    size, *others = pca_sizes(pca)
+    if others:
+        raise InputError("A judge has one PCA. Give `pca` one number, and compare several with `evaluate`.")
+    if not isinstance(feature, str | None):
+        raise InputError(f"Give one feature by name, such as 'bert-mean', not {feature!r}.")
+    store = open_store(store)
+    feature = feature or recommended.default_feature(store)
+
+    # 2. Choose the rows, and deal them into folds.
+    selection = select(store, target, group, where)
+    classifier = make_classifier(recommended.DEFAULT_JUDGE if judge in (None, "") else judge, selection.classes)
+    folds, X = _folds(selection, seed), store[feature].take(selection.rows)
+    if not size:
+        check_dense_size(classifier, feature, X, memory)
+    sizes = [size] if size else []
+    features = SplitFeatures(feature, X, [rows for rows, _ in folds], len(selection.classes), sizes, False, memory)
+
+    # 3. Fit on all the rows, then calibrate on the folds.
+    targets = Targets(selection.codes, selection.groups, selection.sources)
+    bar = tqdm(desc=feature, total=1 + len(folds), unit="fit", disable=None if progress else True, leave=False)
+
+    def fold_inputs(rows: np.ndarray) -> LazyFeature:
         bar.update()
-        # A judge's own held-out scores would not do after a PCA, which has seen every row.
-        scores = None if pca else getattr(fitted, "held_out_scores_", None)
-        if scores is None:
-            scores = _refitted_scores(prototype._for_run(inputs.room, seed), inputs, pca, chosen, folds, bar)
-    calibration = Calibration.fit(scores, chosen.codes)
-    held_out, negatives = _held_out(calibration.logits(scores), chosen.codes)
-    record = _counts(chosen) | {
+        return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier._uses_gram())
+
+    with bar, counting_convergence_warnings():
+        pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, targets, memory, size)
+        bar.update()
+        pipeline = pipeline.calibrated(fold_inputs, targets, folds, features.free_memory)
+    if not pipeline.classifier.converged_:
+        message = f"{estimator_name(classifier)} reached its limit of iterations before converging. Raise max_iter."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    # 4. Record how it did. The judge is made from its state, so that it is the very one that a file gives back.
+    figures, negatives = _held_out_figures(pipeline, selection.codes)
+    record = _counts(selection) | {
         "target": target,
         "seed": seed,
-        "held_out": held_out,
-        "approximate": bool(rough or fitted.approximate_),
-        "converged": bool(fitted.converged_),
-        "notes": projection_notes(store, feature) + _split_notes(chosen),
+        "held_out": figures,
+        "approximate": pipeline.approximate,
+        "converged": bool(pipeline.classifier.converged_),
+        "notes": projection_notes(store, feature) + _split_notes(selection),
         "embedstore": version("embedstore"),
     }
-    # Made from its state, so that the judge in hand is the very one that a file will give back.
-    return SavedJudge(
-        {
-            "recipe": Recipe.of(store, feature).to_json(),
-            "classes": chosen.classes,
-            "threshold": THRESHOLD,
-            "negatives": negatives,
-            "training": record,
-            **Model(projection, fitted, calibration).state(),
-        }
-    )
+    state = {
+        "recipe": Recipe.of(store, feature).to_json(),
+        "classes": selection.classes,
+        "threshold": _THRESHOLD,
+        "negatives": negatives,
+        "training": record,
+        **pipeline.state(selection.classes),
+    }
+    return SavedJudge(state, classifier=None if pipeline.can_be_saved else pipeline.classifier)
 
 
-def _folds(chosen: Selection, seed: int) -> list[Fold]:
-    for code, name in enumerate(chosen.classes):
-        if len(np.unique(chosen.groups[chosen.codes == code])) < 2:
+def _folds(selection: Selection, seed: int) -> list[Fold]:
+    for code, name in enumerate(selection.classes):
+        if len(np.unique(selection.groups[selection.codes == code])) < 2:
             raise InputError(
-                f"All rows of '{name}' share one {chosen.grouped_by}, and calibrating on held-out groups takes two "
-                "or more. Add rows of that class, leave it out with --where, or choose another --group."
+                f"All rows of '{name}' share one {selection.grouped_by}, and calibrating on held-out groups takes "
+                "two or more. Add rows of that class, leave it out with `where`, or choose another `group`."
             )
-    return group_folds(chosen.codes, chosen.groups, seed)
+    return group_folds(selection.codes, selection.groups, seed)
 
 
-def _principal_axes(X: LazyFeature, size: int, memory: int) -> tuple[Projection, bool]:
-    """And whether they are approximate."""
-    pca = IncrementalPCA(size, memory=memory).fit(X)
-    return Projection(pca.components_.astype(np.float32), pca.mean_, PCA_MEMORY), pca.solver_ == "randomized"
-
-
-def _refitted_scores(
-    judge: Judge, inputs: Inputs, pca: int | None, chosen: Selection, folds: list[Fold], bar: tqdm
-) -> np.ndarray:
-    def prepared(train: np.ndarray) -> LazyFeature:
-        bar.update()
-        return ArrayFeature(inputs.scores(train)[:, :pca]) if pca else inputs.unreduced(judge._uses_gram())
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the fit that is kept has said so
-        return fold_scores(judge, prepared, chosen.codes, chosen.groups, chosen.sources, folds)
-
-
-def _held_out(logits: np.ndarray, codes: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
-    """The figures, and of two classes the first one's log-odds in rising order."""
+def _held_out_figures(pipeline: Pipeline, codes: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+    """The figures on held-out rows and, of two classes, the first one's log-odds in rising order."""
+    assert pipeline.calibration is not None and pipeline.held_out_scores is not None
+    logits = pipeline.calibration.logits(pipeline.held_out_scores)
     if logits.shape[1] > 2:
         return measure(codes, logits.argmax(axis=1), log_softmax(logits, axis=1)), np.empty(0)
     odds = logits[:, 1] - logits[:, 0]
-    return measure(codes, (odds > 0) * 1, odds), np.sort(odds[codes == 0])
+    return measure(codes, (odds > 0).astype(int), odds), np.sort(odds[codes == 0])
 
 
-def _split_notes(chosen: Selection) -> list[str]:
-    if "split" not in chosen.table:
+def _split_notes(selection: Selection) -> list[str]:
+    """A note for the summary, if rows that a ``split`` column keeps for testing were trained on."""
+    if "split" not in selection.table:
         return []
-    tested = sum(mark.lower() == "test" for mark in column_text(chosen.table, "split", "--where"))
+    tested = sum(mark.lower() == "test" for mark in column_text(selection.table, "split"))
     note = f"It was trained on {tested:,} rows that 'split' marks as test. To keep them out, add --where split=train."
-    return [note] * bool(tested)
+    return [note] if tested else []
 
 
-def _counts(chosen: Selection) -> dict[str, Any]:
-    sources = Counter([] if (names := chosen.sources) is None else names[names != ""])
+def _counts(selection: Selection) -> dict[str, Any]:
+    """How many rows were trained on: in all, of each class and of each source."""
+    names = selection.sources
+    sources = Counter([] if names is None else names[names != ""])
     return {
-        "n_rows": len(chosen.rows),
-        "n_groups": int(chosen.groups.max()) + 1,
-        "group": chosen.grouped_by,
-        "classes": dict(zip(chosen.classes, np.bincount(chosen.codes).tolist(), strict=True)),
-        "sources": dict(sorted(sources.items())) if len(sources) <= MOST_SOURCES else {},
+        "n_rows": len(selection.rows),
+        "n_groups": int(selection.groups.max()) + 1,
+        "group": selection.grouped_by,
+        "classes": dict(zip(selection.classes, np.bincount(selection.codes).tolist(), strict=True)),
+        "sources": dict(sorted(sources.items())) if len(sources) <= _MOST_SOURCES else {},
     }

@@ -1,0 +1,196 @@
+"""``evaluate``, from its arguments to its outputs. It stands above both the evaluation and its report."""
+
+from collections.abc import Iterable
+from itertools import product
+from pathlib import Path
+
+from joblib import cpu_count
+
+from embedstore._arrays.ranges import whole_number
+from embedstore.errors import InputError
+from embedstore.job.arguments import Folders, image_folders
+from embedstore.store.locations import PathLike
+from embedstore.store.store import Store
+from embedstore.table.writing import write_csv
+
+from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
+from .classifiers.base import DEFAULT_MEMORY, Judge, memory_budget
+from .estimators import Judges, make_classifier, name_judges
+from .evaluation.fitting import Cell, Grid
+from .evaluation.inputs import Study
+from .evaluation.result import CellName, Evaluation, find_pairs
+from .recommended import DEFAULT_JUDGE, default_features, default_judges
+from .selection import Where, select
+
+
+def evaluate(
+    store: Store | PathLike,
+    features: Names = None,
+    judges: Judges = None,
+    *,
+    pca: Sizes = None,
+    trials: int | None = None,
+    seed: int = 0,
+    target: str = "label",
+    group: str | None = None,
+    where: Where = None,
+    split: str | None = None,
+    test: Store | PathLike | None = None,
+    leave_one_out: bool = False,
+    compare: Iterable[tuple[CellName, CellName]] = (),
+    calibrate: bool = False,
+    thesis: bool = False,
+    shuffle_labels: bool = False,
+    predictions: PathLike | None = None,
+    report: PathLike | None = None,
+    images: Folders = None,
+    memory: int | str = DEFAULT_MEMORY,
+    jobs: int | None = None,
+    progress: bool = False,
+) -> Evaluation:
+    """Train and test every combination of a feature, a PCA size and a judge (a "cell") on the same splits.
+
+    Parameters
+    ----------
+    store : Store or path
+        The rows and their features. It is only read.
+    features : str or list of str, optional
+        Stored features, views or ``a+b`` joins. By default, the recommended ones that the store holds.
+    judges : str, estimator, list or dict, optional
+        Names, with options as in ``"linear-svm:C=10"``, or scikit-learn classifiers, which are copied. A dict gives
+        them names of your own. By default, those recommended for each feature. If the judge that :func:`train`
+        saves by default uses one of the features and is not among these, it is the last cell.
+    pca : int or list, optional
+        Numbers of components, with None for the unreduced feature. Each split fits its own PCA.
+    trials : int, optional
+        The number of splits, which each hold out a quarter of the groups: by default 5, or 1 with ``split`` or ``test``.
+    seed : int
+        Decides the splits, and the judges' random draws.
+    target : str
+        The column to predict.
+    group : str, optional
+        Rows that share a value in this column stay on one side. By default ``image``, or without it the caption.
+    where : dict, str or list of str, optional
+        The rows to use, as ``{"source": ["human", "blip"]}`` or ``"source=human,blip"``.
+    split : str, optional
+        A column of train, restval, val and test, to use in place of random splits.
+    test : Store or path, optional
+        Another store to test on, after training on all of this one.
+    leave_one_out : bool
+        Also test on each generator (``source``) after training without it.
+    compare : list of pairs
+        Cells, named as for :meth:`Evaluation.compare`, whose differences join the output.
+    calibrate : bool
+        Give a calibration error to judges without ``predict_proba`` too, at five more fits a trial. No verdict changes.
+    thesis : bool
+        Leave classes unweighted, standardise columns before PCA, and add no cell for the judge of :func:`train`.
+    shuffle_labels : bool
+        Run a control, in which every judge should be at chance.
+    predictions : path, optional
+        A CSV file to write ``Evaluation.predictions`` to.
+    report : path, optional
+        An HTML file to write, which works offline. It implies ``calibrate``.
+    images : path or list of paths, optional
+        The folders of the photos that the report shows.
+    memory : int or str
+        The limit for all arrays together, in bytes or as ``"4GB"``. Cells that need more are approximated.
+    jobs : int, optional
+        The most fits to run at once; by default, one for each core. Results do not depend on it.
+    progress : bool
+        Show a bar on standard error.
+
+    Returns
+    -------
+    Evaluation
+        Each cell's figures, with their intervals and any reasons to doubt them.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, embedstore, judges
+    >>> rows = pd.DataFrame({"image": [f"{n // 2}.jpg" for n in range(40)], "label": ["human", "machine"] * 20})
+    >>> store = embedstore.create("toy.zarr", rows)
+    >>> _ = store.add("x", np.random.default_rng(0).normal(size=(40, 3)) + np.tile([[0], [9]], (20, 1)))
+    >>> result = judges.evaluate(store, "x", "naive-bayes", pca=[None, 2], trials=2)
+    >>> [(cell["pca"], cell["balanced_accuracy"]) for cell in result.results]
+    [(None, 1.0), (2, 1.0)]
+    """
+    # 1. Check the arguments, so that a mistake costs no work.
+    trials = None if trials is None else whole_number("`trials`", trials, 1)
+    jobs = cpu_count() if jobs is None else whole_number("`jobs`", jobs, 1)
+    seed, sizes, memory = whole_number("`seed`", seed, 0), pca_sizes(pca), memory_budget(memory)
+    if split is not None and test is not None:
+        raise InputError("`split` and `test` each say which rows to test on. Give one of them.")
+    store, test = open_store(store), None if test is None else open_store(test)
+    folders, stores = image_folders(images), [each.path for each in (store, test) if each is not None]
+    predictions, report = _checked_outputs(predictions, report, folders, stores)
+    if report is not None:
+        from .report.page import write_report  # slow to import, so only when asked; but before the work
+    features = feature_names(features) or default_features(store, test)
+
+    # 2. Choose the rows, and split them.
+    selection = select(store, target, group, where, split, test)
+    study = Study.plan(
+        store,
+        selection,
+        test=test,
+        split=split,
+        target=target,
+        trials=trials,
+        seed=seed,
+        shuffle_labels=shuffle_labels,
+        leave_one_out=leave_one_out,
+    )
+
+    # 3. List the cells, then train and test each on every split.
+    cells = _cells(study, features, sizes, judges, thesis)
+    pairs = find_pairs(compare, list(cells))
+    grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)
+    outcomes = grid.fit(progress)
+
+    # 4. Work out the figures, their intervals and the warnings.
+    notes = [*selection.notes, *dict.fromkeys(note for name in features for note in study.notes_on(name))]
+    if thesis:
+        notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
+    if shuffle_labels:
+        notes.append("The labels were shuffled, as a control: every judge should be at chance.")
+    result = Evaluation(outcomes, study, notes, pairs)
+
+    # 5. Write the files that were asked for.
+    if predictions is not None:
+        write_csv(result.predictions, predictions)
+    if report is not None:
+        write_report(result, report, folders)
+    return result
+
+
+def _cells(
+    study: Study, features: list[str], sizes: list[int | None], judges: Judges, thesis: bool
+) -> dict[Cell, Judge]:
+    """Every feature with every PCA size and judge, in the order of the results, and each cell's classifier."""
+    store, classes, named = study.store, study.selection.classes, name_judges(judges)
+    cells = {}
+    for feature, size in product(features, sizes):
+        for name, judge in (named or name_judges(default_judges(store, feature))).items():
+            cells[Cell(feature, size, name)] = make_classifier(judge, classes, weighted=not thesis)
+    if not named and not thesis and None in sizes:
+        # The defaults must include the judge that `train` saves by default.
+        first, *others = default_features(store)
+        if first in features and not others:
+            cells.setdefault(Cell(first, None, DEFAULT_JUDGE), make_classifier(DEFAULT_JUDGE, classes))
+    return cells
+
+
+def _checked_outputs(
+    predictions: PathLike | None, report: PathLike | None, folders: list[Path], stores: list[Path]
+) -> tuple[Path | None, Path | None]:
+    """The paths of the predictions and of the report, if each can be written and the photos' folders exist."""
+    table = None if predictions is None else checked_output(predictions, stores, "`predictions`")
+    page = None if report is None else checked_output(report, stores, "`report`")
+    if table and page and table.resolve() == page.resolve():
+        raise InputError(f"`predictions` and `report` both name {report}. Give each a file of its own.")
+    if folders and report is None:
+        raise InputError("`images` only finds the photos for a report. Add `report`, or drop it.")
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give `images` the folder that holds the photos.")
+    return table, page
