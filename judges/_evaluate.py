@@ -63,7 +63,7 @@ def evaluate(
     pca : int or list, optional
         Numbers of components, with None for the unreduced feature. Each split fits its own PCA.
     trials : int, optional
-        The number of splits, which each hold out a quarter of the groups: by default 5, or 1 with ``split`` or ``test``.
+        The number of splits. By default 5 that each hold out a quarter of the groups, or 1 with ``split`` or ``test``.
     seed : int
         Decides the splits, and the judges' random draws.
     target : str

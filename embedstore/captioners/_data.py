@@ -24,7 +24,7 @@ from ..errors import InputError
 from ..recipe import Recipe
 from ..store.store import Store
 from ..table.captions import normalise
-from ..table.columns import label_meanings
+from ..table.columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
 from ..table.image_names import image_keys
 from ..table.table import as_text
 
@@ -148,13 +148,7 @@ def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarra
     return vectors
 
 
-TRAIN, VALIDATION, TEST = range(3)
 VALIDATION_SHARE, MOST_VALIDATION = 0.1, 5000
-_NAMES = {
-    **dict.fromkeys(["", "train", "training", "restval"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
-    "test": TEST,
-}
 
 
 def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> np.ndarray:
@@ -189,13 +183,13 @@ def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> n
 def _given(rows: pd.DataFrame) -> np.ndarray:
     if "split" not in rows:
         return np.full(len(rows), TRAIN)
-    names = rows["split"].astype("string").fillna("").str.strip().str.lower()
-    if len(wrong := names[~names.isin(_NAMES)]):
+    names = rows["split"].astype("string").fillna("").str.strip().str.lower().replace("", "train")
+    if len(wrong := names[~names.isin(SPLIT_SIDES)]):
         raise InputError(
             f"Row {wrong.index[0]} has the split '{wrong.iloc[0]}', not train, val or test. "
             "Correct that column with store.set_column."
         )
-    return names.map(_NAMES).to_numpy(int)
+    return names.map(SPLIT_SIDES).to_numpy(int)
 
 
 START, END, UNKNOWN = range(3)

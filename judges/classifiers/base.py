@@ -180,21 +180,6 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(check_random_state(seed).randint(2**31))
 
 
-def hold_out(
-    codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to train on and to validate on. Every class is trained on.
-
-    With no group to spare, the training rows validate themselves.
-    """
-    count = int(groups.max()) + 1
-    chosen = rng.permutation(count) < math.ceil(fraction * count)
-    lost = np.bincount(codes, ~chosen[groups]) == 0
-    chosen[groups[lost[codes]]] = False
-    train = np.flatnonzero(~chosen[groups])
-    return train, np.flatnonzero(chosen[groups]) if chosen.any() else train
-
-
 T = TypeVar("T")
 STEP = 3.0
 LEAST_GAIN = 1e-3  # of the loss: less is not worth another fit

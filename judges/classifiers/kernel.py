@@ -27,6 +27,7 @@ from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore.errors import InputError
 
 from ..calibration import Calibration
+from ..splitting import hold_out_every_class
 from ._sum_kernel import WIDEST_DENSE, SumKernel
 from .base import (
     DEFAULT_MEMORY,
@@ -320,9 +321,7 @@ class KernelSVM(Judge):
         rng, self.approximate_ = generator(self.random_state), True
         size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
         self._basis = held(X.take(np.sort(rng.choice(len(X), size, replace=False))))
-        order = rng.permutation(groups.max() + 1)[groups]
-        firsts = [order[kinds == kind].min() for kind in range(targets.shape[1])]
-        held_out = (order < min(0.2, 2 * CHUNK / len(X)) * order.max()) | np.isin(order, firsts)
+        held_out = hold_out_every_class(kinds, groups, min(0.2, 2 * CHUNK / len(X)), rng)
         rows = rng.permutation(np.flatnonzero(held_out))
         scored = np.union1d(rows[: 2 * CHUNK], rows[np.unique(kinds[rows], return_index=True)[1]])
         return LandmarkRidge(self._kernel, X, targets, self._basis, held_out, scored)

@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.products import add_weighted_rows, project
 
+from ..splitting import hold_out
 from .base import (
     DEFAULT_MEMORY,
     ClassWeight,
@@ -19,7 +20,6 @@ from .base import (
     balanced_loss,
     best_fit,
     generator,
-    hold_out,
     memory_budget,
 )
 from .scaling import Numbers, Parts, numbers, scaled

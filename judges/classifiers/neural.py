@@ -13,6 +13,7 @@ from scipy.special import log_softmax, softmax
 
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 
+from ..splitting import hold_out
 from ._approximation import Chunks, Landmarks, coordinates_for, rows_per_chunk, stream_bytes
 from .base import (
     DEFAULT_MEMORY,
@@ -22,7 +23,6 @@ from .base import (
     Seed,
     State,
     generator,
-    hold_out,
     memory_budget,
     one_blas_thread,
 )

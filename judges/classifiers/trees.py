@@ -28,7 +28,8 @@ from embedstore._arrays.moments import column_moments
 from embedstore._arrays.ranges import format_size
 from embedstore.errors import InputError
 
-from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, State, generator, hold_out, memory_budget
+from ..splitting import hold_out
+from .base import DEFAULT_MEMORY, ClassWeight, Judge, Rows, Seed, State, generator, memory_budget
 
 LEAF = -1
 VALUES_AT_ONCE = 1 << 21

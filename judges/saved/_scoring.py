@@ -33,7 +33,7 @@ _WORDS_SHOWN = 10
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Encodes rows by a recipe and scores them. Logits are ``(n, classes)``, at even odds; a blank caption's are NaN."""
+    """Encodes and scores rows. Logits are ``(n, classes)``, at even odds; a blank caption's are NaN."""
 
     recipe: Recipe
     pipeline: Pipeline

@@ -1,4 +1,4 @@
-"""The work of the ``predict`` command: a table, a store or captions go to CSV with their verdicts, a chunk at a time."""
+"""The ``predict`` command: a table, a store or captions go to CSV with their verdicts, a chunk at a time."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence

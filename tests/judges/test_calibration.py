@@ -1,42 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import expit, softmax
-from sklearn.model_selection import cross_val_predict
-from sklearn.naive_bayes import GaussianNB
 
 from embedstore import InputError
-from embedstore._arrays.lazy import ArrayFeature
-from judges import NaiveBayes
-from judges.calibration import Calibration, Rule, group_folds, held_out_scores, least_rate
+from judges.calibration import Calibration, DecisionRule, least_rate
 
 CLASSES = ["human", "machine"]
-
-
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(2, 30)), max_size=60), st.integers(0, 99))
-def test_folds_hold_each_row_out_once_with_its_group_and_train_on_every_class(rows, seed):
-    codes, groups = np.array([(code, group) for code in range(3) for group in (0, 1)] + rows).T
-    folds = group_folds(codes, groups, seed)
-    assert sorted(np.concatenate([test for _, test in folds])) == list(range(len(codes)))
-    for train, test in folds:
-        assert len(train) + len(test) == len(codes) and len(test)
-        assert not set(groups[train]) & set(groups[test]) and set(codes[train]) == {0, 1, 2}
-
-
-def test_a_class_in_one_group_cannot_be_held_out():
-    with pytest.raises(InputError, match="too few groups"):
-        group_folds(np.array([0, 0, 0, 1, 1]), np.array([0, 1, 2, 3, 3]), 0)
-
-
-def test_held_out_scores_are_those_of_cross_validation():
-    rng = np.random.default_rng(0)
-    codes, groups = rng.integers(2, size=200), np.arange(200) // 4
-    X = rng.normal(size=(200, 3)) + codes[:, None]
-    folds = group_folds(codes, groups, 7)
-    logs = cross_val_predict(GaussianNB(priors=[0.5, 0.5]), X, codes, cv=folds, method="predict_log_proba")
-    ours = held_out_scores(NaiveBayes(), ArrayFeature(X), codes, groups, 7)
-    np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +39,7 @@ def test_constant_scores_give_even_odds():
 
 
 def test_a_prior_follows_bayes_rule():
-    rule = Rule.of(CLASSES, 0.5, np.zeros(1), 0.1, None)
+    rule = DecisionRule.of(CLASSES, 0.5, np.zeros(1), 0.1, None)
     logits = np.log([[0.2, 0.8], [0.05, 0.95]])
     np.testing.assert_allclose(rule.probabilities(logits)[:, 1], [0.08 / (0.08 + 0.18), 0.095 / (0.095 + 0.045)])
     assert list(rule.predictions(logits)) == CLASSES
@@ -79,20 +48,20 @@ def test_a_prior_follows_bayes_rule():
 @pytest.mark.parametrize(("n", "rate"), [(60, 0.05), (1000, 0.05), (1000, 0.01)])
 def test_the_true_false_positive_rate_is_seldom_over_the_limit_and_not_far_under(n, rate):
     samples = np.sort(np.random.default_rng(0).random((200, n)))
-    true_rates = np.array([1 - Rule.of(CLASSES, 0.5, sample, None, rate).cut for sample in samples])
+    true_rates = np.array([1 - DecisionRule.of(CLASSES, 0.5, sample, None, rate).cut for sample in samples])
     assert (true_rates > rate).mean() < 0.08 and true_rates.mean() > rate / 4
 
 
 @pytest.mark.parametrize("n", [2, 59, 298, 7504])
 def test_the_least_rate_that_is_offered_is_taken_and_a_lower_one_is_not(n):
     negatives = np.arange(float(n))
-    assert Rule.of(CLASSES, 0.5, negatives, None, float(f"{least_rate(n):g}")).cut == n - 1
+    assert DecisionRule.of(CLASSES, 0.5, negatives, None, float(f"{least_rate(n):g}")).cut == n - 1
     with pytest.raises(InputError, match=f"this judge has {n:,}. Ask for"):
-        Rule.of(CLASSES, 0.5, negatives, None, least_rate(n) * 0.9)
+        DecisionRule.of(CLASSES, 0.5, negatives, None, least_rate(n) * 0.9)
 
 
 @pytest.mark.parametrize("share", [0, 1, 5, -0.1, float("nan"), "0.1"])
 def test_shares_are_checked(share):
     for options in [(share, None), (None, share)]:
         with pytest.raises(InputError, match="above 0 and below 1"):
-            Rule.of(CLASSES, 0.5, np.zeros(999), *options)
+            DecisionRule.of(CLASSES, 0.5, np.zeros(999), *options)

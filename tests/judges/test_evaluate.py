@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import embedstore
 from embedstore import InputError
 from judges import evaluate
-from judges.evaluation.fitting import Grid
+from judges.pipeline import Pipeline
 from tests.judges.samples import make_rows, make_store, make_values
 
 QUICK = {"features": "narrow", "judges": "naive-bayes"}
@@ -180,7 +180,7 @@ def test_a_rare_class_is_on_both_sides_of_every_split(tmp_path):
     rows.loc[[0, 100], "source"] = "rare"
     store = make_store(tmp_path / "s.zarr", rows, narrow=make_values(rows, (5,)))
     result = evaluate(store, "narrow", target="source", trials=3)
-    assert (result.predictions.query("source == 'rare'").groupby(["trial", "judge"]).size() == 1).sum() == 12
+    assert result.predictions.query("source == 'rare'").groupby(["trial", "judge"]).size().tolist() == [1] * 15
 
 
 def test_results_follow_the_seed_and_not_the_jobs(store):
@@ -252,9 +252,9 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"judges": ["dnn", "oracle"]}, "no judge 'oracle'"),
         ({"judges": [SVC]}, "is not a judge"),
         ({"features": [3]}, "by name"),
-        ({"target": "nope"}, "no column 'nope'.*--target one of: image"),
-        ({"group": "nope"}, "no column 'nope'.*--group"),
-        ({"where": "nope=1"}, "no column 'nope'.*--where"),
+        ({"target": "nope"}, "no column 'nope'.*`target` one of: image"),
+        ({"group": "nope"}, "no column 'nope'.*`group`"),
+        ({"where": "nope=1"}, "no column 'nope'.*`where`"),
         ({"where": "source"}, "has no '='"),
         ({"where": "source=human,gti"}, "No row has source='gti'.*blip, git, human"),
         ({"where": "source=git,label=human"}, "No row meets"),
@@ -265,17 +265,17 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"features": "wide", "pca": 226}, "at most 225"),
         ({"pca": "10,many"}, "not 'many'"),
         ({"pca": 0}, "not '0'"),
-        ({"trials": 0}, "--trials"),
-        ({"seed": -1}, "--seed"),
-        ({"jobs": 0}, "--jobs"),
+        ({"trials": 0}, "`trials`"),
+        ({"seed": -1}, "`seed`"),
+        ({"jobs": 0}, "`jobs`"),
         ({"memory": "2"}, "with a unit"),
         ({"predictions": "no/such/folder/p.csv"}, "cannot be written"),
         ({"predictions": "."}, "not a plain file"),
-        ({"report": "no/such/folder/r.html"}, "cannot be written.*--report"),
+        ({"report": "no/such/folder/r.html"}, "cannot be written.*`report`"),
         ({"report": "out", "predictions": "./out"}, "both name"),
         ({"report": "r.html", "images": "no/such/folder"}, "not a folder"),
-        ({"images": "."}, "Add --report"),
-        ({"split": "nope"}, "no column 'nope'.*--split"),
+        ({"images": "."}, "Add `report`"),
+        ({"split": "nope"}, "no column 'nope'.*`split`"),
         ({"split": "source"}, "holds 'human', 'git', 'blip'"),
         ({"split": "source", "test": "other.zarr"}, "Give one of them"),
         ({"leave_one_out": True, "target": "source"}, "needs the two classes"),
@@ -286,7 +286,7 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_any_work(store, cache, monkeypatch, options, message):
-    monkeypatch.delattr(Grid, "outcomes")
+    monkeypatch.delattr(Pipeline, "fit")
     with pytest.raises(InputError, match=message):
         evaluate(store, **options)
     assert not cache.exists()

@@ -16,9 +16,9 @@ from embedstore._arrays.lazy import ArrayFeature, Block
 from embedstore.pca.gram import gram_matrix
 from judges import DNN, DecisionTree, LinearSVM, NaiveBayes, PolySVM
 from judges.classifiers._approximation import Chunks
-from judges.classifiers.base import hold_out
 from judges.classifiers.registry import JUDGES, make_judge
 from judges.classifiers.rows import HeldRows, WithGram, held
+from judges.splitting import hold_out
 from tests.judges.samples import make_rows, make_store, make_values
 
 FEW_TREES = {"forest": {"n_estimators": 5}, "boosting": {"n_estimators": 6, "learning_rate": 0.5}}
@@ -274,5 +274,10 @@ def test_scoring_many_classes_never_holds_every_margin():
 
 
 def test_groups_may_have_missing_values():
+    """The rows without a group make one more, which sorts last."""
     rows = make_rows(20)
-    DNN().fit(make_values(rows, (5,)), rows["label"], groups=rows["image"].mask(rows.index < 3))
+    X, missing = make_values(rows, (5,)), rows["image"].mask(rows.index < 3)
+    choices = (missing, missing.fillna("last"), None)
+    blank, named, ungrouped = (DNN(4).fit(X, rows["label"], groups).decision_function(X) for groups in choices)
+    np.testing.assert_array_equal(blank, named)
+    assert not np.allclose(blank, ungrouped)

@@ -1,6 +1,6 @@
 import threading
 
-from judges.evaluation.fitting import run_within
+from judges.evaluation.fitting import _run_within
 
 
 def test_tasks_run_together_only_as_far_as_memory_allows():
@@ -19,5 +19,5 @@ def test_tasks_run_together_only_as_far_as_memory_allows():
         return need, work
 
     needs = [4, 4, 4, 4, 4, 4, 50]
-    assert list(run_within(10, 6, [task(*pair) for pair in enumerate(needs)])) == list(range(7))
+    assert list(_run_within(10, 6, [task(*pair) for pair in enumerate(needs)])) == list(range(7))
     assert all(sum(together) <= 10 or together == [50] for together in seen)

@@ -17,9 +17,9 @@ import embedstore
 import judges
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature
-from judges.calibration import group_folds
 from judges.classifiers.registry import JUDGES, make_judge
 from judges.saved._archive import read_archive, write_archive
+from judges.splitting import group_folds
 from tests import fakes
 from tests.conftest import ROOT
 from tests.judges.samples import make_rows, make_store, make_values
@@ -201,10 +201,12 @@ def test_a_stored_projection_is_disclosed(tmp_path):
     [
         ({"pca": 13}, "too many"),
         ({"pca": "2,3"}, "one number"),
-        ({"seed": -1}, "--seed"),
-        ({"judge": GaussianNB()}, "by name"),
+        ({"seed": -1}, "`seed`"),
+        ({"judge": ["dnn", "tree"]}, "is not a judge"),
+        ({"feature": ["narrow"]}, "by name"),
+        ({"feature": "wide", "judge": GaussianNB(), "memory": "1MB"}, "one dense array"),
         ({"group": "source"}, "All rows of 'human' share one source"),
-        ({"feature": None}, "Name one with -f"),
+        ({"feature": None}, "Name one with `feature`"),
     ],
 )
 def test_bad_requests(store, options, message):
@@ -252,7 +254,7 @@ def test_later_and_inconsistent_files_are_refused(file, tmp_path, member, change
         judges.load(tmp_path / "new")
 
 
-def test_foreign_files_are_refused(store, tmp_path):
+def test_other_kinds_of_files_are_refused(store, tmp_path):
     (tmp_path / "pickled").write_bytes(pickle.dumps(GaussianNB()))
     np.savez(tmp_path / "arrays.npz", x=np.ones(3))
     for path in (tmp_path / "pickled", tmp_path / "arrays.npz", store.path):

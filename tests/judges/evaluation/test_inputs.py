@@ -31,7 +31,7 @@ def test_an_output_cannot_replace_a_store(tmp_path, output):
     first, second = (store_of(tmp_path / name, make_rows(4)) for name in ("a.zarr", "b.h5"))
     for path in (second.path, first.path / "zarr.json"):
         before = path.read_bytes()
-        with pytest.raises(InputError, match=f"--{output} .* would write"):
+        with pytest.raises(InputError, match=f"`{output}` .* would write"):
             evaluate(first, test=second, **QUICK, **{output: path})
         assert path.read_bytes() == before
 
@@ -42,7 +42,11 @@ def karpathy(words=("train", "restval", "val", " Test")):
 
 @pytest.mark.parametrize(
     ("words", "note"),
-    [(("train", "restval", "val", " Test"), "50 val rows were neither"), (("train",) * 3 + ("val",), "were tested")],
+    [
+        (("train", "restval", "val", " Test"), "50 val rows were neither"),
+        (("training", "train", "dev", "test"), "50 val rows were neither"),
+        (("train",) * 3 + ("val",), "were tested"),
+    ],
 )
 def test_a_split_column(tmp_path, words, note):
     store = store_of(tmp_path / "s.zarr", karpathy(words))

@@ -3,10 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from judges import evaluate
-from judges import split_features as cache_module
-from judges import split_features as inputs
-from judges.split_features import cached
+from judges import evaluate, split_features
 from tests.judges.samples import make_rows, make_store, make_values
 
 
@@ -18,8 +15,8 @@ def test_another_setting_computes_no_gram_matrix_or_pca_and_scores_the_same(stor
     cold = scores(store, "poly-svm:C=10", "none,7")
     monkeypatch.setenv("EMBEDSTORE_CACHE", str(tmp_path / "other"))
     scores(store)
-    monkeypatch.delattr(inputs, "gram_matrix")
-    monkeypatch.delattr(inputs, "pca_scores")
+    monkeypatch.delattr(split_features, "gram_matrix")
+    monkeypatch.delattr(split_features, "pca_scores")
     assert scores(store, "poly-svm:C=10", "none,7") == cold
 
 
@@ -69,12 +66,12 @@ def test_a_folder_that_cannot_be_made_changes_no_score(store, tmp_path, monkeypa
 
 
 def test_the_least_recently_used_entries_go_and_other_files_stay(cache, monkeypatch):
-    monkeypatch.setattr(cache_module, "MAX_BYTES", 2500)
+    monkeypatch.setattr(split_features, "_CACHE_BYTES", 2500)
     cache.mkdir()
     (cache / "mine.array").write_bytes(bytes(5000))
     computed = []
     for key in "abcadab":
-        cached((key,), (100,), float, lambda key=key: computed.append(key) or np.zeros(100))
+        split_features._cached((key,), (100,), float, lambda key=key: computed.append(key) or np.zeros(100))
         for path in cache.iterdir():  # age them, since the file system's clock is coarse
             os.utime(path, (0, path.stat().st_mtime - 10))
     assert computed == list("abcdb")

@@ -18,9 +18,7 @@ import embedstore
 import judges
 from embedstore import InputError
 from embedstore_cli.main import commands
-from judges.saved import _scoring as explanation
-from judges.saved import _scoring as scorer
-from judges.saved import predicting
+from judges.saved import _scoring, predicting
 from tests import fakes
 from tests.test_docs import run_examples
 
@@ -119,8 +117,8 @@ def test_blank_captions_get_no_verdict(judge, tmp_path):
 
 def test_a_table_and_a_store_are_judged_in_chunks_with_one_load_of_the_model(judge, tmp_path, monkeypatch):
     expected = pd.concat([NEW, judge.verdicts(NEW, prior=0.2, max_fpr=0.2)], axis=1)
-    monkeypatch.setattr(scorer, "MOST_ROWS_AT_ONCE", 5)
-    monkeypatch.setattr(predicting, "STORED_ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(predicting, "_STORED_ROWS_AT_ONCE", 5)
     monkeypatch.setenv("FAKE_LOG", str(tmp_path / "log"))
     options = ["--judge", "mine.judge", "--prior", 0.2, "--max-fpr", 0.2]
     assert not run("predict", "new.csv", *options, "-o", tmp_path / "out.csv").output
@@ -193,7 +191,7 @@ def test_a_word_s_effect_is_the_change_in_log_odds_without_it(judge, monkeypatch
     assert judge.explain("w4")["effect"].tolist() == pytest.approx([odds("w4")], abs=1e-5)
     assert judge.explain("").empty
 
-    monkeypatch.setattr(explanation, "CHARACTERS_AT_ONCE", 500)
+    monkeypatch.setattr(_scoring, "_CHARACTERS_AT_ONCE", 500)
     cells = parsed(run("predict", "new.csv", "--judge", "mine.judge", "--explain").stdout)["explanation"]
     for row in (0, 11, 22):
         own = judge.explain(NEW["caption"][row]).sort_values("effect", key=abs, kind="stable").iloc[-1]
@@ -213,7 +211,7 @@ def test_train_prints_a_tree_s_rules_over_named_columns(judge, tmp_path):
 
 def test_photos_reach_the_judge_and_a_missing_one_leaves_no_output(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(scorer, "MOST_ROWS_AT_ONCE", 8)
+    monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 8)
     (tmp_path / "photos").mkdir()
     rows = TABLE[:24].assign(image=[f"{row}.png" for row in range(24)])
     for row in rows.itertuples():
@@ -226,7 +224,7 @@ def test_photos_reach_the_judge_and_a_missing_one_leaves_no_output(tmp_path, mon
     assert output["prediction"].tolist() == rows["label"].tolist()
     one = parsed(run("predict", "--text", rows["caption"][4], "--image", "photos/4.png", "--judge", "j").stdout)
     assert one["p_machine"][0] == pytest.approx(output["p_machine"][4])
-    with pytest.raises(InputError, match="--image PHOTO"):
+    with pytest.raises(InputError, match="Give it with --image"):
         run("predict", "--text", "w1", "--judge", "j")
 
     (tmp_path / "photos/20.png").unlink()
