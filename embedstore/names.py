@@ -1,4 +1,8 @@
-"""The syntax of feature and judge names: ``name:option=value,option=value``, joined by ``+``."""
+"""The syntax of feature and judge names: ``name:option=value,option=value``, joined by ``+``.
+
+A *join* puts features side by side, and some joins have a name of their own. A *view* is computed on reading from two
+stored features. A *reduction* is a suffix: ``@100`` for a PCA of whole rows, ``@tokens20`` for one of each token.
+"""
 
 import re
 from collections.abc import Mapping
@@ -79,12 +83,13 @@ def joined(text: str) -> list[str]:
         if unknown := [key for key in options if key not in allowed]:
             raise InputError(f"'{part}' is a join, and has no option '{unknown[0]}'. It has: {', '.join(allowed)}.")
         for kind, own in map(parse_options, JOINS[name]):
-            parts += joined(with_options(kind, own | (_for_image(options) if kind == "siglip-image" else options)))
+            inherited = _for_image(options) if kind == "siglip-image" else options
+            parts += joined(with_options(kind, own | inherited))
     return parts
 
 
 def view_parts(text: str) -> tuple[str, str] | None:
-    """The text and image features behind a view.
+    """The text feature and the image feature behind a view, or None if ``text`` names no view.
 
     Options that start ``image-`` go to the second. Where both come from one model, both get its options.
     """
@@ -101,4 +106,5 @@ def view_parts(text: str) -> tuple[str, str] | None:
 
 
 def _for_image(options: Mapping[str, str]) -> dict[str, str]:
+    """The options without those that only a text feature has."""
     return {key: value for key, value in options.items() if key not in _TEXT_OPTIONS}

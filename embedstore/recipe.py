@@ -1,4 +1,7 @@
-"""What a saved judge or captioner remembers of its feature, so that it is never fed another."""
+"""What a saved judge or captioner remembers of its feature, so that it is never fed another.
+
+With a ``Recipe`` it can find the same feature in another store, check one that it is handed, or compute it anew.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Part:
-    """A stored feature. A user's own array has no identity, and is known by its name and shape alone."""
+    """One stored feature's name, row shape and identity. A user's own array has an empty identity."""
 
     name: str
     shape: list[int]
@@ -40,10 +43,18 @@ class Part:
             identity["projection"] = record.arrays["components"].checksum
         return cls(record.name, list(record.layout.row_shape), identity)
 
+    def matches(self, other: "Part") -> bool:
+        """Whether both were made in the same way, whatever their names."""
+        return (self.shape, self.identity) == (other.shape, other.identity)
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """``feature`` is the name as it was given, ``sides`` what it joins, and ``parts`` the stored features behind."""
+    """How a feature was made.
+
+    ``feature`` is its name as the user wrote it. ``sides`` are the features and views that lie side by side in it,
+    and ``parts`` are the stored features that those are read from.
+    """
 
     feature: str
     sides: list[str]
@@ -63,12 +74,12 @@ class Recipe:
 
     @property
     def encodable(self) -> bool:
-        """Whether it can be computed from captions and photos, here."""
+        """Whether this process can compute the feature from captions and photos."""
         return all(p.identity.get("feature") in FEATURES and "projection" not in p.identity for p in self.parts)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The table's columns that it reads, as far as is known."""
+        """The table's columns that the feature reads, as far as is known."""
         entries = [FEATURES.get(part.identity.get("feature", "")) for part in self.parts]
         read = {name for entry in entries if entry for name in entry.columns}
         if any("normalisation" in part.identity for part in self.parts):  # its encoder need not be registered here
@@ -77,14 +88,14 @@ class Recipe:
 
     @property
     def n_columns(self) -> int:
-        return self._outline("+".join(self.sides)).n_columns
+        return self._without_rows("+".join(self.sides)).n_columns
 
     @property
     def column_names(self) -> list[str]:
         """A name for each column: its plain meaning where it has one, or else its feature and position."""
         kinds, names = {part.name: part.identity.get("feature", "") for part in self.parts}, []
         for side in self.sides:
-            width, entry = self._outline(side).n_columns, FEATURES.get(kinds.get(side, ""))
+            width, entry = self._without_rows(side).n_columns, FEATURES.get(kinds.get(side, ""))
             if entry and len(entry.column_names) == width:
                 names += [name if kinds[side] == "surface" else f"{side}: {name}" for name in entry.column_names]
             else:
@@ -99,13 +110,13 @@ class Recipe:
     def check(self, X: LazyFeature) -> None:
         """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
         read = [leaf for part in X._parts() for leaf in (part._factors() if isinstance(part, Agreement) else [part])]
-        given = [Part.of(leaf._reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
+        supplied = [Part.of(leaf._reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
         by_name = {part.name: part for part in self.parts}
         needed = [by_name[name] for side in self.sides for name in stored_parts(side, by_name)]
-        if not any(part.identity for part in given):
+        if not any(part.identity for part in supplied):
             return
-        for old, new in zip_longest(needed, given, fillvalue=Part("nothing", [], {})):
-            if (old.shape, old.identity) != (new.shape, new.identity):
+        for old, new in zip_longest(needed, supplied, fillvalue=Part("nothing", [], {})):
+            if not old.matches(new):
                 raise InputError(
                     f"The rows hold '{new.name}' where '{old.name}' is needed, which has another identity: "
                     f"{_differences(old, new)}. Give the feature '{self.feature}', as it was trained on."
@@ -130,33 +141,34 @@ class Recipe:
 
         return encode
 
-    def _outline(self, name: str) -> LazyFeature:
+    def _without_rows(self, name: str) -> LazyFeature:
+        """The feature ``name`` with no rows, which is enough to tell its shape."""
         empty = {part.name: ArrayFeature(np.empty((0, *part.shape), np.float32)) for part in self.parts}
         return assemble(name, empty, empty.__getitem__)
 
 
 def _find(part: Part, store: Store) -> str:
-    held = {name: Part.of(record) for name, record in store._manifest.features.items()}
-    for name in sorted(held, key=lambda name: name != part.name):
-        if (held[name].shape, held[name].identity) == (part.shape, part.identity) and (
-            part.identity or name == part.name
-        ):
+    """The name under which ``store`` has this part. One with no identity must have its own name."""
+    stored = {name: Part.of(record) for name, record in store._manifest.features.items()}
+    for name in sorted(stored, key=lambda name: name != part.name):
+        if part.matches(stored[name]) and (part.identity or name == part.name):
             return name
-    if "projection" in part.identity and part.name not in held:
+    if "projection" in part.identity and part.name not in stored:
         raise InputError(
             f"'{part.name}' is a stored projection, whose axes belong to the store that it was fitted on, and "
-            f"{store.path} lacks it. Use the feature that it reduces, with --pca."
+            f"{store.path} lacks it. Train on the feature that it reduces, and pass `pca`."
         )
-    if part.name not in held:
+    if part.name not in stored:
         cure = f"Store it with `embedstore embed ... -f {part.name}`" if part.identity else "Add it to that store"
         raise InputError(f"{store.path} has no feature '{part.name}', which is needed here. {cure}.")
     raise InputError(
-        f"{store.path} holds a '{part.name}' of another identity: {_differences(part, held[part.name])}. "
+        f"{store.path} holds a '{part.name}' of another identity: {_differences(part, stored[part.name])}. "
         "Embed with the settings that were trained on, or train again on this store."
     )
 
 
 def _request(part: Part) -> Request:
+    """The request that computes this part anew. Raises InputError unless it would give the same identity."""
     kind = part.identity.get("feature")
     if "projection" in part.identity or not kind:
         raise InputError(

@@ -42,7 +42,7 @@ def closing_summary(plan: Plan, watch: Stopwatch, provenance: list[dict[str, obj
     places = dict.fromkeys(f"{entry['device']} in {entry['precision']}" for entry in provenance if "precision" in entry)
     return (
         f"Embedded {plan.n_rows_to_do:,} rows in {total:.1f} s ({plan.n_rows_to_do / total:,.1f} rows/s)"
-        f"{' on ' * bool(places)}{', '.join(places)}.\n"
+        f"{' on ' if places else ''}{', '.join(places)}.\n"
         f"Time spent on or waiting for: {', '.join(f'{name} {seconds:.1f} s' for name, seconds in stages.items())}."
     )
 

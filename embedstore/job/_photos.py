@@ -1,8 +1,7 @@
-"""The photo behind each row, checked against what the store was made from.
+"""The photo behind each row, checked against the one that the store was made from.
 
-``--on-error skip``: rows whose photo cannot be used leave the table, and are listed beside it.
-
-No feature ever has a place for such a row, so no reader needs to know of it.
+With ``on_error="skip"``, rows whose photo cannot be used leave the table and are listed beside it. No feature ever
+has a place for such a row, so no reader needs to know of it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -32,13 +31,13 @@ def row_photos(
 
     Those of the ``compared`` rows, if they are there, must be the ones that were encoded.
     """
-    places = _checked(folders)
+    places = _existing_folders(folders)
     codes, names = pd.factorize(as_text(table.rows["image"]).to_numpy(object))
     wanted = np.unique(codes[needed | compared])
     with quiet_decoding():
         found = zip(wanted.tolist(), _each(lambda name: find_photo(name, places), names[wanted].tolist()), strict=True)
         photos = {code: photo for code, photo in found if photo}
-    encoded = encoded_keys(store)
+    encoded = _encoded_keys(store)
     if len(missing := np.flatnonzero(needed & ~np.isin(codes, list(photos)))):
         raise _not_found(table, missing, folders, missing[0] in encoded)
     for row, key in encoded.items():
@@ -51,9 +50,9 @@ def row_photos(
     return [photos[code] for code in codes]
 
 
-def photo_faults(names: Sequence[str], folders: Sequence[Path], skip: bool, progress: bool) -> dict[str, str]:
+def _photo_faults(names: Sequence[str], folders: Sequence[Path], skip: bool, progress: bool) -> dict[str, str]:
     """Decode these photos, and say what is wrong with each bad one. Without ``skip``, a bad file is an error."""
-    places = _checked(folders)
+    places = _existing_folders(folders)
 
     def fault(name: str) -> str:
         try:
@@ -74,8 +73,8 @@ def key_array(photos: Sequence[Photo]) -> np.ndarray:
     return np.frombuffer(b"".join(photo.key for photo in photos), np.uint8).reshape(len(photos), -1)
 
 
-def encoded_keys(store: Store | None) -> dict[int, bytes]:
-    """By row. A photo that no committed block holds, such as one that would not decode, may be replaced."""
+def _encoded_keys(store: Store | None) -> dict[int, bytes]:
+    """The digest of each row's photo, where a committed block holds it. Any other row's photo may be replaced."""
     keys: dict[int, bytes] = {}
     for reader in map(store._reader, store.features) if store else ():
         if "image_keys" in reader.record.arrays:
@@ -84,15 +83,15 @@ def encoded_keys(store: Store | None) -> dict[int, bytes]:
     return keys
 
 
-def _checked(folders: Sequence[Path]) -> PhotoFolders:
+def _existing_folders(folders: Sequence[Path]) -> PhotoFolders:
     for folder in folders:
         if not folder.is_dir():
-            raise InputError(f"There is no image folder {folder}. Check the path given to --images.")
+            raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
     return PhotoFolders(folders)
 
 
 def _each(work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
-    """Several at once, as on a network file system each file is a wait."""
+    """Call ``work`` on each name in threads, because on a network file system each file is a wait."""
     groups = (names[start : start + 64] for start in range(0, len(names), 64))
     for results in map_ahead(lambda group: [work(name) for name in group], groups, min(max(4, cpu_count()), 16)):
         yield from results
@@ -103,7 +102,7 @@ def _not_found(table: Table, rows: np.ndarray, folders: Sequence[Path], was_enco
     if not names[0]:
         return InputError(f"{where} names no image. Fill it in, or embed only text features. {SKIP_ADVICE}")
     places = " or ".join(f"{folder}/" for folder in folders)
-    cure = "Pass the right folder with --images, or put the file there."
+    cure = "Pass the right folder as `images`, or put the file there."
     if "://" in names[0]:
         cure = "URLs are never fetched: download them with img2dataset, and give its folder in place of the table."
     return InputError(
@@ -113,7 +112,7 @@ def _not_found(table: Table, rows: np.ndarray, folders: Sequence[Path], was_enco
 
 
 @dataclass(frozen=True)
-class Sifted:
+class KeptRows:
     """The rows that the store will have, and those that it will list as skipped."""
 
     merged: Merged
@@ -136,25 +135,27 @@ def known_rows(store: Store) -> pd.DataFrame:
     )
 
 
-def sift(merged: Merged, store: Store | None, folders: Sequence[Path] | None, skip: bool, progress: bool) -> Sifted:
-    """``merged`` lies over the known rows. ``folders`` is None for a job that reads no photo."""
+def skip_bad_rows(
+    merged: Merged, store: Store | None, folders: Sequence[Path] | None, skip: bool, progress: bool
+) -> KeptRows:
+    """Split the merged rows into those to keep and those to skip. ``folders`` is None if the job reads no photo."""
     table, n_stored = merged.table, len(store) if store else 0
     earlier = store.skipped if store else pd.DataFrame({REASON: []})
     if earlier.empty and not (skip and folders):
-        return Sifted(merged, earlier, store, bool(merged.n_new or merged.corrections), [])
+        return KeptRows(merged, earlier, store, bool(merged.n_new or merged.corrections), [])
     reasons = _reasons(merged, store, earlier[REASON].to_numpy(object), folders, skip, progress)
     kept, out = reasons == "", np.flatnonzero(reasons != "")
     first = f"{table.where(out[0])}, '{table.rows['image'][out[0]]}': {reasons[out[0]]}" if len(out) else ""
     if not kept.any():
-        raise InputError(f"Every row would be skipped ({first}). Pass the right folder with --images.")
+        raise InputError(f"Every row would be skipped ({first}). Pass the right folder as `images`.")
     if store and not kept[:n_stored].all():
         _check_loses_nothing(store, merged, out[out < n_stored])
         store = Pruned(store, kept[:n_stored])
     skipped = table.rows.iloc[out].assign(**{REASON: reasons[out]}).reset_index(drop=True)
     left = replace(merged, table=table.keeping(kept), given=merged.given[kept], n_new=int(kept[n_stored:].sum()))
     same_list = kept[:n_stored].all() and reasons[out].tolist() == earlier[REASON].tolist()
-    notes = [f"{len(out):,} rows are skipped, and listed in the store (the first: {first})."] * bool(len(out))
-    return Sifted(left, skipped, store, bool(left.n_new or merged.corrections or not same_list), notes)
+    notes = [f"{len(out):,} rows are skipped, and listed in the store (the first: {first})."] if len(out) else []
+    return KeptRows(left, skipped, store, bool(left.n_new or merged.corrections or not same_list), notes)
 
 
 def _reasons(
@@ -164,17 +165,17 @@ def _reasons(
     names, n_stored = as_text(merged.table.rows["image"]), len(store) if store else 0
     listed = slice(n_stored, n_stored + len(earlier))
     faults = dict(zip(names[listed], earlier, strict=True))
-    open_to_doubt = merged.given.copy()
-    open_to_doubt[:n_stored] = bool(skip and folders)
-    open_to_doubt[list(encoded_keys(store))] = False
+    recheck = merged.given.copy()
+    recheck[:n_stored] = bool(skip and folders)
+    recheck[list(_encoded_keys(store))] = False
     if folders:
-        tried = names[open_to_doubt & (skip | names.isin(faults))].unique().tolist()
-        faults = photo_faults(tried, folders, skip, progress)
+        tried = names[recheck & (skip | names.isin(faults))].unique().tolist()
+        faults = _photo_faults(tried, folders, skip, progress)
     elif store and not any("image_keys" in record.arrays for record in store._manifest.features.values()):
         faults = {}
     reasons = np.full(len(names), "", object)
     reasons[listed] = earlier
-    reasons[open_to_doubt] = [faults.get(name, "") for name in names[open_to_doubt]]
+    reasons[recheck] = [faults.get(name, "") for name in names[recheck]]
     return reasons
 
 

@@ -1,6 +1,7 @@
-"""What is left to encode, in a form that can be cut up and sent to workers.
+"""Planning a job: every block is laid out before any model runs. Nothing is written here.
 
-Planning: every block is laid out before any model runs. Nothing is written here.
+A ``Plan`` has a ``Target`` for each feature, which is how it will be stored, and a ``Work`` for each encoder, which is
+what is left to encode. A ``Work`` can be cut up and sent to workers.
 """
 
 from collections.abc import Sequence
@@ -53,7 +54,7 @@ class Work:
         return ", ".join(output.name for output in self.outputs)
 
     def wanted(self) -> Self:
-        """Without the items that no output wants, and the outputs that want no item."""
+        """The same work without the items that no output wants, or the outputs that want no item."""
         outputs = [output for output in self.outputs if (output.offsets >= 0).any()]
         chosen = np.flatnonzero(np.any([output.offsets >= 0 for output in self.outputs], axis=0))
         return replace(self, outputs=outputs).take(chosen)
@@ -97,6 +98,8 @@ class Target:
 
 @dataclass
 class Plan:
+    """The rows, each feature's target by name, each encoder's work, and notes for the user."""
+
     merged: Merged
     targets: dict[str, Target] = field(default_factory=dict)
     works: list[Work] = field(default_factory=list)
@@ -114,6 +117,7 @@ class Plan:
 def make_plan(
     merged: Merged, wanted: Sequence[Request], folders: Sequence[Path], normalise: bool, store: Store | None
 ) -> Plan:
+    """Plan the ``wanted`` features for the merged rows. What ``store`` has committed is not encoded again."""
     table, plan = merged.table, Plan(merged)
     for request in wanted:
         for column in request.columns:
@@ -174,9 +178,10 @@ def _as_stored(store: Store, request: Request, feature: Feature) -> Feature:
     if changes := [f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]:
         pinned = {"revision": old["revision"]} if old.get("model", "local") != "local" else {}
         same = request.spelled(**pinned, name=split_reduction(request.name)[0])
+        both = request.spelled(name="NEW")
         raise InputError(
             f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. To go on with it, use "
-            f"the stored settings under its name: -f {same}. To store both: -f {request.spelled(name='NEW')}"
+            f"the stored settings under its name: `features={same!r}`. To store both: `features={both!r}`."
         )
     if request.token_dims is None:
         return feature
@@ -202,7 +207,8 @@ def _distinct(
         for flags, what in ((blank, "have no words"), (cut, "are too long, and only their start is encoded")):
             if len(rows := np.flatnonzero(flags[caption_codes])):
                 note = f"{len(rows):,} of the captions {what} (the first: {table.where(rows[0])})."
-                plan.notes += [note] * (note not in plan.notes)
+                if note not in plan.notes:
+                    plan.notes.append(note)
     if photos:
         photo_codes = pd.factorize(np.array([photo.key for photo in photos], object))[0]
     _, first, row_items = np.unique(photo_codes * len(captions) + caption_codes, True, True)
@@ -227,7 +233,7 @@ def _note_photos(target: Target, keys: np.ndarray, index: np.ndarray) -> None:
 
 
 def _lay_out(target: Target, feature: Feature, work: Work, row_items: np.ndarray, index: np.ndarray) -> Output:
-    """``index`` is -1 for the rows that have no place yet. Their items, if new, go into new blocks."""
+    """Give a place to each row whose ``index`` is -1, in new blocks if its item is new, and update ``target``."""
     record, counts, placed = target.record, entry_counts(feature, work.items), index[:, 0] >= 0
     offsets, new = np.zeros(len(counts), np.int64), counts > 0
     offsets[row_items[placed]], new[row_items[placed]] = index[placed, 0], False

@@ -1,12 +1,6 @@
-"""Where a job's time goes.
+"""Running a plan in one process: from items to batches to whole blocks.
 
-Where work runs. This is the engine for one process; ``cluster`` has the one for many.
-
-The pipeline from items to whole blocks. Decoding, the model and writing overlap.
-
-Feeding a model: photos decoded ahead of it, and batches sized by tokens.
-
-Token projections that are fitted before the job, so that the full-width tokens are never stored.
+Decoding photos, the model and writing overlap. ``cluster`` runs the same pipeline on many workers.
 """
 
 import time
@@ -65,6 +59,8 @@ class Stopwatch:
 
 
 class Engine(Protocol):
+    """Where the models run: in this process, or on a cluster."""
+
     def load(self, encoders: Sequence[Encoder]) -> dict[Encoder, dict[str, Any]]:
         """Load the models, so that a fault shows before anything is written. Returns their provenance."""
 
@@ -76,6 +72,8 @@ class Engine(Protocol):
 
 
 class LocalEngine:
+    """The engine for one process and one device."""
+
     def __init__(self, device: str, precision: str) -> None:
         self._device, self._precision = device, precision
         self.models: dict[Encoder, Model] = {}
@@ -124,7 +122,7 @@ def run_work(
             raise EmbedstoreError(
                 f"'{output.name}', row {work.rows[item]}: the model gave NaN or infinity, or a value too large "
                 f"for {layout.dtype}, and its block was not stored. If it ran in half precision, run again with "
-                "--precision float32; otherwise check the model's weights."
+                '`precision="float32"`; otherwise check its weights.'
             )
         values[used:] = fill_value(layout.dtype)
         return sink(output.name, block.number, values)
@@ -166,7 +164,7 @@ def _runs(
 
 
 def encoded_batches(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """Which items each batch held, and every output's values. The next batch runs while one is copied back."""
+    """Yield each batch's items and every output's values. The next batch runs while one is copied back."""
     started = _started(work, model, watch)
     return watch.each("model", map_ahead(lambda batch: (batch[0], batch[1]()), started, 1))
 

@@ -132,7 +132,7 @@ def test_another_stores_projection_is_refused(tmp_path):
     with pytest.raises(InputError, match="a stored projection"):
         recipe.encoder()
     embedstore.open(tmp_path / "1.zarr", "r+").remove("surface@2")
-    with pytest.raises(InputError, match="with --pca"):
+    with pytest.raises(InputError, match="pass `pca`"):
         recipe.read(embedstore.open(tmp_path / "1.zarr"))
 
 
