@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from embedstore.encoders import registry
 from tests import models
 
 SMALL = {"num_hidden_layers": 2, "intermediate_size": 64}
@@ -14,6 +15,14 @@ CAPTIONS = [
     "a plate of zucchini fritters",
     "a red bus on a street",
 ]
+
+
+@pytest.fixture(autouse=True)
+def _own_registry():
+    before = dict(registry.FEATURES)
+    yield
+    registry.FEATURES.clear()
+    registry.FEATURES.update(before)
 
 
 @pytest.fixture(scope="session")

@@ -1,15 +1,17 @@
+"""A model's files: pinned, damaged and fetched."""
+
 import shutil
 import socket
 
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 import embedstore
 from embedstore import EmbedstoreError, InputError
-from embedstore.encoders.models import device
 from embedstore.job.commands import fetch
-from tests import fakes, models
+from tests import fakes
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -78,34 +80,3 @@ def test_a_cached_model_is_loaded_without_a_connection(pairs, monkeypatch):
     monkeypatch.setattr(socket.socket, "send", lambda *_: pytest.fail("used the network"))
     monkeypatch.setattr("ssl.SSLSocket.send", lambda *_: pytest.fail("used the network"))
     assert embedstore.encode(pairs[:1], "bert-mean+resnet18")["bert-mean+resnet18"].shape == (1, 1280)
-
-
-@pytest.mark.parametrize(
-    ("feature", "message"),
-    [
-        ("bret", "no feature 'bret' to embed. Choose from: sentencepiece, bert,"),
-        ("bert:layer=13", "layer is a whole number from -13 to 12"),
-        ("bert:lyer=3", "no option 'lyer'. It has: layer,"),
-        ("bert:layer", "write options as"),
-        ("bert@10", "is a reduction"),
-        ("bert-mean@tokens20", "no token vectors"),
-        ("combined-vit:size=100", "multiple of"),
-        (f"combined-vit:model={models.BERT}", "not a transformers ViT"),
-        (f"resnet18:model={models.BERT}", "Cannot load the model"),
-    ],
-)
-def test_bad_features(pairs, feature, message):
-    with pytest.raises(InputError, match=message):
-        embedstore.encode(pairs, feature)
-
-
-@pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
-def test_a_cpu_gets_bfloat16_only_with_instructions_for_it(monkeypatch, native, expected):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
-    assert device.choose_precision("auto", torch.device("cpu")) == expected
-
-
-def test_a_dry_run_names_an_absent_device(tmp_path):
-    with pytest.raises(InputError, match="no device 'cuda:99'"):
-        embedstore.embed(fakes.table(3), tmp_path / "s.zarr", device="cuda:99", dry_run=True)

@@ -10,6 +10,8 @@ from embedstore.table import photos
 from tests import models
 from tests.test_docs import run_examples
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("size", "patches", "real_weights"),

@@ -14,6 +14,8 @@ import embedstore
 from embedstore.encoders.models import text
 from tests import models
 
+pytestmark = pytest.mark.slow
+
 FEATURES = ["static-disjoint", "contextual-disjoint", "bert-mean", "bert-mean:layer=6"]
 
 

@@ -14,6 +14,8 @@ import embedstore
 from embedstore import InputError
 from tests import models
 
+pytestmark = pytest.mark.slow
+
 
 def plain(model, processor, pairs):
     with torch.inference_mode():

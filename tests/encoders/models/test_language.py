@@ -15,6 +15,8 @@ from embedstore.encoders.models.device import TorchModel
 from embedstore.encoders.specs.language import LIKELIHOOD, REQUEST
 from tests import models
 
+pytestmark = pytest.mark.slow
+
 POOLS = {"mean": lambda s: s.mean(0), "max": lambda s: s.max(0), "first": lambda s: s[0], "last": lambda s: s[-1]}
 
 
