@@ -66,6 +66,7 @@ def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch, limit):
         assert len(refused) == 1
 
 
+@pytest.mark.slow
 def test_the_dry_run_says_what_the_job_then_writes(tmp_path, cli):
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     command, log = ("embed", tmp_path / "t.csv", "-o", tmp_path / "s.zarr", "-f", "fake"), tmp_path / "log"
@@ -102,6 +103,7 @@ def test_bad_input_changes_nothing(tmp_path, table, options, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_without_torch_the_cure_is_named(tmp_path):
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     code = "import sys; sys.modules['torch'] = None; from embedstore_cli.main import main; main()"
@@ -126,6 +128,7 @@ def test_photos_that_are_ambiguous_or_no_images_are_named_before_any_write(tmp_p
     assert sorted(file.name for file in tmp_path.iterdir()) == ["train", "val"]
 
 
+@pytest.mark.slow
 def test_a_second_job_is_refused_while_the_first_still_loads_its_model(tmp_path, monkeypatch, cli):
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     said, command = [], ("embed", tmp_path / "t.csv", "-o", tmp_path / "s.zarr", "-f", "fake")

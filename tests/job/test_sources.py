@@ -14,6 +14,8 @@ from embedstore_cli.main import commands
 from tests import fakes  # noqa: F401
 from tests.test_docs import run_examples
 
+pytestmark = pytest.mark.slow
+
 NAMES = {number: f"COCO_val2014_{number:012}.jpg" for number in (7, 42, 99)}
 FLAGS = [("--human", "coco=refs.json"), ("--machine", "blip.json"), ("--machine", "ofa=strings.json")]
 
