@@ -19,14 +19,15 @@ MOVED = {
     "judges.classifiers.boosting": {"GradientBoosting": "judges.GradientBoosting"},
     "judges.classifiers.dnn": {"DNN": "judges.DNN"},
     "judges.classifiers.forest": {"RandomForest": "judges.RandomForest"},
-    "judges.classifiers.held": {"HeldRows": "judges.classifiers.rows.HeldRows"},
+    "judges.classifiers.held": {"HeldRows": "judges.classifiers.rows.MemoryRows"},
     "judges.classifiers.kernel_svm": {"KernelSVM": "judges.KernelSVM"},
     "judges.classifiers.kernels": {"SumKernel": "judges.classifiers._sum_kernel.SumKernel"},
     "judges.classifiers.logistic": {"Logistic": "judges.Logistic"},
     "judges.classifiers.naive_bayes": {"NaiveBayes": "judges.NaiveBayes"},
-    "judges.classifiers.nodes": {"Nodes": "judges.classifiers.trees.Nodes"},
+    "judges.classifiers.nodes": {"Nodes": "judges.classifiers.trees._Nodes"},
     "judges.classifiers.parts": {"Parts": "judges.classifiers.scaling.Parts"},
-    "judges.classifiers.stacking": {"Stack": "judges.classifiers.kernel.Stack"},
+    "judges.classifiers.scaling": {"Scaling": "judges.classifiers.scaling.UniformScaler"},
+    "judges.classifiers.stacking": {"Stack": "judges.classifiers.kernel._Stacking"},
     "judges.classifiers.tree": {"DecisionTree": "judges.DecisionTree"},
 }
 

@@ -1,7 +1,4 @@
-"""Rows in random order, as many at a time as memory allows, for the judges that learn from minibatches.
-
-Nystrom's method: a kernel approximated through a random sample of the training rows.
-"""
+"""What judges do when an exact fit exceeds their memory: Nyström's method, and reading rows in chunks."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,16 +8,60 @@ import scipy.linalg
 
 from embedstore._arrays.lazy import LazyFeature
 
-from .scaling import WIDE, Kernel, RowFunction, Scaling
+from .scaling import WIDE, Kernel, RowFunction, UniformScaler
 
 RUNS_PER_CHUNK = 64
+JITTER = 1e-4  # repeated rows make the landmarks' kernel singular
+
+
+def nystrom(
+    X: LazyFeature, size: int, kernel: Callable[[LazyFeature], np.ndarray], jitter: float, rng: np.random.Generator
+) -> tuple[LazyFeature, np.ndarray]:
+    """Nyström's approximation of a kernel: ``size`` random rows of ``X``, and a float32 whitening matrix.
+
+    The rows of ``kernel(rows, landmarks) @ whitening`` have inner products that are close to the kernel.
+    ``kernel(landmarks)`` must give at least the lower triangle. ``jitter`` is relative to its diagonal.
+    """
+    landmarks = X.take(np.sort(rng.choice(len(X), size, replace=False)))
+    matrix = kernel(landmarks).astype(np.float64, copy=False)
+    matrix[np.diag_indices(size)] += jitter * max(matrix.diagonal().mean(), 1)
+    factor = scipy.linalg.cholesky(matrix.T, overwrite_a=True)
+    return landmarks, scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0].astype(np.float32)
+
+
+class FeatureMap:
+    """Turns rows into dense float32 inputs ``(n, width)`` that a minibatch judge can learn from.
+
+    They are the scaled columns of a narrow feature without a kernel, and otherwise Nyström's coordinates.
+    """
+
+    def __init__(self, X: LazyFeature, kernel: Kernel, memory: int, rng: np.random.Generator) -> None:
+        scaler = self.scaler = UniformScaler(X, memory // 4)
+        self.approximate, self._kernel = kernel is not None or X.n_columns > WIDE, kernel
+        self.width = X.n_columns
+        self.transform: RowFunction = scaler.dense
+        if self.approximate:
+            # Wide rows span more directions and get more landmarks, as far as their coordinates can be kept.
+            wanted = min(4096, _resident_values(memory) // len(X)) if X.n_columns > WIDE else 0
+            self.width = min(max(wanted, 1536), len(X), math.isqrt(memory // 32))
+            self._landmarks, self._whitening = nystrom(
+                X, self.width, lambda rows: scaler.kernel(rows, rows, kernel, np.float64), JITTER, rng
+            )
+            self.transform = scaler.expansion(self._landmarks, self._whitening, kernel)
+
+    def linear(self, weights: np.ndarray) -> RowFunction:
+        """The function ``transform(rows) @ weights``."""
+        if self.approximate:
+            return self.scaler.expansion(self._landmarks, self._whitening @ weights.astype(np.float64), self._kernel)
+        return self.scaler.linear(weights)
 
 
 class Chunks:
-    """Iterating gives ``(rows, inputs(X.take(rows)))`` until each of ``rows`` has come once.
+    """Rows in random order, at most ``max_rows`` at a time.
 
-    If they fit in one chunk it is computed once and kept. Otherwise a chunk is many short runs of
-    neighbouring rows: mixed even if the table is sorted by label, and far cheaper to read than single rows.
+    Iterating gives ``(rows, inputs(X.take(rows)))`` until each of ``rows`` has come once. If they fit in one chunk,
+    it is computed once and kept. Otherwise a chunk is many short runs of neighbouring rows: mixed even if the
+    table is sorted by label, and far cheaper to read than single rows.
     """
 
     def __init__(
@@ -46,56 +87,15 @@ class Chunks:
 
 
 def stream_bytes(memory: int) -> int:
-    """What a minibatch judge takes: under half the memory, so that two can run at once."""
+    """The bytes that a minibatch judge takes: under half the memory, so that two can run at once."""
     return min(memory * 2 // 5, 800_000_000)
 
 
-def resident_values(memory: int) -> int:
-    """How many float32 values it can keep for the whole of its training."""
+def _resident_values(memory: int) -> int:
+    """How many float32 values a minibatch judge can keep for the whole of its training."""
     return stream_bytes(memory) * 3 // 16
 
 
 def rows_per_chunk(n_rows: int, width: int, memory: int) -> int:
-    """All of them if they fit. Otherwise fewer, since the next chunk is made while the last is alive."""
-    return n_rows if n_rows * width <= resident_values(memory) else max(1, resident_values(memory) // 3 // width)
-
-
-JITTER = 1e-4  # repeated rows make the landmarks' kernel singular
-
-
-def landmark_count(n_rows: int, n_columns: int, memory: int) -> int:
-    """Wide rows span more directions and get more landmarks, as far as their coordinates can be kept."""
-    wanted = min(4096, resident_values(memory) // n_rows) if n_columns > WIDE else 0
-    return min(max(wanted, 1536), n_rows, math.isqrt(memory // 32))
-
-
-class Landmarks:
-    """``coordinates(X)`` are float32 rows ``(n, width)`` whose inner products are close to the kernel."""
-
-    def __init__(self, X: LazyFeature, scaling: Scaling, kernel: Kernel, memory: int, rng: np.random.Generator) -> None:
-        self.width = landmark_count(len(X), X.n_columns, memory)
-        self.scaling, self._kernel = scaling, kernel
-        self._basis = X.take(np.sort(rng.choice(len(X), self.width, replace=False)))
-        matrix = scaling.kernel(self._basis, self._basis, kernel, np.float64)
-        matrix[np.diag_indices(self.width)] += JITTER * max(matrix.diagonal().mean(), 1)
-        factor = scipy.linalg.cholesky(matrix.T, overwrite_a=True)
-        self._whitener = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0].astype(np.float32)
-        self.coordinates = scaling.expansion(self._basis, self._whitener, kernel)
-
-    def linear(self, weights: np.ndarray) -> RowFunction:
-        """The function ``coordinates(X) @ weights``."""
-        return self.scaling.expansion(self._basis, self._whitener @ weights.astype(np.float64), self._kernel)
-
-
-class Columns:
-    """The scaled columns themselves, where a narrow feature and no kernel make landmarks needless."""
-
-    def __init__(self, scaling: Scaling) -> None:
-        self.scaling, self.width = scaling, len(scaling.mean)
-        self.coordinates, self.linear = scaling.dense, scaling.linear
-
-
-def coordinates_for(X: LazyFeature, kernel: Kernel, memory: int, rng: np.random.Generator) -> Landmarks | Columns:
-    """Dense rows of a modest width that a minibatch judge can learn from."""
-    scaling = Scaling(X, memory // 4)
-    return Landmarks(X, scaling, kernel, memory, rng) if kernel or X.n_columns > WIDE else Columns(scaling)
+    """All rows if they fit. Otherwise a third of what fits, as the next chunk is made while the last is alive."""
+    return n_rows if n_rows * width <= _resident_values(memory) else max(1, _resident_values(memory) // 3 // width)

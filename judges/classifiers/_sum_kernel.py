@@ -9,46 +9,50 @@ from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import Rescaled
 from embedstore.pca.gram import cross_gram, gram_matrix
 
-from .scaling import Parts, float64_pieces, scaled
+from .scaling import Parts, Scaler, float64_pieces, tiles
 
-TILE = 1 << 17  # values that stay in the cache from one step to the next
-WIDEST_DOUBLE = 256
-WIDEST_DENSE = 1 << 14
+WIDEST_DOUBLE = 256  # up to this many columns, products in float64 cost little
+WIDEST_DENSE = 1 << 14  # a wider part is streamed
 WORKSPACE = 128 << 20
+
+# Two sets of rows' inner products, and each set's squared lengths. The last is None for one set with itself.
+Products = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
 @dataclass(frozen=True, eq=False)
 class SumKernel:
-    """``1 + sum(weight * exp(-gamma * squared distance))``. The 1 stands in for an intercept."""
+    """The kernel ``1 + sum(weight * exp(-gamma * squared distance))``. The 1 stands in for an intercept."""
 
     parts: Parts
     gamma: float
 
     def __call__(self, A: LazyFeature, B: LazyFeature | None = None) -> np.ndarray:
-        """Float32 ``(len(A), len(B))``. Without ``B`` it is that of ``A`` with itself, in the lower triangle only."""
+        """The float32 matrix ``(len(A), len(B))``. Without ``B``, the lower triangle of ``A`` with itself."""
         total = np.ones((len(A), len(A if B is None else B)), np.float32)
         sides = [self.parts.split(X) for X in ([A] if B is None else [A, B])]
         # Machines repeat themselves. Parts that repeat in the same rows are computed on the distinct ones.
-        alike: dict[bytes, list[int]] = {}
+        by_pattern: dict[bytes, list[int]] = {}
         weighted = [part for part, weight in enumerate(self.parts.weights) if weight]
         repeats = {part: [_repeats(side[part]) for side in sides] for part in weighted}
         for part, found in repeats.items():
-            alike.setdefault(b"".join(inverse.tobytes() for _, inverse in found), []).append(part)
-        for parts in alike.values():
+            by_pattern.setdefault(b"".join(inverse.tobytes() for _, inverse in found), []).append(part)
+        for parts in by_pattern.values():
             firsts, inverses = zip(*repeats[parts[0]], strict=True)
             shape = len(firsts[0]), len(firsts[-1])
-            own = total if shape == total.shape else np.zeros(shape, np.float32)
+            compact = total if shape == total.shape else np.zeros(shape, np.float32)
             for part in parts:
-                self._add_part(own, part, *(side[part].take(first) for side, first in zip(sides, firsts, strict=True)))
-            if own is not total:
-                _add_repeated(total, own, *inverses)
+                self._add_part(
+                    compact, part, *(side[part].take(first) for side, first in zip(sides, firsts, strict=True))
+                )
+            if compact is not total:
+                _add_repeated(total, compact, *inverses)
         return total
 
     def _add_part(self, total: np.ndarray, part: int, A: LazyFeature, B: LazyFeature | None = None) -> None:
         columns = self.parts.columns[part]
         inner = _dense_products if A.n_columns <= WIDEST_DENSE else _streamed_products
-        products = inner(A, B, self.parts.mean[columns], self.parts.factor[columns] * np.sqrt(2 * self.gamma))
-        _add_gaussian(total, self.parts.weights[part], *products)
+        scaler = Scaler(self.parts.mean[columns], self.parts.factor[columns] * np.sqrt(2 * self.gamma))
+        _add_gaussian(total, self.parts.weights[part], *inner(A, B, scaler))
 
 
 def _repeats(X: LazyFeature) -> tuple[np.ndarray, np.ndarray]:
@@ -57,29 +61,23 @@ def _repeats(X: LazyFeature) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(inverse, return_index=True)[1], inverse
 
 
-def _add_repeated(total: np.ndarray, own: np.ndarray, down: np.ndarray, across: np.ndarray | None = None) -> None:
+def _add_repeated(total: np.ndarray, compact: np.ndarray, down: np.ndarray, across: np.ndarray | None = None) -> None:
+    """Add ``compact[down][:, across]`` to ``total``. Without ``across``, ``compact`` is a lower triangle."""
     if across is None:
         across = down
-        for rows in _tiles(own):
-            own[rows, rows] = np.tril(own[rows, rows]) + np.tril(own[rows, rows], -1).T
-            own[: rows.start, rows] = own[rows, : rows.start].T
-    for rows in _tiles(total):
-        total[rows] += own[down[rows]].take(across, axis=1)
-
-
-def _tiles(matrix: np.ndarray) -> list[slice]:
-    step = max(16, TILE // matrix.shape[1])
-    return [slice(start, start + step) for start in range(0, len(matrix), step)]
-
-
-Products = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # and each side's squared lengths
+        for rows in tiles(*compact.shape):
+            compact[rows, rows] = np.tril(compact[rows, rows]) + np.tril(compact[rows, rows], -1).T
+            compact[: rows.start, rows] = compact[rows, : rows.start].T
+    for rows in tiles(*total.shape):
+        total[rows] += compact[down[rows]].take(across, axis=1)
 
 
 def _add_gaussian(
     total: np.ndarray, weight: float, products: np.ndarray, left: np.ndarray, right: np.ndarray | None
 ) -> None:
+    """Add ``weight * exp(-squared distance / 2)`` to ``total``, from inner products and squared lengths."""
     down, across = left / 2 - np.float32(np.log(weight)), (left if right is None else right) / 2
-    for rows in _tiles(total):
+    for rows in tiles(*total.shape):
         columns = slice(rows.stop if right is None else None)
         tile = products[rows, columns] - across[columns]
         tile -= down[rows, None]
@@ -87,33 +85,38 @@ def _add_gaussian(
         total[rows, columns] += np.exp(tile.clip(-60, np.log(weight), out=tile), out=tile)
 
 
-def _dense_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, factor: np.ndarray) -> Products:
-    left = scaled(A, mean, factor)
+def _dense_products(A: LazyFeature, B: LazyFeature | None, scaler: Scaler) -> Products:
+    left = scaler.dense(A)
     if B is None:
         return left @ left.T, np.vecdot(left, left), None
-    right = scaled(B, mean, factor)
+    right = scaler.dense(B)
     return _cross_products(left, right), np.vecdot(left, left), np.vecdot(right, right)
 
 
 def _cross_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """BLAS rounds a row differently in another batch. Where float64 costs little, it keeps that out of the scores."""
+    """``left @ right.T`` as float32.
+
+    BLAS rounds a row differently in another batch. Where float64 costs little, it keeps that out of the scores.
+    """
     if left.shape[1] > WIDEST_DOUBLE:
         return left @ right.T
     products, across = np.empty((len(left), len(right)), np.float32), right.T.astype(np.float64)
-    for rows in _tiles(products):
+    for rows in tiles(*products.shape):
         products[rows] = left[rows] @ across
     return products
 
 
-def _streamed_products(A: LazyFeature, B: LazyFeature | None, mean: np.ndarray, factor: np.ndarray) -> Products:
-    """Distances need no centring, so padding stays unread. Only a mean that would take the digits is removed."""
-    far = np.where(np.abs(mean) * factor.max() > 1e3, mean, 0)
+def _streamed_products(A: LazyFeature, B: LazyFeature | None, scaler: Scaler) -> Products:
+    """The products for a part that is scaled as a whole, without making it dense."""
+    # Distances need no centring, so padding stays unread. Only a mean that would take the digits is removed.
+    factor = scaler.factor.max()
+    far = np.where(np.abs(scaler.mean) * factor > 1e3, scaler.mean, 0)
     left, right = (Rescaled(X, far, np.ones_like(far)) if far.any() else X for X in (A, A if B is None else B))
     products = gram_matrix(left, WORKSPACE) if B is None else cross_gram(left, right, WORKSPACE)
-    lengths = [products.diagonal().copy()] * 2 if B is None else [_squared_lengths(left), _squared_lengths(right)]
-    scale = factor.max() ** 2
-    products *= scale
-    return products, lengths[0] * scale, None if B is None else lengths[1] * scale
+    products *= factor**2
+    if B is None:
+        return products, products.diagonal().copy(), None
+    return products, _squared_lengths(left) * factor**2, _squared_lengths(right) * factor**2
 
 
 def _squared_lengths(X: LazyFeature) -> np.ndarray:

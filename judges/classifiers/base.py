@@ -1,11 +1,4 @@
-"""What a fitted judge has learned, as named arrays and JSON values. docs/predicting.md lists the names.
-
-What all judges share: scikit-learn's conventions, for lazy features and arrays of any shape.
-
-Choosing a judge's ``C`` on groups held out of its training rows.
-
-Keeping matrix products on one thread.
-"""
+"""What all judges share: scikit-learn's conventions for lazy features, saved state, and the search for ``C``."""
 
 import math
 import warnings
@@ -18,6 +11,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
@@ -30,40 +24,41 @@ from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import number_below, parse_size, whole_number
 from embedstore.errors import InputError
 
-State: TypeAlias = dict[str, Any]
-
-
-def nested(prefix: str, state: Mapping[str, Any]) -> State:
-    """``state`` with ``prefix/`` before each name."""
-    return {f"{prefix}/{name}": value for name, value in state.items()}
-
-
-def section(prefix: str, state: Mapping[str, Any]) -> State:
-    """The entries that ``nested`` put under ``prefix``."""
-    start = f"{prefix}/"
-    return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
-
-
 DEFAULT_MEMORY = "1.5GB"
 LEAST_MEMORY = 10**6
+C_STEP = 3.0
+LEAST_GAIN = 1e-3  # a smaller fall in a validation loss does not count as progress
 
 Rows = LazyFeature | ArrayLike
 ClassWeight = str | Mapping[Any, float] | None
 Seed = int | np.random.RandomState | None
+# What a fitted judge has learned, as named arrays and JSON values. docs/predicting.md lists the names.
+State: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+_thread_pools = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
 
 
 class Judge(ClassifierMixin, BaseEstimator, ABC):
-    """A subclass gives ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``.
+    """A scikit-learn classifier that takes lazy features, and arrays of any shape.
 
-    With ``_state`` and ``_restore`` it can be saved.
+    A subclass implements ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``.
+    It can be saved if it also implements ``_state`` and ``_restore``.
     """
 
     class_weight: ClassWeight
 
     def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Learn from ``X``, a lazy feature or an array ``(n, ...)``, and ``n`` labels.
+        """Learn from labelled rows, and return this judge.
 
-        A judge that holds out rows to validate on keeps rows with equal ``groups`` together.
+        Parameters
+        ----------
+        X : lazy feature or array of shape (n_rows, ...)
+            Each row is flattened.
+        y : array of shape (n_rows,)
+            The labels, of two classes or more.
+        groups : array of shape (n_rows,), optional
+            A judge that holds out rows to validate on keeps rows with equal values here together.
         """
         self._check_options()
         if y is None:
@@ -78,12 +73,11 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
         weights = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise InputError(f"Every class weight must be above 0, but they are {self.class_weight}.")
-        units = np.arange(len(X)) if groups is None else _numbered(groups)
         self.approximate_, self.converged_ = False, True
-        self._fit(X, codes, weights, units)
+        self._fit(X, codes, weights, np.arange(len(X)) if groups is None else factorize(groups))
         if not self.converged_:
             warnings.warn(
-                f"{type(self).__name__} reached its limit of iterations before converging. Raise max_iter.",
+                f"{type(self).__name__} reached its limit of iterations before converging. Raise `max_iter`.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -101,11 +95,14 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
-        """``codes`` and ``groups`` number each row's class and group from 0; ``weights`` are by class."""
+        """Learn from checked input. ``codes`` and ``groups`` number each row's class and group from 0.
+
+        ``weights`` has one entry for each class.
+        """
 
     @abstractmethod
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        """Float64 ``(n, n_classes)``, highest for the likeliest class."""
+        """Float64 scores ``(n, n_classes)``, highest for the likeliest class."""
 
     @abstractmethod
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
@@ -126,7 +123,7 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
         raise NotImplementedError
 
     def _restore(self, state: State) -> None:
-        """The reverse, on a judge with the same options whose ``classes_`` and ``n_features_in_`` are set."""
+        """Take back what ``_state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
         raise NotImplementedError
 
     def _uses_gram(self) -> bool:
@@ -134,10 +131,12 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
         return False
 
     def _class_scores(self, X: Rows) -> np.ndarray:
+        """``_scores`` of any input that ``predict`` takes."""
         check_is_fitted(self)
         return self._scores(self._as_feature(X, reset=False))
 
     def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
+        """``X`` checked, as a lazy feature. With ``reset`` its columns are recorded, and otherwise compared."""
         if not isinstance(X, LazyFeature):
             if isinstance(X, list | tuple):
                 X = np.asarray(X)
@@ -160,18 +159,37 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     def _check_options(self) -> None:
         """Raise InputError for a value that cannot work."""
         if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
-            raise InputError(f"class_weight must be balanced, none or (from Python) a dict, not {self.class_weight!r}.")
+            raise InputError(f"`class_weight` must be balanced, none or a dict, not {self.class_weight!r}.")
 
 
-def _numbered(groups: ArrayLike) -> np.ndarray:
-    """Numbers from 0, in sorted order. The missing values make one group."""
-    return pd.factorize(column_or_1d(np.asarray(groups)), sort=True, use_na_sentinel=False)[0]
+class ProbabilisticJudge(Judge):
+    """A judge whose scores are log-probabilities, up to a constant in each row."""
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Probabilities ``(n, n_classes)``. With balanced class weights, all classes are taken to be equally common."""
+        return softmax(self._class_scores(X), axis=1)
+
+
+def nested(prefix: str, state: Mapping[str, Any]) -> State:
+    """``state`` with ``prefix/`` before each name."""
+    return {f"{prefix}/{name}": value for name, value in state.items()}
+
+
+def section(prefix: str, state: Mapping[str, Any]) -> State:
+    """The entries that ``nested`` put under ``prefix``."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
+
+
+def factorize(values: ArrayLike) -> np.ndarray:
+    """A number from 0 for each distinct value, in sorted order. All missing values share one."""
+    return pd.factorize(column_or_1d(np.asarray(values)), sort=True, use_na_sentinel=False)[0]
 
 
 def memory_budget(memory: int | str) -> int:
-    """In bytes. A bare ``2`` is far likelier to mean gigabytes than bytes, and is refused."""
+    """``memory`` in bytes. A bare ``2`` is far likelier to mean gigabytes than bytes, and is refused."""
     if (size := parse_size(memory)) < LEAST_MEMORY:
-        raise InputError(f"A memory of {size:,} bytes is too little. Give it with a unit, like 500MB or 2GB.")
+        raise InputError(f"A `memory` of {size:,} bytes is too little. Give it with a unit, like 500MB or 2GB.")
     return size
 
 
@@ -180,15 +198,13 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(check_random_state(seed).randint(2**31))
 
 
-T = TypeVar("T")
-STEP = 3.0
-LEAST_GAIN = 1e-3  # of the loss: less is not worth another fit
+def search_c(fit: Callable[[float], tuple[float, T]], start: float, least: float, most: float) -> tuple[float, T]:
+    """The ``C`` with the least loss, and its result. ``fit(C)`` returns a loss and a result.
 
-
-def best_fit(fit: Callable[[float], tuple[float, T]], start: float, least: float, most: float) -> tuple[float, T]:
-    """Walk down from ``start``, or else up, while the loss that ``fit(C)`` returns first keeps falling."""
+    The search walks down from ``start``, or else up, for as long as the loss keeps falling.
+    """
     best, (lowest, kept) = start, fit(start)
-    for step in (1 / STEP, STEP):
+    for step in (1 / C_STEP, C_STEP):
         while least <= best * step <= most:
             loss, result = fit(best * step)
             if loss > lowest - LEAST_GAIN:
@@ -206,9 +222,6 @@ def balanced_loss(log_probabilities: np.ndarray, codes: np.ndarray) -> float:
     return -float((own / counts[codes]).sum() / np.count_nonzero(counts))
 
 
-_controller = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
-
-
 def one_blas_thread() -> AbstractContextManager[object]:
-    """For the whole process, until the block ends."""
-    return _controller().limit(limits=1, user_api="blas")
+    """Keep matrix products on one thread, in the whole process, until the ``with`` block ends."""
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -6,24 +6,38 @@ from scipy.special import log_softmax
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import class_moments
 
-from .base import ClassWeight, Judge, Rows, State
+from .base import ClassWeight, ProbabilisticJudge, State
 from .scaling import float64_pieces
 
 
-class NaiveBayes(Judge):
+class NaiveBayes(ProbabilisticJudge):
     """scikit-learn's ``GaussianNB``, with even priors unless ``class_weight`` says otherwise.
 
-    ``var_smoothing`` times the largest variance of any column is added to every variance. It holds a few
-    float64 arrays of ``(n_classes, n_columns)``, whatever the number of rows.
+    It holds a few float64 arrays of ``(n_classes, n_columns)``, whatever the number of rows. With many columns,
+    its probabilities are nearly all 0 or 1.
+
+    Parameters
+    ----------
+    var_smoothing : float
+        This share of the largest variance of any column is added to every variance.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], ["a", "a", "a", "b", "b", "b"]
+    >>> NaiveBayes().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(self, *, var_smoothing: float = 1e-9, class_weight: ClassWeight = "balanced") -> None:
         self.var_smoothing = var_smoothing
         self.class_weight = class_weight
-
-    def predict_proba(self, X: Rows) -> np.ndarray:
-        """Probabilities ``(n, n_classes)``. With many columns they are nearly all 0 or 1."""
-        return np.exp(self._class_scores(X))
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -43,9 +57,8 @@ class NaiveBayes(Judge):
         mean -= self._shift
         # The log-likelihood is expanded as a quadratic in x, so that padding adds nothing to it.
         # Relative to the first class, so that a column which is the same in all of them cancels exactly.
-        square, slope, level = (
-            term - term[0] for term in (-0.5 / variance, mean / variance, -(mean**2 / variance + np.log(variance)) / 2)
-        )
+        terms = -0.5 / variance, mean / variance, -(mean**2 / variance + np.log(variance)) / 2
+        square, slope, level = (term - term[0] for term in terms)
         self._square, self._slope = square.T.copy(), slope.T.copy()
         self._level = level.sum(axis=1) + np.log(shares * weights)
 

@@ -24,7 +24,7 @@ JUDGES: dict[str, type[Judge]] = {
     "forest": RandomForest,
     "boosting": GradientBoosting,
 }
-RUN_SETTINGS = ("memory", "random_state")  # these follow from --memory and --seed
+RUN_SETTINGS = ("memory", "random_state")  # set by the `memory` and `seed` of a run
 
 
 def make_judge(text: str, weighted: bool = True) -> Judge:
@@ -46,10 +46,12 @@ def make_judge(text: str, weighted: bool = True) -> Judge:
 
 
 def judge_name(judge: Judge) -> str:
+    """The name under which a judge's class is registered."""
     return next(name for name, kind in JUDGES.items() if type(judge) is kind)
 
 
 def _value(text: str) -> float | str | None:
+    """The number, None or text that an option's value spells."""
     with contextlib.suppress(ValueError):
         number = float(text)
         return int(number) if number.is_integer() and abs(number) < 2**53 else number

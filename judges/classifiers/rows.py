@@ -1,7 +1,4 @@
-"""Rows copied into memory without their padding, so that a fitted judge outlives the store.
-
-A feature that carries its Gram matrix, which is how ``evaluate`` shares one among its judges.
-"""
+"""Lazy features that judges make for themselves: rows copied into memory, and rows with their Gram matrix."""
 
 from collections.abc import Iterator
 
@@ -12,18 +9,43 @@ from embedstore._arrays.lazy import Block, Join, LazyFeature
 from .base import State, nested, section
 
 
-def held(X: LazyFeature) -> LazyFeature:
+class MemoryRows(LazyFeature):
+    """Rows in memory, without their padding, so that a fitted judge outlives the store.
+
+    ``blocks`` hold each distinct row once. Row ``i`` of this feature is the one that they number ``items[i]``.
+    """
+
+    def __init__(self, blocks: list[Block], items: np.ndarray, n_columns: int, dtype: np.dtype) -> None:
+        self._blocks, self._items = blocks, items
+        self.shape, self.dtype = (len(items), n_columns), dtype
+
+    def blocks(self) -> Iterator[Block]:
+        for items, columns, values in self._blocks:
+            rows = np.flatnonzero(np.isin(self._items, items))
+            if len(rows):
+                order = np.argsort(items)
+                yield Block(rows, columns, values[order[np.searchsorted(items[order], self._items[rows])]])
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return MemoryRows(self._blocks, self._items[rows], self.n_columns, self.dtype)
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        _, first, inverse = np.unique(self._items, return_index=True, return_inverse=True)
+        return self._take(first), inverse
+
+
+def copy_to_memory(X: LazyFeature) -> LazyFeature:
     """A copy of ``X`` that reads nothing from disk. It keeps the stored dtype, and repeated rows once."""
     parts = []
     for part in X._parts():
         unique, inverse = part._distinct()
         blocks = [Block(rows, columns, np.array(values)) for rows, columns, values in unique.blocks()]
-        parts.append(HeldRows(blocks, inverse, part.n_columns, part.dtype))
+        parts.append(MemoryRows(blocks, inverse, part.n_columns, part.dtype))
     return Join(parts, X.dtype)
 
 
 def rows_state(X: LazyFeature) -> State:
-    """For each part, its distinct rows end to end, each as far as its padding."""
+    """The rows as arrays to save: for each part, its distinct rows end to end, without their padding."""
     parts = X._parts()
     state: State = {"widths": [part.n_columns for part in parts]}
     for number, part in enumerate(parts):
@@ -40,6 +62,7 @@ def rows_state(X: LazyFeature) -> State:
 
 
 def restored_rows(state: State) -> LazyFeature:
+    """The feature that ``rows_state`` saved."""
     parts = []
     for number, width in enumerate(state["widths"]):
         part = section(str(number), state)
@@ -48,34 +71,15 @@ def restored_rows(state: State) -> LazyFeature:
         for length in np.unique(lengths[lengths > 0]):
             rows = np.flatnonzero(lengths == length)
             blocks.append(Block(rows, slice(0, int(length)), np.stack([entries[row] for row in rows])))
-        parts.append(HeldRows(blocks, part["items"], width, values.dtype))
+        parts.append(MemoryRows(blocks, part["items"], width, values.dtype))
     return Join(parts)
 
 
-class HeldRows(LazyFeature):
-    """Row ``i`` is the row that ``blocks`` number ``items[i]``."""
-
-    def __init__(self, blocks: list[Block], items: np.ndarray, n_columns: int, dtype: np.dtype) -> None:
-        self._blocks, self._items = blocks, items
-        self.shape, self.dtype = (len(items), n_columns), dtype
-
-    def blocks(self) -> Iterator[Block]:
-        for items, columns, values in self._blocks:
-            rows = np.flatnonzero(np.isin(self._items, items))
-            if len(rows):
-                order = np.argsort(items)
-                yield Block(rows, columns, values[order[np.searchsorted(items[order], self._items[rows])]])
-
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return HeldRows(self._blocks, self._items[rows], self.n_columns, self.dtype)
-
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        _, first, inverse = np.unique(self._items, return_index=True, return_inverse=True)
-        return self._take(first), inverse
-
-
 class WithGram(LazyFeature):
-    """The rows ``rows`` of a feature, and the Gram matrix of all of it. Any judge can read it as usual."""
+    """Some ``rows`` of a feature, with the Gram matrix of all of it.
+
+    This is how ``evaluate`` shares one such matrix among its judges. Any judge can read it as a plain feature.
+    """
 
     def __init__(self, whole: LazyFeature, gram: np.ndarray, rows: np.ndarray) -> None:
         self._whole, self.gram, self.rows = whole, gram, rows

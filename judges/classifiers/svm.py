@@ -1,16 +1,12 @@
-"""Support vector machines: exact while they fit in memory, and by stochastic gradient descent beyond.
+"""The linear and polynomial SVMs, and their three solvers.
 
-An exact linear SVM for narrow rows, in time linear in their number.
-
-SMO, which libsvm uses, needs the n x n kernel and slows down as classes overlap or C grows. Mehrotra's
-predictor-corrector method takes about twenty steps whatever the data, each a d x d system (Ferris and
-Munson, "Interior-point methods for massive support vector machines").
-
-An approximate SVM for one pair of classes, by averaged stochastic gradient descent.
+They are exact while they fit in memory: by an interior-point method for narrow rows without a kernel, and otherwise
+by libsvm. Beyond that they use stochastic gradient descent.
 """
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -23,16 +19,18 @@ from sklearn.svm import SVC
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore.errors import InputError
 
-from ._approximation import Chunks, coordinates_for, rows_per_chunk, stream_bytes
+from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, State, generator, memory_budget
-from .scaling import Kernel, Scaling, function_state, kernel_bytes, restored_function, scaling_for_kernels
+from .scaling import Kernel, UniformScaler, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
+TOLERANCE, MAX_STEPS = 1e-7, 200  # of the interior-point method
+OWN_SHARE = 0.7  # of what Nyström's method misses of a row; the rest it has in common with rows like it
 
 
 class _SVM(Judge):
-    """One machine for each pair of classes, as in libsvm. ``_function`` gives all their scores at once."""
+    """An SVM with one machine for each pair of classes, as in libsvm. ``_function`` gives all their margins."""
 
     C: float
     max_iter: int
@@ -40,7 +38,8 @@ class _SVM(Judge):
     random_state: Seed
 
     @abstractmethod
-    def _kernel(self) -> Kernel: ...
+    def _kernel(self) -> Kernel:
+        """The kernel as a function of inner products, or None for the linear one."""
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -53,34 +52,34 @@ class _SVM(Judge):
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return self._plan(n_rows, n_columns, n_classes)[1]
 
-    def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[str, int]:
-        """The first solver that fits the memory, and what it takes."""
+    def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[Callable[..., None], int]:
+        """The first solver that fits the memory, and the bytes that it takes."""
         memory = memory_budget(self.memory)
-        needs = {}
-        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows):
-            needs["interior point"] = 40 * n_rows * (n_columns + 8)
-        needs["kernel"] = kernel_bytes(n_rows, n_columns, n_classes)
-        return next(((name, need) for name, need in needs.items() if need <= memory), ("sgd", stream_bytes(memory)))
+        narrow, square = 40 * n_rows * (n_columns + 8), kernel_bytes(n_rows, n_columns, n_classes)
+        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows) and narrow <= memory:
+            return self._fit_narrow, narrow
+        if square <= memory:
+            return self._fit_kernel, square
+        return self._fit_stream, stream_bytes(memory)
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
-        solver = self._plan(len(X), X.n_columns, len(weights))[0]
-        fit = {"interior point": self._fit_narrow, "kernel": self._fit_kernel, "sgd": self._fit_stream}[solver]
-        fit(X, codes, weights, memory_budget(self.memory))
+        solver, _ = self._plan(len(X), X.n_columns, len(weights))
+        solver(X, codes, weights, memory_budget(self.memory))
 
     def _fit_narrow(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
-        scaling = Scaling(X, memory // 4)
-        dense = scaling.dense(X, np.float64)
+        scaler = UniformScaler(X, memory // 4)
+        dense = scaler.dense(X, np.float64)
         solutions = [
-            solve_linear_svm(dense[rows], signs, self.C * weights[codes[rows]], self.max_iter)
+            _interior_point(dense[rows], signs, self.C * weights[codes[rows]], self.max_iter)
             for rows, signs in self._pairs(codes)
         ]
         normals, intercepts, steps, converged = zip(*solutions, strict=True)
-        self._function, self._intercepts = scaling.linear(np.transpose(normals)), np.array(intercepts)
+        self._function, self._intercepts = scaler.linear(np.transpose(normals)), np.array(intercepts)
         self.n_iter_, self.converged_ = max(steps), all(converged)
 
     def _fit_kernel(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
-        scaling = scaling_for_kernels(X, memory // 4)
-        kernel = scaling.kernel(X, X, self._kernel(), np.float64)
+        scaler = scaler_for_kernels(X, memory // 4)
+        kernel = scaler.kernel(X, X, self._kernel(), np.float64)
         pairs = self._pairs(codes)
         coefficients, self._intercepts, self.n_iter_ = np.zeros((len(X), len(pairs))), np.zeros(len(pairs)), 0
         for pair, (rows, signs) in enumerate(pairs):
@@ -95,37 +94,34 @@ class _SVM(Judge):
             self.converged_ &= not svc.fit_status_
         del kernel
         support = np.flatnonzero(coefficients.any(axis=1))
-        self._function = scaling.expansion(X.take(support), coefficients[support], self._kernel())
+        self._function = scaler.expansion(X.take(support), coefficients[support], self._kernel())
 
     def _fit_stream(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
         """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
         rng, kernel = generator(self.random_state), self._kernel()
-        space = coordinates_for(X, kernel, memory, rng)
-        chunks = Chunks(X, np.arange(len(X)), space.coordinates, rows_per_chunk(len(X), space.width, memory), rng)
+        feature_map = FeatureMap(X, kernel, memory, rng)
+        chunks = Chunks(
+            X, np.arange(len(X)), feature_map.transform, rows_per_chunk(len(X), feature_map.width, memory), rng
+        )
         passes = min(4, math.ceil(30_000 / len(X)))
         sweeps = math.ceil(min(40, max(2, 400_000 // len(X))) / passes)  # over each chunk, while it is at hand
         self.n_iter_, self.approximate_ = passes * sweeps, True
 
         length = float(kernel(np.ones(1))[0]) if kernel else 1.0
         machines = [
-            StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
+            _StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
             for rows, _ in self._pairs(codes)
         ]
-        diagonal = kernel(space.scaling.squared_lengths(X)) if kernel else None
+        diagonal = kernel(feature_map.scaler.squared_lengths(X)) if kernel else None
         for _ in range(passes):
             for chunk, inputs in chunks:
                 for machine, (rows, signs) in zip(machines, self._pairs(codes[chunk]), strict=True):
                     if len(rows):
-                        own, chosen = inputs if len(rows) == len(inputs) else inputs[rows], chunk[rows]
-                        machine.learn(
-                            own,
-                            signs,
-                            weights[codes[chosen]],
-                            None if diagonal is None else diagonal[chosen],
-                            sweeps,
-                        )
+                        pair_inputs, chosen = inputs if len(rows) == len(inputs) else inputs[rows], chunk[rows]
+                        pair_diagonal = None if diagonal is None else diagonal[chosen]
+                        machine.learn(pair_inputs, signs, weights[codes[chosen]], pair_diagonal, sweeps)
         normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
-        self._function, self._intercepts = space.linear(np.transpose(normals)), np.array(intercepts)
+        self._function, self._intercepts = feature_map.linear(np.transpose(normals)), np.array(intercepts)
 
     def _state(self) -> State:
         return {**function_state(self._function), "intercepts": self._intercepts}
@@ -151,8 +147,10 @@ class _SVM(Judge):
         for rows, piece in row_chunks(X, MARGINS_AT_ONCE // len(self._intercepts)):
             margins = self._function(piece) + self._intercepts
             votes = (margins <= 0) @ first + (margins > 0) @ second
-            lean = margins @ (second - first)
-            scores[rows] = votes + lean / (3 * (np.abs(lean) + 1))  # the margins only break ties, as in SVC
+            margin_sums = margins @ (second - first)
+            scores[rows] = votes + margin_sums / (
+                3 * (np.abs(margin_sums) + 1)
+            )  # the margins only break ties, as in SVC
         return scores
 
 
@@ -160,11 +158,37 @@ class LinearSVM(_SVM):
     """A linear SVM with the hinge loss: ``SVC(kernel="linear", C=C)`` on centred and scaled rows.
 
     Rows are centred, and divided by the training rows' RMS distance from their mean. The fit is exact if
-    ``12 * n_rows**2`` bytes fit in ``memory`` (for up to 256 columns, ``40 * n_rows * n_columns``). If not,
-    ``approximate_`` is True, and only then does ``random_state`` matter.
+    ``12 * n_rows**2`` bytes fit in ``memory`` (for up to 256 columns, ``40 * n_rows * n_columns``).
 
-    >>> LinearSVM(C=10).fit([[0, 0], [0, 1], [3, 0], [3, 1]], ["a", "a", "b", "b"]).predict([[4, 0]])
-    array(['b'], dtype='<U1')
+    Parameters
+    ----------
+    C : float
+        The cost of a row on the wrong side of its margin.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    max_iter : int
+        The most iterations of an exact solver.
+    memory : int or str
+        The memory that a fit may take, in bytes or as "500MB".
+    random_state : int, RandomState or None
+        Seeds an approximate fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    approximate_ : bool
+        Whether the exact fit exceeded ``memory``.
+    n_iter_ : int
+        The most iterations that any pair of classes took.
+    converged_ : bool
+        Whether they were enough.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], ["a", "a", "a", "b", "b", "b"]
+    >>> LinearSVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(
@@ -189,9 +213,45 @@ class LinearSVM(_SVM):
 class PolySVM(_SVM):
     """An SVM with the kernel ``(gamma * <x, z> + coef0) ** degree``, on rows scaled as in ``LinearSVM``.
 
-    It equals ``SVC(kernel="poly")`` with the same four options on those rows, where ``gamma=1`` is what
-    scikit-learn calls "scale". It is exact if ``12 * n_rows**2`` bytes fit in ``memory``. The fitted judge
-    holds a copy of its support vectors, in their stored dtype and without padding.
+    It equals ``SVC(kernel="poly")`` with the same four options on those rows. It is exact if ``12 * n_rows**2``
+    bytes fit in ``memory``. The fitted judge holds a copy of its support vectors, in their stored dtype and
+    without padding.
+
+    Parameters
+    ----------
+    C : float
+        The cost of a row on the wrong side of its margin.
+    degree : int
+        From 1 to 10.
+    gamma : float
+        On the scaled rows, 1 is what scikit-learn calls "scale".
+    coef0 : float
+        The kernel's constant term, from 0.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    max_iter : int
+        The most iterations of an exact solver.
+    memory : int or str
+        The memory that a fit may take, in bytes or as "500MB".
+    random_state : int, RandomState or None
+        Seeds an approximate fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    approximate_ : bool
+        Whether the exact fit exceeded ``memory``.
+    n_iter_ : int
+        The most iterations that any pair of classes took.
+    converged_ : bool
+        Whether they were enough.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], ["a", "a", "a", "b", "b", "b"]
+    >>> PolySVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(
@@ -221,7 +281,7 @@ class PolySVM(_SVM):
         self._require("gamma")
         self._require("coef0", zero=True)
         if self.degree * math.log10(self.gamma + self.coef0) > 12:
-            raise InputError("(gamma + coef0) ** degree is over 1e12, and would overflow. Lower one of them.")
+            raise InputError("`(gamma + coef0) ** degree` is over 1e12, and would overflow. Lower one of them.")
 
     def _kernel(self) -> Kernel:
         return _Polynomial(self.degree, float(self.gamma), float(self.coef0))
@@ -240,67 +300,67 @@ class _Polynomial:
         return result
 
 
-TOLERANCE = 1e-7
-MAX_STEPS = 200
-
-
-def solve_linear_svm(
+def _interior_point(
     X: np.ndarray, signs: np.ndarray, costs: np.ndarray, max_steps: int
 ) -> tuple[np.ndarray, float, int, bool]:
-    """Minimise ``|w|^2 / 2 + sum(costs * max(0, 1 - signs * (X @ w + b)))``.
+    """Minimise ``|w|^2 / 2 + sum(costs * max(0, 1 - signs * (X @ w + b)))``, in time linear in the rows.
 
     Returns ``w``, ``b``, the steps taken and whether they were enough.
+
+    SMO, which libsvm uses, needs the n x n kernel and slows down as classes overlap or C grows. Mehrotra's
+    predictor-corrector method takes about twenty steps whatever the data, each a d x d system (Ferris and
+    Munson, "Interior-point methods for massive support vector machines").
     """
     Z = np.column_stack([X, np.ones(len(X))]) * signs[:, None]
     penalised = np.append(np.ones(X.shape[1]), 0)
     model = np.zeros(Z.shape[1])
-    # alpha is the dual variable and room its distance to the cost; excess and hinge are their multipliers.
+    # alpha is the dual variable and slack its distance to the cost; excess and hinge are their multipliers.
     state = np.stack([costs / 2, costs / 2, np.ones(len(Z)), np.ones(len(Z))])
-    alpha, room, excess, hinge = state
+    alpha, slack, excess, hinge = state
 
-    def direction(for_alpha: np.ndarray | float, for_room: np.ndarray | float) -> tuple[np.ndarray, ...]:
-        """The Newton step towards ``alpha * excess = for_alpha`` and ``room * hinge = for_room``."""
-        pull = 1 - margins + for_alpha / alpha - for_room / room
-        d_model = np.linalg.solve(system, (pull * give + alpha) @ Z - penalised * model)
-        d_alpha = give * (pull - Z @ d_model)
+    def direction(for_alpha: np.ndarray | float, for_slack: np.ndarray | float) -> tuple[np.ndarray, ...]:
+        """The Newton step towards ``alpha * excess = for_alpha`` and ``slack * hinge = for_slack``."""
+        residual = 1 - margins + for_alpha / alpha - for_slack / slack
+        d_model = np.linalg.solve(system, (residual * inverse_curvature + alpha) @ Z - penalised * model)
+        d_alpha = inverse_curvature * (residual - Z @ d_model)
         d_excess = (for_alpha - excess * d_alpha) / alpha - excess
-        d_hinge = (for_room + hinge * d_alpha) / room - hinge
+        d_hinge = (for_slack + hinge * d_alpha) / slack - hinge
         return d_model, np.stack([d_alpha, -d_alpha, d_excess, d_hinge])
 
-    def reach(change: np.ndarray) -> float:
+    def step_length(change: np.ndarray) -> float:
         """The share of a step that keeps every variable positive."""
         return 0.99 / max(0.99, -(change / state).min())
 
     infeasible = 1.0  # a step of length t removes the share t of every residual
     for steps in range(1, min(max_steps, MAX_STEPS) + 1):  # noqa: B007
         margins = Z @ model
-        give = 1 / (excess / alpha + hinge / room)
-        weighted = Z * np.sqrt(give)[:, None]
+        inverse_curvature = 1 / (excess / alpha + hinge / slack)
+        weighted = Z * np.sqrt(inverse_curvature)[:, None]
         system = weighted.T @ weighted + np.diag(penalised)
         system[np.diag_indices_from(system)] *= 1 + 1e-13  # a huge C would round the penalty away
-        _, guess = direction(0.0, 0.0)
-        centre = _gap(state) * (_gap(state + reach(guess) * guess) / _gap(state)) ** 3 / (2 * len(Z))
-        d_model, change = direction(centre - guess[0] * guess[2], centre - guess[1] * guess[3])
-        length = reach(change)
+        _, predictor = direction(0.0, 0.0)
+        centre = _gap(state) * (_gap(state + step_length(predictor) * predictor) / _gap(state)) ** 3 / (2 * len(Z))
+        d_model, change = direction(centre - predictor[0] * predictor[2], centre - predictor[1] * predictor[3])
+        length = step_length(change)
         model += length * d_model
         state += length * change
         infeasible *= 1 - length
-        if converged := infeasible < TOLERANCE and _gap(state) < TOLERANCE * alpha.sum():
+        converged = infeasible < TOLERANCE and _gap(state) < TOLERANCE * alpha.sum()
+        if converged:
             break
     return model[:-1], float(model[-1]), steps, bool(converged)
 
 
 def _gap(state: np.ndarray) -> float:
+    """The duality gap: the dual variables times their multipliers."""
     return float(np.vdot(state[:2], state[2:]))
 
 
-OWN_SHARE = 0.7  # of a row's residual; the rest it has in common with rows like it
+class _StreamedSVM:
+    """An approximate SVM for one pair of classes, by averaged stochastic gradient descent.
 
-
-class StreamedSVM:
-    """Minimises the SVM's objective over ``n_rows`` rows, each of which will be visited ``visits`` times.
-
-    ``length`` is a typical row's squared length. ``softened`` says that ``learn`` will be given a diagonal.
+    Each of its ``n_rows`` rows will be visited ``visits`` times. ``length`` is a typical row's squared length.
+    ``softened`` says that ``learn`` will be given a diagonal.
     """
 
     def __init__(self, C: float, n_rows: int, visits: int, length: float, softened: bool, seed: int) -> None:
@@ -317,21 +377,17 @@ class StreamedSVM:
         )
 
     def learn(
-        self,
-        inputs: np.ndarray,
-        signs: np.ndarray,
-        weights: np.ndarray,
-        diagonal: np.ndarray | None,
-        sweeps: int,
+        self, inputs: np.ndarray, signs: np.ndarray, weights: np.ndarray, diagonal: np.ndarray | None, sweeps: int
     ) -> None:
-        """``diagonal`` is each row's exact kernel with itself, of which ``inputs`` miss a residual.
+        """Go over one chunk of rows ``sweeps`` times.
 
-        The exact machine uses that residual to fit the row alone. So the row's hinge is rounded off into
+        ``diagonal`` is each row's exact kernel with itself, of which ``inputs`` miss a residual. The exact machine
+        uses that residual to fit the row alone. So the row's hinge is rounded off into
         ``shortfall**2 / (2 * residual)`` until that is as steep as the hinge: a squared hinge, reweighted.
         """
         if diagonal is not None:
             lengths = np.einsum("ij,ij->i", inputs, inputs)
-            # No less than keeps a step from overshooting.
+            # The lower bound keeps a step from overshooting.
             softness = np.maximum(self._C * OWN_SHARE * (diagonal - lengths), self._step * (lengths + 1))
         with sklearn.config_context(assume_finite=True):
             for _ in range(sweeps):

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 from embedstore import InputError
 from judges import DecisionTree, GradientBoosting, RandomForest
 from judges.classifiers.registry import make_judge
-from judges.classifiers.trees import Nodes, class_shares, losses_by_size
+from judges.classifiers.trees import _class_shares, _losses_by_size, _Nodes
 from tests.judges.samples import make_rows, make_values
 
 ROWS = make_rows()
@@ -47,8 +47,8 @@ def test_the_loss_at_each_size_is_that_of_a_tree_grown_to_it():
     A, B = rng.normal(size=(2, 300, 3))
     a, b = ((M[:, 0] + rng.normal(size=300) > 0) * 1 for M in (A, B))
     trees = [DecisionTreeClassifier(max_leaf_nodes=size, random_state=0).fit(A, a) for size in range(2, 10)]
-    expected = [log_loss(b, class_shares(tree.tree_)[tree.apply(B)], normalize=False) for tree in trees]
-    np.testing.assert_allclose(losses_by_size(trees[-1], B, b, np.ones(300)), expected)
+    expected = [log_loss(b, _class_shares(tree.tree_)[tree.apply(B)], normalize=False) for tree in trees]
+    np.testing.assert_allclose(_losses_by_size(trees[-1], B, b, np.ones(300)), expected)
 
 
 def test_pruning_and_stopping_are_not_fooled_by_repeats_within_a_group():
@@ -93,7 +93,7 @@ def test_a_tree_with_nothing_to_split_on_has_one_rule():
 
 @pytest.mark.parametrize("judge", [DecisionTree, RandomForest, GradientBoosting])
 def test_a_feature_too_big_to_be_dense_suggests_pca(store, judge):
-    with pytest.raises(InputError, match=r"2,100 varying columns.*--pca"):
+    with pytest.raises(InputError, match=r"2,100 varying columns.*`pca=100`"):
         judge(memory="2MB").fit(store["wide"], store.rows["label"])
 
 
@@ -105,12 +105,12 @@ def test_values_beyond_float32_are_refused():
 def test_nodes_that_loop_are_refused():
     state = DecisionTree().fit(X, ROWS["label"])._state()
     with pytest.raises(ValueError, match="before its parent"):
-        Nodes.restored(state | {"left": np.zeros_like(state["left"])})
+        _Nodes.restored(state | {"left": np.zeros_like(state["left"])})
 
 
 @pytest.mark.parametrize(
     "text", ["tree:max_leaf_nodes=1", "forest:max_features=2", "forest:max_features=half", "boosting:max_depth=0"]
 )
 def test_bad_options(text):
-    with pytest.raises(InputError, match=r"max_\w+ must be"):
+    with pytest.raises(InputError, match=r"max_\w+`? must be"):
         make_judge(text)

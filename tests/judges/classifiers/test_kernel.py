@@ -1,4 +1,4 @@
-"""KernelSVM and Logistic, against scikit-learn on dense arrays."""
+"""KernelSVM against scikit-learn on dense arrays, and what it shares with Logistic."""
 
 import numpy as np
 import pytest
@@ -7,25 +7,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from judges.classifiers import _sum_kernel as kernels
-from judges.classifiers import scaling as parts
-from judges.classifiers.base import best_fit
-from judges.classifiers.kernel import KernelSVM, inverse_root, kinds_of
+from judges.classifiers import _sum_kernel, scaling
+from judges.classifiers.base import search_c
+from judges.classifiers.kernel import KernelSVM, _inverse_root, _split_classes
 from judges.classifiers.linear import Logistic
+from tests.judges.classifiers.samples import TEST, TRAIN, standardised
 from tests.judges.samples import make_rows, make_values
-
-TRAIN, TEST = slice(0, 220), slice(220, None)
-
-
-def standardised(X):
-    dense = np.asarray(X, np.float64).reshape(len(X), -1)
-    return StandardScaler().fit(dense[TRAIN]).transform(dense) / np.sqrt(dense.shape[1])
 
 
 @pytest.mark.parametrize("judge", [KernelSVM(), Logistic()], ids=["kernel-svm", "logistic"])
@@ -49,10 +41,12 @@ def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
         weight / 1.3 * rbf_kernel(standardised(store[name]), gamma=0.5)
         for name, weight in (("wide", 1), ("narrow", 0.3))
     )
-    names, kinds = np.unique(train["source"], return_inverse=True)
-    ridge, targets = KernelRidge(alpha=1 / 2, kernel="precomputed"), np.eye(3)[kinds]
+    names, subclasses = np.unique(train["source"], return_inverse=True)
+    ridge, targets = KernelRidge(alpha=1 / 2, kernel="precomputed"), np.eye(3)[subclasses]
     left_out = cross_val_predict(ridge, kernel[TRAIN, TRAIN], targets, groups=train["image"], cv=LeaveOneGroupOut())
-    stack = LogisticRegression(C=10, tol=1e-8).fit(left_out, kinds, compute_sample_weight("balanced", train["label"]))
+    stack = LogisticRegression(C=10, tol=1e-8).fit(
+        left_out, subclasses, compute_sample_weight("balanced", train["label"])
+    )
     human = list(names).index("human")
     tested = stack.predict_proba(ridge.fit(kernel[TRAIN, TRAIN], targets).predict(kernel[TEST, TRAIN]))[:, human]
 
@@ -68,21 +62,21 @@ def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
 
 @pytest.mark.parametrize("shift", [0, 1e7])
 def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
-    monkeypatch.setattr(parts, "WIDEST_STANDARDISED", 100)
-    monkeypatch.setattr(kernels, "WIDEST_DENSE", 100)
+    monkeypatch.setattr(scaling, "WIDEST_STANDARDISED", 100)
+    monkeypatch.setattr(_sum_kernel, "WIDEST_DENSE", 100)
     X = padded[0]._parts()[0]
     dense = np.asarray(X, np.float64).reshape(len(X), -1)
     X = ArrayFeature(dense + shift) if shift else X
     expected = 1 + rbf_kernel(dense, gamma=0.5 / dense[TRAIN].var(axis=0).sum())
-    kernel = kernels.SumKernel(parts.Parts.of(X.take(TRAIN), None, None), 0.5)
+    kernel = _sum_kernel.SumKernel(scaling.Parts.fit(X.take(TRAIN), None, None), 0.5)
     np.testing.assert_allclose(np.tril(kernel(X.take(TRAIN))), np.tril(expected[TRAIN, TRAIN]), atol=1e-4)
     np.testing.assert_allclose(kernel(X.take(TEST), X.take(TRAIN)), expected[TEST, TRAIN], atol=1e-4)
 
 
 def test_repeated_rows_give_the_kernel_of_the_dense_rows(padded, monkeypatch):
-    monkeypatch.setattr(kernels, "TILE", 1)
+    monkeypatch.setattr(scaling, "TILE", 1)
     X = padded[0].take(np.random.default_rng(0).integers(0, 150, 300))
-    kernel = kernels.SumKernel(parts.Parts.of(X.take(TRAIN), None, None), 0.5)
+    kernel = _sum_kernel.SumKernel(scaling.Parts.fit(X.take(TRAIN), None, None), 0.5)
     dense = ArrayFeature(np.asarray(X))
     np.testing.assert_allclose(np.tril(kernel(X)), np.tril(kernel(dense)), atol=1e-5)
     np.testing.assert_allclose(kernel(X.take(TEST), X), kernel(dense.take(TEST), dense), atol=1e-5)
@@ -90,9 +84,9 @@ def test_repeated_rows_give_the_kernel_of_the_dense_rows(padded, monkeypatch):
 
 def test_inverse_root():
     rows = np.random.default_rng(0).standard_normal((9, 4))
-    root = inverse_root(np.tril(rows @ rows.T) + np.triu(np.full((9, 9), 7), 1), 0.5)
+    root = _inverse_root(np.tril(rows @ rows.T) + np.triu(np.full((9, 9), 7), 1), 0.5)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(rows @ rows.T + np.eye(9) / 2), atol=1e-5)
-    assert inverse_root(rows @ rows.T, -0.5) is None
+    assert _inverse_root(rows @ rows.T, -0.5) is None
 
 
 def test_a_few_strong_columns_do_not_drown(store):
@@ -122,29 +116,13 @@ def test_beyond_memory_it_is_approximate_and_nearly_as_good():
 def test_rare_sources_are_merged():
     sources = np.repeat([0, 1, 2, 3, 4, 5], [30, 3, 25, 12, 12, 40])
     codes = (sources > 1).astype(int)
-    kinds = kinds_of(codes, sources, np.arange(len(codes)))
-    assert [set(kinds[sources == source]) for source in range(6)] == [{0}, {0}, {1}, {2}, {2}, {3}]
+    subclasses = _split_classes(codes, sources, np.arange(len(codes)))
+    assert [set(subclasses[sources == source]) for source in range(6)] == [{0}, {0}, {1}, {2}, {2}, {3}]
 
 
 @pytest.mark.parametrize(("best", "found"), [(0.3, 1 / 3), (3, 3), (25, 27), (1e6, 81)])
 def test_tuning_walks_to_the_least_loss(best, found):
-    assert best_fit(lambda C: (np.log(C / best) ** 2, C), 3, 0.1, 100) == pytest.approx((found, found))
-
-
-@pytest.mark.parametrize("memory", ["1GB", "1MB"])
-@pytest.mark.parametrize("target", ["label", "source"])
-def test_logistic_matches_scikit_learn(store, target, memory):
-    y, X = store.rows[target], store["wide+narrow"]
-    dense = np.hstack([standardised(store["wide"]) / 1.3**0.5, standardised(store["narrow"]) * (0.3 / 1.3) ** 0.5])
-    expected = LogisticRegression(C=5, class_weight="balanced", tol=1e-8).fit(dense[TRAIN], y[TRAIN])
-    judge = Logistic(C=5, memory=memory).fit(X.take(TRAIN), y[TRAIN])
-    np.testing.assert_allclose(judge.predict_proba(X.take(TEST)), expected.predict_proba(dense[TEST]), atol=3e-3)
-
-
-def test_logistic_penalises_noise_more_than_signal(store):
-    rows = store.rows
-    noise, signal = (Logistic().fit(make_values(rows, (40,), gap), rows["label"], rows["image"]) for gap in (0, 8))
-    assert noise.C_ < 10 < signal.C_
+    assert search_c(lambda C: (np.log(C / best) ** 2, C), 3, 0.1, 100) == pytest.approx((found, found))
 
 
 @pytest.mark.parametrize(
