@@ -70,11 +70,17 @@ class _RewritingStream:
         return getattr(self._stream, name)
 
 
+class _PlaceholdersAsText(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(node.id)
+
+
 def _parse(source: str) -> Any:
+    """Return the value of a Python literal, in which a placeholder such as DIR stands for itself."""
     try:
-        return ast.literal_eval(source)
+        return ast.literal_eval(_PlaceholdersAsText().visit(ast.parse(source, mode="eval")))
     except (ValueError, SyntaxError):
-        return source  # a placeholder, such as DIR
+        return source
 
 
 def _spell(parameter: click.Parameter, value: Any) -> str:

@@ -1,4 +1,8 @@
-"""What length, formatting or the photo alone would score on the same splits, and which cells that may explain."""
+"""Shortcuts: what length, formatting or the photo alone would score, and which cells that may explain.
+
+Each shortcut is scored on the same splits as the judges. The photo has two figures: ``photo_ceiling`` is the most that
+any rule could score from knowing only the image, and ``photo`` is what naive Bayes scores on a stored image feature.
+"""
 
 import re
 from collections.abc import Callable
@@ -14,7 +18,7 @@ from embedstore.store.store import Store
 from ..classifiers.bayes import NaiveBayes
 from ..selection import column_text
 from ..splitting import Split
-from ._bootstrap import balanced_accuracy, estimate, interval, mean_of_defined
+from ._bootstrap import estimate, interval, mean_of_defined
 from .inputs import Study
 from .metrics import Figures
 
@@ -27,16 +31,16 @@ _FINDINGS = {
     "photo": "The mix of labels differs between images, and the photo alone scores",
     "photo_ceiling": "The mix of labels differs between images, so the photo alone could score up to",
 }
-_CURES = {
+_ADVICE = {
     "length": "Compare captions of like length.",
     "formatting": "Use features that are known to read normalised captions.",
-    **dict.fromkeys(["photo", "photo_ceiling"], "Use images that have captions of every class."),
+    "photo": "Use images that have captions of every class.",
 }
 
-Guess = Callable[[Split], np.ndarray]  # the classes of a split's test rows
+_Predictor = Callable[[Split], np.ndarray]  # gives the classes of a split's test rows
 
 
-class Sight(NamedTuple):
+class _Reads(NamedTuple):
     """What a feature may have read. One of unknown identity may have read anything."""
 
     text: bool
@@ -45,59 +49,60 @@ class Sight(NamedTuple):
 
 
 def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
-    """Balanced accuracy and its interval, for each shortcut that the table's columns allow."""
+    """Return the balanced accuracy and its interval for each shortcut that the table's columns allow."""
     table, found = study.selection.table, {}
     if study.captions is not None:
         texts, distinct = study.captions
         lengths = np.array([(text.count(" "), len(text)) for text in distinct])
         found["length"] = _score(study, _tree(lengths, texts))
         spellings, distinct = pd.factorize(table["caption"].astype("string").fillna(""))
-        marks = np.array([*map(_formatting, distinct.tolist())])
-        found["formatting"] = _score(study, _tree(marks, spellings))
+        cues = np.array([_formatting_cues(caption) for caption in distinct.tolist()])
+        found["formatting"] = _score(study, _tree(cues, spellings))
     if "image" in table:
         images = pd.factorize(column_text(table, "image", "--group"))[0]
-        found["photo_ceiling"] = _score(study, lambda split: _best_for_each(images[split.test], split.truth))
+        found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
         parts = (part for feature in features for part in study.store._parts(feature))
-        photo = next((part for part in parts if not _sight(study.store, [part]).text), None)
+        photo = next((part for part in parts if not _what_it_reads(study.store, [part]).text), None)
         if photo and _is_uneven(found["photo_ceiling"], study):
             found["photo"] = _score(study, _naive_bayes(study, photo))
     return found
 
 
-def explaining(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
-    """The shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
-    sight, chance = _sight(study.store, study.store._parts(cell["feature"])), 1 / study.n_classes
+def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
+    """Return the shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
+    reads, chance = _what_it_reads(study.store, study.store._parts(cell["feature"])), 1 / study.n_classes
     uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
     visible = {
-        "length": sight.text,
-        "formatting": sight.formatting,
-        "photo": sight.photo,
-        "photo_ceiling": sight.photo and uneven and "photo" not in shortcuts,
+        "length": reads.text,
+        "formatting": reads.formatting,
+        "photo": reads.photo,
+        "photo_ceiling": reads.photo and uneven and "photo" not in shortcuts,
     }
-    if not _above(cell["intervals"]["balanced_accuracy"], chance):
+    if not _above_chance(cell["intervals"]["balanced_accuracy"], chance):
         return []
-    most = chance + (cell["balanced_accuracy"] - chance) * 2 / 3
+    threshold = chance + (cell["balanced_accuracy"] - chance) * 2 / 3
     return [
         name
         for name, figures in shortcuts.items()
-        if visible[name] and _above(figures["interval"], chance) and figures["balanced_accuracy"] >= most
+        if visible[name] and _above_chance(figures["interval"], chance) and figures["balanced_accuracy"] >= threshold
     ]
 
 
 def shortcut_warnings(shortcuts: dict[str, Figures], cells: list[Figures]) -> list[str]:
+    """Return a warning for each shortcut that may explain some of these cells."""
     warnings = []
     for name, figures in shortcuts.items():
         if features := dict.fromkeys(cell["feature"] for cell in cells if name in cell["shortcuts"]):
             warnings.append(
                 f"{_FINDINGS[name]} {figures['balanced_accuracy']:.3f} balanced accuracy on the same splits. "
                 f"That is at least two thirds as far above chance as the marked cells of {', '.join(features)}, "
-                f"and may explain them. {_CURES[name]}"
+                f"and may explain them. {_ADVICE[name.removesuffix('_ceiling')]}"
             )
     return warnings
 
 
-def _formatting(caption: str) -> tuple[bool, ...]:
-    """What normalisation removes: a first capital, later ones, a final stop, other punctuation, stray spaces."""
+def _formatting_cues(caption: str) -> tuple[bool, ...]:
+    """Return whether it has a first capital, later ones, a final stop, other punctuation, and stray spaces."""
     text = caption.strip()
     return (
         text[:1].isupper(),
@@ -108,64 +113,65 @@ def _formatting(caption: str) -> tuple[bool, ...]:
     )
 
 
-def _above(bounds: list[float] | None, chance: float) -> bool:
+def _above_chance(bounds: list[float] | None, chance: float) -> bool:
     return bounds is not None and bounds[0] > chance
 
 
 def _is_uneven(ceiling: Figures, study: Study) -> bool:
+    """Return whether the mix of labels differs enough between images for the photo to be a shortcut."""
     return ceiling["balanced_accuracy"] >= 1 / study.n_classes + UNEVEN_MIX
 
 
-def _score(study: Study, guess: Guess) -> Figures:
-    draws = mean_of_defined(
-        [balanced_accuracy(study.bootstrap, s.test, s.truth, guess(s), study.n_classes) for s in study.splits]
-    )
+def _score(study: Study, predict: _Predictor) -> Figures:
+    trials = [study.bootstrap.balanced_accuracy(s.test, s.truth, predict(s), study.n_classes) for s in study.splits]
+    draws = mean_of_defined(trials)
     return {"balanced_accuracy": estimate(draws), "interval": interval(draws)}
 
 
-def _tree(cues: np.ndarray, of_row: np.ndarray) -> Guess:
-    """A small tree on ``cues[of_row]``. It is fitted to the counts of distinct rows, of which there are few."""
+def _tree(cues: np.ndarray, of_row: np.ndarray) -> _Predictor:
+    """Return a small decision tree on ``cues[of_row]``. It is fitted to the few distinct rows, weighted by count."""
     pattern = pd.DataFrame(cues).groupby(list(range(cues.shape[1]))).ngroup().to_numpy()
     patterns, of_row = cues[np.unique(pattern, return_index=True)[1]], pattern[of_row]
 
-    def guess(split: Split) -> np.ndarray:
-        kinds, classes, shares = _class_shares(of_row[split.train], split.codes[split.train])
+    def predict(split: Split) -> np.ndarray:
+        keys, classes, shares = _class_shares(of_row[split.train], split.codes[split.train])
         tree = DecisionTreeClassifier(max_leaf_nodes=LEAVES, min_weight_fraction_leaf=0.01, random_state=0)
         with catch_warnings(action="ignore", category=UserWarning):  # that there are few rows for so many classes
-            tree.fit(patterns[kinds], classes, shares)
+            tree.fit(patterns[keys], classes, shares)
         return tree.predict(patterns)[of_row[split.test]]
 
-    return guess
+    return predict
 
 
-def _naive_bayes(study: Study, feature: str) -> Guess:
+def _naive_bayes(study: Study, feature: str) -> _Predictor:
     X = study.read(feature)
     return lambda split: NaiveBayes().fit(X.take(split.train), split.codes[split.train]).predict(X.take(split.test))
 
 
-def _best_for_each(kinds: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The answers with the highest balanced accuracy that give all rows of a kind one class. They use the truth."""
-    present, classes, shares = _class_shares(kinds, truth)
+def _best_possible(keys: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Return the predictions with the highest balanced accuracy that give one class to all rows with the same key."""
+    present, classes, shares = _class_shares(keys, truth)
     order = np.lexsort((-shares, present))
     distinct, first = np.unique(present[order], return_index=True)
-    return classes[order][first][np.searchsorted(distinct, kinds)]
+    return classes[order][first][np.searchsorted(distinct, keys)]
 
 
-def _class_shares(kinds: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair of a kind and a class that occurs, and what share of the class it holds."""
+def _class_shares(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each pair of a key and a class that occurs, and the share of that class's rows which have that key."""
     totals = np.bincount(codes)
-    pairs, counts = np.unique(kinds * len(totals) + codes, return_counts=True)
+    pairs, counts = np.unique(keys * len(totals) + codes, return_counts=True)
     return pairs // len(totals), pairs % len(totals), counts / totals[pairs % len(totals)]
 
 
-def _sight(store: Store, parts: list[str]) -> Sight:
-    sights = []
+def _what_it_reads(store: Store, parts: list[str]) -> _Reads:
+    """Return what any of these stored features may have read. A derived one has read what its sources did."""
+    found = []
     for record in map(store._manifest.features.get, parts):
         if record and record.sources:
-            sights.append(_sight(store, list(record.sources)))
+            found.append(_what_it_reads(store, list(record.sources)))
         elif record and record.identity:
             normalisation = record.identity.get("normalisation")
-            sights.append(Sight(normalisation is not None, normalisation == "none", "image_keys" in record.arrays))
+            found.append(_Reads(normalisation is not None, normalisation == "none", "image_keys" in record.arrays))
         else:
-            sights.append(Sight(True, True, True))
-    return Sight(*map(any, zip(*sights, strict=True)))
+            found.append(_Reads(True, True, True))
+    return _Reads(*map(any, zip(*found, strict=True)))

@@ -1,7 +1,4 @@
-"""What ``evaluate`` returns.
-
-Naming a cell, and the paired difference between two.
-"""
+"""``Evaluation``, which ``evaluate`` returns, and the ways to name one of its cells."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -14,81 +11,112 @@ import pandas as pd
 
 from embedstore.errors import InputError
 
-from ._bootstrap import Draws, estimate, interval
-from ._shortcuts import explaining, measure_shortcuts, shortcut_warnings
-from .evidence import weigh
+from ._shortcuts import measure_shortcuts, possible_shortcuts, shortcut_warnings
+from .evidence import cell_evidence, difference
 from .fitting import Cell, Outcome
 from .inputs import Study
 from .metrics import Figures, measure, summarise
-from .tables import format_table
+from .tables import Document, as_text
 
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
 
 
 class Evaluation:
-    """``print`` shows its tables.
+    """The scores of each cell (a feature, a PCA size and a judge), as ``evaluate`` returns them.
+
+    ``print`` shows them as tables.
 
     Attributes
     ----------
-    results : a dict for each cell, as in ``to_json``.
-    baseline : the basic figures for always giving one answer.
-    shortcuts : what length, formatting and the photo alone score on the same splits.
-    warnings : sentences that give a reason to doubt a score.
-    notes : other sentences that belong beside the scores.
+    results : list of dict
+        For each cell: its ``feature``, ``pca`` and ``judge``; each metric's mean over the trials, or None where it is
+        undefined; and more under ``std``, ``intervals``, ``trials``, ``confusion``, ``generators`` and ``shortcuts``.
+    baseline : dict
+        The plain metrics for always giving one answer, which is under ``always``.
+    shortcuts : dict
+        The ``balanced_accuracy`` and its ``interval`` for length, formatting and the photo alone, on the same splits.
+    warnings : list of str
+        Sentences that give a reason to doubt a score.
+    notes : list of str
+        Other sentences that belong beside the scores.
+
+    Examples
+    --------
+    >>> import embedstore, judges, numpy as np, pandas as pd
+    >>> store = embedstore.create("pairs.zarr", pd.DataFrame({"label": ["human", "machine"] * 40}))
+    >>> noise = np.random.default_rng(0).normal(size=(80, 1))
+    >>> store.add("noise", noise)
+    >>> store.add("signal", noise + [[0], [20]] * 40)
+    >>> result = judges.evaluate(store, ["signal", "noise"], "naive-bayes", trials=4)
+    >>> result.results[0]["balanced_accuracy"], result.baseline["balanced_accuracy"]
+    (1.0, 0.5)
+    >>> low, high = result.compare("signal", "noise")["intervals"]["balanced_accuracy"]
+    >>> low > 0
+    True
     """
 
     def __init__(
         self, outcomes: dict[Cell, list[Outcome]], study: Study, notes: list[str], pairs: list[tuple[Cell, Cell]]
     ) -> None:
+        # The HTML report reads `_study`, `_evidence` and `_document` too.
         self._study, self._selection = study, study.selection
-        self._runs = {cell: [run for run in runs if run.split.left_out is None] for cell, runs in outcomes.items()}
-        evidence = {cell: weigh(study, runs) for cell, runs in outcomes.items()}
-        self._draws = {cell: each.draws for cell, each in evidence.items()}
-        self._comparisons = [difference(a, b, self._draws) for a, b in pairs]
+        self._evidence = {cell: cell_evidence(study, fits) for cell, fits in outcomes.items()}
+        self._comparisons = [difference(a, b, self._evidence) for a, b in pairs]
         self.shortcuts = measure_shortcuts(study, [cell.feature for cell in outcomes])
         self.results = [
-            {**figures, "shortcuts": explaining(study, self.shortcuts, figures)} for figures, _ in evidence.values()
+            {**each.figures, "shortcuts": possible_shortcuts(study, self.shortcuts, each.figures)}
+            for each in self._evidence.values()
         ]
         self.baseline = self._baseline()
         self.warnings = study.warnings + shortcut_warnings(self.shortcuts, self.results)
         self.notes = notes
 
     def compare(self, a: CellName, b: CellName) -> dict[str, Any]:
-        """Each figure of cell ``a`` less that of ``b``, and under ``"intervals"`` its paired 95% interval.
+        """Return the difference between two cells, with paired 95% intervals.
 
-        Name a cell by its place or its dict in ``results``, as ``(feature, pca, judge)``, or by as many of
-        those three words as tell it apart: ``"bert"``, ``"bert 100 dnn"``.
+        Parameters
+        ----------
+        a, b : str, int, tuple or dict
+            Two cells. Name each by its place or its dict in ``results``, as ``(feature, pca, judge)``, or by as
+            many of those three words as tell it apart: ``"bert"``, ``"bert 100 dnn"``.
+
+        Returns
+        -------
+        dict
+            Each metric of ``a`` less that of ``b``, and under ``"intervals"`` its ``[low, high]``.
         """
-        cells = list(self._runs)
-        return difference(find_cell(a, cells), find_cell(b, cells), self._draws)
+        cells = list(self._evidence)
+        return difference(_find_cell(a, cells), _find_cell(b, cells), self._evidence)
 
     def to_json(self) -> str:
-        """``{"results": [...], "baseline": {...}, "notes": [...], ...}``, with null for undefined figures."""
+        """Return the attributes, the comparisons and the run's settings as JSON, with null for undefined figures."""
         return json.dumps(self._document(), indent=2, allow_nan=False)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """A line for each cell, trial and test row: the row's own columns, its verdict and its scores."""
-        classes = np.array(self._selection.classes, object)
-        names = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
-        frames = []
-        for run in (run for runs in self._runs.values() for run in runs):
-            test = run.split.test
-            keys = {**run.cell._asdict(), "trial": run.split.trial, "row": self._selection.rows[test]}
-            verdicts = {
-                "truth": classes[run.split.truth],
-                "prediction": classes[run.predicted],
-                **dict(zip(names, run.scores.reshape(len(test), -1).T, strict=True)),
-            }
-            own = self._selection.table.iloc[test].reset_index(drop=True)
-            own = own.rename(columns={name: f"input_{name}" for name in [*keys, *verdicts]})
-            frames.append(pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1))
+        """A DataFrame with a line for each cell, trial and test row.
+
+        Its columns are ``feature``, ``pca``, ``judge``, ``trial`` and ``row`` (the row's number in the store); the
+        row's own columns; ``truth`` and ``prediction``; and ``score``, or with over two classes a ``score_CLASS``
+        for each. A column of the store that has one of those names gets the prefix ``input_``.
+        """
+        frames = [self._trial_predictions(trial) for each in self._evidence.values() for trial in each.trials]
         return pd.concat(frames, ignore_index=True)
 
     def __repr__(self) -> str:
-        return format_table(self._document())
+        return as_text(self._document())
 
-    def _document(self) -> dict[str, Any]:
+    def _trial_predictions(self, trial: Outcome) -> pd.DataFrame:
+        classes, test = np.array(self._selection.classes, object), trial.split.test
+        score_names = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
+        keys = {**trial.cell._asdict(), "trial": trial.split.trial, "row": self._selection.rows[test]}
+        verdicts = {"truth": classes[trial.split.truth], "prediction": classes[trial.predicted]}
+        verdicts.update(zip(score_names, trial.scores.reshape(len(test), -1).T, strict=True))
+        own = self._selection.table.iloc[test].reset_index(drop=True)
+        own = own.rename(columns={name: f"input_{name}" for name in [*keys, *verdicts]})
+        return pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1)
+
+    def _document(self) -> Document:
         study, classes = self._study, self._selection.classes
         return {
             "results": self.results,
@@ -112,24 +140,36 @@ class Evaluation:
         }
 
     def _seen_captions(self) -> dict[str, float] | None:
-        """For each class, the share of its test rows whose caption is among the training rows."""
-        if (unseen := self._study.unseen) is None:
+        """Return, for each class, the share of its test rows whose caption is among the training rows."""
+        if self._study.unseen is None:
             return None
         truth = np.concatenate([split.truth for split in self._study.splits])
-        shares = np.bincount(truth, ~np.concatenate(unseen)) / np.bincount(truth)
+        shares = np.bincount(truth, ~np.concatenate(self._study.unseen)) / np.bincount(truth)
         return dict(zip(self._selection.classes, shares.tolist(), strict=True))
 
     def _baseline(self) -> Figures:
+        """Return the metrics for always answering "machine", or without such a class the commonest one."""
         classes = self._selection.classes
         answer = classes.index("machine") if "machine" in classes else int(np.bincount(self._selection.codes).argmax())
         width = () if len(classes) == 2 else (len(classes),)
         truths = [split.truth for split in self._study.splits]
-        trials = [measure(t, np.full(len(t), answer), np.zeros((len(t), *width))) for t in truths]
+        trials = [measure(truth, np.full(len(truth), answer), np.zeros((len(truth), *width))) for truth in truths]
         return {"always": classes[answer], **summarise(trials)}
 
 
-def find_cell(name: CellName, cells: list[Cell]) -> Cell:
-    found = [cell for number, cell in enumerate(cells) if _matches(name, cell, number - len(cells), number)]
+def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[tuple[Cell, Cell]]:
+    """Return the pairs of cells that ``evaluate``'s ``compare`` names, so that a wrong name fails before any fit."""
+    listed = list(pairs or [])
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed):
+        raise InputError(f"`compare` takes a list of pairs of cells, like [('bert', 'bert-mean')], not {pairs!r}.")
+    return [(_find_cell(a, cells), _find_cell(b, cells)) for a, b in listed]
+
+
+def _find_cell(name: CellName, cells: list[Cell]) -> Cell:
+    if isinstance(name, Integral):
+        found = [cells[name]] if -len(cells) <= int(name) < len(cells) else []
+    else:
+        found = [cell for cell in cells if _matches(name, cell)]
     if len(found) == 1:
         return found[0]
     choices = [repr(f"{cell.feature} {cell.pca or 'none'} {cell.judge}") for cell in found or cells]
@@ -139,27 +179,7 @@ def find_cell(name: CellName, cells: list[Cell]) -> Cell:
     )
 
 
-def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[tuple[Cell, Cell]]:
-    listed = list(pairs or [])
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed):
-        raise InputError(f"compare takes a list of pairs of cells, like [('bert', 'bert-mean')], not {pairs!r}.")
-    return [(find_cell(a, cells), find_cell(b, cells)) for a, b in listed]
-
-
-def difference(a: Cell, b: Cell, draws: dict[Cell, dict[str, Draws]]) -> Figures:
-    """``a`` less ``b``. Both were resampled by the same draws, so what they share cancels."""
-    gaps = {name: values - draws[b][name] for name, values in draws[a].items()}
-    return {
-        "a": a._asdict(),
-        "b": b._asdict(),
-        **{name: estimate(gap) for name, gap in gaps.items()},
-        "intervals": {name: interval(gap) for name, gap in gaps.items()},
-    }
-
-
-def _matches(name: CellName, cell: Cell, *places: int) -> bool:
-    if isinstance(name, Integral):
-        return name in places
+def _matches(name: CellName, cell: Cell) -> bool:
     if isinstance(name, Mapping):
         return all(name.get(key, value) == value for key, value in cell._asdict().items())
     if not isinstance(name, str):

@@ -1,12 +1,8 @@
-"""An evaluation's tables and sentences, which the terminal and the report both show.
+"""An evaluation's tables and their legends, which the terminal and the HTML report both show.
 
-Each function takes ``document``, which is what the JSON holds.
-
-An evaluation as text.
+The functions take ``document``, which is the evaluation as its JSON holds it.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from .evidence import LEFT_OUT, UNSEEN
@@ -15,6 +11,7 @@ from .metrics import Figures
 
 Document = dict[str, Any]
 
+# For each table, the header of each metric's column.
 _TWO_CLASSES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced",
@@ -30,141 +27,131 @@ _EVIDENCE = {
     "detection_at_5_percent": ("at 5%", "the share of '{positive}' that is caught at 5% false positives"),
     "calibration_error": ("ECE", "the expected calibration error"),
 }
+_GENERATORS = {"passes_as_human": "passes as human", "balanced_accuracy": "balanced", LEFT_OUT: "left out"}
 _COMPARED = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen", LEFT_OUT: "left out"}
-_SHORTCUTS = {
-    "length": "length",
-    "formatting": "formatting",
-    "photo": "the photo",
-    "photo_ceiling": "the photo at most",
-}
-_APPROXIMATE = "~ Approximate: the exact method needs more than --memory allows."
-_UNCONVERGED = "! Stopped at its limit of iterations: raise the judge's max_iter option."
+_PHOTO_SHORTCUTS = {"photo": "the photo", "photo_ceiling": "the photo at most"}
 
 
-class Section(NamedTuple):
+class Table(NamedTuple):
     """A table whose first row is its header, and whose first ``n_names`` columns hold names, not figures."""
 
     title: str
     rows: list[list[str]]
-    n_names: int
-    legend: list[str]
+    n_names: int = 1
+    legend: tuple[str, ...] = ()
 
 
-def best_cell(document: Document) -> Figures:
-    return max(document["results"], key=lambda cell: cell["balanced_accuracy"])
+def as_text(document: Document) -> str:
+    """Return all the tables, notes and warnings, for a terminal."""
+    tables = [
+        scores(document),
+        *confusions(document, document["results"]),
+        evidence(document),
+        *generators(document),
+        *comparisons(document),
+    ]
+    paragraphs = [lines for table in tables for lines in ([table.title], _aligned(table), table.legend)]
+    paragraphs += [document["notes"], [f"Warning: {warning}" for warning in document["warnings"]]]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def cell_of(figures: Figures) -> Cell:
-    return Cell(*(figures[key] for key in Cell._fields))
-
-
-def described(figures: Figures) -> str:
-    return f"{figures['feature']}, pca {figures['pca'] or 'none'}, {figures['judge']}"
-
-
-def scores(document: Document) -> Section:
+def scores(document: Document) -> Table:
+    """Return the main table: each cell's metrics and their spread over the trials, and then the baseline's."""
     results, baseline, classes = document["results"], document["baseline"], document["classes"]
     metrics = _TWO_CLASSES if len(classes) == 2 else _MORE_CLASSES
     rows = [[*Cell._fields, *metrics.values()]]
     rows += [[*_names(cell), *(_with_spread(cell, name) for name in metrics)] for cell in results]
     rows.append(["(baseline)", "", f'always "{baseline["always"]}"', *(_with_spread(baseline, m) for m in metrics)])
-    errors = f"A false positive is '{classes[0]}' called '{classes[1]}'; a false negative, the reverse."
-    legend = [errors] * (len(classes) == 2)
-    legend += [_APPROXIMATE] * any(cell["approximate"] for cell in results)
-    legend += [_UNCONVERGED] * any(not cell["converged"] for cell in results)
-    return Section(_setting(document), rows, 3, legend)
+    legend = []
+    if len(classes) == 2:
+        legend.append(f"A false positive is '{classes[0]}' called '{classes[1]}'; a false negative, the reverse.")
+    if any(cell["approximate"] for cell in results):
+        legend.append("~ Approximate: the exact method needs more than `memory` allows.")
+    if not all(cell["converged"] for cell in results):
+        legend.append("! Stopped at its limit of iterations: raise the judge's max_iter option.")
+    return Table(_what_was_tested(document), rows, 3, tuple(legend))
 
 
-def evidence(document: Document) -> Section:
+def evidence(document: Document) -> Table:
+    """Return the table of how far each cell's score can be trusted. A column that no cell fills is left out."""
     results = document["results"]
-    shown = {name: words for name, words in _EVIDENCE.items() if any(cell[name] is not None for cell in results)}
-    columns: dict[str, Callable[[Figures], str]] = {"balanced": partial(_with_interval, name="balanced_accuracy")}
-    for name, (header, _) in shown.items():
-        columns[header] = partial(_with_interval if name == LEFT_OUT else _plain, name=name)
+    columns = {"balanced": [_with_interval(cell, "balanced_accuracy") for cell in results]}
+    legend = []
+    for name, (header, meaning) in _EVIDENCE.items():
+        if any(cell[name] is not None for cell in results):
+            columns[header] = [_with_interval(c, name) if name == LEFT_OUT else _plain(c, name) for c in results]
+            legend.append(f"{header}: {meaning.format(positive=document['positive_class'])}.")
     if any(cell["shortcuts"] for cell in results):
-        columns["shortcut"] = lambda cell: ", ".join(name.removesuffix("_ceiling") for name in cell["shortcuts"])
-    rows = [[*Cell._fields, *columns], *([*_names(c), *(show(c) for show in columns.values())] for c in results)]
-    legend = [f"{header}: {meaning.format(positive=document['positive_class'])}." for header, meaning in shown.values()]
-    if (seen := document["seen_captions"]) and any(seen.values()):
+        columns["shortcut"] = [", ".join(cell["shortcuts"]).replace("_ceiling", "") for cell in results]
+    seen, shortcuts = document["seen_captions"], document["shortcuts"]
+    if seen and any(seen.values()):
         most = sorted(seen, key=seen.get, reverse=True)[:3]
         legend.append(f"Test captions that were trained on: {', '.join(f'{seen[c]:.1%} of {c!r}' for c in most)}.")
-    if alone := [f"{_SHORTCUTS[name]} {of['balanced_accuracy']:.3f}" for name, of in document["shortcuts"].items()]:
+    if shortcuts:
+        alone = [f"{_PHOTO_SHORTCUTS.get(name, name)} {s['balanced_accuracy']:.3f}" for name, s in shortcuts.items()]
         legend.append(f"Balanced accuracy of each shortcut alone: {', '.join(alone)}.")
-    return Section(
-        f"Evidence, with 95% intervals from resampling the test rows by {document['group']}.", rows, 3, legend
-    )
+    rows = [[*_names(cell), *texts] for cell, *texts in zip(results, *columns.values(), strict=True)]
+    title = f"Evidence, with 95% intervals from resampling the test rows by {document['group']}."
+    return Table(title, [[*Cell._fields, *columns], *rows], 3, tuple(legend))
+
+
+def generators(document: Document) -> list[Table]:
+    """Return the table of generators as the best cell judges them, or no table if the rows name none."""
+    best = max(document["results"], key=lambda cell: cell["balanced_accuracy"])
+    columns = {name: header for name, header in _GENERATORS.items() if name != LEFT_OUT or best[name] is not None}
+    rows = [[each["source"], *(_with_interval(each, name) for name in columns)] for each in ranked_generators(best)]
+    judge = f"the best cell: {cell_label(best)}" if len(document["results"]) > 1 else cell_label(best)
+    return [Table(f"Generators, as judged by {judge}.", [["source", *columns.values()], *rows])] if rows else []
+
+
+def comparisons(document: Document) -> list[Table]:
+    """Return a table of differences for each pair of cells that was compared."""
+    tables = []
+    for pair in document["comparisons"]:
+        rows = [[text, _with_interval(pair, key, "+")] for key, text in _COMPARED.items() if pair.get(key) is not None]
+        title = f"({cell_label(pair['a'])}) less ({cell_label(pair['b'])}). An interval that holds 0 may be chance."
+        tables.append(Table(title, [["figure", "difference"], *rows]))
+    return tables
+
+
+def confusions(document: Document, cells: list[Figures]) -> list[Table]:
+    """Return each cell's confusion matrix, or none for two classes, whose error rates say the same."""
+    classes, tables = document["classes"], []
+    if len(classes) > 2:
+        for cell in cells:
+            rows = [[name, *map(str, counts)] for name, counts in zip(classes, cell["confusion"], strict=True)]
+            tables.append(Table(f"{cell_label(cell)}: test rows of all trials", [["true \\ called", *classes], *rows]))
+    return tables
+
+
+def cell_label(cell: Figures) -> str:
+    return f"{cell['feature']}, pca {cell['pca'] or 'none'}, {cell['judge']}"
 
 
 def ranked_generators(cell: Figures) -> list[Figures]:
+    """Return a cell's generators, starting with the one that most often passes as human."""
     return sorted(cell["generators"], key=lambda generator: -generator["passes_as_human"])
 
 
-def generators(document: Document) -> list[Section]:
-    best = best_cell(document)
-    columns = {"passes_as_human": "passes as human", "balanced_accuracy": "balanced"}
-    columns |= {LEFT_OUT: "left out"} if best[LEFT_OUT] is not None else {}
-    rows = [[each["source"], *(_with_interval(each, name) for name in columns)] for each in ranked_generators(best)]
-    title = f"Generators, as judged by {'the best cell: ' * (len(document['results']) > 1)}{described(best)}."
-    return [Section(title, [["source", *columns.values()], *rows], 1, [])] if rows else []
-
-
-def comparisons(document: Document) -> list[Section]:
-    return [
-        Section(
-            f"({described(pair['a'])}) less ({described(pair['b'])}). An interval that holds 0 may be chance.",
-            [
-                ["figure", "difference"],
-                *(
-                    [words, _with_interval(pair, key, "+")]
-                    for key, words in _COMPARED.items()
-                    if pair.get(key) is not None
-                ),
-            ],
-            1,
-            [],
-        )
-        for pair in document["comparisons"]
-    ]
-
-
-def confusions(document: Document, cells: list[Figures]) -> list[Section]:
-    classes = document["classes"]
-    return [
-        Section(
-            f"{described(cell)}: test rows of all trials",
-            [
-                ["true \\ called", *classes],
-                *([c, *map(str, n)] for c, n in zip(classes, cell["confusion"], strict=True)),
-            ],
-            1,
-            [],
-        )
-        for cell in cells
-        if len(classes) > 2
-    ]
-
-
-def _setting(document: Document) -> str:
+def _what_was_tested(document: Document) -> str:
     trials = len(document["n_test"])
     if document["test"] or document["split"]:
         chosen = f"of {document['test']}" if document["test"] else f"by the column '{document['split']}'"
-        held_out = f": {_counts(document['n_train'])} to train on, and {_counts(document['n_test'])} {chosen} to test"
+        held_out = f": {_range(document['n_train'])} to train on, and {_range(document['n_test'])} {chosen} to test"
     else:
         held_out = ", a quarter of them held out"
-    return (
-        f"'{document['target']}' of {document['n_rows']:,} rows in {document['n_groups']:,} groups "
-        f"(by {document['group']}){held_out}. "
-        + (f"Mean ± standard deviation of {trials} trials." if trials > 1 else "One trial.")
-    )
+    rows = f"{document['n_rows']:,} rows in {document['n_groups']:,} groups (by {document['group']})"
+    spread = f"Mean ± standard deviation of {trials} trials." if trials > 1 else "One trial."
+    return f"'{document['target']}' of {rows}{held_out}. {spread}"
 
 
-def _counts(counts: list[int]) -> str:
+def _range(counts: list[int]) -> str:
     return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def _names(cell: Figures) -> list[str]:
-    judge = cell["judge"] + " ~" * cell["approximate"] + " !" * (not cell["converged"])
-    return [cell["feature"], str(cell["pca"] or "none"), judge]
+    marks = (" ~" if cell["approximate"] else "") + ("" if cell["converged"] else " !")
+    return [cell["feature"], str(cell["pca"] or "none"), cell["judge"] + marks]
 
 
 def _plain(figures: Figures, name: str, sign: str = "") -> str:
@@ -181,26 +168,10 @@ def _with_interval(figures: Figures, name: str, sign: str = "") -> str:
     return _plain(figures, name, sign) + ("" if bounds is None else f" [{bounds[0]:{sign}.3f}, {bounds[1]:{sign}.3f}]")
 
 
-def format_table(document: Document) -> str:
-    """``document`` is what the JSON holds."""
-    tables = [
-        scores(document),
-        *confusions(document, document["results"]),
-        evidence(document),
-        *generators(document),
-        *comparisons(document),
-    ]
-    paragraphs = [lines for table in tables for lines in ([table.title], _aligned(table), table.legend)]
-    paragraphs += [document["notes"], [f"Warning: {warning}" for warning in document["warnings"]]]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
-
-
-def _aligned(table: Section) -> list[str]:
-    """Names flush left, and figures flush right."""
-    widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
-    return [
-        "  ".join(
-            text.ljust(widths[i]) if i < table.n_names else text.rjust(widths[i]) for i, text in enumerate(row)
-        ).rstrip()
-        for row in table.rows
-    ]
+def _aligned(table: Table) -> list[str]:
+    """Return the table's lines, with names flush left and figures flush right."""
+    columns = []
+    for number, texts in enumerate(zip(*table.rows, strict=True)):
+        pad, width = str.ljust if number < table.n_names else str.rjust, max(map(len, texts))
+        columns.append([pad(text, width) for text in texts])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]

@@ -13,12 +13,12 @@ from embedstore.table.photos import PhotoFolders, find_photo, quiet_decoding, th
 from ..evaluation.fitting import Outcome
 from ..selection import Selection, column_text
 
-SHOWN = 16
+SHOWN = 16  # mistakes in all
 THUMBNAIL = 280  # pixels
 
 
 class Mistake(NamedTuple):
-    """Texts are empty where the table has none. ``photo`` is a data URL."""
+    """A wrongly judged row. Its texts are empty where the table has none, and ``photo`` is a data URL."""
 
     row: int
     caption: str
@@ -30,9 +30,9 @@ class Mistake(NamedTuple):
     photo: str | None
 
 
-def worst_mistakes(runs: list[Outcome], selection: Selection, folders: PhotoFolders) -> dict[str, list[Mistake]]:
-    """By heading: for two classes each kind of error, and otherwise all together. A row is shown once."""
-    errors = pd.concat([_errors(run) for run in runs]).sort_values(["probability", "margin"], ascending=False)
+def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFolders) -> dict[str, list[Mistake]]:
+    """Return lists by heading: one for each kind of error of two classes, or else one. No row is there twice."""
+    errors = pd.concat([_errors(trial) for trial in trials]).sort_values(["probability", "margin"], ascending=False)
     errors, classes = errors.drop_duplicates("place"), selection.classes
     kinds = {"All classes": errors}
     if len(classes) == 2:
@@ -44,16 +44,17 @@ def worst_mistakes(runs: list[Outcome], selection: Selection, folders: PhotoFold
     }
 
 
-def _errors(run: Outcome) -> pd.DataFrame:
-    """``probability`` is that of the wrong answer, and ``margin`` its lead, which breaks ties at certainty."""
-    truth, called, rows = run.split.truth, run.predicted, np.arange(len(run.predicted))
-    probability = np.full(len(rows), np.nan) if run.probabilities is None else run.probabilities
-    if run.scores.ndim == 1:
-        margin, probability = np.where(called, run.scores, -run.scores), np.where(called, probability, 1 - probability)
+def _errors(trial: Outcome) -> pd.DataFrame:
+    """Return a trial's errors, with the wrong answer's ``probability`` and its ``margin``, which breaks ties."""
+    truth, called, rows = trial.split.truth, trial.predicted, np.arange(len(trial.predicted))
+    probability = np.full(len(rows), np.nan) if trial.probabilities is None else trial.probabilities
+    if trial.scores.ndim == 1:
+        margin = np.where(called, trial.scores, -trial.scores)
+        probability = np.where(called, probability, 1 - probability)
     else:
-        margin = run.scores[rows, called] - run.scores[rows, truth]
-    columns = {"place": run.split.test, "truth": truth, "called": called, "probability": probability, "margin": margin}
-    return pd.DataFrame(columns)[truth != called]
+        margin = trial.scores[rows, called] - trial.scores[rows, truth]
+    columns = {"truth": truth, "called": called, "probability": probability, "margin": margin}
+    return pd.DataFrame(columns).assign(place=trial.split.test)[truth != called]
 
 
 def _mistake(error: dict, selection: Selection, folders: PhotoFolders) -> Mistake:
@@ -72,7 +73,7 @@ def _mistake(error: dict, selection: Selection, folders: PhotoFolders) -> Mistak
 
 
 def _data_url(name: str, folders: PhotoFolders) -> str | None:
-    """None for a photo that is missing or unreadable, which is no reason to lose the evaluation."""
+    """Return a thumbnail, or None for a missing or unreadable photo, which is no reason to lose the evaluation."""
     try:
         if (photo := find_photo(name, folders)) is None:
             return None
@@ -80,5 +81,6 @@ def _data_url(name: str, folders: PhotoFolders) -> str | None:
             image = thumbnail(photo, THUMBNAIL)
     except (InputError, OSError):
         return None
-    image.save(data := io.BytesIO(), "JPEG", quality=75)
+    data = io.BytesIO()
+    image.save(data, "JPEG", quality=75)
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -19,6 +19,7 @@ from embedstore_cli.main import commands
         ("embed", '`columns={"caption": ...}`', "--caption-column"),
         ("embed", "`columns={'label': 'is bot', 'source': 'by'}`", "--label-column 'is bot' --source-column by"),
         ("embed", '`features=["bert", "style"]`', "-f bert -f style"),
+        ("embed", '`columns={"image": NAME}`', "--image-column NAME"),
         ("embed", "`data`", "DATA"),
         ("evaluate", "`leave_one_out=True`", "--leave-one-out"),
         ("evaluate", "`pca=[None, 10]`", "--pca none,10"),

@@ -12,12 +12,11 @@ from sklearn.naive_bayes import GaussianNB
 
 import judges
 from embedstore.names import JOINS
-from embedstore_cli._judges import evaluate as command
+from embedstore_cli.main import commands
 from judges import evaluate
 from judges.classifiers.registry import JUDGES
-from judges.evaluation import _bootstrap as bootstrap
-from judges.evaluation import _bootstrap as resampled
-from judges.evaluation.metrics import reliability
+from judges.evaluation._bootstrap import DETECTION_RATES, Bootstrap
+from judges.evaluation.metrics import calibration_curve, measure
 from tests.judges.samples import make_rows, make_store, make_values
 from tests.test_docs import run_examples
 
@@ -114,28 +113,44 @@ def test_every_way_to_name_a_cell(result):
     assert all(result.compare(*pair) == result.compare("good", "worse") for pair in names)
 
 
-@pytest.mark.parametrize("n_groups", [150, 5000])
+@pytest.mark.parametrize("n_groups", [150, pytest.param(5000, marks=pytest.mark.slow)])
 def test_resampled_rank_figures_match_weighted_ones(n_groups):
     rng = np.random.default_rng(2)
     groups, truth = np.repeat(np.arange(n_groups), 4), np.tile([0, 0, 1, 1], n_groups)
     scores = np.round(truth + rng.standard_normal(len(truth)) + rng.standard_normal(n_groups)[groups], 2)
     rows = np.arange(len(truth))
-    draws = bootstrap.Bootstrap(groups, rows, 0)
-    figures = resampled.two_class_figures(draws, rows, truth, scores > 0, scores)
+    draws = Bootstrap(groups, rows, 0)
+    figures = draws.binary_metrics(rows, truth, scores > 0, scores)
     weights = draws.totals(rows[:: len(rows) // n_groups], np.arange(n_groups), n_groups)[groups]
     assert weights[:, 1:].var() == pytest.approx(1, abs=0.05)
     for draw in range(6):
         area = metrics.roc_auc_score(truth, scores, sample_weight=weights[:, draw])
         assert figures["auroc"][draw] == pytest.approx(area, abs=0.004 if draw else 1e-12)
-        for name, percent in resampled.DETECTION_RATES.items():
+        for name, percent in DETECTION_RATES.items():
             expected = detection(truth, scores, percent / 100, weights[:, draw])
             assert figures[name][draw] == pytest.approx(expected, abs=0.004 if draw and n_groups > 150 else 1e-12)
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_plain_metrics_are_scikit_learns(n_classes):
+    rng = np.random.default_rng(3)
+    truth = rng.permutation(np.repeat(np.arange(n_classes), 20 * np.arange(1, n_classes + 1)))
+    scores = softmax(np.eye(n_classes)[truth] + rng.standard_normal((len(truth), n_classes)), axis=1)
+    predicted, scores = scores.argmax(axis=1), scores[:, 1] if n_classes == 2 else scores
+    expected = {
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted),
+        "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
+        "auroc": metrics.roc_auc_score(truth, scores, multi_class="ovr"),
+    }
+    figures = measure(truth, predicted, scores)
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
+
+
 def test_equal_probabilities_share_a_bin_however_the_rows_are_sorted():
     truth = np.repeat([0, 1], [30, 70])
-    assert reliability(truth, np.full(100, 0.5), truth).error == pytest.approx(0)
-    assert reliability(truth, np.full(100, 0.7), truth).error == pytest.approx(0.2)
+    assert calibration_curve(truth, np.full(100, 0.5), truth).error == pytest.approx(0)
+    assert calibration_curve(truth, np.full(100, 0.7), truth).error == pytest.approx(0.2)
 
 
 def test_an_svm_is_calibrated_only_when_asked_and_keeps_its_scores(repeating):
@@ -181,9 +196,12 @@ def test_missing_captions_and_sources_of_any_type(tmp_path):
     assert cell["unseen_balanced_accuracy"] is None
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_evidence(result, repeating):
     words = "-f good -f worse -j naive-bayes --trials 8 --leave-one-out --compare good worse"
-    output = CliRunner().invoke(command, [str(repeating.path), *words.split()], catch_exceptions=False).stdout
+    output = (
+        CliRunner().invoke(commands, ["evaluate", str(repeating.path), *words.split()], catch_exceptions=False).stdout
+    )
     cell, gap = result.results[0], result.compare(0, 1)
     assert "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap["auroc"], *gap["intervals"]["auroc"]) in output
     for name in ("unseen_balanced_accuracy", "left_out_balanced_accuracy", "detection_at_1_percent"):
@@ -191,6 +209,7 @@ def test_the_command_prints_the_evidence(result, repeating):
     assert output.index("\nblip ") < output.index("\ngit ")
 
 
+@pytest.mark.slow
 def test_the_recommended_join_gets_the_kernel_svm_with_its_parts_and_sources(tmp_path, monkeypatch):
     rows, given, fit = make_rows(12), [], JUDGES["kernel-svm"].fit
 
@@ -207,6 +226,7 @@ def test_the_recommended_join_gets_the_kernel_svm_with_its_parts_and_sources(tmp
 
 
 @pytest.mark.parametrize("page", ["judges.md", "evaluating.md"])
+@pytest.mark.slow
 def test_the_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "stores").mkdir()

@@ -23,7 +23,7 @@ def test_an_honest_score_gets_no_warning(store):
 
 
 @pytest.mark.parametrize(("share", "expected"), [(0.8, ["length"]), (0.2, [])])
-def test_length_is_blamed_only_where_it_gets_most_of_the_way(tmp_path, share, expected):
+def test_length_is_marked_only_where_it_gets_most_of_the_way(tmp_path, share, expected):
     rows = make_rows()
     wordy = (rows["label"] == "human") & (np.random.default_rng(0).random(len(rows)) < share)
     rows["caption"] = np.where(wordy, "a dog on a long lead", "a dog")
@@ -38,7 +38,8 @@ def test_length_is_blamed_only_where_it_gets_most_of_the_way(tmp_path, share, ex
     )
 
 
-def test_formatting_is_blamed_only_on_features_that_could_see_it(tmp_path):
+@pytest.mark.slow
+def test_formatting_is_marked_only_on_features_that_could_see_it(tmp_path):
     rows = make_rows(20)
     rows["caption"] = np.where(rows["label"] == "human", "A cat.", "a dog")
     embedstore.embed(rows, tmp_path / "s.zarr", ["fake-mean", "fake-mean:name=raw,normalise=false"], progress=False)
@@ -52,7 +53,8 @@ def test_formatting_is_blamed_only_on_features_that_could_see_it(tmp_path):
     assert len(result.warnings) == 1 and "scores 1.000" in result.warnings[0]
 
 
-def test_the_photo_is_blamed_where_the_mix_of_labels_differs(tmp_path):
+@pytest.mark.slow
+def test_the_photo_is_marked_where_the_mix_of_labels_differs(tmp_path):
     rows = make_rows(40).assign(image=lambda rows: rows["image"].str.replace("jpg", "png"))
     rows.loc[100:, "label"] = "machine"  # humans described only the dark photos
     rows["caption"] = np.where(rows["label"] == "human", "a cat", "a dog")

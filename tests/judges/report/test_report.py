@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from embedstore_cli._judges import evaluate as command
+from embedstore_cli.main import commands
 from judges import evaluate
 from judges.report._charts import sample_in_two_dimensions
 from tests.judges.samples import make_rows, make_store, make_values
@@ -51,6 +51,7 @@ def reported(tmp_path_factory):
     return folder, evaluate(store, "x", {MARKUP: "naive-bayes"}, **options)
 
 
+@pytest.mark.slow
 def test_the_worst_mistakes_are_shown_with_their_own_photos(reported):
     folder, result = reported
     page, best = (folder / "report.html").read_text(), max(result.results, key=lambda cell: cell["balanced_accuracy"])
@@ -63,6 +64,7 @@ def test_the_worst_mistakes_are_shown_with_their_own_photos(reported):
     assert f"{best['auroc']:.3f} ±" in page and not re.search("https?:|--images", page)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 def test_in_a_browser_it_is_offline_fits_a_phone_and_keeps_text_as_text(reported, tmp_path):
     (frame := reported[0] / "frame.html").write_text(FRAME)
@@ -75,9 +77,12 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_keeps_text_as_text(reported
     assert [caption[: len(MARKUP)] for caption in seen["captions"]] == [MARKUP] * 16 and SOURCE in seen["labels"]
 
 
+@pytest.mark.slow
 def test_many_classes_from_the_command_say_how_to_get_photos(store, tmp_path):
     words = [str(store.path), "-f", "narrow", "-j", "linear-svm", "--trials", "1", "--target", "source", "--json"]
-    done = CliRunner().invoke(command, [*words, "--report", str(tmp_path / "r.html")], catch_exceptions=False)
+    done = CliRunner().invoke(
+        commands, ["evaluate", *words, "--report", str(tmp_path / "r.html")], catch_exceptions=False
+    )
     page, (cell,) = (tmp_path / "r.html").read_text(), json.loads(done.stdout)["results"]
     assert "--images DIR" in page and "true \\ called" in page and f"ECE {cell['calibration_error']:.3f}" in page
 
