@@ -31,8 +31,10 @@ def reading_options(command: Command) -> Command:
 class _Text(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         if "-f" in param.opts:
+            from embedstore.store.locations import SUFFIXES
+
             # An option without its value ends the parse, so the arguments before it are still unnamed.
-            stores = [word for word in ctx.args if word.rstrip("/").endswith((".zarr", ".h5"))]
+            stores = [word for word in ctx.args if word.rstrip("/").endswith(SUFFIXES)]
             return _last_of_join(_features(stores[0] if stores else None), incomplete)
         if "-j" in param.opts:
             from judges.classifiers.registry import JUDGES

@@ -15,7 +15,7 @@ from .encoders.registry import FEATURES, Request, stored_request
 from .errors import InputError
 from .store.format import FeatureRecord
 from .store.reader import StoredFeature
-from .store.store import Store
+from .store.store import Store, catalogue_of
 from .store.views import Agreement, assemble, sides, stored_parts
 
 if TYPE_CHECKING:
@@ -62,7 +62,9 @@ class Recipe:
 
     @classmethod
     def of(cls, store: Store, feature: str) -> Self:
-        parts = [Part.of(store._manifest.features[name]) for name in dict.fromkeys(store._parts(feature))]
+        parts = [
+            Part.of(catalogue_of(store).records[name]) for name in dict.fromkeys(catalogue_of(store).parts(feature))
+        ]
         return cls(feature, sides(feature, store.features), parts)
 
     def to_json(self) -> dict[str, Any]:
@@ -110,7 +112,7 @@ class Recipe:
     def check(self, X: LazyFeature) -> None:
         """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
         read = [leaf for part in X._parts() for leaf in (part._factors() if isinstance(part, Agreement) else [part])]
-        supplied = [Part.of(leaf._reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
+        supplied = [Part.of(leaf.reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
         by_name = {part.name: part for part in self.parts}
         needed = [by_name[name] for side in self.sides for name in stored_parts(side, by_name)]
         if not any(part.identity for part in supplied):
@@ -149,7 +151,7 @@ class Recipe:
 
 def _find(part: Part, store: Store) -> str:
     """The name under which ``store`` has this part. One with no identity must have its own name."""
-    stored = {name: Part.of(record) for name, record in store._manifest.features.items()}
+    stored = {name: Part.of(record) for name, record in catalogue_of(store).records.items()}
     for name in sorted(stored, key=lambda name: name != part.name):
         if part.matches(stored[name]) and (part.identity or name == part.name):
             return name

@@ -7,7 +7,7 @@ import h5py
 
 import embedstore
 from embedstore.errors import InputError
-from embedstore.store.locations import PathLike
+from embedstore.store.locations import SUFFIXES, PathLike
 from embedstore.store.store import Store
 from embedstore.table.writing import check_writable
 
@@ -61,4 +61,4 @@ def checked_output(name: PathLike, inputs: Sequence[PathLike | None], argument: 
 
 def is_store(name: str | Path) -> bool:
     """Whether a name ends as a store's does."""
-    return Path(name).suffix.lower() in (".zarr", ".h5")
+    return Path(name).suffix.lower() in SUFFIXES

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from embedstore.errors import InputError
-from embedstore.store.store import Store
+from embedstore.store.store import Store, catalogue_of
 from embedstore.table.captions import normalise
 from embedstore.table.columns import SPLIT_SIDES, TRAIN, VALIDATION
 from embedstore.table.image_names import image_keys
@@ -126,11 +126,13 @@ def _classes(table: pd.DataFrame, target: str, rows: np.ndarray, filtered: bool)
 def _photo_numbers(store: Store, test: Store | None) -> np.ndarray | None:
     """A number for each row that copies of one photo share, in one store or across both."""
     if test is None:
-        return store._image_keys()
-    first, second = store._image_digests(), test._image_digests()
-    if first is not None and second is not None:
+        return catalogue_of(store).photo_groups()
+    first, second = catalogue_of(store).photo_digests(), catalogue_of(test).photo_digests()
+    if first is not None and second is not None and (len(first), len(second)) == (len(store), len(test)):
         return np.unique(np.concatenate([first, second]), axis=0, return_inverse=True)[1]
-    own = [np.arange(len(each)) if (keys := each._image_keys()) is None else keys for each in (store, test)]
+    own = [
+        np.arange(len(each)) if (keys := catalogue_of(each).photo_groups()) is None else keys for each in (store, test)
+    ]
     return np.concatenate([own[0], len(store) + own[1]])
 
 

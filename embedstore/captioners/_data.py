@@ -22,7 +22,7 @@ import xxhash
 from .._arrays.ranges import number_below
 from ..errors import InputError
 from ..recipe import Recipe
-from ..store.store import Store
+from ..store.store import Store, catalogue_of
 from ..table.captions import normalise
 from ..table.columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
 from ..table.image_names import image_keys
@@ -78,7 +78,7 @@ def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
 
 def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
     """Equal for the rows of one photo: by its bytes where an encoder read them, and else by its names."""
-    digests = store._digests_so_far()
+    digests = catalogue_of(store).photo_digests()
     # They need not cover the generated captions that were added since.
     if digests is not None and len(digests) > rows.index.max():
         return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]

@@ -15,8 +15,9 @@ from tqdm import tqdm
 
 from .._arrays.threads import cpu_count, map_ahead
 from ..errors import InputError, more
+from ..store.catalogue import PrunedCatalogue
 from ..store.rows import REASON
-from ..store.store import Pruned, Store
+from ..store.store import Store, catalogue_of
 from ..table.merging import Merged
 from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, PhotoFolders, find_photo, quiet_decoding, thumbnail
 from ..table.table import Table, as_text, is_text, stack
@@ -76,7 +77,7 @@ def key_array(photos: Sequence[Photo]) -> np.ndarray:
 def _encoded_keys(store: Store | None) -> dict[int, bytes]:
     """The digest of each row's photo, where a committed block holds it. Any other row's photo may be replaced."""
     keys: dict[int, bytes] = {}
-    for reader in map(store._reader, store.features) if store else ():
+    for reader in map(catalogue_of(store).reader, store.features) if store else ():
         if "image_keys" in reader.record.arrays:
             rows = reader.rows_in(reader.record.committed)
             keys.update(zip(rows.tolist(), map(bytes, reader.array("image_keys")[rows]), strict=True))
@@ -117,7 +118,7 @@ class KeptRows:
 
     merged: Merged
     skipped: pd.DataFrame
-    # The store to plan on: a Pruned one, if rows that it has now must go.
+    # The store to plan on: a pruned one, if rows that it has now must go.
     store: Store | None
     # Whether the table or the list differs from the stored one.
     changed: bool
@@ -150,7 +151,7 @@ def skip_bad_rows(
         raise InputError(f"Every row would be skipped ({first}). Pass the right folder as `images`.")
     if store and not kept[:n_stored].all():
         _check_loses_nothing(store, merged, out[out < n_stored])
-        store = Pruned(store, kept[:n_stored])
+        store = Store(PrunedCatalogue(catalogue_of(store), kept[:n_stored]))
     skipped = table.rows.iloc[out].assign(**{REASON: reasons[out]}).reset_index(drop=True)
     left = replace(merged, table=table.keeping(kept), given=merged.given[kept], n_new=int(kept[n_stored:].sum()))
     same_list = kept[:n_stored].all() and reasons[out].tolist() == earlier[REASON].tolist()
@@ -171,7 +172,7 @@ def _reasons(
     if folders:
         tried = names[recheck & (skip | names.isin(faults))].unique().tolist()
         faults = _photo_faults(tried, folders, skip, progress)
-    elif store and not any("image_keys" in record.arrays for record in store._manifest.features.values()):
+    elif store and not any("image_keys" in record.arrays for record in catalogue_of(store).records.values()):
         faults = {}
     reasons = np.full(len(names), "", object)
     reasons[listed] = earlier
@@ -180,7 +181,7 @@ def _reasons(
 
 
 def _check_loses_nothing(store: Store, merged: Merged, rows: np.ndarray) -> None:
-    for name, record in store._manifest.features.items():
+    for name, record in catalogue_of(store).records.items():
         if not record.identity and not record.sources and rows[0] < record.n_rows:
             raise InputError(
                 f"{merged.table.where(rows[0])}: the image '{merged.table.rows['image'][rows[0]]}' cannot be used"

@@ -18,9 +18,8 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed, get_wo
 
 from ..encoders.interface import Encoder, Model
 from ..errors import EmbedstoreError, InputError
-from ..store.folder import FolderBackend, Staged
 from ..store.format import Chunk
-from ..store.writer import Writer
+from ..store.writer import Staged, Staging, Writer
 from .plan import Work
 from .run import LocalEngine, Stopwatch, run_work
 
@@ -62,13 +61,15 @@ def _call(job: _Job, function: Callable[[Work, Model], T], work: Work) -> T:
 
 
 def _stage(
-    job: _Job, work: Work, backend: FolderBackend, chunks: dict[str, Chunk]
+    job: _Job, work: Work, staging: Staging, chunks: dict[str, Chunk]
 ) -> tuple[list[tuple[str, Staged]], dict[str, float]]:
-    if not backend.staging.is_dir():
-        raise InputError(f"A worker cannot see {backend.path}. Put the store on a file system that all workers share.")
+    if not staging.is_reachable():
+        raise InputError(
+            f"A worker cannot see {staging.form.address}. Put the store on a file system that all workers share."
+        )
 
     def stage(name: str, number: int, values: np.ndarray) -> tuple[str, Staged]:
-        return name, backend.stage(chunks[name]._replace(number=number), values)
+        return name, staging.stage(chunks[name]._replace(number=number), values)
 
     watch = Stopwatch()
     return _call(job, lambda work, model: run_work(work, model, stage, watch), work), watch.seconds
@@ -102,7 +103,7 @@ class ClusterEngine:
             while True:
                 # Counted anew each time, as a queueing system adds workers while the job runs.
                 for task, size in islice(tasks, max(0, _IN_FLIGHT_PER_WORKER * self._n_workers() - len(sizes))):
-                    future = self._client.submit(_stage, self._job, task, writer.backend, chunks, pure=False)
+                    future = self._client.submit(_stage, self._job, task, writer.staging, chunks, pure=False)
                     sizes[future.key] = size
                     running.add(future)
                 if not sizes:

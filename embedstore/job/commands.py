@@ -15,9 +15,11 @@ from ..encoders.interface import Encoder
 from ..encoders.registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
 from ..errors import InputError
 from ..names import canonical
-from ..store.locations import PathLike, check_space, claimed, exists, store_path
+from ..store.backends import check_space
+from ..store.catalogue import PrunedCatalogue
+from ..store.locations import PathLike, claimed, exists, store_path
 from ..store.reader import unpack
-from ..store.store import Pruned, Store, open, start
+from ..store.store import Store, catalogue_of, open, start
 from ..store.views import assemble
 from ..table.merging import merge
 from ..table.reading import NamedSources, Sources, load_table
@@ -144,7 +146,7 @@ def embed(
         with watch.stage("writing"):
             if store is None:
                 store = start(path, kept.merged.table.rows, kept.skipped)
-                stack.enter_context(store._writing())
+                stack.enter_context(catalogue_of(store).writing())
                 claim.close()
             else:
                 _update_rows(store, kept)
@@ -258,7 +260,7 @@ def _open_and_lock(path: Path, dry_run: bool, stack: ExitStack, claim: ExitStack
         claim.enter_context(claimed(path))
     store = open(path, "r" if dry_run else "r+") if exists(path) else None
     if store and not dry_run:
-        stack.enter_context(store._writing())
+        stack.enter_context(catalogue_of(store).writing())
     return store
 
 
@@ -281,10 +283,11 @@ def _check_devices(plan: Plan, device: str) -> None:
 
 
 def _update_rows(store: Store, kept: KeptRows) -> None:
-    if isinstance(kept.store, Pruned):
-        kept.store.commit(kept.merged.table.rows, kept.skipped)
+    planned = catalogue_of(store if kept.store is None else kept.store)
+    if isinstance(planned, PrunedCatalogue):
+        planned.commit(kept.merged.table.rows, kept.skipped)
     elif kept.changed:
-        store._put_rows(kept.merged.table.rows, kept.skipped)
+        catalogue_of(store).put_rows(kept.merged.table.rows, kept.skipped)
 
 
 def _fill(
@@ -297,7 +300,7 @@ def _fill(
 ) -> None:
     """Publish the planned features, then fill their missing blocks."""
     used = {output.name: provenance[work.encoder] for work in plan.works for output in work.outputs}
-    with store._writing() as writer:
+    with catalogue_of(store).writing() as writer:
         records = []
         for name, target in plan.targets.items():
             record = writer.with_arrays(target.record, target.arrays) if target.arrays else target.record
@@ -306,11 +309,11 @@ def _fill(
             if record != writer.manifest.features.get(name):
                 records.append(record)
         # With nothing new, this still completes a job that died in its last steps.
-        if records or plan.nbytes or store._snapshot.interrupted or writer.backend.outside_problems(writer.manifest):
+        if records or plan.nbytes or catalogue_of(store).needs_tidying():
             writer.publish(*records)
         for name, target in plan.targets.items():
             for number in target.unused:
-                writer.commit(name, writer.backend.stage(target.record.block(number), target.record.empty_block()))
+                writer.put_block(name, number, target.record.empty_block())
         for work in plan.works:
             with progress_bar(work, progress) as bar:
                 engine.run(work, writer, watch, bar.update)

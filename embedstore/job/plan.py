@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..names import split_reduction
 from ..store.format import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
 from ..store.reader import BlockReader
-from ..store.store import Store
+from ..store.store import Store, catalogue_of
 from ..table.captions import normalise as normalise_caption
 from ..table.merging import Merged
 from ..table.photos import Photo
@@ -152,7 +152,7 @@ def make_plan(
 
 def _stored(store: Store, name: str) -> Target:
     """A stored feature, with its damaged blocks marked to be done again."""
-    reader = store._reader(name)
+    reader = catalogue_of(store).reader(name)
     if not reader.record.identity:
         raise InputError(
             f"{store.path} has a '{name}' that was not made by `embed`. Remove it, or to store both, "
@@ -173,7 +173,7 @@ def _rows_to_do(target: Target | None, n_rows: int) -> np.ndarray:
 
 def _as_stored(store: Store, request: Request, feature: Feature) -> Feature:
     """Refuse to mix values of two kinds under one name, and go on with the stored projection if any."""
-    reader = store._reader(request.name)
+    reader = catalogue_of(store).reader(request.name)
     old, new = reader.record.identity, feature.identity
     if changes := [f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]:
         pinned = {"revision": old["revision"]} if old.get("model", "local") != "local" else {}

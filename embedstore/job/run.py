@@ -18,7 +18,8 @@ from .._arrays.threads import map_ahead
 from ..encoders.interface import Encoder, Model
 from ..errors import EmbedstoreError
 from ..store.format import fill_value
-from ..store.writer import WRITE_THREADS, Writer
+from ..store.forms import WRITE_THREADS
+from ..store.writer import Writer
 from ..table.photos import Framing, Photo, quiet_decoding
 from .plan import Output, Plan, Work, entry_counts
 
@@ -88,10 +89,7 @@ class LocalEngine:
         return function(work, self.models[work.encoder])
 
     def run(self, work: Work, writer: Writer, watch: Stopwatch, advance: Callable[[int], object]) -> None:
-        def commit(name: str, number: int, values: np.ndarray) -> None:
-            writer.commit(name, writer.backend.stage(writer.manifest.features[name].block(number), values))
-
-        run_work(work, self.models.pop(work.encoder), commit, watch, advance)
+        run_work(work, self.models.pop(work.encoder), writer.put_block, watch, advance)
 
 
 class _Pieces(NamedTuple):

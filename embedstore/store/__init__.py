@@ -1,1 +1,13 @@
-"""The store: a table of rows, and features in immutable, checksummed blocks. See docs/format.md."""
+"""The store: a table of rows, and features in immutable, checksummed blocks. docs/format.md describes its files.
+
+Each line imports only from the lines below it:
+
+    copying, inspection, derived    copy; verify and info; stored reductions
+    store                           the public Store, open and create
+    catalogue                       an open store's rows, features and views, for the rest of the project
+    locations                       from a user's path to a form on a back end; drafts
+    reader, writer, views, rows     checked reads; commits; names to features; the table as Parquet
+    forms, _hdf5                    the key and byte range of each chunk, in Zarr and in HDF5
+    backends                        get, put and list bytes by key
+    format                          the manifest, and its records of features and chunks
+"""

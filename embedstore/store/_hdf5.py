@@ -1,37 +1,166 @@
-"""HDF5 files as a sealed header followed by raw arrays.
+"""The two HDF5 forms: a folder of blocks, which can be changed, and one packed file.
 
-h5py only ever builds a header in memory, as a kill or a full disk in the library can cost the whole
-file. The header's user block says where each array starts, so reading needs no HDF5 library either,
-and cannot be led to another file by a link.
-
-The writable HDF5 back end: one file for each block, under ``x.h5.blocks/``.
-
-``x.h5`` itself joins them into virtual datasets, for plain h5py alone.
-
-The packed HDF5 back end: a whole store in one read-only file.
+Every HDF5 file here is a sealed header followed by raw arrays. h5py only ever builds a header, in memory, as a kill or
+a full disk inside the library can cost the whole file. The header's user block says where each array starts, so
+reading needs no HDF5 library either, and cannot be led to another file by a link.
 """
 
 import io
 import json
 import math
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .backend import Backend, BadBytes, Extent, reading
-from .folder import FolderBackend
+from .._arrays.threads import map_ahead
+from ..errors import DamagedStoreError
+from .backends import Backend, BadBytes
 from .format import FORMAT_VERSION, MANIFEST, Chunk, FeatureRecord, Manifest, as_bytes, checksum, fill_value
+from .forms import ChunkSource, Extent, FolderForm, Form
 
 if TYPE_CHECKING:
     import h5py
 
-_SEAL = 48
+BLOCKS_SUFFIX = ".blocks"
 _MAGIC = b"embedstore "
+_SEAL_BYTES = 48
+# More than the header of a block's file, which therefore takes one read.
+_FIRST_READ_BYTES = 4096
+
+Extents = dict[str, tuple[int, int]]
+
+
+def open_hdf5(backend: Backend, name: str) -> Form:
+    """The form of an existing HDF5 store. A folder of blocks is enough, even if the file beside it is lost."""
+    try:
+        header = _read_header(backend, name)
+        if header["kind"] == "packed":
+            return Hdf5Packed(backend, name, header["extents"])
+        problem = f"needs the folder {name}{BLOCKS_SUFFIX} beside it. Copy that too"
+    except BadBytes as fault:
+        problem = f"{fault}: it is damaged, or not a store. If it was copied here, copy it again"
+    if not backend.list(name + BLOCKS_SUFFIX):
+        raise DamagedStoreError(f"{backend.address(name)} {problem}.")
+    return Hdf5Folder(backend, name)
+
+
+class Hdf5Folder(FolderForm):
+    """One file for each chunk, under ``x.h5.blocks/``. ``x.h5`` joins them into virtual datasets, for plain h5py."""
+
+    label = "hdf5"
+
+    def __init__(self, backend: Backend, name: str) -> None:
+        super().__init__(backend, name, root=name + BLOCKS_SUFFIX)
+
+    def chunk_key(self, chunk: Chunk) -> str:
+        return f"{self.features}/{chunk.folder}/{chunk.array}/{chunk.number}.h5"
+
+    def encode(self, chunk: Chunk, values: np.ndarray) -> list[bytes | memoryview]:
+        return [_block_header(chunk.shape, chunk.dtype), as_bytes(values)]
+
+    def _extent(self, chunk: Chunk) -> Extent:
+        key, _, size = super()._extent(chunk)
+        start = _read_header(self.backend, key)["extents"]["data"][0]
+        return Extent(key, start, size - start)
+
+    def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
+        def link(file: "h5py.File") -> None:
+            _annotate(file, manifest)
+            for record in manifest.finished:
+                self._link(file, record)
+
+        if not self.metadata_problems(manifest):
+            return {}
+        return {self.name: _build_header({"kind": "linked", "shows": self._links_digest(manifest)}, {}, link)[0]}
+
+    def metadata_problems(self, manifest: Manifest) -> list[str]:
+        try:
+            if _read_header(self.backend, self.name).get("shows") == self._links_digest(manifest):
+                return []
+        except BadBytes as fault:
+            return [f"{self.name} {fault}"]
+        return [f"{self.name} was renamed, or is older than {self.root}"]
+
+    def _links_digest(self, manifest: Manifest) -> str:
+        """A checksum of all that the virtual datasets depend on."""
+        return checksum(repr([self.name, [(record.name, record.digest()) for record in manifest.finished]]).encode())
+
+    def _link(self, file: "h5py.File", record: FeatureRecord) -> None:
+        import h5py
+
+        layouts = {name: h5py.VirtualLayout(array.shape, array.dtype) for name, array in record.arrays.items()}
+        layouts["values"] = h5py.VirtualLayout(record.values_shape, record.layout.dtype)
+        for chunk in record.chunks():
+            # A key is a relative path, so the store can move. HDF5 reads "%" as a pattern.
+            source = h5py.VirtualSource(self.chunk_key(chunk).replace("%", "%%"), "data", chunk.shape, chunk.dtype)
+            start = chunk.number * chunk.shape[0]
+            layouts[chunk.array][start : start + chunk.shape[0]] = source
+        for name, layout in layouts.items():
+            file.create_virtual_dataset(f"features/{record.folder}/{name}", layout, fill_value(layout.dtype))
+
+
+class Hdf5Packed(Form):
+    """A whole store in one read-only file. ``extents`` has the offset and size of each dataset."""
+
+    label = "hdf5-packed"
+
+    def __init__(self, backend: Backend, name: str, extents: Extents | None = None) -> None:
+        super().__init__(backend, name)
+        self._extents = extents or {}
+
+    def read_record(self, name: str) -> bytes:
+        return self.backend.get(*self._within(f"records/{name}", 0, None))
+
+    def _extent(self, chunk: Chunk) -> Extent:
+        return self._within(_dataset(chunk), chunk.number * chunk.nbytes, chunk.nbytes)
+
+    def _within(self, dataset: str, start: int, size: int | None) -> Extent:
+        if dataset not in self._extents or start >= self._extents[dataset][1]:
+            raise BadBytes("is missing")
+        offset, whole = self._extents[dataset]
+        extent = Extent(self.name, offset + start, whole if size is None else size)
+        if extent.start + extent.size > self.backend.size(self.name):
+            raise BadBytes("is missing, as the file is cut short")
+        return extent
+
+    def write_new(self, manifest: Manifest, table: bytes, read: ChunkSource) -> None:
+        records = {f"records/{MANIFEST}": manifest.to_bytes(), f"records/{manifest.table_file}": table}
+        datasets: dict[str, tuple[tuple[int, ...], str]] = {n: ((len(data),), "uint8") for n, data in records.items()}
+        for record in manifest.features.values():
+            datasets |= {_dataset(record.array(name)): (a.shape, a.dtype) for name, a in record.arrays.items()}
+            datasets[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)
+        header, extents = _build_header({"kind": "packed"}, datasets, lambda file: _annotate(file, manifest))
+        parts: dict[int, bytes | Chunk] = {0: header} | {extents[name][0]: data for name, data in records.items()}
+        parts |= {extents[_dataset(chunk)][0] + chunk.number * chunk.nbytes: chunk for chunk in manifest.chunks()}
+
+        def load(offset: int) -> tuple[int, bytes | memoryview]:
+            part = parts[offset]
+            return offset, as_bytes(read(part)) if isinstance(part, Chunk) else part
+
+        def pieces() -> Iterator[bytes | memoryview]:
+            end = 0
+            for offset, data in map_ahead(load, sorted(parts), 2):
+                yield bytes(offset - end)  # HDF5 leaves gaps after small datasets
+                yield data
+                end = offset + len(data)
+
+        self.backend.put(self.name, pieces())
+
+
+def _dataset(chunk: Chunk) -> str:
+    return f"features/{chunk.folder}/{chunk.array}"
+
+
+def _annotate(file: "h5py.File", manifest: Manifest) -> None:
+    """Set the attributes that the plain h5py recipe in docs/format.md reads."""
+    file.attrs["embedstore_format"] = FORMAT_VERSION
+    file.attrs["features"] = json.dumps({record.name: f"features/{record.folder}" for record in manifest.finished})
+    for record in manifest.finished:
+        attributes = file.require_group(f"features/{record.folder}").attrs
+        attributes.update(positions=record.layout.positions or 0, trailing=record.layout.trailing)
 
 
 class _HeaderOnly(io.BytesIO):
@@ -43,15 +172,15 @@ class _HeaderOnly(io.BytesIO):
         return super().write(data) if self.tell() < self.limit else len(data)
 
 
-def build_header(
+def _build_header(
     contents: dict[str, Any],
     arrays: Mapping[str, tuple[tuple[int, ...], str]],
     annotate: Callable[["h5py.File"], None] = lambda file: None,
-) -> tuple[bytes, dict[str, tuple[int, int]]]:
-    """A header that carries ``contents``, and the offset and size at which each array must be written."""
+) -> tuple[bytes, Extents]:
+    """Return a header that carries ``contents``, and the offset and size at which each array must be written."""
     import h5py
 
-    listing = len(json.dumps(contents)) + sum(len(name) + 50 for name in arrays) + 2 * _SEAL
+    listing = len(json.dumps(contents)) + sum(len(name) + 50 for name in arrays) + 2 * _SEAL_BYTES
     user_block = max(512, 1 << listing.bit_length())
     memory, extents = _HeaderOnly(), {}
     with h5py.File(memory, "w", libver=("v110", "v110"), userblock_size=user_block) as file:
@@ -66,136 +195,29 @@ def build_header(
     if any(offset < length for offset, _ in extents.values()):
         raise RuntimeError("HDF5 placed an array among its metadata.")
     listed = json.dumps({**contents, "extents": extents}).encode() + b"\n"
-    body = listed.ljust(user_block - _SEAL) + memory.getvalue().ljust(length, b"\0")[user_block:]
+    body = listed.ljust(user_block - _SEAL_BYTES) + memory.getvalue().ljust(length, b"\0")[user_block:]
     return _seal(body) + body, extents
 
 
-def read_header(path: Path) -> dict[str, Any]:
-    """The ``contents`` given to :func:`build_header`, with its ``extents``."""
-    with reading(path) as file, suppress(ValueError, IndexError):
-        seal = file.read(_SEAL)
-        length = int(seal.removeprefix(_MAGIC).split()[0])
-        body = file.read(min(length, path.stat().st_size))
+@lru_cache(256)
+def _block_header(shape: tuple[int, ...], dtype: str) -> bytes:
+    return _build_header({"kind": "block"}, {"data": (shape, dtype)})[0]
+
+
+def _read_header(backend: Backend, key: str) -> dict[str, Any]:
+    """Return the ``contents`` that a header was built with, and its ``extents``. Raises BadBytes."""
+    data = backend.get(key, 0, _FIRST_READ_BYTES)
+    with suppress(ValueError, IndexError):
+        seal = data[:_SEAL_BYTES]
+        end = _SEAL_BYTES + int(seal.removeprefix(_MAGIC).split()[0])
+        if end > len(data):
+            data = backend.get(key, 0, end)
+        body = data[_SEAL_BYTES:end]
         if seal == _seal(body):
             return json.loads(body[: body.index(b"\n")])
     raise BadBytes("has no intact embedstore header")
 
 
-def annotate_features(file: "h5py.File", manifest: Manifest) -> None:
-    """The attributes that the plain h5py recipe reads."""
-    file.attrs["embedstore_format"] = FORMAT_VERSION
-    file.attrs["features"] = json.dumps({r.name: f"features/{r.folder}" for r in manifest.finished})
-    for record in manifest.finished:
-        attributes = file.require_group(f"features/{record.folder}").attrs
-        attributes.update(positions=record.layout.positions or 0, trailing=record.layout.trailing)
-
-
 def _seal(body: bytes) -> bytes:
-    return (_MAGIC + f"{len(body)} {checksum(body)}".encode()).ljust(_SEAL - 1) + b"\n"
-
-
-if TYPE_CHECKING:
-    import h5py
-
-
-def blocks_folder(path: Path) -> Path:
-    return path.with_name(path.name + ".blocks")
-
-
-class Hdf5Folder(FolderBackend):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, blocks_folder(path))
-
-    def chunk_file(self, chunk: Chunk) -> Path:
-        return self.features / chunk.folder / chunk.array / f"{chunk.number}.h5"
-
-    def header(self, chunk: Chunk) -> bytes:
-        return _block_header(chunk.shape, chunk.dtype)
-
-    def _chunk_extent(self, chunk: Chunk) -> Extent:
-        file, _, size = super()._chunk_extent(chunk)
-        offset = read_header(file)["extents"]["data"][0]
-        return Extent(file, offset, size - offset)
-
-    def describe(self, manifest: Manifest) -> None:
-        def link(file: "h5py.File") -> None:
-            annotate_features(file, manifest)
-            for record in manifest.finished:
-                self._link(file, record)
-
-        if self.outside_problems(manifest):
-            self.put(self.path, build_header({"kind": "linked", "shows": self._shown(manifest)}, {}, link)[0])
-
-    def outside_problems(self, manifest: Manifest) -> list[str]:
-        try:
-            if read_header(self.path).get("shows") == self._shown(manifest):
-                return []
-        except BadBytes as fault:
-            return [f"{self.path.name} {fault}"]
-        return [f"{self.path.name} was renamed, or is older than {self.root.name}"]
-
-    def _shown(self, manifest: Manifest) -> str:
-        return checksum(repr([self.path.name, [(r.name, r.digest()) for r in manifest.finished]]).encode())
-
-    def _link(self, file: "h5py.File", record: FeatureRecord) -> None:
-        import h5py
-
-        layouts = {name: h5py.VirtualLayout(a.shape, a.dtype) for name, a in record.arrays.items()}
-        layouts["values"] = h5py.VirtualLayout(record.values_shape, record.layout.dtype)
-        for chunk, _ in record.chunks():
-            # A relative path, so that the store can move. HDF5 reads "%" as a pattern.
-            relative = blocks_folder(Path(self.path.name)) / self.chunk_file(chunk).relative_to(self.root)
-            source = h5py.VirtualSource(relative.as_posix().replace("%", "%%"), "data", chunk.shape, chunk.dtype)
-            start = chunk.number * chunk.shape[0]
-            layouts[chunk.array][start : start + chunk.shape[0]] = source
-        for name, layout in layouts.items():
-            file.create_virtual_dataset(f"features/{record.folder}/{name}", layout, fill_value(layout.dtype))
-
-
-@lru_cache(256)
-def _block_header(shape: tuple[int, ...], dtype: str) -> bytes:
-    return build_header({"kind": "block"}, {"data": (shape, dtype)})[0]
-
-
-class Hdf5Packed(Backend):
-    def __init__(self, path: Path, extents: dict[str, tuple[int, int]]) -> None:
-        super().__init__(path)
-        self._extents = extents
-
-    def _record_extent(self, name: str) -> Extent:
-        return self._within(f"records/{name}", 0, None)
-
-    def _chunk_extent(self, chunk: Chunk) -> Extent:
-        return self._within(_dataset(chunk), chunk.number * chunk.nbytes, chunk.nbytes)
-
-    def _within(self, dataset: str, start: int, size: int | None) -> Extent:
-        if dataset not in self._extents or start >= self._extents[dataset][1]:
-            raise BadBytes("is missing")
-        offset, whole = self._extents[dataset]
-        extent = Extent(self.path, offset + start, whole if size is None else size)
-        if extent.offset + extent.size > self.path.stat().st_size:
-            raise BadBytes("is missing, as the file is cut short")
-        return extent
-
-
-def pack(path: Path, manifest: Manifest, table: bytes, chunks: Iterable[tuple[Chunk, np.ndarray]]) -> None:
-    records = {f"records/{MANIFEST}": manifest.to_bytes(), f"records/{manifest.table_file}": table}
-    arrays: dict[str, tuple[tuple[int, ...], str]] = {name: ((len(d),), "uint8") for name, d in records.items()}
-    for record in manifest.features.values():
-        arrays |= {_dataset(record.array(name)): (a.shape, a.dtype) for name, a in record.arrays.items()}
-        arrays[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)
-    header, extents = build_header({"kind": "packed"}, arrays, lambda file: annotate_features(file, manifest))
-    with path.open("wb") as file:
-        file.write(header)
-        for name, data in records.items():
-            file.seek(extents[name][0])
-            file.write(data)
-        for chunk, values in chunks:
-            file.seek(extents[_dataset(chunk)][0] + chunk.number * chunk.nbytes)
-            file.write(as_bytes(values))
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _dataset(chunk: Chunk) -> str:
-    return f"features/{chunk.folder}/{chunk.array}"
+    """The first line of a file, which has the length and checksum of the rest of its header."""
+    return (_MAGIC + f"{len(body)} {checksum(body)}".encode()).ljust(_SEAL_BYTES - 1) + b"\n"

@@ -1,26 +1,28 @@
-"""Copying a store, or some of its features, to another store or to a plain file.
-
-One feature of vectors, with its rows, as files that any program reads.
-"""
+"""Copying a store, or some of its features, to another store or to a file that any program reads."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
+from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import format_size
-from .._arrays.threads import map_ahead
 from ..errors import InputError
-from ._hdf5 import pack
-from .format import Chunk, Manifest
-from .locations import PathLike, appearing, check_space, folder_backend
+from .backends import check_space
+from .format import Chunk
+from .locations import SUFFIXES, PathLike, drafting, new_form, require_absent
 from .reader import BlockReader
-from .store import Store, open
-from .writer import writing
+from .store import Store, catalogue_of, open
+
+_EXPORT_STEP_BYTES = 128 << 20
+
+# Takes the number of bytes that were just copied.
+Advance = Callable[[int], object]
 
 
 def copy(
@@ -31,60 +33,80 @@ def copy(
     writable: bool = False,
     progress: bool = False,
 ) -> int:
-    """Copy bit for bit, checking every block, and return the size. The destination appears only when it is whole.
+    """Copy a store bit for bit, checking every block. The destination appears only when it is whole.
 
-    It ends in ``.zarr``; in ``.h5``, for one read-only file (``writable`` gives the form with a
-    folder of blocks); or, for one feature of vectors, in ``.npy`` or ``.parquet``.
+    Parameters
+    ----------
+    source : str or path
+        The store to read.
+    destination : str or path
+        A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; or, to export one
+        feature of vectors with its rows, in ``.npy`` or ``.parquet``.
+    features : str or list of str, optional
+        The features to copy, by default all. A view brings the features that it is made of.
+    writable : bool, default False
+        For ``.h5``, write the form with a folder of blocks, which can be changed later.
+    progress : bool, default False
+        Show progress on standard error.
+
+    Returns
+    -------
+    int
+        The size of the table and the values, in bytes.
+
+    Examples
+    --------
+    >>> import embedstore, numpy as np, pandas as pd
+    >>> store = embedstore.create("pets.zarr", pd.DataFrame({"caption": ["a cat", "a dog"]}))
+    >>> store.add("sounds", np.eye(2))
+    >>> size = embedstore.copy("pets.zarr", "pets.h5")
+    >>> embedstore.open("pets.h5").features
+    ['sounds']
+    >>> size = embedstore.copy("pets.h5", "sounds.npy", "sounds")
+    >>> np.load("sounds.npy").shape
+    (2, 2)
     """
     store, path = open(source), Path(destination).expanduser().absolute()
+    catalogue, export = catalogue_of(store), _EXPORTERS.get(path.suffix)
+    if not export and path.suffix not in SUFFIXES:
+        raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
     names = [features] if isinstance(features, str) else list(features or [])
-    if path.suffix not in (".zarr", ".h5", *EXPORTERS):
-        raise InputError(f"{path}: a copy's name ends in .zarr, .h5, .npy or .parquet.")
     for name in names:
-        store[name]  # a stale reduction must not travel, as only its source shows that it is stale
-    table, exporting = store._table(), path.suffix in EXPORTERS
-    if exporting and len(names := names or store.features) != 1:
-        raise InputError(f"A {path.suffix} file holds one feature. Name one with -f: {', '.join(store.features)}.")
-    parts = dict.fromkeys(part for name in names or store.features for part in store._parts(name))
-    readers = [store._reader(part) for part in parts]
-    for reader in readers:
+        catalogue.feature(name)  # refuses a stale reduction, which without its source would pass for current
+    names, table = names or store.features, catalogue.table_bytes()
+    if export and len(names) != 1:
+        raise InputError(
+            f"A {path.suffix} file holds one feature. Name one with `features`: {', '.join(store.features)}."
+        )
+    readers = {part: catalogue.reader(part) for name in names for part in catalogue.parts(name)}
+    for reader in readers.values():
         reader.require(list(range(len(reader.record.blocks))))
-    size = len(table) + (export_size(store, names[0]) if exporting else sum(r.record.nbytes for r in readers))
+    size = len(table) + (_export_size(store, names[0]) if export else sum(r.record.nbytes for r in readers.values()))
     check_space(path, size)
-    with appearing(path) as draft:
-        if progress:
-            print(f"Writing {format_size(size)} to {path}: {', '.join(parts) or 'the table'}", file=sys.stderr)
-        with tqdm(total=size, initial=len(table), unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
-            if exporting:
-                EXPORTERS[path.suffix](store, names[0], draft, bar.update)
-            else:
-                _copy_store(store, readers, draft, path.suffix == ".h5" and not writable, bar)
+    require_absent(path)
+    if progress:
+        print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'the table'}", file=sys.stderr)
+    with tqdm(total=size, initial=len(table), unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
+        if export:
+            with drafting(path) as draft:
+                export(store, names[0], draft, bar.update)
+        else:
+            manifest = replace(catalogue.manifest, features={name: catalogue.records[name] for name in readers})
+            by_folder = {reader.record.folder: reader for reader in readers.values()}
+            with new_form(path, packed=not writable) as form:
+                form.write_new(manifest, table, partial(_read_chunk, by_folder, bar.update))
     return size
 
 
-def _copy_store(store: Store, readers: list[BlockReader], draft: Path, packed: bool, bar: tqdm) -> None:
-    def chunks() -> Iterator[tuple[Chunk, np.ndarray]]:
-        for reader in readers:
-            record = reader.record
-            yield from ((record.array(name), reader.array(name)) for name in record.arrays)
-            for number, values in enumerate(map_ahead(reader.block, range(len(record.blocks)), 2)):
-                yield record.block(number), values
-                bar.update(values.nbytes)
-
-    records = {reader.record.name: reader.record for reader in readers}
-    if packed:
-        pack(draft, replace(store._manifest, features=records), store._table(), chunks())
-    else:
-        with writing(folder_backend(draft), Manifest(0, "")) as writer:
-            writer.put_table(store._table(), len(store))
-            writer.put_chunks(chunks())
-            writer.publish(*records.values())
+def _read_chunk(readers: dict[str, BlockReader], advance: Advance, chunk: Chunk) -> np.ndarray:
+    reader = readers[chunk.folder]
+    values = reader.block(chunk.number) if chunk.array == "values" else reader.array(chunk.array)
+    advance(values.nbytes)
+    return values
 
 
-_STEP_BYTES = 128 << 20
-
-
-def export_size(store: Store, name: str) -> int:
+def _export_size(store: Store, name: str) -> int:
+    """The size of a feature as a dense array. Refuses a feature that cannot be exported."""
     feature = store[name]
     if feature.ndim > 2:
         raise InputError(
@@ -94,16 +116,17 @@ def export_size(store: Store, name: str) -> int:
     return len(feature) * feature.n_columns * feature.dtype.itemsize
 
 
-def _pieces(store: Store, name: str, advance: Callable[[int], object]) -> Iterator[tuple[slice, np.ndarray]]:
-    feature = store[name]
-    step = max(1, _STEP_BYTES // (feature.n_columns * feature.dtype.itemsize))
+def _batches(feature: LazyFeature, advance: Advance) -> Iterator[tuple[slice, np.ndarray]]:
+    step = max(1, _EXPORT_STEP_BYTES // (feature.n_columns * feature.dtype.itemsize))
     for start in range(0, len(feature), step):
-        yield (rows := slice(start, start + step)), (values := feature[rows])
+        rows = slice(start, start + step)
+        values = feature[rows]
+        yield rows, values
         advance(values.nbytes)
 
 
-def _npy(store: Store, name: str, draft: Path, advance: Callable[[int], object]) -> None:
-    """``x.npy``, and its rows in ``x.rows.csv``."""
+def _export_npy(store: Store, name: str, draft: Path, advance: Advance) -> None:
+    """Write the vectors to ``x.npy``, and the table to ``x.rows.csv``."""
     from ..table.writing import write_csv
 
     feature = store[name]
@@ -111,14 +134,14 @@ def _npy(store: Store, name: str, draft: Path, advance: Callable[[int], object])
     with draft.open("wb") as file:
         header = {"descr": feature.dtype.str, "fortran_order": False, "shape": feature.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for _, values in _pieces(store, name, advance):
+        for _, values in _batches(feature, advance):
             file.write(values.data)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _parquet(store: Store, name: str, draft: Path, advance: Callable[[int], object]) -> None:
-    """The table, and the vectors as one more column."""
+def _export_parquet(store: Store, name: str, draft: Path, advance: Advance) -> None:
+    """Write the table, with the vectors as one more column."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -128,11 +151,11 @@ def _parquet(store: Store, name: str, draft: Path, advance: Callable[[int], obje
     vectors = pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns))
     with draft.open("wb") as file:
         with pq.ParquetWriter(file, table.schema.append(vectors), use_dictionary=False) as writer:
-            for rows, values in _pieces(store, name, advance):
+            for rows, values in _batches(feature, advance):
                 column = pa.FixedSizeListArray.from_arrays(values.reshape(-1), feature.n_columns)
                 writer.write_table(table[rows].append_column(vectors, column))
         file.flush()
         os.fsync(file.fileno())
 
 
-EXPORTERS = {".npy": _npy, ".parquet": _parquet}
+_EXPORTERS = {".npy": _export_npy, ".parquet": _export_parquet}

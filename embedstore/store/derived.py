@@ -1,4 +1,4 @@
-"""Features computed from stored ones. Each records its sources, so that it is never used stale."""
+"""Storing features that are computed from stored ones. Each records its sources, so that it is never used stale."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from .._arrays.lazy import LazyFeature
 from .format import BLOCK_BYTES, FeatureRecord
-from .store import Store
+from .store import Store, catalogue_of
 
 
 def add_reduction(
     store: Store, name: str, array: np.ndarray | LazyFeature, *, source: str, details: dict[str, Any]
 ) -> None:
     """Store an ``(n_rows, k)`` projection of ``source``, in place of any earlier one."""
-    with store._writing():
-        store._add(name, array, details=details, sources=_digests(store, source))
+    with catalogue_of(store).writing():
+        catalogue_of(store).put_array(name, array, details=details, sources=_digests(store, source))
 
 
 def add_token_reduction(
@@ -32,14 +32,15 @@ def add_token_reduction(
     details: dict[str, Any],
     arrays: Mapping[str, np.ndarray],
 ) -> None:
-    """Store a stored feature with its last axis mapped to ``width``, one block at a time.
+    """Store a copy of ``source`` with its last axis mapped to ``width``, one block at a time.
 
     ``transform`` gets each distinct caption's real tokens once, as ``(k, source width)``. For an
     array that a user added it gets whole rows, ``(k, positions, source width)``, zeros included.
     """
-    with store._writing() as writer:
-        (part,) = store._parts(source)
-        reader = store._reader(part)
+    catalogue = catalogue_of(store)
+    with catalogue.writing() as writer:
+        (part,) = catalogue.parts(source)
+        reader = catalogue.reader(part)
         old, index = reader.record, reader.entries(np.arange(len(store)))
         reader.require(list(range(len(old.blocks))))
         layout = replace(old.layout, entry_shape=(*old.layout.entry_shape[:-1], width), dtype=np.dtype(dtype).name)
@@ -70,17 +71,18 @@ def add_token_reduction(
 
 def current_details(store: Store, name: str) -> dict[str, Any] | None:
     """What was recorded with a reduction, or None if it is absent, unfinished or stale."""
-    record = store._manifest.features.get(name)
-    if record is None or not record.finished or record.n_rows != len(store) or store._manifest.is_stale(name):
+    manifest = catalogue_of(store).manifest
+    record = manifest.features.get(name)
+    if record is None or not record.finished or record.n_rows != len(store) or manifest.is_stale(name):
         return None
     return record.details
 
 
 def projection_notes(store: Store, name: str) -> list[str]:
-    """What a score on this feature must disclose."""
-    notes = []
-    for part in store._parts(name):
-        record = store._manifest.features[part]
+    """The notes that a score on this feature must carry: one for each part whose PCA saw the test rows."""
+    catalogue, notes = catalogue_of(store), []
+    for part in catalogue.parts(name):
+        record = catalogue.records[part]
         if record.sources or "components" in record.arrays:
             seen = "all rows" if record.sources else "a sample of all rows"
             notes.append(f"'{part}' is a stored projection: its PCA saw {seen}, test rows included, but no labels.")
@@ -88,4 +90,5 @@ def projection_notes(store: Store, name: str) -> list[str]:
 
 
 def _digests(store: Store, source: str) -> dict[str, str]:
-    return {part: store._manifest.features[part].digest() for part in store._parts(source)}
+    catalogue = catalogue_of(store)
+    return {part: catalogue.records[part].digest() for part in catalogue.parts(source)}

@@ -1,13 +1,14 @@
-"""What the store knows about each feature.
+"""The format's records: the manifest, which lists a store's features and their chunks, and the journal.
 
-The manifest, which says what a store holds, and the journal of blocks committed since it was written.
+A feature's ``values`` are *entries*, kept in *blocks* of equal capacity, and its ``index`` says which entries make up
+each row. The journal lists the blocks committed since the manifest was written. See docs/format.md.
 """
 
 import json
 import math
 import re
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ import xxhash
 
 from ..errors import DamagedStoreError, InputError
 
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+JOURNAL = "journal"
 BLOCK_BYTES = 4 << 20
 # The arrays with an entry for each row: where its values lie, and a digest of its photo.
 ROW_ARRAYS = ("index", "image_keys")
@@ -25,21 +29,23 @@ DTYPES = frozenset(
 
 
 def checksum(data: bytes | np.ndarray) -> str:
+    """The XXH3-64 hash of some bytes, or of an array's values, as 16 hexadecimal digits."""
     return xxhash.xxh3_64_hexdigest(data if isinstance(data, bytes) else as_bytes(data))
 
 
 def as_bytes(values: np.ndarray) -> memoryview:
+    """An array's bytes in C order. For a contiguous array this is a view, not a copy."""
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 def fill_value(dtype: str) -> Any:
-    """What stands where nothing was written: never zero, which would pass for a value."""
+    """The value that stands where nothing was written. It is never zero, which would pass for data."""
     kind = np.dtype(dtype).kind
     return np.array(np.nan if kind in "fc" else -1).astype(dtype)[()]
 
 
 def folder_of(name: str) -> str:
-    """Where a feature lies. Any name is safe on any file system, case-blind ones too."""
+    """The name of a feature's folder, which is safe on any file system, case-blind ones too."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_@+-]{0,59}", name):
         return name
     return re.sub(r"[^a-z0-9_@+-]+", "_", name.lower())[:40].strip("_") + "_." + checksum(name.encode())[:10]
@@ -83,6 +89,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class ArrayRecord:
+    """One of a feature's small arrays, such as ``index``."""
+
     shape: tuple[int, ...]
     dtype: str
     checksum: str
@@ -94,14 +102,18 @@ class ArrayRecord:
 
 @dataclass(frozen=True)
 class FeatureRecord:
-    """A stored feature. ``blocks`` holds each block's checksum, or None until it is committed."""
+    """What the manifest says of one stored feature."""
 
     name: str
     layout: Layout
+    # The number of entries in a block.
     capacity: int
+    # Each block's checksum, or None until it is committed.
     blocks: list[str | None] = field(default_factory=list)
     arrays: dict[str, ArrayRecord] = field(default_factory=dict)
+    # For an encoded feature: all that decides its values, such as the model and its revision.
     identity: dict[str, Any] = field(default_factory=dict)
+    # The devices, precisions and library versions that computed it.
     provenance: list[dict[str, Any]] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     # For a reduction: the digest of each stored feature that it was computed from.
@@ -113,7 +125,7 @@ class FeatureRecord:
 
     @property
     def n_rows(self) -> int:
-        """The rows it was planned for: the table's first ones, if the table has grown since."""
+        """The number of rows that the feature covers, which is fewer than the table's if that has grown since."""
         return self.arrays["index"].shape[0]
 
     @property
@@ -137,15 +149,9 @@ class FeatureRecord:
         return (len(self.blocks) * self.capacity, *self.layout.entry_shape)
 
     def digest(self) -> str:
-        """Changes with any value or row, and is the same in every copy."""
+        """A hash that changes with any value or row, and is the same in every copy of the feature."""
         layout = self.layout
-        parts = (
-            *layout.row_shape,
-            layout.dtype,
-            layout.trailing,
-            self.arrays["index"].checksum,
-            *self.blocks,
-        )
+        parts = (*layout.row_shape, layout.dtype, layout.trailing, self.arrays["index"].checksum, *self.blocks)
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, parts)).encode())
 
     def block(self, number: int) -> Chunk:
@@ -159,22 +165,22 @@ class FeatureRecord:
         """Where a small array's next version waits, until the manifest that lists it is safe."""
         return self.array(name)._replace(number=1)
 
-    def chunks(self) -> list[tuple[Chunk, str | None]]:
-        """Every chunk, with its checksum."""
-        small = [(self.array(name), array.checksum) for name, array in self.arrays.items()]
-        return [*small, *((self.block(number), digest) for number, digest in enumerate(self.blocks))]
+    def chunks(self) -> list[Chunk]:
+        """The small arrays, and then the blocks."""
+        return [*map(self.array, self.arrays), *map(self.block, range(len(self.blocks)))]
+
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "FeatureRecord":
+        """A copy of this record that lists these small arrays, in place of any with their names."""
+        return replace(self, arrays=self.arrays | {name: ArrayRecord.of(array) for name, array in arrays.items()})
 
     def empty_block(self) -> np.ndarray:
         return np.full(self.block(0).shape, fill_value(self.layout.dtype), self.layout.dtype)
 
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-JOURNAL = "journal"
-
-
 @dataclass
 class Manifest:
+    """What a store holds: its table, by checksum, and the record of each feature."""
+
     n_rows: int
     table_checksum: str
     features: dict[str, FeatureRecord] = field(default_factory=dict)
@@ -189,44 +195,49 @@ class Manifest:
     def finished(self) -> list[FeatureRecord]:
         return [record for record in self.features.values() if record.finished]
 
+    def chunks(self) -> list[Chunk]:
+        return [chunk for record in self.features.values() for chunk in record.chunks()]
+
     def is_stale(self, name: str) -> bool:
         """Whether a reduction predates some of the table's rows, or the values it was made from."""
         record = self.features[name]
-        return bool(record.sources) and (
-            record.n_rows != self.n_rows
-            or any(
-                source in self.features and (self.features[source].digest() != digest or self.is_stale(source))
-                for source, digest in record.sources.items()
-            )
+        if record.sources and record.n_rows != self.n_rows:
+            return True
+        return any(
+            self.features[source].digest() != digest or self.is_stale(source)
+            for source, digest in record.sources.items()
+            if source in self.features
         )
 
     def to_bytes(self) -> bytes:
         body = {"format_version": FORMAT_VERSION, **asdict(self)}
-        return json.dumps({**body, "checksum": _digest(body)}, indent=1).encode()
+        return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1).encode()
 
     @classmethod
-    def from_bytes(cls, data: bytes, path: Path) -> "Manifest":
+    def from_bytes(cls, data: bytes, store: str) -> "Manifest":
+        """Parse and check a manifest. Errors name ``store``."""
         try:
             body = json.loads(data)
             # The version comes first: a later format may compute its checksum another way.
             version = body["format_version"]
             if version <= FORMAT_VERSION:
-                if body.pop("checksum") != _digest(body):
+                if body.pop("checksum") != _body_checksum(body):
                     raise ValueError("its checksum does not match")
                 _require(re.fullmatch(r"[0-9a-f]{16}", body["table_checksum"]))
-                features = {name: _feature(name, fields) for name, fields in body["features"].items()}
+                features = {name: _parse_feature(name, fields) for name, fields in body["features"].items()}
                 return cls(int(body["n_rows"]), body["table_checksum"], features, int(body["generation"]))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise DamagedStoreError(
-                f"{path}: the manifest is damaged ({error}), so no feature can be trusted. "
+                f"{store}: the manifest is damaged ({error}), so no feature can be trusted. "
                 "Copy the store again from where it came."
             ) from None
         raise InputError(
-            f"{path} is in store format {version}, and this embedstore reads formats up to {FORMAT_VERSION}. "
+            f"{store} is in store format {version}, and this embedstore reads formats up to {FORMAT_VERSION}. "
             "Upgrade to a newer embedstore."
         )
 
     def journal_line(self, name: str, number: int, digest: str) -> bytes:
+        """The line that commits block ``number`` of a feature. It starts with its own checksum."""
         entry = json.dumps([self.generation, name, number, digest]).encode()
         return checksum(entry).encode() + b" " + entry + b"\n"
 
@@ -240,7 +251,7 @@ class Manifest:
                     self.features[name].blocks[number] = digest
 
 
-def _digest(body: dict[str, Any]) -> str:
+def _body_checksum(body: dict[str, Any]) -> str:
     return checksum(json.dumps(body).encode())
 
 
@@ -249,7 +260,7 @@ def _require(condition: Any) -> None:
         raise ValueError("it holds a name, shape or type that no store has")
 
 
-def _feature(name: str, fields: dict[str, Any]) -> FeatureRecord:
+def _parse_feature(name: str, fields: dict[str, Any]) -> FeatureRecord:
     """Parse a record. Whatever becomes a path or a dtype is checked, as the store may be a stranger's."""
     layout = Layout(**{**fields["layout"], "entry_shape": tuple(fields["layout"]["entry_shape"])})
     arrays = {key: ArrayRecord(**{**a, "shape": tuple(a["shape"])}) for key, a in fields["arrays"].items()}

@@ -1,7 +1,4 @@
-"""Reading a whole store, to name everything that is wrong with it.
-
-What ``info`` shows. It reads the records and looks for each block, but reads no values.
-"""
+"""The state of a store: ``verify`` reads every byte, and the summary that ``info`` shows reads no values."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,19 +8,32 @@ from tqdm import tqdm
 
 from .._arrays.ranges import format_size
 from ..errors import DamagedStoreError
-from ._hdf5 import Hdf5Packed
-from .backend import BadBytes
+from .backends import BadBytes
+from .catalogue import Catalogue
 from .format import FORMAT_VERSION
 from .locations import PathLike
 from .reader import BlockReader, list_rows, repair_advice
-from .rows import REASON
-from .store import Store, open
-from .views import stored_parts
+from .store import Store, catalogue_of, open
+
+_MOST_LABELS = 6
+_MOST_PHOTOS = 10
 
 
 @dataclass(frozen=True)
 class Fault:
-    """``feature`` is None for the table and the like; ``block`` is None for anything but a block."""
+    """One thing that :func:`verify` found.
+
+    Attributes
+    ----------
+    message : str
+        What is wrong, and where.
+    feature : str or None
+        The feature, or None for the table and the files that only plain zarr or h5py reads.
+    block : int or None
+        The block's number, if the fault is in one block.
+    rows : tuple of int
+        The rows that the blocks hold.
+    """
 
     message: str
     feature: str | None = None
@@ -33,7 +43,19 @@ class Fault:
 
 @dataclass(frozen=True)
 class Verdict:
-    """``damage`` is what was written and is now wrong. ``unfinished`` is what a job has yet to write."""
+    """The result of :func:`verify`. It is true if the store is whole, and prints as a report.
+
+    Attributes
+    ----------
+    damage : list of Fault
+        What was written, and is now wrong.
+    unfinished : list of Fault
+        What a job has yet to write.
+    advice : list of str
+        What to do about these, and about stale or partial features.
+    ok : bool
+        Whether nothing is damaged or unfinished.
+    """
 
     damage: list[Fault] = field(default_factory=list)
     unfinished: list[Fault] = field(default_factory=list)
@@ -52,34 +74,60 @@ class Verdict:
 
 
 def verify(path: PathLike, *, progress: bool = False) -> Verdict:
-    """Check every byte against its checksum. A manifest that cannot be read raises DamagedStoreError."""
-    store, verdict = open(path), Verdict()
-    manifest = store._manifest
-    if isinstance(fault := store._snapshot.table, BadBytes):
-        verdict.damage.append(Fault(f"The table of rows ({manifest.table_file}) {fault}."))
+    """Check every byte of a store against its checksum.
+
+    Parameters
+    ----------
+    path : str or path
+        The store. If its manifest cannot be read, this raises DamagedStoreError.
+    progress : bool, default False
+        Show progress on standard error.
+
+    Returns
+    -------
+    Verdict
+        True if the store is whole. Its ``damage`` and ``unfinished`` list the faults, each with a
+        ``message``, ``feature``, ``block`` and ``rows``.
+
+    Examples
+    --------
+    >>> import embedstore, os, pandas as pd
+    >>> embedstore.create("pets.zarr", pd.DataFrame({"caption": ["a cat", "a dog"]})).add("weight", [4.5, 20.0])
+    >>> print(embedstore.verify("pets.zarr"))
+    Every block is intact.
+    >>> os.remove("pets.zarr/features/weight/values/c.0")
+    >>> embedstore.verify("pets.zarr").damage[0].message
+    "'weight', block 0 is missing: rows 0-1."
+    """
+    catalogue, verdict = catalogue_of(open(path)), Verdict()
+    manifest, table, interrupted = catalogue.snapshot
+    if isinstance(table, BadBytes):
+        verdict.damage.append(Fault(f"The table of rows ({manifest.table_file}) {table}."))
         verdict.advice.append("Copy the table's file again from where the store came.")
     # While a job runs, or after it died, these files may lag behind.
-    if not store._snapshot.interrupted and (problems := store._backend.outside_problems(manifest)):
+    problems = [] if interrupted else catalogue.form.metadata_problems(manifest)
+    if problems:
         verdict.damage.extend(Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems)
         verdict.advice.append("Running `embedstore embed` again, or `embedstore copy`, rewrites such files.")
-    total = sum(record.block(0).nbytes for record in manifest.features.values() for block in record.blocks if block)
+    total = sum(record.block(0).nbytes * len(record.committed) for record in manifest.features.values())
     with tqdm(total=total, desc="verify", unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
         for name, record in manifest.features.items():
-            _check(store._reader(name), verdict, bar)
+            _verify_feature(catalogue.reader(name), verdict, bar)
             if manifest.is_stale(name):
                 verdict.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
-            elif record.n_rows < len(store):
-                verdict.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {len(store):,} rows.")
+            elif record.n_rows < manifest.n_rows:
+                verdict.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {manifest.n_rows:,} rows.")
     return verdict
 
 
-def _check(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
+def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
     record, indexed = reader.record, True
     for name in record.arrays:
         try:
             reader.read_array(name)
         except BadBytes as fault:
-            indexed &= name != "index"
+            if name == "index":
+                indexed = False
             verdict.damage.append(Fault(f"'{record.name}', all rows: its {name} array {fault}.", record.name))
             verdict.advice.append(f"Copy the store again, or remove '{record.name}' and store it again.")
 
@@ -101,48 +149,51 @@ def _check(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
 
 
 def summarise(store: Store) -> dict[str, Any]:
-    rows, records = store.rows, store._manifest.features
-    packed = isinstance(store._backend, Hdf5Packed)
+    """What ``info --json`` prints. This looks for each block, but reads none."""
+    catalogue, rows = catalogue_of(store), store.rows
+    records = catalogue.records
+    views = {name: {"shape": list(store[name].shape), "parts": catalogue.parts(name)} for name in catalogue.views()}
     return {
         "path": str(store.path),
         "format_version": FORMAT_VERSION,
-        "back_end": "zarr" if store.path.suffix == ".zarr" else "hdf5-packed" if packed else "hdf5",
+        "back_end": catalogue.form.label,
         "rows": len(store),
         "columns": list(rows.columns),
         "labels": {k: int(n) for k, n in rows["label"].astype(str).value_counts().items()} if "label" in rows else {},
         "skipped": _skipped(store),
-        "bytes": len(store._table()) + sum(record.nbytes for record in records.values()),
+        "bytes": len(catalogue.table_bytes()) + sum(record.nbytes for record in records.values()),
         "features": {
             name: {
                 "shape": [len(store), *record.layout.row_shape],
                 "dtype": record.layout.dtype,
                 "bytes": record.nbytes,
-                "state": _state(store, name),
+                "state": _state(catalogue, name),
                 "rows_covered": record.n_rows,
                 "blocks": len(record.blocks),
-                "blocks_committed": len(record.blocks) - record.blocks.count(None),
+                "blocks_committed": len(record.committed),
                 "identity": record.identity,
                 "provenance": record.provenance,
                 "details": record.details,
             }
             for name, record in records.items()
         },
-        "views": {
-            name: {"shape": list(store[name].shape), "parts": stored_parts(name, records)} for name in store._views()
-        },
+        "views": views,
     }
 
 
 def _skipped(store: Store) -> list[dict[str, Any]]:
     """For each photo that could not be used: why, and how many rows it has."""
-    if (rows := store.skipped).empty:
+    from .rows import REASON
+
+    rows = store.skipped
+    if rows.empty:
         return []
     counts = rows.groupby(["image", REASON], sort=False).size()
     return [{"image": image, "reason": reason, "rows": int(count)} for (image, reason), count in counts.items()]
 
 
-def _state(store: Store, name: str) -> str:
-    reader = store._reader(name)
+def _state(catalogue: Catalogue, name: str) -> str:
+    reader = catalogue.reader(name)
     try:
         reader.require(reader.record.committed)
         reader.entries(reader.rows_in([0]))
@@ -150,17 +201,18 @@ def _state(store: Store, name: str) -> str:
         return "damaged"
     if not reader.record.finished:
         return "unfinished"
-    return (
-        "stale" if store._manifest.is_stale(name) else "complete" if reader.record.n_rows == len(store) else "partial"
-    )
+    if catalogue.manifest.is_stale(name):
+        return "stale"
+    return "complete" if reader.record.n_rows == catalogue.manifest.n_rows else "partial"
 
 
 def summary_text(summary: dict[str, Any]) -> str:
-    labels = ", ".join(f"{count:,} {label}" for label, count in list(summary["labels"].items())[:6])
+    """A summary as the lines that ``info`` prints."""
+    labels = ", ".join(f"{count:,} {label}" for label, count in list(summary["labels"].items())[:_MOST_LABELS])
     size = format_size(summary["bytes"])
     lines = [
         f"{summary['path']}: {summary['back_end']}, format {summary['format_version']}, {size}",
-        f"{summary['rows']:,} rows{f' ({labels})' * bool(labels)}; columns: {', '.join(summary['columns'])}",
+        f"{summary['rows']:,} rows{f' ({labels})' if labels else ''}; columns: {', '.join(summary['columns'])}",
     ]
     table = []
     for name, feature in summary["features"].items():
@@ -179,9 +231,11 @@ def summary_text(summary: dict[str, Any]) -> str:
     return "\n".join(lines + _skipped_lines(summary["skipped"]))
 
 
-def _skipped_lines(photos: list[dict[str, Any]], most: int = 10) -> list[str]:
+def _skipped_lines(photos: list[dict[str, Any]]) -> list[str]:
     if not photos:
         return []
     lines = [f"Skipped, and in no feature: {sum(photo['rows'] for photo in photos):,} rows"]
-    lines += [f"  {photo['image'] or '(blank)'}: {photo['reason']}" for photo in photos[:most]]
-    return lines + [f"  and {len(photos) - most:,} more photos: see `embedstore info --json`"] * (len(photos) > most)
+    lines += [f"  {photo['image'] or '(blank)'}: {photo['reason']}" for photo in photos[:_MOST_PHOTOS]]
+    if len(photos) > _MOST_PHOTOS:
+        lines.append(f"  and {len(photos) - _MOST_PHOTOS:,} more photos: see `embedstore info --json`")
+    return lines

@@ -1,4 +1,4 @@
-"""A stored feature, read lazily: the values that were written, or an error that names the rows."""
+"""Reading a stored feature. A read gives the values that were written, or an error that names the rows."""
 
 import math
 from collections.abc import Iterator
@@ -10,21 +10,141 @@ import numpy as np
 from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature
 from .._arrays.threads import map_ahead
 from ..errors import DamagedStoreError, IncompleteFeatureError
-from .backend import Backend, BadBytes
+from .backends import BadBytes
 from .format import FeatureRecord, Layout, checksum
+from .forms import Form
 
 
-def list_rows(rows: np.ndarray, most: int = 8) -> str:
-    """For example ``rows 0-4, 9 and 12 more``."""
-    rows = np.unique(rows)
-    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1, axis=0)[:most] if len(rows) else []
-    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
-    more = len(rows) - sum(map(len, runs))
-    return f"row{'s' if len(rows) != 1 else ''} {listed}" + (f" and {more:,} more" if more else "")
+class BlockReader:
+    """Checked reads of one feature's chunks. ``unwritten`` has the small arrays that are only in memory so far."""
+
+    def __init__(self, form: Form, record: FeatureRecord, unwritten: dict[str, np.ndarray] | None = None) -> None:
+        self._form, self.record, self._unwritten = form, record, unwritten or {}
+
+    @property
+    def _where(self) -> str:
+        return f"{self._form.address}, feature '{self.record.name}'"
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        """Each row's offset and length in ``values``, as ``(n_rows, 2)`` int64."""
+        index = self.array("index")
+        offsets, lengths = index.T
+        if index.min() < 0 or offsets.max() >= self.record.values_shape[0] or lengths.max() > self.record.capacity:
+            raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store the feature again.")
+        return index
+
+    @cached_property
+    def digest(self) -> str:
+        return self.record.digest()
+
+    def read_array(self, name: str) -> np.ndarray:
+        """A small array, such as ``index``. Raises BadBytes."""
+        if name in self._unwritten:
+            return self._unwritten[name]
+        digest = self.record.arrays[name].checksum
+        # A writer moves a successor into place, so that is where to look first.
+        with suppress(BadBytes):
+            return self._form.read(self.record.successor(name), digest)
+        return self._form.read(self.record.array(name), digest)
+
+    def array(self, name: str) -> np.ndarray:
+        """A small array, or an error for the user."""
+        try:
+            return self.read_array(name)
+        except BadBytes as fault:
+            raise DamagedStoreError(
+                f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Copy the store "
+                "again from where it came, or remove the feature (`embedstore remove`) and store it again."
+            ) from None
+
+    def rows_in(self, blocks: list[int]) -> np.ndarray:
+        """The rows whose values lie in these blocks."""
+        return np.flatnonzero(np.isin(self.index[:, 0] // self.record.capacity, blocks) & (self.index[:, 1] > 0))
+
+    def block(self, number: int) -> np.ndarray:
+        """A block's entries, its unused tail included, or an error for the user."""
+        try:
+            return self._form.read(self.record.block(number), self.record.blocks[number])
+        except BadBytes as fault:
+            raise self._damaged(number, fault) from None
+
+    def faults(self) -> Iterator[tuple[int, BadBytes | None]]:
+        """Read every committed block, and yield its number with its fault, if it has one."""
+
+        def check(number: int) -> tuple[int, BadBytes | None]:
+            try:
+                self._form.read(self.record.block(number), self.record.blocks[number])
+            except BadBytes as fault:
+                return number, fault.with_traceback(None)
+            return number, None
+
+        return map_ahead(check, self.record.committed, 4)
+
+    def require(self, blocks: list[int]) -> None:
+        """Fail now, not at the end of a long pass, if one of these blocks is absent."""
+        if pending := [number for number in blocks if self.record.blocks[number] is None]:
+            raise IncompleteFeatureError(
+                f"{self._where} is unfinished, and lacks {list_rows(self.rows_in(pending))}. "
+                "Run the same `embedstore embed` command again to finish it."
+            )
+        for number in blocks:
+            try:
+                self._form.locate(self.record.block(number))
+            except BadBytes as fault:
+                raise self._damaged(number, fault) from None
+
+    def entries(self, rows: np.ndarray) -> np.ndarray:
+        """The offset and length of each of these rows. Refuses rows that the feature does not cover."""
+        later = rows[rows >= self.record.n_rows]
+        if len(later):
+            cure = "Run `embedstore embed` with this feature" if self.record.identity else "Remove and add it again"
+            raise IncompleteFeatureError(
+                f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
+            )
+        return self.index.take(rows, axis=0)
+
+    def _damaged(self, number: int, fault: BadBytes) -> DamagedStoreError:
+        return DamagedStoreError(
+            f"{self._where}, {list_rows(self.rows_in([number]))}: block {number} {fault}. "
+            f"`embedstore verify` lists all damage. {repair_advice(self.record)}"
+        )
+
+
+class StoredFeature(LazyFeature):
+    """Some rows of a stored feature. A pass over them reads each block that they need once."""
+
+    def __init__(self, reader: BlockReader, rows: np.ndarray) -> None:
+        self.reader, self._rows = reader, rows
+        self.shape = (len(rows), *reader.record.layout.row_shape)
+        self.dtype = np.dtype(reader.record.layout.dtype)
+
+    def blocks(self) -> Iterator[Block]:
+        record, index = self.reader.record, self.reader.entries(self._rows)
+        order = np.flatnonzero(index[:, 1])
+        order = order[np.argsort(index[:, 0].take(order), kind="stable")]
+        index = index.take(order, axis=0)
+        edges = np.searchsorted(index[:, 0], np.arange(len(record.blocks) + 1) * record.capacity)
+        numbers = np.flatnonzero(np.diff(edges)).tolist()
+        self.reader.require(numbers)
+        for values, number in zip(map_ahead(self.reader.block, numbers, 2), numbers, strict=True):
+            inside = slice(edges[number], edges[number + 1])
+            yield from unpack(record.layout, values, order[inside], index[inside] - (number * record.capacity, 0))
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return StoredFeature(self.reader, self._rows[rows])
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        offsets, lengths = self.reader.entries(self._rows).T
+        _, first, inverse = np.unique(np.where(lengths, offsets, -1), return_index=True, return_inverse=True)
+        return self._take(first), inverse
+
+    def _fingerprint(self) -> str:
+        return self.reader.digest + checksum(self._rows)
 
 
 def unpack(layout: Layout, values: np.ndarray, rows: np.ndarray, index: np.ndarray) -> Iterator[Block]:
-    """The rows whose offsets into ``values`` and lengths are ``index``, grouped by length."""
+    """Turn entries into rows, grouped by length. ``index`` has the offset into ``values`` and length of each row."""
     width = math.prod(layout.entry_shape)
     values = values.reshape(len(values), width)
     for length in (np.flatnonzero(np.bincount(index[:, 1])[1:]) + 1).tolist():
@@ -43,127 +163,17 @@ def unpack(layout: Layout, values: np.ndarray, rows: np.ndarray, index: np.ndarr
                 yield Block(rows[chosen], slice(end - layout.trailing * width, end), flat[:, head:])
 
 
-class BlockReader:
-    """Checked reads of one feature's chunks. ``unwritten`` has the small arrays that are only in memory so far."""
-
-    def __init__(self, backend: Backend, record: FeatureRecord, unwritten: dict[str, np.ndarray] | None = None) -> None:
-        self.backend, self.record, self._unwritten = backend, record, unwritten or {}
-
-    @property
-    def _where(self) -> str:
-        return f"{self.backend.path}, feature '{self.record.name}'"
-
-    @cached_property
-    def index(self) -> np.ndarray:
-        index = self.array("index")
-        offsets, lengths = index.T
-        if index.min() < 0 or offsets.max() >= self.record.values_shape[0] or lengths.max() > self.record.capacity:
-            raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store the feature again.")
-        return index
-
-    @cached_property
-    def digest(self) -> str:
-        return self.record.digest()
-
-    def read_array(self, name: str) -> np.ndarray:
-        """Raises BadBytes. A writer moves a successor into place, so that is where to look first."""
-        if name in self._unwritten:
-            return self._unwritten[name]
-        digest = self.record.arrays[name].checksum
-        with suppress(BadBytes):
-            return self.backend.read(self.record.successor(name), digest)
-        return self.backend.read(self.record.array(name), digest)
-
-    def array(self, name: str) -> np.ndarray:
-        try:
-            return self.read_array(name)
-        except BadBytes as fault:
-            raise DamagedStoreError(
-                f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Copy the store "
-                "again from where it came, or remove the feature (`embedstore remove`) and store it again."
-            ) from None
-
-    def rows_in(self, blocks: list[int]) -> np.ndarray:
-        return np.flatnonzero(np.isin(self.index[:, 0] // self.record.capacity, blocks) & (self.index[:, 1] > 0))
-
-    def block(self, number: int) -> np.ndarray:
-        try:
-            return self.backend.read(self.record.block(number), self.record.blocks[number])
-        except BadBytes as fault:
-            raise self._damaged(number, fault) from None
-
-    def faults(self) -> Iterator[tuple[int, BadBytes | None]]:
-        """Read every committed block."""
-
-        def check(number: int) -> tuple[int, BadBytes | None]:
-            try:
-                self.backend.read(self.record.block(number), self.record.blocks[number])
-            except BadBytes as fault:
-                return number, fault.with_traceback(None)
-            return number, None
-
-        return map_ahead(check, self.record.committed, 4)
-
-    def require(self, blocks: list[int]) -> None:
-        """Fail now, not at the end of a long pass, if one of these blocks is absent."""
-        if pending := [number for number in blocks if self.record.blocks[number] is None]:
-            raise IncompleteFeatureError(
-                f"{self._where} is unfinished, and lacks {list_rows(self.rows_in(pending))}. "
-                "Run the same `embedstore embed` command again to finish it."
-            )
-        for number in blocks:
-            try:
-                self.backend.locate(self.record.block(number))
-            except BadBytes as fault:
-                raise self._damaged(number, fault) from None
-
-    def entries(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's offset and length."""
-        if len(later := rows[rows >= self.record.n_rows]):
-            cure = "Run `embedstore embed` with this feature" if self.record.identity else "Remove and add it again"
-            raise IncompleteFeatureError(
-                f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
-            )
-        return self.index.take(rows, axis=0)
-
-    def _damaged(self, number: int, fault: BadBytes) -> DamagedStoreError:
-        return DamagedStoreError(
-            f"{self._where}, {list_rows(self.rows_in([number]))}: block {number} {fault}. "
-            f"`embedstore verify` lists all damage. {repair_advice(self.record)}"
-        )
+def list_rows(rows: np.ndarray, most: int = 8) -> str:
+    """Row numbers as text for a message, such as ``rows 0-4, 9 and 12 more``."""
+    rows = np.unique(rows)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1, axis=0)[:most] if len(rows) else []
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+    more = len(rows) - sum(map(len, runs))
+    return f"row{'s' if len(rows) != 1 else ''} {listed}" + (f" and {more:,} more" if more else "")
 
 
 def repair_advice(record: FeatureRecord) -> str:
+    """What to do about a damaged block of this feature."""
     if record.identity:
         return "Running the same `embedstore embed` command again recomputes only the damaged blocks."
     return f"Copy the store again, or remove '{record.name}' (`embedstore remove`) and store it again."
-
-
-class StoredFeature(LazyFeature):
-    def __init__(self, reader: BlockReader, rows: np.ndarray) -> None:
-        self._reader, self._rows = reader, rows
-        self.shape = (len(rows), *reader.record.layout.row_shape)
-        self.dtype = np.dtype(reader.record.layout.dtype)
-
-    def blocks(self) -> Iterator[Block]:
-        record, index = self._reader.record, self._reader.entries(self._rows)
-        order = np.flatnonzero(index[:, 1])
-        order = order[np.argsort(index[:, 0].take(order), kind="stable")]
-        index = index.take(order, axis=0)
-        edges = np.searchsorted(index[:, 0], np.arange(len(record.blocks) + 1) * record.capacity)
-        numbers = np.flatnonzero(np.diff(edges)).tolist()
-        self._reader.require(numbers)
-        for values, number in zip(map_ahead(self._reader.block, numbers, 2), numbers, strict=True):
-            inside = slice(edges[number], edges[number + 1])
-            yield from unpack(record.layout, values, order[inside], index[inside] - (number * record.capacity, 0))
-
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return StoredFeature(self._reader, self._rows[rows])
-
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        offsets, lengths = self._reader.entries(self._rows).T
-        _, first, inverse = np.unique(np.where(lengths, offsets, -1), return_index=True, return_inverse=True)
-        return self._take(first), inverse
-
-    def _fingerprint(self) -> str:
-        return self._reader.digest + checksum(self._rows)

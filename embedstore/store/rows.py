@@ -15,6 +15,7 @@ _SKIPPED_VERSION = 1
 
 
 def to_parquet(rows: pd.DataFrame, skipped: pd.DataFrame | None = None) -> bytes:
+    """A table as the bytes of a Parquet file. Refuses a table that would not read back as it is."""
     if not isinstance(rows, pd.DataFrame) or rows.empty:
         raise InputError("A store's rows are a pandas DataFrame with at least one row and one column.")
     if not rows.columns.is_unique or not all(isinstance(name, str) for name in rows.columns):
@@ -36,6 +37,7 @@ def from_parquet(data: bytes) -> pd.DataFrame:
 
 
 def skipped_from_parquet(data: bytes, store: object) -> pd.DataFrame:
+    """The skipped rows, with the table's columns and a reason. Errors name ``store``."""
     schema = _file(data).schema_arrow
     if _SKIPPED_KEY not in (schema.metadata or {}):
         return schema.empty_table().to_pandas().assign(**{REASON: ""})

@@ -1,6 +1,7 @@
-"""From a name to the stored features behind it, and from those to one lazy feature.
+"""Views and joins: from a name to the stored features behind it, and from those to one lazy feature.
 
-How well a caption fits its photo, computed from their stored embeddings as they are read.
+A *view*, such as ``contextual-disjoint``, is computed from a text feature and an image feature as they are read. A
+*join*, written ``a+b``, lays features and views side by side.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -9,6 +10,8 @@ import numpy as np
 
 from .._arrays.lazy import Block, Join, LazyFeature, Ones
 from ..names import canonical, joined, parse_options, stored_name, view_parts
+
+_ROWS_AT_ONCE = 8192
 
 
 def sides(name: str, stored: Collection[str]) -> list[str]:
@@ -26,8 +29,9 @@ def stored_parts(name: str, stored: Collection[str]) -> list[str]:
 
 
 def assemble(name: str, stored: Collection[str], read: Callable[[str], LazyFeature]) -> LazyFeature:
+    """The lazy feature that ``name`` stands for. ``read`` gives a stored feature by its name."""
     features = [_view(side, [*map(read, _behind(side, stored))]) for side in sides(name, stored)]
-    return Join(features) if features[1:] else features[0]
+    return Join(features) if len(features) > 1 else features[0]
 
 
 def _behind(side: str, stored: Collection[str]) -> list[str]:
@@ -44,19 +48,16 @@ def _view(name: str, parts: list[LazyFeature]) -> LazyFeature:
     return Join([text, Ones(len(text), text.shape[2] if text.ndim == 3 else 10), image], "float32")
 
 
-ROWS_AT_ONCE = 8192
-
-
 class Agreement(LazyFeature):
-    """The elementwise product of two unit vectors or, ``summed``, their cosine."""
+    """How well a caption fits its photo: the elementwise product of their unit vectors or, ``summed``, its sum."""
 
     def __init__(self, text: LazyFeature, image: LazyFeature, summed: bool) -> None:
         self._text, self._image, self._summed = text, image, summed
         self.shape, self.dtype = (len(text), 1 if summed else text.n_columns), np.dtype(np.float32)
 
     def blocks(self) -> Iterator[Block]:
-        for start in range(0, len(self), ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + ROWS_AT_ONCE, len(self)))
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(self)))
             product = _unit(self._text[rows]) * _unit(self._image[rows])
             yield Block(rows, slice(0, self.n_columns), product.sum(1, keepdims=True) if self._summed else product)
 

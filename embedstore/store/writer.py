@@ -1,52 +1,124 @@
-"""The commit protocol. One process holds the lock, and it alone changes what a store holds."""
+"""The commit protocol, by which a store changes in place and survives a kill at any point.
 
-import os
-import shutil
-import threading
+Any process may stage a chunk under a temporary name. Only the process that holds the lock renames it, and lists it in
+the journal or the manifest. See "Commits" in docs/format.md.
+"""
+
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from fnmatch import fnmatch
+from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
 from ..errors import InputError
-from .folder import FolderBackend, Staged
-from .format import JOURNAL, MANIFEST, ArrayRecord, Chunk, FeatureRecord, Manifest, checksum, folder_of
-from .locations import DISK_FULL, check_space, locked
+from .backends import DISK_FULL, BadBytes, LocalBackend, Pieces, check_space
+from .format import JOURNAL, MANIFEST, Chunk, FeatureRecord, Manifest, checksum, folder_of
+from .forms import WRITE_THREADS, FolderForm
 
-WRITE_THREADS = 4
+
+class Staged(NamedTuple):
+    """A chunk that is safe on disk under a temporary key, and not yet part of the store."""
+
+    chunk: Chunk
+    key: str
+    checksum: str
+
+
+class Staging:
+    """The folder where chunks wait to be committed. A worker in another process needs only this to write."""
+
+    def __init__(self, form: FolderForm, backend: LocalBackend) -> None:
+        self.form, self.backend, self.folder = form, backend, f"{form.records}/staging"
+
+    def is_reachable(self) -> bool:
+        """Whether this machine sees the folder, which exists only while the store is being changed."""
+        return self.backend.exists(self.folder)
+
+    def stage(self, chunk: Chunk, values: np.ndarray) -> Staged:
+        return Staged(chunk, self.put(self.form.encode(chunk, values)), checksum(values))
+
+    def put(self, pieces: Pieces) -> str:
+        """Write a file, and return its key. Keys are unique, so two attempts at one block cannot mix."""
+        key = f"{self.folder}/{uuid.uuid4().hex}"
+        self.backend.create(key, pieces)
+        return key
 
 
 class Writer:
-    def __init__(self, backend: FolderBackend, manifest: Manifest) -> None:
-        self.backend, self.manifest = backend, manifest
-        self._journal = backend.inside(backend.records / JOURNAL)
-        self._appending = threading.Lock()
+    """Changes a store. Get one from :func:`writing`. ``manifest`` always shows what has been committed."""
+
+    def __init__(self, staging: Staging, manifest: Manifest) -> None:
+        self.staging, self.manifest = staging, manifest
+        self._form, self._backend = staging.form, staging.backend
+        self._journal = f"{self._form.records}/{JOURNAL}"
         self._begun = False
 
-    def begin(self) -> None:
-        """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
-        if self._begun:
-            return
-        shutil.rmtree(self.backend.inside(self.backend.staging), ignore_errors=True)
-        self.backend.staging.mkdir(exist_ok=True)
-        if self._journal.exists():
-            self._write_manifest(self.manifest)
-            self._settle_arrays()
-        self._journal.write_bytes(b"")
-        self._begun = True
-
     def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
-        """List these features, in place of any with their names."""
-        self.begin()
+        """List these features, in place of any with their names, and drop those named in ``without``."""
+        self._begin()
         features = self.manifest.features | {record.name: record for record in records}
         self._write_manifest(replace(self.manifest, features={n: features[n] for n in features if n not in without}))
         self._tidy()
 
+    def put_block(self, name: str, number: int, values: np.ndarray) -> None:
+        """Stage and commit one block of a published feature. Safe on several threads."""
+        self.commit(name, self.staging.stage(self.manifest.features[name].block(number), values))
+
+    def commit(self, name: str, staged: Staged) -> None:
+        """Make a staged block of a published feature part of the store. Safe on several threads."""
+        self._place([staged])
+        self._backend.append(self._journal, self.manifest.journal_line(name, staged.chunk.number, staged.checksum))
+        self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
+
+    def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
+        """Write a feature's small arrays. They count once the returned record is published."""
+        self._begin()
+        record = record.with_arrays(arrays)
+        self._place([self.staging.stage(record.successor(name), array) for name, array in arrays.items()])
+        return record
+
+    def put_table(self, table: bytes, n_rows: int, records: Sequence[FeatureRecord] | None = None) -> None:
+        """Replace the table. ``records``, if given, replace all features in the same step."""
+        self._begin()
+        features = self.manifest.features if records is None else {record.name: record for record in records}
+        manifest = replace(self.manifest, n_rows=n_rows, table_checksum=checksum(table), features=features)
+        self._replace_file(f"{self._form.records}/{manifest.table_file}", table)
+        self._write_manifest(manifest)
+        if records is not None:
+            self._tidy()
+
+    def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
+        """Store a whole feature at once. A failure before its last block leaves the store as it was."""
+        check_space(self._form.address, record.nbytes + sum(array.nbytes for array in arrays.values()))
+        self._begin()
+
+        def stage(numbered: tuple[int, np.ndarray]) -> Staged:
+            number, values = numbered
+            if (entry := first_not_finite(values)) is not None:
+                entry += number * record.capacity
+                offsets, lengths = arrays["index"].T
+                row = np.flatnonzero((offsets <= entry) & (entry < offsets + lengths))[0]
+                raise InputError(
+                    f"'{record.name}', row {row}: NaN or infinity (as {values.dtype}). Nothing was stored. "
+                    "Replace such values, or use a wider dtype if they overflowed."
+                )
+            if len(values) < record.capacity:
+                values = np.concatenate([values, record.empty_block()[len(values) :]])
+            return self.staging.stage(record.block(number), values)
+
+        staged = list(map_ahead(stage, enumerate(blocks), WRITE_THREADS))
+        if record.name in self.manifest.features:
+            self.publish(without=[record.name])
+        self._place(staged)
+        self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
+
     def remove(self, name: str) -> None:
-        # A reduction that is stale because of it must go too, as nothing would show that afterwards.
+        """Delete a feature, and the reductions of it that are stale, as nothing would show that afterwards."""
         names = [name]
         for record in self.manifest.features.values():
             if self.manifest.is_stale(record.name) and record.sources.keys() & set(names):
@@ -57,104 +129,95 @@ class Writer:
             if error.errno not in DISK_FULL:
                 raise
             # There is no room even for a manifest, until the values are gone.
-            shutil.rmtree(self.backend.inside(self.backend.features / folder_of(name) / "values"), ignore_errors=True)
+            self._backend.delete(f"{self._form.features}/{folder_of(name)}/values")
             self.publish(without=names)
-
-    def put_table(self, table: bytes, n_rows: int, records: Sequence[FeatureRecord] | None = None) -> None:
-        """``records``, if given, replace all features in the same step."""
-        self.begin()
-        features = self.manifest.features if records is None else {record.name: record for record in records}
-        manifest = replace(self.manifest, n_rows=n_rows, table_checksum=checksum(table), features=features)
-        self.backend.put(self.backend.records / manifest.table_file, table)
-        self._write_manifest(manifest)
-        if records is not None:
-            self._tidy()
-
-    def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
-        """Write a feature's small arrays. They count once the returned record is published."""
-        self.begin()
-        record = replace(record, arrays=record.arrays | {n: ArrayRecord.of(a) for n, a in arrays.items()})
-        self.backend.place([self.backend.stage(record.successor(name), a) for name, a in arrays.items()])
-        return record
-
-    def commit(self, name: str, staged: Staged) -> None:
-        """Make a staged block of a published feature part of the store. Safe on several threads."""
-        self.backend.place([staged])
-        with self._journal.open("ab") as journal:
-            with self._appending:
-                journal.write(self.manifest.journal_line(name, staged.chunk.number, staged.checksum))
-                journal.flush()
-            os.fsync(journal.fileno())
-        self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
-
-    def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
-        """Store a whole feature at once. A failure before its last block leaves the store as it was."""
-        check_space(self.backend.path, record.nbytes + sum(array.nbytes for array in arrays.values()))
-        self.begin()
-
-        def stage(numbered: tuple[int, np.ndarray]) -> Staged:
-            number, values = numbered
-            if (entry := first_not_finite(values)) is not None:
-                offsets, lengths = arrays["index"].T - np.array([[number * record.capacity], [0]])
-                row = np.flatnonzero((offsets <= entry) & (entry < offsets + lengths))[0]
-                raise InputError(
-                    f"'{record.name}', row {row}: NaN or infinity (as {values.dtype}). Nothing was stored. "
-                    "Replace such values, or use a wider dtype if they overflowed."
-                )
-            if len(values) < record.capacity:
-                values, short = record.empty_block(), values
-                values[: len(short)] = short
-            return self.backend.stage(record.block(number), values)
-
-        staged = list(map_ahead(stage, enumerate(blocks), WRITE_THREADS))
-        if record.name in self.manifest.features:
-            self.publish(without=[record.name])
-        self.backend.place(staged)
-        self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
-
-    def put_chunks(self, chunks: Iterable[tuple[Chunk, np.ndarray]]) -> None:
-        self.begin()
-        self.backend.place(list(map_ahead(lambda pair: self.backend.stage(*pair), chunks, WRITE_THREADS)))
 
     def end(self) -> None:
         """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
         if self._begun:
-            if self._journal.stat().st_size:
+            if self._backend.size(self._journal):
                 self._write_manifest(self.manifest)
             self._tidy()
-            self._journal.unlink()
+            self._backend.delete(self._journal)
+
+    def _begin(self) -> None:
+        """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
+        if self._begun:
+            return
+        self._backend.delete(self.staging.folder)
+        self._backend.make_folder(self.staging.folder)
+        if self._backend.exists(self._journal):
+            self._write_manifest(self.manifest)
+            self._settle_arrays()
+        self._replace_file(self._journal, b"")
+        self._begun = True
+
+    def _place(self, staged: Iterable[Staged]) -> None:
+        self._backend.rename({each.key: self._form.chunk_key(each.chunk) for each in staged})
+
+    def _replace_file(self, key: str, data: bytes) -> None:
+        self._backend.rename({self.staging.put([data]): key})
 
     def _write_manifest(self, manifest: Manifest) -> None:
         manifest = replace(manifest, generation=manifest.generation + 1)
-        self.backend.put(self.backend.records / MANIFEST, manifest.to_bytes())
+        self._replace_file(f"{self._form.records}/{MANIFEST}", manifest.to_bytes())
         self.manifest = manifest
 
+    def _tidy(self) -> None:
+        """Bring all other files into line with the manifest."""
+        self._settle_arrays()
+        for key in self._form.unfinished_metadata(self.manifest):
+            self._backend.delete(key)
+        for key, data in self._form.outdated_metadata(self.manifest).items():
+            self._replace_file(key, data)
+        for key in self._unlisted_keys():
+            self._backend.delete(key)
+
     def _settle_arrays(self) -> None:
+        """Put each small array's next version in place, or drop it if it was never published."""
         for record in self.manifest.features.values():
             for name, array in record.arrays.items():
-                self.backend.settle(record.successor(name), array.checksum)
+                key = self._form.chunk_key(record.successor(name))
+                if not self._backend.exists(key):
+                    continue
+                try:
+                    self._form.read(record.successor(name), array.checksum)
+                except BadBytes:
+                    self._backend.delete(key)
+                else:
+                    self._backend.rename({key: self._form.chunk_key(record.array(name))})
 
-    def _tidy(self) -> None:
-        self._settle_arrays()
-        self.backend.describe(self.manifest)
-        self.backend.discard_unlisted(self.manifest)
+    def _unlisted_keys(self) -> Iterator[str]:
+        """Earlier tables, and the chunks of features that were removed or made smaller."""
+        form, backend = self._form, self._backend
+        for name in backend.list(form.records):
+            if fnmatch(name, "rows-*.parquet") and name != self.manifest.table_file:
+                yield f"{form.records}/{name}"
+        listed = {record.folder: record for record in self.manifest.features.values()}
+        for folder in backend.list(form.features):
+            if record := listed.get(folder):
+                number = len(record.blocks)
+                while backend.exists(key := form.chunk_key(record.block(number))):
+                    yield key
+                    number += 1
+            elif {"index", "values"}.intersection(backend.list(f"{form.features}/{folder}")):
+                yield f"{form.features}/{folder}"
 
 
 @contextmanager
-def writing(backend: FolderBackend, new: Manifest | None = None) -> Iterator[Writer]:
-    """Hold a store's lock. ``new`` is the manifest of a store that does not exist yet."""
-    backend.inside(backend.records).mkdir(parents=True, exist_ok=True)
-    with locked(backend.inside(backend.records / "lock"), backend.path):
-        writer = Writer(backend, new or backend.snapshot().manifest)
+def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
+    """Hold a store's lock, and yield its writer."""
+    with backend.lock(f"{form.records}/lock", form.address):
+        writer = Writer(Staging(form, backend), form.snapshot().manifest)
         try:
             yield writer
         except BaseException:
             # An interrupt can strike between a write and its note in memory, so only the disk is believed.
             with suppress(OSError):
-                writer.manifest = backend.snapshot().manifest
+                writer.manifest = form.snapshot().manifest
                 writer.end()
             raise
         else:
             writer.end()
         finally:
-            shutil.rmtree(backend.staging, ignore_errors=True)
+            backend.delete(writer.staging.folder)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from embedstore.store.store import Store
+from embedstore.store.store import Store, catalogue_of
 
 from ..classifiers.bayes import NaiveBayes
 from ..selection import column_text
@@ -61,7 +61,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
     if "image" in table:
         images = pd.factorize(column_text(table, "image", "--group"))[0]
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
-        parts = (part for feature in features for part in study.store._parts(feature))
+        parts = (part for feature in features for part in catalogue_of(study.store).parts(feature))
         photo = next((part for part in parts if not _what_it_reads(study.store, [part]).text), None)
         if photo and _is_uneven(found["photo_ceiling"], study):
             found["photo"] = _score(study, _naive_bayes(study, photo))
@@ -70,7 +70,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
 
 def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
     """Return the shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
-    reads, chance = _what_it_reads(study.store, study.store._parts(cell["feature"])), 1 / study.n_classes
+    reads, chance = _what_it_reads(study.store, catalogue_of(study.store).parts(cell["feature"])), 1 / study.n_classes
     uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
     visible = {
         "length": reads.text,
@@ -166,7 +166,7 @@ def _class_shares(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
 def _what_it_reads(store: Store, parts: list[str]) -> _Reads:
     """Return what any of these stored features may have read. A derived one has read what its sources did."""
     found = []
-    for record in map(store._manifest.features.get, parts):
+    for record in map(catalogue_of(store).records.get, parts):
         if record and record.sources:
             found.append(_what_it_reads(store, list(record.sources)))
         elif record and record.identity:

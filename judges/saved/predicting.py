@@ -12,6 +12,7 @@ from tqdm import tqdm
 import embedstore
 from embedstore.errors import InputError
 from embedstore.job.arguments import Folders
+from embedstore.store.locations import SUFFIXES
 from embedstore.table.reading import read_chunks
 from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv
@@ -21,7 +22,7 @@ from ..calibration import NO_VERDICT, DecisionRule
 from ._scoring import Scorer, blank_note, require_words, strongest_words, word_effects
 from .judge import caption_table, load
 
-_OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", ".zarr", ".h5")
+_OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", *SUFFIXES)
 _STORED_ROWS_AT_ONCE = 1 << 16
 _CAVEAT = "Using the shipped judge: it is for short English captions, and its verdict is no evidence against a person."
 

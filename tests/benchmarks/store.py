@@ -10,7 +10,7 @@ import pandas as pd
 import zarr
 
 import embedstore
-from embedstore.store.locations import folder_backend
+from tests.store.files import records_folder
 
 from .timing import report, seconds
 
@@ -67,7 +67,7 @@ def one_row(folder):
     for suffix in ("zarr", "h5"):
         path = folder / f"million.{suffix}"
         embedstore.create(path, rows).add("x", np.ones((len(rows), 768), np.float16))
-        (file,) = folder_backend(path).records.glob("*.parquet")
+        (file,) = records_folder(path).glob("*.parquet")
         ours = seconds(lambda path=path: embedstore.open(path)["x"][777_777], 9)
         report(
             f"open and read 1 of 1,000,000 rows, {suffix}",

@@ -13,10 +13,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 import embedstore
-from embedstore.store.locations import folder_backend
+from embedstore.store.locations import open_form
+from embedstore.store.store import catalogue_of
+from embedstore.store.writer import Staging
 from tests import fakes
 from tests.conftest import ROOT
 from tests.job.test_faults import chunks, committed, until
+from tests.store.files import records_folder
 
 TABLE, NAMES = fakes.table(300), ["fake", "fake-mean", "fake@tokens3"]
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -77,11 +80,11 @@ def test_several_devices_start_a_worker_each_on_loopback_only(tmp_path):
 
 
 def test_a_slow_twin_cannot_touch_a_committed_block(path):
-    record = embedstore.embed(TABLE, path, "fake")._manifest.features["fake"]
-    before, backend = chunks(path), folder_backend(path)
-    backend.staging.mkdir()
-    backend.stage(record.block(0), record.empty_block())
+    record = catalogue_of(embedstore.embed(TABLE, path, "fake")).records["fake"]
+    before, form, staging = chunks(path), open_form(path), records_folder(path) / "staging"
+    staging.mkdir()
+    Staging(form, form.backend).stage(record.block(0), record.empty_block())
     assert chunks(path) == before
     embedstore.embed(TABLE, path, "fake-mean")
     assert embedstore.verify(path).ok
-    assert not backend.staging.exists()
+    assert not staging.exists()

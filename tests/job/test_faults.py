@@ -15,9 +15,11 @@ import pytest
 import embedstore
 from embedstore import EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 from embedstore.job import commands
-from embedstore.store.locations import exists, folder_backend
+from embedstore.store.locations import exists
+from embedstore.store.store import catalogue_of
 from tests import fakes
 from tests.conftest import ROOT
+from tests.store.files import chunk_file, records_folder
 
 TABLE, NAMES = fakes.table(120), ["fake", "fake-mean"]
 KILLS = int(os.environ.get("EMBEDSTORE_KILLS", 6))
@@ -37,13 +39,13 @@ def until(condition):
 
 
 def committed(path):
-    records = embedstore.open(path)._manifest.features if exists(path) else {}
+    records = catalogue_of(embedstore.open(path)).records if exists(path) else {}
     return {(name, n) for name, record in records.items() for n, digest in enumerate(record.blocks) if digest}
 
 
 def chunks(path):
-    backend, manifest = folder_backend(path), embedstore.open(path)._manifest
-    return {c: backend.chunk_file(c).read_bytes() for record in manifest.features.values() for c, _ in record.chunks()}
+    manifest = catalogue_of(embedstore.open(path)).manifest
+    return {chunk: chunk_file(path, chunk).read_bytes() for chunk in manifest.chunks()}
 
 
 def run_and_kill(work, arguments, after):
@@ -69,14 +71,14 @@ def test_kills_at_random_moments_end_as_an_unbroken_run(path):
         kept = {}
         if exists(broken):
             assert not embedstore.verify(broken).damage
-            records, backend = embedstore.open(broken)._manifest.features, folder_backend(broken)
-            files = [backend.chunk_file(records[name].block(n)) for name, n in committed(broken)]
+            records = catalogue_of(embedstore.open(broken)).records
+            files = [chunk_file(broken, records[name].block(n)) for name, n in committed(broken)]
             kept = {file: file.stat().st_ino for file in files}
         fakes.embed_in_two_steps(TABLE, broken, NAMES)
         assert {file: file.stat().st_ino for file in kept} == kept
         assert chunks(broken) == chunks(path)
         assert embedstore.verify(broken).ok
-        assert not folder_backend(broken).staging.exists()
+        assert not (records_folder(broken) / "staging").exists()
     np.testing.assert_array_equal(embedstore.open(path)["fake"], fakes.expected(TABLE.caption))
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, IncompleteFeatureError, InputError
-from embedstore.store import store as store_module
+from embedstore.store import catalogue
 from tests import fakes
 
 TABLE = fakes.table(30)
@@ -20,7 +20,7 @@ VECTORS = np.random.default_rng(0).normal(size=(30, 5)).astype(np.float32)
 
 @pytest.fixture(autouse=True)
 def _several_blocks(monkeypatch, small_blocks):
-    monkeypatch.setattr(store_module, "BLOCK_BYTES", 150)
+    monkeypatch.setattr(catalogue, "BLOCK_BYTES", 150)
 
 
 @pytest.fixture(params=["a.zarr", "a.h5", "packed.h5"])
@@ -143,7 +143,7 @@ def test_any_name_stays_inside_and_apart(path):
 
 
 def test_a_memmap_is_streamed(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(catalogue, "BLOCK_BYTES", 1 << 20)
     big = np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (300, 50_000))
     big[:] = np.arange(300)[:, None]
     store = embedstore.create(path, fakes.table(300))

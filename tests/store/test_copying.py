@@ -4,8 +4,9 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, InputError
-from embedstore.store.locations import folder_backend
+from embedstore.store.store import catalogue_of
 from tests import fakes
+from tests.store.files import chunk_file
 
 TABLE = fakes.table(40)
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -22,11 +23,13 @@ def test_a_round_trip_through_every_form_is_bit_for_bit(source, tmp_path):
     embedstore.copy(tmp_path / "blocks.h5", tmp_path / "back.zarr")
     names = ["back.zarr", "blocks.h5", "blocks.h5.blocks", "packed.h5", "source.zarr"]
     assert sorted(file.name for file in tmp_path.iterdir()) == names
-    originals = [file for file in source.rglob("*") if file.is_file() and file.name != "manifest.json"]
+    originals = [file for file in source.rglob("*") if file.is_file() and file.name not in ("manifest.json", "lock")]
     assert len(originals) > 20
     for file in originals:
         assert (tmp_path / "back.zarr" / file.relative_to(source)).read_bytes() == file.read_bytes()
-    assert embedstore.open(tmp_path / "back.zarr")._manifest.features == embedstore.open(source)._manifest.features
+    assert (
+        catalogue_of(embedstore.open(tmp_path / "back.zarr")).records == catalogue_of(embedstore.open(source)).records
+    )
 
 
 def test_a_view_takes_its_parts_and_a_reduction_goes_alone(source, tmp_path, cli):
@@ -74,7 +77,7 @@ def test_refusals_leave_nothing(source, tmp_path, name, features, message):
 
 @pytest.mark.parametrize("name", ["x.zarr", "x.h5", "x.npy"])
 def test_damage_is_not_copied(source, tmp_path, name):
-    file = folder_backend(source).chunk_file(embedstore.open(source)._manifest.features["fake-mean"].block(2))
+    file = chunk_file(source, catalogue_of(embedstore.open(source)).records["fake-mean"].block(2))
     file.write_bytes(file.read_bytes()[::-1])
     with pytest.raises(DamagedStoreError, match="block 2"):
         embedstore.copy(source, tmp_path / name, "fake-mean")

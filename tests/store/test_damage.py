@@ -10,15 +10,16 @@ import pytest
 import embedstore
 from embedstore import DamagedStoreError, EmbedstoreError, InputError
 from embedstore.store.format import checksum
-from embedstore.store.locations import folder_backend
+from embedstore.store.store import catalogue_of
 from tests import fakes
+from tests.store.files import chunk_file, records_folder
 
 TABLE, NAMES = fakes.table(40), ["fake", "fake-mean"]
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 def block_file(path, name, number):
-    return folder_backend(path).chunk_file(embedstore.open(path)._manifest.features[name].block(number))
+    return chunk_file(path, catalogue_of(embedstore.open(path)).records[name].block(number))
 
 
 def flip(file, position=-1, bit=0):
@@ -97,7 +98,7 @@ def test_embed_rewrites_the_files_for_plain_readers(path, encoded):
 
 
 def rewrite_manifest(path, change):
-    file = folder_backend(path).records / "manifest.json"
+    file = records_folder(path) / "manifest.json"
     body = json.loads(file.read_bytes())
     del body["checksum"]
     change(body)

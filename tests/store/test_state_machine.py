@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import embedstore
 from embedstore import IncompleteFeatureError
-from embedstore.store.folder import FolderBackend
+from embedstore.store.backends import LocalBackend
 from tests import fakes
 
 EMBEDDED = st.sampled_from([["fake"], ["fake-mean"], ["fake", "fake-mean"]])
@@ -47,17 +47,17 @@ class Machine(RuleBasedStateMachine):
         self.embedded |= dict.fromkeys(names, len(self.table))
         self.reopen()
 
-    @rule(n_rows=st.sampled_from([0, 14]), names=EMBEDDED, writes=st.integers(0, 14))
+    @rule(n_rows=st.sampled_from([0, 14]), names=EMBEDDED, writes=st.integers(0, 15))
     def interrupt(self, n_rows, names, writes):
         """Every write after the first few fails, as if the process were gone."""
-        table, stage, left = self.grown(n_rows), FolderBackend._stage, iter(range(writes))
+        table, stage, left = self.grown(n_rows), LocalBackend.create, iter(range(writes))
 
         def failing(*arguments):
             if next(left, None) is None:
                 raise InterruptedError
             return stage(*arguments)
 
-        with mock.patch.object(FolderBackend, "_stage", failing), suppress(InterruptedError):
+        with mock.patch.object(LocalBackend, "create", failing), suppress(InterruptedError):
             embedstore.embed(table, self.store.path, names, progress=False)
         self.reopen()
         self.table = table if len(self.store) == len(table) else self.table

@@ -6,6 +6,7 @@ import pytest
 import embedstore
 from embedstore.encoders.models import combined_vit
 from embedstore.encoders.models.combined_vit import seeded
+from embedstore.store.store import catalogue_of
 from embedstore.table import photos
 from tests import models
 from tests.test_docs import run_examples
@@ -64,4 +65,4 @@ def test_a_cpu_with_bfloat16_still_runs_it_in_float32(tmp_path, pairs, small_vit
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
     name = f"combined-vit:model={small_vit},size=32"
     store = embedstore.embed(pairs[:1], tmp_path / "s.zarr", name, device="cpu")
-    assert store._manifest.features[name].provenance[0]["precision"] == "float32"
+    assert catalogue_of(store).records[name].provenance[0]["precision"] == "float32"
