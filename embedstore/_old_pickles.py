@@ -11,6 +11,9 @@ from types import ModuleType
 
 # For each old module, its pickled classes and where they are now.
 MOVED = {
+    "embedstore.captioners.folder": {"Record": "embedstore.captioners._files.Record"},
+    "embedstore.captioners.network": {"Network": "embedstore.captioners._network.Network"},
+    "embedstore.captioners.vocabulary": {"Vocabulary": "embedstore.captioners._data.Vocabulary"},
     "embedstore.lazy": {"Block": "embedstore._arrays.lazy.Block", "Join": "embedstore._arrays.lazy.Join"},
     "embedstore.pca.fits": {"Fit": "embedstore.pca.estimator.Fit"},
     "embedstore.pca.moments": {"Moments": "embedstore._arrays.moments.Moments"},

@@ -1,4 +1,8 @@
-"""Caption generators that train on a store's image vectors."""
+"""Caption generators that train on a store's image vectors.
+
+`train` reads a store's captions and vectors (``_data``), fits a recurrent network to them (``_network``,
+``_training``) and saves it in a folder (``_files``). A `Captioner` then writes captions with it (``_decoding``).
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -13,7 +17,7 @@ __all__ = ["Captioner", "Decoding", "Settings", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    """torch is imported on first use."""
+    """Import the names that need torch when they are first used."""
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute {name!r}")
     require_torch()

@@ -1,10 +1,6 @@
-"""A store's human captions, with one vector for each image.
+"""What a captioner learns from: a store's human captions, one vector for each image, and a vocabulary.
 
-Image vectors out of a store, refusing features that are something else.
-
-Which photos train, validate and test.
-
-Words as numbers.
+Each photo is on one of three sides: it trains, validates or tests.
 """
 
 import math
@@ -28,10 +24,20 @@ from ..table.columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
 from ..table.image_names import image_keys
 from ..table.table import as_text
 
+_PREFERRED_FEATURE = "siglip-image"
+_CHOOSE_ANOTHER = f"Name an image feature as `feature`, or embed the photos with one, such as {_PREFERRED_FEATURE}."
+VALIDATION_SHARE, MAX_VALIDATION_PHOTOS = 0.1, 5000
+START, END, UNKNOWN = range(3)
+_MARKS = ("<start>", "<end>", "<unknown>")
+
 
 @dataclass(frozen=True)
 class Corpus:
-    """``rows`` has a line for each caption: the store's columns, ``words`` (normalised), ``vector`` and ``side``."""
+    """A store's human captions, and the vectors of their images.
+
+    ``rows`` has a row for each caption. Beside the store's columns it has ``words``, the normalised caption;
+    ``vector``, the number of its image's row in ``vectors``; and ``side``, which is TRAIN, VALIDATION or TEST.
+    """
 
     recipe: Recipe
     rows: pd.DataFrame
@@ -47,19 +53,21 @@ class Corpus:
 
     @cached_property
     def seen(self) -> pd.DataFrame:
-        """The rows that training reads."""
+        """The rows that training reads, which are all but the test rows."""
         return self.rows[self.rows["side"] != TEST]
 
     @cached_property
     def digest(self) -> str:
+        """A checksum of all that training reads, by which a resumed run knows that its data is the same."""
         digest = xxhash.xxh3_128(self.seen[["image", "words", "side"]].to_csv(index=False).encode())
         digest.update(self.vectors[self.seen["vector"].unique()])
         return digest.hexdigest()
 
 
 def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
-    test_share, rows = number_below("--test-share", test_share, 1), _human_rows(store)
-    recipe = image_recipe(store, feature)
+    """Read a store's human captions and image vectors, and split them by photo."""
+    test_share, rows = number_below("`test_share`", test_share, 1), _human_rows(store)
+    recipe = _image_recipe(store, feature)
     vectors = image_vectors(recipe, store, rows)
     rows["vector"] = pd.factorize(rows["image"])[0]
     rows["side"] = split_photos(rows, _photo_numbers(store, rows), test_share)
@@ -76,17 +84,11 @@ def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
     return Corpus(recipe, rows, vectors)
 
 
-def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
-    """Equal for the rows of one photo: by its bytes where an encoder read them, and else by its names."""
-    digests = catalogue_of(store).photo_digests()
-    # They need not cover the generated captions that were added since.
-    if digests is not None and len(digests) > rows.index.max():
-        return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]
-    return pd.factorize(image_keys(rows["image"], rows.get("image_id")))[0]
-
-
 def _human_rows(store: Store) -> pd.DataFrame:
-    """Where no row is labelled human, those without a label are: adding generated captions leaves them so."""
+    """Return the rows with a human caption, with its normalised form in ``words``.
+
+    If no row is labelled human, those without a label are taken: a store has such rows once generated ones are added.
+    """
     rows = rows_with_images(store)
     if "label" in rows:
         human = label_meanings(rows["label"]) == "human"
@@ -100,12 +102,8 @@ def _human_rows(store: Store) -> pd.DataFrame:
     return rows[worded].copy()
 
 
-PREFERRED = "siglip-image"
-_CURE = f"Choose an image feature with -f, or store one with `embedstore embed ... --images DIR -f {PREFERRED}`."
-
-
 def rows_with_images(store: Store) -> pd.DataFrame:
-    """The index holds their numbers in the store."""
+    """Return a store's rows that name an image, indexed by their numbers in the store."""
     rows = store.rows
     rows["image"] = as_text(rows["image"]) if "image" in rows else ""
     if not (named := rows["image"] != "").any():
@@ -113,26 +111,27 @@ def rows_with_images(store: Store) -> pd.DataFrame:
     return rows[named]
 
 
-def image_recipe(store: Store, feature: str | None) -> Recipe:
+def _image_recipe(store: Store, feature: str | None) -> Recipe:
+    """Return the recipe of ``feature``, or of the default one, after checking that it is one vector for an image."""
     if feature is None:
-        fitting = [name for name in store.features if Recipe.of(store, name).columns == ("image",)]
-        fitting = [name for name in fitting if store[name].ndim == 2]
-        if not fitting:
+        usable = [n for n in store.features if Recipe.of(store, n).columns == ("image",) and store[n].ndim == 2]
+        if not usable:
             raise InputError(
-                f"{store.path} has no encoded image vectors. It has: {', '.join(store.features) or 'none'}. {_CURE}"
+                f"{store.path} has no encoded image vectors. It has: {', '.join(store.features) or 'none'}. "
+                f"{_CHOOSE_ANOTHER}"
             )
-        feature = PREFERRED if PREFERRED in fitting else fitting[0]
+        feature = _PREFERRED_FEATURE if _PREFERRED_FEATURE in usable else usable[0]
     recipe = Recipe.of(store, feature)
     if "caption" in recipe.columns:
-        raise InputError(f"'{feature}' is computed from the caption, which a captioner has to write. {_CURE}")
+        raise InputError(f"'{feature}' is computed from the caption, which a captioner has to write. {_CHOOSE_ANOTHER}")
     for part in recipe.parts:
         if len(part.shape) != 1:
-            raise InputError(f"'{part.name}' has rows of shape {tuple(part.shape)}, not one vector. {_CURE}")
+            raise InputError(f"'{part.name}' has rows of shape {tuple(part.shape)}, not one vector. {_CHOOSE_ANOTHER}")
     return recipe
 
 
 def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarray:
-    """float32, one for each of these rows' images, in order of first appearance."""
+    """Return a float32 vector for each distinct image of these rows, in order of first appearance."""
     X, images = recipe.read(store).take(rows.index.to_numpy()), pd.factorize(rows["image"])[0]
     vectors = np.asarray(X.take(np.unique(images, return_index=True)[1]), np.float32)
     if not recipe.encodable:
@@ -140,27 +139,33 @@ def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarra
         tolerance = 1e-3 * np.abs(vectors).max()
         for block in X.blocks():
             gaps = np.abs(block.values - vectors[images[block.rows], block.columns]).max(axis=1)
-            if len(odd := block.rows[gaps > tolerance]):
+            if len(differing := block.rows[gaps > tolerance]):
                 raise InputError(
-                    f"'{recipe.feature}' differs between the rows of image '{rows['image'].iloc[odd[0]]}', "
-                    f"so it is not an image vector. {_CURE}"
+                    f"'{recipe.feature}' differs between the rows of image '{rows['image'].iloc[differing[0]]}', "
+                    f"so it is not an image vector. {_CHOOSE_ANOTHER}"
                 )
     return vectors
 
 
-VALIDATION_SHARE, MOST_VALIDATION = 0.1, 5000
+def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
+    """Number each row's photo. Photos are told apart by their bytes if an encoder read them, and else by name."""
+    digests = catalogue_of(store).photo_digests()
+    # The digests need not cover the generated captions that were added since.
+    if digests is not None and len(digests) > rows.index.max():
+        return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]
+    return pd.factorize(image_keys(rows["image"], rows.get("image_id")))[0]
 
 
 def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> np.ndarray:
-    """Each row's side. ``photos`` has a number for each row, which copies of one photo share.
+    """Return each row's side. ``photos`` has a number for each row, which copies of one photo share.
 
     The ``split`` column is followed. A side that it does not name is taken from the training photos.
     """
     first_names = rows["image"].groupby(photos).transform("min").to_numpy(object)
     names, photos = np.unique(first_names, return_inverse=True)
-    given, sides = _given(rows), np.full(len(names), TRAIN)
-    np.maximum.at(sides, photos, given)
-    if len(moved := names[photos[sides[photos] != given]]):
+    declared, sides = _declared_sides(rows), np.full(len(names), TRAIN)
+    np.maximum.at(sides, photos, declared)
+    if len(moved := names[photos[sides[photos] != declared]]):
         warnings.warn(
             f"The split column puts {len(set(moved)):,} photos, such as '{moved[0]}', on two sides. Each is held out.",
             stacklevel=2,
@@ -170,17 +175,18 @@ def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> n
     if VALIDATION not in sides:
         # By a hash, since names are often sorted by subject. Every seed stops on the same photos.
         free = sorted(np.flatnonzero(sides == TRAIN), key=lambda p: xxhash.xxh3_64_intdigest(names[p].encode()))
-        sides[free[: min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(free)))]] = VALIDATION
+        sides[free[: min(MAX_VALIDATION_PHOTOS, math.ceil(VALIDATION_SHARE * len(free)))]] = VALIDATION
     if TRAIN not in sides:
         raise InputError(
             f"Of the {len(names):,} photos with human captions, {np.sum(sides == TEST):,} test and "
             f"{np.sum(sides == VALIDATION):,} validate, which leaves none to train on. "
-            "Add photos, lower --test-share, or correct the split column."
+            "Add photos, lower `test_share`, or correct the split column."
         )
     return sides[photos]
 
 
-def _given(rows: pd.DataFrame) -> np.ndarray:
+def _declared_sides(rows: pd.DataFrame) -> np.ndarray:
+    """Return the side that the split column names for each row. A blank, or no such column, means TRAIN."""
     if "split" not in rows:
         return np.full(len(rows), TRAIN)
     names = rows["split"].astype("string").fillna("").str.strip().str.lower().replace("", "train")
@@ -192,12 +198,8 @@ def _given(rows: pd.DataFrame) -> np.ndarray:
     return names.map(SPLIT_SIDES).to_numpy(int)
 
 
-START, END, UNKNOWN = range(3)
-_MARKS = ("<start>", "<end>", "<unknown>")
-
-
 class Vocabulary:
-    """``words`` are numbered after the three marks. Captions come and go normalised."""
+    """Turns normalised captions into word numbers and back. ``words`` are numbered after START, END and UNKNOWN."""
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
@@ -206,11 +208,12 @@ class Vocabulary:
 
     @classmethod
     def of(cls, captions: Iterable[str], min_count: int) -> Self:
+        """Return the vocabulary of the words that occur at least ``min_count`` times, the commonest first."""
         counts = Counter(word for caption in captions for word in caption.split())
         words = sorted((word for word in counts if counts[word] >= min_count), key=lambda word: (-counts[word], word))
         if not words:
             raise InputError(
-                f"No word occurs {min_count} times in the training captions. Lower --min-count, or add captions."
+                f"No word occurs {min_count} times in the training captions. Lower `min_count`, or add captions."
             )
         return cls(words)
 
@@ -221,5 +224,5 @@ class Vocabulary:
         return [self._ids.get(word, UNKNOWN) for word in caption.split()]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The words before the first end mark."""
+        """Return the words before the first end mark, as a caption."""
         return " ".join(self._spellings[number] for number in ids[: [*ids, END].index(END)])

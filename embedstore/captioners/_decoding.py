@@ -1,4 +1,7 @@
-"""From image vectors to word ids, a batch at a time. Each row of a result holds an end mark."""
+"""Beam search and sampling, which turn a batch of image vectors into word numbers.
+
+Both return a tensor of shape ``(n, max_words + 1)``, in which each caption is followed by end marks.
+"""
 
 import torch
 from torch import Tensor
@@ -8,7 +11,7 @@ from ._network import Memory, Network
 
 
 def beam_search(network: Network, vectors: Tensor, beam: int, max_words: int, length_penalty: float) -> Tensor:
-    """Each image's best caption found, by log-probability over (words + 1) ** ``length_penalty``."""
+    """Return the best caption found for each image, by log-probability over ``(words + 1) ** length_penalty``."""
     device, n = vectors.device, len(vectors)
     best = torch.full((n, max_words + 1), END, device=device)
     best_scores = vectors.new_full((n,), -torch.inf)
@@ -23,24 +26,29 @@ def beam_search(network: Network, vectors: Tensor, beam: int, max_words: int, le
         parents, words = chosen // n_words + each[:, None] * captions.shape[1], chosen % n_words
         captions = torch.cat([captions.flatten(0, 1)[parents], words[:, :, None]], dim=2)
 
-        ended, which = totals.masked_fill(words != END, -torch.inf).max(dim=1)
+        ended, ended_beam = totals.masked_fill(words != END, -torch.inf).max(dim=1)
         ended /= (step + 1) ** length_penalty
         better = (ended > best_scores[images]).nonzero()[:, 0]
         best_scores[images[better]] = ended[better]
-        best[images[better], : step + 1] = captions[better, which[better], 1:]
+        best[images[better], : step + 1] = captions[better, ended_beam[better], 1:]
 
         # More words only lower a log-probability, so this is the most that an unfinished caption can reach.
         totals = totals.masked_fill(words == END, -torch.inf)
-        hopeful = (totals.amax(dim=1) / (max_words + 1) ** length_penalty > best_scores[images]).nonzero()[:, 0]
-        if not len(hopeful):
+        ceilings = totals.amax(dim=1) / (max_words + 1) ** length_penalty
+        can_improve = (ceilings > best_scores[images]).nonzero()[:, 0]
+        if not len(can_improve):
             break
-        images, captions, totals = images[hopeful], captions[hopeful], totals[hopeful]
-        memory = memory.take(parents[hopeful].flatten())
+        images, captions, totals = images[can_improve], captions[can_improve], totals[can_improve]
+        memory = memory.take(parents[can_improve].flatten())
     return best
 
 
 def sample(network: Network, vectors: Tensor, temperature: float, draws: Tensor) -> Tensor:
-    """``draws`` is ``(n, max_words + 1)``, uniform in [0, 1). It is given, so that batching changes nothing."""
+    """Return a sampled caption for each image.
+
+    ``draws`` has shape ``(n, max_words + 1)`` and is uniform in [0, 1). The caller draws it, so that the captions
+    do not depend on the batch size.
+    """
     captions = torch.full(draws.shape, END, device=vectors.device)
     images, memory = torch.arange(len(vectors), device=vectors.device), network.begin(vectors)
     words = torch.full_like(images, START)
@@ -48,18 +56,18 @@ def sample(network: Network, vectors: Tensor, temperature: float, draws: Tensor)
     temperature = min(max(temperature, torch.finfo(vectors.dtype).tiny), torch.finfo(vectors.dtype).max)
     for step in range(draws.shape[1]):
         scores, memory = _next_words(network, words, memory, step, draws.shape[1] - 1)
-        edges = ((scores - scores.amax(dim=1, keepdim=True)) / temperature).exp().cumsum(dim=1)
-        words = torch.searchsorted(edges, (1 - draws[images, step, None]) * edges[:, -1:])[:, 0]
+        cumulative = ((scores - scores.amax(dim=1, keepdim=True)) / temperature).exp().cumsum(dim=1)
+        words = torch.searchsorted(cumulative, (1 - draws[images, step, None]) * cumulative[:, -1:])[:, 0]
         captions[images, step] = words
-        going = (words != END).nonzero()[:, 0]
-        if not len(going):
+        unfinished = (words != END).nonzero()[:, 0]
+        if not len(unfinished):
             break
-        images, words, memory = images[going], words[going], memory.take(going)
+        images, words, memory = images[unfinished], words[unfinished], memory.take(unfinished)
     return captions
 
 
 def _next_words(network: Network, words: Tensor, memory: Memory, step: int, max_words: int) -> tuple[Tensor, Memory]:
-    """Log-probabilities, with minus infinity for what may not be written here."""
+    """Return the next word's log-probabilities, minus infinity for those not allowed here, and the new memory."""
     outputs, memory = network.read(words[None], memory)
     scores = network.logits(outputs[0]).log_softmax(dim=1)
     scores[:, START] = scores[:, UNKNOWN] = -torch.inf

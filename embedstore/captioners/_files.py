@@ -24,7 +24,7 @@ Tensors = dict[str, Tensor]
 
 @dataclass
 class Record:
-    """All that is saved beside the tensors."""
+    """All that a model or a checkpoint holds beside its tensors."""
 
     settings: Settings
     recipe: Recipe
@@ -36,8 +36,8 @@ class Record:
 
 
 def write_model(folder: Path, record: Record, weights: Tensors) -> None:
-    """The description goes last: it is the sign of a finished model."""
-    weights = _plain(weights)
+    """Write a finished model. The description goes last, because it is the sign that the model is whole."""
+    weights = _cpu_copies(weights)
     _write(folder / WEIGHTS, safetensors.torch.save(weights))
     _write(folder / DESCRIPTION, _to_json(record, weights).encode())
 
@@ -45,16 +45,16 @@ def write_model(folder: Path, record: Record, weights: Tensors) -> None:
 def read_model(folder: Path) -> tuple[Record, Tensors]:
     if not (folder / DESCRIPTION).is_file():
         if (folder / CHECKPOINT).is_file():
-            raise InputError(f"{folder} is still in training. Run the same `captioner train` command to finish it.")
-        raise InputError(f"There is no captioner at {folder}. Name the folder that `captioner train -o` made.")
+            raise InputError(f"{folder} is still in training. Train it again in the same way to finish it.")
+        raise InputError(f"There is no captioner at {folder}. Name the folder that it was trained into.")
     with _reading(folder, "Copy the whole folder again, or train again into a new one."):
-        document = _document((folder / DESCRIPTION).read_bytes(), folder)
-        return _checked(document, safetensors.torch.load((folder / WEIGHTS).read_bytes()))
+        document = _parse_description((folder / DESCRIPTION).read_bytes(), folder)
+        return _verified(document, safetensors.torch.load((folder / WEIGHTS).read_bytes()))
 
 
 def write_checkpoint(folder: Path, record: Record, tensors: Tensors) -> None:
-    """One file, so that a kill leaves the old checkpoint or the new."""
-    tensors = _plain(tensors)
+    """Write a checkpoint as one file, so that a kill leaves either the old one or the new."""
+    tensors = _cpu_copies(tensors)
     text = torch.frombuffer(bytearray(_to_json(record, tensors).encode()), dtype=torch.uint8)
     _write(folder / CHECKPOINT, safetensors.torch.save({**tensors, DESCRIPTION: text}))
 
@@ -62,11 +62,11 @@ def write_checkpoint(folder: Path, record: Record, tensors: Tensors) -> None:
 def read_checkpoint(folder: Path) -> tuple[Record, Tensors]:
     with _reading(folder / CHECKPOINT, "Delete it to train from the start."):
         tensors = safetensors.torch.load((folder / CHECKPOINT).read_bytes())
-        return _checked(_document(tensors.pop(DESCRIPTION).numpy().tobytes(), folder), tensors)
+        return _verified(_parse_description(tensors.pop(DESCRIPTION).numpy().tobytes(), folder), tensors)
 
 
-def _plain(tensors: Tensors) -> Tensors:
-    """cuDNN keeps a recurrent layer's weights in one buffer, which safetensors refuses."""
+def _cpu_copies(tensors: Tensors) -> Tensors:
+    """Copy each tensor. cuDNN keeps a recurrent layer's weights in one buffer, which safetensors refuses."""
     return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
@@ -80,7 +80,7 @@ def _to_json(record: Record, tensors: Tensors) -> str:
     return json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(fields, tensors), **fields})
 
 
-def _document(text: bytes, folder: Path) -> dict[str, Any]:
+def _parse_description(text: bytes, folder: Path) -> dict[str, Any]:
     document = json.loads(text)
     if document["format"] != FORMAT:
         raise ValueError(f"its format is {document['format']!r}")
@@ -92,7 +92,8 @@ def _document(text: bytes, folder: Path) -> dict[str, Any]:
     return document
 
 
-def _checked(document: dict[str, Any], tensors: Tensors) -> tuple[Record, Tensors]:
+def _verified(document: dict[str, Any], tensors: Tensors) -> tuple[Record, Tensors]:
+    """Return a description's Record and the tensors, after checking both against its checksum."""
     fields = {name: value for name, value in document.items() if name not in ("format", "version", "checksum")}
     if document["checksum"] != _checksum(fields, tensors):
         raise ValueError("its weights or description are not those that were saved")
@@ -108,11 +109,12 @@ def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
 
 
 @contextmanager
-def _reading(path: Path, cure: str) -> Iterator[None]:
+def _reading(path: Path, advice: str) -> Iterator[None]:
+    """Turn the errors of a damaged file into an InputError that ends with ``advice``."""
     try:
         yield
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, FileNotFoundError, safetensors.SafetensorError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is damaged, or not a captioner: {problem}. {cure}") from None
+        raise InputError(f"{path} is damaged, or not a captioner: {problem}. {advice}") from None

@@ -24,7 +24,7 @@ class Memory(NamedTuple):
 
 
 class Network(nn.Module):
-    """``begin`` takes the image, ``read`` takes words, and ``logits`` scores the word after each."""
+    """The captioner's network. ``begin`` takes the image, ``read`` takes words, and ``logits`` scores the next word."""
 
     image_mean: Tensor
     image_scale: Tensor
@@ -43,13 +43,14 @@ class Network(nn.Module):
         nn.init.normal_(self.embedding.weight, std=word**-0.5)
 
     def standardise_like(self, vectors: Tensor) -> None:
-        """A blind network gets a scale of zero, as does a column that never varies."""
+        """Set the image scaling from training vectors. It is zero for a constant column, and for a blind network."""
         spread, mean = torch.std_mean(vectors, dim=0, correction=0)
         self.image_mean.copy_(mean)
         gain = 0 if self.settings.blind else _IMAGE_LENGTH / len(mean) ** 0.5
         self.image_scale.copy_(torch.where(spread > 1e-6 * spread.max(), gain / spread, 0))
 
     def begin(self, vectors: Tensor) -> Memory:
+        """Return the memory before the first word, for image vectors of shape ``(n, image width)``."""
         image = self.projection(self._drop((vectors - self.image_mean) * self.image_scale, self.settings.image_dropout))
         shape = (2 if self.settings.cell == "lstm" else 1, len(image), self.settings.state_size)
         if self.settings.architecture == "init-inject":
@@ -59,7 +60,7 @@ class Network(nn.Module):
         return Memory(image, image.new_zeros(shape))
 
     def read(self, words: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-        """From ``(steps, n)`` words to ``(steps, n, embedding size)`` outputs."""
+        """Read ``(steps, n)`` words. Returns ``(steps, n, embedding size)`` outputs, and the memory after them."""
         if self.training:
             # With gaps in the caption so far, the network has to consult the image.
             hidden = torch.rand(words.shape, device=words.device) < self.settings.word_dropout
@@ -75,7 +76,7 @@ class Network(nn.Module):
         return outputs, Memory(memory.image, state)
 
     def logits(self, outputs: Tensor) -> Tensor:
-        """The embeddings double as the output layer, so that a rare word learns one vector and not two."""
+        """Score every word. The embeddings are also the output layer, so that a rare word has one vector to learn."""
         return nn.functional.linear(outputs, self.embedding.weight, self.word_bias)
 
     def _recur(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,6 +86,7 @@ class Network(nn.Module):
         return states, torch.cat(pair)
 
     def _drop(self, values: Tensor, share: float) -> Tensor:
+        """Apply dropout in training."""
         if not self.training or values.device.type != "cpu":
             return nn.functional.dropout(values, share, self.training)
         # torch's own spends a sixth of a CPU epoch on random numbers. This cuts each one into four.

@@ -1,11 +1,4 @@
-"""``train``: epochs until the validation perplexity stops falling, with a checkpoint after each.
-
-Captions as batches of similar length, so that little is computed on padding.
-
-A network in training: its optimiser, the running average of its weights, and the best average so far.
-
-First word embeddings from skip-gram with negative sampling.
-"""
+"""Training a captioner: epochs until the validation perplexity stops falling, with a checkpoint after each."""
 
 import math
 import sys
@@ -26,14 +19,143 @@ from ..errors import InputError
 from ..store.locations import PathLike, claimed
 from ..store.store import Store
 from ..store.store import open as open_store
-from . import _files as saved
 from ._data import END, START, TRAIN, VALIDATION, Corpus, Vocabulary, read_corpus
+from ._files import CHECKPOINT, DESCRIPTION, Record, read_checkpoint, read_model, write_checkpoint, write_model
 from ._network import Network
 from .captioner import Captioner, load
 from .settings import PHOTO_COUNTS, Settings, require
 
-# One pasted page would otherwise set the memory that a batch needs.
-MOST_WORDS = 100
+# Training reads no more of a caption. One pasted page would otherwise set the memory that a batch needs.
+MAX_TRAINING_WORDS = 100
+_MAX_GRADIENT_NORM = 5.0
+
+
+def train(
+    store: Store | PathLike,
+    path: PathLike,
+    settings: Settings | None = None,
+    *,
+    feature: str | None = None,
+    test_share: float = 0,
+    device: str = "auto",
+    progress: bool = False,
+) -> Captioner:
+    """Train a captioner on a store's human captions and image vectors.
+
+    The same call resumes an interrupted run, or returns a finished one. Memory holds one float32 vector for each photo.
+
+    Parameters
+    ----------
+    store : Store or path
+        A store with the columns ``image`` and ``caption``. If it has a ``split`` column, that is followed.
+    path : path
+        The model's folder. One that holds anything but this very run is refused.
+    settings : Settings, optional
+        The network and its training.
+    feature : str, optional
+        A stored image vector, or several joined by ``+``. The default is ``siglip-image``, or else the first one.
+    test_share : float, default 0
+        The share of the photos, the last by name, to set aside, unless the ``split`` column names test photos.
+    device : str, default "auto"
+        Where to train, such as "cpu" or "cuda:0".
+    progress : bool, default False
+        Report each epoch on standard error.
+
+    Returns
+    -------
+    Captioner
+        The weights of the epoch with the lowest validation perplexity.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, embedstore
+    >>> rows = pd.DataFrame({"image": range(40), "caption": ["A cat sleeps.", "A dog runs."] * 20})
+    >>> store = embedstore.create("pets.zarr", rows)
+    >>> _ = store.add("mine", np.eye(2)[[0, 1] * 20])
+    >>> captioner = train(store, "pets", Settings(state_size=16, batch_size=4, epochs=5), feature="mine")
+    >>> captioner.describe([[0, 1]])
+    ['a dog runs']
+    """
+    corpus = read_corpus(store if isinstance(store, Store) else open_store(store), feature, test_share)
+    return train_on(corpus, Path(path).expanduser(), settings or Settings(), device, progress)
+
+
+def train_on(corpus: Corpus, folder: Path, settings: Settings, device: str, progress: bool) -> Captioner:
+    """Train as `train` does, on a corpus that has been read already."""
+    torch_device, record = choose_device(device), new_record(corpus, settings)
+    with claimed(folder.resolve()):
+        if check_folder(folder, record):
+            _report(progress, f"{folder} is trained already.")
+        else:
+            outline = f"{settings.architecture} on {corpus.recipe.feature}, {len(record.words):,} words, {torch_device}"
+            _report(progress, f"{folder}: {outline}. {PHOTO_COUNTS.format(**corpus.photo_counts)}")
+            with torch.random.fork_rng([torch_device] if torch_device.type == "cuda" else []):
+                _fit(corpus, folder, record, torch_device, progress)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+    return load(folder, device=device)
+
+
+def new_record(corpus: Corpus, settings: Settings) -> Record:
+    """Return the Record of a run that has not started, with its vocabulary."""
+    if settings.embeddings == "skip-gram":
+        require("Skip-gram embeddings", "skip-gram", "gensim")
+    words = Vocabulary.of(corpus.side(TRAIN)["words"], settings.min_count).words
+    return Record(settings, corpus.recipe, corpus.digest, words, sorted(set(corpus.seen["image"])))
+
+
+def check_folder(folder: Path, wanted: Record) -> bool:
+    """Return whether the ``wanted`` run is finished in a folder. A folder with anything else is refused."""
+    finished = (folder / DESCRIPTION).is_file()
+    if not finished and not (folder / CHECKPOINT).is_file():
+        if folder.is_file() or any(not file.name.startswith(CHECKPOINT) for file in folder.glob("*")):
+            raise InputError(f"{folder} exists, and holds no captioner. Name a new or empty folder.")
+        return False
+    found, _ = read_model(folder) if finished else read_checkpoint(folder)
+    old, new = ({**asdict(record.settings), "feature": record.recipe.feature} for record in (found, wanted))
+    differences = [f"{name.replace('_', ' ')} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]
+    if differences or found.data_digest != wanted.data_digest:
+        raise InputError(
+            f"{folder} holds another run, with {'; '.join(differences) or 'other captions, vectors or splits'}. "
+            "Choose another folder, or delete this one."
+        )
+    return finished
+
+
+def _fit(corpus: Corpus, folder: Path, record: Record, device: torch.device, progress: bool) -> None:
+    """Run the remaining epochs, from the folder's checkpoint if it has one, and write the model."""
+    learner, training, validation = prepare(corpus, record, device)
+    if (folder / CHECKPOINT).is_file():
+        record, tensors = read_checkpoint(folder)
+        learner.restore(tensors)
+        _report(progress, f"Resuming after epoch {len(record.perplexities)}.")
+    history, settings = record.perplexities, record.settings
+    with tqdm(total=len(training), unit=" captions", leave=False, disable=None if progress else True) as bar:
+        while not history or (len(history) < settings.epochs and _epochs_since_best(history) < settings.patience):
+            start = time.perf_counter()
+            bar.reset()
+            learner.run_epoch(training, len(history), bar.update)
+            perplexity = learner.perplexity(validation)
+            if not math.isfinite(perplexity):
+                raise InputError(f"Training diverged in epoch {len(history) + 1}. Lower `learning_rate`.")
+            history.append(perplexity)
+            if _epochs_since_best(history) == 0:
+                learner.keep_average()
+            record.seconds += time.perf_counter() - start
+            folder.mkdir(parents=True, exist_ok=True)
+            write_checkpoint(folder, record, learner.tensors())
+            _report(progress, f"epoch {len(history)}: validation perplexity {perplexity:.2f}")
+    if _epochs_since_best(history) == 0:
+        _report(progress, f"Stopped by `epochs={settings.epochs}`, while the perplexity was still falling.")
+    write_model(folder, record, learner.best.state_dict())
+
+
+def _epochs_since_best(perplexities: list[float]) -> int:
+    return len(perplexities) - 1 - int(np.argmin(perplexities))
+
+
+def _report(progress: bool, line: str) -> None:
+    if progress:
+        tqdm.write(line, file=sys.stderr)
 
 
 class Batch(NamedTuple):
@@ -44,10 +166,13 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """Caption ``i`` describes the photo ``vectors[photos[i]]``."""
+    """Captions as word numbers, served in batches of similar length so that little is computed on padding.
+
+    Caption ``i`` describes the photo ``vectors[photos[i]]``.
+    """
 
     def __init__(self, captions: Sequence[list[int]], photos: np.ndarray, vectors: Tensor) -> None:
-        marked = [[START, *ids, END][: MOST_WORDS + 2] for ids in captions]
+        marked = [[START, *ids, END][: MAX_TRAINING_WORDS + 2] for ids in captions]
         self._ids = np.array([number for ids in marked for number in ids])
         self._steps = np.array([len(ids) - 1 for ids in marked])
         self._starts = np.cumsum(self._steps + 1) - self._steps - 1
@@ -61,6 +186,7 @@ class Examples:
         return np.bincount(self._ids[self._ids != START], minlength=n_words)
 
     def batches(self, size: int, random: np.random.Generator | None = None) -> Iterator[Batch]:
+        """Yield batches of ``size`` captions: shuffled by ``random``, or else from the shortest to the longest."""
         # The jitter mixes neighbouring lengths: a batch of one length would teach where captions end.
         order = np.argsort(self._steps + (random.uniform(0, 3, len(self)) if random else 0), kind="stable")
         starts = np.arange(0, len(self), size)
@@ -76,10 +202,9 @@ class Examples:
         return Batch(self._vectors[photos], *rest)
 
 
-_MOST_GRADIENT = 5.0
-
-
 class Learner:
+    """A network in training, with its optimiser, a running average of its weights, and the best average so far."""
+
     def __init__(self, network: Network) -> None:
         self.network, self.settings = network, network.settings
         self.average, self.best = deepcopy(network).eval(), deepcopy(network).eval()
@@ -100,7 +225,10 @@ class Learner:
         )
 
     def run_epoch(self, examples: Examples, epoch: int, advance: Callable[[int], object]) -> None:
-        """Its draws depend on the seed and ``epoch`` alone, so a resumed run repeats them."""
+        """Train for one epoch, and call ``advance`` with the size of each batch.
+
+        The random draws depend on the seed and ``epoch`` alone, so a resumed run repeats them.
+        """
         random, size = np.random.default_rng([self.settings.seed, epoch]), self.settings.batch_size
         torch.manual_seed(random.integers(2**63))
         n_batches, averages = math.ceil(len(examples) / size), list(self.average.parameters())
@@ -108,7 +236,7 @@ class Learner:
             self._optimiser.zero_grad()
             # One divisor for all batches, or the words of short captions would weigh more.
             (_loss(self.network, batch) * (n_batches / examples.n_targets)).backward()
-            nn.utils.clip_grad_norm_(self._weights, _MOST_GRADIENT)
+            nn.utils.clip_grad_norm_(self._weights, _MAX_GRADIENT_NORM)
             self._optimiser.step()
             # The average looks back about one epoch, and less while training is young.
             share = max(1 / n_batches, 9 / (step + 10))
@@ -119,6 +247,7 @@ class Learner:
 
     @torch.no_grad()
     def perplexity(self, examples: Examples) -> float:
+        """Return the perplexity of the averaged weights on these examples."""
         losses = torch.stack([_loss(self.average, batch) for batch in examples.batches(4 * self.settings.batch_size)])
         return (losses.cpu().double().sum() / examples.n_targets).exp().item()
 
@@ -126,6 +255,7 @@ class Learner:
         self.best.load_state_dict(self.average.state_dict())
 
     def tensors(self) -> dict[str, Tensor]:
+        """Return all that a checkpoint needs, as `restore` takes it."""
         moments = self._optimiser.state_dict()["state"]
         named = {f"adam.{number}.{name}": value for number in moments for name, value in moments[number].items()}
         return {**self._networks.state_dict(), **named}
@@ -140,104 +270,14 @@ class Learner:
 
 
 def _loss(network: Network, batch: Batch) -> Tensor:
-    """Summed cross-entropy. The softmax, which costs most, is taken at real positions only."""
+    """Return a batch's summed cross-entropy. The softmax, which costs most, is not taken at padded positions."""
     outputs, _ = network.read(batch.words, network.begin(batch.vectors))
     logits = network.logits(outputs.flatten(0, 1).index_select(0, batch.real))
     return nn.functional.cross_entropy(logits, batch.targets, reduction="sum")
 
 
-WINDOW, NEGATIVES, PASSES = 5, 5, 10
-
-
-def skip_gram(captions: Sequence[list[int]], first: np.ndarray, seed: int) -> np.ndarray:
-    """``first``, ``(n_words, width)``, with the vectors of the words in ``captions`` replaced."""
-    from gensim.models import Word2Vec
-
-    sentences = [[str(number) for number in (START, *ids, END)] for ids in captions]
-    # A second worker would make the result depend on timing.
-    model = Word2Vec(
-        sentences,
-        vector_size=first.shape[1],
-        sg=1,
-        window=WINDOW,
-        negative=NEGATIVES,
-        epochs=PASSES,
-        min_count=1,
-        seed=seed % 2**32,
-        workers=1,
-    )
-    # All of them lean one way. Without that, and at unit length, they are on the scale of a random start.
-    vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
-    embeddings = first.copy()
-    embeddings[list(map(int, model.wv.index_to_key))] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    return embeddings
-
-
-def train(
-    store: Store | PathLike,
-    path: PathLike,
-    settings: Settings | None = None,
-    *,
-    feature: str | None = None,
-    test_share: float = 0,
-    device: str = "auto",
-    progress: bool = False,
-) -> Captioner:
-    """Train on a store's human captions and image vectors, into the folder ``path``.
-
-    The same call resumes an interrupted run, or returns a finished one. ``test_share`` sets aside the last photos
-    by name, unless a ``split`` column names test photos. Memory holds one float32 vector for each photo.
-
-    >>> train("stores/coco.zarr", "models/merge", Settings(architecture="merge"), feature="resnet18")
-    """
-    corpus = read_corpus(store if isinstance(store, Store) else open_store(store), feature, test_share)
-    return train_on(corpus, Path(path).expanduser(), settings or Settings(), device, progress)
-
-
-def train_on(corpus: Corpus, folder: Path, settings: Settings, device: str, progress: bool) -> Captioner:
-    chosen, record = choose_device(device), new_record(corpus, settings)
-    with claimed(folder.resolve()):
-        if check_folder(folder, record):
-            _say(progress, f"{folder} is trained already.")
-        else:
-            _say(
-                progress,
-                f"{folder}: {settings.architecture} on {corpus.recipe.feature}, {len(record.words):,} words, {chosen}. "
-                + PHOTO_COUNTS.format(**corpus.photo_counts),
-            )
-            with torch.random.fork_rng([chosen] if chosen.type == "cuda" else []):
-                _fit(corpus, folder, record, chosen, progress)
-        (folder / saved.CHECKPOINT).unlink(missing_ok=True)
-    return load(folder, device=device)
-
-
-def new_record(corpus: Corpus, settings: Settings) -> saved.Record:
-    if settings.embeddings == "skip-gram":
-        require("Skip-gram embeddings", "skip-gram", "gensim")
-    words = Vocabulary.of(corpus.side(TRAIN)["words"], settings.min_count).words
-    return saved.Record(settings, corpus.recipe, corpus.digest, words, sorted(set(corpus.seen["image"])))
-
-
-def check_folder(folder: Path, wanted: saved.Record) -> bool:
-    """Whether this very run is finished there. Anything but this run is refused, and never overwritten."""
-    finished = (folder / saved.DESCRIPTION).is_file()
-    if not finished and not (folder / saved.CHECKPOINT).is_file():
-        if folder.is_file() or any(not file.name.startswith(saved.CHECKPOINT) for file in folder.glob("*")):
-            raise InputError(f"{folder} exists, and holds no captioner. Name a new or empty folder.")
-        return False
-    found, _ = saved.read_model(folder) if finished else saved.read_checkpoint(folder)
-    old, new = ({**asdict(record.settings), "feature": record.recipe.feature} for record in (found, wanted))
-    differences = [f"{name.replace('_', ' ')} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]
-    if differences or found.data_digest != wanted.data_digest:
-        raise InputError(
-            f"{folder} holds another run, with {'; '.join(differences) or 'other captions, vectors or splits'}. "
-            "Choose another folder, or delete this one."
-        )
-    return finished
-
-
-def prepare(corpus: Corpus, record: saved.Record, device: torch.device) -> tuple[Learner, Examples, Examples]:
-    """A new network, with the training and validation examples. All that it starts from is of the training rows."""
+def prepare(corpus: Corpus, record: Record, device: torch.device) -> tuple[Learner, Examples, Examples]:
+    """Return a new network, and the training and validation examples. Only training rows initialise the network."""
     settings, vocabulary, vectors = record.settings, Vocabulary(record.words), torch.from_numpy(corpus.vectors)
     sides, on_device = [corpus.side(TRAIN), corpus.side(VALIDATION)], vectors.to(device)
     ids = [[vocabulary.encode(caption) for caption in rows["words"]] for rows in sides]
@@ -254,36 +294,25 @@ def prepare(corpus: Corpus, record: saved.Record, device: torch.device) -> tuple
     return Learner(network.to(device)), training, validation
 
 
-def _fit(corpus: Corpus, folder: Path, record: saved.Record, device: torch.device, progress: bool) -> None:
-    learner, training, validation = prepare(corpus, record, device)
-    if (folder / saved.CHECKPOINT).is_file():
-        record, tensors = saved.read_checkpoint(folder)
-        learner.restore(tensors)
-        _say(progress, f"Resuming after epoch {len(record.perplexities)}.")
-    history, settings = record.perplexities, record.settings
-    with tqdm(total=len(training), unit=" captions", leave=False, disable=None if progress else True) as bar:
-        while not history or (len(history) < settings.epochs and _since_best(history) < settings.patience):
-            start = time.perf_counter()
-            bar.reset()
-            learner.run_epoch(training, len(history), bar.update)
-            if not math.isfinite(perplexity := learner.perplexity(validation)):
-                raise InputError(f"Training diverged in epoch {len(history) + 1}. Lower --learning-rate.")
-            history.append(perplexity)
-            if not _since_best(history):
-                learner.keep_average()
-            record.seconds += time.perf_counter() - start
-            folder.mkdir(parents=True, exist_ok=True)
-            saved.write_checkpoint(folder, record, learner.tensors())
-            _say(progress, f"epoch {len(history)}: validation perplexity {perplexity:.2f}")
-    if not _since_best(history):
-        _say(progress, f"Stopped by --epochs {settings.epochs}, while the perplexity was still falling.")
-    saved.write_model(folder, record, learner.best.state_dict())
+def skip_gram(captions: Sequence[list[int]], initial: np.ndarray, seed: int) -> np.ndarray:
+    """Return the ``(n_words, width)`` embeddings ``initial``, with skip-gram vectors for the words in ``captions``."""
+    from gensim.models import Word2Vec
 
-
-def _since_best(perplexities: list[float]) -> int:
-    return len(perplexities) - 1 - int(np.argmin(perplexities))
-
-
-def _say(progress: bool, line: str) -> None:
-    if progress:
-        tqdm.write(line, file=sys.stderr)
+    sentences = [[str(number) for number in (START, *ids, END)] for ids in captions]
+    # A second worker would make the result depend on timing.
+    model = Word2Vec(
+        sentences,
+        vector_size=initial.shape[1],
+        sg=1,
+        window=5,
+        negative=5,
+        epochs=10,
+        min_count=1,
+        seed=seed % 2**32,
+        workers=1,
+    )
+    # Skip-gram vectors share a large mean. Centred and at unit length, they are on the scale of a random start.
+    vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
+    embeddings = initial.copy()
+    embeddings[list(map(int, model.wv.index_to_key))] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return embeddings

@@ -1,1 +1,1 @@
-"""Whole paths from files to a result."""
+"""Commands that need both an embedding store and a judge: the demo, scoring and comparing captioners."""

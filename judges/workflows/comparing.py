@@ -16,7 +16,7 @@ from embedstore._arrays.ranges import whole_number
 from embedstore.captioners.settings import PHOTO_COUNTS, Decoding, Settings, require_torch
 from embedstore.job.arguments import Folders
 
-from .scoring import SHIPPED, HumanTest
+from .scoring import SHIPPED, TuringTest
 
 # Each figure's heading, and the formats of its mean and of its spread.
 _COLUMNS = {
@@ -48,30 +48,33 @@ def compare(
     images: Folders,
     device: str,
 ) -> dict[str, Any]:
-    """What ``--json`` prints. Runs that ``output`` holds already are not trained again."""
+    """Train and score each architecture, and a blind copy of the first. Returns the document that ``--json`` prints.
+
+    Runs that the folder ``output`` holds already are not trained again.
+    """
     require_torch()
-    from embedstore.captioners.comparison import Contest
+    from embedstore.captioners.comparison import Comparison  # needs torch
 
     variants = {name: replace(settings, architecture=name) for name in architectures}
     variants["blind"] = replace(settings, architecture=architectures[0], blind=True)
-    numbers = range(settings.seed, settings.seed + whole_number("--seeds", seeds, 1))
+    numbers = range(settings.seed, settings.seed + whole_number("`seeds`", seeds, 1))
     runs = {name: {f"{name}-seed{n}": replace(variants[name], seed=n) for n in numbers} for name in variants}
-    test = None if judge is None else HumanTest(judge, images, device)
+    test = None if judge is None else TuringTest(judge, images, device)
 
-    def measured(results: pd.DataFrame, figures: dict[str, float]) -> dict[str, float]:
+    def with_pass_rate(results: pd.DataFrame, figures: dict[str, float]) -> dict[str, float]:
         return figures | ({"passes_as_human": test.share_passing(results)} if test else {})
 
     with TemporaryDirectory() if output is None else nullcontext(output) as folder:
-        contest = Contest(embedstore.open(store), feature, test_share, Path(folder), device)
-        contest.check({run: each for group in runs.values() for run, each in group.items()})
+        comparison = Comparison(embedstore.open(store), feature, test_share, Path(folder), device)
+        comparison.check({run: each for group in runs.values() for run, each in group.items()})
         # First, so that a judge that cannot run here fails before any training.
-        nearest = _summary("nearest-image", [measured(*contest.nearest())])
+        nearest = _summary("nearest-image", [with_pass_rate(*comparison.nearest_image())])
         results = []
         for name, group in runs.items():
-            results.append(_summary(name, [measured(*contest.run(*run, decoding)) for run in group.items()]))
+            results.append(_summary(name, [with_pass_rate(*comparison.run(*run, decoding)) for run in group.items()]))
             print(f"{name}: CIDEr {results[-1]['cider']:.3f}", file=sys.stderr)
     return {
-        **contest.outline,
+        **comparison.description,
         "settings": {name: value for name, value in asdict(settings).items() if name not in ("architecture", "blind")},
         "decoding": asdict(decoding),
         "seeds": list(numbers),
@@ -81,6 +84,7 @@ def compare(
 
 
 def format_comparison(document: dict[str, Any]) -> str:
+    """Return the result of `compare` as a table with a legend."""
     results, seeds = document["results"], len(document["seeds"])
     table = pd.DataFrame(
         {title: [_cell(row, name) for row in results] for name, (title, *_) in _COLUMNS.items() if name in results[0]},
@@ -103,6 +107,7 @@ def format_comparison(document: dict[str, Any]) -> str:
 
 
 def _summary(name: str, runs: list[dict[str, float]]) -> dict[str, Any]:
+    """Return one model's entry: each figure's mean and standard deviation over its runs, and the runs."""
     figures = {figure: [run[figure] for run in runs] for figure in runs[0]}
     spreads = {figure: stdev(values) if len(runs) > 1 else None for figure, values in figures.items()}
     return {"model": name, **{figure: fmean(figures[figure]) for figure in figures}, "std": spreads, "runs": runs}

@@ -17,6 +17,8 @@ from embedstore_cli.main import commands
 from tests.captioners.samples import N_PHOTOS, RIGHT, array_store
 from tests.test_docs import run_examples
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["--state-size", 16, "--embedding-size", 16, "--batch-size", 12, "--learning-rate", 0.05, "--epochs", 3]
 
 

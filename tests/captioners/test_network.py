@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from embedstore.captioners._data import END, START
-from embedstore.captioners._training import MOST_WORDS, Examples, Learner
+from embedstore.captioners._training import MAX_TRAINING_WORDS, Examples, Learner
 from embedstore.captioners.settings import ARCHITECTURES, CELLS
 from tests.captioners.samples import random_network
 
@@ -66,7 +66,7 @@ def test_padding_counts_for_nothing():
     network, captions = random_network("par-inject"), [[3], [4, 5, 3, 3], [5, 2], [3] * 150]
     total, count = 0, 0
     for image, ids in zip([0, 1, 1, 0], captions, strict=True):
-        marked = [START, *ids, END][: MOST_WORDS + 2]
+        marked = [START, *ids, END][: MAX_TRAINING_WORDS + 2]
         logits = torch.stack([*as_in_the_paper(network, IMAGES[image], marked[:-1])]).detach()
         total += torch.nn.functional.cross_entropy(logits, torch.tensor(marked[1:]), reduction="sum").item()
         count += len(logits)

@@ -25,6 +25,7 @@ def weights(path):
     return (path / folder.WEIGHTS).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "cell"), [*zip(ARCHITECTURES, ["rnn", "gru", "lstm", "gru"], strict=True)])
 def test_it_learns_to_describe_new_photos(store, tmp_path, architecture, cell):
     settings = replace(SMALL, architecture=architecture, cell=cell)
@@ -32,12 +33,14 @@ def test_it_learns_to_describe_new_photos(store, tmp_path, architecture, cell):
     assert captioner.generate(store, unseen=True).caption.tolist() == RIGHT[18:]
 
 
+@pytest.mark.slow
 def test_a_blind_one_says_the_same_of_every_photo(store, tmp_path):
     captioner = captioners.train(store, tmp_path, replace(BRIEF, blind=True, architecture="merge"))
     sampled = [captioner.describe([vector], Decoding(temperature=1)) for vector in store["fake-photo"][:12:4]]
     assert sampled[0] == sampled[1] == sampled[2]
 
 
+@pytest.mark.slow
 def test_nothing_is_learned_from_test_photos_or_machines(store, model, tmp_path):
     rows, vectors = store.rows, np.asarray(store["fake-photo"])
     hidden = (rows.index >= 18 * 4) | (rows.label == "machine")
@@ -51,6 +54,7 @@ def test_nothing_is_learned_from_test_photos_or_machines(store, model, tmp_path)
     assert names == {f"n{int(image[:12])}" for image in trained_on} and len(names) == 16
 
 
+@pytest.mark.slow
 def test_it_stops_early_and_keeps_the_best_epoch(store, tmp_path):
     captioners.train(store, tmp_path, replace(SMALL, epochs=200, patience=3))
     record, tensors = folder.read_model(tmp_path)
@@ -60,6 +64,7 @@ def test_it_stops_early_and_keeps_the_best_epoch(store, tmp_path):
     assert learner.perplexity(validation) == pytest.approx(min(record.perplexities))
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_unbroken_one(store, model, tmp_path, monkeypatch):
     run_epoch, epochs = Learner.run_epoch, []
 
@@ -83,6 +88,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(store, model, tmp_path, monkeypat
     assert {file.name for file in tmp_path.iterdir()} == {folder.DESCRIPTION, folder.WEIGHTS}
 
 
+@pytest.mark.slow
 def test_other_work_is_never_overwritten(store, model, tmp_path):
     with pytest.raises(InputError, match="other captions, vectors or splits"):
         captioners.train(store, model, SMALL)
@@ -93,6 +99,7 @@ def test_other_work_is_never_overwritten(store, model, tmp_path):
     assert weights(tmp_path) == b"mine"
 
 
+@pytest.mark.slow
 def test_skip_gram_puts_like_words_together(store, tmp_path):
     random = np.random.default_rng(0)
     sentences = [random.integers(low, low + 20, 8).tolist() for low in [3, 23] * 150]

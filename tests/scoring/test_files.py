@@ -99,6 +99,7 @@ def test_the_share_that_passes_is_the_judges(tmp_path):
         run(*arguments, tmp_path / "sources.judge")
 
 
+@pytest.mark.slow
 def test_without_torch_score_works_and_captioners_say_what_to_install(files):
     program = f"""
 import sys

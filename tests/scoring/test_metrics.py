@@ -62,6 +62,7 @@ def test_tokens_are_those_of_the_java_tokeniser(caption, tokens):
     assert tokenise(caption) == tokens.split()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (DATA / "scoring").exists(), reason="the real data is absent: set EMBEDSTORE_DATA")
 def test_a_published_run_gets_its_logged_scores():
     folder = DATA / "scoring"

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from embedstore.table.captions import normalise
@@ -19,3 +22,9 @@ from embedstore.table.captions import normalise
 )
 def test_formatting_is_removed_and_words_are_kept(expected, spellings):
     assert {normalise(text) for text in [expected, *spellings]} == {expected}
+
+
+@pytest.mark.slow
+def test_normalising_needs_no_pandas():
+    program = "import sys, embedstore.table.captions; print('pandas' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

@@ -1,122 +1,139 @@
-import csv
-import io
+"""Columns, labels and images under the names that people give them."""
+
+import json
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from embedstore import InputError
-from embedstore.table.reading import load_table
-from embedstore.table.writing import write_csv
+from embedstore.table.image_names import image_id, image_keys
+from embedstore.table.reading import read_table
 
-CLEAN = 'image,caption,label,fold\na.jpg,"None, café\nand ""more""",human,007\nb.jpg,null,machine,\n'
-ROWS = [["a.jpg", 'None, café\nand "more"', "human", "007"], ["b.jpg", "null", "machine", ""]]
+COCO = "COCO_val2014_000000000042.jpg"
 
 
-def read(tmp_path, content, encoding=None):
-    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_table(tmp_path / "t.csv", encoding)
+@pytest.fixture
+def read(tmp_path):
+    def run(text, **options):
+        (tmp_path / "t.csv").write_text(text)
+        return read_table(tmp_path / "t.csv", **options).to_dict("list")
+
+    return run
+
+
+def table(*images, **columns):
+    return pd.DataFrame({"image": list(images), "caption": "a dog", **columns})
+
+
+def test_common_names_and_spellings(read):
+    rows = read("Model,File Name,text,Class\ngit,1.jpg,a,AI-generated\ncoco,1.jpg,b, Real.\n")
+    assert rows == {
+        "image": ["1.jpg"] * 2,
+        "caption": ["a", "b"],
+        "label": ["machine", "human"],
+        "source": ["git", "coco"],
+    }
+
+
+def test_a_csv_in_our_layout_keeps_every_column(read):
+    assert list(read("image,caption,label,model,text\n1,a,human,x,y\n")) == [
+        "image",
+        "caption",
+        "label",
+        "model",
+        "text",
+    ]
+    assert list(read("image_id,caption,class\n1,a,cat\n")) == ["image_id", "image", "caption", "class"]
+
+
+def test_named_columns_win_and_doubt_is_not_guessed(read):
+    assert read("caption,de\na,b\n", columns={"caption": "DE"}) == {"caption": ["b"], "original_caption": ["a"]}
+    assert read("Title\nfoto;satz\n1;a\n", columns={"image": "foto", "caption": "satz"}) == {
+        "image": ["1"],
+        "caption": ["a"],
+    }
+    assert "caption" not in read("file,text,description\n1,a,b\n")
+    with pytest.raises(InputError, match=r"no column 'en' for `columns=.*caption.*`. It has: caption, de"):
+        read("caption,de\na,b\n", columns={"caption": "en"})
+
+
+def test_the_user_says_which_number_is_the_machine(read):
+    with pytest.raises(InputError, match=r"line 2: the label is '0'.*`machine_label=1`"):
+        read("caption,label\na,0\nb,1\n")
+    assert read("caption,label\na,0\nb,1.0\n", machine_label=1)["label"] == ["human", "machine"]
+    assert read("caption,is_human\na,FALSE\nb,TRUE\n", machine_label="false")["label"] == ["machine", "human"]
+    assert read("caption,label\na,0\nb,\n", check_labels=False)["label"] == ["0", ""]
+    with pytest.raises(InputError, match="line 3: the label is '1'"):
+        read("caption,label\na,0\nb,1\n", machine_label=2)
+    with pytest.raises(InputError, match="line 2: the label is 'ofa'"):
+        read("caption,label\na,ofa\nb,blip\nc,human\n", machine_label="blip")
+    with pytest.raises(InputError, match="row 0: the label is 'ofa'"):
+        read_table([table("1", label="blip"), table("1", label="ofa")], machine_label="blip")
+    assert read_table([table("1", label=0), table("1", label=1)], machine_label=1).label.tolist() == [
+        "human",
+        "machine",
+    ]
+
+
+def test_a_label_for_the_whole_file_keeps_the_files_own_classes():
+    assert read_table(human=table("1", "2", label=["cat", "dog"])).original_label.tolist() == ["cat", "dog"]
+
+
+def test_a_file_answers_to_every_id_that_it_was_given():
+    assert read_table([table("7.jpg", "7.jpg", image_id=[0, 7]), table(0), table(7)]).image.tolist() == ["7.jpg"] * 4
+
+
+def test_whole_files_are_labelled_and_named(tmp_path):
+    for name in ("a/lr=3.txt", "b/lr=3.txt"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("a dog\n")
+    first, second = str(tmp_path / "a/lr=3.txt"), str(tmp_path / "b/lr=3.txt")
+    rows = read_table(human=table("1", source="ann"), machine=[first, f"blip={second}"])
+    assert rows[["image", "label", "source"]].to_numpy().tolist() == [
+        ["1", "human", "ann"],
+        ["", "machine", "lr=3"],
+        ["", "machine", "blip"],
+    ]
+    with pytest.raises(InputError, match="would both be the source 'lr=3'"):
+        read_table(machine=[first, second])
+    with pytest.raises(InputError, match=r"row 1: the label is 'machine'.*given as `human`"):
+        read_table(human=table("1", "2", label=["human", "machine"]))
 
 
 @pytest.mark.parametrize(
-    "content",
+    "groups",
     [
-        CLEAN,
-        CLEAN.replace(",", ", ").replace("None,  ", "None, "),
-        "\ufeff" + CLEAN,
-        CLEAN.replace("image,caption,label", "Image, CAPTION ,Label").replace("human", " Human"),
-        "My captions,,,\n\n" + CLEAN + ",,,\n\n",
-        "sep=;\n" + CLEAN.replace(",", ";").replace("None;", "None,"),
-        CLEAN.replace(",", "\t").replace("None\t", "None,"),
-        CLEAN.replace("fold\n", "fold,,\n").replace("007\n", "007,,\r\n").replace("machine,\n", "machine"),
-        CLEAN.replace("007\n", "007,\n").replace("machine,\n", "machine,,\n"),
-        CLEAN.replace("b.jpg", "\ufeffimage,caption,label,fold\nb.jpg"),
+        [[42, "000042", "42.0", COCO, "000000000042.jpg", f"val2014/{COCO}", COCO[:-4]], [43]],
+        [["a/1.jpg", "a\\1.jpg"], ["b/1.jpg"], ["1.jpg"], ["01.jpg"], ["1.png"], ["000000000001.jpg"]],
+        [["1000_69ab.jpg", "1000_69ab"], ["1000_77cd.jpg"], ["1000"], ["caf\u00e9.png", "cafe\u0301.png"]],
+        [["clean/000000000042.jpg"], ["blurred/000000000042.jpg"], ["http://example.org/7.jpg"], [7]],
     ],
 )
-def test_files_as_people_save_them(tmp_path, content):
-    rows = read(tmp_path, content).rows
-    assert (list(rows), rows.to_numpy().tolist()) == (["image", "caption", "label", "fold"], ROWS)
+def test_names_match_only_for_one_photo(groups):
+    keys = image_keys([name for group in groups for name in group])
+    assert pd.factorize(keys)[0].tolist() == [number for number, group in enumerate(groups) for _ in group]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings(tmp_path, encoding):
-    with pytest.raises(InputError, match=r"line \d is not utf-8 text.*`encoding="):
-        read(tmp_path, CLEAN.encode(encoding), "utf-8")
-    assert read(tmp_path, CLEAN.encode(encoding)).rows.to_numpy().tolist() == ROWS
+def test_the_integer_in_a_name():
+    assert [image_id(name) for name in (f"x/{COCO}", "007", "1000_69ab.jpg", "IMG_3.jpg")] == [42, 7, None, None]
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("", "is empty"),
-        ("words,who\na,b\n", "no 'caption' or 'image' column: it starts 'words,who'"),
-        (CLEAN + "c.jpg,a dog, a cat,human,1\n", "line 5: 5 cells under 4"),
-        ('caption\tlabel\n"stop\thuman\nsize 12"\tmachine\n', "line 2: a quote opens here"),
-        ("label,caption,notes\nhuman,a cat,\nhuman,a dog, running,\n", "line 3: 4 cells under 3"),
-        (CLEAN + "c.jpg,a do", "line 5: 2 cells under 4"),
-        (CLEAN + 'c.jpg,"a dog,human,1\nd.jpg,a cat,human,1\n', "line 5: unexpected end"),
-        (CLEAN + "c.jpg,a dog,robot,1\n", "line 5: the label is 'robot'"),
-        ("caption,Caption\na,b\n", "two columns named 'caption'"),
-    ],
-)
-def test_errors_name_the_line(tmp_path, content, message):
-    with pytest.raises(InputError, match=message):
-        read(tmp_path, content)
+def test_files_share_the_file_name_unless_it_is_in_doubt():
+    assert read_table([table("42", "7"), table(COCO), table("000007")]).image.tolist() == [COCO, "7", COCO, "7"]
+    alone = ["1", "01", "a/1.jpg", "b/1.jpg"]
+    assert read_table([table(*alone), table("2")]).image.tolist() == [*alone, "2"]
+    with pytest.raises(InputError, match=r"'1' could be 'a/1.jpg' or 'b/1.jpg'"):
+        read_table([table("a/1.jpg", "b/1.jpg"), table("1")])
 
 
-@given(
-    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12), min_size=1, max_size=6),
-    st.sampled_from(",;\t"),
-)
-def test_any_caption_comes_back(tmp_path_factory, captions, separator):
-    rows = [[caption, "human"] for caption in captions]
-    csv.writer(text := io.StringIO(), delimiter=separator).writerows([["caption", "label"], *rows])
-    assert read(tmp_path_factory.getbasetemp(), text.getvalue()).rows.to_numpy().tolist() == rows
-
-
-def test_several_tables_stack(tmp_path):
-    read(tmp_path, CLEAN)
-    table = load_table([tmp_path / "t.csv", pd.DataFrame({"image": ["c"], "caption": [None], "fold": [3]})])
-    assert table.rows.to_numpy().tolist() == [*ROWS, ["c", "", "", "3"]]
-    assert [table.where(row).split("/")[-1] for row in (1, 2)] == ["t.csv, line 4", "the table, row 0"]
-
-
-def test_written_text_cannot_run_as_a_formula(tmp_path):
-    write_csv(pd.DataFrame({"=a": ["=1+1", " @x", "-2", "-a", "ok"], "n": [-1.5] * 5}), tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(newline="") as file:
-        first, second = zip(*csv.reader(file), strict=True)
-    assert (first, second[1]) == (("'=a", "'=1+1", "' @x", "-2", "'-a", "ok"), "-1.5")
-
-
-@given(st.lists(st.text("'=+-@ \t\r\n\"1a,é", max_size=5), min_size=1, max_size=8))
-def test_what_we_write_reads_back_the_same(tmp_path_factory, captions):
-    table = pd.DataFrame({"image": "-1.jpg", "caption": captions, "=note": captions[::-1]})
-    write_csv(
-        (table[start : start + 3] for start in range(0, len(table), 3)),
-        path := tmp_path_factory.getbasetemp() / "o.csv",
-    )
-    assert load_table(path).rows.to_dict("list") == table.to_dict("list")
-
-
-def test_a_caption_that_resembles_rows_reads_back(tmp_path):
-    captions = ["tags: dog,human,cat\n1.jpg,outdoors"]
-    write_csv(pd.DataFrame({"caption": captions, "p": 0.5}), tmp_path / "t.csv")
-    assert load_table(tmp_path / "t.csv").rows.caption.tolist() == captions
-
-
-def test_a_title_that_was_passed_over_is_reported(tmp_path):
-    assert "(CSV with its header on line 3)" in read(tmp_path, "My captions\n\n" + CLEAN).notes[0]
-
-
-def test_other_people_keep_their_quotes(tmp_path):
-    captions = ["'tis a dog", "'Stop' sign", "'-2", "'", "'@home' on a van"]
-    assert read(tmp_path, "\n".join(["caption", *captions])).rows.caption.tolist() == captions
-    assert read(tmp_path, "\r\n".join(["caption", *captions[:-1]])).rows.caption.tolist() == captions[:-1]
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "out.csv").write_text("old")
-    with pytest.raises(ZeroDivisionError):
-        write_csv((pd.DataFrame({"a": [1 / n]}) for n in (1, 0)), tmp_path / "out.csv")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+def test_results_follow_the_ids_and_the_split_of_their_references(tmp_path):
+    entries = [("2.jpg", "train"), ("1.jpg", "test"), ("x.jpg", "test")]
+    images = [
+        {"filename": name, "imgid": number, "split": split, "sentences": [{"raw": "a"}]}
+        for number, (name, split) in enumerate(entries, 1)
+    ]
+    (tmp_path / "k.json").write_text(json.dumps({"images": images}))
+    rows = read_table(human=tmp_path / "k.json", machine={"git": table(2, 1)}, common_images=True)
+    assert rows[["image", "split"]].to_numpy().tolist() == [list(entries[n]) for n in (0, 1, 1, 0)]
+    with pytest.raises(InputError, match="No image is covered by every source"):
+        read_table(human=tmp_path / "k.json", machine=table(9), common_images=True)

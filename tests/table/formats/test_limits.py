@@ -12,6 +12,7 @@ from embedstore.table.reading import read_chunks, read_table
 from tests.pca.samples import peak_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "start", "unit", "message"),
     [
@@ -56,6 +57,7 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
         thumbnail(find_photo("a.png", [tmp_path]), 8)
 
 
+@pytest.mark.slow
 def test_chunks_hold_a_fraction_of_a_long_file(tmp_path):
     (path := tmp_path / "t.csv").write_text("caption\n" + f"{'a' * 5000}\n" * 4000)
     sizes = []

@@ -1,0 +1,91 @@
+import csv
+import io
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from embedstore import InputError
+from embedstore.table.reading import load_table
+
+CLEAN = 'image,caption,label,fold\na.jpg,"None, café\nand ""more""",human,007\nb.jpg,null,machine,\n'
+ROWS = [["a.jpg", 'None, café\nand "more"', "human", "007"], ["b.jpg", "null", "machine", ""]]
+
+
+def read(tmp_path, content, encoding=None):
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_table(tmp_path / "t.csv", encoding)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", ", ").replace("None,  ", "None, "),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("image,caption,label", "Image, CAPTION ,Label").replace("human", " Human"),
+        "My captions,,,\n\n" + CLEAN + ",,,\n\n",
+        "sep=;\n" + CLEAN.replace(",", ";").replace("None;", "None,"),
+        CLEAN.replace(",", "\t").replace("None\t", "None,"),
+        CLEAN.replace("fold\n", "fold,,\n").replace("007\n", "007,,\r\n").replace("machine,\n", "machine"),
+        CLEAN.replace("007\n", "007,\n").replace("machine,\n", "machine,,\n"),
+        CLEAN.replace("b.jpg", "\ufeffimage,caption,label,fold\nb.jpg"),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, content):
+    rows = read(tmp_path, content).rows
+    assert (list(rows), rows.to_numpy().tolist()) == (["image", "caption", "label", "fold"], ROWS)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings(tmp_path, encoding):
+    with pytest.raises(InputError, match=r"line \d is not utf-8 text.*`encoding="):
+        read(tmp_path, CLEAN.encode(encoding), "utf-8")
+    assert read(tmp_path, CLEAN.encode(encoding)).rows.to_numpy().tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("words,who\na,b\n", "no 'caption' or 'image' column: it starts 'words,who'"),
+        (CLEAN + "c.jpg,a dog, a cat,human,1\n", "line 5: 5 cells under 4"),
+        ('caption\tlabel\n"stop\thuman\nsize 12"\tmachine\n', "line 2: a quote opens here"),
+        ("label,caption,notes\nhuman,a cat,\nhuman,a dog, running,\n", "line 3: 4 cells under 3"),
+        (CLEAN + "c.jpg,a do", "line 5: 2 cells under 4"),
+        (CLEAN + 'c.jpg,"a dog,human,1\nd.jpg,a cat,human,1\n', "line 5: unexpected end"),
+        (CLEAN + "c.jpg,a dog,robot,1\n", "line 5: the label is 'robot'"),
+        ("caption,Caption\na,b\n", "two columns named 'caption'"),
+    ],
+)
+def test_errors_name_the_line(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12), min_size=1, max_size=6),
+    st.sampled_from(",;\t"),
+)
+def test_any_caption_comes_back(tmp_path_factory, captions, separator):
+    rows = [[caption, "human"] for caption in captions]
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows([["caption", "label"], *rows])
+    assert read(tmp_path_factory.getbasetemp(), text.getvalue()).rows.to_numpy().tolist() == rows
+
+
+def test_several_tables_stack(tmp_path):
+    read(tmp_path, CLEAN)
+    table = load_table([tmp_path / "t.csv", pd.DataFrame({"image": ["c"], "caption": [None], "fold": [3]})])
+    assert table.rows.to_numpy().tolist() == [*ROWS, ["c", "", "", "3"]]
+    assert [table.where(row).split("/")[-1] for row in (1, 2)] == ["t.csv, line 4", "the table, row 0"]
+
+
+def test_a_title_that_was_passed_over_is_reported(tmp_path):
+    assert "(CSV with its header on line 3)" in read(tmp_path, "My captions\n\n" + CLEAN).notes[0]
+
+
+def test_other_people_keep_their_quotes(tmp_path):
+    captions = ["'tis a dog", "'Stop' sign", "'-2", "'", "'@home' on a van"]
+    assert read(tmp_path, "\n".join(["caption", *captions])).rows.caption.tolist() == captions
+    assert read(tmp_path, "\r\n".join(["caption", *captions[:-1]])).rows.caption.tolist() == captions[:-1]
