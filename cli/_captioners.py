@@ -1,10 +1,7 @@
-"""``captioner train``, ``generate`` and ``compare``.
-
-``score``.
-"""
+"""The commands for caption generators: ``captioner train``, ``generate`` and ``compare``, and ``score``."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +38,13 @@ _PATH = click.Path(path_type=Path)
 
 
 def _field_options(defaults: object, texts: dict[str, str]) -> Callable[[Command], Command]:
+    """Return a decorator that adds an option for each field of the dataclass ``defaults`` that has a help text."""
+
     def decorate(command: Command) -> Command:
         for name, text in reversed(texts.items()):
             flag, default = f"--{name.replace('_', '-')}", getattr(defaults, name)
-            command = click.option(flag, default=default, type=_CHOICES.get(name), show_default=True, help=text)(
-                command
-            )
+            option = click.option(flag, default=default, type=_CHOICES.get(name), show_default=True, help=text)
+            command = option(command)
         return command
 
     return decorate
@@ -57,7 +55,7 @@ def _test_share(default: float) -> Callable[[Command], Command]:
     return click.option("--test-share", default=default, show_default=True, help=text)
 
 
-def _taken(options: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+def _pop_fields(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names}
 
 
@@ -93,17 +91,15 @@ def captioner() -> None:
 @_field_options(Settings, _TRAINING)
 @click.option("--blind", is_flag=True, help="A control: the network is not shown the image.")
 @_device
-def train(store: str, output: str, feature: str | None, test_share: float, device: str, **settings: Any) -> None:
+def train(store: str, output: str, architecture: str, blind: bool, **options: Any) -> None:
     """Train a captioner on a store's human captions. Run it again to resume.
 
     \b
     Example:
       embedstore captioner train stores/coco.zarr -o models/merge --architecture merge -f resnet18
     """
-    chosen = Settings(**settings)
-    model = captioners.train(
-        store, output, chosen, feature=feature, test_share=test_share, device=device, progress=True
-    )
+    settings = Settings(architecture=architecture, blind=blind, **_pop_fields(options, _TRAINING))
+    model = captioners.train(store, output, settings, progress=True, **options)
     click.echo(f"{output}: {model.n_parameters:,} parameters, validation perplexity {min(model.perplexities):.2f}")
 
 
@@ -118,16 +114,7 @@ def train(store: str, output: str, feature: str | None, test_share: float, devic
 @click.option("--source", metavar="NAME", help="For the table's source column.  [default: the name of MODEL]")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if INPUT is a table.")
 @_device
-def generate(
-    model: str,
-    photos: str,
-    output: Path | None,
-    unseen: bool,
-    source: str | None,
-    images: tuple[str, ...],
-    device: str,
-    **decoding: Any,
-) -> None:
+def generate(model: str, photos: str, output: Path | None, device: str, **options: Any) -> None:
     """Caption the photos of a store, a folder or a table, or one photo. Without -o, the table is printed.
 
     \b
@@ -138,12 +125,12 @@ def generate(
     from embedstore.table.writing import csv_text
     from judges.arguments import checked_output
 
-    how = Decoding(**decoding)
+    decoding = Decoding(**_pop_fields(options, [*_SEARCH, "temperature", "seed"]))
     if output:
         check_results_suffix(output)
         output = checked_output(output, [photos, Path(model, "captioner.json")])
     loaded = captioners.load(model, device=device)
-    results = loaded.generate(photos, how, images=images, unseen=unseen, source=source, progress=True)
+    results = loaded.generate(photos, decoding, progress=True, **options)
     if output:
         write_results(results, output)
     else:
@@ -179,7 +166,7 @@ def compare(store: str, judge: str, as_json: bool, **options: Any) -> None:
     """
     from judges.workflows import comparing
 
-    settings, decoding = Settings(**_taken(options, _TRAINING)), Decoding(**_taken(options, _SEARCH))
+    settings, decoding = Settings(**_pop_fields(options, _TRAINING)), Decoding(**_pop_fields(options, _SEARCH))
     document = comparing.compare(store, settings, decoding, judge=None if judge == "none" else judge, **options)
     click.echo(json.dumps(document, indent=2) if as_json else comparing.format_comparison(document))
 
@@ -194,16 +181,7 @@ def compare(store: str, judge: str, as_json: bool, **options: Any) -> None:
 @click.option("--device", default="auto", show_default=True, help="Where the judge's encoders run.")
 @reading_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def score(
-    results: str,
-    references: str,
-    judge: str | None,
-    images: tuple[str, ...],
-    device: str,
-    columns: dict[str, str],
-    encoding: str | None,
-    as_json: bool,
-) -> None:
+def score(results: str, references: str, as_json: bool, **options: Any) -> None:
     """Score one caption for each image: BLEU-1 to 4, ROUGE-L and CIDEr-D, as the COCO evaluation does.
 
     \b
@@ -212,5 +190,5 @@ def score(
     """
     from judges.workflows.scoring import format_scores, score_files
 
-    scores = score_files(results, references, judge, images, device, columns, encoding)
+    scores = score_files(results, references, **options)
     click.echo(json.dumps(scores, indent=2) if as_json else format_scores(scores))

@@ -1,7 +1,4 @@
-"""``embed`` and ``fetch``.
-
-``demo``.
-"""
+"""The commands that run encoders: ``embed``, ``fetch`` and ``demo``."""
 
 import sys
 from contextlib import redirect_stdout
@@ -14,7 +11,7 @@ import embedstore
 from ._flags import rewriting
 from ._options import column_option, reading_options
 
-feature_option = click.option(
+_features = click.option(
     "-f",
     "--feature",
     "features",
@@ -27,7 +24,7 @@ feature_option = click.option(
 @click.command()
 @click.argument("data", nargs=-1)
 @click.option("-o", "--output", required=True, metavar="STORE", help="The store, ending in .zarr or .h5.")
-@feature_option
+@_features
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are. Default: beside DATA.")
 @click.option("--human", multiple=True, metavar="[NAME=]FILE", help="A file of human captions, and its source's name.")
 @click.option("--machine", multiple=True, metavar="[NAME=]FILE", help="The same for a model's. Repeat for each model.")
@@ -70,7 +67,7 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
 
 
 @click.command()
-@feature_option
+@_features
 def fetch(features: tuple[str, ...]) -> None:
     """Download the features' models, so that `embed` needs no network.
 

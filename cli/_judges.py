@@ -1,9 +1,19 @@
+"""The commands for judges: ``evaluate``, ``train`` and ``predict``."""
+
 from typing import Any
 
 import click
 
 from ._flags import with_flags
 from ._options import reading_options
+
+_target = click.option("--target", default="label", show_default=True, metavar="COLUMN", help="What to predict.")
+_where = click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
+_group = click.option(
+    "--group",
+    metavar="COLUMN",
+    help="Rows that share a value stay on one side of a split.  [default: image, or else the caption]",
+)
 
 
 @click.command()
@@ -30,13 +40,9 @@ from ._options import reading_options
     "--trials", type=int, help="Each holds out a quarter of the groups.  [default: 5, or 1 for a given split]"
 )
 @click.option("--seed", default=0, show_default=True, help="Decides the splits, and the judges' draws.")
-@click.option("--target", default="label", show_default=True, metavar="COLUMN", help="What to predict.")
-@click.option(
-    "--group",
-    metavar="COLUMN",
-    help="Rows that share a value stay on one side of a split.  [default: image, or else the caption]",
-)
-@click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
+@_target
+@_group
+@_where
 @click.option("--split", metavar="COLUMN", help="Train on its train and restval rows, and test on its test rows.")
 @click.option("--test", metavar="STORE", help="Train on all of the first store, and test on this one.")
 @click.option("--leave-one-out", is_flag=True, help="Also test on each generator after training without it.")
@@ -95,13 +101,9 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
     "in linear-svm:C=10.  [default: the recommended one]",
 )
 @click.option("--pca", metavar="N", help="Reduce the feature to N components first.  [default: none]")
-@click.option("--target", default="label", show_default=True, metavar="COLUMN", help="What to predict.")
-@click.option(
-    "--group",
-    metavar="COLUMN",
-    help="Rows that share a value are held out together.  [default: image, or else the caption]",
-)
-@click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
+@_target
+@_group
+@_where
 @click.option("--seed", default=0, show_default=True, help="Decides the folds, and the judge's draws.")
 @click.option(
     "--memory", default="1.5GB", show_default=True, metavar="SIZE", help="A fit that needs more is approximated."

@@ -1,7 +1,4 @@
-"""The flags that say how to read a table, shared by the commands that read one.
-
-What the shell offers for each argument. Left alone, click would offer no file names for plain text.
-"""
+"""The options that several commands share, and what the shell offers to complete an option's value."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -13,7 +10,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def column_option(role: str) -> Callable[[Command], Command]:
-    """``--ROLE-column``. The command gets all of these as one mapping, ``columns``."""
+    """Return the option ``--ROLE-column``. The command gets all of these as one mapping, ``columns``."""
 
     def gather(context: click.Context, parameter: click.Parameter, name: str | None) -> None:
         context.params.setdefault("columns", {}).update({} if name is None else {role: name})
@@ -23,47 +20,48 @@ def column_option(role: str) -> Callable[[Command], Command]:
 
 
 def reading_options(command: Command) -> Command:
-    """Gives the command ``columns`` and ``encoding``."""
+    """Add the options that say how to read a table. The command gets them as ``columns`` and ``encoding``."""
     encoding = click.option("--encoding", help="The files' text encoding, if not UTF-8, UTF-16 or Windows-1252.")
     return column_option("image")(column_option("caption")(encoding(command)))
 
 
-class _Text(click.types.StringParamType):
+def add_completion(command: click.Command) -> None:
+    """Complete a command's text values as features, judges or files. Left alone, click would offer nothing."""
+    for param in command.params:
+        if param.type is click.STRING:
+            param.type = _CompletedText()
+
+
+class _CompletedText(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         if "-f" in param.opts:
             from embedstore.store.locations import SUFFIXES
 
             # An option without its value ends the parse, so the arguments before it are still unnamed.
             stores = [word for word in ctx.args if word.rstrip("/").endswith(SUFFIXES)]
-            return _last_of_join(_features(stores[0] if stores else None), incomplete)
+            return _complete_last_part(_features(stores[0] if stores else None), incomplete)
         if "-j" in param.opts:
             from judges.classifiers.registry import JUDGES
 
-            return _last_of_join(JUDGES, incomplete)
+            return _complete_last_part(JUDGES, incomplete)
         return [CompletionItem(incomplete, type="file")]
 
 
-def add_completion(command: click.Command) -> None:
-    for param in command.params:
-        if param.type is click.STRING:
-            param.type = _Text()
-
-
 def _features(path: str | None) -> list[str]:
-    """Those that the store holds, or with no store those that can be embedded."""
+    """Return the features that a store holds, or with no store those that can be embedded."""
     import embedstore
     from embedstore.encoders.registry import FEATURES
     from embedstore.names import JOINS, VIEWS
 
+    if path is None:
+        return [*FEATURES, *VIEWS, *JOINS]
     try:
-        store = embedstore.open(path) if path else None
+        store = embedstore.open(path)
     except embedstore.EmbedstoreError:
         return []
-    if store is None:
-        return [*FEATURES, *VIEWS, *JOINS]
     return [name for name in dict.fromkeys([*store.features, *VIEWS, *JOINS]) if name in store]
 
 
-def _last_of_join(names: Iterable[str], incomplete: str) -> list[CompletionItem]:
+def _complete_last_part(names: Iterable[str], incomplete: str) -> list[CompletionItem]:
     before, plus, last = incomplete.rpartition("+")
     return [CompletionItem(before + plus + name) for name in names if name.startswith(last)]

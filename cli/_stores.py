@@ -1,7 +1,4 @@
-"""``info``, ``verify``, ``copy`` and ``remove``.
-
-``reduce``.
-"""
+"""The commands that work on an existing store: ``info``, ``verify``, ``copy``, ``remove`` and ``reduce``."""
 
 import json
 from typing import Any
@@ -41,7 +38,8 @@ def verify(context: click.Context, store: str) -> None:
     """
     verdict = embedstore.verify(store, progress=True)
     click.echo(verdict)
-    context.exit(1 if verdict.damage else 3 if verdict.unfinished else 0)
+    if verdict.damage or verdict.unfinished:
+        context.exit(1 if verdict.damage else 3)
 
 
 @click.command()

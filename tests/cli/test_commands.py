@@ -10,6 +10,7 @@ from tests import fakes
 from tests.reference import leaves
 
 
+@pytest.mark.slow
 def test_help_has_examples_and_imports_nothing_heavy():
     assert all(name in command.help for name, command in leaves().items())
     code = "import sys, embedstore_cli.main; print(*{'torch', 'pandas', 'sklearn'} & set(sys.modules))"
@@ -23,12 +24,14 @@ def test_help_has_examples_and_imports_nothing_heavy():
         (["reduce", "absent.zarr", "-f", "x", "--dims", "ten"], 2, "not a list of whole numbers"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_message(cli, arguments, status, message):
     done = cli(*arguments, status=status)
     assert message in done.stderr
     assert not done.stdout
 
 
+@pytest.mark.slow
 def test_reduce_and_remove(tmp_path, cli):
     path = embedstore.embed(fakes.table(20), tmp_path / "s.zarr", "fake").path
     printed = cli("reduce", path, "-f", "fake", "--token-dims", 4, "--dims", "2,3").stdout
@@ -36,6 +39,7 @@ def test_reduce_and_remove(tmp_path, cli):
     assert embedstore.open(path).features == printed.split() == ["fake@tokens4", "fake@2", "fake@3"]
 
 
+@pytest.mark.slow
 def test_completion(tmp_path, cli):
     def offered(*words):
         found = ShellComplete(commands, {}, "embedstore", "").get_completions(list(words[:-1]), words[-1])
@@ -49,6 +53,7 @@ def test_completion(tmp_path, cli):
     assert "complete -o nosort -F" in cli(_EMBEDSTORE_COMPLETE="bash_source").stdout
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path, cli):
     printed = cli("demo", "-o", tmp_path).stdout
     assert all(text in printed for text in ("synthetic", "mean nothing", "embedstore embed", "naive-bayes"))

@@ -4,8 +4,18 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import judges
+from tests.judges.samples import make_rows, make_store, make_values
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    rows, path = make_rows(), tmp_path_factory.mktemp("evaluate") / "store.zarr"
+    return make_store(path, rows, narrow=make_values(rows, (12,)), wide=make_values(rows, (30, 70)).astype("float16"))
 
 
 def run(*words):
@@ -47,3 +57,4 @@ def test_the_table_goes_to_stdout_and_warnings_to_stderr(store):
 def test_a_mistake_gives_one_message(store):
     status, output, errors = run(store.path, "--target", "nope")
     assert status != 0 and not output and "no column 'nope'" in errors and "Traceback" not in errors
+    assert "--target" in errors and "`target`" not in errors
