@@ -21,7 +21,7 @@ from .store.views import Agreement, assemble, sides, stored_parts
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .job.arguments import Folders
+    from .table.photos import Folders
     from .table.table import Table
 
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from joblib import cpu_count
 
+from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
-from embedstore.errors import InputError
-from embedstore.job.arguments import Folders, image_folders
 from embedstore.store.locations import PathLike
-from embedstore.store.store import Store
+from embedstore.table.photos import Folders, image_folders
 from embedstore.table.writing import write_csv
 
 from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes

@@ -6,9 +6,8 @@ from pathlib import Path
 import h5py
 
 import embedstore
-from embedstore.errors import InputError
+from embedstore import InputError, Store
 from embedstore.store.locations import SUFFIXES, PathLike
-from embedstore.store.store import Store
 from embedstore.table.writing import check_writable
 
 Names = str | Iterable[str] | None

@@ -5,7 +5,6 @@ Both are learned from scores on rows that the classifier did not train on.
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logit, softmax
 from scipy.stats import binom
 
-from embedstore.errors import InputError
+from embedstore import InputError
+from embedstore._arrays.ranges import number_below
 
 from .classifiers.base import State
 
@@ -115,8 +115,8 @@ class DecisionRule:
         for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
             if share is not None and len(classes) > 2:
                 raise InputError(f"{argument} is for a judge of two classes, and this one has {len(classes)}. Drop it.")
-            if share is not None and not (isinstance(share, Real) and 0 < share < 1):
-                raise InputError(f"{argument} must be above 0 and below 1, such as 0.05 for 5%; not {share!r}.")
+            if share is not None:
+                number_below(f"{argument}, a share such as 0.05 for 5%,", share, 1, zero=False)
         shift = 0.0 if prior is None else float(logit(prior))
         cut = logit(threshold) - shift if max_fpr is None else _cut(negatives, max_fpr, classes[0])
         return cls(classes, shift, float(cut))

@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
-from embedstore.errors import InputError
 
 from .classifiers.base import Judge
 from .classifiers.registry import make_judge

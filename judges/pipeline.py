@@ -11,9 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
+from embedstore import IncrementalPCA, InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks
-from embedstore.errors import InputError
-from embedstore.pca.estimator import IncrementalPCA
 
 from .calibration import Calibration
 from .classifiers.base import Judge, State, nested, section

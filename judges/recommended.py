@@ -1,8 +1,7 @@
 """What ``evaluate`` and ``train`` use when no feature or judge is named."""
 
-from embedstore.errors import InputError
+from embedstore import InputError, Store
 from embedstore.names import parse_options, split_reduction
-from embedstore.store.store import Store
 
 DEFAULT_JUDGE = "kernel-svm"
 _BEST = ("style-and-fit", "style")

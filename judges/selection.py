@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from embedstore.errors import InputError
-from embedstore.store.store import Store, catalogue_of
+from embedstore import InputError, Store
+from embedstore.store.store import catalogue_of
 from embedstore.table.captions import normalise
 from embedstore.table.columns import SPLIT_SIDES, TRAIN, VALIDATION
 from embedstore.table.image_names import image_keys

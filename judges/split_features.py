@@ -18,13 +18,11 @@ import platformdirs
 import xxhash
 from numpy.typing import DTypeLike
 
+from embedstore import IncrementalPCA, InputError
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import column_moments, rescaled
-from embedstore.errors import InputError
-from embedstore.pca.estimator import IncrementalPCA
 from embedstore.pca.gram import gram_matrix, pca_scores
 from embedstore.pca.solvers import choose_solver
-from embedstore.store.format import checksum
 
 from .classifiers.rows import WithGram
 from .classifiers.scaling import FAR, WIDE, kernel_bytes
@@ -95,7 +93,7 @@ class SplitFeatures:
             return pca.fit(self.X.take(train)).transform(self.X)
 
         method = (self._solver, self._standardize, self._workspace if shared else self.free_memory)
-        key = ("scores", self.X._fingerprint(), checksum(train), method)
+        key = ("scores", self.X._fingerprint(), xxhash.xxh3_64_hexdigest(train.tobytes()), method)
         return _cached(key, (len(self.X), self.n_components), np.float32, compute)
 
     @property

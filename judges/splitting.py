@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from embedstore.errors import InputError
+from embedstore import InputError
 
 QUARTERS = 4
 _CALIBRATION_FOLDS = 5

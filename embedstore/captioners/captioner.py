@@ -15,10 +15,10 @@ from tqdm import tqdm
 from .._arrays.lazy import LazyFeature, as_lazy
 from ..encoders.models.device import choose_device
 from ..errors import InputError
-from ..job.arguments import Folders
 from ..store.locations import PathLike
 from ..store.store import Store, as_store
 from ..table.image_names import image_id, keys_by_name
+from ..table.photos import Folders
 from ..table.reading import load_table
 from ..table.sources import Source
 from ..table.table import Table, as_text

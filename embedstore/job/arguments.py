@@ -1,14 +1,10 @@
 """Arguments that ``embed`` and ``encode`` share."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..errors import InputError
-from ..store.locations import PathLike
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
-Folders = PathLike | Sequence[PathLike] | None
 
 
 def check_precision(precision: str) -> None:
@@ -18,7 +14,3 @@ def check_precision(precision: str) -> None:
 
 def feature_names(features: str | Sequence[str]) -> list[str]:
     return [features] if isinstance(features, str) else list(features)
-
-
-def image_folders(images: Folders) -> list[Path]:
-    return [Path(f).expanduser() for f in ([images] if isinstance(images, str | os.PathLike) else images or [])]

@@ -22,11 +22,12 @@ from ..store.reader import unpack
 from ..store.store import Store, catalogue_of, open, start
 from ..store.views import assemble
 from ..table.merging import merge
+from ..table.photos import Folders, image_folders
 from ..table.reading import NamedSources, Sources, load_table
 from ..table.table import Table
 from ._messages import announcement, closing_summary, progress_bar
 from ._photos import KeptRows, known_rows, skip_bad_rows
-from .arguments import Folders, check_precision, feature_names, image_folders
+from .arguments import check_precision, feature_names
 from .plan import Plan, make_plan
 from .run import Engine, LocalEngine, Stopwatch, fit_projections, run_work
 

@@ -19,12 +19,20 @@ from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
 from ..errors import InputError
+from ..store.locations import PathLike
 from .image_names import is_coco, is_id, is_photo, plain_path, stem
 
 _ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
 PHOTO_BYTES = 10**9  # the largest file that is read
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
+Folders = PathLike | Sequence[PathLike] | None  # what users may pass as `images`
+
+
+def image_folders(images: Folders) -> list[Path]:
+    """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
+    folders = [images] if isinstance(images, str | os.PathLike) else images or []
+    return [Path(folder).expanduser() for folder in folders]
 
 
 class Photo(NamedTuple):

@@ -12,8 +12,8 @@ import pandas as pd
 
 from ..errors import InputError
 from .columns import guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
-from .formats import read_path
 from .formats.base import CAPTION_CHARACTERS, CSV, ReadOptions, no_header_error
+from .formats.choosing import read_path
 from .table import Origin, Piece, as_text, column_argument
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]

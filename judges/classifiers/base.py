@@ -20,9 +20,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter, validate_data
 from threadpoolctl import ThreadpoolController
 
+from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import number_below, parse_size, whole_number
-from embedstore.errors import InputError
 
 DEFAULT_MEMORY = "1.5GB"
 LEAST_MEMORY = 10**6

@@ -19,8 +19,8 @@ from scipy.special import log_softmax, logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_consistent_length
 
+from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks
-from embedstore.errors import InputError
 
 from ..calibration import Calibration
 from ..splitting import hold_out_every_class

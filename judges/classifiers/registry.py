@@ -2,7 +2,7 @@
 
 import contextlib
 
-from embedstore.errors import InputError
+from embedstore import InputError
 from embedstore.names import parse_options
 
 from .base import Judge

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.utils import gen_batches
 
+from embedstore import InputError
 from embedstore._arrays.floats import as_float32, as_float64, check_finite
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.moments import Rescaled, column_moments, rescaled
 from embedstore._arrays.products import add_weighted_rows, project
-from embedstore.errors import InputError
 from embedstore.pca.gram import cross_gram, gram_matrix
 
 from .base import State, nested, section

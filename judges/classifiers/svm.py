@@ -16,8 +16,8 @@ from scipy.sparse import eye_array
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
+from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks
-from embedstore.errors import InputError
 
 from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, State, generator, memory_budget

@@ -17,11 +17,11 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted
 
+from embedstore import InputError
 from embedstore._arrays.floats import check_finite
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.moments import column_moments
 from embedstore._arrays.ranges import format_size
-from embedstore.errors import InputError
 
 from ..splitting import hold_out
 from .base import DEFAULT_MEMORY, ClassWeight, ProbabilisticJudge, Seed, State, generator, memory_budget

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from embedstore.store.store import Store, catalogue_of
+from embedstore import Store
+from embedstore.store.store import catalogue_of
 
 from ..classifiers.bayes import NaiveBayes
 from ..selection import column_text

@@ -13,8 +13,8 @@ from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
-from embedstore.errors import InputError
 
 from ..classifiers.base import Judge, one_blas_thread
 from ..estimators import check_dense_size, counting_convergence_warnings, for_run

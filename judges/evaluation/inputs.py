@@ -7,11 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from embedstore import InputError, Store
 from embedstore._arrays.lazy import LazyFeature, stacked
-from embedstore.errors import InputError
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
-from embedstore.store.store import Store
 
 from ..selection import Selection, normalised_captions
 from ..splitting import QUARTERS, Split, trial_labels, trial_quarter, trial_splits

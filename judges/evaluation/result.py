@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embedstore.errors import InputError
+from embedstore import InputError
 
 from ._shortcuts import measure_shortcuts, possible_shortcuts, shortcut_warnings
 from .evidence import cell_evidence, difference

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from embedstore.errors import InputError
+from embedstore import InputError
 from embedstore.table.photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
 
 from ..evaluation.fitting import Outcome

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from embedstore.errors import InputError
+from embedstore import InputError
 from embedstore.table.writing import whole_file
 
 from ..classifiers.base import State

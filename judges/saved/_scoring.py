@@ -13,12 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from embedstore import InputError, Store
 from embedstore._arrays.lazy import LazyFeature, as_lazy
-from embedstore.errors import InputError
-from embedstore.job.arguments import Folders
 from embedstore.recipe import Recipe
-from embedstore.store.store import Store
 from embedstore.table.captions import normalise
+from embedstore.table.photos import Folders
 from embedstore.table.reading import load_table
 from embedstore.table.table import Table, as_text
 

@@ -14,11 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from embedstore import InputError, Store
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
-from embedstore.errors import InputError
-from embedstore.job.arguments import Folders
 from embedstore.recipe import Recipe
-from embedstore.store.store import Store
+from embedstore.table.photos import Folders
 from embedstore.table.reading import load_table
 from embedstore.table.table import Table
 

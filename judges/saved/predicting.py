@@ -10,9 +10,9 @@ import pandas as pd
 from tqdm import tqdm
 
 import embedstore
-from embedstore.errors import InputError
-from embedstore.job.arguments import Folders
+from embedstore import InputError
 from embedstore.store.locations import SUFFIXES
+from embedstore.table.photos import Folders
 from embedstore.table.reading import read_chunks
 from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv

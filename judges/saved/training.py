@@ -11,12 +11,11 @@ from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from embedstore import InputError, Store
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import whole_number
-from embedstore.errors import InputError
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
-from embedstore.store.store import Store
 
 from .. import recommended
 from ..arguments import open_store, pca_sizes

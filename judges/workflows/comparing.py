@@ -14,7 +14,7 @@ import pandas as pd
 import embedstore
 from embedstore._arrays.ranges import whole_number
 from embedstore.captioners.settings import PHOTO_COUNTS, Decoding, Settings, require_torch
-from embedstore.job.arguments import Folders
+from embedstore.table.photos import Folders
 
 from .scoring import SHIPPED, TuringTest
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from embedstore.errors import InputError
-from embedstore.job.arguments import Folders
+from embedstore import InputError
 from embedstore.scoring.files import Captions, match
+from embedstore.table.photos import Folders
 
 from ..saved.judge import load
 

@@ -1,0 +1,114 @@
+"""The file formats that tables are read from, and the choice of a reader for a file.
+
+A reader yields `Piece`s under the file's own column names, each of at most ``options.chunk_size`` rows if the format
+can be read in parts. To add a binary format, write a module with a function ``read(path, binary, options)``, and add
+its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
+"""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+from typing import BinaryIO
+
+from ...errors import InputError
+from ..image_names import PHOTO_SUFFIX, is_photo
+from ..table import Piece
+from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
+from ._folders import metadata_files, one_photo, read_folder
+from ._json import read_json
+from ._lines import PHOTO, PLAIN, find_line_format, has_no_header, read_lines
+from .base import ReadOptions, TextFile, no_header_error
+
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
+_PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
+# A pattern for a file's first bytes, and the module that reads such files. It is imported when first needed.
+_BINARY_FORMATS = {
+    rb"PK\x03\x04": "._excel",
+    rb"PAR1": "._parquet",
+}
+_SIGNATURE_BYTES = 512
+_UNREADABLE = {
+    b"\x1f\x8b": "is compressed. Unpack it first",
+    b"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or as CSV",
+    b"%PDF-": "is a PDF. Save the table as CSV",
+}
+
+
+def read_path(path: Path, options: ReadOptions) -> Iterator[Piece]:
+    """Yield the rows of a file, of a folder's metadata files, or of a folder of photos."""
+    if not path.is_dir():
+        yield from _read_file(path, options)
+    elif files := metadata_files(path):
+        for file in files:
+            for piece in _read_file(file, options):
+                yield piece if file.parent == path else piece._replace(subfolder=file.parent.name)
+    else:
+        yield from read_folder(path, options)
+
+
+def _read_file(path: Path, options: ReadOptions) -> Iterator[Piece]:
+    try:
+        with path.open("rb") as file:
+            # A pipe can be read only once.
+            yield from _read_stream(path, file if file.seekable() else io.BytesIO(file.read()), options)
+    except OSError as error:
+        advice = "URLs are never fetched: download it first" if re.match(r"https?:", str(path)) else "Check the path"
+        raise InputError(f"Cannot read {path}: {error.strerror}. {advice}.") from None
+
+
+def _read_stream(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+    start = binary.read(_SIGNATURE_BYTES)
+    binary.seek(0)
+    for signature, fault in _UNREADABLE.items():
+        if start.startswith(signature):
+            raise InputError(f"{path} {fault}.")
+    module = next((name for pattern, name in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL)), None)
+    if is_photo(path.name):
+        yield one_photo(path)
+    elif module:
+        yield from import_module(module, __package__).read(path, binary, options)
+    else:
+        with closing(TextFile(path, binary, options.encoding)) as file:
+            yield from _read_text(file, options)
+
+
+def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
+    """Read text as the first that fits of JSON, a known format of lines, a delimited table and plain captions."""
+    suffix = file.path.suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(file.read(1000)):
+        return read_json(file, options)
+    head = file.head()
+    filled = [line for line in head if line.strip()]
+    line_format = find_line_format(head)
+    if line_format and has_no_header(head, line_format):
+        return read_lines(file, line_format, options)
+    header = _implied_header(filled) or delimited_header(head, options)
+    may_be_plain = suffix in (".txt", "") and not line_format and not all("\t" in line.strip() for line in filled)
+    if header and (not may_be_plain or _is_certain_header(header, head, options)):
+        return read_delimited(file, header, options)
+    if may_be_plain and not all(_PHOTO_START.match(line) for line in filled):
+        return read_lines(file, PLAIN, options)
+    raise no_header_error(file.path, filled[0] if filled else None)
+
+
+def _implied_header(lines: Sequence[str]) -> Header | None:
+    """Return a header for lines that have none, if each holds a photo and its caption."""
+    for separator, names in product(SEPARATORS, (["image", "caption"], ["caption", "image"])):
+        rows, at = [split_line(line, separator) for line in lines], names.index("image")
+        if rows and len(rows[0]) == 2 and all(len(cells) > 1 and re.fullmatch(PHOTO, cells[at]) for cells in rows):
+            return Header(0, names, list(names), separator)
+    return None
+
+
+def _is_certain_header(header: Header, head: Sequence[str], options: ReadOptions) -> bool:
+    """Return whether a header in a .txt file cannot be a plain caption, such as "a dog, photo, outdoors"."""
+    roles = set(header.roles) - {None}
+    if "caption" in header.names or len(roles) > 1 or roles & set(options.columns):
+        return True
+    if "image" in header.names and any(re.search(PHOTO, line[:1000]) for line in head[header.line :]):
+        return True
+    return not "".join(head[: header.line - 1]).strip() and (len(header.names) == 1 or "image" in header.names)
