@@ -19,14 +19,13 @@ from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
 from ..errors import InputError
-from ..store.locations import PathLike
 from .image_names import is_coco, is_id, is_photo, plain_path, stem
 
 _ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
 PHOTO_BYTES = 10**9  # the largest file that is read
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
-Folders = PathLike | Sequence[PathLike] | None  # what users may pass as `images`
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
 
 
 def image_folders(images: Folders) -> list[Path]:
