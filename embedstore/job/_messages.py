@@ -16,7 +16,7 @@ def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:
     lines = [*merged.table.notes, *coverage_lines(merged.table.rows)]
     lines += [f"{path}: {n_rows:,} rows" + (f", {merged.n_new:,} of them new" if store else " in a new store")]
     lines += [f"  column '{name}': set in {count:,} stored rows" for name, count in merged.corrections.items()]
-    if absent := int((~merged.given).sum()):
+    if absent := int((~merged.in_input).sum()):
         lines.append(f"  {absent:,} stored rows are not in this input, and stay")
     nouns = {output.name: work.noun for work in plan.works for output in work.outputs}
     for name, target in plan.targets.items():

@@ -153,7 +153,7 @@ def skip_bad_rows(
         _check_loses_nothing(store, merged, out[out < n_stored])
         store = Store(PrunedCatalogue(catalogue_of(store), kept[:n_stored]))
     skipped = table.rows.iloc[out].assign(**{REASON: reasons[out]}).reset_index(drop=True)
-    left = replace(merged, table=table.keeping(kept), given=merged.given[kept], n_new=int(kept[n_stored:].sum()))
+    left = replace(merged, table=table.keeping(kept), in_input=merged.in_input[kept], n_new=int(kept[n_stored:].sum()))
     same_list = kept[:n_stored].all() and reasons[out].tolist() == earlier[REASON].tolist()
     notes = [f"{len(out):,} rows are skipped, and listed in the store (the first: {first})."] if len(out) else []
     return KeptRows(left, skipped, store, bool(left.n_new or merged.corrections or not same_list), notes)
@@ -166,7 +166,7 @@ def _reasons(
     names, n_stored = as_text(merged.table.rows["image"]), len(store) if store else 0
     listed = slice(n_stored, n_stored + len(earlier))
     faults = dict(zip(names[listed], earlier, strict=True))
-    recheck = merged.given.copy()
+    recheck = merged.in_input.copy()
     recheck[:n_stored] = bool(skip and folders)
     recheck[list(_encoded_keys(store))] = False
     if folders:

@@ -126,7 +126,7 @@ def make_plan(
     photos: list[Photo] = []
     if readers := [request.name for request in wanted if "image" in request.columns]:
         needed = np.any([_rows_to_do(stored.get(n), len(table.rows)) for n in readers], 0)
-        photos = row_photos(table, folders or table.folders, store, needed, merged.given)
+        photos = row_photos(table, folders or table.folders, store, needed, merged.in_input)
 
     features = {request.name: request.build(normalise) for request in wanted}
     for request in wanted:

@@ -17,7 +17,7 @@ class Merged:
     # The stored rows, then the new ones.
     table: Table
     # A mask of the rows that the input holds.
-    given: np.ndarray
+    in_input: np.ndarray
     n_new: int
     # The number of stored cells that change, by column.
     corrections: dict[str, int]
@@ -40,9 +40,7 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
         )
     shared = [name for name in table.rows if name in stored]
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
-    positions = _stored_positions(
-        _with_comparable_captions(old), _with_comparable_captions(new), table, content, store_name
-    )
+    positions = _stored_positions(old, new, table, content, store_name)
     known, fresh = np.flatnonzero(positions >= 0), np.flatnonzero(positions < 0)
     incoming = table.rows.copy()
     if "caption" in shared:
@@ -61,12 +59,12 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
             corrections[name] = changed
 
     positions[fresh] = len(old) + np.arange(len(fresh))
-    given = np.zeros(len(old) + len(fresh), bool)
-    given[positions] = True
+    in_input = np.zeros(len(old) + len(fresh), bool)
+    in_input[positions] = True
     # The input's cells where it has them, and the stored ones elsewhere.
     updated = incoming.iloc[known].set_axis(positions[known]).join(stored.drop(columns=shared))
-    pieces = [stored[~given[: len(old)]], updated, incoming.iloc[fresh]]
-    order = np.argsort(np.concatenate([np.flatnonzero(~given), positions[known], positions[fresh]]))
+    pieces = [stored[~in_input[: len(old)]], updated, incoming.iloc[fresh]]
+    order = np.argsort(np.concatenate([np.flatnonzero(~in_input), positions[known], positions[fresh]]))
     rows = stack([piece for piece in pieces if len(piece)]).iloc[order].reset_index(drop=True)
     rows = rows.reindex(columns=list(dict.fromkeys([*stored, *table.rows])))
     for name in shared:
@@ -74,7 +72,7 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
             rows[name] = _restore_dtype(rows[name], stored[name])
     origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
     origins[positions], lines[positions] = table.origins, table.lines
-    return Merged(Table(rows, origins, lines, table.folders, notes=table.notes), given, len(fresh), corrections)
+    return Merged(Table(rows, origins, lines, table.folders, notes=table.notes), in_input, len(fresh), corrections)
 
 
 def _align_names(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Table, dict[str, int]]:
@@ -91,11 +89,8 @@ def _align_names(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Tabl
         rows = rows.assign(source=_stored_spelling(rows["source"], stored["source"]))
     names = shared_names([stored, rows])
     changed = int(as_text(stored["image"]).isin(names).sum()) if names and "image" in stored else 0
-    return (
-        rename_images(stored, names),
-        replace(table, rows=rename_images(rows, names)),
-        {"image": changed} if changed else {},
-    )
+    corrections = {"image": changed} if changed else {}
+    return rename_images(stored, names), replace(table, rows=rename_images(rows, names)), corrections
 
 
 def _stored_spelling(sources: pd.Series, stored: pd.Series) -> pd.Series:
@@ -106,10 +101,6 @@ def _stored_spelling(sources: pd.Series, stored: pd.Series) -> pd.Series:
     return as_text(sources).replace(changes) if changes else sources
 
 
-def _with_comparable_captions(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.assign(caption=comparable(rows["caption"])) if "caption" in rows else rows
-
-
 def _stored_positions(
     old: pd.DataFrame, new: pd.DataFrame, table: Table, content: list[str], store_name: str
 ) -> np.ndarray:
@@ -118,6 +109,8 @@ def _stored_positions(
     Rows are paired on all their columns first, then on image, caption and source, and last on ``content`` alone.
     A looser pairing overwrites stored cells, so it is used only where the input cannot mean anything else.
     """
+    if "caption" in new:
+        old, new = (rows.assign(caption=comparable(rows["caption"])) for rows in (old, new))
     exact = np.full(len(new), -1)
     for part, columns in table.files:
         exact = _match(old, new.iloc[part], [name for name in new if name in columns], exact)

@@ -28,7 +28,7 @@ class ColumnGuessing:
 
     # Which column may be the label: one that holds only "known" labels, "any" with a common name, or "none".
     labels: Literal["known", "any", "none"] = "known"
-    # The columns of the store that the rows are for. What it holds under another name stays so.
+    # The columns of the store that the rows are for. A column that it holds under its own name keeps that name.
     stored: frozenset[str] = frozenset()
 
     def allows(self, role: str, name: str) -> bool:
@@ -98,11 +98,8 @@ def _rename_columns(piece: Piece, options: ReadOptions, guessing: ColumnGuessing
         twice = rows.columns[rows.columns.duplicated()][0]
         raise InputError(f"{piece.origin} has two columns named '{twice}'. Rename one.")
     named = named_columns(rows.columns, options.columns)
-    guessed = {
-        role: name
-        for role, name in guessed_columns(rows, named, guessing.labels == "any").items()
-        if guessing.allows(role, name)
-    }
+    guessed = guessed_columns(rows, named, any_label=guessing.labels == "any")
+    guessed = {role: name for role, name in guessed.items() if guessing.allows(role, name)}
     has_own_names = "image" in rows or "caption" in rows
     if not has_own_names and not {"image", "caption"} & {*named, *guessed} and piece.origin is not _DATAFRAME:
         raise no_header_error(piece.origin, ",".join(rows))
