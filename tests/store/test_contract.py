@@ -39,6 +39,7 @@ def files(folder):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "uint64", "float16", ">f4", "float64", "complex64"])
+@pytest.mark.slow
 def test_any_array_keeps_its_values_and_dtype(path, dtype):
     store, random = embedstore.create(path, TABLE), np.random.default_rng(0)
     arrays = {f"{len(shape)}-d": random.integers(0, 9, shape).astype(dtype) for shape in [(30,), (30, 7), (30, 3, 2)]}
@@ -82,6 +83,7 @@ def test_blocks_give_each_real_value_once_and_no_padding(filled):
     np.testing.assert_array_equal(seen, fakes.expected(TABLE.caption).reshape(30, -1) != 0)
 
 
+@pytest.mark.slow
 def test_a_store_can_move_holds_no_path_and_ignores_strays(filled, tmp_path):
     home = shutil.move(filled.parent, tmp_path / "elsewhere")
     assert not any(os.fsencode(tmp_path) in data for data in files(home).values())
@@ -123,6 +125,7 @@ def test_a_refused_array_changes_nothing(path, name, array, message):
     assert files(path.parent) == before
 
 
+@pytest.mark.slow
 def test_create_never_overwrites(filled):
     before = files(filled.parent)
     with pytest.raises(InputError, match="exists already"):
@@ -130,6 +133,7 @@ def test_create_never_overwrites(filled):
     assert files(filled.parent) == before
 
 
+@pytest.mark.slow
 def test_any_name_stays_inside_and_apart(path):
     store, names = (
         embedstore.create(path, TABLE),
@@ -142,6 +146,7 @@ def test_any_name_stays_inside_and_apart(path):
     assert all(file.name.startswith(path.name) for file in path.parent.iterdir())
 
 
+@pytest.mark.slow
 def test_a_memmap_is_streamed(path, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "BLOCK_BYTES", 1 << 20)
     big = np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (300, 50_000))
@@ -177,6 +182,7 @@ def test_two_handles_do_not_undo_each_other(path):
     assert embedstore.open(path).features == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_reduction_is_stale_once_its_source_is_replaced(path, tmp_path):
     store = embedstore.create(path, TABLE)
     store.add("mine", VECTORS)

@@ -17,6 +17,7 @@ def source(tmp_path):
     return embedstore.embed(TABLE, tmp_path / "source.zarr", ["fake", "fake-mean"], progress=False).path
 
 
+@pytest.mark.slow
 def test_a_round_trip_through_every_form_is_bit_for_bit(source, tmp_path):
     embedstore.copy(source, tmp_path / "packed.h5")
     embedstore.copy(tmp_path / "packed.h5", tmp_path / "blocks.h5", writable=True)
@@ -32,6 +33,7 @@ def test_a_round_trip_through_every_form_is_bit_for_bit(source, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_view_takes_its_parts_and_a_reduction_goes_alone(source, tmp_path, cli):
     store = embedstore.open(source, "r+")
     store.add("bert", store["fake"])

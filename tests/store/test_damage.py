@@ -29,6 +29,7 @@ def flip(file, position=-1, bit=0):
 
 
 @pytest.mark.parametrize("form", ["a.zarr", "a.h5", "packed.h5"])
+@pytest.mark.slow
 def test_200_random_faults_give_no_wrong_value_and_verify_sees_them(tmp_path, form):
     path, chance = tmp_path / "home" / form, random.Random(form)
     embedstore.embed(TABLE, tmp_path / "s.zarr", NAMES, progress=False)
@@ -59,6 +60,7 @@ def test_200_random_faults_give_no_wrong_value_and_verify_sees_them(tmp_path, fo
     assert embedstore.verify(path).ok
 
 
+@pytest.mark.slow
 def test_verify_names_blocks_and_rows_and_embed_redoes_only_those(path, encoded, cli):
     embedstore.embed(TABLE, path, "fake-mean", progress=False)
     first, second, third = (block_file(path, "fake-mean", number) for number in (0, 1, 3))
@@ -87,6 +89,7 @@ def test_verify_names_blocks_and_rows_and_embed_redoes_only_those(path, encoded,
     assert embedstore.verify(path).ok
 
 
+@pytest.mark.slow
 def test_embed_rewrites_the_files_for_plain_readers(path, encoded):
     embedstore.embed(TABLE, path, "fake", progress=False)
     (path / "features/fake/values/zarr.json" if path.is_dir() else path).unlink()

@@ -29,7 +29,7 @@ def write_stores(folder):
     embedstore.copy(folder / FORMS[0], folder / FORMS[2])
 
 
-@pytest.fixture(params=["today", "format-1"])
+@pytest.fixture(params=[pytest.param("today", marks=pytest.mark.slow), "format-1"])
 def folder(request, tmp_path, small_blocks):
     if request.param == "today":
         write_stores(tmp_path)
@@ -52,6 +52,7 @@ def test_it_opens_whole_with_embedstore_and_with_the_recipes(folder, form):
 
 
 @pytest.mark.parametrize("form", FORMS[:2])
+@pytest.mark.slow
 def test_it_still_grows(folder, form):
     table = pd.concat([TABLE, fakes.table(5, seed=1)])
     np.testing.assert_array_equal(embedstore.embed(table, folder / form, "fake")["fake"], fakes.expected(table.caption))

@@ -106,5 +106,6 @@ class Machine(RuleBasedStateMachine):
         shutil.rmtree(getattr(self, "folder", ""), ignore_errors=True)
 
 
+@pytest.mark.slow
 def test_a_store_agrees_with_its_model(small_blocks):
     run_state_machine_as_test(Machine, settings=settings(max_examples=20, stateful_step_count=10))
