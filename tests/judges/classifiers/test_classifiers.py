@@ -28,6 +28,7 @@ ALL = [pytest.param(partial(JUDGES[name], **FEW_TREES.get(name, {})), id=name) f
 
 
 @pytest.mark.parametrize("judge", ALL)
+@pytest.mark.slow
 def test_estimator_checks(judge):
     results = check_estimator(judge(), on_fail=None, on_skip=None)
     assert len(results) > 40
@@ -35,6 +36,7 @@ def test_estimator_checks(judge):
 
 
 @pytest.mark.parametrize("judge", ALL)
+@pytest.mark.slow
 def test_lazy_dense_and_shared_gram_agree(padded, judge):
     X, rows = padded
     y = rows["label"].to_numpy()
@@ -68,6 +70,7 @@ def test_a_fitted_judge_outlives_its_store(tmp_path, judge, shape):
 
 
 @pytest.mark.parametrize("judge", ALL)
+@pytest.mark.slow
 def test_padding_is_never_made_dense(judge):
     rng = np.random.default_rng(0)
     n, width = 1500, 50_000  # 300 MB in float32
@@ -85,6 +88,7 @@ def test_padding_is_never_made_dense(judge):
 
 @pytest.mark.parametrize("judge", [LinearSVM, PolySVM, DNN])
 @pytest.mark.parametrize(("width", "target"), [(300, "label"), (300, "source"), (2100, "label")])
+@pytest.mark.slow
 def test_in_little_memory_judges_are_approximate_and_nearly_as_good(judge, width, target):
     rows = make_rows(400).sort_values(target)  # the order that is worst for minibatches
     X, y = make_values(rows, (width,), gap=4), rows[target].to_numpy()

@@ -21,6 +21,7 @@ from tests.judges.samples import make_rows, make_values
 
 
 @pytest.mark.parametrize("judge", [KernelSVM(), Logistic()], ids=["kernel-svm", "logistic"])
+@pytest.mark.slow
 def test_estimator_checks(judge):
     results = check_estimator(judge, on_fail=None, on_skip=None)
     assert len(results) > 40

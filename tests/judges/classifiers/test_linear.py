@@ -9,6 +9,7 @@ from tests.judges.samples import make_values
 
 @pytest.mark.parametrize("memory", ["1GB", "1MB"])
 @pytest.mark.parametrize("target", ["label", "source"])
+@pytest.mark.slow
 def test_logistic_matches_scikit_learn(store, target, memory):
     y, X = store.rows[target], store["wide+narrow"]
     dense = np.hstack([standardised(store["wide"]) / 1.3**0.5, standardised(store["narrow"]) * (0.3 / 1.3) ** 0.5])

@@ -50,6 +50,7 @@ def test_the_interior_point_solver_is_no_worse_than_libsvm(C, gap):
     assert objective(ours) <= objective(theirs) * (1 + 1e-5)
 
 
+@pytest.mark.slow
 def test_scoring_many_classes_never_holds_every_margin():
     rng = np.random.default_rng(0)
     judge, X = LinearSVM().fit(rng.normal(size=(90, 2)), np.arange(90) % 30), rng.normal(size=(30_000, 2))
