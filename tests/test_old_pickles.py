@@ -1,9 +1,10 @@
 """Estimators that were pickled under release 0.1.0 still load, and give what they gave then.
 
-`write_fixtures` made the files, under that release. Each holds an estimator, rows, and the outputs for those rows.
+The `write_` functions made the files, under that release. Each holds an estimator, rows, and their outputs.
 """
 
 import gzip
+import importlib
 import pickle
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ import judges
 from tests.judges.samples import make_rows, make_store, make_values
 
 FIXTURES = Path(__file__).parent / "fixtures" / "pickles-1"
+ESTIMATORS = sorted({path.name.removesuffix(".pkl.gz") for path in FIXTURES.iterdir()} - {"captioner"})
 METHODS = ("decision_function", "predict_proba", "transform")
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -29,7 +31,7 @@ def outputs(estimator, X):
     return {method: getattr(estimator, method)(X) for method in METHODS if hasattr(estimator, method)}
 
 
-@pytest.mark.parametrize("name", sorted(path.name.removesuffix(".pkl.gz") for path in FIXTURES.iterdir()))
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_old_pickle_gives_the_same_outputs(name):
     estimator, X, expected = load(name)
     assert expected
@@ -39,7 +41,7 @@ def test_an_old_pickle_gives_the_same_outputs(name):
 
 
 def test_the_fixtures_cover_every_estimator_of_that_release():
-    kinds = {type(load(path.name.removesuffix(".pkl.gz"))[0]) for path in FIXTURES.iterdir()}
+    kinds = {type(load(name)[0]) for name in ESTIMATORS}
     names = "DNN DecisionTree GradientBoosting KernelSVM LinearSVM Logistic NaiveBayes PolySVM RandomForest SavedJudge"
     assert kinds == {embedstore.IncrementalPCA, *(getattr(judges, name) for name in names.split())}
 
@@ -53,6 +55,26 @@ def test_a_pca_that_was_pickled_between_batches_takes_more():
 
 def test_an_old_tree_still_has_its_rules():
     assert load("tree")[0].rules().startswith("if x[0] <= ")
+
+
+@pytest.mark.slow
+def test_an_old_captioner_writes_the_same_captions():
+    captioner, vectors, expected = load("captioner")
+    assert captioner.describe(vectors) == expected
+
+
+def test_an_old_module_has_only_the_names_that_moved():
+    old = importlib.import_module("judges.classifiers.dnn")
+    assert old.DNN is judges.DNN and not hasattr(old, "Network")
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("judges.classifiers.never_there")
+
+
+def write_captioner_fixture(folder):
+    captioner = importlib.import_module("embedstore.captioners").load(FIXTURES.parent / "captioner-1", device="cpu")
+    vectors = 3 * np.random.default_rng(0).standard_normal((6, captioner._record.recipe.n_columns))
+    data = pickle.dumps((captioner, vectors, captioner.describe(vectors)))
+    (folder / "captioner.pkl.gz").write_bytes(gzip.compress(data, mtime=0))
 
 
 def write_fixtures(folder):

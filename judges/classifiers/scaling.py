@@ -45,7 +45,8 @@ class Scaler:
 
     def dense(self, X: LazyFeature, dtype: DTypeLike = np.float32) -> np.ndarray:
         """The scaled rows, ``(n, n_columns)``."""
-        mean, factor = self.mean.astype(self._precision(X)), self.factor.astype(self._precision(X))
+        precision = self._precision(X)
+        mean, factor = self.mean.astype(precision), self.factor.astype(precision)
         result = np.empty((len(X), X.n_columns), dtype)
         result[:] = -mean * factor
         for rows, columns, values in X.blocks():
@@ -66,7 +67,7 @@ class Scaler:
         add_weighted_rows(total, weights, X, self.memory)
         return (total * self.factor).T
 
-    def _precision(self, X: LazyFeature) -> type:
+    def _precision(self, X: LazyFeature) -> type[np.floating]:
         # Wider types are centred before they are rounded, or a large mean would take their digits.
         return np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
 
@@ -159,7 +160,7 @@ class UniformScaler(Scaler):
     def factor(self) -> np.ndarray:  # type: ignore[override]
         return np.full_like(self.mean, 1 / self.scale)
 
-    def _precision(self, X: LazyFeature) -> type:
+    def _precision(self, X: LazyFeature) -> type[np.floating]:
         return np.float64
 
     def state(self) -> State:

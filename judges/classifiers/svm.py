@@ -21,7 +21,15 @@ from embedstore._arrays.lazy import LazyFeature, row_chunks
 
 from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, State, generator, memory_budget
-from .scaling import Kernel, UniformScaler, function_state, kernel_bytes, restored_function, scaler_for_kernels
+from .scaling import (
+    Kernel,
+    RowFunction,
+    UniformScaler,
+    function_state,
+    kernel_bytes,
+    restored_function,
+    scaler_for_kernels,
+)
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
@@ -36,6 +44,7 @@ class _SVM(Judge):
     max_iter: int
     memory: int | str
     random_state: Seed
+    _function: RowFunction
 
     @abstractmethod
     def _kernel(self) -> Kernel:
