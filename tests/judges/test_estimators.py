@@ -28,6 +28,7 @@ ESTIMATORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "human"), [("label", "human"), ("label", "person"), ("source", "human")])
 def test_each_kind_predicts_as_it_would_alone_and_is_not_touched(tmp_path, target, human):
     rows = make_rows().replace("human", human)

@@ -32,6 +32,7 @@ def assert_never_split(result, keys):
         assert not set(keys[test]) & set(np.delete(keys, test))
 
 
+@pytest.mark.slow
 def test_every_cell_is_scored_on_the_same_splits(store):
     result = evaluate(store.path, ["narrow", "wide"], pca=[None, 5], trials=2)
     cells = json.loads(result.to_json())["results"]
@@ -83,6 +84,7 @@ def test_many_class_metrics_match_scikit_learn(store):
     assert "macro-F1" in str(result) and "true \\ called" in str(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", ["narrow", "wide"])
 @pytest.mark.parametrize("thesis", [False, True])
 def test_a_cell_equals_scikit_learn_fitted_on_the_training_rows(store, feature, thesis):
@@ -98,6 +100,7 @@ def test_a_cell_equals_scikit_learn_fitted_on_the_training_rows(store, feature, 
     np.testing.assert_allclose(result.predictions["score"], np.concatenate(expected), atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "options"),
     [((12,), {}), ((2100,), {}), ((2100,), {"thesis": True}), ((300,), {"memory": "1MB"})],
@@ -133,6 +136,7 @@ def test_without_images_a_caption_stays_on_one_side_however_it_is_spelled(tmp_pa
     assert json.loads(result.to_json())["n_groups"] == 150
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [120, 100], ids=["all photos read", "later rows added without photos"])
 def test_one_photo_under_two_names_stays_on_one_side(tmp_path, read):
     for number in range(24):
@@ -162,6 +166,7 @@ def test_machine_is_the_positive_class_whatever_the_other_is_called(tmp_path):
     assert result.baseline["false_positive_rate"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "where",
     [
@@ -175,6 +180,7 @@ def test_where(store, where):
     assert set(result.predictions["row"]) == set(np.flatnonzero(store.rows["source"] != "blip"))
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_on_both_sides_of_every_split(tmp_path):
     rows = make_rows()
     rows.loc[[0, 100], "source"] = "rare"
@@ -183,6 +189,7 @@ def test_a_rare_class_is_on_both_sides_of_every_split(tmp_path):
     assert result.predictions.query("source == 'rare'").groupby(["trial", "judge"]).size().tolist() == [1] * 15
 
 
+@pytest.mark.slow
 def test_results_follow_the_seed_and_not_the_jobs(store):
     options = {"features": "wide", "pca": "none,3", "trials": 2}
     one, many, other = (evaluate(store, **options, jobs=jobs, seed=seed) for jobs, seed in [(1, 0), (4, 0), (4, 1)])
@@ -190,6 +197,7 @@ def test_results_follow_the_seed_and_not_the_jobs(store):
     assert set(held_out(one)) != set(held_out(other))
 
 
+@pytest.mark.slow
 def test_shuffled_labels_give_chance(store):
     result = evaluate(store, "narrow", trials=12, shuffle_labels=True)
     assert [cell["balanced_accuracy"] for cell in result.results] == pytest.approx([0.5] * 4, abs=0.05)
@@ -215,6 +223,7 @@ def test_an_own_array_named_style_is_not_the_recommended_join(tmp_path):
     assert cells == {(f, j) for f in ("style", "other") for j in ("linear-svm", "poly-svm", "naive-bayes", "dnn")}
 
 
+@pytest.mark.slow
 def test_default_features_and_the_disclosure_of_a_stored_reduction(tmp_path):
     rows = make_rows()
     make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (8,)))
@@ -292,6 +301,7 @@ def test_bad_input_is_refused_before_any_work(store, cache, monkeypatch, options
     assert not cache.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blank", ["", " ", None])
 def test_blank_targets_are_refused(tmp_path, blank):
     rows = make_rows(8)
@@ -302,6 +312,7 @@ def test_blank_targets_are_refused(tmp_path, blank):
     assert len(evaluate(store, judges="naive-bayes", where="label=human,machine").predictions) > 39
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
 @pytest.mark.parametrize(("groups_per_class", "rows_per_group"), [(8, 1), (2, 1), (3, 2)])
 def test_many_small_classes_are_all_on_both_sides(tmp_path, groups_per_class, rows_per_group):
@@ -317,6 +328,7 @@ def test_many_small_classes_are_all_on_both_sides(tmp_path, groups_per_class, ro
     assert_never_split(result, number // rows_per_group)
 
 
+@pytest.mark.slow
 def test_a_wide_feature_far_from_zero_scores_the_same(tmp_path):
     rows = make_rows(30)
     near = make_values(rows, (2100,)).astype(np.float64)

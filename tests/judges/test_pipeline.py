@@ -78,7 +78,7 @@ def test_any_classifier_is_trained_and_used_but_never_saved(store, tmp_path, est
 
 
 def test_a_judge_that_cannot_be_saved_can_be_pickled(store):
-    judge = judges.train(store, "narrow", LogisticRegression(), target="source")
+    judge = judges.train(store, "narrow", GaussianNB(), target="source")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(judge)).predict_proba(store), judge.predict_proba(store))
 
 

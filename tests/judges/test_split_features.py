@@ -11,6 +11,7 @@ def scores(store, judge="linear-svm", pca="none,3", **options):
     return evaluate(store, "wide", judge, pca=pca, trials=2, **options).predictions["score"].tolist()
 
 
+@pytest.mark.slow
 def test_another_setting_computes_no_gram_matrix_or_pca_and_scores_the_same(store, tmp_path, monkeypatch):
     cold = scores(store, "poly-svm:C=10", "none,7")
     monkeypatch.setenv("EMBEDSTORE_CACHE", str(tmp_path / "other"))
@@ -20,6 +21,7 @@ def test_another_setting_computes_no_gram_matrix_or_pca_and_scores_the_same(stor
     assert scores(store, "poly-svm:C=10", "none,7") == cold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["values", "rows", "seed", "thesis"])
 def test_entries_are_never_used_stale(tmp_path, monkeypatch, change):
     rows = make_rows(24)
@@ -40,6 +42,7 @@ def test_entries_are_never_used_stale(tmp_path, monkeypatch, change):
     assert warm == scores(store, **options) != before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["flip", "truncate", "empty", "swap", "folder"])
 def test_damage_changes_no_score(store, cache, damage):
     expected = scores(store)
@@ -58,6 +61,7 @@ def test_damage_changes_no_score(store, cache, damage):
     assert len(list(cache.iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_made_changes_no_score(store, tmp_path, monkeypatch):
     expected = scores(store)
     (tmp_path / "file").touch()

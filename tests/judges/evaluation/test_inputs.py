@@ -40,6 +40,7 @@ def karpathy(words=("train", "restval", "val", " Test")):
     return make_rows(40).assign(split=np.repeat(words, 50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "note"),
     [
@@ -121,6 +122,7 @@ def embedded(tmp_path_factory):
     return stores
 
 
+@pytest.mark.slow
 def test_a_wide_join_across_stores_and_a_photo_under_another_name(embedded):
     (first, second), name = embedded, "fake:width=180+fake-photo"
     result = evaluate(first, name, "linear-svm", test=second, pca="none,2")
@@ -138,6 +140,7 @@ def test_another_store_must_have_the_feature_and_the_column(embedded, tmp_path):
         evaluate(embedded[0], **QUICK, test=bare)
 
 
+@pytest.mark.slow
 def test_the_default_feature_is_the_best_that_both_stores_hold(tmp_path):
     rows = make_rows(12)
     others = rows.assign(image="other-" + rows["image"])

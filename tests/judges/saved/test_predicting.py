@@ -115,6 +115,7 @@ def test_blank_captions_get_no_verdict(judge, tmp_path):
     assert parsed(done.stdout)["p_machine"][1:].tolist() == [0.5] * 3 and "3 captions have no words" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_table_and_a_store_are_judged_in_chunks_with_one_load_of_the_model(judge, tmp_path, monkeypatch):
     expected = pd.concat([NEW, judge.verdicts(NEW, prior=0.2, max_fpr=0.2)], axis=1)
     monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 5)
@@ -180,6 +181,7 @@ def test_other_targets_get_a_column_for_each_class(judge, tmp_path):
         judges.load(file).predict(["w1"], prior=0.1)
 
 
+@pytest.mark.slow
 def test_a_word_s_effect_is_the_change_in_log_odds_without_it(judge, monkeypatch):
     def odds(caption):
         return logit(judge.predict_proba(fakes.expected([caption], "fake-mean"))[0, 1])
@@ -209,6 +211,7 @@ def test_train_prints_a_tree_s_rules_over_named_columns(judge, tmp_path):
         judge.rules()
 
 
+@pytest.mark.slow
 def test_photos_reach_the_judge_and_a_missing_one_leaves_no_output(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 8)
@@ -233,6 +236,7 @@ def test_photos_reach_the_judge_and_a_missing_one_leaves_no_output(tmp_path, mon
     assert not list(tmp_path.glob("*out*"))
 
 
+@pytest.mark.slow
 def test_training_and_judging_a_store_import_no_torch(folder, tmp_path):
     program = """
 import sys
@@ -247,6 +251,7 @@ assert "torch" not in sys.modules
     assert done.stdout.count(b",machine\r\n") > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["classifiers.md", "predicting.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -62,6 +62,7 @@ def through_a_file(fitted, path):
     return copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JUDGES)
 @pytest.mark.parametrize(("feature", "target"), [("narrow", "label"), ("narrow", "source"), ("padded", "label")])
 def test_every_judge_scores_the_same_from_its_state(store, padded, tmp_path, name, feature, target):
@@ -71,6 +72,7 @@ def test_every_judge_scores_the_same_from_its_state(store, padded, tmp_path, nam
     np.testing.assert_allclose(restored.decision_function(new), fitted.decision_function(new), rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["linear-svm", "poly-svm", "dnn", "kernel-svm"])
 @pytest.mark.parametrize("width", [300, 2100])
 def test_approximate_fits_score_the_same_from_their_state(tmp_path, name, width):
@@ -106,6 +108,7 @@ def file(store, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_a_file_is_arrays_and_json_without_captions_and_is_reproducible(store, file, tmp_path):
     assert [path.name for path in file.parent.iterdir()] == ["any.name"]
     with np.load(file, allow_pickle=False) as archive:
@@ -133,6 +136,7 @@ def test_plain_numpy_reads_a_file_as_the_docs_describe_it(store, file):
     np.testing.assert_allclose(judges.load(file).predict_proba(store)[:, 1], 1 / (1 + np.exp(-odds)), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", ["narrow", "wide"])
 def test_train_is_the_scikit_learn_pipeline_with_a_pca_for_each_fold(store, feature):
     X, y = np.asarray(store[feature], float).reshape(300, -1), (store.rows["label"] == "machine").to_numpy() * 1
@@ -145,6 +149,7 @@ def test_train_is_the_scikit_learn_pipeline_with_a_pca_for_each_fold(store, feat
     assert (np.diff(theirs[np.argsort(ours.predict_proba(X)[:, 1])]) > -1e-5).all()
 
 
+@pytest.mark.slow
 def test_a_judge_that_can_only_remember_images_is_not_confident(tmp_path):
     rng, rows = np.random.default_rng(0), make_rows()
     rows["label"] = np.repeat(rng.choice(["human", "machine"], 60), 5)
@@ -154,6 +159,7 @@ def test_a_judge_that_can_only_remember_images_is_not_confident(tmp_path):
     assert np.abs(by_image.predict_proba(rng.normal(size=(50, 100))) - 0.5).mean() < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["linear-svm", "naive-bayes"])
 def test_probabilities_and_the_limit_on_false_positives_hold_on_new_rows(tmp_path, name):
     rows, new = make_rows(400), make_rows(3000)
@@ -168,6 +174,7 @@ def test_probabilities_and_the_limit_on_false_positives_hold_on_new_rows(tmp_pat
     assert accuracy == pytest.approx(judge.training["held_out"]["balanced_accuracy"], abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [1, 2])
 def test_rows_left_out_do_not_give_their_labels_away(tmp_path, levels):
     rows = make_rows().drop(columns="image")
@@ -214,6 +221,7 @@ def test_bad_requests(store, options, message):
         judges.train(store, **{"feature": "narrow", "judge": "naive-bayes"} | options)
 
 
+@pytest.mark.slow
 def test_no_changed_or_missing_byte_changes_a_probability(store, file, tmp_path):
     whole, X, path = file.read_bytes(), ArrayFeature(store["narrow"][:5]), tmp_path / "hurt"
     expected, refused = judges.load(file).predict_proba(X), 0
