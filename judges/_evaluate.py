@@ -13,7 +13,7 @@ from embedstore.table.photos import Folders, image_folders
 from embedstore.table.writing import write_csv
 
 from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
-from .classifiers.base import DEFAULT_MEMORY, Judge, memory_budget
+from .classifiers.base import DEFAULT_MEMORY, memory_budget
 from .estimators import Judges, make_classifier, name_judges
 from .evaluation.fitting import Cell, Grid
 from .evaluation.inputs import Study
@@ -57,8 +57,8 @@ def evaluate(
         Stored features, views or ``a+b`` joins. By default, the recommended ones that the store holds.
     judges : str, estimator, list or dict, optional
         Names, with options as in ``"linear-svm:C=10"``, or scikit-learn classifiers, which are copied. A dict gives
-        them names of your own. By default, those recommended for each feature. If the judge that :func:`train`
-        saves by default uses one of the features and is not among these, it is the last cell.
+        them names of your own. By default, those recommended for each feature. If no feature is named either,
+        the judge that :func:`train` saves by default is among them, or else is added as the last cell.
     pca : int or list, optional
         Numbers of components, with None for the unreduced feature. Each split fits its own PCA.
     trials : int, optional
@@ -124,24 +124,21 @@ def evaluate(
     predictions, report = _checked_outputs(predictions, report, folders, stores)
     if report is not None:
         from .report.page import write_report  # slow to import, so only when asked; but before the work
-    features = feature_names(features) or default_features(store, test)
+    named_features = feature_names(features)
+    features = named_features or default_features(store, test)
 
     # 2. Choose the rows, and split them.
     selection = select(store, target, group, where, split, test)
-    study = Study.plan(
-        store,
-        selection,
-        test=test,
-        split=split,
-        target=target,
-        trials=trials,
-        seed=seed,
-        shuffle_labels=shuffle_labels,
-        leave_one_out=leave_one_out,
-    )
+    study = Study(selection, trials, seed, shuffle_labels, leave_one_out)
 
     # 3. List the cells, then train and test each on every split.
-    cells = _cells(study, features, sizes, judges, thesis)
+    named_judges, cells = name_judges(judges), {}
+    for feature, size in product(features, sizes):
+        for name, judge in (named_judges or name_judges(default_judges(store, feature))).items():
+            cells[Cell(feature, size, name)] = make_classifier(judge, selection.classes, weighted=not thesis)
+    if not (named_features or named_judges or thesis) and None in sizes and len(features) == 1:
+        # The defaults include the judge that `train` saves by default.
+        cells.setdefault(Cell(features[0], None, DEFAULT_JUDGE), make_classifier(DEFAULT_JUDGE, selection.classes))
     pairs = find_pairs(compare, list(cells))
     grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)
     outcomes = grid.fit(progress)
@@ -160,23 +157,6 @@ def evaluate(
     if report is not None:
         write_report(result, report, folders)
     return result
-
-
-def _cells(
-    study: Study, features: list[str], sizes: list[int | None], judges: Judges, thesis: bool
-) -> dict[Cell, Judge]:
-    """Every feature with every PCA size and judge, in the order of the results, and each cell's classifier."""
-    store, classes, named = study.store, study.selection.classes, name_judges(judges)
-    cells = {}
-    for feature, size in product(features, sizes):
-        for name, judge in (named or name_judges(default_judges(store, feature))).items():
-            cells[Cell(feature, size, name)] = make_classifier(judge, classes, weighted=not thesis)
-    if not named and not thesis and None in sizes:
-        # The defaults must include the judge that `train` saves by default.
-        first, *others = default_features(store)
-        if first in features and not others:
-            cells.setdefault(Cell(first, None, DEFAULT_JUDGE), make_classifier(DEFAULT_JUDGE, classes))
-    return cells
 
 
 def _checked_outputs(

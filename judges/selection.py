@@ -21,6 +21,10 @@ Notes = tuple[str, ...]
 class Selection(NamedTuple):
     """The rows that ``evaluate`` or ``train`` uses. ``codes`` and ``groups`` number their classes and groups from 0."""
 
+    store: Store
+    test_store: Store | None
+    target: str
+    split_column: str | None
     rows: np.ndarray  # their numbers in their store
     table: pd.DataFrame
     classes: list[str]  # sorted, except that of two, "machine" is the second
@@ -58,7 +62,7 @@ def select(
     photos = _photo_numbers(store, test) if group == "image" else None
     groups = _groups(table, names, None if photos is None else photos[places])
     grouped_by = group or ("caption" if "caption" in table else "row")
-    return Selection(rows, table, classes, codes, groups, grouped_by, for_test, notes)
+    return Selection(store, test, target, split, rows, table, classes, codes, groups, grouped_by, for_test, notes)
 
 
 def normalised_captions(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -62,8 +62,8 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
     if "image" in table:
         images = pd.factorize(column_text(table, "image", "--group"))[0]
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
-        parts = (part for feature in features for part in catalogue_of(study.store).parts(feature))
-        photo = next((part for part in parts if not _what_it_reads(study.store, [part]).text), None)
+        parts = (part for feature in features for part in catalogue_of(study.selection.store).parts(feature))
+        photo = next((part for part in parts if not _what_it_reads(study.selection.store, [part]).text), None)
         if photo and _is_uneven(found["photo_ceiling"], study):
             found["photo"] = _score(study, _naive_bayes(study, photo))
     return found
@@ -71,7 +71,10 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
 
 def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
     """Return the shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
-    reads, chance = _what_it_reads(study.store, catalogue_of(study.store).parts(cell["feature"])), 1 / study.n_classes
+    reads, chance = (
+        _what_it_reads(study.selection.store, catalogue_of(study.selection.store).parts(cell["feature"])),
+        1 / study.n_classes,
+    )
     uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
     visible = {
         "length": reads.text,

@@ -1,13 +1,12 @@
 """All that an evaluation settles before any fit: its rows, its splits, and which generator wrote each caption."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from embedstore import InputError, Store
+from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, stacked
 from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
@@ -34,73 +33,43 @@ class Generators(NamedTuple):
         return len(self.names)
 
 
-@dataclass(frozen=True)
 class Study:
     """The rows and splits that all cells of an evaluation share.
 
     ``splits`` has one split for each trial. ``left_out`` has those splits again, each without one generator's
-    training rows, if they were asked for.
+    training rows, under ``leave_one_out``. With ``shuffle``, each trial permutes the labels.
     """
 
-    store: Store
-    test_store: Store | None
-    split_column: str | None
-    target: str
-    seed: int
-    selection: Selection
-    splits: list[Split]
-    left_out: list[Split]
-    generators: Generators | None
-    warnings: list[str]
-
-    @classmethod
-    def plan(
-        cls,
-        store: Store,
-        selection: Selection,
-        *,
-        test: Store | None,
-        split: str | None,
-        target: str,
-        trials: int | None,
-        seed: int,
-        shuffle_labels: bool,
-        leave_one_out: bool,
-    ) -> Self:
-        """Draw the splits of the selected rows. The other arguments are those of ``evaluate``."""
+    def __init__(self, selection: Selection, trials: int | None, seed: int, shuffle: bool, leave_one_out: bool) -> None:
+        self.selection, self.seed, self.n_classes = selection, seed, len(selection.classes)
+        self.warnings: list[str] = []
         if selection.for_test is None:
-            warnings: list[str] = []
-            splits = trial_splits(
-                selection.codes, selection.groups, selection.classes, trials or _USUAL_TRIALS, seed, shuffle_labels
-            )
+            trials = trials or _USUAL_TRIALS
+            self.splits = trial_splits(selection.codes, selection.groups, selection.classes, trials, seed, shuffle)
         else:
-            splits, warnings = _fixed_splits(selection, split, trials, seed, shuffle_labels)
-        generators = _find_generators(selection)
-        left_out = _leave_one_out_splits(splits, generators) if leave_one_out else []
-        return cls(store, test, split, target, seed, selection, splits, left_out, generators, warnings)
+            self.splits, self.warnings = _fixed_splits(selection, trials, seed, shuffle)
+        self.generators = _find_generators(selection)
+        self.left_out = _leave_one_out_splits(self.splits, self.generators) if leave_one_out else []
 
     def read(self, feature: str) -> LazyFeature:
         """The selected rows of a feature. A second store must hold it under the same identity."""
+        store, test = self.selection.store, self.selection.test_store
         rows, for_test = self.selection.rows, self.selection.for_test
-        if self.test_store is None or for_test is None:
-            return self.store[feature].take(rows)
-        other = Recipe.of(self.store, feature).read(self.test_store)
-        return stacked(self.store[feature].take(rows[~for_test]), other.take(rows[for_test]))
+        if test is None or for_test is None:
+            return store[feature].take(rows)
+        other = Recipe.of(store, feature).read(test)
+        return stacked(store[feature].take(rows[~for_test]), other.take(rows[for_test]))
 
     def notes_on(self, feature: str) -> list[str]:
         """The sentences that must stand beside a score on this feature."""
-        notes = projection_notes(self.store, feature)
-        if self.test_store is not None:
+        notes = projection_notes(self.selection.store, feature)
+        if self.selection.test_store is not None:
             notes += [
                 f"'{part.name}' was added as an array, so only its name and shape were checked across the stores."
-                for part in Recipe.of(self.store, feature).parts
+                for part in Recipe.of(self.selection.store, feature).parts
                 if not part.identity
             ]
         return notes
-
-    @property
-    def n_classes(self) -> int:
-        return len(self.selection.classes)
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -121,14 +90,12 @@ class Study:
         return [~np.isin(texts[split.test], texts[split.train], kind="table") for split in self.splits]
 
 
-def _fixed_splits(
-    selection: Selection, column: str | None, trials: int | None, seed: int, shuffle_labels: bool
-) -> tuple[list[Split], list[str]]:
-    """The splits that a ``column`` or else a second store decides, and warnings of groups that are on both sides.
+def _fixed_splits(selection: Selection, trials: int | None, seed: int, shuffle: bool) -> tuple[list[Split], list[str]]:
+    """The splits that a column or a second store decides, and warnings of groups that are on both sides.
 
     Such a group is never trained on in a trial that tests it.
     """
-    groups, for_test = selection.groups, selection.for_test
+    groups, for_test, column = selection.groups, selection.for_test, selection.split_column
     assert for_test is not None
     on_both = np.intersect1d(groups[for_test], groups[~for_test])
     shared = np.isin(groups, on_both)
@@ -151,7 +118,7 @@ def _fixed_splits(
     splits = []
     for trial, held_out in enumerate(masks):
         train, test = np.flatnonzero(~for_test & ~held_out), np.flatnonzero(for_test & (held_out | ~shared))
-        codes, _ = trial_labels(selection.codes, trial, seed, shuffle_labels)
+        codes, _ = trial_labels(selection.codes, trial, seed, shuffle)
         for side, rows in (("training", train), ("test", test)):
             absent = np.setdiff1d(np.arange(len(selection.classes)), codes[rows])
             if len(absent):

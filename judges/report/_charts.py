@@ -98,9 +98,10 @@ def by_pca_size(ranked: list[Figures], n_classes: int) -> Chart:
         lines.setdefault(f"{cell['feature']}, {cell['judge']}", {})[cell["pca"]] = cell
     shown = min(len(lines), len(COLOURS))
     for number, ((name, cells), colour) in enumerate(zip(lines.items(), COLOURS, strict=False)):
-        places = np.arange(len(sizes)) + 0.06 * (number - (shown - 1) / 2)
-        axes.plot(places, [cells[size]["balanced_accuracy"] for size in sizes], "o-", color=colour, markersize=4)
-        axes.vlines(places, *_bounds([cells[size] for size in sizes], "balanced_accuracy"), color=colour, linewidth=1)
+        tested = [size for size in sizes if size in cells]  # the judge that `train` saves has no PCA
+        places = np.array([*map(sizes.index, tested)]) + 0.06 * (number - (shown - 1) / 2)
+        axes.plot(places, [cells[size]["balanced_accuracy"] for size in tested], "o-", color=colour, markersize=4)
+        axes.vlines(places, *_bounds([cells[size] for size in tested], "balanced_accuracy"), color=colour, linewidth=1)
         key.append((colour, name))
     axes.axhline(1 / n_classes, color=GREY, linestyle=":")
     axes.set_xticks(range(len(sizes)), [str(size or "no PCA") for size in sizes])

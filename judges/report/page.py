@@ -35,7 +35,7 @@ def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> Non
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     page = templates.get_template("page.html").render(
-        store=study.store.path.name,
+        store=study.selection.store.path.name,
         document=document,
         best=best,
         best_name=tables.cell_label(best),

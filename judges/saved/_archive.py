@@ -26,7 +26,7 @@ def write_archive(path: Path, state: State) -> None:
     header = {"format": _FORMAT, "version": _VERSION, "values": values, "arrays": list(arrays)}
     with whole_file(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         with archive.open(_HEADER, "w") as member:
-            member.write(json.dumps(header, indent=1, allow_nan=False, default=_plain).encode())
+            member.write(json.dumps(header, indent=1, allow_nan=False, default=lambda value: value.tolist()).encode())
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
@@ -72,8 +72,3 @@ def _require_version(path: Path, header: State) -> None:
 def _not_a_judge(path: Path) -> InputError:
     found = "is not a judge file" if path.stat().st_size else "is empty"
     return InputError(f"{path} {found}. Give one that `embedstore train -o` wrote.")
-
-
-def _plain(value: np.generic | np.ndarray) -> object:
-    """A NumPy value among a classifier's options, as JSON can hold it."""
-    return value.tolist()

@@ -47,7 +47,7 @@ def predict(
         raise InputError("Give either a table or a store, or `texts` (with `image` if the judge needs it).")
     if columns and (data is None or is_store(data)):
         raise InputError(
-            f'`columns={{"{min(columns)}": NAME}}` names a column of a table, not of a store or `texts`. Drop it.'
+            f'`columns={{"{min(columns)}": ...}}` names a column of a table, not of a store or `texts`. Drop it.'
         )
     path = None if output is None or output == "-" else checked_output(output, [data, judge, image])
     if path is not None and path.suffix.lower() in _OTHER_FORMATS:

@@ -186,7 +186,7 @@ def test_a_rare_class_is_on_both_sides_of_every_split(tmp_path):
     rows.loc[[0, 100], "source"] = "rare"
     store = make_store(tmp_path / "s.zarr", rows, narrow=make_values(rows, (5,)))
     result = evaluate(store, "narrow", target="source", trials=3)
-    assert result.predictions.query("source == 'rare'").groupby(["trial", "judge"]).size().tolist() == [1] * 15
+    assert result.predictions.query("source == 'rare'").groupby(["trial", "judge"]).size().tolist() == [1] * 12
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ def test_held_out_scores_are_those_of_cross_validation():
     np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_default_cells_end_with_the_judge_that_train_saves(tmp_path):
     rows = make_rows(12)
     store = make_store(tmp_path / "s.zarr", rows, **{"bert-mean": make_values(rows, (4,))})
@@ -41,6 +42,15 @@ def test_the_default_cells_end_with_the_judge_that_train_saves(tmp_path):
     assert repr(judges.train(store)).startswith(f"<saved judge: {last['judge']} on {last['feature']};")
     named = judges.evaluate(store, judges=["linear-svm", "poly-svm", "naive-bayes", "dnn"], trials=1)
     assert others == named.results and last["pca"] is None
+
+
+@pytest.mark.slow
+def test_the_added_cell_has_no_pca_and_can_be_reported(tmp_path):
+    rows = make_rows(8)
+    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (4,)))
+    cells = judges.evaluate(store, pca=[None, 2], trials=1, report=tmp_path / "r.html").results
+    assert [cell["pca"] for cell in cells] == [None] * 4 + [2] * 4 + [None]
+    assert "kernel-svm" in (tmp_path / "r.html").read_text()
 
 
 def test_calibrating_changes_no_verdict_of_evaluate(store):
