@@ -177,7 +177,7 @@ def register_encoder(
         raise InputError(f"An encoder is a function from a list of rows to an array, not {type(function).__name__}.")
     if not (captions if image_size is None else isinstance(image_size, int) and image_size > 0):
         raise InputError(f"'{name}' needs captions, photos or both. For photos, pass `image_size` in pixels.")
-    columns = _CAPTION
+    columns: tuple[str, ...] = _CAPTION
     if image_size:
         columns = _BOTH if captions else _IMAGE
     FEATURES[name] = Entry(functions.UserSpec(name, function, bool(captions), image_size, str(version)), columns)
