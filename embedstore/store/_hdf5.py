@@ -133,8 +133,9 @@ class Hdf5Packed(Form):
             datasets |= {_dataset(record.array(name)): (a.shape, a.dtype) for name, a in record.arrays.items()}
             datasets[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)
         header, extents = _build_header({"kind": "packed"}, datasets, lambda file: _annotate(file, manifest))
-        parts: dict[int, bytes | Chunk] = {0: header} | {extents[name][0]: data for name, data in records.items()}
-        parts |= {extents[_dataset(chunk)][0] + chunk.number * chunk.nbytes: chunk for chunk in manifest.chunks()}
+        parts: dict[int, bytes | Chunk] = {extents[name][0]: data for name, data in records.items()}
+        parts.update({extents[_dataset(c)][0] + c.number * c.nbytes: c for c in manifest.chunks()})
+        parts[0] = header
 
         def load(offset: int) -> tuple[int, bytes | memoryview]:
             part = parts[offset]
