@@ -10,7 +10,7 @@ from tests import fakes
 
 from .samples import assert_close, flat, svd_pca, token_reference
 
-pytestmark = pytest.mark.usefixtures("small_blocks")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_blocks")]
 
 
 def embed(path, features, n_rows=40):
@@ -18,7 +18,6 @@ def embed(path, features, n_rows=40):
 
 
 @pytest.mark.parametrize("name", ["fake", "fake+fake-mean"])
-@pytest.mark.slow
 def test_every_solver_matches_a_full_svd(tmp_path, name):
     X = embed(tmp_path / "s.zarr", ["fake", "fake-mean"])[name].take(np.arange(39, 3, -1))
     assert_close(gram_matrix(X, 5000), flat(X) @ flat(X).T, 1e-12)
@@ -26,7 +25,6 @@ def test_every_solver_matches_a_full_svd(tmp_path, name):
         assert_close(IncrementalPCA(20, solver=solver).fit_transform(X), svd_pca(X, 20)[0])
 
 
-@pytest.mark.slow
 def test_two_stages_follow_a_growing_table(path):
     for n_rows in 30, 45:
         X = np.asarray(embed(path, "fake", n_rows)["fake"])

@@ -9,6 +9,8 @@ from embedstore.store.derived import current_details
 
 from .samples import assert_close, decaying, flat, peak_bytes, ragged, svd_pca, token_reference
 
+pytestmark = pytest.mark.slow
+
 
 def new_store(path, **features):
     store = embedstore.create(path, pd.DataFrame({"id": range(len(next(iter(features.values()))))}))
@@ -62,7 +64,6 @@ def test_two_stages_match_numpy(tmp_path, suffix, dtype, tolerance):
     assert current_details(store, "x@3")["method"] == "two-stage pca"
 
 
-@pytest.mark.slow
 def test_only_what_is_missing_or_different_is_done(store, fits):
     reduce(store, "tokens", [2, 3])
     before = files(store)
@@ -76,7 +77,6 @@ def test_only_what_is_missing_or_different_is_done(store, fits):
     assert fits == [[2, 3], [4], [2], [3], [3]]
 
 
-@pytest.mark.slow
 def test_a_changed_source_is_reduced_again(store):
     reduce(store, "tokens", 3, token_dims=4)
     store.remove("tokens")
@@ -92,7 +92,6 @@ def test_the_reduced_tokens_alone_are_enough(store):
     assert_close(store["tokens@3"], svd_pca(store["tokens@tokens4"], 3)[0])
 
 
-@pytest.mark.slow
 def test_an_approximate_result_gives_way_to_an_exact_one(tmp_path):
     store = new_store(tmp_path / "s.zarr", x=decaying(500, 400))
     for memory, solver in ("1MB", "randomized"), ("1GB", "covariance"), ("1MB", "covariance"):
@@ -107,7 +106,6 @@ def test_scores_that_outgrow_the_memory(tmp_path):
     assert_close(store["x@6"], svd_pca(store["x"], 6)[0])
 
 
-@pytest.mark.slow
 def test_components_that_outgrow_the_memory_are_never_made(tmp_path):
     X = decaying(40, 300_000, rate=0.9).astype(np.float16)
     store = new_store(tmp_path / "s.zarr", x=X)
