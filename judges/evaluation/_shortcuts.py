@@ -60,7 +60,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
         cues = np.array([_formatting_cues(caption) for caption in distinct.tolist()])
         found["formatting"] = _score(study, _tree(cues, spellings))
     if "image" in table:
-        images = pd.factorize(column_text(table, "image", "--group"))[0]
+        images = pd.factorize(column_text(table, "image"))[0]
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
         parts = (part for feature in features for part in catalogue_of(study.selection.store).parts(feature))
         photo = next((part for part in parts if not _what_it_reads(study.selection.store, [part]).text), None)

@@ -59,7 +59,7 @@ def _errors(trial: Outcome) -> pd.DataFrame:
 
 def _mistake(error: dict, selection: Selection, folders: PhotoFolders) -> Mistake:
     row = selection.table.iloc[[error["place"]]].reindex(columns=["caption", "image", "source"])
-    caption, image, source = (column_text(row, column, "--report")[0] for column in row)
+    caption, image, source = (column_text(row, column)[0] for column in row)
     return Mistake(
         int(selection.rows[error["place"]]),
         caption,
