@@ -42,7 +42,7 @@ faults: .venv/installed
 	EMBEDSTORE_KILLS=100 $(BIN)/pytest -q tests/job/test_faults.py tests/store/test_damage.py
 
 shipped-judge: .venv/installed
-	$(BIN)/python -m judges.workflows.shipped $(DATA)/coco/captions.csv stores/shipped.zarr
+	$(BIN)/python -m judges.shipped.rebuild $(DATA) stores/shipped
 
 reference: .venv/installed
 	$(BIN)/python -m tests.reference

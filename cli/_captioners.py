@@ -176,7 +176,7 @@ def compare(store: str, judge: str, as_json: bool, **options: Any) -> None:
 @click.option(
     "--references", required=True, metavar="FILE", help="Human captions: a store, or a file that embed reads."
 )
-@click.option("--judge", metavar="JUDGE_FILE", help="Also give the share that passes as human. 'shipped' is ours.")
+@click.option("--judge", metavar="JUDGE", help="Also give the share that passes as human: fast, shipped or a file.")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if the judge looks at them.")
 @click.option("--device", default="auto", show_default=True, help="Where the judge's encoders run.")
 @reading_options

@@ -132,7 +132,7 @@ def train(store: str, output: str, **options: Any) -> None:
 @click.argument("data", required=False)
 @click.option("--text", "texts", multiple=True, metavar="CAPTION", help="A caption, instead of DATA. Repeatable.")
 @click.option("--image", metavar="PHOTO", help="The photo that goes with --text, for a judge that looks at it.")
-@click.option("--judge", metavar="JUDGE_FILE", help="What `train` saved.  [default: the shipped judge]")
+@click.option("--judge", metavar="JUDGE", help="fast, shipped, or a file that `train` saved.  [default: shipped]")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the table's photos are. Repeatable.")
 @click.option("-o", "--output", metavar="FILE.csv", help="[default: standard output]")
 @click.option("--prior", type=float, metavar="P", help="The share of machine captions that you expect.  [default: 0.5]")

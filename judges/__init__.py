@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._evaluate import evaluate
     from .classifiers.bayes import NaiveBayes
+    from .classifiers.fast import NgramLogistic
     from .classifiers.kernel import KernelSVM
     from .classifiers.linear import Logistic
     from .classifiers.neural import DNN
@@ -24,6 +25,7 @@ __all__ = [
     "LinearSVM",
     "Logistic",
     "NaiveBayes",
+    "NgramLogistic",
     "PolySVM",
     "RandomForest",
     "SavedJudge",
@@ -42,6 +44,7 @@ _HOMES = {
     "LinearSVM": ".classifiers.svm",
     "Logistic": ".classifiers.linear",
     "NaiveBayes": ".classifiers.bayes",
+    "NgramLogistic": ".classifiers.fast",
     "PolySVM": ".classifiers.svm",
     "RandomForest": ".classifiers.trees",
     "SavedJudge": ".saved.judge",

@@ -18,7 +18,7 @@ from .estimators import Judges, make_classifier, name_judges
 from .evaluation.fitting import Cell, Grid
 from .evaluation.inputs import Study
 from .evaluation.result import CellName, Evaluation, find_pairs
-from .recommended import DEFAULT_JUDGE, default_features, default_judges
+from .recommended import default_features, default_judge, default_judges
 from .selection import Where, select
 
 
@@ -124,21 +124,22 @@ def evaluate(
     predictions, report = _checked_outputs(predictions, report, folders, stores)
     if report is not None:
         from .report.page import write_report  # slow to import, so only when asked; but before the work
-    named_features = feature_names(features)
-    features = named_features or default_features(store, test)
+    named_features, named_judges = feature_names(features), name_judges(judges)
+    features = named_features or default_features(store, test, list(named_judges.values()))
 
     # 2. Choose the rows, and split them.
     selection = select(store, target, group, where, split, test)
     study = Study(selection, trials, seed, shuffle_labels, leave_one_out)
 
     # 3. List the cells, then train and test each on every split.
-    named_judges, cells = name_judges(judges), {}
+    cells = {}
     for feature, size in product(features, sizes):
         for name, judge in (named_judges or name_judges(default_judges(store, feature))).items():
             cells[Cell(feature, size, name)] = make_classifier(judge, selection.classes, weighted=not thesis)
     if not (named_features or named_judges or thesis) and None in sizes and len(features) == 1:
         # The defaults include the judge that `train` saves by default.
-        cells.setdefault(Cell(features[0], None, DEFAULT_JUDGE), make_classifier(DEFAULT_JUDGE, selection.classes))
+        name = default_judge(features[0])
+        cells.setdefault(Cell(features[0], None, name), make_classifier(name, selection.classes))
     pairs = find_pairs(compare, list(cells))
     grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)
     outcomes = grid.fit(progress)

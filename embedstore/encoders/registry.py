@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..names import JOINS, VIEWS, joined, parse_options, split_reduction, stored_name, view_parts, with_options
 from ..table.captions import NORMALISATION
 from .interface import Feature
-from .specs import combined_vit, functions, image, language, siglip, text
+from .specs import combined_vit, functions, image, language, siglip, text, words
 from .specs.options import Options
 from .specs.pretrained import libraries_for
 
@@ -40,6 +40,7 @@ FEATURES = {
     "smolvlm-text": Entry(partial(language.smolvlm, photo=False), _CAPTION),
     "smolvlm-text-logprob": Entry(partial(language.smolvlm_logprob, photo=False), _CAPTION, language.LIKELIHOOD),
     "ngrams": Entry(functions.ngrams, _CAPTION),
+    "words": Entry(words.words, _CAPTION),
     "surface": Entry(functions.surface, _CAPTION, functions.SURFACE),
     "resnet18": Entry(image.resnet18, _IMAGE),
     "vgg": Entry(image.vgg, _IMAGE),

@@ -7,6 +7,7 @@ from embedstore.names import parse_options
 
 from .base import Judge
 from .bayes import NaiveBayes
+from .fast import NgramLogistic
 from .kernel import KernelSVM
 from .linear import Logistic
 from .neural import DNN
@@ -23,6 +24,7 @@ JUDGES: dict[str, type[Judge]] = {
     "tree": DecisionTree,
     "forest": RandomForest,
     "boosting": GradientBoosting,
+    "fast": NgramLogistic,
 }
 RUN_SETTINGS = ("memory", "random_state")  # set by the `memory` and `seed` of a run
 

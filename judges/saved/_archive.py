@@ -1,19 +1,22 @@
 """The judge file: a zip of ``judge.json`` and ``.npy`` arrays, which ``numpy.load`` opens too. Nothing is pickled."""
 
+from __future__ import annotations
+
 import io
 import json
 import zipfile
 import zlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from embedstore import InputError
-from embedstore.table.writing import whole_file
 
-from ..classifiers.base import State
+if TYPE_CHECKING:
+    from ..classifiers.base import State
 
-_FORMAT, _VERSION = "embedstore-judge", 1
+_FORMAT, _VERSION = "embedstore-judge", 2
 _HEADER = "judge.json"
 # What zipfile, json and NumPy raise for bytes that have changed.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
@@ -21,6 +24,8 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, Runt
 
 def write_archive(path: Path, state: State) -> None:
     """Write a state as one file, whole or not at all. The same state gives the same bytes."""
+    from embedstore.table.writing import whole_file  # reading a judge must not wait for pandas
+
     arrays = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}
     values = {name: value for name, value in state.items() if name not in arrays}
     header = {"format": _FORMAT, "version": _VERSION, "values": values, "arrays": list(arrays)}
@@ -36,7 +41,7 @@ def read_archive(path: Path) -> State:
     """The state in a file. A file that is damaged, of a later format or of another kind raises InputError."""
     if not path.is_file():
         found = "is a folder, not a judge file" if path.is_dir() else "does not exist"
-        raise InputError(f"{path} {found}. Give the file that `embedstore train -o` wrote.")
+        raise InputError(f"{path} {found}. Give 'fast', 'shipped', or a file that `embedstore train -o` wrote.")
     with path.open("rb") as file:
         # The header comes first, so even a file that was cut short can be recognised.
         has_header = _HEADER.encode() in file.read(64)

@@ -1,36 +1,43 @@
-"""A trained judge with all that it takes to use it on new rows.
+"""A trained judge with all that it takes to use it on new rows, and ``load``.
 
-What ``train`` prints: the judge, what it was trained on, and how it did on held-out groups.
+The first verdict of ``load("fast")`` must not wait for pandas, SciPy or scikit-learn. So this module imports what
+needs them only where it is used.
 """
+
+from __future__ import annotations
 
 import os
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Real
-from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
 
-from embedstore import InputError, Store
-from embedstore._arrays.lazy import ArrayFeature, LazyFeature
-from embedstore.recipe import Recipe
-from embedstore.table.photos import Folders
-from embedstore.table.reading import load_table
-from embedstore.table.table import Table
+from embedstore import InputError
 
 from .. import shipped
-from ..arguments import checked_output
-from ..calibration import DecisionRule, least_rate
-from ..classifiers.base import Judge, State
-from ..classifiers.trees import DecisionTree
-from ..pipeline import Pipeline
 from ._archive import damaged, read_archive, write_archive
-from ._scoring import Scorer, blank_note, word_effects
+from ._fast import FastScorer, caption_list
+from .decisions import Assessment, DecisionRule, declined_note, least_rate
+from .declining import EnglishScreen
 
-Judged: TypeAlias = str | Sequence[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+    from embedstore import LazyFeature, Store
+    from embedstore.recipe import Recipe
+    from embedstore.table.photos import Folders
+    from embedstore.table.table import Table
+
+    from ..classifiers.base import Judge, State
+    from ..classifiers.trees import DecisionTree
+    from ..pipeline import Pipeline
+    from ._scoring import Scorer
+
+    Judged: TypeAlias = str | Sequence[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
 
 
 class SavedJudge:
@@ -43,7 +50,8 @@ class SavedJudge:
     - a store, which must hold the feature with the identity that was trained on.
     - the feature's values, before any PCA: an array or lazy feature ``(n, ...)``.
 
-    A blank caption gets the prior as its probability, ``""`` as its prediction, and a warning.
+    A blank caption gets the prior as its probability, ``""`` as its prediction, and a warning. The shipped judges
+    decline in the same way what is not English prose. Threads may share a judge.
 
     Attributes
     ----------
@@ -51,6 +59,8 @@ class SavedJudge:
         The labels, in the order of ``predict_proba``'s columns. Of two, ``machine`` is the second.
     feature : str
         The name of the feature.
+    declines : bool
+        Whether it declines other languages, emoji and code, as the shipped judges do.
     training : dict
         Counts of what it was trained on, and under ``"held_out"`` its figures.
 
@@ -67,12 +77,11 @@ class SavedJudge:
     """
 
     def __init__(self, state: State, device: str = "auto", classifier: Judge | None = None) -> None:
-        self._state, self._recipe = state, Recipe.from_json(state["recipe"])
+        self._state, self._device = state, device
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
-        self._pipeline = Pipeline.restored(state, self._recipe.n_columns, state["classes"], classifier)
-        self._scorer = Scorer(self._recipe, self._pipeline, device)
-        self.classes_, self.feature = np.array(state["classes"]), self._recipe.feature
-        self.training = state["training"]
+        self._fast = FastScorer(state) if FastScorer.suits(state) else None
+        self.classes_, self.feature = np.array(state["classes"]), state["recipe"]["feature"]
+        self.training, self.declines = state["training"], "english/ids" in state
 
     def predict_proba(self, X: Judged, images: Folders = None, *, prior: float | None = None) -> np.ndarray:
         """Calibrated probabilities ``(n, n_classes)``, in the order of ``classes_``.
@@ -86,7 +95,7 @@ class SavedJudge:
         prior : float, optional
             The share of machine captions that you expect. By default, all classes are equally common.
         """
-        return self._rule(prior, None).probabilities(self._logits(X, images))
+        return self._rule(prior, None).probabilities(self._assess_and_warn(X, images))
 
     def predict(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None
@@ -100,16 +109,18 @@ class SavedJudge:
         max_fpr : float, optional
             Call at most this share of human captions machine. By default, the likeliest label is given.
         """
-        return self._rule(prior, max_fpr).predictions(self._logits(X, images))
+        return self._rule(prior, max_fpr).predictions(self._assess_and_warn(X, images))
 
     def verdicts(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None
     ) -> pd.DataFrame:
         """Probabilities and labels from one pass: the columns ``p_machine`` (or each ``p_CLASS``) and ``prediction``.
 
-        The parameters are those of :meth:`predict`.
+        A shipped judge adds ``declined_because``. The parameters are those of :meth:`predict`.
         """
-        verdicts = self._rule(prior, max_fpr).verdicts(self._logits(X, images))
+        import pandas as pd
+
+        verdicts = self._rule(prior, max_fpr).verdicts(self._assess_and_warn(X, images))
         if isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(verdicts):  # a cell may list several captions
             verdicts.index = X.index
         return verdicts
@@ -117,24 +128,31 @@ class SavedJudge:
     def explain(self, caption: str, image: str | os.PathLike[str] | None = None) -> pd.DataFrame:
         """A DataFrame of each ``word`` and its ``effect``: how far the log-odds of ``machine`` fall without it.
 
-        For other classes they are those of the second of two, or of the likeliest of more.
+        For other classes they are those of the second of two, or of the likeliest of more. A ``fast`` judge gives
+        each word's exact share of the log-odds instead.
 
         Parameters
         ----------
         caption : str
-            The caption, of which the first 200 words are tried.
+            The caption. Unless the judge is ``fast``, only its first 200 words are tried.
         image : path, optional
             The photo's file, for a judge that looks at it.
         """
+        import pandas as pd
+
+        from ._scoring import caption_table
+
         if not isinstance(caption, str):
             raise InputError(f"explain takes one caption, not {type(caption).__name__}.")
-        [(words, effects)] = word_effects(self._scorer, caption_table([caption], image), None)
+        if self._fast:
+            [(words, effects)] = self._fast.word_effects([caption])
+        else:
+            [(words, effects)] = self._scorer.word_effects(caption_table([caption], image), None)
         return pd.DataFrame({"word": words, "effect": effects})
 
     def rules(self) -> str:
         """The rules of a ``tree`` judge, as nested ``if`` and ``else`` over the feature's named columns."""
-        judge = self._pipeline.classifier
-        if not isinstance(judge, DecisionTree):
+        if not (judge := self._tree):
             raise InputError(
                 f"Only a tree has rules, and this judge is {self._state['judge']}. Train one named 'tree'."
             )
@@ -154,6 +172,8 @@ class SavedJudge:
         InputError
             If the classifier is not one of this package's. Only a pickle could hold it, and a judge file has none.
         """
+        from ..arguments import checked_output
+
         if self._unsavable is not None:
             raise InputError(
                 f"{self._state['judge']} cannot be saved: a judge file holds only arrays and JSON, so that loading one "
@@ -162,30 +182,80 @@ class SavedJudge:
         write_archive(checked_output(path, [], "`path`"), self._state)
 
     def __str__(self) -> str:
-        rules = f"\n\n{self.rules()}" if isinstance(self._pipeline.classifier, DecisionTree) else ""
-        return _summary(self._state) + rules
+        rules = f"\n\n{self.rules()}" if self._tree else ""
+        return _summary(self._state, min(map(len, self._negatives))) + rules
 
     def __repr__(self) -> str:
         return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(self.classes_)}>"
 
     def __reduce__(self) -> tuple[type, tuple[State, str, Judge | None]]:
         """Pickle the state, and leave any loaded encoders behind."""
-        return SavedJudge, (self._state, self._scorer.device, self._unsavable)
+        return SavedJudge, (self._state, self._device, self._unsavable)
 
     def _rule(self, prior: float | None, max_fpr: float | None) -> DecisionRule:
-        return DecisionRule.of(
-            self._state["classes"], self._state["threshold"], self._state["negatives"], prior, max_fpr
-        )
+        classes, threshold, bands = self._state["classes"], self._state["threshold"], self._state.get("negatives/bands")
+        return DecisionRule.of(classes, threshold, self._negatives, prior, max_fpr, bands or (0,), self.declines)
 
-    def _logits(self, X: Judged, images: Folders) -> np.ndarray:
+    def _assess(self, X: Judged | Table, images: Folders = None) -> Assessment:
+        """What the judge finds in each row, of which it warns nobody. ``X`` may also be a Table or an Arrow array."""
+        captions = caption_list(X)
+        if captions is None:
+            return self._scorer.assess(X, images)
+        if self._fast:
+            return self._fast.assess(captions)
+        from ._scoring import caption_table
+
+        return self._scorer.assess(caption_table(captions) if captions else [], images)
+
+    def _assess_and_warn(self, X: Judged, images: Folders) -> Assessment:
         if isinstance(images, Real):
             raise InputError(
                 f"The second argument is the photos' folder. Write `prior={images}` or `max_fpr={images}`."
             )
-        logits = self._scorer.logits(X, images)
-        if blank := int(np.isnan(logits[:, 0]).sum()):
-            warnings.warn(blank_note(blank), stacklevel=3)
-        return logits
+        found = self._assess(X, images)
+        if found.reasons.any():
+            warnings.warn(declined_note(found.reason_counts), stacklevel=3)
+        return found
+
+    @cached_property
+    def _negatives(self) -> list[np.ndarray]:
+        """The held-out log-odds of people's captions, in each band of length."""
+        return np.split(self._state["negatives"], np.cumsum(self._state.get("negatives/counts", []), dtype=int)[:-1])
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        from embedstore.recipe import Recipe
+
+        return Recipe.from_json(self._state["recipe"])
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        """The steps of a judge that ``train`` made. A shipped judge has a calibration by length instead."""
+        from ..pipeline import Pipeline
+
+        return Pipeline.restored(self._state, self._recipe.n_columns, self._state["classes"], self._unsavable)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        from ._scoring import LinearByLength, Scorer
+
+        recipe, n_classes = self._recipe, len(self.classes_)
+        if self._fast:
+            return Scorer(recipe, self._fast.assess_values, n_classes, self._device, fast=self._fast)
+        if self.declines:
+            screen = EnglishScreen.restored(self._state)
+            return Scorer(recipe, LinearByLength(self._state), n_classes, self._device, screen)
+        pipeline = self._pipeline
+        return Scorer(recipe, lambda X: Assessment.of(pipeline.logits(X)), n_classes, self._device)
+
+    @property
+    def _tree(self) -> DecisionTree | None:
+        if self._fast or self.declines:
+            return None
+        from ..classifiers.trees import DecisionTree
+
+        classifier = self._pipeline.classifier
+        return classifier if isinstance(classifier, DecisionTree) else None
 
 
 def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") -> SavedJudge:
@@ -194,7 +264,8 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     Parameters
     ----------
     path : path, optional
-        A file that :meth:`SavedJudge.save` wrote. By default, the judge that ships in the package.
+        A file that :meth:`SavedJudge.save` wrote, or one of the two judges that ship in the package: ``"fast"``,
+        which needs no torch and no download, or ``"shipped"``, the default. A file of either name comes first.
     device : str
         Where captions will be encoded: ``"auto"``, ``"cpu"``, ``"cuda"``, ``"cuda:1"`` or ``"mps"``.
 
@@ -207,13 +278,15 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     >>> import judges
     >>> judges.load().classes_.tolist()
     ['human', 'machine']
+    >>> judges.load("fast").predict(["A serene lake nestled among vibrant trees, creating a tranquil scene."]).tolist()
+    ['machine']
     """
-    file = shipped.PATH if path is None else Path(path).expanduser()
+    file = shipped.judge_file(path)
     state = read_archive(file)
     try:
         judge = SavedJudge(state, device)
         # Arrays that do not fit each other fail now, and not in the middle of a long table.
-        judge._pipeline.logits(ArrayFeature(np.zeros((1, judge._recipe.n_columns), np.float32)))
+        judge._assess(["a dog"] if judge._fast else np.zeros((1, judge._recipe.n_columns), np.int32))
         judge._rule(None, None)
         str(judge)
     except InputError as error:
@@ -223,13 +296,7 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     return judge
 
 
-def caption_table(captions: Sequence[str], image: str | os.PathLike[str] | None) -> Table:
-    """A table of these captions, which all describe one photo or none."""
-    photo = {} if image is None else {"image": os.path.expanduser(image)}
-    return load_table(pd.DataFrame({**photo, "caption": list(captions)}))
-
-
-def _summary(state: State) -> str:
+def _summary(state: State, n_negatives: int) -> str:
     """What ``train`` prints: the judge, what it was trained on, and how it did on held-out groups."""
     record, classes = state["training"], state["classes"]
     figures = record["held_out"]
@@ -245,7 +312,7 @@ def _summary(state: State) -> str:
         lines += [
             f"            {figures['false_positive_rate']:.1%} of {first} rows called {second}, "
             f"{figures['false_negative_rate']:.1%} of {second} rows called {first}",
-            f"            enough {first} rows for `max_fpr={least_rate(len(state['negatives'])):g}` or more",
+            f"            enough {first} rows for `max_fpr={least_rate(n_negatives):g}` or more",
         ]
     if record["approximate"]:
         lines.append("The fit is approximate: an exact one takes more `memory`.")

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +18,13 @@ from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv
 
 from ..arguments import checked_output, is_store
-from ..calibration import NO_VERDICT, DecisionRule
-from ._scoring import Scorer, blank_note, require_words, strongest_words, word_effects
-from .judge import caption_table, load
+from ._scoring import Scorer, caption_table
+from .decisions import REASONS, Assessment, DecisionRule, declined_note
+from .judge import load
 
 _OTHER_FORMATS = (".json", ".jsonl", ".parquet", ".tsv", ".xlsx", *SUFFIXES)
 _STORED_ROWS_AT_ONCE = 1 << 16
-_CAVEAT = "Using the shipped judge: it is for short English captions, and its verdict is no evidence against a person."
+_CAVEAT = "Using a shipped judge: it is for English captions, and its verdict is no evidence against a person."
 
 
 def predict(
@@ -55,8 +55,8 @@ def predict(
     saved = load(judge, device=device)
     predictor = _Predictor(saved._scorer, saved._rule(prior, max_fpr), images, explain)
     if explain:
-        require_words(predictor.scorer)
-    if judge is None:
+        predictor.scorer.require_words()
+    if judge is None or saved.declines:
         print(_CAVEAT, file=sys.stderr)
 
     if data is None:
@@ -68,9 +68,9 @@ def predict(
     else:
         frames = predictor.on_tables(read_chunks(data, predictor.scorer.chunk_rows, columns=columns, encoding=encoding))
     if path is not None:
-        write_csv(_with_progress(frames), path)
+        write_csv(_with_progress(frames, predictor.reason_counts), path)
         return
-    for number, frame in enumerate(_with_progress(frames)):
+    for number, frame in enumerate(_with_progress(frames, predictor.reason_counts)):
         sys.stdout.buffer.write(csv_text(frame, header=not number).encode())
         sys.stdout.buffer.flush()
 
@@ -83,24 +83,26 @@ class _Predictor:
     rule: DecisionRule
     images: Folders
     explain: bool
+    reason_counts: np.ndarray = field(default_factory=lambda: np.zeros(len(REASONS), int))
 
     def on_tables(self, tables: Iterable[Table]) -> Iterator[pd.DataFrame]:
         for table in tables:
-            yield self._judged(table, self.scorer.table_logits(table, self.images))
+            yield self._judged(table, self.scorer.assess(table, self.images))
 
     def on_store(self, store: embedstore.Store) -> Iterator[pd.DataFrame]:
-        X, rows = self.scorer.recipe.read(store), store.rows
+        rows = store.rows
         for start in range(0, len(rows), _STORED_ROWS_AT_ONCE):
             chosen = slice(start, start + _STORED_ROWS_AT_ONCE)
             own = rows.iloc[chosen].reset_index(drop=True)
             table = Table(own, np.full(len(own), str(store.path), object), start + np.arange(len(own)), (Path(),))
-            yield self._judged(table, self.scorer.stored_logits(X.take(chosen), own))
+            yield self._judged(table, self.scorer.assess_stored(store, chosen, own))
 
-    def _judged(self, table: Table, logits: np.ndarray) -> pd.DataFrame:
+    def _judged(self, table: Table, found: Assessment) -> pd.DataFrame:
         """The table's columns, then the verdicts. A column with a verdict's name gets ``input_`` before it."""
-        added = self.rule.verdicts(logits)
+        added = self.rule.verdicts(found)
+        self.reason_counts[:] += found.reason_counts
         if self.explain:
-            added["explanation"] = [strongest_words(*row) for row in word_effects(self.scorer, table, self.images)]
+            added["explanation"] = self.scorer.explanations(table, self.images, found)
         own = table.rows
         for name in added.columns.intersection(own.columns):
             renamed = f"input_{name}"
@@ -110,13 +112,11 @@ class _Predictor:
         return pd.concat([own, added], axis=1)
 
 
-def _with_progress(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Pass the frames on while a bar counts their rows, and warn at the end of any blank captions."""
-    blank = 0
+def _with_progress(frames: Iterator[pd.DataFrame], reason_counts: np.ndarray) -> Iterator[pd.DataFrame]:
+    """Pass the frames on while a bar counts their rows, and warn at the end of any that were declined."""
     with tqdm(unit="row", disable=None, leave=False, delay=1) as bar:
         for frame in frames:
-            blank += int((frame["prediction"] == NO_VERDICT).sum())
             bar.update(len(frame))
             yield frame
-    if blank:
-        print(f"Warning: {blank_note(blank)}", file=sys.stderr)
+    if note := declined_note(reason_counts):
+        print(f"Warning: {note}", file=sys.stderr)

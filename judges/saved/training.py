@@ -98,11 +98,12 @@ def train(
     if not isinstance(feature, str | None):
         raise InputError(f"Give one feature by name, such as 'bert-mean', not {feature!r}.")
     store = open_store(store)
-    feature = feature or recommended.default_feature(store)
+    feature = feature or recommended.default_feature(store, judge)
 
     # 2. Choose the rows, and deal them into folds.
     selection = select(store, target, group, where)
-    classifier = make_classifier(recommended.DEFAULT_JUDGE if judge in (None, "") else judge, selection.classes)
+    judge = recommended.default_judge(feature) if judge is None or judge == "" else judge
+    classifier = make_classifier(judge, selection.classes)
     folds, X = _folds(selection, seed), store[feature].take(selection.rows)
     if not size:
         check_dense_size(classifier, feature, X, memory)

@@ -25,9 +25,10 @@ from tests.conftest import ROOT
 from tests.judges.samples import make_rows, make_store, make_values
 
 QUICK = {"forest": "forest:n_estimators=4", "boosting": "boosting:n_estimators=4", "dnn": "dnn:hidden=4,patience=1"}
+OF_NUMBERS = [name for name in JUDGES if name != "fast"]  # which reads word ids: see test_fast.py
 FIXTURES = ROOT / "tests/fixtures/judges-1"
 # Each file's feature, judge and other arguments.
-FIXED = {name: ("fake-mean:width=3", QUICK.get(name, name), {}) for name in JUDGES} | {
+FIXED = {name: ("fake-mean:width=3", QUICK.get(name, name), {}) for name in OF_NUMBERS} | {
     "padded": ("fake:width=2+fake-mean:width=3", "poly-svm", {}),
     "joined": ("fake:width=2+fake-mean:width=3", "kernel-svm", {"where": "source=s0,s1"}),
     "pca-sources": ("fake:width=2", "linear-svm", {"pca": 3, "target": "source"}),
@@ -63,7 +64,7 @@ def through_a_file(fitted, path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", JUDGES)
+@pytest.mark.parametrize("name", OF_NUMBERS)
 @pytest.mark.parametrize(("feature", "target"), [("narrow", "label"), ("narrow", "source"), ("padded", "label")])
 def test_every_judge_scores_the_same_from_its_state(store, padded, tmp_path, name, feature, target):
     X = padded[0] if feature == "padded" else store[feature]
@@ -114,7 +115,7 @@ def test_a_file_is_arrays_and_json_without_captions_and_is_reproducible(store, f
     with np.load(file, allow_pickle=False) as archive:
         header = json.loads(archive["judge.json"])
         assert all(archive[name].dtype.kind in "if" for name in header["arrays"])
-    assert header["version"] == 1 and "caption 1" not in json.dumps(header) and ".jpg" not in json.dumps(header)
+    assert header["version"] == 2 and "caption 1" not in json.dumps(header) and ".jpg" not in json.dumps(header)
     assert header["values"]["training"]["sources"] == {"blip": 120, "git": 60, "human": 120}
     again = judges.train(store, "narrow", "linear-svm", pca=4)
     again.save(tmp_path / "again")
@@ -245,7 +246,7 @@ def npy(array):
 @pytest.mark.parametrize(
     ("member", "change", "message"),
     [
-        ("judge.json", lambda old: old.replace(b'"version": 1', b'"version": 2'), "format 2.*Upgrade"),
+        ("judge.json", lambda old: old.replace(b'"version": 2', b'"version": 3'), "format 3.*Upgrade"),
         ("judge.json", lambda old: old.replace(b"linear-svm", b"oracle"), "'oracle'.*Upgrade"),
         ("judge.json", lambda old: old.replace(b'"C"', b'"D"'), "no option 'D'.*Upgrade"),
         ("judge.json", lambda old: old.replace(b'"threshold"', b'"x"'), "damaged"),

@@ -1,0 +1,156 @@
+"""A ``fast`` judge on raw captions: no table, no encoder, and no library slower to import than NumPy."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from embedstore import InputError
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.threads import cpu_count, map_ahead
+from embedstore.table.words import WORD_IDS, split_words, sums_by_caption
+
+from ..classifiers.ngrams import NgramWeights, stored_words
+from .decisions import NO_WORDS, Assessment
+from .declining import EnglishScreen
+from .lengths import LengthCalibration
+
+if TYPE_CHECKING:
+    from ..calibration import Calibration
+
+# Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
+_CHARACTERS_AT_ONCE = 1 << 19
+
+
+class FastScorer:
+    """Scores captions of any length by their n-grams. It keeps nothing between calls, so threads can share it."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self._weights = NgramWeights.restored(state, "judge/")
+        self._screen = EnglishScreen.restored(state)
+        self._calibration = _calibration(state)
+
+    @staticmethod
+    def suits(state: Mapping[str, Any]) -> bool:
+        """Whether a judge is a ``fast`` one that was trained on the ids that ``split_words`` gives."""
+        identities = [part["identity"].get("ids") for part in state["recipe"]["parts"]]
+        return state["judge"] == "fast" and identities == [WORD_IDS] and len(state["recipe"]["sides"]) == 1
+
+    def assess(self, captions: Sequence[str]) -> Assessment:
+        """Judge the captions, on several threads if they are many."""
+        pieces = list(_pieces(captions))
+        if len(pieces) == 1 or _threads() == 1:
+            return Assessment.joined([self._assess(captions[rows]) for rows in pieces])
+        return Assessment.joined(list(map_ahead(lambda rows: self._assess(captions[rows]), pieces, _threads())))
+
+    def assess_values(self, X: LazyFeature) -> Assessment:
+        """Judge rows of the feature ``words``."""
+        return Assessment.joined([self._of_ids(ids, counts) for ids, counts in stored_words(X)])
+
+    def word_effects(self, captions: Sequence[str]) -> Iterator[tuple[list[str], np.ndarray]]:
+        """For each caption, its words as it spaces them, and each one's share of the log-odds."""
+        for rows in _pieces(captions):
+            spaced = [caption.split() for caption in captions[rows]]
+            words = split_words(captions[rows])
+            scores = self._weights.scores(words.ids, words.counts)
+            slopes = np.repeat(self._slopes(scores, words.counts), words.counts, axis=0)
+            effects = (self._weights.shares(words.ids, words.counts) * slopes).sum(axis=1)
+            # "close-up" is one word to a reader and two to the judge.
+            effects = sums_by_caption(effects, split_words([word for own in spaced for word in own]).counts)
+            yield from zip(spaced, np.split(effects, np.cumsum([len(own) for own in spaced])[:-1]), strict=True)
+
+    def _assess(self, captions: Sequence[str]) -> Assessment:
+        words = split_words(captions)
+        found = self._of_ids(words.ids, words.counts)
+        return found.declining(self._screen.reasons(words)) if self._screen else found
+
+    def _of_ids(self, ids: np.ndarray, counts: np.ndarray) -> Assessment:
+        found = Assessment.of(self._logits(self._weights.scores(ids, counts), counts), counts)
+        return found if counts.all() else found.declining((counts == 0).astype(np.uint8) * np.uint8(NO_WORDS))
+
+    def _logits(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        if isinstance(self._calibration, LengthCalibration):
+            return self._calibration.logits(scores, counts)
+        return self._calibration.logits(scores[:, 0] if scores.shape[1] == 1 else scores)
+
+    def _slopes(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """What a unit of each score adds to each caption's log-odds. Only the score that decides adds anything."""
+        rows, slopes = np.arange(len(scores)), np.zeros(scores.shape)
+        if isinstance(self._calibration, LengthCalibration):
+            own, offsets = self._calibration.lines(counts)
+            deciding = (own * scores + offsets).argmax(axis=1)
+            slopes[rows, deciding] = own[rows, deciding]
+            return slopes
+        # A trained judge's calibration is curved, so this is its mean slope from no words to these.
+        deciding = scores.argmax(axis=1)
+        without = scores.copy()
+        without[rows, deciding] = self._weights.intercepts[deciding]
+        chosen = deciding if scores.shape[1] > 1 else deciding + 1
+        rise = log_odds_of(self._logits(scores, counts), chosen) - log_odds_of(self._logits(without, counts), chosen)
+        run = (scores - without)[rows, deciding]
+        slopes[rows, deciding] = rise / np.where(run == 0, 1, run)
+        return slopes
+
+
+def _calibration(state: Mapping[str, Any]) -> "LengthCalibration | Calibration":
+    if "lengths/knots" in state:
+        return LengthCalibration.restored(state)
+    from ..calibration import Calibration  # only a judge that `train` made waits for SciPy
+    from ..classifiers.base import section
+
+    return Calibration.restored(section("calibration", state))
+
+
+def log_odds_of(logits: np.ndarray, classes: np.ndarray | int) -> np.ndarray:
+    """Each row's log-odds of one class against all the others."""
+    rows, others = np.arange(len(logits)), logits.copy()
+    others[rows, classes] = -np.inf
+    return logits[rows, classes] - np.logaddexp.reduce(others, axis=1)
+
+
+def caption_list(X: Any) -> list[str] | None:
+    """``X`` as a list of strings, if it is one caption or a column of them. Missing ones become blank."""
+    if isinstance(X, os.PathLike) or (isinstance(X, str) and os.path.splitext(X)[1][1:] and os.path.exists(X)):
+        raise InputError(
+            f"{X} is a path, and would be judged as a caption. Give embedstore.open(path) for a store, "
+            "embedstore.read_table(path) for a table, or captions in a list."
+        )
+    if isinstance(X, str):
+        return [X]
+    if hasattr(X, "to_pylist") and hasattr(X, "null_count"):  # an Arrow array
+        X = X.to_pylist()
+    elif getattr(X, "ndim", 0) == 1 and getattr(getattr(X, "dtype", None), "kind", "") in tuple("OUT"):
+        X = X.tolist()
+    elif not isinstance(X, list | tuple) or (X and not any(cell is None or isinstance(cell, str) for cell in X)):
+        return None
+    if set(map(type, X)) <= {str}:
+        return X if isinstance(X, list) else list(X)
+    return [cell if isinstance(cell, str) else _blank(row, cell) for row, cell in enumerate(X)]
+
+
+def _blank(row: int, cell: Any) -> str:
+    """The empty caption that a missing cell stands for."""
+    if cell is not None:
+        import pandas as pd
+
+        if pd.isna(cell) is not True:
+            raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
+    return ""
+
+
+def _pieces(captions: Sequence[str]) -> Iterator[slice]:
+    """Runs of captions with about ``_CHARACTERS_AT_ONCE`` characters each, going by a sample of every run."""
+    start = 0
+    while True:
+        sample = captions[start : start + 4096 : 64]
+        size = max(1, _CHARACTERS_AT_ONCE * len(sample) // (sum(map(len, sample)) + 32 * len(sample) + 1))
+        yield slice(start, start + size)
+        if (start := start + size) >= len(captions):
+            return
+
+
+def _threads() -> int:
+    """One for each core, unless the process is one of many and has been told to use fewer."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cpu_count(), int(limit)) if limit.isdecimal() and int(limit) else cpu_count()

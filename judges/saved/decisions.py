@@ -1,0 +1,175 @@
+"""What a saved judge finds in some rows (``Assessment``), and how that becomes verdicts (``DecisionRule``)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from embedstore import InputError
+from embedstore._arrays.ranges import number_below
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NO_VERDICT = ""
+# Why a row has no verdict, by its code. Any judge declines a blank caption, and the shipped ones the others too.
+REASONS = ("", "no words", "not English", "code or an address")
+JUDGED, NO_WORDS, NOT_ENGLISH, CODE = range(len(REASONS))
+_RISK = 0.05  # that the true false positive rate is above the one asked for
+
+
+class Assessment(NamedTuple):
+    """Calibrated ``logits`` of shape ``(n, classes)`` at even odds, with each row's length and reason code.
+
+    ``words`` is 0 where the judge takes no account of length. A row that is declined has logits of NaN.
+    """
+
+    logits: np.ndarray
+    words: np.ndarray
+    reasons: np.ndarray
+
+    @classmethod
+    def of(cls, logits: np.ndarray, words: np.ndarray | None = None) -> "Assessment":
+        """The assessment of rows that are all judged."""
+        return cls(logits, np.zeros(len(logits), np.int64) if words is None else words, np.zeros(len(logits), np.uint8))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Assessment"]) -> "Assessment":
+        """The rows of several assessments, one after another."""
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def declining(self, reasons: np.ndarray) -> "Assessment":
+        """This assessment, without a verdict where there is a reason."""
+        return Assessment(np.where(reasons[:, None] == JUDGED, self.logits, np.nan), self.words, reasons)
+
+    @property
+    def log_odds(self) -> np.ndarray:
+        """The log-odds ``(n,)`` of the second class against the first."""
+        return self.logits[:, 1] - self.logits[:, 0]
+
+    @property
+    def declined_because(self) -> np.ndarray:
+        """Each row's reason in words, or an empty string."""
+        return np.array(REASONS, object)[self.reasons]
+
+    @property
+    def reason_counts(self) -> np.ndarray:
+        """How many rows have each code."""
+        return np.bincount(self.reasons, minlength=len(REASONS))
+
+
+def declined_note(counts: np.ndarray) -> str:
+    """The warning about rows without a verdict, from ``Assessment.reason_counts``. It is empty if there are none."""
+    total, outcome = int(counts[1:].sum()), "no verdict: the probability is the prior, and the prediction is empty."
+    if total == counts[NO_WORDS]:
+        subject = "1 caption has no words, and gets" if total == 1 else f"{total:,} captions have no words, and get"
+        return f"{subject} {outcome}" if total else ""
+    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in zip(REASONS[1:], counts[1:], strict=True) if count)
+    subject = f"1 caption is declined ({reasons}), and gets" if total == 1 else None
+    return f"{subject or f'{total:,} captions are declined ({reasons}), and get'} {outcome}"
+
+
+@dataclass(frozen=True, eq=False)
+class DecisionRule:
+    """Turns an assessment into verdicts, under a prior or a limit on false positives.
+
+    Of two classes, the second is predicted where its log-odds are above the cut for the row's length: ``cuts[i]``
+    holds from ``bands[i]`` words on. ``shift`` is the prior's log-odds. A declined row gets the prior, and no
+    prediction. With ``gives_reasons``, the verdicts say why.
+    """
+
+    classes: list[str]
+    shift: float
+    cuts: np.ndarray
+    bands: Sequence[int] = (0,)
+    gives_reasons: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        classes: list[str],
+        threshold: float,
+        negatives: Sequence[np.ndarray],
+        prior: float | None,
+        max_fpr: float | None,
+        bands: Sequence[int] = (0,),
+        gives_reasons: bool = False,
+    ) -> Self:
+        """The rule for a request. ``negatives`` has the first class's held-out log-odds in each band, rising."""
+        for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
+            if share is not None and len(classes) > 2:
+                raise InputError(f"{argument} is for a judge of two classes, and this one has {len(classes)}. Drop it.")
+            if share is not None:
+                number_below(f"{argument}, a share such as 0.05 for 5%,", share, 1, zero=False)
+        shift = 0.0 if prior is None else _logit(prior)
+        if max_fpr is None:
+            return cls(classes, shift, np.full(len(bands), _logit(threshold) - shift), bands, gives_reasons)
+        _require_rate(max_fpr, min(map(len, negatives)), classes[0], len(bands) > 1)
+        cuts = [scores[-_rank_of_cut(len(scores), max_fpr)] for scores in negatives]
+        return cls(classes, shift, np.array(cuts, np.float64), bands, gives_reasons)
+
+    def probabilities(self, found: Assessment) -> np.ndarray:
+        """Probabilities ``(n, classes)``."""
+        # With the classes as rows, each step runs along a long axis.
+        logits = np.array(found.logits.T, order="C")
+        logits[:, found.reasons != JUDGED] = 0
+        logits[-1] += self.shift
+        odds = np.exp(logits - logits.max(axis=0))
+        return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
+
+    def flagged(self, found: Assessment) -> np.ndarray:
+        """Whether each row is called the second of two classes."""
+        return found.log_odds > self.cuts[np.searchsorted(self.bands[1:], found.words, "right")]
+
+    def predictions(self, found: Assessment) -> np.ndarray:
+        """Each row's label, which is empty where it is declined."""
+        codes = self.flagged(found) if len(self.classes) == 2 else found.logits.argmax(axis=1)
+        return np.array([*self.classes, NO_VERDICT])[np.where(found.reasons == JUDGED, codes, -1)]
+
+    def verdicts(self, found: Assessment) -> "pd.DataFrame":
+        """The columns ``p_machine`` (or a ``p_CLASS`` for each class), ``prediction`` and any ``declined_because``."""
+        import pandas as pd
+
+        columns = dict(zip([f"p_{name}" for name in self.classes], self.probabilities(found).T, strict=True))
+        if self.classes == ["human", "machine"]:
+            del columns["p_human"]
+        columns["prediction"] = self.predictions(found)
+        if self.gives_reasons:
+            columns["declined_because"] = found.declined_because
+        return pd.DataFrame(columns)
+
+
+def least_rate(n_negatives: int) -> float:
+    """The lowest limit on false positives that so many rows support, rounded up to two digits."""
+    rate = 1 - _RISK ** (1 / n_negatives)
+    unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
+    return math.ceil(rate / unit) * unit
+
+
+def _require_rate(rate: float, n: int, name: str, by_length: bool) -> None:
+    if not _rank_of_cut(n, rate):
+        has = f"{n:,} of some lengths" if by_length else f"{n:,}"
+        raise InputError(
+            f"`max_fpr={rate:g}` takes {np.ceil(math.log(_RISK) / math.log1p(-rate)):,.0f} held-out {name} rows to "
+            f"vouch for, and this judge has {has}. Ask for {least_rate(n):g} or more, or train on more {name} rows."
+        )
+
+
+@lru_cache
+def _rank_of_cut(n: int, rate: float) -> int:
+    """The largest ``k`` such that, but for ``_RISK``, at most ``rate`` of new scores exceed the k-th highest of n.
+
+    The true rate above it is over ``rate`` if fewer than k scores fell in the top ``rate``, which is a binomial
+    tail. That is summed here because importing SciPy's takes longer than ``fast`` may take to start.
+    """
+    k = np.arange(n - 1)
+    log_ratios = np.log((n - k) / (k + 1)) + _logit(rate)
+    log_masses = n * math.log1p(-rate) + np.append(0, log_ratios.cumsum())
+    return int(np.count_nonzero(np.exp(log_masses).cumsum() <= _RISK))
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))

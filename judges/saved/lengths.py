@@ -1,0 +1,71 @@
+"""What depends on a caption's length in a shipped judge: its calibration, and how often it errs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class LengthCalibration:
+    """A line for each of a judge's scores and each length. The log-odds of ``machine`` are the highest line's.
+
+    There is a score for each kind of machine, because captioners write more plainly than people, and chat models
+    more richly. ``slopes`` and ``offsets`` are ``(len(knots), n_scores)``, and are interpolated between the knots'
+    numbers of words, on a logarithmic scale.
+    """
+
+    knots: np.ndarray
+    slopes: np.ndarray
+    offsets: np.ndarray
+
+    def lines(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes and the offsets ``(n, n_scores)`` for captions of these lengths."""
+        slopes, offsets = self._by_length
+        return slopes.take(words, axis=0, mode="clip"), offsets.take(words, axis=0, mode="clip")
+
+    def logits(self, scores: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """Logits ``(n, 2)`` at even odds, from scores ``(n, n_scores)``. Those of ``human`` are 0."""
+        slopes, offsets = self.lines(words)
+        logits = np.zeros((len(scores), 2))
+        logits[:, 1] = np.ascontiguousarray((slopes * scores + offsets).T).max(axis=0)
+        return logits
+
+    def state(self) -> dict[str, Any]:
+        return {"lengths/knots": self.knots, "lengths/slopes": self.slopes, "lengths/offsets": self.offsets}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> Self:
+        return cls(state["lengths/knots"], state["lengths/slopes"], state["lengths/offsets"])
+
+    @cached_property
+    def _by_length(self) -> tuple[np.ndarray, np.ndarray]:
+        shares = knot_shares(self.knots, np.arange(self.knots[-1] + 1))
+        return shares @ self.slopes, shares @ self.offsets
+
+
+def knot_shares(knots: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The weight ``(n, len(knots))`` that each knot has at each length."""
+    places = np.log(np.maximum(words, 1))
+    return np.column_stack([np.interp(places, np.log(knots), own) for own in np.eye(len(knots))])
+
+
+def error_rates(left_out: Mapping[str, Any], words: np.ndarray) -> dict[str, dict[str, float]]:
+    """How often a judge erred on writers that it never saw, for captions as long as these.
+
+    ``left_out`` is the entry of that name in the judge's ``training``. For ``human`` and for ``machine``, the result
+    has the ``mean`` share of a writer's captions that were misjudged, and the ``least`` and the ``most`` of any one.
+    """
+    bands = np.bincount(np.searchsorted(left_out["bands"][1:], words, "right"))
+    rates = {}
+    for label in ("human", "machine"):
+        figures = np.zeros(3)
+        for band in np.flatnonzero(bands):
+            own = [entry for entry in left_out["writers"] if (entry["label"], entry["band"]) == (label, band)]
+            flagged = np.array([entry["flagged"] / entry["n"] for entry in own])
+            wrong = flagged if label == "human" else 1 - flagged
+            figures += np.array([wrong.mean(), wrong.min(), wrong.max()]) * bands[band] / len(words)
+        rates[label] = dict(zip(("mean", "least", "most"), figures.tolist(), strict=True))
+    return rates
