@@ -1,4 +1,4 @@
-"""The commands for caption generators: ``captioner train``, ``generate`` and ``compare``, and ``score``."""
+"""The commands for caption generators: ``captioner train``, ``generate`` and ``compare``."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ import click
 from embedstore import captioners
 from embedstore.captioners.settings import ARCHITECTURES, CELLS, EMBEDDINGS, Decoding, Settings
 
-from ._options import Command, reading_options
+from ._options import Command
 
 _TRAINING = {
     "cell": "The recurrent layer. rnn is the plain tanh one.",
@@ -169,26 +169,3 @@ def compare(store: str, judge: str, as_json: bool, **options: Any) -> None:
     settings, decoding = Settings(**_pop_fields(options, _TRAINING)), Decoding(**_pop_fields(options, _SEARCH))
     document = comparing.compare(store, settings, decoding, judge=None if judge == "none" else judge, **options)
     click.echo(json.dumps(document, indent=2) if as_json else comparing.format_comparison(document))
-
-
-@click.command()
-@click.argument("results")
-@click.option(
-    "--references", required=True, metavar="FILE", help="Human captions: a store, or a file that embed reads."
-)
-@click.option("--judge", metavar="JUDGE", help="Also give the share that passes as human: fast, shipped or a file.")
-@click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if the judge looks at them.")
-@click.option("--device", default="auto", show_default=True, help="Where the judge's encoders run.")
-@reading_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def score(results: str, references: str, as_json: bool, **options: Any) -> None:
-    """Score one caption for each image: BLEU-1 to 4, ROUGE-L and CIDEr-D, as the COCO evaluation does.
-
-    \b
-    Example:
-      embedstore score results.json --references captions_val2017.json --judge shipped
-    """
-    from judges.workflows.scoring import format_scores, score_files
-
-    scores = score_files(results, references, **options)
-    click.echo(json.dumps(scores, indent=2) if as_json else format_scores(scores))

@@ -8,11 +8,12 @@ import click
 
 from embedstore.errors import EmbedstoreError
 
-from ._captioners import captioner, score
+from ._captioners import captioner
 from ._embed import demo, embed, fetch
 from ._flags import name_flags_in_messages
 from ._judges import evaluate, predict, train
 from ._options import add_completion
+from ._score import score
 from ._stores import copy, info, reduce, remove, verify
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .job.commands import embed, encode
     from .pca.estimator import IncrementalPCA
     from .pca.reduction import reduce
+    from .scoring.comparison import SystemComparison, compare_systems
     from .scoring.files import score
     from .store.copying import copy
     from .store.inspection import verify
@@ -28,6 +29,8 @@ __all__ = [
     "LazyFeature",
     "Store",
     "StoreBusyError",
+    "SystemComparison",
+    "compare_systems",
     "copy",
     "create",
     "embed",
@@ -45,6 +48,8 @@ _HOMES = {
     "IncrementalPCA": ".pca.estimator",
     "LazyFeature": "._arrays.lazy",
     "Store": ".store.store",
+    "SystemComparison": ".scoring.comparison",
+    "compare_systems": ".scoring.comparison",
     "copy": ".store.copying",
     "create": ".store.store",
     "embed": ".job.commands",

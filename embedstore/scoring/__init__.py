@@ -1,1 +1,1 @@
-"""BLEU, ROUGE-L and CIDEr-D as the COCO evaluation defines them, without Java or torch."""
+"""Scoring generated captions as the COCO evaluation does, and comparing the systems that wrote them."""

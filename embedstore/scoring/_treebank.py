@@ -34,7 +34,7 @@ _PLAIN = str.maketrans(
     | {"£": "#", "€": "$", "\u00ad": "", "\u200b": " ", "\ufeff": " "}
 )
 # The COCO evaluation means to drop brackets, but looks for their names in upper case.
-_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _DROPPED = re.compile(r"""[?!,:;'"`]|[.-]+|[\U00010000-\U0010ffff\ufe0f\ufffd]""")
 
 
@@ -50,4 +50,4 @@ def tokenise(caption: str) -> list[str]:
 @lru_cache(maxsize=1 << 16)
 def _tokens(piece: str) -> tuple[str, ...]:
     tokens = _TOKEN.findall(piece.translate(_PLAIN).replace("&amp;", "&"))
-    return tuple(_BRACKETS.get(token, token.lower()) for token in tokens if not _DROPPED.fullmatch(token))
+    return tuple(BRACKETS.get(token, token.lower()) for token in tokens if not _DROPPED.fullmatch(token))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError
@@ -22,6 +23,8 @@ _MOST_NAMED = 5
 
 def score(results: Captions, references: Captions) -> dict[str, float]:
     """Score generated captions against human ones, by BLEU, ROUGE-L and CIDEr-D as the COCO evaluation defines them.
+
+    For several systems, for intervals or for each image's scores, use :func:`compare_systems`.
 
     Parameters
     ----------
@@ -44,68 +47,98 @@ def score(results: Captions, references: Captions) -> dict[str, float]:
     >>> scores["n_images"], round(scores["bleu_1"], 2)
     (2, 0.83)
     """
-    return match(results, references).scores()
+    if isinstance(results, list | tuple):
+        raise InputError("`results` is one system's captions. Pass several systems to embedstore.compare_systems.")
+    matched = match([results], references)
+    return {"n_images": len(matched.images), **caption_scores(matched.results[0], matched.references)}
 
 
 class Matched(NamedTuple):
-    """One generated caption for each image, beside that image's reference captions."""
+    """The images that every system has captioned, with each system's captions and the references in that order."""
 
-    results: pd.DataFrame  # image and caption
-    references: list[list[str]]
-    folders: tuple[Path, ...]  # those of the two files
-
-    def scores(self) -> dict[str, float]:
-        if len(self.references) == 1:
-            warnings.warn("CIDEr weighs words by their rarity among the images, so for one it is 0.", stacklevel=3)
-        return {"n_images": len(self.results), **caption_scores(self.results["caption"].tolist(), self.references)}
+    images: list[str]
+    results: list[list[str]]  # a list for each system
+    references: list[list[str]]  # a list for each image
+    n_left_out: list[int]  # for each system, its results for images that another system lacks
+    n_unshared: int  # the number of those images
+    folders: tuple[Path, ...]  # those of the files
 
 
 def match(
-    results: Captions, references: Captions, columns: Mapping[str, str] | None = None, encoding: str | None = None
+    results: Sequence[Captions],
+    references: Captions,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> Matched:
-    """Read results and references, and pair them by image. Every result needs a human reference."""
-    result_table, reference_table = _read(results, references, ReadOptions(encoding, columns or {}))
-    both = pd.concat(
-        [table.rows.filter(["image", "image_id"]).astype(object) for table in (result_table, reference_table)]
-    )
-    keys = image_keys(both["image"], both.get("image_id"))
-    rows = result_table.rows.assign(key=keys[: len(result_table.rows)])
-    known = reference_table.rows.assign(key=keys[len(result_table.rows) :])
+    """Read each system's results and the references, and pair them by image. A shared image needs a human reference."""
+    *result_tables, reference_table = tables = _read([*results, references], ReadOptions(encoding, columns or {}))
+    *systems, known = _with_image_keys(tables)
+    for table, rows in zip(result_tables, systems, strict=True):
+        if len(repeated := rows[rows["key"].duplicated()].drop_duplicates("key")):
+            raise InputError(
+                f"{table.where(repeated.index[0])}: more than one result is given for "
+                f"{_list_images(repeated['image'])}. Keep one caption for each image, and one generator in each file."
+            )
+    shared = _shared_images(result_tables, systems)
 
-    if len(repeated := rows[rows["key"].duplicated()].drop_duplicates("key")):
-        raise InputError(
-            f"{result_table.where(repeated.index[0])}: more than one result is given for "
-            f"{_list_images(repeated['image'])}. Keep one caption for each image, and score each generator by itself."
-        )
     known = known[_is_reference(reference_table) & (known["caption"].str.strip() != "") & (known["key"] != "")]
-    if len(unmatched := rows[~rows["key"].isin(known["key"])]):
+    if len(unmatched := shared[~shared["key"].isin(known["key"])]):
         raise InputError(
-            f"{result_table.where(unmatched.index[0])}: {reference_table.origins[0]} has no human reference for "
+            f"{result_tables[0].where(unmatched.index[0])}: {reference_table.origins[0]} has no human reference for "
             f"{_list_images(unmatched['image'])}. Give the references of these images, or remove their results."
         )
+    if len(shared) == 1:
+        warnings.warn("CIDEr weighs words by their rarity among the images, so for one it is 0.", stacklevel=3)
     groups: dict[str, list[str]] = {}
     for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
         groups.setdefault(key, []).append(caption)
-    # A judge that looks at photos needs a file's name, and results often have only an id.
-    files = rows["key"].map(known.drop_duplicates("key").set_index("key")["image"])
-    named = pd.DataFrame({"image": files.where(rows["image"].map(is_id), rows["image"]), "caption": rows["caption"]})
+    # A photo is found by its file's name, and results often have only an id.
+    files = shared["key"].map(known.drop_duplicates("key").set_index("key")["image"])
     return Matched(
-        named, [groups[key] for key in rows["key"].tolist()], (*result_table.folders, *reference_table.folders)
+        files.where(shared["image"].map(is_id), shared["image"]).tolist(),
+        [shared["key"].map(rows.set_index("key")["caption"]).tolist() for rows in systems],
+        [groups[key] for key in shared["key"].tolist()],
+        [len(rows) - len(shared) for rows in systems],
+        pd.concat([rows["key"] for rows in systems]).nunique() - len(shared),
+        tuple(folder for table in tables for folder in table.folders),
     )
 
 
-def _read(results: Captions, references: Captions, options: ReadOptions) -> tuple[Table, Table]:
-    """Read both inputs. A column that the user names may be in either one."""
-    (result_pieces, result_folder), (pieces, folder) = _pieces(results, options), _pieces(references, options)
-    for piece in result_pieces + pieces:
+def _with_image_keys(tables: Sequence[Table]) -> list[pd.DataFrame]:
+    """Return each table's rows with a column ``key``, which is equal for all the names of one image."""
+    names = pd.concat([table.rows.filter(["image", "image_id"]).astype(object) for table in tables])
+    keys = np.split(image_keys(names["image"], names.get("image_id")), np.cumsum([len(t.rows) for t in tables[:-1]]))
+    return [table.rows.assign(key=own) for table, own in zip(tables, keys, strict=True)]
+
+
+def _shared_images(tables: Sequence[Table], systems: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Return the first system's rows for the images that every system has."""
+    shared = systems[0]
+    for table, rows in zip(tables[1:], systems[1:], strict=True):
+        if not (in_both := shared["key"].isin(rows["key"])).any():
+            raise InputError(
+                f"{table.origins[0]} has none of the images of the results before it: it names "
+                f"{_list_images(rows['image'])}, and they {_list_images(shared['image'])}. "
+                "Compare systems that captioned the same images."
+            )
+        # Sorted, so that the resamples do not depend on the order of the files or of their rows.
+        shared = shared[in_both].sort_values("key")
+    return shared
+
+
+def _read(inputs: Sequence[Captions], options: ReadOptions) -> list[Table]:
+    """Read the results and the references. A column that the user names may be in any of them."""
+    read = [_pieces(data, options) for data in inputs]
+    all_pieces = [piece for pieces, _ in read for piece in pieces]
+    for piece in all_pieces:
         for column in ("image", "caption"):
             if column not in piece.rows:
                 raise InputError(
                     f"{piece.origin} has no '{column}' column. Its columns are: {', '.join(piece.rows.columns)}. "
                     f"Rename one, or name it with {column_argument(column)}."
                 )
-    check_columns(options.columns, result_pieces + pieces)
-    return Table.of(result_pieces, [result_folder]), Table.of(pieces, [folder])
+    check_columns(options.columns, all_pieces)
+    return [Table.of(pieces, [folder]) for pieces, folder in read]
 
 
 def _pieces(data: Any, options: ReadOptions) -> tuple[list[Piece], Path]:

@@ -1,7 +1,8 @@
 """BLEU, ROUGE-L and CIDEr-D, and the sparse n-gram counts that BLEU and CIDEr share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,16 +16,50 @@ ROUGE_BETA = 1.2
 CIDER_SIGMA = 6
 
 
-def caption_scores(results: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+class Metric(NamedTuple):
+    """A metric of one system, as a formula of terms that add up over images. So any sample of images is quick to score.
+
+    ``terms`` has the shape ``(n_terms, n_images)``. ``formula`` takes sums of them, of the shape ``(n_terms, ...)``.
+    """
+
+    terms: np.ndarray
+    formula: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def totals(self) -> np.ndarray:
+        return self.terms.sum(axis=1, keepdims=True)
+
+    def value(self) -> float:
+        return self.formula(self.totals).item()
+
+    def per_image(self) -> np.ndarray:
+        return self.formula(self.terms)
+
+
+def mean_of(scores: np.ndarray) -> Metric:
+    """Return the metric that is the mean of a score for each image. An image whose score is NaN does not count."""
+    return Metric(np.array([np.nan_to_num(scores), ~np.isnan(scores)], float), _mean_formula)
+
+
+def _mean_formula(sums: np.ndarray) -> np.ndarray:
+    return sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
+
+
+def caption_metrics(results: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, Metric]:
     """Return all metrics by name. ``references[i]`` holds the captions of the image that ``results[i]`` describes."""
     result_tokens = [tokenise(caption) for caption in results]
     reference_tokens = [[tokenise(caption) for caption in group] for group in references]
     ngrams = Ngrams(result_tokens, reference_tokens)
     return {
-        **{f"bleu_{n}": float(value) for n, value in enumerate(bleu(ngrams), 1)},
-        "rouge_l": float(np.mean([rouge_l(*image) for image in zip(result_tokens, reference_tokens, strict=True)])),
-        "cider": float(cider(ngrams).mean()),
+        **{f"bleu_{n}": metric for n, metric in enumerate(bleu(ngrams), 1)},
+        "rouge_l": mean_of(np.array([rouge_l(*image) for image in zip(result_tokens, reference_tokens, strict=True)])),
+        "cider": mean_of(cider(ngrams)),
     }
+
+
+def caption_scores(results: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+    """Return the value of each of `caption_metrics` on all the images."""
+    return {name: metric.value() for name, metric in caption_metrics(results, references).items()}
 
 
 class Ngrams:
@@ -36,7 +71,7 @@ class Ngrams:
         self.result_lengths, self.reference_lengths = lengths[:n_images], lengths[n_images:]
         # The image of each reference.
         self.images = np.repeat(np.arange(n_images), [len(group) for group in references])
-        counts = list(_counts(captions, lengths))
+        counts = [matrix for matrix, _ in count_ngrams(captions)]
         self.results = [matrix[:n_images] for matrix in counts]
         self.references = [matrix[n_images:] for matrix in counts]
         # For each reference, the counts that it has in common with its image's result.
@@ -46,8 +81,12 @@ class Ngrams:
         ]
 
 
-def _counts(captions: Sequence[Tokens], lengths: np.ndarray) -> Iterator[csr_array]:
-    """Yield for each n a sparse matrix of counts, with a row for each caption and a column for each n-gram."""
+def count_ngrams(captions: Sequence[Tokens]) -> Iterator[tuple[csr_array, np.ndarray]]:
+    """Yield for each n a sparse matrix of counts, with a row for each caption and a column for each n-gram.
+
+    With it comes a place where each n-gram starts, counted in words through all the captions.
+    """
+    lengths = np.array([len(caption) for caption in captions])
     words, spellings = pd.factorize(np.fromiter(chain.from_iterable(captions), object))
     caption_of_word = np.repeat(np.arange(len(captions)), lengths)
     starts, grams = np.arange(len(words)), np.zeros(len(words), np.int64)
@@ -57,28 +96,39 @@ def _counts(captions: Sequence[Tokens], lengths: np.ndarray) -> Iterator[csr_arr
         fits = words_left[starts] > n
         starts = starts[fits]
         grams, distinct = pd.factorize(grams[fits] * len(spellings) + words[starts + n])
-        yield csr_array((np.ones(len(grams)), (caption_of_word[starts], grams)), (len(captions), len(distinct)))
+        places = np.empty(len(distinct), np.int64)
+        places[grams] = starts
+        yield csr_array((np.ones(len(grams)), (caption_of_word[starts], grams)), (len(captions), len(places))), places
 
 
-def bleu(ngrams: Ngrams) -> np.ndarray:
+def bleu(ngrams: Ngrams) -> list[Metric]:
     """Return corpus BLEU-1 to 4.
 
     The brevity penalty takes the reference length that is closest to each result's, or the shorter of two.
     """
-    matches = np.array([_max_by_image(shared, ngrams.images).sum() for shared in ngrams.shared])
-    offered = np.array([counts.sum() for counts in ngrams.results])
+    matches = [_clipped_matches(shared, ngrams.images) for shared in ngrams.shared]
+    offered = [counts.sum(axis=1) for counts in ngrams.results]
     lengths, images = ngrams.reference_lengths, ngrams.images
     order = np.lexsort((lengths, abs(lengths - ngrams.result_lengths[images]), images))
     closest = lengths[order[np.unique(images, return_index=True)[1]]]
+    return [
+        Metric(np.array([ngrams.result_lengths, closest, *matches[:n], *offered[:n]], float), _bleu_formula)
+        for n in range(1, _LONGEST_NGRAM + 1)
+    ]
+
+
+def _bleu_formula(sums: np.ndarray) -> np.ndarray:
+    length, reference_length, (matches, offered) = sums[0], sums[1], np.split(sums[2:], 2)
     # The two small constants are the COCO evaluation's guards against zero.
-    brevity = np.exp(min(0, 1 - (closest.sum() + 1e-9) / (ngrams.result_lengths.sum() + 1e-15)))
-    return brevity * np.cumprod((matches + 1e-15) / (offered + 1e-9)) ** (1 / np.arange(1, _LONGEST_NGRAM + 1))
+    brevity = np.exp(np.minimum(0, 1 - (reference_length + 1e-9) / (length + 1e-15)))
+    return brevity * np.power(np.prod((matches + 1e-15) / (offered + 1e-9), axis=0), 1 / len(matches))
 
 
-def _max_by_image(counts: csr_array, images: np.ndarray) -> pd.Series:
-    """Return each n-gram's highest count among the references of each image."""
-    cells = counts.tocoo()
-    return pd.Series(cells.data).groupby(images[cells.row] * counts.shape[1] + cells.col, sort=False).max()
+def _clipped_matches(shared: csr_array, images: np.ndarray) -> np.ndarray:
+    """Return each image's matches: the sum over n-grams of the highest count that is shared with one reference."""
+    cells, width = shared.tocoo(), shared.shape[1]
+    highest = pd.Series(cells.data).groupby(images[cells.row] * width + cells.col, sort=False).max()
+    return np.bincount(highest.index.to_numpy() // width, highest.to_numpy(), minlength=images[-1] + 1)
 
 
 def cider(ngrams: Ngrams) -> np.ndarray:

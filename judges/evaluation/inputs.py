@@ -16,7 +16,7 @@ from ..splitting import QUARTERS, Split, trial_labels, trial_quarter, trial_spli
 from ._bootstrap import Bootstrap
 
 _USUAL_TRIALS = 5
-_MOST_GENERATORS = 100  # beyond, `source` holds something else, such as a URL for each row
+MOST_GENERATORS = 100  # beyond, `source` holds something else, such as a URL for each row
 
 
 class Generators(NamedTuple):
@@ -139,7 +139,7 @@ def _find_generators(selection: Selection) -> Generators | None:
     human_class = classes.index("human") if "human" in classes else 1 - classes.index("machine")
     is_human = selection.codes == human_class
     names = sorted(set(sources[~is_human]) - {""})
-    if not 0 < len(names) <= _MOST_GENERATORS:
+    if not 0 < len(names) <= MOST_GENERATORS:
         return None
     codes = pd.Index(names).get_indexer(sources)
     return Generators(names, np.select([is_human, codes < 0], [len(names), len(names) + 1], codes), human_class)
@@ -150,7 +150,7 @@ def _leave_one_out_splits(splits: list[Split], generators: Generators | None) ->
     if generators is None:
         raise InputError(
             "`leave_one_out` needs the two classes human and machine, and a column 'source' that names each "
-            f"machine row's generator (at most {_MOST_GENERATORS} of them). Add that column, or drop `leave_one_out`."
+            f"machine row's generator (at most {MOST_GENERATORS} of them). Add that column, or drop `leave_one_out`."
         )
     result = []
     for split in splits:

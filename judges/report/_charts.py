@@ -24,7 +24,17 @@ from ..evaluation.evidence import Evidence, pooled_calibration
 from ..evaluation.metrics import Figures, one_against_rest
 from ..evaluation.tables import cell_label, ranked_generators
 
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # told apart by the colour-blind too
+# A colour has one meaning in the whole page. The judges' are told apart by the colour-blind too, and classes by shape.
+JUDGE_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+# Each class's colour, Matplotlib's marker, and the same shape as a character.
+CLASS_MARKS = [
+    ("#1d232b", "o", "●"),
+    ("#9333ea", "^", "▲"),
+    ("#8a9a00", "s", "■"),
+    ("#7a4a21", "D", "◆"),
+    ("#b0003a", "v", "▼"),
+    ("#2c5f5a", "P", "✚"),
+]
 GREY = "#8b939c"
 MOST_BARS = 30
 LONGEST_LABEL = 24
@@ -47,7 +57,16 @@ _STYLE = {
     "axes.labelcolor": "#1d232b",
 }
 
-Key = list[tuple[str, str]]  # a chart's legend: each colour, and what it stands for
+
+class KeyEntry(NamedTuple):
+    """A line of a chart's legend."""
+
+    colour: str
+    text: str
+    symbol: str = "▬"
+
+
+Key = list[KeyEntry]
 
 
 class Chart(NamedTuple):
@@ -65,80 +84,90 @@ def chart_style() -> Iterator[None]:
         yield
 
 
-def roc(ranked: list[Evidence], classes: list[str]) -> Chart:
-    """Draw the ROC curves of the first few cells of ``ranked``, which starts with the best."""
+def by_judge(ranked: list[Evidence]) -> list[list[Evidence]]:
+    """Group cells that differ only in PCA size, keeping the best first. A group has the same colour in every chart."""
+    groups: dict[tuple[str, str], list[Evidence]] = {}
+    for cell in ranked:
+        groups.setdefault((cell.figures["feature"], cell.figures["judge"]), []).append(cell)
+    return list(groups.values())
+
+
+def roc(judges: list[list[Evidence]], classes: list[str]) -> Chart:
+    """Draw the ROC curves of the first few ``judges``, each at its best PCA size."""
     axes, key = _unit_square("false positive rate", "true positive rate"), Key()
-    for (cell, _, trials), colour in zip(ranked, COLOURS, strict=False):
+    for ((cell, _, trials), *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
         problems = [each for trial in trials for each in one_against_rest(trial.split.truth, trial.scores)]
         curves = [np.interp(_RATES, *roc_curve(positive, scores)[:2]) for positive, scores in problems]
         axes.plot([0, *_RATES], [0, *np.mean(curves, axis=0)], color=colour, zorder=9 - len(key))
-        key.append((colour, f"{cell_label(cell)}: AUROC {cell['auroc']:.3f}"))
+        key.append(KeyEntry(colour, f"{cell_label(cell)}: AUROC {cell['auroc']:.3f}"))
     subject = f"Catching '{classes[1]}'" if len(classes) == 2 else "Each class against the rest"
-    return _chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{_best_of(len(ranked), 'cells')}")
+    best_size = " Each judge is at its best PCA size." if any(len(cells) > 1 for cells in judges) else ""
+    return _chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{best_size}{_best_of(judges)}")
 
 
-def calibration(ranked: list[Evidence], classes: list[str]) -> Chart:
-    """Draw the calibration curves of the first few cells of ``ranked``."""
+def calibration(judges: list[list[Evidence]], classes: list[str]) -> Chart:
+    """Draw the calibration curves of the first few ``judges``, each at its best PCA size."""
     axes, key = _unit_square("probability given", "how often it came true"), Key()
-    for (cell, _, trials), colour in zip(ranked, COLOURS, strict=False):
+    for ((cell, _, trials), *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
         if curve := pooled_calibration(trials):
             axes.plot(curve.predicted, curve.observed, "o-", color=colour, markersize=4, zorder=9 - len(key))
-            key.append((colour, f"{cell_label(cell)}: ECE {cell['calibration_error']:.3f}"))
+            key.append(KeyEntry(colour, f"{cell_label(cell)}: ECE {cell['calibration_error']:.3f}"))
     subject = f"'{classes[1]}'" if len(classes) == 2 else "the class predicted"
     remark = f"The probability of {subject}, at even odds. A judge on the diagonal means what it says."
     return _chart("Calibration", axes, key, remark if key else "There are too few groups to calibrate on.")
 
 
-def by_pca_size(ranked: list[Figures], n_classes: int) -> Chart:
-    """Draw balanced accuracy against PCA size, with a line for each of the best pairs of a feature and a judge."""
-    axes, key = _new_axes("PCA components", "balanced accuracy"), []
-    sizes = sorted({cell["pca"] for cell in ranked}, key=lambda size: size or np.inf)
-    lines: dict[str, dict[int | None, Figures]] = {}
-    for cell in ranked:
-        lines.setdefault(f"{cell['feature']}, {cell['judge']}", {})[cell["pca"]] = cell
-    shown = min(len(lines), len(COLOURS))
-    for number, ((name, cells), colour) in enumerate(zip(lines.items(), COLOURS, strict=False)):
-        tested = [size for size in sizes if size in cells]  # the judge that `train` saves has no PCA
-        places = np.array([*map(sizes.index, tested)]) + 0.06 * (number - (shown - 1) / 2)
-        axes.plot(places, [cells[size]["balanced_accuracy"] for size in tested], "o-", color=colour, markersize=4)
-        axes.vlines(places, *_bounds([cells[size] for size in tested], "balanced_accuracy"), color=colour, linewidth=1)
-        key.append((colour, name))
+def by_pca_size(judges: list[list[Evidence]], n_classes: int) -> Chart | None:
+    """Draw balanced accuracy against PCA size for the first few ``judges``, or nothing if there is only one size."""
+    lines = [{cell.figures["pca"]: cell.figures for cell in cells} for cells in judges[: len(JUDGE_COLOURS)]]
+    sizes = sorted({size for cells in lines for size in cells}, key=lambda size: size or np.inf)
+    if len(sizes) == 1:
+        return None
+    axes, key = _new_axes("PCA components", "balanced accuracy"), Key()
+    for number, (cells, colour) in enumerate(zip(lines, JUDGE_COLOURS, strict=False)):
+        tested = [cells[size] for size in sizes if size in cells]  # the judge that `train` saves has no PCA
+        places = np.array([sizes.index(cell["pca"]) for cell in tested]) + 0.06 * (number - (len(lines) - 1) / 2)
+        axes.plot(places, [cell["balanced_accuracy"] for cell in tested], "o-", color=colour, markersize=4)
+        axes.vlines(places, *_bounds(tested, "balanced_accuracy"), color=colour, linewidth=1)
+        key.append(KeyEntry(colour, f"{tested[0]['feature']}, {tested[0]['judge']}"))
     axes.axhline(1 / n_classes, color=GREY, linestyle=":")
     axes.set_xticks(range(len(sizes)), [str(size or "no PCA") for size in sizes])
     axes.set_xlim(-0.5, len(sizes) - 0.5)
-    remark = f"With 95% intervals; the dotted line is chance.{_best_of(len(lines), 'lines')}"
-    if len(sizes) == 1:
-        remark += " For more sizes, add --pca none,10,50,100."
+    remark = f"With 95% intervals; the dotted line is chance.{_best_of(judges)}"
     return _chart("Accuracy against PCA size", axes, key, remark)
 
 
 def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: str) -> Chart:
-    """Draw ``points`` (n, 2), coloured by their classes ``codes``. Rare classes are grey once the colours run out."""
-    axes = _new_axes("first component", "second component")
-    commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[: len(COLOURS)])
-    colours = dict(zip(commonest.tolist(), COLOURS, strict=False))
-    dots = [colours.get(code, GREY) for code in codes.tolist()]
-    axes.scatter(points[:, 0], points[:, 1], s=12, c=dots, alpha=0.6, linewidths=0)
+    """Draw ``points`` (n, 2), marked by their classes ``codes``. Rare classes are grey once the marks run out."""
+    axes, key = _new_axes("first component", "second component"), Key()
+    commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[: len(CLASS_MARKS)])
+    for code, (colour, marker, symbol) in zip(commonest, CLASS_MARKS, strict=False):
+        own = points[codes == code]
+        # The smaller class is drawn over the larger.
+        axes.scatter(*own.T, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - len(own) / len(points))
+        key.append(KeyEntry(colour, classes[code], symbol))
+    if len(classes) > len(commonest):
+        axes.scatter(*points[~np.isin(codes, commonest)].T, s=14, c=GREY, alpha=0.4, linewidths=0)
+        key.append(KeyEntry(GREY, "other classes", "●"))
     axes.set(xticks=[], yticks=[])
-    key = [(colour, classes[code]) for code, colour in colours.items()]
-    if len(classes) > len(colours):
-        key.append((GREY, "other classes"))
     remark = f"{len(points):,} rows of {feature}. Each part of a join is given the same variance."
     return _chart("PCA scatter", axes, key, remark)
 
 
 def generators(cell: Figures) -> Chart:
-    """Draw a bar for each generator: the share of its captions that this cell calls human."""
+    """Draw a bar for each generator: the share of its captions that the best cell calls human."""
     ranked = ranked_generators(cell)[:MOST_BARS]
     axes = _new_axes("share that passes as human", "", 0.9 + 0.27 * len(ranked))
     places = range(len(ranked))
-    axes.barh(places, [each["passes_as_human"] for each in ranked], 0.62, color=COLOURS[1])
+    axes.barh(places, [each["passes_as_human"] for each in ranked], 0.62, color=JUDGE_COLOURS[0])
     axes.hlines(places, *_bounds(ranked, "passes_as_human"), color="#1d232b", linewidth=1)
     axes.set_yticks(places, [_shortened(each["source"]) for each in ranked])
     axes.set(xlim=(0, max(0.1, axes.get_xlim()[1])), ylim=(len(ranked) - 0.4, -0.6))
     axes.grid(False, axis="y")
     cut = f" The first {MOST_BARS} are shown." if len(cell["generators"]) > MOST_BARS else ""
-    return _chart("Generators ranked", axes, [], f"With 95% intervals.{cut}")
+    return _chart(
+        "Generators ranked", axes, [KeyEntry(JUDGE_COLOURS[0], cell_label(cell))], f"With 95% intervals.{cut}"
+    )
 
 
 def sample_in_two_dimensions(X: LazyFeature, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -184,8 +213,8 @@ def _bounds(figures: list[Figures], name: str) -> np.ndarray:
     return np.transpose([each["intervals"][name] or [each[name]] * 2 for each in figures])
 
 
-def _best_of(count: int, things: str) -> str:
-    return f" The best {len(COLOURS)} of {count} {things}." if count > len(COLOURS) else ""
+def _best_of(judges: list[list[Evidence]]) -> str:
+    return f" The best {len(JUDGE_COLOURS)} of {len(judges)} judges." if len(judges) > len(JUDGE_COLOURS) else ""
 
 
 def _shortened(name: str) -> str:

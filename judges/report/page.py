@@ -13,6 +13,7 @@ from embedstore.table.writing import whole_file
 from ..evaluation import tables
 from ..evaluation.result import Evaluation
 from . import _charts
+from ._giveaways import generator_giveaways
 from ._mistakes import worst_mistakes
 
 
@@ -22,11 +23,12 @@ def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> Non
     ranked = sorted(cells, key=lambda cell: -cell.figures["balanced_accuracy"])
     best, classes = ranked[0].figures, document["classes"]
     rows, points = _charts.sample_in_two_dimensions(study.read(best["feature"]), study.seed)
+    judges = _charts.by_judge(ranked)
     with _charts.chart_style():
         charts = [
-            _charts.roc(ranked, classes),
-            _charts.calibration(ranked, classes),
-            _charts.by_pca_size([cell.figures for cell in ranked], len(classes)),
+            _charts.roc(judges, classes),
+            _charts.calibration(judges, classes),
+            _charts.by_pca_size(judges, len(classes)),
             _charts.scatter(points, study.selection.codes[rows], classes, best["feature"]),
         ]
         bars = _charts.generators(best) if best["generators"] else None
@@ -45,8 +47,9 @@ def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> Non
         comparisons=tables.comparisons(document),
         generators=tables.generators(document),
         confusions=tables.confusions(document, [best]),
-        charts=charts,
+        charts=[chart for chart in charts if chart],
         bars=bars,
+        giveaways=generator_giveaways(study.selection, study.seed),
         mistakes=mistakes,
         missing_photos=sum(bool(each.image and not each.photo) for kind in mistakes.values() for each in kind),
         folders=folders,

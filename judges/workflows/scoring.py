@@ -1,13 +1,17 @@
-"""``score``: the COCO metrics, and the share of captions that a judge takes for human."""
+"""``score``: a comparison of captioning systems, with the share of their captions that a judge takes for human."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from embedstore import InputError
-from embedstore.scoring.files import Captions, match
+from embedstore.scoring.comparison import SystemComparison, system_names
+from embedstore.scoring.files import match
+from embedstore.scoring.photo_fit import photo_fit
 from embedstore.table.photos import Folders
 
 from ..saved.decisions import NO_VERDICT
@@ -15,35 +19,48 @@ from ..saved.judge import load
 from ..saved.lengths import error_rates
 
 SHIPPED = "shipped"
-METRICS = {f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)} | {"rouge_l": "ROUGE-L", "cider": "CIDEr"}
 
 
 def score_files(
-    results: Captions,
-    references: Captions,
+    results: Sequence[str],
+    references: str,
+    *,
     judge: str | None,
     images: Folders,
+    fit_model: str | None,
     device: str,
+    resamples: int,
+    seed: int,
     columns: Mapping[str, str],
     encoding: str | None,
-) -> dict[str, Any]:
-    """Return the COCO metrics by name, and the figures of ``TuringTest`` if there is a judge."""
-    matched = match(results, references, columns, encoding)
-    scores = matched.scores()
-    if judge is not None:
-        scores |= TuringTest(judge, images or matched.folders, device).figures(matched.results)
-    return scores
+) -> SystemComparison:
+    """Compare the systems as ``compare_systems`` does, with the metric ``passes_as_human`` if there is a judge."""
+    names, matched = system_names(results), match(results, references, columns, encoding)
+    fit = photo_fit(images, fit_model, device)
+    if judge is None:
+        return SystemComparison(names, matched, {}, resamples, seed, fit)
+    test = TuringTest(judge, images or matched.folders, device)
+    compare = partial(SystemComparison, names, matched, {"passes_as_human": test.passing}, resamples, seed)
+    try:
+        comparison = compare(fit)
+    except InputError as error:
+        if fit is None or fit_model:
+            raise
+        # The photos may have been given for the judge alone, on a machine that lacks the model for the fit.
+        comparison = compare(None)
+        warnings.warn(f"The captions' fit to their photos is left out. {error}", stacklevel=2)
+    for name, captions in zip(names, matched.results, strict=True):
+        figures = test.figures(pd.DataFrame({"image": matched.images, "caption": captions}))
+        comparison._annotate(name, figures, _judge_note(name, figures))
+    return comparison
 
 
-def format_scores(scores: Mapping[str, Any]) -> str:
-    """Return the result of `score_files` as a table."""
-    lines = {"images": f"{scores['n_images']:,}"} | {title: f"{scores[name]:.4f}" for name, title in METRICS.items()}
-    if "passes_as_human" in scores:
-        lines["passes as human"] = "none judged" if (share := scores["passes_as_human"]) is None else f"{share:.1%}"
-    if "declined" in scores:
-        lines["declined"] = f"{scores['declined']:,}"
-    table = pd.Series(lines).to_string()
-    return f"{table}\n\n{trust_note(scores['judge_errors'])}" if "judge_errors" in scores else table
+def _judge_note(name: str, figures: Mapping[str, Any]) -> list[str]:
+    """Return lines on how many of a system's captions a shipped judge declined, and how far to trust it."""
+    if "declined" not in figures:
+        return []
+    trust = trust_note(figures["judge_errors"]).splitlines() if "judge_errors" in figures else []
+    return [f"The judge declined {figures['declined']:,} of the captions in {name}.", *trust]
 
 
 def trust_note(errors: Mapping[str, Mapping[str, float]]) -> str:
@@ -86,6 +103,11 @@ class TuringTest:
             "declined": int((~judged).sum()),
             "judge_errors": error_rates(self._judge.training["left_out"], words[judged]),
         }
+
+    def passing(self, results: pd.DataFrame) -> np.ndarray:
+        """Return 1 for each caption that passes as human, 0 for one that does not, and NaN for one that is declined."""
+        predictions, _ = self._verdicts(results)
+        return np.where((predictions == NO_VERDICT) & self._judge.declines, np.nan, predictions == "human")
 
     def share_passing(self, results: pd.DataFrame) -> float:
         """Return ``passes_as_human`` alone, or 0 if every caption was declined."""

@@ -95,6 +95,28 @@ def test_a_tiny_store_with_one_column_and_unreadable_photos(tmp_path):
     evaluate(store, "x", "linear-svm", trials=1, report=tmp_path / "r.html", images=tmp_path)
     page = (tmp_path / "r.html").read_text()
     assert "cannot be read" in page and "too few groups to calibrate" in page and "<img" not in page
+    assert "against PCA size" not in page and "generator away" not in page
+
+
+@pytest.mark.slow
+def test_a_colour_means_one_judge_or_one_class_in_every_chart(store, tmp_path):
+    evaluate(store, "narrow", ["naive-bayes", "linear-svm"], pca="none,1,2", trials=1, report=tmp_path / "r.html")
+    keys, meanings = re.findall(r'"color: (#\w+)">.</i>([^:<]+)', (tmp_path / "r.html").read_text()), {}
+    for colour, text in keys:
+        meanings.setdefault(colour, set()).add(text.split(", ")[-1])
+    assert len(keys) == 9  # two judges in three charts, two classes, and the best judge's bars
+    assert sorted(map(list, meanings.values())) == [["human"], ["linear-svm"], ["machine"], ["naive-bayes"]]
+
+
+@pytest.mark.slow
+def test_each_generator_is_shown_with_the_phrase_that_it_was_given(tmp_path):
+    rows = make_rows(40)
+    rows.loc[rows["source"] == "git", "caption"] += " in soft light"
+    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (2,), gap=1))
+    evaluate(store, "x", "naive-bayes", trials=1, report=tmp_path / "r.html")
+    cards = dict(re.findall(r'<summary><b dir="auto">(\w+)(.*?)</details>', (tmp_path / "r.html").read_text(), re.S))
+    assert set(cards) == set(rows["source"][rows["label"] == "machine"])
+    assert [name for name, card in cards.items() if "in soft light</b>" in card] == ["git"]
 
 
 def test_the_scatter_is_the_pca_of_evenly_weighted_parts():

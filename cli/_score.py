@@ -1,0 +1,74 @@
+"""The command ``score``, which scores and compares the captions that systems wrote."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from embedstore.errors import InputError
+
+from ._options import reading_options
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True)
+@click.option(
+    "--references", required=True, metavar="FILE", help="Human captions: a store, or a file that embed reads."
+)
+@click.option("--judge", metavar="JUDGE", help="Also give the share that passes as human: fast, shipped or a file.")
+@click.option("--images", multiple=True, metavar="DIR", help="The photos. Also gives how well the captions fit them.")
+@click.option(
+    "--fit-model",
+    metavar="NAME",
+    help="The SigLIP or CLIP model for that, or 'none'. openai/clip-vit-base-patch32 gives CLIPScore.  "
+    "[default: that of siglip-fit]",
+)
+@click.option("--device", default="auto", show_default=True, help="Where the models run.")
+@click.option("--resamples", default=1000, show_default=True, help="For each interval and each test.")
+@click.option("--seed", default=0, show_default=True, help="Decides the resamples.")
+@click.option(
+    "--table", multiple=True, type=_PATH, metavar="FILE", help="Write the table as .csv, .md or .tex. Repeatable."
+)
+@click.option("--per-image", type=_PATH, metavar="FILE", help="Write each caption's scores as .csv.")
+@reading_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def score(
+    results: tuple[str, ...],
+    references: str,
+    table: tuple[Path, ...],
+    per_image: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Score captions by BLEU, ROUGE-L and CIDEr-D as the COCO evaluation does, and say what gives them away.
+
+    Each RESULTS file has one system's captions, one for each image. Several are compared on the images that they
+    share, with an interval for each figure and a paired test for each pair.
+
+    \b
+    Example:
+      embedstore score results.json --references captions_val2017.json --judge shipped
+      embedstore score ours.json blip.json git.json --references captions_val2017.json --table scores.tex
+    """
+    from embedstore.scoring.tables import table_format
+    from embedstore.table.writing import write_csv
+    from judges.arguments import checked_output
+    from judges.workflows.scoring import score_files
+
+    inputs = [*results, references, options["judge"]]
+    tables = [checked_output(path, inputs, "`table`") for path in table]
+    for path in tables:
+        table_format(path)
+    if per_image:
+        per_image = checked_output(per_image, inputs, "`per_image`")
+        if per_image.suffix.lower() != ".csv" or per_image.resolve() in map(Path.resolve, tables):
+            raise InputError(f"`per_image` needs a .csv file of its own, and {per_image} is not. Choose another name.")
+
+    comparison = score_files(results, references, **options)
+    for path in tables:
+        comparison.write_table(path)
+    if per_image:
+        write_csv(comparison.per_image, per_image)
+    click.echo(comparison.to_json() if as_json else comparison)

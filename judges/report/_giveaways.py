@@ -1,0 +1,69 @@
+"""The report's section on what gives each generator away. It describes the captions, and no judge has a part in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from embedstore.scoring.giveaways import HABITS, HABITS_LEGEND, Giveaways, find_giveaways
+from embedstore.table.columns import label_meanings
+
+from ..evaluation.inputs import MOST_GENERATORS
+from ..evaluation.tables import Table
+from ..selection import Selection, column_text
+
+MOST_CHARACTERS = 10_000_000  # of captions; beyond, images are sampled
+
+
+class GiveawaySection(NamedTuple):
+    habits: Table
+    by_generator: dict[str, Giveaways]
+
+
+def generator_giveaways(selection: Selection, seed: int) -> GiveawaySection | None:
+    """Return the section, or None unless there are captions by people and by machines."""
+    table = selection.table
+    if "caption" not in table:
+        return None
+    captions, images = column_text(table, "caption"), _image_numbers(table)
+    rows = _sample(captions, images, seed)
+    column = selection.target if "human" in selection.classes and "machine" in selection.classes else "label"
+    if column not in table:
+        return None
+    labels = label_meanings(table[column].iloc[rows]).to_numpy(object, na_value="")
+    if not {"human", "machine"} <= set(labels):
+        return None
+    machines = np.flatnonzero(labels == "machine")
+    sources = np.full(len(machines), "") if selection.sources is None else selection.sources[rows[machines]]
+    sources = np.where((sources == "") | (len(set(sources)) > MOST_GENERATORS), "machine", sources)
+    generators = {str(name): machines[sources == name] for name in sorted(set(sources))}
+    found = find_giveaways(captions[rows].tolist(), images[rows], np.flatnonzero(labels == "human"), generators, seed)
+
+    title = "Each generator's habits. In brackets are people's, in as many captions of the same images."
+    if len(rows) < len(table):
+        title += f" This section reads a sample of {len(rows):,} rows."
+    return GiveawaySection(_habits(title, found), found)
+
+
+def _habits(title: str, found: dict[str, Giveaways]) -> Table:
+    rows, legend = [["source", "captions", *(heading for heading, _ in HABITS.values())]], HABITS_LEGEND
+    for name, each in found.items():
+        own, people = each["habits"], each["people"]
+        cells = [f"{form.format(own[key])} ({form.format(people[key])})" for key, (_, form) in HABITS.items()]
+        rows.append([name + ("" if each["same_images"] else " †"), f"{own['n_captions']:,}", *cells])
+    if all(each["same_images"] for each in found.values()):
+        return Table(title, rows, 1, legend)
+    caution = "† People describe few or none of its images, so a difference may be one of subject and not of style."
+    return Table(title, rows, 1, (*legend, caution))
+
+
+def _image_numbers(table: pd.DataFrame) -> np.ndarray:
+    """Number the rows' images. A row without one has a number of its own."""
+    names = column_text(table, "image") if "image" in table else np.full(len(table), "")
+    return np.where(names == "", len(table) + np.arange(len(table)), pd.factorize(names)[0])
+
+
+def _sample(captions: np.ndarray, images: np.ndarray, seed: int) -> np.ndarray:
+    """Return the rows of as many random images as `MOST_CHARACTERS` allows."""
+    order = np.argsort(np.random.default_rng([seed, 6]).permutation(images.max() + 1)[images], kind="stable")
+    return np.sort(order[np.cumsum([len(caption) for caption in captions[order]]) <= MOST_CHARACTERS])
