@@ -57,7 +57,7 @@ _group = click.option(
 @click.option(
     "--calibrate",
     is_flag=True,
-    help="Calibrate the judges that give no probabilities, to measure their calibration error.",
+    help="Calibrate the judges that give no probabilities, or all with over two classes, to measure their error.",
 )
 @click.option("--thesis", is_flag=True, help="Unweighted classes, and standardised columns before PCA.")
 @click.option("--shuffle-labels", is_flag=True, help="A control: every judge should then be at chance.")

@@ -80,7 +80,8 @@ def evaluate(
     compare : list of pairs
         Cells, named as for :meth:`Evaluation.compare`, whose differences join the output.
     calibrate : bool
-        Give a calibration error to judges without ``predict_proba`` too, at five more fits a trial. No verdict changes.
+        Give a calibration error to judges without ``predict_proba`` too, at five more fits a trial. With more than
+        two classes, measure every judge as :func:`train` would calibrate it. No verdict changes.
     thesis : bool
         Leave classes unweighted, standardise columns before PCA, and add no cell for the judge of :func:`train`.
     shuffle_labels : bool

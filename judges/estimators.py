@@ -15,6 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.threads import SharedSetting
 
 from .classifiers.base import Judge
 from .classifiers.registry import make_judge
@@ -155,16 +156,28 @@ def _groups_keyword(estimator: BaseEstimator) -> str | None:
 
 @contextmanager
 def counting_convergence_warnings() -> Iterator[None]:
-    """Count each thread's convergence warnings in place of showing them.
+    """Count this thread's convergence warnings in place of showing them. Other threads' are still shown.
 
     A scikit-learn estimator has no other way to say that it stopped early, and several fit at once.
     """
+    outer, _this_thread.count = _convergence_warnings(), 0
+    try:
+        with _watching_warnings():
+            yield
+    finally:
+        _this_thread.count = outer
+
+
+@SharedSetting
+@contextmanager
+def _watching_warnings() -> Iterator[None]:
+    """Pass the process's warnings through the counter of the thread that raised them, if it has one."""
     with warnings.catch_warnings():
         show = warnings.showwarning
 
         def count(message: Warning | str, category: type[Warning], *place: Any) -> None:
-            if issubclass(category, ConvergenceWarning):
-                _this_thread.count = _convergence_warnings() + 1
+            if issubclass(category, ConvergenceWarning) and _convergence_warnings() is not None:
+                _this_thread.count += 1
             else:
                 show(message, category, *place)
 
@@ -173,6 +186,6 @@ def counting_convergence_warnings() -> Iterator[None]:
         yield
 
 
-def _convergence_warnings() -> int:
-    """How many convergence warnings this thread has raised while they were counted."""
-    return getattr(_this_thread, "count", 0)
+def _convergence_warnings() -> int | None:
+    """How many convergence warnings this thread has raised, or None if they are not being counted."""
+    return getattr(_this_thread, "count", None)

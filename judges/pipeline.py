@@ -52,15 +52,25 @@ class Pipeline:
 
     @classmethod
     def fit(
-        cls, classifier: Judge, X: LazyFeature, targets: Targets, memory: int, n_components: int | None = None
+        cls,
+        classifier: Judge,
+        X: LazyFeature,
+        targets: Targets,
+        memory: int,
+        n_components: int | None = None,
+        to_calibrate: bool = False,
     ) -> Self:
-        """Fit a PCA of ``n_components`` within ``memory``, if any is wanted, and then a copy of ``classifier``."""
+        """Fit a PCA of ``n_components`` within ``memory``, if any is wanted, and then a copy of ``classifier``.
+
+        ``to_calibrate`` says that ``calibrated`` will follow, so that a classifier can prepare for it.
+        """
         projection, randomized = None, False
         if n_components:
             pca = IncrementalPCA(n_components, memory=memory).fit(X)
             projection = Projection(pca.components_.astype(np.float32), pca.mean_, _PROJECTION_MEMORY)
             randomized = pca.solver_ == "randomized"
-        fitted = classifier._fit_copy(_project(X, projection), *targets)
+        fit = classifier._fit_to_calibrate if to_calibrate and not projection else classifier._fit_copy
+        fitted = fit(_project(X, projection), *targets)
         return cls(projection, fitted, approximate=bool(randomized or fitted.approximate_))
 
     def calibrated(
@@ -77,8 +87,8 @@ class Pipeline:
             n_rows, n_classes = len(targets.codes), len(self.classifier.classes_)
             scores = np.empty(n_rows if n_classes == 2 else (n_rows, n_classes))
             for train, test in folds:
-                X = inputs(train)
-                fitted = for_run(self.classifier, memory)._fit_copy(X.take(train), *targets.take(train))
+                X, absent = inputs(train), np.bincount(targets.codes[test], minlength=n_classes)
+                fitted = for_run(self.classifier, memory)._fit_fold(X.take(train), *targets.take(train), absent)
                 scores[test] = fitted.decision_function(X.take(test))
         return replace(self, calibration=Calibration.fit(scores, targets.codes), held_out_scores=scores)
 

@@ -1,9 +1,11 @@
-"""Work that runs ahead of its consumer on other threads, in bounded memory."""
+"""Work that runs ahead of its consumer on other threads, in bounded memory, and settings that threads share."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -38,3 +40,28 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Gener
             raise failure
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class SharedSetting:
+    """Wraps a context manager that changes the whole process, so that threads can use it at overlapping times.
+
+    The first thread to come enters it, and the last to leave undoes it. Otherwise one thread would undo the change
+    under another, and that one would then restore the change for good.
+    """
+
+    def __init__(self, change: Callable[[], AbstractContextManager[object]]) -> None:
+        self._change, self._lock, self._users, self._undo = change, threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._change())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()

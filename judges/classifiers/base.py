@@ -3,8 +3,8 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -23,6 +23,7 @@ from threadpoolctl import ThreadpoolController
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import number_below, parse_size, whole_number
+from embedstore._arrays.threads import SharedSetting
 
 DEFAULT_MEMORY = "1.5GB"
 LEAST_MEMORY = 10**6
@@ -39,7 +40,72 @@ T = TypeVar("T")
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
 
 
-class Judge(ClassifierMixin, BaseEstimator, ABC):
+class Estimator(BaseEstimator, ABC):
+    """What classifiers and regressors share: they read lazy features, keep within a memory, and can be saved."""
+
+    @abstractmethod
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
+
+    @abstractmethod
+    def _check_options(self) -> None:
+        """Raise InputError for a value that cannot work."""
+
+    def _fit_copy(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
+        """A fitted copy. Each row's source goes to the judges that learn from it."""
+        extra = {"sources": sources} if has_fit_parameter(self, "sources") else {}
+        return clone(self).fit(X, y, groups, **extra)
+
+    def _fit_to_calibrate(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
+        """A fitted copy, with ``held_out_scores_`` if this judge can find them for less than folds would cost."""
+        return self._fit_copy(X, y, groups, sources)
+
+    def _fit_fold(
+        self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None, absent: np.ndarray
+    ) -> Self:
+        """A fitted copy, to stand in for a judge that has ``absent`` more rows of each class."""
+        return self._fit_copy(X, y, groups, sources)
+
+    def _for_run(self, memory: int, seed: int) -> Self:
+        """An unfitted copy with this memory and seed, as far as it takes them."""
+        settings = {"memory": max(memory, LEAST_MEMORY), "random_state": seed}
+        return clone(self).set_params(**{key: settings[key] for key in settings.keys() & self.get_params()})
+
+    def _state(self) -> State:
+        """All that predicting needs, as arrays and JSON values. Saved files fix these names for good."""
+        raise NotImplementedError
+
+    def _restore(self, state: State) -> None:
+        """Take back what ``_state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
+        raise NotImplementedError
+
+    def _uses_gram(self) -> bool:
+        """Whether a wide feature's Gram matrix, computed once for all splits, would spare this judge work."""
+        return False
+
+    def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
+        """``X`` checked, as a lazy feature. With ``reset`` its columns are recorded, and otherwise compared."""
+        if not isinstance(X, LazyFeature):
+            if isinstance(X, list | tuple):
+                X = np.asarray(X)
+            if getattr(X, "ndim", 0) > 2:
+                X = np.asarray(X).reshape(len(X), math.prod(X.shape[1:]))
+            return ArrayFeature(validate_data(self, X, reset=reset))
+        if not len(X) or not X.n_columns:
+            raise InputError(f"X has the shape {X.shape}. Give at least one row and one column.")
+        # A stand-in of the same shape lets scikit-learn keep its record of the columns.
+        validate_data(self, np.broadcast_to(0, (len(X), X.n_columns)), reset=reset, skip_check_array=True)
+        return X
+
+    def _require(self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> None:
+        """Check that an option is a number above 0 (or equal to it, with ``zero``) and under ``below``."""
+        if whole:
+            whole_number(name, getattr(self, name), 0 if zero else 1, below)
+        else:
+            number_below(name, getattr(self, name), below, zero=zero)
+
+
+class Judge(ClassifierMixin, Estimator):
     """A scikit-learn classifier that takes lazy features, and arrays of any shape.
 
     A subclass implements ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``.
@@ -47,6 +113,7 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     """
 
     class_weight: ClassWeight
+    _calibrates_itself = False
 
     def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn from labelled rows, and return this judge.
@@ -104,60 +171,12 @@ class Judge(ClassifierMixin, BaseEstimator, ABC):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         """Float64 scores ``(n, n_classes)``, highest for the likeliest class."""
 
-    @abstractmethod
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
-        """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
-
-    def _fit_copy(self, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
-        """A fitted copy. Each row's source goes to the judges that learn from it."""
-        extra = {"sources": sources} if has_fit_parameter(self, "sources") else {}
-        return clone(self).fit(X, codes, groups, **extra)
-
-    def _for_run(self, memory: int, seed: int) -> Self:
-        """An unfitted copy with this memory and seed, as far as it takes them."""
-        settings = {"memory": max(memory, LEAST_MEMORY), "random_state": seed}
-        return clone(self).set_params(**{key: settings[key] for key in settings.keys() & self.get_params()})
-
-    def _state(self) -> State:
-        """All that ``_scores`` needs, as arrays and JSON values. Saved files fix these names for good."""
-        raise NotImplementedError
-
-    def _restore(self, state: State) -> None:
-        """Take back what ``_state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
-        raise NotImplementedError
-
-    def _uses_gram(self) -> bool:
-        """Whether a wide feature's Gram matrix, computed once for all splits, would spare this judge work."""
-        return False
-
     def _class_scores(self, X: Rows) -> np.ndarray:
         """``_scores`` of any input that ``predict`` takes."""
         check_is_fitted(self)
         return self._scores(self._as_feature(X, reset=False))
 
-    def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
-        """``X`` checked, as a lazy feature. With ``reset`` its columns are recorded, and otherwise compared."""
-        if not isinstance(X, LazyFeature):
-            if isinstance(X, list | tuple):
-                X = np.asarray(X)
-            if getattr(X, "ndim", 0) > 2:
-                X = np.asarray(X).reshape(len(X), math.prod(X.shape[1:]))
-            return ArrayFeature(validate_data(self, X, reset=reset))
-        if not len(X) or not X.n_columns:
-            raise InputError(f"X has the shape {X.shape}. Give at least one row and one column.")
-        # A stand-in of the same shape lets scikit-learn keep its record of the columns.
-        validate_data(self, np.broadcast_to(0, (len(X), X.n_columns)), reset=reset, skip_check_array=True)
-        return X
-
-    def _require(self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> None:
-        """Check that an option is a number above 0 (or equal to it, with ``zero``) and under ``below``."""
-        if whole:
-            whole_number(name, getattr(self, name), 0 if zero else 1, below)
-        else:
-            number_below(name, getattr(self, name), below, zero=zero)
-
     def _check_options(self) -> None:
-        """Raise InputError for a value that cannot work."""
         if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
             raise InputError(f"`class_weight` must be balanced, none or a dict, not {self.class_weight!r}.")
 
@@ -222,6 +241,17 @@ def balanced_loss(log_probabilities: np.ndarray, codes: np.ndarray) -> float:
     return -float((own / counts[codes]).sum() / np.count_nonzero(counts))
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Keep matrix products on one thread, in the whole process, until the ``with`` block ends."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@SharedSetting
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep matrix products on one thread, in the whole process, until the last such ``with`` block ends."""
+    # Another thread may be the last. A recent threadpoolctl lets it restore the limit only after this one has
+    # left a `with` block. So the limit is set outside of one, and two empty ones release and restore it.
+    limit = _thread_pools().limit(limits=1, user_api="blas")
+    with _thread_pools().limit():
+        pass
+    try:
+        yield
+    finally:
+        with limit:
+            pass

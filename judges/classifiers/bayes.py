@@ -1,13 +1,18 @@
 """Gaussian naive Bayes, in one pass to fit and one to score."""
 
+from typing import Self
+
 import numpy as np
 from scipy.special import log_softmax
+from sklearn.base import clone
 
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import class_moments
 
 from .base import ClassWeight, ProbabilisticJudge, State
 from .scaling import float64_pieces
+
+FEW_ROWS = 20  # in a class; with more, holding out a fifth changes its variances little
 
 
 class NaiveBayes(ProbabilisticJudge):
@@ -35,6 +40,8 @@ class NaiveBayes(ProbabilisticJudge):
     ['a', 'b']
     """
 
+    _absent: np.ndarray | None = None  # in a fold, how many of each class's rows are held out
+
     def __init__(self, *, var_smoothing: float = 1e-9, class_weight: ClassWeight = "balanced") -> None:
         self.var_smoothing = var_smoothing
         self.class_weight = class_weight
@@ -46,11 +53,21 @@ class NaiveBayes(ProbabilisticJudge):
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return 96 * n_classes * n_columns
 
+    def _fit_fold(
+        self, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, sources: np.ndarray | None, absent: np.ndarray
+    ) -> Self:
+        fold = clone(self)
+        if len(absent) > 2:
+            fold._absent = np.where(np.bincount(codes) + absent <= FEW_ROWS, absent, 0)
+        return fold.fit(X, codes, groups)
+
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         mean, variance = class_moments(X, codes, len(weights))
         shares = np.bincount(codes) / len(codes)
         centre = shares @ mean
         overall = shares @ (variance + (mean - centre) ** 2)
+        if self._absent is not None:
+            variance = _with_borrowed_rows(X, codes, mean, variance, self._absent)
         variance += self.var_smoothing * (overall.max() or 1)
         # Squaring a column this far from zero would round its variation away. Padding never leaves one so.
         self._shift = np.where(centre**2 > 1e12 * overall, centre, 0)
@@ -75,3 +92,21 @@ class NaiveBayes(ProbabilisticJudge):
             values -= self._shift[columns]
             scores[rows] += values @ self._slope[columns] + np.square(values) @ self._square[columns]
         return log_softmax(scores, axis=1)
+
+
+def _with_borrowed_rows(
+    X: LazyFeature, codes: np.ndarray, mean: np.ndarray, variance: np.ndarray, absent: np.ndarray
+) -> np.ndarray:
+    """Each class's variances, as steady as they would be with its ``absent`` rows.
+
+    Variances from three rows are so much worse than those from four that a fold may be right half as often as the
+    judge that it calibrates. So for each absent row, a random training row's deviation from its own class stands in.
+    """
+    counts, rng = np.bincount(codes), np.random.default_rng(0)
+    squares = variance * counts[:, None]
+    for number in range(absent.max()):
+        short = np.flatnonzero(absent > number)
+        rows = rng.integers(len(X), size=len(short))
+        deviations = np.asarray(X.take(rows), np.float64).reshape(len(rows), -1) - mean[codes[rows]]
+        squares[short] += deviations**2 * (counts / np.maximum(counts - 1, 1))[codes[rows], None]
+    return squares / (counts + absent)[:, None]

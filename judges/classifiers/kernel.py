@@ -5,26 +5,23 @@ Kernel ridge regression learns a score for each subclass. A second stage (stacki
 held-out groups, turns those into the probability of each class.
 """
 
-import ctypes
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import LowLevelCallable
-from scipy.linalg import cython_lapack
 from scipy.special import log_softmax, logsumexp
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_consistent_length
 
-from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 
-from ..calibration import Calibration
+from ..calibration import Calibration, sharpening
 from ..splitting import hold_out_every_class
 from ._approximation import nystrom
+from ._kernel_ridge import CHUNK, ExactRidge, NystromRidge, Solution
 from ._sum_kernel import WIDEST_DENSE, SumKernel
 from .base import (
     DEFAULT_MEMORY,
@@ -45,7 +42,6 @@ from .base import (
 from .rows import copy_to_memory, restored_rows, rows_state
 from .scaling import Numbers, Parts, part_numbers
 
-CHUNK = 4096  # rows whose kernel with the basis is computed at once
 MOST_LANDMARKS = 4096
 JITTER = 1.5e-3  # of the kernel's diagonal: above the rounding of float32
 MOST_SUBCLASSES = 32
@@ -95,6 +91,9 @@ class KernelSVM(ProbabilisticJudge):
     >>> KernelSVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
     ['a', 'b']
     """
+
+    _calibrates_itself = True
+    _holds_out_every_group = False  # in an approximate fit too, where that takes a second pass
 
     def __init__(
         self,
@@ -148,6 +147,11 @@ class KernelSVM(ProbabilisticJudge):
     def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return min(_exact_bytes(n_rows, n_columns), memory_budget(self.memory))
 
+    def _fit_to_calibrate(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
+        judge = clone(self)
+        judge._holds_out_every_group = True
+        return judge.fit(X, y, groups, sources)
+
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         self.__dict__.pop("held_out_scores_", None)
         if any(np.ptp(groups[codes == code]) == 0 for code in range(len(weights))):
@@ -158,7 +162,7 @@ class KernelSVM(ProbabilisticJudge):
         ridge = self._ridge(X, subclasses, groups)
         rows = ridge.held_out_rows
 
-        def validate(C: float) -> tuple[float, tuple[_Solution, _Stacking]]:
+        def validate(C: float) -> tuple[float, tuple[Solution, _Stacking]]:
             solution = ridge.solve(C)
             stack = _Stacking.fit(solution.held_out, subclasses[rows], owners)
             return balanced_loss(stack.log_probabilities(solution.held_out), codes[rows]), (solution, stack)
@@ -167,11 +171,13 @@ class KernelSVM(ProbabilisticJudge):
         self.C_, (solution, self._stack) = search_c(validate, start, least, most)
         self._coefficients, self._priors = solution.coefficients(), np.log(weights * np.bincount(codes) / len(X))
         self._basis = ridge.basis if self.approximate_ else copy_to_memory(ridge.basis)
-        if not self.approximate_:
-            fitted = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_
-            self._keep_held_out(solution.held_out, fitted, codes[rows], np.argsort(rows))
+        if isinstance(ridge, ExactRidge):
+            fitted, order = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_, np.argsort(rows)
+            self._keep_held_out(solution.held_out[order], fitted[order], codes)
+        elif self._holds_out_every_group:
+            self._keep_held_out(*ridge.hold_out_every_group(self.C_, groups), codes)
 
-    def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray, order: np.ndarray) -> None:
+    def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray) -> None:
         """Set ``held_out_scores_``, if they beat chance and do worse than the same rows do when trained on.
 
         Leaving a row out moves its score away from its own label. Where a feature says little, that is all there
@@ -179,21 +185,21 @@ class KernelSVM(ProbabilisticJudge):
         """
         logs, trained = (self._stack.log_probabilities(scores) for scores in (held_out, fitted))
         if balanced_loss(trained, codes) < balanced_loss(logs, codes) < math.log(len(self.classes_)) - LEAST_GAIN:
-            logs = logs[order] + self._priors
+            logs = logs + self._priors
             self.held_out_scores_ = logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
-    def _ridge(self, X: LazyFeature, subclasses: np.ndarray, groups: np.ndarray) -> "_ExactRidge | _NystromRidge":
+    def _ridge(self, X: LazyFeature, subclasses: np.ndarray, groups: np.ndarray) -> ExactRidge | NystromRidge:
         """The exact regression if it fits the memory, and otherwise the approximate one."""
         memory, targets = memory_budget(self.memory), np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
         if _exact_bytes(len(X), X.n_columns) <= memory:
-            return _ExactRidge(self._kernel, X, targets, groups)
+            return ExactRidge(self._kernel, X, targets, groups)
         rng, self.approximate_ = generator(self.random_state), True
         size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
         landmarks, whitening = nystrom(X, size, self._kernel, JITTER, rng)
         held_out = hold_out_every_class(subclasses, groups, min(0.2, 2 * CHUNK / len(X)), rng)
         rows = rng.permutation(np.flatnonzero(held_out))
         scored = np.union1d(rows[: 2 * CHUNK], rows[np.unique(subclasses[rows], return_index=True)[1]])
-        return _NystromRidge(self._kernel, X, targets, copy_to_memory(landmarks), whitening, held_out, scored)
+        return NystromRidge(self._kernel, X, targets, copy_to_memory(landmarks), whitening, held_out, scored)
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         scores = np.empty((len(X), self._coefficients.shape[1]))
@@ -221,83 +227,6 @@ def _exact_bytes(n_rows: int, n_columns: int) -> int:
     """The memory of an exact fit: the kernel and its factor, or the kernel and one part's products and rows."""
     streamed = n_columns > WIDEST_DENSE
     return n_rows * ((12 if streamed else 8) * n_rows + 4 * min(n_columns, WIDEST_DENSE))
-
-
-class _Solution(NamedTuple):
-    """A regression for one ``C``: its outputs for the held-out rows, and a function for its coefficients."""
-
-    held_out: np.ndarray
-    coefficients: Callable[[], np.ndarray]
-
-
-class _ExactRidge:
-    """Kernel ridge regression that holds out every group in turn, at the cost of one fit.
-
-    With ``H`` the inverse of the penalised kernel, a fit without group g misses it by ``H[g, g]^-1 (H y)[g]``.
-    """
-
-    def __init__(self, kernel: SumKernel, X: LazyFeature, targets: np.ndarray, groups: np.ndarray) -> None:
-        # Sorted, so that a group's part of the factor is one slice.
-        self.held_out_rows = np.argsort(groups, kind="stable")
-        self.basis = X.take(self.held_out_rows)
-        self._matrix, self._targets = kernel(self.basis), targets[self.held_out_rows]
-        self._ends = np.cumsum(np.unique(groups, return_counts=True)[1]).tolist()
-
-    def solve(self, C: float) -> _Solution:
-        root = _inverse_root(self._matrix, 1 / C)
-        if root is None:
-            raise InputError(f"`C={C:g}` is too large for rows that are so much alike. Lower it.")
-        coefficients = root @ (root.T @ self._targets)
-        held_out = self._targets.astype(np.float64)
-        for start, end in zip([0, *self._ends[:-1]], self._ends, strict=True):
-            block = root[start:end, start:].astype(np.float64)
-            held_out[start:end] -= np.linalg.solve(block @ block.T, coefficients[start:end])
-        return _Solution(held_out, lambda: coefficients)
-
-
-class _NystromRidge:
-    """Kernel ridge regression within the span of some ``landmarks``, in one pass over the rows.
-
-    It is tuned without the rows that the mask ``held_out`` marks, on those of them that ``scored`` lists.
-    """
-
-    def __init__(
-        self,
-        kernel: SumKernel,
-        X: LazyFeature,
-        targets: np.ndarray,
-        landmarks: LazyFeature,
-        whitening: np.ndarray,
-        held_out: np.ndarray,
-        scored: np.ndarray,
-    ) -> None:
-        self.basis, self._whitening, self.held_out_rows = landmarks, whitening, scored
-
-        def coordinates(rows: np.ndarray) -> np.ndarray:
-            return kernel(X.take(rows), landmarks) @ whitening
-
-        def sums(chosen: np.ndarray) -> np.ndarray:
-            """The coordinates' products with themselves, and beside them with the targets."""
-            total = np.zeros((len(landmarks), len(landmarks) + targets.shape[1]))
-            for rows in _chunks(np.flatnonzero(chosen)):
-                inputs = coordinates(rows)
-                total += np.hstack([inputs.T @ inputs, inputs.T @ targets[rows]])
-            return total
-
-        self._trained = sums(~held_out)
-        self._all = self._trained + sums(held_out)
-        self._scored = np.concatenate([coordinates(rows) for rows in _chunks(scored)])
-
-    def solve(self, C: float) -> _Solution:
-        def weights(sums: np.ndarray) -> np.ndarray:
-            scatter, moments = np.split(sums, [len(sums)], axis=1)
-            return np.linalg.solve(scatter + np.eye(len(sums), dtype=np.float32) / C, moments).astype(np.float32)
-
-        return _Solution(self._scored @ weights(self._trained), lambda: self._whitening @ weights(self._all))
-
-
-def _chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, len(rows) // CHUNK + 1)
 
 
 def _split_classes(codes: np.ndarray, sources: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -339,7 +268,14 @@ class _Stacking:
         counts = np.bincount(codes)
         regression = LogisticRegression(C=10, solver="newton-cholesky" if len(owners) < 12 else "lbfgs", max_iter=1000)
         regression.fit(scores.astype(np.float64), subclasses, (len(codes) / len(counts) / counts)[codes])
-        return cls(owners, regression.coef_.T, regression.intercept_, None)
+
+        def sharpened(factor: float) -> Self:
+            return cls(owners, factor * regression.coef_.T, factor * regression.intercept_, None)
+
+        if len(counts) == 2:
+            return sharpened(1)
+        # Among many classes, the penalty makes the regression too timid.
+        return sharpened(sharpening(lambda factor: sharpened(factor).log_probabilities(scores), codes))
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Log-probabilities ``(n, n_classes)``, at even odds."""
@@ -362,27 +298,3 @@ class _Stacking:
 
 def _margins(scores: np.ndarray) -> np.ndarray:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-
-def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray | None:
-    """Upper triangular float32 ``R``, with ``R @ R.T`` the inverse of ``matrix + penalty * I``, if that is positive.
-
-    Only the lower triangle of ``matrix`` is read.
-    """
-    # SciPy's own wrappers of these two routines hold the GIL. Most of a fit is spent here, so the fits that
-    # `evaluate` runs in threads would take turns. tests/benchmarks/cholesky.py measures that.
-    work = np.ascontiguousarray(np.tril(matrix), np.float32)
-    work[np.diag_indices_from(work)] += penalty
-    size, failed = ctypes.byref(ctypes.c_int(len(work))), ctypes.c_int()
-    _lapack("spotrf", 5)(b"U", size, work.ctypes.data, size, ctypes.byref(failed))
-    if not failed.value:
-        _lapack("strtri", 6)(b"U", b"N", size, work.ctypes.data, size, ctypes.byref(failed))
-    return None if failed.value else work.T
-
-
-def _lapack(name: str, n_arguments: int) -> Callable[..., None]:
-    """One of SciPy's LAPACK routines, as a function of pointers that releases the GIL."""
-    exported = LowLevelCallable.from_cython(cython_lapack, name)
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(exported.function, exported.signature.encode())
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)

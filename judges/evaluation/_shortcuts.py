@@ -7,7 +7,6 @@ any rule could score from knowing only the image, and ``photo`` is what naive Ba
 import re
 from collections.abc import Callable
 from typing import NamedTuple
-from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
@@ -140,8 +139,8 @@ def _tree(cues: np.ndarray, of_row: np.ndarray) -> _Predictor:
     def predict(split: Split) -> np.ndarray:
         keys, classes, shares = _class_shares(of_row[split.train], split.codes[split.train])
         tree = DecisionTreeClassifier(max_leaf_nodes=LEAVES, min_weight_fraction_leaf=0.01, random_state=0)
-        with catch_warnings(action="ignore", category=UserWarning):  # that there are few rows for so many classes
-            tree.fit(patterns[keys], classes, shares)
+        # Each row twice gives the same tree, and no warning that there are few rows for so many classes.
+        tree.fit(patterns[keys.repeat(2)], classes.repeat(2), shares.repeat(2))
         return tree.predict(patterns)[of_row[split.test]]
 
     return predict

@@ -132,11 +132,14 @@ class Grid:
         seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
         classifier = for_run(self.cells[cell], memory, seed)
 
+        @counting_convergence_warnings()
         def train_and_test() -> Outcome:
             X_train, training = X.take(split.train), targets._replace(codes=split.codes).take(split.train)
+            calibrate = self.calibrate and split.left_out is None
             pipeline = Pipeline.fit(classifier, X_train, training, memory)
             predicted, scores, probabilities = pipeline.uncalibrated(X.take(split.test))
-            if probabilities is None and self.calibrate and split.left_out is None:
+            # Over many classes, a judge's own probabilities are often far too low or too high.
+            if calibrate and (probabilities is None or (scores.ndim > 1 and not classifier._calibrates_itself)):
                 with suppress(InputError):  # a class in one training group cannot be held out, and gets no figure
                     folds = group_folds(training.codes, training.groups, self.study.seed)
                     pipeline = pipeline.calibrated(lambda _: X_train, training, folds, memory)

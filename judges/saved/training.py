@@ -119,7 +119,7 @@ def train(
         return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier._uses_gram())
 
     with bar, counting_convergence_warnings():
-        pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, targets, memory, size)
+        pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, targets, memory, size, to_calibrate=True)
         bar.update()
         pipeline = pipeline.calibrated(fold_inputs, targets, folds, features.free_memory)
     if not pipeline.classifier.converged_:

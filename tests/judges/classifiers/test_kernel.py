@@ -3,21 +3,24 @@
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
+import judges
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from judges.classifiers import _sum_kernel, scaling
+from judges.classifiers import _kernel_ridge, _sum_kernel, scaling
+from judges.classifiers._approximation import nystrom
+from judges.classifiers._kernel_ridge import _inverse_root
 from judges.classifiers.base import search_c
-from judges.classifiers.kernel import KernelSVM, _inverse_root, _split_classes
+from judges.classifiers.kernel import KernelSVM, _split_classes
 from judges.classifiers.linear import Logistic
 from tests.judges.classifiers.samples import TEST, TRAIN, standardised
-from tests.judges.samples import make_rows, make_values
+from tests.judges.samples import make_rows, make_store, make_values
 
 
 @pytest.mark.parametrize("judge", [KernelSVM(), Logistic()], ids=["kernel-svm", "logistic"])
@@ -112,6 +115,32 @@ def test_beyond_memory_it_is_approximate_and_nearly_as_good():
     assert (exact.approximate_, approximate.approximate_) == (False, True)
     assert not hasattr(approximate, "held_out_scores_")
     assert np.abs(exact.predict_proba(X[1200:]) - approximate.predict_proba(X[1200:])).mean() < 0.06
+
+
+def test_an_approximate_fit_holds_out_each_group_as_refitting_would(monkeypatch):
+    monkeypatch.setattr(_kernel_ridge, "CHUNK", 50)
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(200, 5)), rng.permutation(np.maximum(np.arange(200) // 3 - 20, 0))  # one of 63 rows
+    targets, kernel = np.eye(2)[(X[:, 0] > 0) * 1], _sum_kernel.SumKernel(scaling.Parts.fit(ArrayFeature(X), 5, 1), 0.5)
+    landmarks, whitening = nystrom(ArrayFeature(X), 30, kernel, 1e-3, rng)
+    ridge = _kernel_ridge.NystromRidge(
+        kernel, ArrayFeature(X), targets, landmarks, whitening, groups > 40, np.arange(9)
+    )
+    held_out, fitted = ridge.hold_out_every_group(2, groups)
+    coordinates, reference = kernel(ArrayFeature(X), landmarks) @ whitening, Ridge(1 / 2, fit_intercept=False)
+    expected = cross_val_predict(reference, coordinates, targets, groups=groups, cv=LeaveOneGroupOut())
+    np.testing.assert_allclose(held_out, expected, atol=1e-3)
+    np.testing.assert_allclose(fitted, reference.fit(coordinates, targets).predict(coordinates), atol=1e-3)
+
+
+def test_train_fits_once_just_past_the_exact_size(tmp_path, monkeypatch):
+    rows = make_rows(100)
+    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (8,), gap=1.5))
+    fits, fit = [], KernelSVM._fit
+    monkeypatch.setattr(KernelSVM, "_fit", lambda *arguments: fits.append(fit(*arguments)))
+    exact, approximate = (judges.train(store, "x", memory=memory).training for memory in ("2.1MB", "2MB"))
+    assert (exact["approximate"], approximate["approximate"], len(fits)) == (False, True, 2)
+    assert approximate["held_out"]["auroc"] == pytest.approx(exact["held_out"]["auroc"], abs=0.02)
 
 
 def test_rare_sources_are_merged():

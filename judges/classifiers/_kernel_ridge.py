@@ -1,0 +1,162 @@
+"""The kernel SVM's first stage: kernel ridge regression, exact or approximate, with its outputs for held-out groups."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import LowLevelCallable
+from scipy.linalg import cython_lapack, solve_triangular
+
+from embedstore import InputError
+from embedstore._arrays.lazy import LazyFeature
+
+from ._sum_kernel import SumKernel
+
+CHUNK = 4096  # rows whose kernel with the basis is computed at once
+
+
+class Solution(NamedTuple):
+    """A regression for one ``C``: its outputs for the held-out rows, and a function for its coefficients."""
+
+    held_out: np.ndarray
+    coefficients: Callable[[], np.ndarray]
+
+
+class ExactRidge:
+    """Kernel ridge regression that holds out every group in turn, at the cost of one fit.
+
+    With ``H`` the inverse of the penalised kernel, a fit without group g misses it by ``H[g, g]^-1 (H y)[g]``.
+    """
+
+    def __init__(self, kernel: SumKernel, X: LazyFeature, targets: np.ndarray, groups: np.ndarray) -> None:
+        # Sorted, so that a group's part of the factor is one slice.
+        self.held_out_rows = np.argsort(groups, kind="stable")
+        self.basis = X.take(self.held_out_rows)
+        self._matrix, self._targets = kernel(self.basis), targets[self.held_out_rows]
+        self._ends = np.cumsum(np.unique(groups, return_counts=True)[1]).tolist()
+
+    def solve(self, C: float) -> Solution:
+        root = _inverse_root(self._matrix, 1 / C)
+        if root is None:
+            raise InputError(f"`C={C:g}` is too large for rows that are so much alike. Lower it.")
+        coefficients = root @ (root.T @ self._targets)
+        held_out = self._targets.astype(np.float64)
+        for start, end in zip([0, *self._ends[:-1]], self._ends, strict=True):
+            block = root[start:end, start:].astype(np.float64)
+            held_out[start:end] -= np.linalg.solve(block @ block.T, coefficients[start:end])
+        return Solution(held_out, lambda: coefficients)
+
+
+class NystromRidge:
+    """Kernel ridge regression within the span of some ``landmarks``, in one pass over the rows.
+
+    It is tuned without the rows that the mask ``held_out`` marks, on those of them that ``scored`` lists.
+    """
+
+    def __init__(
+        self,
+        kernel: SumKernel,
+        X: LazyFeature,
+        targets: np.ndarray,
+        landmarks: LazyFeature,
+        whitening: np.ndarray,
+        held_out: np.ndarray,
+        scored: np.ndarray,
+    ) -> None:
+        self.basis, self._whitening, self.held_out_rows = landmarks, whitening, scored
+        self._kernel, self._X, self._targets = kernel, X, targets
+        self._trained = self._sums(np.flatnonzero(~held_out))
+        self._all = self._trained + self._sums(np.flatnonzero(held_out))
+        self._scored = self._outputs(scored, whitening)
+
+    def solve(self, C: float) -> Solution:
+        return Solution(self._scored @ _weights(self._trained, C), lambda: self._whitening @ _weights(self._all, C))
+
+    def hold_out_every_group(self, C: float, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's outputs with its group left out, and with it trained on, from one more pass over the rows.
+
+        In coordinates ``U`` that whiten the penalised scatter matrix, a fit without group g misses it by
+        ``(I - U[g] U[g]')^-1`` times as much as the whole fit does.
+        """
+        scatter, moments = np.split(self._all, [len(self.basis)], axis=1)
+        identity = np.eye(len(scatter))
+        root = solve_triangular(np.linalg.cholesky(scatter + identity / C), identity, lower=True)
+        to_whitened, weights = self._whitening @ root.T.astype(np.float32), (root @ moments).astype(np.float32)
+        del identity, root
+        held_out, fitted = np.empty((2, *self._targets.shape))
+        for batch in _batches_of_groups(groups, len(self.basis)):
+            rows = np.concatenate(batch)
+            if len(batch[0]) > len(self.basis):  # for so large a group, solving again without it is less work
+                both = np.hstack([_weights(self._all - self._sums(rows), C), _weights(self._all, C)])
+                held_out[rows], fitted[rows] = np.hsplit(self._outputs(rows, self._whitening @ both), 2)
+                continue
+            whitened = self._outputs(rows, to_whitened)
+            fitted[rows] = whitened @ weights
+            for group, own in zip(batch, np.split(whitened, np.cumsum([*map(len, batch)])[:-1]), strict=True):
+                targets = self._targets[group]
+                held_out[group] = targets - np.linalg.solve(np.eye(len(group)) - own @ own.T, targets - fitted[group])
+        return held_out, fitted
+
+    def _outputs(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """These rows' kernel with the landmarks, times ``coefficients``."""
+        return np.concatenate([self._kernel(self._X.take(some), self.basis) @ coefficients for some in _chunks(rows)])
+
+    def _sums(self, rows: np.ndarray) -> np.ndarray:
+        """The products of these rows' coordinates with themselves, and beside them with the targets."""
+        total = np.zeros((len(self.basis), len(self.basis) + self._targets.shape[1]))
+        for some in _chunks(rows):
+            coordinates = self._outputs(some, self._whitening)
+            total += np.hstack([coordinates.T @ coordinates, coordinates.T @ self._targets[some]])
+        return total
+
+
+def _weights(sums: np.ndarray, C: float) -> np.ndarray:
+    """The ridge regression's weights on Nyström's coordinates, from their ``_sums``."""
+    scatter, moments = np.split(sums, [len(sums)], axis=1)
+    return np.linalg.solve(scatter + np.eye(len(sums), dtype=np.float32) / C, moments).astype(np.float32)
+
+
+def _batches_of_groups(groups: np.ndarray, large: int) -> Iterator[list[np.ndarray]]:
+    """The rows of each group, in batches of about ``CHUNK`` rows. A group of over ``large`` rows comes alone."""
+    batch: list[np.ndarray] = []
+    size = 0
+    for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
+        if len(rows) > large:
+            yield [rows]
+            continue
+        if size + len(rows) >= CHUNK and batch:
+            yield batch
+            batch, size = [], 0
+        batch.append(rows)
+        size += len(rows)
+    if batch:
+        yield batch
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // CHUNK + 1)
+
+
+def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray | None:
+    """Upper triangular float32 ``R``, with ``R @ R.T`` the inverse of ``matrix + penalty * I``, if that is positive.
+
+    Only the lower triangle of ``matrix`` is read.
+    """
+    # SciPy's own wrappers of these two routines hold the GIL. Most of a fit is spent here, so the fits that
+    # `evaluate` runs in threads would take turns. tests/benchmarks/cholesky.py measures that.
+    work = np.ascontiguousarray(np.tril(matrix), np.float32)
+    work[np.diag_indices_from(work)] += penalty
+    size, failed = ctypes.byref(ctypes.c_int(len(work))), ctypes.c_int()
+    _lapack("spotrf", 5)(b"U", size, work.ctypes.data, size, ctypes.byref(failed))
+    if not failed.value:
+        _lapack("strtri", 6)(b"U", b"N", size, work.ctypes.data, size, ctypes.byref(failed))
+    return None if failed.value else work.T
+
+
+def _lapack(name: str, n_arguments: int) -> Callable[..., None]:
+    """One of SciPy's LAPACK routines, as a function of pointers that releases the GIL."""
+    exported = LowLevelCallable.from_cython(cython_lapack, name)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(exported.function, exported.signature.encode())
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
