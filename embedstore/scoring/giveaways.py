@@ -1,7 +1,8 @@
 """What gives a system away: the phrases that it overuses and avoids against people, and its habits beside theirs.
 
 Phrases are ranked by the z-score of their log-odds ratio under an informative Dirichlet prior (Monroe, Colaresi and
-Quinn, 2008). One is listed only if an exact test, corrected for all the phrases tried, tells it from chance.
+Quinn, 2008). One is listed only if a binomial test, corrected for all the phrases tried, tells it from chance.
+Uses of a phrase within one caption are not independent, so both statistics discount them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, hstack
-from scipy.special import bdtr
+from scipy.special import betainc
 
 from ._treebank import BRACKETS, tokenise
 from .metrics import count_ngrams
@@ -21,6 +22,7 @@ _MOST_PHRASES = 8
 _FEWEST_USES = 5  # by a system and people together, for a phrase to be tried
 _PRIOR_SHARE = 0.1  # the prior is both sides' text together, at this weight
 _FALSE_ALARMS = 0.05  # the chance that any phrase is listed for a system that writes as people do
+_NEARLY_ALL = 0.75  # a longer phrase stands for a part of it if it has this share of the part's uses
 _EXAMPLE_WORDS = 24
 _REPEATED_WORDS = 3
 # Each habit's heading and format.
@@ -71,7 +73,7 @@ def _spread_over_images(rows: np.ndarray, images: np.ndarray) -> np.ndarray:
 
 
 class _Side(NamedTuple):
-    """The captions of a system or of people, their words in all, and the captions that hold each phrase."""
+    """The captions of a system or of people, their words in all, and their uses of each phrase."""
 
     rows: np.ndarray
     n_words: int
@@ -82,7 +84,7 @@ class _Side(NamedTuple):
 
 
 class _Corpus:
-    """Captions, and which phrases of one to four words each holds. A caption that loops counts a phrase once."""
+    """Captions, and how often each uses each phrase of one to four words."""
 
     def __init__(self, captions: Sequence[str]) -> None:
         brackets = set(BRACKETS.values())
@@ -92,10 +94,10 @@ class _Corpus:
         counts, starts = zip(*count_ngrams(self._tokens), strict=True)
         self._unigrams = counts[0]
         self._repeats_itself = (counts[_REPEATED_WORDS - 1] > 1).sum(axis=1) > 0
-        holds = csr_array(hstack(counts, "csr") > 0)
-        common = np.flatnonzero(holds.sum(axis=0) >= _FEWEST_USES)
-        self._holds = holds[:, common]
-        self._holders = self._holds.T.tocsr()
+        uses = csr_array(hstack(counts, "csr"))
+        common = np.flatnonzero(uses.sum(axis=0) >= _FEWEST_USES)
+        self._uses = uses[:, common]
+        self._holders = self._uses.T.tocsr()
         self._starts = np.concatenate(starts)[common]
         self._sizes = np.repeat(np.arange(1, len(starts) + 1), [*map(len, starts)])[common]
 
@@ -112,20 +114,25 @@ class _Corpus:
     def telling_phrases(self, system_rows: np.ndarray, people_rows: np.ndarray) -> dict[str, list[dict[str, Any]]]:
         """Return the phrases that a system ``overuses`` and ``avoids``, the most telling first."""
         system, people = (
-            _Side(rows, int(self._lengths[rows].sum()), self._holds[rows].sum(axis=0))
+            _Side(rows, int(self._lengths[rows].sum()), self._uses[rows].sum(axis=0))
             for rows in (system_rows, people_rows)
         )
         tried = np.flatnonzero(system.uses + people.uses >= _FEWEST_USES)
         found: dict[str, list[dict[str, Any]]] = {"overuses": [], "avoids": []}
         if not (len(tried) and system.n_words and people.n_words):
             return found
+        # How many uses make one independent one: 1 if no caption repeats the phrase, and 50 for one loop of 50.
+        squares = self._uses[np.concatenate([system_rows, people_rows])].power(2).sum(axis=0)
+        burst = squares[tried] / (system.uses + people.uses)[tried]
         for kind, more, fewer, sign in (("overuses", system, people, 1), ("avoids", people, system, -1)):
-            # By chance alone, each use would fall to a side in proportion to its words.
-            chance = bdtr(fewer.uses, more.uses + fewer.uses, fewer.n_words / (more.n_words + fewer.n_words))
-            telling = tried[chance[tried] < _FALSE_ALARMS / (2 * len(tried))]
-            z = dict(zip(telling.tolist(), _log_odds_z(more, fewer, telling).tolist(), strict=True))
-            ranked = sorted(z, key=lambda phrase: (-z[phrase], -self._sizes[phrase], self._phrase(phrase)))
-            for phrase, holders in self._distinct(ranked, more.rows).items():
+            # The binomial tail, if each use fell to a side in proportion to its words.
+            share = more.n_words / (more.n_words + fewer.n_words)
+            chance = betainc(more.uses[tried] / burst, fewer.uses[tried] / burst + 1, share)
+            telling = chance < _FALSE_ALARMS / (2 * len(tried))
+            scores = _log_odds_z(more, fewer, tried[telling]) / np.sqrt(burst[telling])
+            z = dict(zip(tried[telling].tolist(), scores.tolist(), strict=True))
+            ranked = sorted(z, key=lambda phrase: (-z[phrase], self._phrase(phrase)))
+            for phrase, holders in self._distinct(ranked, more).items():
                 found[kind].append(
                     {
                         "phrase": " ".join(self._phrase(phrase)),
@@ -140,22 +147,24 @@ class _Corpus:
     def _phrase(self, phrase: int) -> tuple[str, ...]:
         return tuple(self._words[self._starts[phrase] : self._starts[phrase] + self._sizes[phrase]])
 
-    def _distinct(self, ranked: list[int], rows: np.ndarray) -> dict[int, set[int]]:
-        """Return the first few phrases, each with those of ``rows`` that hold it.
+    def _distinct(self, ranked: list[int], side: _Side) -> dict[int, set[int]]:
+        """Return the first few phrases in their ranked order, each with the side's captions that hold it.
 
-        A phrase is passed over if it shares a word and most of its captions with an earlier one, as "group of" does
-        with "a group of".
+        A phrase gives way to a longer one that has nearly all its uses, as "shows" does to "the image shows". It is
+        passed over if it shares a word and most of its captions with an earlier one.
         """
         kept: dict[int, set[int]] = {}
-        among = set(rows.tolist())
-        for phrase in ranked:
+        among, texts = set(side.rows.tolist()), {phrase: f" {' '.join(self._phrase(phrase))} " for phrase in ranked}
+        for part in ranked:
+            wholes = [p for p in ranked if texts[part] in texts[p] and side.uses[p] >= _NEARLY_ALL * side.uses[part]]
+            phrase = max(wholes, key=self._sizes.__getitem__)
             words, holders = set(self._phrase(phrase)), among.intersection(self._holders[[phrase]].indices.tolist())
             related = (others for other, others in kept.items() if words.intersection(self._phrase(other)))
             if not any(2 * len(holders & others) > max(len(holders), len(others)) for others in related):
                 kept[phrase] = holders
             if len(kept) == _MOST_PHRASES:
                 break
-        return kept
+        return {phrase: kept[phrase] for phrase in ranked if phrase in kept}
 
     def _example(self, phrase: int, holders: set[int]) -> str:
         """Return a caption of middling length that holds the phrase. A long one is cut to the words around it."""

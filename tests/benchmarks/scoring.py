@@ -75,7 +75,7 @@ def true_nulls(references, n_images, trials):
 
 def nulls(trials=1000):
     references = match([RESULTS], REFERENCES).references
-    for n_images in (50, 500):
+    for n_images in (50, 300):
         rejected, missed, listed = [], [], []
         for comparison in true_nulls(references, n_images, trials):
             rejected.append([each["p_value"] < 0.05 for each in comparison.comparisons])

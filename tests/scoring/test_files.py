@@ -94,9 +94,26 @@ def test_the_share_that_passes_is_the_judges(tmp_path):
     expected = (judge.predict_proba(results.caption.tolist())[:, 0] > 0.5).mean()
     assert 0 < expected < 1 and expected != 0.5
     assert json.loads(run(*arguments, tmp_path / "j.judge"))["passes_as_human"] == expected
+    with pytest.warns(UserWarning, match="fit to their photos is left out"):
+        assert json.loads(run(*arguments, tmp_path / "j.judge", "--images", tmp_path))["passes_as_human"] == expected
     judges.train(store, "fake-mean", "naive-bayes", target="source").save(tmp_path / "sources.judge")
     with pytest.raises(InputError, match="no class 'human'"):
         run(*arguments, tmp_path / "sources.judge")
+
+
+def test_several_systems_are_judged_as_each_is_alone(files, tmp_path):
+    captions = {7: "a man riding a wave on top of a surfboard", 42: "", 9: "my old neighbour waits for his bus again"}
+    for stem, own in {"a": captions, "b": captions | {42: captions[7]}}.items():
+        pd.DataFrame({"image": own.keys(), "caption": own.values()}).to_csv(tmp_path / f"{stem}.csv", index=False)
+    options = ["--references", files[1], "--judge", "fast", "--json"]
+    with pytest.warns(UserWarning):
+        together = json.loads(run(tmp_path / "a.csv", tmp_path / "b.csv", *options, "--per-image", tmp_path / "p.csv"))
+        alone = {stem: json.loads(run(tmp_path / f"{stem}.csv", *options)) for stem in "ab"}
+    each = pd.read_csv(tmp_path / "p.csv").groupby("system")["passes_as_human"]
+    for stem, declined in {"a": 1, "b": 0}.items():
+        assert together["systems"][stem]["declined"] == declined == 3 - each.count()[stem]
+        assert together["systems"][stem]["passes_as_human"] == alone[stem]["passes_as_human"] == each.mean()[stem]
+    assert together["comparisons"][-1]["metric"] == "passes_as_human"
 
 
 @pytest.mark.slow

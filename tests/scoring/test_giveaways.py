@@ -35,6 +35,13 @@ def test_length_and_one_looping_caption_give_no_phrase_away():
     assert found["overuses"] == found["avoids"] == []
 
 
+def test_a_word_of_every_caption_is_not_avoided_by_longer_ones():
+    def with_articles(captions):
+        return [" ".join(f"a {word}" for word in caption.split()) for caption in captions]
+
+    assert giveaways(with_articles(noise(0, 100, 20)), with_articles(noise(1, 100, 4)))["avoids"] == []
+
+
 def test_habits_stand_beside_those_of_as_many_people():
     found = giveaways(["A dog.", "a dog", "a b c a b c", ""], *[["one two", "one three", "four five", "six six"]] * 3)
     habits = {"n_captions": 4, "mean_words": 2.5, "sd_words": sqrt(4.75), "vocabulary": 4}
