@@ -9,7 +9,7 @@ from joblib import cpu_count
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
 from embedstore.store.locations import PathLike
-from embedstore.table.photos import Folders, image_folders
+from embedstore.table.photos import Folders, check_folders, image_folders
 from embedstore.table.writing import write_csv
 
 from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
@@ -171,7 +171,5 @@ def _checked_outputs(
         raise InputError(f"`predictions` and `report` both name {report}. Give each a file of its own.")
     if folders and report is None:
         raise InputError("`images` only finds the photos for a report. Add `report`, or drop it.")
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Give `images` the folder that holds the photos.")
+    check_folders(folders)
     return table, page

@@ -19,7 +19,16 @@ from ..store.catalogue import PrunedCatalogue
 from ..store.rows import REASON
 from ..store.store import Store, catalogue_of
 from ..table.merging import Merged
-from ..table.photos import SKIP_ADVICE, BadPhotoError, Photo, PhotoFolders, find_photo, quiet_decoding, thumbnail
+from ..table.photos import (
+    SKIP_ADVICE,
+    BadPhotoError,
+    Photo,
+    PhotoFolders,
+    check_folders,
+    find_photo,
+    quiet_decoding,
+    thumbnail,
+)
 from ..table.table import Table, as_text, is_text, stack
 
 T = TypeVar("T")
@@ -85,9 +94,7 @@ def _encoded_keys(store: Store | None) -> dict[int, bytes]:
 
 
 def _existing_folders(folders: Sequence[Path]) -> PhotoFolders:
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
+    check_folders(folders)
     return PhotoFolders(folders)
 
 

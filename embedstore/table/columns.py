@@ -6,13 +6,15 @@ Throughout, ``named`` is the user's ``columns`` argument, which maps a role to t
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, more
-from .table import as_text
+from .table import as_text, is_text
 
 OWN_COLUMNS = ("image", "caption", "label", "source")
 TRAIN, VALIDATION, TEST = range(3)
@@ -39,6 +41,11 @@ _LABEL_WORDS = {
 }
 _LABELS = {word: label for label, words in _LABEL_WORDS.items() for word in words.split()}
 _CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
+
+
+def split_in_name(name: str) -> str:
+    """Return the split that a path such as train2017/ or data/test-00001.parquet names, or "" if it names none."""
+    return next((word for word in re.split(r"[^a-z]+", name.lower()) if word in SPLIT_SIDES), "")
 
 
 def tidy_name(name: str) -> str:
@@ -128,6 +135,36 @@ def label_meanings(column: pd.Series) -> pd.Series:
     return _label_words(column).map(_LABELS)
 
 
+def has_own_classes(columns: Sequence[pd.Series], stored: pd.Series | None) -> bool:
+    """Return whether label columns hold classes of their own, and not ``human`` and ``machine``, well spelled or not.
+
+    ``stored`` is the label column of the store that the rows are for. Its kind of label decides, if it has one.
+    """
+    if stored is not None and (kinds := set(as_text(stored).unique()) - {""}):
+        return not kinds <= set(_LABEL_WORDS)
+    counts: Counter[str] = Counter()
+    for column in columns:
+        counts.update(_label_words(column).value_counts().to_dict())
+    counts.pop("", None)
+    others = {word: count for word, count in counts.items() if word not in _LABELS}
+    if not others:
+        return False
+    typed = {word for word in others if 3 < len(word) < 10 and get_close_matches(word, _LABEL_WORDS, 1, 0.8)}
+    others = {word: count for word, count in others.items() if word not in typed}
+    if 2 * sum(others.values()) >= counts.total():
+        return True
+    if typed:
+        return False
+    # A rare value beside both kinds is a slip. A common one, such as "edited", is a third class.
+    has_both = len({_LABELS[word] for word in counts if word in _LABELS and len(word) > 1}) == 2
+    return not has_both or all(count > 1 and 10 * count >= counts.total() for count in others.values())
+
+
+def own_labels(column: pd.Series) -> pd.Series:
+    """Return a user's own classes as they are, but for spaces around them."""
+    return as_text(column).str.strip() if is_text(column) else column
+
+
 def read_labels(column: pd.Series, machine_label: str | None, where: Callable[[int], str]) -> pd.Series:
     """Return ``human`` or ``machine`` for each cell, or raise an InputError that names a row by ``where(row)``.
 
@@ -148,7 +185,7 @@ def read_labels(column: pd.Series, machine_label: str | None, where: Callable[[i
         )
         raise InputError(
             f"{where(wrong[0])}: the label is {as_text(column)[wrong[0]]!r}, not 'human' or 'machine'"
-            f"{more(len(wrong), 'like it')}. {advice} For classes of your own, give the column another name and "
+            f"{more(len(wrong), 'like it')}. {advice} If it is a class of its own, give the column another name, and "
             "evaluate with that name as the target."
         )
     return as_text(labels)

@@ -26,11 +26,25 @@ def table_warnings(table: Table) -> Iterator[str]:
             argument = f"`columns={{'label': {name!r}}}`"
             advice = f"If '{name}' ({values}) is the label, pass {argument}, and `machine_label` if needed."
         yield f"The rows have no label, which a judge needs. {advice}"
+    if "label" in rows:
+        yield from _label_warnings(as_text(rows["label"].drop_duplicates()), "caption" in rows)
     keys, _ = keys_by_name([rows])
     if groups := synonyms(keys, keys):
         yield (
             f"{len(groups):,} of the images seem to have two names in one file, such as '{groups[0][0]}' and "
             f"'{groups[0][1]}'. They count as different images unless you write them alike."
+        )
+
+
+def _label_warnings(labels: pd.Series, has_captions: bool) -> Iterator[str]:
+    """Yield what may be amiss in the distinct values of a label column that holds the user's own classes."""
+    labels = labels[labels != ""]
+    if len(twins := labels[labels.str.casefold().duplicated(keep=False)].sort_values(key=lambda s: s.str.casefold())):
+        yield f"The labels {twins.iloc[0]!r} and {twins.iloc[1]!r} count as two classes unless you write them alike."
+    if has_captions and set(labels.str.lower()) in ({"0", "1"}, {"false", "true"}):
+        yield (
+            f"The labels {' and '.join(sorted(labels))} are kept as two classes. If they stand for human and machine, "
+            "say which is the machine's, as in `machine_label=1`."
         )
 
 

@@ -112,6 +112,13 @@ def plain_path(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
+def member_name(name: str) -> str:
+    """Return the path of a file inside an archive, spelled the same however it was written."""
+    if name.isascii() and "/" not in name and "\\" not in name:
+        return name.strip()
+    return "/".join(part for part in plain_path(name.strip()).split("/") if part not in ("", "."))
+
+
 def is_photo(name: str) -> bool:
     """Return whether a file's name is that of a photo, and not of a hidden file such as macOS leaves beside one."""
     return name.lower().endswith(PHOTO_SUFFIXES) and not name.startswith(".")

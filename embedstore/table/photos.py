@@ -1,4 +1,7 @@
-"""Photos on disk: finding the file that a name means, identifying it by its content, and decoding it."""
+"""Photos: finding the file that a name means, identifying it by its content, and decoding it.
+
+A tar or a Parquet file that holds photos counts as a folder.
+"""
 
 import io
 import os
@@ -6,6 +9,7 @@ import re
 import threading
 import unicodedata
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,11 +23,16 @@ from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
 from ..errors import InputError
-from .image_names import is_coco, is_id, is_photo, plain_path, stem
+from .archives import open_archive, split_at_archive
+from .files import as_path, format_suffix, matching, open_raw
+from .image_names import is_coco, is_id, is_photo, member_name, plain_path, stem
+from .shards import ARCHIVE_SUFFIXES
 
 _ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
 PHOTO_BYTES = 10**9  # the largest file that is read
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
+_PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
+_PNG_METADATA_BYTES = 1 << 20
 SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
 
@@ -31,7 +40,14 @@ Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # wh
 def image_folders(images: Folders) -> list[Path]:
     """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
     folders = [images] if isinstance(images, str | os.PathLike) else images or []
-    return [Path(folder).expanduser() for folder in folders]
+    return [as_path(folder) for folder in folders]
+
+
+def check_folders(folders: Sequence[Path]) -> None:
+    """Raise an InputError unless each of ``folders`` is a folder, or a tar or a Parquet file."""
+    for folder in folders:
+        if not folder.is_dir() and not (folder.is_file() and open_archive(folder).photos):
+            raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
 
 
 class Photo(NamedTuple):
@@ -59,17 +75,53 @@ class PhotoFolders:
     """The folders that hold the photos, in which names are looked up. Threads may share one."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
+        self._archives = [folder for folder in folders if folder.is_file()]
+        self._folders = [folder for folder in folders if folder not in self._archives]
         self._lock = threading.Lock()
         self._listings: dict[int, dict[str, list[Path]]] = {}
+        self._members: dict[str, list[Path]] | None = None
         self._claimed: dict[Path, str] = {}
 
     def files(self, name: str) -> list[Path]:
         """Return every file that the name may mean, by the strictest rule that finds any."""
-        if not name or ("://" in name and not is_coco(name)):
+        if not name:
             return []
         path = name.replace("\\", "/")
-        return self._by_path(path) or self._by_path_end(path) or self._by_listing(path, 0) or self._by_listing(path, 1)
+        if "://" in name and not is_coco(name):
+            return self._in_archive(path)
+        if files := self._by_path(path) or self._in_archive(path) or self._by_path_end(path):
+            return files
+        return self._by_listing(path, 0) or self._by_listing(path, 1) or self._by_member(path)
+
+    def _in_archive(self, path: str) -> list[Path]:
+        """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
+        places = [split_at_archive(folder / path) for folder in self._folders] if "/" in path else []
+        for archive in self._archives:
+            places.append((archive, member_name(f"/{path}".rpartition(f"/{archive.name}/")[2])))
+        return [archive / name for archive, name in filter(None, places) if name in open_archive(archive).photos]
+
+    def _by_member(self, path: str) -> list[Path]:
+        """Find a file's name or an id that does not say which of the folders' archives it is in."""
+        # A missing archive's photos may have been unpacked here, but 1.jpg of another archive must not stand in.
+        parts = path.split("/")
+        for number, part in enumerate(parts[:-1], 1):
+            if format_suffix(part) in ARCHIVE_SUFFIXES:
+                return self._by_path(member_name("/".join(parts[number:])))
+        with self._lock:
+            if self._members is None:
+                self._members = self._member_listing()
+        return self._members.get(f"id {stem(path)}" if is_id(path) else member_name(path), [])
+
+    def _member_listing(self) -> dict[str, list[Path]]:
+        beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
+        listing = defaultdict(list)
+        for archive in [*self._archives, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
+            # The name may have nothing to do with this file, so its damage is not the error to report.
+            with suppress(InputError):
+                for name in open_archive(archive).photos:
+                    listing[name].append(archive / name)
+                    listing[f"id {stem(name)}"].append(archive / name)
+        return listing
 
     def _by_path(self, path: str, folders: Sequence[Path] = ()) -> list[Path]:
         for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
@@ -191,7 +243,7 @@ def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
     with _decoding(photo.file):
-        image: Image.Image = Image.open(io.BytesIO(data))
+        image: Image.Image = Image.open(io.BytesIO(_without_large_metadata(data)))
         if rough_size:
             image.draft(None, (rough_size, rough_size))
         image.load()
@@ -199,6 +251,31 @@ def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
         with suppress(Exception):
             ImageOps.exif_transpose(image, in_place=True)
         return _as_rgb(image)
+
+
+def _without_large_metadata(data: bytes) -> bytes:
+    """Drop a PNG's colour profile and comments if they unpack to more than Pillow takes. No pixel depends on them."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start, position = [], 0, 8
+    while position < len(data):
+        kind, end = data[position + 4 : position + 8], position + 12 + int.from_bytes(data[position : position + 4])
+        if kind in _PNG_METADATA and _unpacked_size(kind, data[position + 8 : end - 4]) >= _PNG_METADATA_BYTES:
+            kept.append(data[start:position])
+            start = end
+        position = end
+    return b"".join([*kept, data[start:]])
+
+
+def _unpacked_size(kind: bytes, chunk: bytes) -> int:
+    """Return the size of a PNG's metadata chunk once unpacked, counting no further than Pillow's limit."""
+    # After the keyword comes a method of compression. An iTXt chunk has a flag before it, and two more names after.
+    after_keyword = chunk.partition(b"\0")[2]
+    packed = after_keyword[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else after_keyword[1:]
+    try:
+        return len(zlib.decompressobj().decompress(packed, _PNG_METADATA_BYTES))
+    except zlib.error:
+        return len(chunk)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
@@ -214,12 +291,20 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 def _read(file: Path) -> bytes:
+    """Return the bytes of a photo's file, or of its member of an archive."""
     try:
-        if file.stat().st_size > PHOTO_BYTES:
-            raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")
-        return file.read_bytes()
+        if not file.is_file() and (place := split_at_archive(file)):
+            data = open_archive(place[0]).read(place[1], PHOTO_BYTES)
+        else:
+            with open_raw(file) as binary:
+                is_too_large = binary.seek(0, os.SEEK_END) > PHOTO_BYTES
+                binary.seek(0)
+                data = None if is_too_large else binary.read()
     except OSError as error:
         raise BadPhotoError(file, f"it cannot be read ({error.strerror})") from None
+    if data is None:
+        raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")
+    return data
 
 
 @contextmanager

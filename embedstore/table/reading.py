@@ -1,25 +1,29 @@
 """Reading a user's files into one table: whole with `read_table` and `load_table`, or in parts with `read_chunks`."""
 
+import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
-from pathlib import Path
+from itertools import compress, groupby
 from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
 from ..errors import InputError
-from .columns import are_known_labels, check_file_label, check_roles, read_labels
+from .columns import are_known_labels, check_file_label, check_roles, has_own_classes, own_labels, read_labels
 from .diagnostics import common_rows
+from .files import as_path, is_pipe, uncompressed_name
+from .formats import parquet
 from .formats.base import ReadOptions
 from .image_names import rename_images, shared_names
-from .sources import ColumnGuessing, Source, check_columns, folder_of, read_source
-from .table import Piece, Table, as_text, comparable, is_text
+from .shards import Shard, is_pattern, root_folder, shards_of, with_distinct_names
+from .sources import ColumnGuessing, Source, check_columns, folder_of, read_source, shard_pieces
+from .table import Piece, Table, as_text, comparable, is_text, stack
 
 Sources: TypeAlias = Source | Sequence[Source]
 NamedSources: TypeAlias = Sources | Mapping[str, Source]
+_CHUNK_ROWS = 20_000
 
 
 def read_table(
@@ -33,12 +37,13 @@ def read_table(
     check_labels: bool = True,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read files, folders or DataFrames into one row for each caption, as ``embed`` would store them.
+    """Read files, folders, globs or DataFrames into one row for each caption, as ``embed`` would store them.
 
     Parameters
     ----------
     data : path, DataFrame, or a list of those
-        Tables that carry their own labels, if any. Their rows come first.
+        Tables that carry their own labels, if any. Their rows come first. A path is a file, a folder of photos, a
+        folder of shards, or a glob such as ``"data/*.tar"``.
     human, machine : path, DataFrame, "NAME=FILE", a list of those, or a mapping from NAME to one
         Tables whose rows all have this label. Their source is NAME, or else their own ``source`` column, or else the
         file's name.
@@ -50,7 +55,7 @@ def read_table(
     common_images : bool, default False
         Keep only the images that every source covers.
     check_labels : bool, default True
-        If false, a label column stays as it is, and need not say ``human`` or ``machine``.
+        If false, a label column stays as it is, even if it misspells ``human`` or ``machine``.
     encoding : str, optional
         The encoding of text files. UTF-8, UTF-16 and Windows-1252 are recognised without it.
 
@@ -99,7 +104,7 @@ def load_table(
     """
     if isinstance(data, Table):
         return data
-    inputs = [*map(_Input, _as_list(data)), *_labelled_inputs("human", human), *_labelled_inputs("machine", machine)]
+    inputs = [*map(_Input, _sources(data)), *_labelled_inputs("human", human), *_labelled_inputs("machine", machine)]
     if not inputs:
         raise InputError("No table was given. Name a file or a folder, alone or as `human` or `machine`.")
     options, stored = ReadOptions(encoding, columns or {}), pd.DataFrame() if stored is None else stored
@@ -110,66 +115,122 @@ def load_table(
 
     read = [(file, piece) for file in inputs for piece in read_source(file.source, options, guessing)]
     check_columns(options.columns, [piece for _, piece in read])
+    read = _with_plain_photo_names(read, stored)
     named_by_file = [file.is_named_by_file(piece) for file, piece in read]
     _check_distinct_names([file for file, _ in compress(read, named_by_file)])
 
-    tables = [_label_rows(piece, file, check_labels, machine_label) for file, piece in read]
+    labels = [piece.rows["label"] for _, piece in read if "label" in piece.rows]
+    is_about_machines = machine_label is not None or any(file.label for file in inputs)
+    own_classes = check_labels and not is_about_machines and has_own_classes(labels, stored.get("label"))
+    tables = [_label_rows(piece, file, check_labels, own_classes, machine_label) for file, piece in read]
     new_names = shared_names(tables if stored.empty else [stored, *tables])
     tables = [rename_images(rows, new_names) for rows in tables]
     everything = tables if stored.empty else [rename_images(stored, new_names), *tables]
-    pieces = []
-    for (file, piece), rows, by_file in zip(read, tables, named_by_file, strict=True):
-        if by_file:
-            _check_stored_name(file, rows, stored)
-        pieces.append(piece._replace(rows=_inherit_split(rows, everything) if file.label else rows))
+    for file in inputs if len(stored) else ():
+        if own := [rows for (each, _), rows in compress(zip(read, tables, strict=True), named_by_file) if each is file]:
+            _check_stored_name(file, stack(own), stored)
+    splits = _splits_by_image(everything) if any(file.label for file in inputs) else None
+    pieces = [
+        piece._replace(rows=_inherit_split(rows, splits) if file.label else rows)
+        for (file, piece), rows in zip(read, tables, strict=True)
+    ]
 
     table = Table.of(pieces, [folder_of(file.source) for file in inputs])
-    table = replace(table, notes=tuple(map(_reading_note, pieces)))
+    table = replace(table, notes=tuple(_reading_notes(read)))
     return _keep_common_images(table) if common_images else table
 
 
 def read_chunks(
-    data: Sources, size: int = 20_000, *, columns: Mapping[str, str] | None = None, encoding: str | None = None
+    data: Sources,
+    size: int = _CHUNK_ROWS,
+    *,
+    only: Collection[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Table]:
     """Yield tables of at most ``size`` rows, all with the same columns. Labels and image names stay as they are.
 
-    The input is read twice, so that a fault in its last line shows before any work is spent on the first.
+    The input is read twice, so that a fault in its last line shows before any work is spent on the first. With
+    ``only``, columns that it does not name may be left out.
     """
-    sources, options = _as_list(data), ReadOptions(encoding, columns or {}, size)
-    check_roles(options.columns)
+    sources, options = _sources(data), _chunk_options(size, only, columns, encoding)
     if not sources:
         raise InputError("No table was given. Name a file or a folder.")
     guessing = ColumnGuessing(labels="none")
-    # A pipe can be read only once, so its rows are kept.
-    kept = [None if _is_on_disk(source) else list(read_source(source, options, guessing)) for source in sources]
+    kept = [list(read_source(source, options, guessing)) if is_pipe(source) else None for source in sources]
 
-    def pieces() -> Iterator[tuple[Source, Piece]]:
+    def pieces() -> Iterator[tuple[Source | Shard, Piece]]:
         for source, in_memory in zip(sources, kept, strict=True):
             for piece in in_memory or read_source(source, options, guessing):
-                yield source, piece
+                is_alone = len(sources) == 1 and _is_parquet_file(source, piece)
+                yield source, _without_archive(piece) if is_alone else piece
 
-    # `take` copies, so that these first rows keep no other row in memory.
-    first_rows = [piece._replace(rows=piece.rows.take([0]), lines=piece.lines.take([0])) for _, piece in pieces()]
-    check_columns(options.columns, first_rows)
-    blanks = {name: "" if is_text(piece.rows[name]) else None for piece in first_rows for name in piece.rows}
+    # One row stands for all pieces with the same columns. `take` copies it, so that it keeps no other row in memory.
+    examples: dict[object, Piece] = {}
+    for _, piece in pieces():
+        if (layout := (*piece.rows.dtypes.items(), *piece.original_names.items())) not in examples:
+            examples[layout] = piece._replace(rows=piece.rows.take([0]), lines=piece.lines.take([0]))
+    check_columns(options.columns, list(examples.values()))
+    blanks = {name: "" if is_text(each.rows[name]) else None for each in examples.values() for name in each.rows}
     for source, piece in pieces():
         rows = piece.rows.assign(**{name: blanks[name] for name in blanks if name not in piece.rows})[list(blanks)]
-        for start in range(0, len(rows), size):
-            part = slice(start, start + size)
-            chunk = Piece(rows[part].reset_index(drop=True), piece.lines[part], piece.origin)
-            yield Table.of([chunk], [folder_of(source)])
+        yield from _chunks(piece._replace(rows=rows), size, source)
+
+
+def find_shards(data: Sources) -> list[Shard]:
+    """Return the shards of files, folders and globs, without opening any. A folder of photos is one shard."""
+    shards = []
+    for source in _sources(data):
+        if not isinstance(source, Shard | str | os.PathLike):
+            raise InputError(f"Give files, folders or globs here, not {type(source).__name__}.")
+        shards += [source] if isinstance(source, Shard) else shards_of(source)
+    return shards
+
+
+def read_shard(
+    shard: Shard,
+    size: int = _CHUNK_ROWS,
+    *,
+    only: Collection[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> Iterator[Table]:
+    """Yield one shard's rows as `read_chunks` does, but in a single pass, so that their columns may differ."""
+    options = _chunk_options(size, only, columns, encoding)
+    for piece in shard_pieces(shard, options, ColumnGuessing(labels="none")):
+        check_columns(options.columns, [piece])
+        yield from _chunks(piece, size, shard)
+
+
+def _chunk_options(
+    size: int, only: Collection[str] | None, columns: Mapping[str, str] | None, encoding: str | None
+) -> ReadOptions:
+    check_roles(columns or {})
+    return ReadOptions(encoding, columns or {}, size, None if only is None else frozenset(only))
+
+
+def _chunks(piece: Piece, size: int, source: Source | Shard) -> Iterator[Table]:
+    folder = folder_of(source)
+    for start in range(0, len(piece.rows), size):
+        part = slice(start, start + size)
+        yield Table.of(
+            [piece._replace(rows=piece.rows[part].reset_index(drop=True), lines=piece.lines[part])], [folder]
+        )
 
 
 class _Input(NamedTuple):
     """A source, with the label and the source name that the user gave to all of its rows, if any."""
 
-    source: Source
+    source: Source | Shard
     label: str | None = None
     name: str | None = None
 
     @property
     def default_name(self) -> str | None:
-        return self.label if isinstance(self.source, pd.DataFrame) else Path(self.source).absolute().stem
+        if isinstance(self.source, pd.DataFrame | Shard):
+            return self.label
+        path = root_folder(self.source) if is_pattern(self.source) else as_path(self.source)
+        return os.path.splitext(uncompressed_name(path.absolute().name))[0]
 
     def is_named_by_file(self, piece: Piece) -> bool:
         """Return whether the piece's rows get the file's name for their source, for lack of any other."""
@@ -182,8 +243,44 @@ def _as_list(sources: Sources) -> list[Source]:
     return list(sources)
 
 
-def _is_on_disk(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike) and (os.path.isfile(source) or os.path.isdir(source))
+def _sources(data: Sources) -> Sequence[Source | Shard]:
+    """Return ``data`` as a list. Files of the same name, as a shell finds them in several folders, become shards."""
+    sources = _as_list(data)
+    paths = [source for source in sources if isinstance(source, str | os.PathLike)]
+    return (len(paths) == len(sources) > 1 and with_distinct_names(paths)) or sources
+
+
+def _with_plain_photo_names(read: list[tuple[_Input, Piece]], stored: pd.DataFrame) -> list[tuple[_Input, Piece]]:
+    """Leave the file's name out of the names of a Parquet file's photos, where no other file's could be meant.
+
+    That is so if the user named this one file, or if the store has its rows under those names already.
+    """
+    archives = {piece.origin for _, piece in read if piece.archive}
+    is_plain: dict[object, bool] = {}
+    for file, piece in read:
+        if not piece.archive or piece.origin.form != parquet.FORM or piece.origin in is_plain:
+            continue
+        if "image" not in stored:
+            is_plain[piece.origin] = len(archives) == 1 and _is_parquet_file(file.source, piece)
+        else:
+            first = _without_archive(piece._replace(rows=piece.rows[:1])).rows.iloc[0]
+            same = stored[stored["image"] == first["image"]]
+            if "caption" in same and "caption" in first:
+                same = same[same["caption"] == first["caption"]]
+            is_plain[piece.origin] = len(same) > 0
+    return [(file, _without_archive(piece) if is_plain.get(piece.origin) else piece) for file, piece in read]
+
+
+def _is_parquet_file(source: Source | Shard, piece: Piece) -> bool:
+    """Return whether a source is itself the Parquet file that holds a piece's photos."""
+    is_path = isinstance(source, str | os.PathLike) and str(as_path(source)) == piece.origin.name
+    return is_path and bool(piece.archive) and piece.origin.form == parquet.FORM
+
+
+def _without_archive(piece: Piece) -> Piece:
+    """Return a piece with its photos named from their archive, which becomes one of the folders to look in."""
+    rows = piece.rows.assign(image=piece.rows["image"].str.removeprefix(f"{piece.archive}/"))
+    return piece._replace(rows=rows, folders=(as_path(piece.origin.name),))
 
 
 def _labelled_inputs(label: str, sources: NamedSources) -> Iterator[_Input]:
@@ -192,16 +289,21 @@ def _labelled_inputs(label: str, sources: NamedSources) -> Iterator[_Input]:
         yield from (_Input(source, label, str(name)) for name, source in sources.items())
         return
     for source in _as_list(sources):
-        if isinstance(source, str) and not os.path.exists(source) and (named := re.fullmatch(r"([^=]+)=(.+)", source)):
+        named = re.fullmatch(r"([^=]+)=(.+)", source) if isinstance(source, str) else None
+        if named and not os.path.exists(named[0]) and not glob.glob(named[0]):
             yield _Input(named[2], label, named[1].strip())
         else:
             yield _Input(source, label)
 
 
-def _label_rows(piece: Piece, file: _Input, check_labels: bool, machine_label: str | int | None) -> pd.DataFrame:
+def _label_rows(
+    piece: Piece, file: _Input, check_labels: bool, own_classes: bool, machine_label: str | int | None
+) -> pd.DataFrame:
     """Return the piece's rows with their own labels checked, or with the label and the source of their whole file."""
     rows = piece.rows
     if not file.label:
+        if own_classes and "label" in rows:
+            return rows.assign(label=own_labels(rows["label"]))
         if check_labels and "label" in rows:
             machine = None if machine_label is None else str(machine_label)
             return rows.assign(label=read_labels(rows["label"], machine, piece.where))
@@ -216,14 +318,21 @@ def _label_rows(piece: Piece, file: _Input, check_labels: bool, machine_label: s
     return rows.assign(label=file.label, source=source)
 
 
-def _inherit_split(rows: pd.DataFrame, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Give rows without a split the one that other tables give their images, so results stay with their references."""
+def _splits_by_image(tables: Sequence[pd.DataFrame]) -> pd.Series | None:
+    """Return each image's split, or None if the tables give none, or two for one image."""
     known = [table[["image", "split"]].apply(as_text) for table in tables if {"image", "split"} <= set(table)]
-    if "split" in rows or "image" not in rows or not known:
-        return rows
+    if not known:
+        return None
     pairs = pd.concat(known).drop_duplicates()
     splits = pairs[(pairs != "").all(axis=1)].set_index("image")["split"]
-    return rows.assign(split=as_text(rows["image"].map(splits))) if splits.index.is_unique else rows
+    return splits if splits.index.is_unique else None
+
+
+def _inherit_split(rows: pd.DataFrame, splits: pd.Series | None) -> pd.DataFrame:
+    """Give rows without a split the one that other tables give their images, so results stay with their references."""
+    if "split" in rows or "image" not in rows or splits is None:
+        return rows
+    return rows.assign(split=as_text(rows["image"].map(splits)))
 
 
 def _check_distinct_names(files: Sequence[_Input]) -> None:
@@ -251,9 +360,14 @@ def _check_stored_name(file: _Input, rows: pd.DataFrame, stored: pd.DataFrame) -
         )
 
 
-def _reading_note(piece: Piece) -> str:
-    renamed = "".join(f"; {role} from '{name}'" for role, name in piece.original_names.items())
-    return f"Read {piece.origin} ({piece.origin.form}): {len(piece.rows):,} rows{renamed}"
+def _reading_notes(read: Iterable[tuple[_Input, Piece]]) -> Iterator[str]:
+    """Yield a line for each file that was read, or one for the shards of an input that were read alike."""
+    for _, group in groupby(read, lambda pair: (id(pair[0]), pair[1].origin.form, dict(pair[1].original_names))):
+        pieces = [piece for _, piece in group]
+        first, others = pieces[0], len({piece.origin for piece in pieces}) - 1
+        files = f"{first.origin} and {others:,} more" if others else first.origin
+        renamed = "".join(f"; {role} from '{name}'" for role, name in first.original_names.items())
+        yield f"Read {files} ({first.origin.form}): {sum(len(piece.rows) for piece in pieces):,} rows{renamed}"
 
 
 def _keep_common_images(table: Table) -> Table:

@@ -1,8 +1,8 @@
-"""Reading one file, folder or DataFrame as checked rows, with the image and the caption as text under those names."""
+"""Reading one file, folder, glob or DataFrame as checked rows, with the image and the caption as text."""
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -14,6 +14,7 @@ from ..errors import InputError
 from .columns import guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
 from .formats.base import CAPTION_CHARACTERS, CSV, ReadOptions, no_header_error
 from .formats.choosing import read_path
+from .shards import Shard, root_folder, shards_of
 from .table import Origin, Piece, as_text, column_argument
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
@@ -38,19 +39,49 @@ class ColumnGuessing:
         return not self.stored or role in self.stored or (name not in self.stored and role != "image")
 
 
-def read_source(source: Source, options: ReadOptions, guessing: ColumnGuessing) -> Iterator[Piece]:
+def read_source(source: Source | Shard, options: ReadOptions, guessing: ColumnGuessing) -> Iterator[Piece]:
     """Yield the rows of a source in one or more pieces, none of them empty."""
-    if not isinstance(source, pd.DataFrame | str | os.PathLike):
+    if isinstance(source, pd.DataFrame):
+        raw = Piece(source.reset_index(drop=True), np.arange(len(source)), _DATAFRAME)
+        pieces, name = _checked(iter([raw]), _DATAFRAME, options, guessing), str(_DATAFRAME)
+    elif isinstance(source, Shard):
+        pieces, name = shard_pieces(source, options, guessing), str(source.path)
+    elif isinstance(source, str | os.PathLike):
+        pieces = (piece for shard in shards_of(source) for piece in shard_pieces(shard, options, guessing))
+        name = str(source)
+    else:
         raise InputError(f"A table is a file, a folder or a DataFrame, not {type(source).__name__}.")
-    name, empty = _DATAFRAME if isinstance(source, pd.DataFrame) else source, True
+    if (first := next(pieces, None)) is None:
+        raise InputError(f"{name} has no rows. Give it a line for each caption.")
+    yield first
+    del first
+    yield from pieces
+
+
+def shard_pieces(shard: Shard, options: ReadOptions, guessing: ColumnGuessing) -> Iterator[Piece]:
+    """Yield the rows of one shard, with their images named from the data set's folder."""
+    for piece in _checked(read_path(shard.path, options), shard.path, options, guessing):
+        if piece.archive:
+            piece = _under(shard.name, piece)._replace(archive=shard.name)
+        elif piece.subfolder:
+            # Hugging Face names the subfolder after the split.
+            piece = _with_split(piece.subfolder, _under(piece.subfolder, piece))
+        elif piece.origin.unit == "photo" and "/" in shard.name:
+            piece = _under(shard.name.rpartition("/")[0], piece)
+        elif "/" in shard.name:
+            piece = piece._replace(folders=(shard.path.parent,))
+        yield _with_split(shard.split, piece)
+
+
+def _checked(pieces: Iterator[Piece], name: object, options: ReadOptions, guessing: ColumnGuessing) -> Iterator[Piece]:
+    """Yield a file's pieces that have rows, with their columns under our names and their cells as text."""
     try:
-        for piece in _raw_pieces(source, options):
+        for piece in pieces:
             if len(piece.lines):
                 piece = _cells_to_text(_rename_columns(piece, options, guessing))
             # A piece that had only empty lists of captions has no rows left.
             if len(piece.lines):
-                empty = False
-                yield _under_subfolder(piece)
+                yield piece
     except RecursionError:
         raise InputError(f"{name} is nested hundreds of levels deep, which no table is. Check the file.") from None
     except UnicodeEncodeError as error:
@@ -58,8 +89,11 @@ def read_source(source: Source, options: ReadOptions, guessing: ColumnGuessing) 
             f"{name}: {error.object[max(0, error.start - 40) : error.end]!a} ends in half a character, as when an "
             "emoji is cut in two or a file's name is not in UTF-8. Correct it."
         ) from None
-    if empty:
-        raise InputError(f"{name} has no rows. Give it a line for each caption.")
+    except MemoryError:
+        raise InputError(
+            f"There is not enough memory to read {name}. Allow more, or split it into smaller files. A JSON document "
+            "takes about ten times its size, and JSON Lines or Parquet far less."
+        ) from None
 
 
 def check_columns(named: Mapping[str, str], pieces: Sequence[Piece]) -> None:
@@ -79,16 +113,11 @@ def check_columns(named: Mapping[str, str], pieces: Sequence[Piece]) -> None:
             )
 
 
-def folder_of(source: Source) -> Path:
+def folder_of(source: Source | Shard) -> Path:
     """Return the folder in which a source's photos are looked for, unless the user names others."""
-    path = Path() if isinstance(source, pd.DataFrame) else Path(source).expanduser()
-    return path if path.is_dir() else path.parent
-
-
-def _raw_pieces(source: Source, options: ReadOptions) -> Iterable[Piece]:
-    if isinstance(source, pd.DataFrame):
-        return [Piece(source.reset_index(drop=True), np.arange(len(source)), _DATAFRAME)]
-    return read_path(Path(source).expanduser(), options)
+    if isinstance(source, Shard):
+        return source.folder
+    return Path() if isinstance(source, pd.DataFrame) else root_folder(source)
 
 
 def _rename_columns(piece: Piece, options: ReadOptions, guessing: ColumnGuessing) -> Piece:
@@ -106,7 +135,11 @@ def _rename_columns(piece: Piece, options: ReadOptions, guessing: ColumnGuessing
     # A table that is already laid out for us loses no column: scripts and stores may know it by that name.
     keep_names = piece.origin is _DATAFRAME or (has_own_names and piece.origin.form.startswith(CSV))
     rows = rename_to_roles(rows, guessed | named, kept=list(guessed.values()) if keep_names else [])
-    return piece._replace(rows=rows, original_names=guessed | named)
+    original_names = {
+        role: name for role, name in piece.original_names.items() if name != role or role in options.columns
+    }
+    archive = piece.archive if named.get("image", "image") == "image" else ""
+    return piece._replace(rows=rows, original_names=original_names | guessed | named, archive=archive)
 
 
 def _cells_to_text(piece: Piece) -> Piece:
@@ -172,9 +205,13 @@ def _json(cell: Any) -> str:
     return json.dumps(cell, ensure_ascii=False, default=str)
 
 
-def _under_subfolder(piece: Piece) -> Piece:
-    """Put the piece's subfolder before its image names. Hugging Face names that folder after the split."""
-    if not piece.subfolder or "image" not in piece.rows:
+def _under(folder: str, piece: Piece) -> Piece:
+    """Put a folder's or an archive's name before the piece's image names."""
+    if "image" not in piece.rows:
         return piece
-    rows = piece.rows.assign(image=f"{piece.subfolder}/" + piece.rows["image"])
-    return piece._replace(rows=rows if "split" in rows else rows.assign(split=piece.subfolder))
+    names = piece.rows["image"]
+    return piece._replace(rows=piece.rows.assign(image=(f"{folder}/" + names).where(names != "", "")))
+
+
+def _with_split(split: str, piece: Piece) -> Piece:
+    return piece._replace(rows=piece.rows.assign(split=split)) if split and "split" not in piece.rows else piece

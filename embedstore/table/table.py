@@ -25,6 +25,8 @@ class Origin:
     name: str
     form: str
     unit: str
+    # The encoding of a text file.
+    encoding: str = ""
 
     def __str__(self) -> str:
         return self.name
@@ -41,6 +43,10 @@ class Piece(NamedTuple):
     subfolder: str = ""
     # The file's own name for each column that was renamed to image, caption, label or source.
     original_names: Mapping[str, str] = MappingProxyType({})
+    # The name of the tar or the Parquet file that holds the rows' photos, if one does.
+    archive: str = ""
+    # Where else the rows' photos are looked for, besides the folder that the user named.
+    folders: tuple[Path, ...] = ()
 
     def where(self, row: int) -> str:
         """Return a row's place for a message, such as "captions.csv, line 12"."""
@@ -58,7 +64,7 @@ class Table:
     folders: tuple[Path, ...]
     # Each file's rows, and the columns that it really had.
     files: tuple[tuple[slice, list[str]], ...] = ()
-    # How the files were are_known_labels, for the user to check.
+    # How the files were read, for the user to check.
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -69,7 +75,7 @@ class Table:
             stack([piece.rows for piece in pieces]),
             np.concatenate([np.full(len(piece.rows), piece.origin, object) for piece in pieces]),
             np.concatenate([piece.lines for piece in pieces]),
-            tuple(dict.fromkeys(folders)),
+            tuple(dict.fromkeys([*folders, *(folder for piece in pieces for folder in piece.folders)])),
             tuple((slice(end - len(p.rows), end), list(p.rows)) for p, end in zip(pieces, ends, strict=True)),
         )
 

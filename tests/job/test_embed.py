@@ -84,7 +84,7 @@ def test_the_dry_run_says_what_the_job_then_writes(tmp_path, cli):
     ("table", "options", "message"),
     [
         (TABLE.drop(columns="caption"), {}, "no 'caption' column, which 'fake' needs"),
-        (TABLE.assign(label=[1, 0] * 24), {}, r"row 0: the label is '1'.*47 more"),
+        (TABLE.assign(label="humna"), {}, "row 0: the label is 'humna'.*47 more"),
         (
             TABLE,
             {"features": "fake-photo"},

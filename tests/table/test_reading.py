@@ -7,7 +7,7 @@ import pytest
 
 from embedstore import InputError
 from embedstore.table.image_names import image_id, image_keys
-from embedstore.table.reading import read_table
+from embedstore.table.reading import load_table, read_table
 
 COCO = "COCO_val2014_000000000042.jpg"
 
@@ -58,8 +58,8 @@ def test_named_columns_win_and_doubt_is_not_guessed(read):
 
 
 def test_the_user_says_which_number_is_the_machine(read):
-    with pytest.raises(InputError, match=r"line 2: the label is '0'.*`machine_label=1`"):
-        read("caption,label\na,0\nb,1\n")
+    with pytest.raises(InputError, match=r"row 0: the label is '0'.*`machine_label=1`"):
+        read_table(table("1", "2", label=["0", "1"]), human=table("1"))
     assert read("caption,label\na,0\nb,1.0\n", machine_label=1)["label"] == ["human", "machine"]
     assert read("caption,is_human\na,FALSE\nb,TRUE\n", machine_label="false")["label"] == ["machine", "human"]
     assert read("caption,label\na,0\nb,\n", check_labels=False)["label"] == ["0", ""]
@@ -73,6 +73,40 @@ def test_the_user_says_which_number_is_the_machine(read):
         "human",
         "machine",
     ]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "pos neg pos",
+        "0 1 1",
+        "person dog person person",
+        "h m l h m",
+        "human cat dog",
+        "woman man woman",
+        "person computer dog cat bus",
+        "human machine edited human machine edited",
+    ],
+)
+def test_other_classes_are_kept(read, labels):
+    assert read("caption,label\n" + "".join(f"a,{label} \n" for label in labels.split()))["label"] == labels.split()
+
+
+@pytest.mark.parametrize(
+    "labels", ["human machine machien", "human human humna", "humna machien", "AI real AI robot", "human machine _"]
+)
+def test_a_slip_among_human_and_machine_is_caught(read, labels):
+    with pytest.raises(InputError, match="not 'human' or 'machine'"):
+        read("caption,label\n" + "".join(f"a,{label.strip('_')}\n" for label in labels.split()))
+
+
+def test_the_kind_of_label_is_that_of_all_files_and_of_the_store():
+    people, pets = table("1", label="person"), table("2", "3", label=["cat", "dog"])
+    assert read_table(people).label.tolist() == ["human"]
+    assert read_table([people, pets]).label.tolist() == ["person", "cat", "dog"]
+    assert load_table(people, stored=pets).rows.label.tolist() == ["person"]
+    with pytest.raises(InputError, match="the label is 'cat'"):
+        load_table(pets, stored=table("1", label="human"))
 
 
 def test_a_label_for_the_whole_file_keeps_the_files_own_classes():

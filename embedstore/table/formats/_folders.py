@@ -1,62 +1,115 @@
-"""Folders of photos: bare, with a caption file beside each photo, or with Hugging Face's metadata."""
+"""Folders of photos: bare, sorted into classes, with caption files beside them, or with Hugging Face's metadata."""
 
-import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError
+from ...errors import InputError, more
+from ..columns import SPLIT_SIDES, split_in_name
+from ..files import open_raw
 from ..image_names import is_photo
+from ..shards import METADATA_FILES
 from ..table import Origin, Piece
+from ._json import parse_json
+from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
 from .base import ReadOptions, TextFile, numbered_batches
 
-_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+FORM = "a folder of photos"
 
 
-def metadata_files(folder: Path) -> list[Path]:
-    """Return a folder's metadata file, or else the one in each subfolder that has one."""
-    for places in ([folder], sorted(folder.glob("[!.]*"))):
-        found = [[place / name for name in _METADATA if (place / name).is_file()] for place in places]
-        for files in found:
-            if len(files) > 1:
-                raise InputError(f"{files[0].parent} has both {files[0].name} and {files[1].name}. Name one of them.")
-        if any(found):
-            return [files[0] for files in found if files]
-    return []
+def metadata_files(folder: Path, names: Sequence[str]) -> list[str]:
+    """Return the folder's metadata file, or else the one in each subfolder that has one, from all its ``names``."""
+    everywhere = [name for name in names if name.rpartition("/")[2] in METADATA_FILES]
+    found = [name for name in everywhere if "/" not in name] or [name for name in everywhere if name.count("/") == 1]
+    places: dict[str, str] = {}
+    for name in found:
+        if (other := places.setdefault(name.rpartition("/")[0], name)) != name:
+            raise InputError(f"There are both {folder / other} and {folder / name}. Name one of them.")
+    if found and "" not in places:
+        left_out = [name for name in names if is_photo(name) and name.partition("/")[0] not in places]
+        if unlisted := sorted({f"{name.partition('/')[0]}/" if "/" in name else f"{folder}/" for name in left_out}):
+            warnings.warn(
+                f"The photos in {', '.join(unlisted[:10])} are left out ({len(left_out):,} in all): unlike "
+                f"{next(iter(places))}/, they have no metadata file. Add one, or name each folder as an input.",
+                stacklevel=2,
+            )
+    elif found and (others := sorted(set(everywhere) - set(found))):
+        warnings.warn(
+            f"{folder / others[0]} is not read{more(len(others), 'like it')}, because {folder / found[0]} is. "
+            "If it has other rows, name it too.",
+            stacklevel=2,
+        )
+    return found
 
 
 def one_photo(path: Path) -> Piece:
     return Piece(pd.DataFrame({"image": [path.name]}), np.array([1]), Origin(str(path), "a photo", "photo"))
 
 
-def read_folder(folder: Path, options: ReadOptions) -> Iterator[Piece]:
-    """Yield a row for each photo under a folder. If any has a .txt file beside it, those hold the captions."""
-    photos = sorted(_photos(folder))
+def read_folder(folder: Path, names: Sequence[str], options: ReadOptions) -> Iterator[Piece]:
+    """Yield a row for each photo among a folder's ``names``, with the text of the files beside it."""
+    photos = [name for name in names if is_photo(name)]
     if not photos:
         raise InputError(f"{folder} holds no photo and no metadata.jsonl. To read a table in it, name that file.")
-    captioned = any((folder / name).with_suffix(".txt").is_file() for name in photos)
-    for lines, names in numbered_batches(enumerate(photos, 1), options.chunk_size):
-        rows = pd.DataFrame({"image": names})
-        if captioned:
-            rows["caption"] = [_caption((folder / name).with_suffix(".txt"), options) for name in names]
-        yield Piece(rows, lines, Origin(str(folder), "a folder of photos", "photo"))
+    sidecars = _sidecars(photos, names, options)
+    captions = next((name for name in CAPTION_EXTENSIONS if any(name in files for files in sidecars)), None)
+    places = _folder_columns(photos)
+    for lines, batch in numbered_batches(enumerate(zip(photos, sidecars, strict=True), 1), options.chunk_size):
+        contents = [{kind: _content(folder / name, options) for kind, name in files.items()} for _, files in batch]
+        origin = Origin(str(folder), FORM, "photo")
+        piece = samples_piece([photo for photo, _ in batch], contents, captions, lines, origin, options)
+        if captions and 2 * sum("\n" in files.get(captions, "").strip() for files in contents) > len(contents):
+            warnings.warn(
+                f"Most .{captions} files in {folder} have several lines, and each file is read as one caption. If each "
+                "line is a caption of its own, list them in a table, with a row for each.",
+                stacklevel=2,
+            )
+        added = {name: pd.Series(cells[lines[0] - 1 : lines[-1]], dtype=str) for name, cells in places.items()}
+        yield piece._replace(rows=piece.rows.assign(**{n: c for n, c in added.items() if n not in piece.rows}))
 
 
-def _photos(folder: Path) -> Iterator[str]:
-    """Yield the relative path of each photo under a folder, outside hidden folders."""
-    for place, folders, files in os.walk(folder, followlinks=True):
-        # A link back to a folder on the way here would never end.
-        above = {path.resolve() for path in (Path(place), *Path(place).absolute().parents)}
-        folders[:] = [name for name in folders if name[0] != "." and Path(place, name).resolve() not in above]
-        inside = Path(place).relative_to(folder)
-        yield from ((inside / name).as_posix() for name in files if is_photo(name))
+def _sidecars(photos: Sequence[str], names: Sequence[str], options: ReadOptions) -> list[dict[str, str]]:
+    """Return for each photo the files to read beside it, by extension. They are named NAME.txt or NAME.jpg.txt."""
+    extensions = text_extensions(options)
+    # JSON beside a photo is often a labelling tool's own, so it is read only for a column that the user names.
+    kinds = {name.rpartition(".")[2].lower() for name in names}
+    if any(name.lower() not in {*kinds, "image", "folder", "split"} for name in options.columns.values()):
+        extensions.append("json")
+    by_stem: dict[str, dict[str, str]] = {}
+    for name in names:
+        stem, _, extension = name.rpartition(".")
+        if extension.lower() in extensions:
+            by_stem.setdefault(stem, {})[extension.lower()] = name
+    return [by_stem.get(photo, {}) | by_stem.get(photo.rpartition(".")[0], {}) for photo in photos]
 
 
-def _caption(path: Path, options: ReadOptions) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as binary, closing(TextFile(path, binary, options.encoding)) as file:
-        return "".join(file.lines()).rstrip("\r\n")
+def _content(path: Path, options: ReadOptions) -> Any:
+    with open_raw(path) as binary, closing(TextFile(path, binary, options.encoding)) as file:
+        text = "".join(file.lines()).rstrip("\r\n")
+        return parse_json(text, file, 1) if path.suffix.lower() == ".json" else text
+
+
+def _folder_columns(photos: Sequence[str]) -> dict[str, list[str]]:
+    """Return the columns ``folder`` and ``split`` for paths such as train/cat/1.jpg, unless they would be blank."""
+    places = [photo.rpartition("/")[0] for photo in photos]
+    parts = {place: place.split("/") if place else [] for place in set(places)}
+    depth = next((n for n in range(3) if _are_splits({each[n] for each in parts.values() if len(each) > n})), None)
+    cells = {}
+    for place, names in parts.items():
+        if depth is None or len(names) <= depth:
+            cells[place] = place, ""
+        else:
+            cells[place] = "/".join(names[depth + 1 :] or names[:depth]), split_in_name(names[depth]) or names[depth]
+    columns = {"folder": [cells[place][0] for place in places], "split": [cells[place][1] for place in places]}
+    return {name: column for name, column in columns.items() if any(column)}
+
+
+def _are_splits(names: set[str]) -> bool:
+    """Return whether sibling folders are splits. Beside bus/ and car/, train/ is a class."""
+    sides = {SPLIT_SIDES[name.lower()] for name in names if name.lower() in SPLIT_SIDES}
+    return len(sides) > 1 or (bool(names) and all(map(split_in_name, names)))

@@ -25,11 +25,11 @@ _DECODER = json.JSONDecoder(strict=False)
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of a JSON Lines file in pieces, or those of a JSON document in one."""
     if _is_json_lines(file):
-        records = ((number, _parse(line, file, number)) for number, line in file.filled_lines())
+        records = ((number, parse_json(line, file, number)) for number, line in file.filled_lines())
         for lines, batch in numbered_batches(records, options.chunk_size):
-            yield _records_piece(batch, lines, file.origin("JSON Lines"))
+            yield records_piece(batch, lines, file.origin("JSON Lines"))
     else:
-        yield _read_document(_parse(file.read(), file, 1), file, options)
+        yield _read_document(parse_json(file.read(), file, 1), file, options)
 
 
 def _is_json_lines(file: TextFile) -> bool:
@@ -41,10 +41,10 @@ def _is_json_lines(file: TextFile) -> bool:
             return False
         if start[end:].strip():
             return True
-    return file.path.suffix.lower() in (".jsonl", ".ndjson") and not start.startswith("[")
+    return file.suffix in (".jsonl", ".ndjson") and not start.startswith("[")
 
 
-def _parse(text: str, file: TextFile, line: int) -> Any:
+def parse_json(text: str, file: TextFile, line: int) -> Any:
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
@@ -69,11 +69,11 @@ def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece
             f"{file.path} looks like COCO's or Karpathy's JSON, but an entry of 'images' {fault}. Correct it."
         ) from None
     records = _find_records(document, file, options)
-    piece = _records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record"))
+    piece = records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record"))
     return _rename_turing(piece) if set(piece.rows) >= _TURING else piece
 
 
-def _records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
+def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
     """Return records as rows. Either all are objects, or all are bare captions."""
     kinds = set(map(type, records))
     if kinds == {str}:
@@ -153,7 +153,7 @@ def _has_captions(value: Any) -> bool:
 def _read_coco(document: dict[str, Any], origin: Origin) -> Piece:
     """Return a row for each of COCO's annotations, with its image's file name in place of the id."""
     annotations = document["annotations"]
-    piece = _records_piece(annotations, np.arange(1, len(annotations) + 1), origin, without=["id"])
+    piece = records_piece(annotations, np.arange(1, len(annotations) + 1), origin, without=["id"])
     if "image_id" not in piece.rows or "image" in piece.rows:
         return piece
     if "bbox" in piece.rows and "caption" not in piece.rows:

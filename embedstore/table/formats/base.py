@@ -12,7 +12,8 @@ import chardet
 import numpy as np
 
 from ...errors import InputError
-from ..columns import OWN_COLUMNS
+from ..columns import OWN_COLUMNS, role_of, same_name
+from ..files import format_suffix
 from ..table import Origin, column_argument
 
 # These limits are far above real use. docs/data.md lists them.
@@ -37,6 +38,17 @@ class ReadOptions:
     columns: Mapping[str, str]
     # The most rows in a piece, where the format can be read in parts.
     chunk_size: int | None = None
+    # The roles and the other columns that are needed, or None for all. A reader may leave out the rest.
+    only: frozenset[str] | None = None
+
+    def needs(self, name: str) -> bool:
+        """Return whether a file's column is needed, or may turn out to be."""
+        if self.only is None or name in self.only or role_of(name, self.columns) in {*self.only, *self.columns}:
+            return True
+        return any(same_name(name, other) for other in self.only)
+
+    def needs_more_than(self, *roles: str) -> bool:
+        return self.only is None or not self.only <= set(roles)
 
 
 def numbered_batches(items: Iterable[tuple[int, T]], size: int | None) -> Iterator[tuple[np.ndarray, list[T]]]:
@@ -59,7 +71,7 @@ class TextFile:
     """A decoded file that can be read many times, each time from its start. Its errors name the line."""
 
     def __init__(self, path: Path, binary: BinaryIO, encoding: str | None) -> None:
-        self.path, self._line = path, 1
+        self.path, self.suffix, self._line = path, format_suffix(path.name), 1
         self.encoding = encoding or _detect_encoding(binary.read(_SAMPLE_BYTES))
         try:
             self._file = io.TextIOWrapper(binary, self.encoding, newline="")
@@ -72,7 +84,7 @@ class TextFile:
     def origin(self, form: str, unit: str = "line") -> Origin:
         """Return the Origin of rows in the format ``form``, with the encoding noted unless it is UTF-8."""
         usual = self.encoding.lower().startswith(("utf-8", "utf8"))
-        return Origin(str(self.path), form if usual else f"{form} in {self.encoding}", unit)
+        return Origin(str(self.path), form if usual else f"{form} in {self.encoding}", unit, self.encoding)
 
     def read(self, most: int = -1) -> str:
         with self._from_start():

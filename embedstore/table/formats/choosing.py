@@ -5,7 +5,6 @@ can be read in parts. To add a binary format, write a module with a function ``r
 its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
 """
 
-import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -15,8 +14,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import InputError
+from ..files import format_suffix, is_decompressed, open_input, temporary_copy, walk
 from ..image_names import PHOTO_SUFFIX, is_photo
 from ..table import Piece
+from . import tar
 from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
 from ._folders import metadata_files, one_photo, read_folder
 from ._json import read_json
@@ -28,11 +29,15 @@ _PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
 # A pattern for a file's first bytes, and the module that reads such files. It is imported when first needed.
 _BINARY_FORMATS = {
     rb"PK\x03\x04": "._excel",
-    rb"PAR1": "._parquet",
+    rb"PAR1": ".parquet",
+    tar.SIGNATURE: ".tar",
 }
+# A file that is named so is never text, so that a failed download is reported as one.
+_BINARY_SUFFIXES = (".parquet", ".tar")
 _SIGNATURE_BYTES = 512
 _UNREADABLE = {
-    b"\x1f\x8b": "is compressed. Unpack it first",
+    b"\xfd7zXZ": "is compressed with xz. Unpack it, or compress it with gzip or zstd",
+    b"BZh91AY": "is compressed with bzip2. Unpack it, or compress it with gzip or zstd",
     b"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or as CSV",
     b"%PDF-": "is a PDF. Save the table as CSV",
 }
@@ -42,43 +47,43 @@ def read_path(path: Path, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of a file, of a folder's metadata files, or of a folder of photos."""
     if not path.is_dir():
         yield from _read_file(path, options)
-    elif files := metadata_files(path):
+    elif files := metadata_files(path, names := sorted(walk(path))):
         for file in files:
-            for piece in _read_file(file, options):
-                yield piece if file.parent == path else piece._replace(subfolder=file.parent.name)
+            for piece in _read_file(path / file, options):
+                yield piece._replace(subfolder=file.rpartition("/")[0], archive="")
     else:
-        yield from read_folder(path, options)
+        yield from read_folder(path, names, options)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Iterator[Piece]:
-    try:
-        with path.open("rb") as file:
-            # A pipe can be read only once.
-            yield from _read_stream(path, file if file.seekable() else io.BytesIO(file.read()), options)
-    except OSError as error:
-        advice = "URLs are never fetched: download it first" if re.match(r"https?:", str(path)) else "Check the path"
-        raise InputError(f"Cannot read {path}: {error.strerror}. {advice}.") from None
+    with open_input(path) as binary:
+        module = _binary_format(path, binary)
+        if is_photo(path.name):
+            yield one_photo(path)
+        elif module:
+            # Only a tar can be read from front to back.
+            with temporary_copy(binary) if module != ".tar" and is_decompressed(binary) else binary as file:
+                yield from import_module(module, __package__).read(path, file, options)
+        else:
+            with closing(TextFile(path, binary, options.encoding)) as text:
+                yield from _read_text(text, options)
 
 
-def _read_stream(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+def _binary_format(path: Path, binary: BinaryIO) -> str | None:
+    """Return the name of the module that reads a file, or None for text."""
     start = binary.read(_SIGNATURE_BYTES)
     binary.seek(0)
     for signature, fault in _UNREADABLE.items():
         if start.startswith(signature):
             raise InputError(f"{path} {fault}.")
-    module = next((name for pattern, name in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL)), None)
-    if is_photo(path.name):
-        yield one_photo(path)
-    elif module:
-        yield from import_module(module, __package__).read(path, binary, options)
-    else:
-        with closing(TextFile(path, binary, options.encoding)) as file:
-            yield from _read_text(file, options)
+    suffix = format_suffix(path.name)
+    modules = (name for pattern, name in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL))
+    return next(modules, suffix if suffix in _BINARY_SUFFIXES else None)
 
 
 def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Read text as the first that fits of JSON, a known format of lines, a delimited table and plain captions."""
-    suffix = file.path.suffix.lower()
+    suffix = file.suffix
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(file.read(1000)):
         return read_json(file, options)
     head = file.head()

@@ -251,7 +251,7 @@ def test_a_folder_of_photos(tmp_path):
     (tmp_path / "sub").mkdir()
     for name in ("b.PNG", "sub/a.png", "._b.png"):
         Image.new("RGB", (1, 1)).save(tmp_path / name)
-    assert read_table(tmp_path).to_dict("list") == {"image": ["b.PNG", "sub/a.png"]}
+    assert read_table(tmp_path).to_dict("list") == {"image": ["b.PNG", "sub/a.png"], "folder": ["", "sub"]}
     assert read_table(tmp_path / "sub/a.png").to_dict("list") == {"image": ["a.png"]}
     (tmp_path / "sub/a.txt").write_text("a dog\n")
     assert read_table(tmp_path).caption.tolist() == ["", "a dog"]

@@ -1,0 +1,59 @@
+import json
+import tarfile
+
+import pytest
+
+from embedstore import InputError
+from embedstore.table.formats import tar
+from embedstore.table.reading import find_shards, read_shard, read_table
+from tests.table.samples import png, webdataset, write_tar
+
+
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_members_are_where_tarfile_finds_them(tmp_path, form):
+    names = ["a.txt", "café.jpg", f"{'long/' * 25}b.txt", "empty.txt", "block.bin"]
+    path = write_tar(tmp_path / "t.tar", zip(names, [b"a", b"b" * 700, b"c", b"", bytes(1024)], strict=True), form)
+    with tarfile.open(path, "a", format=form) as archive:
+        archive.add(tmp_path, "folder", recursive=False)
+    with tarfile.open(path) as archive, path.open("rb") as binary:
+        expected = [(m.name, m.offset, m.offset_data, m.size) for m in archive if m.isfile()]
+        assert [member[:4] for member in tar.members(path, binary)] == expected
+
+
+def test_a_sample_is_the_members_of_one_name_wherever_they_stand(tmp_path):
+    names = ["./b.txt", "a.JPG", "._a.jpg", "b.jpg", "b.depth.png", "c.1.png", "c.2.png", "a.txt", "c.2.txt", "b.cls"]
+    rows = read_table(write_tar(tmp_path / "t.tar", {name: f"{name}\n" for name in names}))
+    assert rows.to_dict("list") == {
+        "image": ["t.tar/b.jpg", "t.tar/a.JPG", "t.tar/c.1.png", "t.tar/c.2.png"],
+        "caption": ["./b.txt", "a.txt", "", "c.2.txt"],
+        "cls": ["b.cls", "", "", ""],
+    }
+
+
+def test_any_member_or_key_can_be_the_caption(tmp_path):
+    about = json.dumps({"caption": "alt", "blip": "key", "more": {"long": "nested"}})
+    path = write_tar(tmp_path / "t.tar", {"1.png": png(1), "1.txt": "text", "1.json": about, "1.llava.txt": "member"})
+    assert read_table(path)[["caption", "json.caption", "blip"]].to_numpy().tolist() == [["text", "alt", "key"]]
+    for name, caption in {"txt": "text", "blip": "key", "llava.txt": "member"}.items():
+        assert read_table(path, columns={"caption": name, "image": "png"}).caption.tolist() == [caption]
+    write_tar(path, {"1.png": png(1), "1.json": about})
+    assert next(read_shard(find_shards(path)[0], only=["caption"])).rows.caption.tolist() == ["alt"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:5000], "is cut short, after 2 members"),
+        (lambda data: data[:6144], "is cut short, after 3 members"),
+        (lambda data: b"", "is cut short"),
+        (lambda data: data[:3072] + b"9" + data[3073:], "at byte 3,072, a member's header is damaged"),
+        (lambda data: b"<html>" * 100, "is not a readable tar"),
+        (lambda data: data + data, "two members named '000.png'"),
+        (lambda data: data.replace(b'{"caption"', b'["caption"'), "'000.json' is not valid JSON"),
+    ],
+)
+def test_a_damaged_tar_is_named(tmp_path, damage, message):
+    path = webdataset(tmp_path / "t.tar", [1, 2])
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=f"t.tar.* {message}"):
+        read_table(path)
