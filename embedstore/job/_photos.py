@@ -88,7 +88,7 @@ def _encoded_keys(store: Store | None) -> dict[int, bytes]:
     keys: dict[int, bytes] = {}
     for reader in map(catalogue_of(store).reader, store.features) if store else ():
         if "image_keys" in reader.record.arrays:
-            rows = reader.rows_in(reader.record.committed)
+            rows = np.setdiff1d(reader.rows_in(reader.record.committed), reader.lacking())
             keys.update(zip(rows.tolist(), map(bytes, reader.array("image_keys")[rows]), strict=True))
     return keys
 

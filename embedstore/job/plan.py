@@ -16,7 +16,7 @@ from ..encoders.interface import Encoder, Feature, Items
 from ..encoders.registry import Request
 from ..errors import InputError
 from ..names import split_reduction
-from ..store.format import BLOCK_BYTES, ArrayRecord, FeatureRecord, Layout
+from ..store.format import BLOCK_BYTES, FORMAT_VERSION, FeatureRecord, Layout
 from ..store.reader import BlockReader
 from ..store.store import Store, catalogue_of
 from ..table.captions import normalise as normalise_caption
@@ -137,7 +137,9 @@ def make_plan(
         work, row_items = _distinct(encoder, table, "caption" in reads, photos if "image" in reads else [], plan)
         for name, feature in features.items():
             if feature.encoder == encoder:
-                new = FeatureRecord(name, feature.layout, _capacity(feature.layout), identity=feature.identity)
+                version = catalogue_of(store).manifest.version if store else FORMAT_VERSION
+                capacity = _capacity(feature.layout)
+                new = FeatureRecord(name, feature.layout, capacity, identity=feature.identity, version=version)
                 target = plan.targets[name] = stored.get(name) or Target(new, {})
                 index = np.full((len(row_items), 2), -1, np.int64)
                 if reader := target.reader:
@@ -159,15 +161,15 @@ def _stored(store: Store, name: str) -> Target:
             "give this one another name with the option name=NEW."
         )
     damaged = {number for number, fault in reader.faults() if fault}
-    blocks = [None if number in damaged else digest for number, digest in enumerate(reader.record.blocks)]
-    return Target(replace(reader.record, blocks=blocks), {}, reader, len(damaged))
+    return Target(reader.record.without_blocks(damaged), {}, reader, len(damaged))
 
 
 def _rows_to_do(target: Target | None, n_rows: int) -> np.ndarray:
     to_do = np.ones(n_rows, bool)
     if target and target.reader:
         to_do[: target.record.n_rows] = False
-        to_do[target.reader.rows_in(target.record.pending)] = True
+        offsets, lengths = target.reader.index.T
+        to_do[np.flatnonzero(~target.record.holds(offsets) & (lengths > 0))] = True
     return to_do
 
 
@@ -237,33 +239,19 @@ def _lay_out(target: Target, feature: Feature, work: Work, row_items: np.ndarray
     record, counts, placed = target.record, entry_counts(feature, work.items), index[:, 0] >= 0
     offsets, new = np.zeros(len(counts), np.int64), counts > 0
     offsets[row_items[placed]], new[row_items[placed]] = index[placed, 0], False
-    places, n_blocks = _pack(counts[new], record.capacity)
-    offsets[new] = len(record.blocks) * record.capacity + places
+    record, offsets[new] = record.place(counts[new])
     grown = np.stack([offsets, counts], axis=1)[row_items]
     if not np.array_equal(grown[placed], index[placed]):
         raise InputError(
             f"The stored rows of '{record.name}' were tokenised differently than they are here. Use the library "
             "versions that `embedstore info --json` lists, or remove the feature and embed it again."
         )
-    if not (blocks := [*record.blocks, *[None] * n_blocks]):
+    if not record.blocks:
         raise InputError(f"Every caption is blank, so '{record.name}' has nothing to encode. Check the column.")
     if not placed.all():
         target.arrays["index"] = grown
-    arrays = record.arrays | {name: ArrayRecord.of(array) for name, array in target.arrays.items()}
-    target.record = replace(record, blocks=blocks, arrays=arrays)
-    wanted = np.array([digest is None for digest in blocks])[offsets // record.capacity] & (counts > 0)
+    target.record = record.with_arrays(target.arrays)
+    wanted = ~record.holds(offsets) & (counts > 0)
     target.n_items, target.n_rows = int(wanted.sum()), int(wanted[row_items].sum())
     target.unused = np.setdiff1d(target.record.pending, offsets[wanted] // record.capacity).tolist()
     return Output(record.name, feature, record.capacity, np.where(wanted, offsets, -1))
-
-
-def _pack(counts: np.ndarray, capacity: int) -> tuple[np.ndarray, int]:
-    """Offsets for items in this order, none of them across two blocks, and the number of blocks."""
-    ends = np.cumsum(counts)
-    offsets, first, n_blocks = ends - counts, 0, 0
-    while first < len(counts):
-        start = offsets[first]
-        stop = int(np.searchsorted(ends, start + capacity, "right"))
-        offsets[first:stop] += n_blocks * capacity - start
-        first, n_blocks = stop, n_blocks + 1
-    return offsets, n_blocks

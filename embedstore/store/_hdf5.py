@@ -18,8 +18,9 @@ import numpy as np
 from .._arrays.threads import map_ahead
 from ..errors import DamagedStoreError
 from .backends import Backend, BadBytes
-from .format import FORMAT_VERSION, MANIFEST, Chunk, FeatureRecord, Manifest, as_bytes, checksum, fill_value
-from .forms import ChunkSource, Extent, FolderForm, Form
+from .format import Chunk, FeatureRecord, as_bytes, checksum, fill_value
+from .forms import ChunkSource, Extent, FolderForm, Form, PartSource
+from .manifest import MANIFEST, Manifest
 
 if TYPE_CHECKING:
     import h5py
@@ -42,9 +43,11 @@ def open_hdf5(backend: Backend, name: str) -> Form:
         problem = f"needs the folder {name}{BLOCKS_SUFFIX} beside it. Copy that too"
     except BadBytes as fault:
         problem = f"{fault}: it is damaged, or not a store. If it was copied here, copy it again"
-    if not backend.list(name + BLOCKS_SUFFIX):
-        raise DamagedStoreError(f"{backend.address(name)} {problem}.")
-    return Hdf5Folder(backend, name)
+    form = Hdf5Folder(backend, name)
+    # A web server cannot list a folder, so that is the last thing to try.
+    if form.record_or_none(MANIFEST) is None and not backend.list(form.root):
+        raise DamagedStoreError(f"{form.address} {problem}.")
+    return form
 
 
 class Hdf5Folder(FolderForm):
@@ -86,7 +89,10 @@ class Hdf5Folder(FolderForm):
 
     def _links_digest(self, manifest: Manifest) -> str:
         """A checksum of all that the virtual datasets depend on."""
-        return checksum(repr([self.name, [(record.name, record.digest()) for record in manifest.finished]]).encode())
+        shown: list[tuple] = [(record.name, record.digest()) for record in manifest.finished]
+        if manifest.version > 1:
+            shown += [(record.name, *record.arrays) for record in manifest.finished]
+        return checksum(repr([self.name, shown]).encode())
 
     def _link(self, file: "h5py.File", record: FeatureRecord) -> None:
         import h5py
@@ -96,8 +102,7 @@ class Hdf5Folder(FolderForm):
         for chunk in record.chunks():
             # A key is a relative path, so the store can move. HDF5 reads "%" as a pattern.
             source = h5py.VirtualSource(self.chunk_key(chunk).replace("%", "%%"), "data", chunk.shape, chunk.dtype)
-            start = chunk.number * chunk.shape[0]
-            layouts[chunk.array][start : start + chunk.shape[0]] = source
+            layouts[chunk.array][chunk.start : chunk.start + chunk.shape[0]] = source
         for name, layout in layouts.items():
             file.create_virtual_dataset(f"features/{record.folder}/{name}", layout, fill_value(layout.dtype))
 
@@ -115,7 +120,7 @@ class Hdf5Packed(Form):
         return self.backend.get(*self._within(f"records/{name}", 0, None))
 
     def _extent(self, chunk: Chunk) -> Extent:
-        return self._within(_dataset(chunk), chunk.number * chunk.nbytes, chunk.nbytes)
+        return self._within(_dataset(chunk), _offset(chunk), chunk.nbytes)
 
     def _within(self, dataset: str, start: int, size: int | None) -> Extent:
         if dataset not in self._extents or start >= self._extents[dataset][1]:
@@ -126,20 +131,21 @@ class Hdf5Packed(Form):
             raise BadBytes("is missing, as the file is cut short")
         return extent
 
-    def write_new(self, manifest: Manifest, table: bytes, read: ChunkSource) -> None:
-        records = {f"records/{MANIFEST}": manifest.to_bytes(), f"records/{manifest.table_file}": table}
+    def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
+        records = {f"records/{part.file}": read_part(part) for part in manifest.parts}
+        records[f"records/{MANIFEST}"] = manifest.to_bytes()
         datasets: dict[str, tuple[tuple[int, ...], str]] = {n: ((len(data),), "uint8") for n, data in records.items()}
         for record in manifest.features.values():
-            datasets |= {_dataset(record.array(name)): (a.shape, a.dtype) for name, a in record.arrays.items()}
+            datasets |= {f"features/{record.folder}/{name}": (a.shape, a.dtype) for name, a in record.arrays.items()}
             datasets[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)
         header, extents = _build_header({"kind": "packed"}, datasets, lambda file: _annotate(file, manifest))
         parts: dict[int, bytes | Chunk] = {extents[name][0]: data for name, data in records.items()}
-        parts.update({extents[_dataset(c)][0] + c.number * c.nbytes: c for c in manifest.chunks()})
+        parts.update({extents[_dataset(c)][0] + _offset(c): c for c in manifest.chunks()})
         parts[0] = header
 
         def load(offset: int) -> tuple[int, bytes | memoryview]:
             part = parts[offset]
-            return offset, as_bytes(read(part)) if isinstance(part, Chunk) else part
+            return offset, as_bytes(read_chunk(part)) if isinstance(part, Chunk) else part
 
         def pieces() -> Iterator[bytes | memoryview]:
             end = 0
@@ -155,9 +161,14 @@ def _dataset(chunk: Chunk) -> str:
     return f"features/{chunk.folder}/{chunk.array}"
 
 
+def _offset(chunk: Chunk) -> int:
+    """Where a chunk's bytes start within its whole array."""
+    return chunk.start * (chunk.nbytes // chunk.shape[0])
+
+
 def _annotate(file: "h5py.File", manifest: Manifest) -> None:
     """Set the attributes that the plain h5py recipe in docs/format.md reads."""
-    file.attrs["embedstore_format"] = FORMAT_VERSION
+    file.attrs["embedstore_format"] = manifest.version
     file.attrs["features"] = json.dumps({record.name: f"features/{record.folder}" for record in manifest.finished})
     for record in manifest.finished:
         attributes = file.require_group(f"features/{record.folder}").attrs

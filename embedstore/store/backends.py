@@ -10,7 +10,6 @@ import io
 import os
 import shutil
 import stat
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -25,7 +24,6 @@ from .format import checksum
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _CACHE_BYTES = 512 << 10
-_appending = threading.Lock()
 
 Pieces = Iterable[bytes | memoryview]
 
@@ -131,22 +129,27 @@ class LocalBackend(Backend):
             os.fsync(file.fileno())
 
     def append(self, key: str, data: bytes) -> None:
-        """Add to the end of a file, and sync it. Safe on several threads."""
+        """Add to the end of a file. It outlasts a power cut only after :meth:`sync`."""
         with open(self.address(key), "ab") as file:
-            with _appending:
-                file.write(data)
-                file.flush()
-            os.fsync(file.fileno())
+            file.write(data)
 
-    def rename(self, targets: dict[str, str]) -> None:
-        """Give each file its target's key, in place of any file there. The renames outlast a power cut."""
+    def sync(self, key: str) -> None:
+        """Make what was added to a file, or the renames in a folder, outlast a power cut."""
+        if os.path.isdir(self.address(key)):
+            sync_folder(self.address(key))
+        else:
+            with open(self.address(key), "ab") as file:
+                os.fsync(file.fileno())
+
+    def rename(self, targets: dict[str, str], sync: bool = True) -> None:
+        """Give each file its target's key, in order, in place of any file there."""
         folders = {target.rpartition("/")[0] for target in targets.values()}
         for folder in folders:
             self.make_folder(folder)
         for source, target in targets.items():
             os.replace(self.address(source), self.address(target))
-        for folder in folders:
-            sync_folder(self.address(folder))
+        for folder in folders if sync else ():
+            self.sync(folder)
 
     def exists(self, key: str) -> bool:
         return self._inside(key).exists()

@@ -4,9 +4,11 @@
 """
 
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,52 +17,121 @@ from .._arrays.lazy import LazyFeature
 from ..errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
 from ..names import VIEWS
 from .backends import BadBytes, LocalBackend
-from .format import BLOCK_BYTES, DTYPES, ROW_ARRAYS, FeatureRecord, Layout, Manifest
+from .format import BLOCK_BYTES, DTYPES, ROW_ARRAYS, FeatureRecord, Layout
 from .forms import FolderForm, Form
+from .manifest import Manifest, TablePart
 from .reader import BlockReader, StoredFeature
 from .views import assemble, stored_parts
 from .writer import Writer, writing
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+
+    from .rows import Frames
+
+# So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
+_HELD_TABLE_BYTES = 64 << 20
 
 
 class Catalogue:
-    """A store as it was when opened, plus the changes made through this object."""
+    """A store as it was when opened, plus the changes made through this object. Threads may share it."""
 
     def __init__(self, form: Form, writable: bool = False) -> None:
-        self.form, self.snapshot = form, form.snapshot()
-        self._writable = writable
+        self.form, self._writable = form, writable
         self._writer: Writer | None = None
-        # The table's checksum, and the table as parsed.
-        self._parsed: tuple[str, pd.DataFrame] | None = None
+        # Threads take turns to write. Other processes are kept out by the store's lock file.
+        self._turn = threading.RLock()
+        self._held_parts: dict[TablePart, bytes] = {}
+        # The parts of the table, and the table as parsed from them.
+        self._parsed: tuple[list[TablePart], pd.DataFrame] | None = None
+        self._look()
+
+    def __getstate__(self) -> dict[str, Any]:
+        snapshot = self.snapshot._replace(manifest=self.manifest)
+        return vars(self) | {"snapshot": snapshot, "_writer": None, "_turn": None, "_parsed": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _turn=threading.RLock())
+
+    def _look(self) -> None:
+        """See the store as it is now, again if another job replaced a part of the table meanwhile."""
+        snapshot = self.form.snapshot()
+        while not self._hold_parts(snapshot.manifest):
+            snapshot, earlier = self.form.snapshot(), snapshot
+            if snapshot.manifest.generation == earlier.manifest.generation:
+                break  # the damage is reported to whoever asks for the table
+        self.snapshot = snapshot
+
+    def _hold_parts(self, manifest: Manifest) -> bool:
+        """Keep the end of the table in memory. Returns whether it could be read."""
+        held: dict[TablePart, bytes] = {}
+        for part in reversed(manifest.parts):
+            if sum(map(len, held.values())) > _HELD_TABLE_BYTES:
+                break
+            try:
+                held[part] = self._held_parts.get(part) or self.form.read_part(part)
+            except BadBytes:
+                return False
+        self._held_parts = held
+        return True
 
     @property
     def manifest(self) -> Manifest:
-        return self._writer.manifest if self._writer else self.snapshot.manifest
+        writer = self._writer  # read once, as another thread may be ending it
+        return writer.manifest if writer else self.snapshot.manifest
 
     @property
     def records(self) -> dict[str, FeatureRecord]:
         """The record of each stored feature, by name."""
         return self.manifest.features
 
-    def table_bytes(self) -> bytes:
-        """The table as it is stored, in Parquet."""
-        if isinstance(self.snapshot.table, BadBytes):
-            raise DamagedStoreError(
-                f"{self.form.address}: the table of rows ({self.manifest.table_file}) {self.snapshot.table}. "
-                "Copy the store again from where it came."
-            )
-        return self.snapshot.table
+    def part_bytes(self, part: TablePart) -> bytes:
+        """A part of the table as it is stored, in Parquet."""
+        try:
+            return self._held_parts.get(part) or self.form.read_part(part)
+        except BadBytes as fault:
+            replaced = part not in self.form.snapshot().manifest.parts
+            cure = "Another job has changed it: open the store again" if replaced else "Run `embedstore repair`"
+            raise DamagedStoreError(f"{self.form.address}: the table of rows ({part.file}) {fault}. {cure}.") from None
 
-    def rows(self) -> "pd.DataFrame":
-        """A copy of the table."""
-        from .rows import from_parquet
+    def row_batches(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
+        """Yield the table's parts in order, with those of ``columns`` that each has."""
+        from .rows import read_part
 
-        digest = self.snapshot.manifest.table_checksum
-        if self._parsed is None or self._parsed[0] != digest:
-            self._parsed = (digest, from_parquet(self.table_bytes()))
-        return self._parsed[1].copy()
+        for part in self.manifest.table:
+            yield read_part(self.part_bytes(part), columns)
+
+    def columns(self) -> list[str]:
+        """The names of the table's columns. New rows have them all, so the last part knows."""
+        from .rows import column_names
+
+        return column_names(self.part_bytes(self.manifest.table[-1]))
+
+    def rows(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """A copy of the table, or of some of its columns."""
+        from .rows import joined
+
+        if columns is not None:
+            return joined([batch.to_pandas() for batch in self.row_batches(columns)])
+        parsed = self._parsed
+        while parsed is None or parsed[0] != self.manifest.table:
+            parts = self.manifest.table
+            try:
+                parsed = self._parsed = (parts, joined([batch.to_pandas() for batch in self.row_batches()]))
+            except DamagedStoreError:
+                if parts == self.manifest.table:  # or else another thread has just replaced the table
+                    raise
+        return parsed[1].copy()
+
+    def skipped(self) -> "pd.DataFrame":
+        """The rows that were left out, each with its reason."""
+        from .rows import read_part, skipped_from_parquet
+
+        manifest = self.manifest
+        if manifest.skipped:
+            return read_part(self.part_bytes(manifest.skipped)).to_pandas()
+        return skipped_from_parquet(self.part_bytes(manifest.table[-1]), self.form.address)
 
     def has(self, name: str) -> bool:
         """Whether everything behind a feature, view or join is stored."""
@@ -125,29 +196,54 @@ class Catalogue:
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         """Hold the lock, see the store as it now is, and yield its writer. Calls may nest."""
-        if self._writer:
-            yield self._writer
-            return
         form = self.form
         if not (self._writable and isinstance(form, FolderForm) and isinstance(form.backend, LocalBackend)):
             raise InputError(f"{form.address} was opened read-only. To write, use embedstore.open(path, 'r+').")
-        with writing(form, form.backend) as writer:
-            self.snapshot, self._writer = form.snapshot(), writer
-            try:
-                yield writer
-            finally:
-                self.snapshot, self._writer = self.snapshot._replace(manifest=writer.manifest), None
+        with self._turn:
+            if self._writer:
+                yield self._writer
+                return
+            with writing(form, form.backend) as writer:
+                self._look()
+                self._writer = writer
+                try:
+                    yield writer
+                finally:
+                    self.snapshot, self._writer = self.snapshot._replace(manifest=writer.manifest), None
 
     def put_rows(
-        self, rows: "pd.DataFrame", skipped: "pd.DataFrame", records: list[FeatureRecord] | None = None
+        self,
+        rows: "Frames",
+        skipped: "pd.DataFrame | None" = None,
+        records: list[FeatureRecord] | None = None,
+        start: int = 0,
     ) -> None:
-        """Replace the table and the list of skipped rows. ``records``, if given, replace all features at once."""
-        from .rows import to_parquet
+        """Replace the table from row ``start`` on, in one step.
+
+        ``skipped``, if given, replaces the list of skipped rows, and ``records`` replace all features.
+        """
+        from .rows import SHORT_PART_ROWS, each_frame, format_1_file, joined, read_part, skipped_file, table_files
 
         with self.writing() as writer:
-            table = to_parquet(rows, skipped)
-            writer.put_table(table, len(rows), records)
-            self.snapshot = self.snapshot._replace(manifest=replace(writer.manifest), table=table)
+            manifest, frames = writer.manifest, iter(each_frame(rows))
+            table: list[TablePart] = []
+            for part in manifest.table:
+                is_short = manifest.version == 1 or (part.n_rows < SHORT_PART_ROWS and part.n_rows == start)
+                if part.n_rows <= start and not is_short:
+                    table.append(part)
+                elif start > 0:
+                    earlier = read_part(self.part_bytes(part)).to_pandas()[:start]
+                    frames = chain([joined([earlier, *islice(frames, 1)])], frames)
+                start -= part.n_rows
+            listed = manifest.skipped
+            if manifest.version == 1:
+                table = [writer.put_part(*format_1_file(frames, self.skipped() if skipped is None else skipped))]
+            else:
+                table += [writer.put_part(*file) for file in table_files(frames)]
+                if skipped is not None:
+                    listed = writer.put_part(*file) if (file := skipped_file(skipped)) else None
+            writer.put_table(table, listed, records)
+            self._hold_parts(writer.manifest)
 
     def put_array(self, name: str, array: Any, **fields: Any) -> None:
         """Store an ``(n_rows, ...)`` array, in place of any feature called ``name``. ``fields`` go in its record."""
@@ -181,16 +277,27 @@ class PrunedCatalogue(Catalogue):
                 shortened = [array for array in ROW_ARRAYS if array in record.arrays and not mask.all()]
                 self._arrays[name] = {array: whole.reader(name).array(array)[mask] for array in shortened}
         records = {name: whole.records[name].with_arrays(arrays) for name, arrays in self._arrays.items()}
-        manifest = replace(whole.manifest, n_rows=int(kept.sum()), features=records)
+        records = {name: replace(r, planned_rows=int(kept[: r.planned_rows].sum())) for name, r in records.items()}
+        # The new table has no file yet, and only its length is asked of the manifest.
+        manifest = replace(whole.manifest, table=[TablePart("", int(kept.sum()))], features=records)
         self.snapshot = self.snapshot._replace(manifest=manifest)
 
-    def rows(self) -> "pd.DataFrame":
-        return self._whole.rows()[self._kept].reset_index(drop=True)
+    def row_batches(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
+        start = 0
+        for batch in self._whole.row_batches(columns):
+            yield batch.filter(self._kept[start : start + len(batch)])
+            start += len(batch)
+
+    def columns(self) -> list[str]:
+        return self._whole.columns()
+
+    def skipped(self) -> "pd.DataFrame":
+        return self._whole.skipped()
 
     def reader(self, name: str) -> BlockReader:
         return BlockReader(self.form, self.records[name], self._arrays[name])
 
-    def commit(self, rows: "pd.DataFrame", skipped: "pd.DataFrame") -> None:
+    def commit(self, rows: "Frames", skipped: "pd.DataFrame") -> None:
         """Change the whole store's table and features in one step. ``rows`` starts with the kept ones."""
         with self._whole.writing() as writer:
             pruned = [writer.with_arrays(record, self._arrays[name]) for name, record in self.records.items()]

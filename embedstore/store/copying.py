@@ -3,8 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +11,10 @@ from tqdm import tqdm
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import format_size
 from ..errors import InputError
+from ._upgrading import upgraded
 from .backends import check_space
 from .format import Chunk
 from .locations import SUFFIXES, PathLike, drafting, new_form, require_absent
-from .reader import BlockReader
 from .store import Store, catalogue_of, open
 
 _EXPORT_STEP_BYTES = 128 << 20
@@ -33,7 +31,9 @@ def copy(
     writable: bool = False,
     progress: bool = False,
 ) -> int:
-    """Copy a store bit for bit, checking every block. The destination appears only when it is whole.
+    """Copy a store, checking every block. The destination appears only when it is whole.
+
+    Every value is copied bit for bit. The copy is in the newest format, and a store in an older one is compacted.
 
     Parameters
     ----------
@@ -73,36 +73,34 @@ def copy(
     names = [features] if isinstance(features, str) else list(features or [])
     for name in names:
         catalogue.feature(name)  # refuses a stale reduction, which without its source would pass for current
-    names, table = names or store.features, catalogue.table_bytes()
+    names = names or store.features
     if export and len(names) != 1:
         raise InputError(
             f"A {path.suffix} file holds one feature. Name one with `features`: {', '.join(store.features)}."
         )
     readers = {part: catalogue.reader(part) for name in names for part in catalogue.parts(name)}
     for reader in readers.values():
-        reader.require(list(range(len(reader.record.blocks))))
-    size = len(table) + (_export_size(store, names[0]) if export else sum(r.record.nbytes for r in readers.values()))
+        reader.require_finished()
+    manifest, read_part, read_chunk = upgraded(catalogue, [] if export else list(readers))
+    table_size = sum(len(read_part(part)) for part in manifest.parts)
+    size = table_size + (_export_size(store, names[0]) if export else sum(r.nbytes for r in manifest.features.values()))
     check_space(path, size)
     require_absent(path)
     if progress:
         print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'the table'}", file=sys.stderr)
-    with tqdm(total=size, initial=len(table), unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
+    with tqdm(total=size, initial=table_size, unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
+
+        def read_with_progress(chunk: Chunk) -> np.ndarray:
+            bar.update(chunk.nbytes)
+            return read_chunk(chunk)
+
         if export:
             with drafting(path) as draft:
                 export(store, names[0], draft, bar.update)
         else:
-            manifest = replace(catalogue.manifest, features={name: catalogue.records[name] for name in readers})
-            by_folder = {reader.record.folder: reader for reader in readers.values()}
             with new_form(path, packed=not writable) as form:
-                form.write_new(manifest, table, partial(_read_chunk, by_folder, bar.update))
+                form.write_new(manifest, read_part, read_with_progress)
     return size
-
-
-def _read_chunk(readers: dict[str, BlockReader], advance: Advance, chunk: Chunk) -> np.ndarray:
-    reader = readers[chunk.folder]
-    values = reader.block(chunk.number) if chunk.array == "values" else reader.array(chunk.array)
-    advance(values.nbytes)
-    return values
 
 
 def _export_size(store: Store, name: str) -> int:

@@ -42,7 +42,7 @@ def add_token_reduction(
         (part,) = catalogue.parts(source)
         reader = catalogue.reader(part)
         old, index = reader.record, reader.entries(np.arange(len(store)))
-        reader.require(list(range(len(old.blocks))))
+        reader.require_finished()
         layout = replace(old.layout, entry_shape=(*old.layout.entry_shape[:-1], width), dtype=np.dtype(dtype).name)
         # Several source blocks go into one, tails and all, so the index stays as it is.
         n_blocks = math.ceil(len(old.blocks) / max(1, BLOCK_BYTES // (old.capacity * layout.entry_bytes)))

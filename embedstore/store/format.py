@@ -1,27 +1,23 @@
-"""The format's records: the manifest, which lists a store's features and their chunks, and the journal.
+"""How a feature is stored: its record in the manifest, and the chunks that this lists. See docs/format.md.
 
 A feature's ``values`` are *entries*, kept in *blocks* of equal capacity, and its ``index`` says which entries make up
-each row. The journal lists the blocks committed since the manifest was written. See docs/format.md.
+each row. The index and the other *small arrays* are cut into chunks too, so that growth rewrites only the last one.
 """
 
-import json
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from ..errors import DamagedStoreError, InputError
-
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-JOURNAL = "journal"
+FORMAT_VERSION = 2
 BLOCK_BYTES = 4 << 20
-# The arrays with an entry for each row: where its values lie, and a digest of its photo.
-ROW_ARRAYS = ("index", "image_keys")
+# The arrays with an entry for each row: where its values lie, and digests of its photo and of all that was encoded.
+ROW_ARRAYS = ("index", "image_keys", "item_keys")
+CHUNK_ROWS = 1 << 16
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -44,25 +40,40 @@ def fill_value(dtype: str) -> Any:
     return np.array(np.nan if kind in "fc" else -1).astype(dtype)[()]
 
 
-def folder_of(name: str) -> str:
+def folder_of(name: str, version: int) -> str:
     """The name of a feature's folder, which is safe on any file system, case-blind ones too."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_@+-]{0,59}", name):
+    is_windows_device = version > 1 and re.fullmatch(r"aux|con|nul|prn|com\d|lpt\d", name)
+    if re.fullmatch(r"[a-z0-9][a-z0-9_@+-]{0,59}", name) and not is_windows_device:
         return name
     return re.sub(r"[^a-z0-9_@+-]+", "_", name.lower())[:40].strip("_") + "_." + checksum(name.encode())[:10]
 
 
 class Chunk(NamedTuple):
-    """One file's worth of an array: a block of ``values``, or the whole of a smaller array."""
+    """One file's worth of an array: a block of ``values``, or some rows of a small array."""
 
     folder: str
     array: str
     number: int
     shape: tuple[int, ...]
     dtype: str
+    # The length of the array's chunks. The last chunk of a small array may be shorter.
+    capacity: int
+
+    @property
+    def start(self) -> int:
+        """Where the chunk starts along the array's first axis."""
+        return self.number * self.capacity
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """``values``, followed by the fill value up to the chunk's capacity."""
+        if len(values) == self.capacity:
+            return values
+        tail = np.full((self.capacity - len(values), *self.shape[1:]), fill_value(self.dtype), self.dtype)
+        return np.concatenate([values, tail])
 
 
 @dataclass(frozen=True)
@@ -93,11 +104,24 @@ class ArrayRecord:
 
     shape: tuple[int, ...]
     dtype: str
-    checksum: str
+    # The length of a chunk, and the checksum of each.
+    capacity: int
+    checksums: tuple[str, ...]
 
-    @classmethod
-    def of(cls, array: np.ndarray) -> "ArrayRecord":
-        return cls(array.shape, array.dtype.name, checksum(array))
+    @property
+    def checksum(self) -> str:
+        return self.checksums[0] if len(self.checksums) == 1 else checksum(" ".join(self.checksums).encode())
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Kept(NamedTuple):
+    """What a block held before it was given more entries: how many, and its checksum then."""
+
+    n_entries: int
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -118,10 +142,20 @@ class FeatureRecord:
     details: dict[str, Any] = field(default_factory=dict)
     # For a reduction: the digest of each stored feature that it was computed from.
     sources: dict[str, str] = field(default_factory=dict)
+    # The number of rows that a job which writes the index in steps means to reach.
+    planned_rows: int = 0
+    # The offset after the last entry in use, if the last block can take more.
+    end: int | None = None
+    # The blocks that wait for more entries, and whose earlier entries can be read meanwhile.
+    kept: dict[int, Kept] = field(default_factory=dict)
+    # For an upgraded copy: the digest of its new chunks, and the digest that the original had.
+    copy_of: list[str] = field(default_factory=list)
+    # The format of the store that holds it.
+    version: int = FORMAT_VERSION
 
     @property
     def folder(self) -> str:
-        return folder_of(self.name)
+        return folder_of(self.name, self.version)
 
     @property
     def n_rows(self) -> int:
@@ -130,19 +164,26 @@ class FeatureRecord:
 
     @property
     def finished(self) -> bool:
-        return None not in self.blocks
+        return None not in self.blocks and self.n_rows >= self.planned_rows
 
     @property
     def committed(self) -> list[int]:
-        return [number for number, digest in enumerate(self.blocks) if digest]
+        """The blocks that have entries to read."""
+        return [number for number, digest in enumerate(self.blocks) if digest or number in self.kept]
 
     @property
     def pending(self) -> list[int]:
+        """The blocks that wait for entries."""
         return [number for number, digest in enumerate(self.blocks) if not digest]
 
     @property
+    def unsealed(self) -> list[int]:
+        """The committed blocks that a job may add entries to."""
+        return [number for number in self.committed if number in self.kept or number == len(self.blocks) - 1]
+
+    @property
     def nbytes(self) -> int:
-        return len(self.blocks) * self.block(0).nbytes + sum(self.array(a).nbytes for a in self.arrays)
+        return len(self.blocks) * self.block(0).nbytes + sum(array.nbytes for array in self.arrays.values())
 
     @property
     def values_shape(self) -> tuple[int, ...]:
@@ -152,121 +193,85 @@ class FeatureRecord:
         """A hash that changes with any value or row, and is the same in every copy of the feature."""
         layout = self.layout
         parts = (*layout.row_shape, layout.dtype, layout.trailing, self.arrays["index"].checksum, *self.blocks)
-        return xxhash.xxh3_128_hexdigest(" ".join(map(str, parts)).encode())
+        digest = xxhash.xxh3_128_hexdigest(" ".join(map(str, parts)).encode())
+        return self.copy_of[1] if self.copy_of[:1] == [digest] else digest
 
     def block(self, number: int) -> Chunk:
         shape = (self.capacity, *self.layout.entry_shape)
-        return Chunk(self.folder, "values", number, shape, self.layout.dtype)
-
-    def array(self, name: str) -> Chunk:
-        return Chunk(self.folder, name, 0, self.arrays[name].shape, self.arrays[name].dtype)
-
-    def successor(self, name: str) -> Chunk:
-        """Where a small array's next version waits, until the manifest that lists it is safe."""
-        return self.array(name)._replace(number=1)
-
-    def chunks(self) -> list[Chunk]:
-        """The small arrays, and then the blocks."""
-        return [*map(self.array, self.arrays), *map(self.block, range(len(self.blocks)))]
-
-    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "FeatureRecord":
-        """A copy of this record that lists these small arrays, in place of any with their names."""
-        return replace(self, arrays=self.arrays | {name: ArrayRecord.of(array) for name, array in arrays.items()})
+        return Chunk(self.folder, "values", number, shape, self.layout.dtype, self.capacity)
 
     def empty_block(self) -> np.ndarray:
         return np.full(self.block(0).shape, fill_value(self.layout.dtype), self.layout.dtype)
 
-
-@dataclass
-class Manifest:
-    """What a store holds: its table, by checksum, and the record of each feature."""
-
-    n_rows: int
-    table_checksum: str
-    features: dict[str, FeatureRecord] = field(default_factory=dict)
-    # Counts the rewrites, so that a journal line is never applied to a later plan.
-    generation: int = 0
-
-    @property
-    def table_file(self) -> str:
-        return f"rows-{self.table_checksum}.parquet"
-
-    @property
-    def finished(self) -> list[FeatureRecord]:
-        return [record for record in self.features.values() if record.finished]
+    def array_chunks(self, name: str) -> dict[Chunk, str]:
+        """The chunks of a small array, in order, with their checksums."""
+        array, folder, chunks = self.arrays[name], self.folder, {}
+        for number, digest in enumerate(array.checksums):
+            shape = (min(array.capacity, array.shape[0] - number * array.capacity), *array.shape[1:])
+            chunks[Chunk(folder, name, number, shape, array.dtype, array.capacity)] = digest
+        return chunks
 
     def chunks(self) -> list[Chunk]:
-        return [chunk for record in self.features.values() for chunk in record.chunks()]
+        """The chunks of the small arrays, and then the blocks."""
+        small = [chunk for name in self.arrays for chunk in self.array_chunks(name)]
+        return [*small, *map(self.block, range(len(self.blocks)))]
 
-    def is_stale(self, name: str) -> bool:
-        """Whether a reduction predates some of the table's rows, or the values it was made from."""
-        record = self.features[name]
-        if record.sources and record.n_rows != self.n_rows:
-            return True
-        return any(
-            self.features[source].digest() != digest or self.is_stale(source)
-            for source, digest in record.sources.items()
-            if source in self.features
-        )
+    def chunk_start(self, row: int) -> int:
+        """The first row of the chunk that holds ``row`` in the row arrays."""
+        return 0 if self.version == 1 else row - row % CHUNK_ROWS
 
-    def to_bytes(self) -> bytes:
-        body = {"format_version": FORMAT_VERSION, **asdict(self)}
-        return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1).encode()
+    def with_arrays(self, arrays: Mapping[str, np.ndarray], start: int = 0) -> "FeatureRecord":
+        """A copy of this record that lists these small arrays, in place of any with their names.
 
-    @classmethod
-    def from_bytes(cls, data: bytes, store: str) -> "Manifest":
-        """Parse and check a manifest. Errors name ``store``."""
-        try:
-            body = json.loads(data)
-            # The version comes first: a later format may compute its checksum another way.
-            version = body["format_version"]
-            if version <= FORMAT_VERSION:
-                if body.pop("checksum") != _body_checksum(body):
-                    raise ValueError("its checksum does not match")
-                _require(re.fullmatch(r"[0-9a-f]{16}", body["table_checksum"]))
-                features = {name: _parse_feature(name, fields) for name, fields in body["features"].items()}
-                return cls(int(body["n_rows"]), body["table_checksum"], features, int(body["generation"]))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise DamagedStoreError(
-                f"{store}: the manifest is damaged ({error}), so no feature can be trusted. "
-                "Copy the store again from where it came."
-            ) from None
-        raise InputError(
-            f"{store} is in store format {version}, and this embedstore reads formats up to {FORMAT_VERSION}. "
-            "Upgrade to a newer embedstore."
-        )
+        With ``start``, which is the first row of a chunk, they replace only the rows from there on.
+        """
+        listed = dict(self.arrays)
+        for name, array in arrays.items():
+            length = start + len(array)
+            capacity = min(length, CHUNK_ROWS) if self.version > 1 and name in ROW_ARRAYS else length
+            earlier = listed[name].checksums[: start // capacity] if start else ()
+            later = (checksum(array[row : row + capacity]) for row in range(0, len(array), capacity))
+            listed[name] = ArrayRecord((length, *array.shape[1:]), array.dtype.name, capacity, (*earlier, *later))
+        return replace(self, arrays=listed)
 
-    def journal_line(self, name: str, number: int, digest: str) -> bytes:
-        """The line that commits block ``number`` of a feature. It starts with its own checksum."""
-        entry = json.dumps([self.generation, name, number, digest]).encode()
-        return checksum(entry).encode() + b" " + entry + b"\n"
+    def place(self, counts: np.ndarray, refill: bool = True) -> tuple["FeatureRecord", np.ndarray]:
+        """Find room for new items of ``counts`` entries each. Returns the longer record, and the items' offsets.
 
-    def replay(self, journal: bytes) -> None:
-        """Take in the journal. A torn or damaged line only means that its block is done again."""
-        for line in journal.split(b"\n"):
-            seal, _, entry = line.partition(b" ")
-            if seal == checksum(entry).encode():
-                generation, name, number, digest = json.loads(entry)
-                if generation == self.generation:
-                    self.features[name].blocks[number] = digest
+        The items follow the stored ones in order, and none lies across two blocks. With ``refill`` they start in the
+        last block, if the format allows that.
+        """
+        ends = np.cumsum(counts, dtype=np.int64)
+        offsets, first = ends - counts, 0
+        if not len(counts):
+            return self, offsets
+        free = self.end if refill and self.end else self.values_shape[0]
+        while first < len(counts):
+            start, room = int(offsets[first]), self.capacity - free % self.capacity
+            if counts[first] > self.capacity:
+                raise ValueError(f"An item of {counts[first]} entries does not fit in a block of {self.capacity}.")
+            stop = int(np.searchsorted(ends, start + room, "right"))
+            offsets[first:stop] += free - start
+            first, free = stop, free + room
+        blocks, kept = [*self.blocks, *[None] * (free // self.capacity - len(self.blocks))], dict(self.kept)
+        number = int(offsets[0]) // self.capacity
+        if digest := blocks[number]:
+            blocks[number], kept[number] = None, Kept(int(offsets[0]) % self.capacity, digest)
+        end = int(offsets[-1] + counts[-1]) if self.version > 1 else None
+        return replace(self, blocks=blocks, kept=kept, end=end), offsets
 
+    def holds(self, offsets: np.ndarray) -> np.ndarray:
+        """Whether the entry at each of these offsets is committed."""
+        filled = np.array([self.capacity if digest else 0 for digest in [*self.blocks, None]], np.int64)
+        for number, kept in list(self.kept.items()):
+            filled[number] = max(filled[number], kept.n_entries)
+        return offsets % self.capacity < filled[offsets // self.capacity]
 
-def _body_checksum(body: dict[str, Any]) -> str:
-    return checksum(json.dumps(body).encode())
+    def without_blocks(self, numbers: Collection[int]) -> "FeatureRecord":
+        """A copy of this record in which these blocks are yet to be written."""
+        blocks = [None if number in numbers else digest for number, digest in enumerate(self.blocks)]
+        return replace(self, blocks=blocks, kept={n: kept for n, kept in self.kept.items() if n not in numbers})
 
-
-def _require(condition: Any) -> None:
-    if not condition:
-        raise ValueError("it holds a name, shape or type that no store has")
-
-
-def _parse_feature(name: str, fields: dict[str, Any]) -> FeatureRecord:
-    """Parse a record. Whatever becomes a path or a dtype is checked, as the store may be a stranger's."""
-    layout = Layout(**{**fields["layout"], "entry_shape": tuple(fields["layout"]["entry_shape"])})
-    arrays = {key: ArrayRecord(**{**a, "shape": tuple(a["shape"])}) for key, a in fields["arrays"].items()}
-    record = FeatureRecord(**{**fields, "layout": layout, "arrays": arrays})
-    _require(record.name == name and all(re.fullmatch(r"[a-z_]+", key) for key in arrays))
-    _require(arrays["index"].dtype == "int64" and arrays["index"].shape[1:] == (2,))
-    for chunk in (record.block(0), *map(record.array, arrays)):
-        _require(chunk.dtype in DTYPES and all(type(size) is int and size > 0 for size in chunk.shape))
-    return record
+    def commit(self, number: int, digest: str) -> None:
+        """Note, in place, that a block has been written."""
+        self.blocks[number] = digest
+        self.kept.pop(number, None)

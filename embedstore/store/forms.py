@@ -2,20 +2,25 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.threads import map_ahead
+from .._arrays.threads import cpu_count, map_ahead
 from ..errors import DamagedStoreError
 from .backends import Backend, BadBytes
-from .format import FORMAT_VERSION, JOURNAL, MANIFEST, ROW_ARRAYS, Chunk, Manifest, as_bytes, checksum, fill_value
+from .format import ROW_ARRAYS, Chunk, FeatureRecord, Kept, as_bytes, checksum, fill_value
+from .manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart, sealed_json
 
-WRITE_THREADS = 4
+# A writing thread mostly waits for the disk, so even a small machine has four.
+WRITE_THREADS = min(max(4, cpu_count()), 16)
+MISMATCH = "does not match its checksum (damaged, or swapped with another)"
 
 ChunkSource = Callable[[Chunk], np.ndarray]
+PartSource = Callable[[TablePart], bytes]
 
 
 class Extent(NamedTuple):
@@ -30,8 +35,6 @@ class Snapshot(NamedTuple):
     """A store's records at one moment."""
 
     manifest: Manifest
-    # The table as Parquet, or else why it cannot be read.
-    table: bytes | BadBytes
     # Whether a job is running, or died before its last step.
     interrupted: bool
 
@@ -48,15 +51,15 @@ class Form(ABC):
 
     @abstractmethod
     def read_record(self, name: str) -> bytes:
-        """The manifest, the journal or the table, by its file name. Raises BadBytes."""
+        """A file among the records, such as the manifest, by its name. Raises BadBytes."""
 
     @abstractmethod
     def _extent(self, chunk: Chunk) -> Extent:
         """Where a chunk's values lie, and how many bytes are there. Raises BadBytes."""
 
     @abstractmethod
-    def write_new(self, manifest: Manifest, table: bytes, read: ChunkSource) -> None:
-        """Write a whole new store, with ``put`` alone. ``read`` gives each chunk's values, on any thread."""
+    def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
+        """Write a whole new store, with ``put`` alone. The two functions give its contents, on any thread."""
 
     def metadata_problems(self, manifest: Manifest) -> list[str]:
         """The faults in the files that only plain zarr or h5py reads."""
@@ -66,8 +69,7 @@ class Form(ABC):
         """Check a chunk's presence and size, without reading it. Raises BadBytes."""
         extent = self._extent(chunk)
         # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
-        may_be_longer = chunk.array in ROW_ARRAYS and chunk.number == 0
-        if extent.size < chunk.nbytes or (extent.size > chunk.nbytes and not may_be_longer):
+        if extent.size < chunk.nbytes or (extent.size > chunk.nbytes and chunk.array not in ROW_ARRAYS):
             raise BadBytes(f"has {extent.size:,} bytes instead of {chunk.nbytes:,}")
         return extent
 
@@ -76,36 +78,83 @@ class Form(ABC):
         key, start, _ = self.locate(chunk)
         values = np.empty(chunk.shape, chunk.dtype)
         if self.backend.get_into(key, start, as_bytes(values)) != digest:
-            raise BadBytes("does not match its checksum (damaged, or swapped with another)")
+            raise BadBytes(MISMATCH)
         return values
 
+    def read_kept(self, chunk: Chunk, kept: Kept) -> np.ndarray:
+        """A block as it was before it gained entries, whether or not it has them yet. Raises BadBytes."""
+        key, start, _ = self.locate(chunk)
+        values = np.empty(chunk.shape, chunk.dtype)
+        self.backend.get_into(key, start, as_bytes(values))
+        values[kept.n_entries :] = fill_value(chunk.dtype)
+        if checksum(values) != kept.checksum:
+            raise BadBytes(MISMATCH)
+        return values
+
+    def read_small(self, chunk: Chunk, digest: str, version: int) -> np.ndarray:
+        """A chunk of a small array, from whichever place has it intact. Raises BadBytes."""
+        if version == 1:
+            # A writer moves a successor into place, so that is where to look first.
+            with suppress(BadBytes):
+                return self.read(successor(chunk), digest)
+        try:
+            return self.read(chunk, digest)
+        except BadBytes:
+            data = self.record_or_none(f"{MIRROR}/{digest}")
+            if data is None or len(data) != chunk.nbytes or checksum(data) != digest:
+                raise
+        return np.frombuffer(data, chunk.dtype).reshape(chunk.shape).copy()
+
+    def array_pieces(self, record: FeatureRecord, name: str, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Yield the rows from ``start`` to ``stop`` of a small array, a chunk at a time. Raises BadBytes."""
+        for chunk, digest in record.array_chunks(name).items():
+            if start < chunk.start + chunk.shape[0] and chunk.start < stop:
+                yield self.read_small(chunk, digest, record.version)[max(0, start - chunk.start) : stop - chunk.start]
+
+    def read_part(self, part: TablePart) -> bytes:
+        """A part of the table as Parquet, from whichever place has it intact. Raises BadBytes."""
+        fault = "is missing"
+        for name in (part.file, f"{MIRROR}/{part.file}"):
+            if (data := self.record_or_none(name)) is not None:
+                if checksum(data) == part.checksum:
+                    return data
+                fault = "does not match its checksum"
+        raise BadBytes(fault)
+
+    def record_or_none(self, name: str) -> bytes | None:
+        try:
+            return self.read_record(name)
+        except BadBytes:
+            return None
+
     def snapshot(self) -> Snapshot:
-        """Read the records, again if a running job replaced the manifest meanwhile."""
+        """Read the manifest and the journal, again if a running job replaced the manifest meanwhile."""
         data, previous = self._read_manifest(), None
         while data != previous:
             manifest = Manifest.from_bytes(data, self.address)
-            journal, table = self._record_or_fault(JOURNAL), self._record_or_fault(manifest.table_file)
-            data, previous = self._read_manifest(), data
-        if isinstance(journal, bytes):
+            journals = {self.record_or_none(name) for name in manifest.copies(JOURNAL)}
+            data, previous = self._read_manifest(known=data), data
+        for journal in filter(None, journals):
             manifest.replay(journal)
-        if isinstance(table, bytes) and checksum(table) != manifest.table_checksum:
-            table = BadBytes("does not match its checksum")
-        return Snapshot(manifest, table, interrupted=isinstance(journal, bytes))
+        return Snapshot(manifest, interrupted=journals != {None})
 
-    def _record_or_fault(self, name: str) -> bytes | BadBytes:
-        try:
-            return self.read_record(name)
-        except BadBytes as fault:
-            return fault
-
-    def _read_manifest(self) -> bytes:
-        try:
-            return self.read_record(MANIFEST)
-        except BadBytes as fault:
+    def _read_manifest(self, known: bytes | None = None) -> bytes:
+        """The manifest, or its mirror if only that is intact. ``known`` needs no second check."""
+        data = self.record_or_none(MANIFEST)
+        if data is None or (data != known and not sealed_json(data)):
+            mirrored = self.record_or_none(f"{MIRROR}/{MANIFEST}")
+            data = data if mirrored is None else mirrored
+        if data is None:
             raise DamagedStoreError(
-                f"{self.address} is not a store, or only part of one: its manifest {fault}. "
-                "If it was copied here, copy all of it again."
-            ) from None
+                f"{self.address} is not a store, or only part of one: its manifest is missing. "
+                "If it was copied here, copy all of it again. `embedstore repair` says what is left."
+            )
+        return data
+
+
+def successor(chunk: Chunk) -> Chunk:
+    """Where, in format 1, a small array's next version waits until the manifest that lists it is safe."""
+    return chunk._replace(number=1)
 
 
 class FolderForm(Form):
@@ -126,27 +175,50 @@ class FolderForm(Form):
         """The keys that must not exist, as they would show an unfinished feature to plain zarr or h5py."""
         return []
 
+    @abstractmethod
     def encode(self, chunk: Chunk, values: np.ndarray) -> list[bytes | memoryview]:
         """The pieces of a chunk's file."""
-        return [as_bytes(values)]
 
     def read_record(self, name: str) -> bytes:
         return self.backend.get(f"{self.records}/{name}")
+
+    def has_bytes(self, key: str, data: bytes) -> bool:
+        """Whether the file ``key`` holds exactly ``data``."""
+        try:
+            return self.backend.get(key, 0, len(data) + 1) == data
+        except BadBytes:
+            return False
 
     def _extent(self, chunk: Chunk) -> Extent:
         key = self.chunk_key(chunk)
         return Extent(key, 0, self.backend.size(key))
 
-    def write_new(self, manifest: Manifest, table: bytes, read: ChunkSource) -> None:
+    def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
+        # Chunks with the same values share one file in the mirror.
+        by_checksum = {digest: chunk for chunk, digest in manifest.small_chunks().items()}
+        mirrored = {chunk: digest for digest, chunk in by_checksum.items()}
+
         def put(chunk: Chunk) -> None:
-            self.backend.put(self.chunk_key(chunk), self.encode(chunk, read(chunk)))
+            values = read_chunk(chunk)
+            self.backend.put(self.chunk_key(chunk), self.encode(chunk, values))
+            if chunk in mirrored:
+                self.backend.put(f"{self.records}/{MIRROR}/{mirrored[chunk]}", [as_bytes(values)])
 
         list(map_ahead(put, manifest.chunks(), WRITE_THREADS))
-        files = {f"{self.records}/{manifest.table_file}": table, **self.outdated_metadata(manifest)}
-        # The manifest comes last: without it, nothing takes the rest for a store.
-        files[f"{self.records}/{MANIFEST}"] = manifest.to_bytes()
-        for key, data in files.items():
+        for part in manifest.parts:
+            self.put_record(part.file, read_part(part))
+        self.put_manifest(manifest)
+
+    def put_record(self, name: str, data: bytes) -> None:
+        """Write a file among a new store's records, after its copy in the mirror."""
+        for key in (f"{self.records}/{MIRROR}/{name}", f"{self.records}/{name}"):
             self.backend.put(key, [data])
+
+    def put_manifest(self, manifest: Manifest) -> None:
+        """End a new store. The manifest comes last: without it, nothing takes the rest for a store."""
+        for key, data in self.outdated_metadata(manifest).items():
+            self.backend.put(key, [data])
+        self.put_record(MANIFEST, manifest.to_bytes())
 
 
 class ZarrFolder(FolderForm):
@@ -160,16 +232,21 @@ class ZarrFolder(FolderForm):
     def chunk_key(self, chunk: Chunk) -> str:
         return f"{self.features}/{chunk.folder}/{chunk.array}/c.{chunk.number}{'.0' * (len(chunk.shape) - 1)}"
 
+    def encode(self, chunk: Chunk, values: np.ndarray) -> list[bytes | memoryview]:
+        return [as_bytes(chunk.padded(values))]
+
     def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
         nodes = {self.records: _zarr_group({}), self.features: _zarr_group({})}
         for record in manifest.finished:
             folder, layout = f"{self.features}/{record.folder}", record.layout
-            nodes[f"{folder}/values"] = _zarr_array(record.values_shape, record.block(0).shape, layout.dtype)
-            for name, array in record.arrays.items():
-                nodes[f"{folder}/{name}"] = _zarr_array(array.shape, array.shape, array.dtype)
+            arrays = {name: (array.shape, array.capacity, array.dtype) for name, array in record.arrays.items()}
+            arrays["values"] = (record.values_shape, record.capacity, layout.dtype)
+            for name, (shape, capacity, dtype) in arrays.items():
+                axes = {"dimension_names": _dimension_names(name, len(shape))} if manifest.version > 1 else {}
+                nodes[f"{folder}/{name}"] = _zarr_array(shape, (capacity, *shape[1:]), dtype) | axes
             nodes[folder] = _zarr_group({"positions": layout.positions or 0, "trailing": layout.trailing})
         folders = {record.name: f"features/{record.folder}" for record in manifest.finished}
-        nodes[self.root] = _zarr_group({"embedstore_format": FORMAT_VERSION, "features": folders})
+        nodes[self.root] = _zarr_group({"embedstore_format": manifest.version, "features": folders})
         return {
             f"{node}/zarr.json": json.dumps(document, indent=1).encode()
             for node, document in nodes.items()
@@ -189,6 +266,12 @@ class ZarrFolder(FolderForm):
             return json.loads(self.backend.get(f"{node}/zarr.json"))
         except (BadBytes, ValueError):
             return None
+
+
+def _dimension_names(array: str, n_axes: int) -> list[str]:
+    """The names of an array's axes, for xarray. Within a feature, axes of one name have one length."""
+    first = "row" if array in ROW_ARRAYS else "entry" if array == "values" else f"{array}_0"
+    return [first, *(f"{array}_{axis}" for axis in range(1, n_axes))]
 
 
 def _zarr_group(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from tqdm import tqdm
 
 from .._arrays.ranges import format_size
 from ..errors import DamagedStoreError
-from .backends import BadBytes
+from ._copies import copy_faults
 from .catalogue import Catalogue
-from .format import FORMAT_VERSION
 from .locations import PathLike
 from .reader import BlockReader, list_rows, repair_advice
 from .store import Store, catalogue_of, open
@@ -53,6 +52,8 @@ class Verdict:
         What a job has yet to write.
     advice : list of str
         What to do about these, and about stale or partial features.
+    restored : list of str
+        The files that :func:`repair` wrote again.
     ok : bool
         Whether nothing is damaged or unfinished.
     """
@@ -60,6 +61,7 @@ class Verdict:
     damage: list[Fault] = field(default_factory=list)
     unfinished: list[Fault] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+    restored: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -70,7 +72,7 @@ class Verdict:
 
     def __str__(self) -> str:
         lines = [fault.message for fault in self.damage + self.unfinished] or ["Every block is intact."]
-        return "\n".join(lines + list(dict.fromkeys(self.advice)))
+        return "\n".join([f"Restored {file}." for file in self.restored] + lines + list(dict.fromkeys(self.advice)))
 
 
 def verify(path: PathLike, *, progress: bool = False) -> Verdict:
@@ -79,7 +81,7 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     Parameters
     ----------
     path : str or path
-        The store. If its manifest cannot be read, this raises DamagedStoreError.
+        The store. If no copy of its manifest can be read, this raises DamagedStoreError.
     progress : bool, default False
         Show progress on standard error.
 
@@ -100,22 +102,30 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     "'weight', block 0 is missing: rows 0-1."
     """
     catalogue, verdict = catalogue_of(open(path)), Verdict()
-    manifest, table, interrupted = catalogue.snapshot
-    if isinstance(table, BadBytes):
-        verdict.damage.append(Fault(f"The table of rows ({manifest.table_file}) {table}."))
-        verdict.advice.append("Copy the table's file again from where the store came.")
-    # While a job runs, or after it died, these files may lag behind.
+    manifest, interrupted = catalogue.snapshot
+    for part in manifest.parts:
+        try:
+            catalogue.part_bytes(part)
+        except DamagedStoreError:
+            verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
+            verdict.advice.append(
+                "If `embedstore repair` cannot restore the table, copy that file again from where the store came. "
+                "Until then, `embedstore.open` still reads the features."
+            )
+    # While a job runs, or after it died, the files for plain readers may lag behind.
     problems = [] if interrupted else catalogue.form.metadata_problems(manifest)
-    if problems:
-        verdict.damage.extend(Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems)
-        verdict.advice.append("Running `embedstore embed` again, or `embedstore copy`, rewrites such files.")
+    restorable = [Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems]
+    restorable += [Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(catalogue)]
+    if restorable:
+        verdict.damage.extend(restorable)
+        verdict.advice.append("Run `embedstore repair`, which restores such files from the rest of the store.")
     total = sum(record.block(0).nbytes * len(record.committed) for record in manifest.features.values())
     with tqdm(total=total, desc="verify", unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
         for name, record in manifest.features.items():
             _verify_feature(catalogue.reader(name), verdict, bar)
             if manifest.is_stale(name):
                 verdict.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
-            elif record.n_rows < manifest.n_rows:
+            elif record.finished and record.n_rows < manifest.n_rows:
                 verdict.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {manifest.n_rows:,} rows.")
     return verdict
 
@@ -124,44 +134,51 @@ def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
     record, indexed = reader.record, True
     for name in record.arrays:
         try:
-            reader.read_array(name)
-        except BadBytes as fault:
-            if name == "index":
-                indexed = False
-            verdict.damage.append(Fault(f"'{record.name}', all rows: its {name} array {fault}.", record.name))
-            verdict.advice.append(f"Copy the store again, or remove '{record.name}' and store it again.")
+            reader.array(name)
+        except DamagedStoreError:
+            indexed = indexed and name != "index"
+            fault = Fault(f"'{record.name}', all rows: its {name} array is damaged or missing.", record.name)
+            verdict.damage.append(fault)
+            verdict.advice.append(
+                f"If `embedstore repair` cannot restore it, copy the store again, or remove '{record.name}' and "
+                "store it again."
+            )
 
-    def fault_in(blocks: list[int], what: str) -> Fault:
-        rows = reader.rows_in(blocks) if indexed else np.arange(record.n_rows)
+    def fault_in(blocks: list[int], what: str, rows: np.ndarray) -> Fault:
         block = blocks[0] if len(blocks) == 1 else None
         return Fault(f"'{record.name}', {what}: {list_rows(rows, 40)}.", record.name, block, tuple(rows.tolist()))
 
     for number, problem in reader.faults():
         bar.update(record.block(0).nbytes)
         if problem:
-            verdict.damage.append(fault_in([number], f"block {number} {problem}"))
+            rows = reader.rows_in([number]) if indexed else np.arange(record.n_rows)
+            verdict.damage.append(fault_in([number], f"block {number} {problem}", rows))
             verdict.advice.append(repair_advice(record))
-    if pending := record.pending:
-        verdict.unfinished.append(
-            fault_in(pending, f"unfinished, {len(pending):,} of {len(record.blocks):,} blocks to go")
-        )
+    if not record.finished:
+        rows = reader.lacking() if indexed else np.arange(record.n_rows)
+        rows = np.append(rows, np.arange(record.n_rows, record.planned_rows))
+        to_go = f", {len(record.pending):,} of {len(record.blocks):,} blocks to go"
+        what = "unfinished" + (to_go if record.n_rows >= record.planned_rows else "")
+        verdict.unfinished.append(fault_in(record.pending, what, rows))
         verdict.advice.append("Run the same `embedstore embed` command again to finish the job.")
 
 
 def summarise(store: Store) -> dict[str, Any]:
     """What ``info --json`` prints. This looks for each block, but reads none."""
-    catalogue, rows = catalogue_of(store), store.rows
-    records = catalogue.records
+    catalogue = catalogue_of(store)
+    records, columns = catalogue.records, catalogue.columns()
+    labels = catalogue.rows(["label"])["label"].astype(str).value_counts() if "label" in columns else {}
+    table_size = sum(len(catalogue.part_bytes(part)) for part in catalogue.manifest.parts)
     views = {name: {"shape": list(store[name].shape), "parts": catalogue.parts(name)} for name in catalogue.views()}
     return {
         "path": str(store.path),
-        "format_version": FORMAT_VERSION,
+        "format_version": catalogue.manifest.version,
         "back_end": catalogue.form.label,
         "rows": len(store),
-        "columns": list(rows.columns),
-        "labels": {k: int(n) for k, n in rows["label"].astype(str).value_counts().items()} if "label" in rows else {},
+        "columns": columns,
+        "labels": {label: int(count) for label, count in labels.items()},
         "skipped": _skipped(store),
-        "bytes": len(catalogue.table_bytes()) + sum(record.nbytes for record in records.values()),
+        "bytes": table_size + sum(record.nbytes for record in records.values()),
         "features": {
             name: {
                 "shape": [len(store), *record.layout.row_shape],
@@ -170,7 +187,7 @@ def summarise(store: Store) -> dict[str, Any]:
                 "state": _state(catalogue, name),
                 "rows_covered": record.n_rows,
                 "blocks": len(record.blocks),
-                "blocks_committed": len(record.committed),
+                "blocks_committed": len(record.blocks) - len(record.pending),
                 "identity": record.identity,
                 "provenance": record.provenance,
                 "details": record.details,
@@ -216,10 +233,11 @@ def summary_text(summary: dict[str, Any]) -> str:
     ]
     table = []
     for name, feature in summary["features"].items():
+        so_far = f" for the first {feature['rows_covered']:,} rows" if feature["rows_covered"] < summary["rows"] else ""
         state = {
             "complete": "complete",
             "damaged": "damaged or half copied: run `embedstore verify`",
-            "unfinished": f"unfinished: {feature['blocks_committed']:,} of {feature['blocks']:,} blocks",
+            "unfinished": f"unfinished: {feature['blocks_committed']:,} of {feature['blocks']:,} blocks{so_far}",
             "stale": "stale: run `embedstore reduce` again",
             "partial": f"covers only the first {feature['rows_covered']:,} rows",
         }[feature["state"]]

@@ -1,8 +1,7 @@
 """Reading a stored feature. A read gives the values that were written, or an error that names the rows."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +10,7 @@ from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature
 from .._arrays.threads import map_ahead
 from ..errors import DamagedStoreError, IncompleteFeatureError
 from .backends import BadBytes
-from .format import FeatureRecord, Layout, checksum
+from .format import FeatureRecord, Kept, Layout, checksum
 from .forms import Form
 
 
@@ -30,7 +29,8 @@ class BlockReader:
         """Each row's offset and length in ``values``, as ``(n_rows, 2)`` int64."""
         index = self.array("index")
         offsets, lengths = index.T
-        if index.min() < 0 or offsets.max() >= self.record.values_shape[0] or lengths.max() > self.record.capacity:
+        past_end = (offsets + lengths).max() > self.record.values_shape[0]
+        if index.min() < 0 or past_end or lengths.max() > self.record.capacity:
             raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store the feature again.")
         return index
 
@@ -38,25 +38,29 @@ class BlockReader:
     def digest(self) -> str:
         return self.record.digest()
 
-    def read_array(self, name: str) -> np.ndarray:
-        """A small array, such as ``index``. Raises BadBytes."""
+    def array_chunks(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+        """Yield some rows of a small array, such as ``index``, in consecutive pieces."""
         if name in self._unwritten:
-            return self._unwritten[name]
-        digest = self.record.arrays[name].checksum
-        # A writer moves a successor into place, so that is where to look first.
-        with suppress(BadBytes):
-            return self._form.read(self.record.successor(name), digest)
-        return self._form.read(self.record.array(name), digest)
-
-    def array(self, name: str) -> np.ndarray:
-        """A small array, or an error for the user."""
+            yield self._unwritten[name][start:stop]
+            return
+        stop = self.record.arrays[name].shape[0] if stop is None else stop
         try:
-            return self.read_array(name)
+            yield from self._form.array_pieces(self.record, name, start, stop)
         except BadBytes as fault:
             raise DamagedStoreError(
-                f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Copy the store "
-                "again from where it came, or remove the feature (`embedstore remove`) and store it again."
+                f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Run `embedstore repair`."
             ) from None
+
+    def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """A small array, or some of its rows."""
+        array = self.record.arrays[name]
+        return np.concatenate([np.empty((0, *array.shape[1:]), array.dtype), *self.array_chunks(name, start, stop)])
+
+    def lacking(self) -> np.ndarray:
+        """The rows that have a place in the index, and whose values are not committed yet."""
+        if not self.record.pending:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(~self.record.holds(self.index[:, 0]) & (self.index[:, 1] > 0))
 
     def rows_in(self, blocks: list[int]) -> np.ndarray:
         """The rows whose values lie in these blocks."""
@@ -65,44 +69,76 @@ class BlockReader:
     def block(self, number: int) -> np.ndarray:
         """A block's entries, its unused tail included, or an error for the user."""
         try:
-            return self._form.read(self.record.block(number), self.record.blocks[number])
+            return self._read_block(number)
         except BadBytes as fault:
             raise self._damaged(number, fault) from None
 
-    def faults(self) -> Iterator[tuple[int, BadBytes | None]]:
-        """Read every committed block, and yield its number with its fault, if it has one."""
+    def faults(self, numbers: Sequence[int] | None = None) -> Iterator[tuple[int, BadBytes | None]]:
+        """Read these blocks, by default all the committed ones, and yield each number with its fault, if it has one."""
 
         def check(number: int) -> tuple[int, BadBytes | None]:
             try:
-                self._form.read(self.record.block(number), self.record.blocks[number])
+                self._read_block(number)
             except BadBytes as fault:
                 return number, fault.with_traceback(None)
             return number, None
 
-        return map_ahead(check, self.record.committed, 4)
+        return map_ahead(check, self.record.committed if numbers is None else numbers, 4)
 
     def require(self, blocks: list[int]) -> None:
         """Fail now, not at the end of a long pass, if one of these blocks is absent."""
-        if pending := [number for number in blocks if self.record.blocks[number] is None]:
-            raise IncompleteFeatureError(
-                f"{self._where} is unfinished, and lacks {list_rows(self.rows_in(pending))}. "
-                "Run the same `embedstore embed` command again to finish it."
-            )
+        if pending := set(blocks).difference(self.record.committed):
+            raise self._unfinished(self.rows_in(list(pending)))
         for number in blocks:
             try:
                 self._form.locate(self.record.block(number))
             except BadBytes as fault:
                 raise self._damaged(number, fault) from None
 
+    def require_finished(self) -> None:
+        """Refuse a feature that a job has yet to finish, or that lacks a block."""
+        if not self.record.finished:
+            raise self._unfinished(np.append(self.lacking(), np.arange(self.record.n_rows, self.record.planned_rows)))
+        self.require(list(range(len(self.record.blocks))))
+
     def entries(self, rows: np.ndarray) -> np.ndarray:
         """The offset and length of each of these rows. Refuses rows that the feature does not cover."""
         later = rows[rows >= self.record.n_rows]
+        if len(later) and later.min() < self.record.planned_rows:
+            raise self._unfinished(np.append(np.intersect1d(rows, self.lacking()), later))
         if len(later):
             cure = "Run `embedstore embed` with this feature" if self.record.identity else "Remove and add it again"
             raise IncompleteFeatureError(
                 f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
             )
         return self.index.take(rows, axis=0)
+
+    def require_rows(self, rows: np.ndarray) -> None:
+        """Refuse rows whose values are not committed yet."""
+        if len(lacking := self.lacking()) and len(lacking := np.intersect1d(rows, lacking)):
+            raise self._unfinished(lacking)
+
+    def _read_block(self, number: int) -> np.ndarray:
+        record, chunk = self.record, self.record.block(number)
+        if kept := record.kept.get(number):
+            return self._form.read_kept(chunk, kept)
+        digest = record.blocks[number]
+        try:
+            return self._form.read(chunk, digest)
+        except BadBytes:
+            # A job may have added entries to the last block since this record was read.
+            n_entries = (record.end or 0) - chunk.start
+            if not digest or not 0 < n_entries < chunk.capacity:
+                raise
+            if self._form.snapshot().manifest.features.get(record.name, record).end == record.end:
+                raise
+            return self._form.read_kept(chunk, Kept(n_entries, digest))
+
+    def _unfinished(self, rows: np.ndarray) -> IncompleteFeatureError:
+        return IncompleteFeatureError(
+            f"{self._where} is unfinished, and lacks {list_rows(rows)}. "
+            "Run the same `embedstore embed` command again to finish it."
+        )
 
     def _damaged(self, number: int, fault: BadBytes) -> DamagedStoreError:
         return DamagedStoreError(
@@ -126,6 +162,7 @@ class StoredFeature(LazyFeature):
         index = index.take(order, axis=0)
         edges = np.searchsorted(index[:, 0], np.arange(len(record.blocks) + 1) * record.capacity)
         numbers = np.flatnonzero(np.diff(edges)).tolist()
+        self.reader.require_rows(self._rows)
         self.reader.require(numbers)
         for values, number in zip(map_ahead(self.reader.block, numbers, 2), numbers, strict=True):
             inside = slice(edges[number], edges[number + 1])

@@ -12,19 +12,22 @@ from .._arrays.lazy import LazyFeature
 from ..errors import InputError
 from ..names import canonical
 from .catalogue import Catalogue
-from .format import Manifest, checksum
 from .forms import FolderForm
 from .locations import SUFFIXES, PathLike, new_form, open_form, store_path
+from .manifest import Manifest, TablePart
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from .rows import Frames, PartFile
 
 
 class Store:
     """A table of rows, and features aligned to it. Get one from :func:`open` or :func:`create`.
 
     It shows the store as it was when opened, plus its own changes. It holds no open file, and
-    takes the lock only while it writes. ``len(store)`` is the number of rows, and ``name in store``
+    takes the lock only while it writes. Threads may share it, and take turns to write.
+    ``len(store)`` is the number of rows, and ``name in store``
     says whether ``store[name]`` exists.
 
     Attributes
@@ -58,9 +61,7 @@ class Store:
     @property
     def skipped(self) -> "pd.DataFrame":
         """The rows that ``on_error="skip"`` left out, each with its ``skip_reason``. No feature has them."""
-        from .rows import skipped_from_parquet
-
-        return skipped_from_parquet(self._catalogue.table_bytes(), self.path)
+        return self._catalogue.skipped()
 
     @property
     def features(self) -> list[str]:
@@ -129,7 +130,7 @@ class Store:
                 raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")
             # By position: a Series would otherwise be aligned by its own index.
             rows[name] = getattr(values, "array", values)
-            self._catalogue.put_rows(rows, self.skipped)
+            self._catalogue.put_rows(rows)
 
     def __enter__(self) -> Self:
         return self
@@ -142,7 +143,7 @@ class Store:
 
 
 def open(path: PathLike, mode: str = "r") -> Store:
-    """Open a store. This reads its manifest and its table, and no values.
+    """Open a store. This reads its manifest and up to 64 MB of its table, and no values.
 
     Parameters
     ----------
@@ -196,17 +197,26 @@ def create(path: PathLike, rows: "pd.DataFrame") -> Store:
     >>> len(store), store.features
     (2, [])
     """
-    return start(path, rows, None)
+    return start(path, [rows], None)
 
 
-def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None") -> Store:
-    """Create a store that also lists some skipped rows."""
-    from .rows import to_parquet
+def start(path: PathLike, rows: "Frames", skipped: "pd.DataFrame | None") -> Store:
+    """Create a store from one DataFrame or a stream of them, and list some skipped rows in it."""
+    from .rows import skipped_file, table_files
 
-    path, table = store_path(path), to_parquet(rows, skipped)
-    with new_form(path) as form:
-        manifest = Manifest(len(rows), checksum(table), generation=1)
-        form.write_new(manifest, table, read=lambda chunk: np.empty(0))  # it lists no chunks yet
+    with new_form(store_path(path)) as form:
+        assert isinstance(form, FolderForm)
+        written: set[TablePart] = set()
+
+        def put(file: "PartFile") -> TablePart:
+            part, data = file
+            if part not in written:  # parts with the same rows share a file
+                form.put_record(part.file, data)
+                written.add(part)
+            return part
+
+        table, listed = list(map(put, table_files(rows))), skipped_file(skipped)
+        form.put_manifest(Manifest(table, put(listed) if listed else None, generation=1))
     return open(path, "r+")
 
 

@@ -4,21 +4,29 @@ Any process may stage a chunk under a temporary name. Only the process that hold
 the journal or the manifest. See "Commits" in docs/format.md.
 """
 
+import re
+import threading
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from fnmatch import fnmatch
+from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
-from ..errors import InputError
+from ..errors import DamagedStoreError, InputError
 from .backends import DISK_FULL, BadBytes, LocalBackend, Pieces, check_space
-from .format import JOURNAL, MANIFEST, Chunk, FeatureRecord, Manifest, checksum, folder_of
-from .forms import WRITE_THREADS, FolderForm
+from .format import ROW_ARRAYS, Chunk, FeatureRecord, as_bytes, checksum
+from .forms import FolderForm, successor
+from .manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart
+
+# A power cut can cost the blocks of this last stretch of time. A kill costs none that were committed.
+_SYNC_SECONDS = 1.0
+_ADD_THREADS = 4
 
 
 class Staged(NamedTuple):
@@ -48,6 +56,15 @@ class Staging:
         self.backend.create(key, pieces)
         return key
 
+    def clear(self) -> None:
+        """Start with an empty folder, whatever a job that died has left in it."""
+        self.backend.delete(self.folder)
+        self.backend.make_folder(self.folder)
+
+    def replace_files(self, files: Mapping[str, Pieces]) -> None:
+        """Give each key these contents, in order. A kill leaves each file either as it was, or whole."""
+        self.backend.rename({self.put(pieces): key for key, pieces in files.items()})
+
 
 class Writer:
     """Changes a store. Get one from :func:`writing`. ``manifest`` always shows what has been committed."""
@@ -55,15 +72,24 @@ class Writer:
     def __init__(self, staging: Staging, manifest: Manifest) -> None:
         self.staging, self.manifest = staging, manifest
         self._form, self._backend = staging.form, staging.backend
-        self._journal = f"{self._form.records}/{JOURNAL}"
+        self._journals = self._record_keys(JOURNAL)
         self._begun = False
+        # Held while the journal or the manifest is written.
+        self._lock = threading.RLock()
+        # The folders that have had blocks moved into them since the last sync.
+        self._unsynced: set[str] = set()
+        self._synced_at = time.monotonic()
+        # The small chunks that may wait for their places, in the mirror or as successors, with their checksums.
+        self._waiting: set[tuple[Chunk, str]] = set()
 
     def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
         """List these features, in place of any with their names, and drop those named in ``without``."""
-        self._begin()
-        features = self.manifest.features | {record.name: record for record in records}
-        self._write_manifest(replace(self.manifest, features={n: features[n] for n in features if n not in without}))
-        self._tidy()
+        with self._lock:
+            self._begin()
+            features = self.manifest.features | {record.name: record for record in records}
+            listed = {name: record for name, record in features.items() if name not in without}
+            self._write_manifest(replace(self.manifest, features=listed))
+            self._tidy()
 
     def put_block(self, name: str, number: int, values: np.ndarray) -> None:
         """Stage and commit one block of a published feature. Safe on several threads."""
@@ -71,31 +97,63 @@ class Writer:
 
     def commit(self, name: str, staged: Staged) -> None:
         """Make a staged block of a published feature part of the store. Safe on several threads."""
-        self._place([staged])
-        self._backend.append(self._journal, self.manifest.journal_line(name, staged.chunk.number, staged.checksum))
-        self.manifest.features[name].blocks[staged.chunk.number] = staged.checksum
+        number = staged.chunk.number
+        if number in self.manifest.features[name].kept:
+            staged = self._with_kept_entries(name, staged)
+        key = self._form.chunk_key(staged.chunk)
+        self._backend.rename({staged.key: key}, sync=False)
+        with self._lock:
+            for journal in self._journals:
+                self._backend.append(journal, self.manifest.journal_line(name, number, staged.checksum))
+            self.manifest.features[name].commit(number, staged.checksum)
+            self._unsynced.add(key.rpartition("/")[0])
+            if time.monotonic() - self._synced_at > _SYNC_SECONDS:
+                self._sync_blocks()
+                self._backend.sync(self._journals[0])
 
-    def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
-        """Write a feature's small arrays. They count once the returned record is published."""
+    def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], start: int = 0) -> FeatureRecord:
+        """Write a feature's small arrays. They count once the returned record is published.
+
+        With ``start``, the row arrays among them replace only the rows from there on.
+        """
         self._begin()
-        record = record.with_arrays(arrays)
-        self._place([self.staging.stage(record.successor(name), array) for name, array in arrays.items()])
+        record = replace(record, version=self.manifest.version)
+        for name, array in arrays.items():
+            if name == "item_keys" and record.version == 1:
+                continue  # older releases would not keep it in step with the index
+            first = record.chunk_start(start) if name in ROW_ARRAYS else 0
+            if name in ROW_ARRAYS and first < start:
+                with self._reading(record.name):
+                    array = np.concatenate([*self._form.array_pieces(record, name, first, start), array])
+            record = record.with_arrays({name: array}, first)
+            for chunk, digest in record.array_chunks(name).items():
+                if chunk.start >= first:
+                    self._put_waiting(chunk, digest, array[chunk.start - first :][: chunk.capacity])
         return record
 
-    def put_table(self, table: bytes, n_rows: int, records: Sequence[FeatureRecord] | None = None) -> None:
-        """Replace the table. ``records``, if given, replace all features in the same step."""
+    def put_part(self, part: TablePart, data: bytes) -> TablePart:
+        """Write a part of the table. It counts once :meth:`put_table` lists it."""
         self._begin()
-        features = self.manifest.features if records is None else {record.name: record for record in records}
-        manifest = replace(self.manifest, n_rows=n_rows, table_checksum=checksum(table), features=features)
-        self._replace_file(f"{self._form.records}/{manifest.table_file}", table)
-        self._write_manifest(manifest)
-        if records is not None:
-            self._tidy()
+        if part not in self.manifest.parts:
+            self.staging.replace_files({key: [data] for key in self._record_keys(part.file)})
+        return part
+
+    def put_table(
+        self, table: list[TablePart], skipped: TablePart | None, records: Sequence[FeatureRecord] | None = None
+    ) -> None:
+        """Make these parts the table. ``records``, if given, replace all features in the same step."""
+        with self._lock:
+            self._begin()
+            features = self.manifest.features if records is None else {record.name: record for record in records}
+            self._write_manifest(replace(self.manifest, table=table, skipped=skipped, features=features))
+            if records is not None:
+                self._tidy()
 
     def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
         """Store a whole feature at once. A failure before its last block leaves the store as it was."""
         check_space(self._form.address, record.nbytes + sum(array.nbytes for array in arrays.values()))
         self._begin()
+        record = replace(record, version=self.manifest.version)
 
         def stage(numbered: tuple[int, np.ndarray]) -> Staged:
             number, values = numbered
@@ -107,14 +165,13 @@ class Writer:
                     f"'{record.name}', row {row}: NaN or infinity (as {values.dtype}). Nothing was stored. "
                     "Replace such values, or use a wider dtype if they overflowed."
                 )
-            if len(values) < record.capacity:
-                values = np.concatenate([values, record.empty_block()[len(values) :]])
-            return self.staging.stage(record.block(number), values)
+            chunk = record.block(number)
+            return self.staging.stage(chunk, chunk.padded(values))
 
-        staged = list(map_ahead(stage, enumerate(blocks), WRITE_THREADS))
+        staged = list(map_ahead(stage, enumerate(blocks), _ADD_THREADS))
         if record.name in self.manifest.features:
             self.publish(without=[record.name])
-        self._place(staged)
+        self._backend.rename({block.key: self._form.chunk_key(block.chunk) for block in staged})
         self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
 
     def remove(self, name: str) -> None:
@@ -129,38 +186,75 @@ class Writer:
             if error.errno not in DISK_FULL:
                 raise
             # There is no room even for a manifest, until the values are gone.
-            self._backend.delete(f"{self._form.features}/{folder_of(name)}/values")
+            self._backend.delete(f"{self._form.features}/{self.manifest.features[name].folder}/values")
             self.publish(without=names)
 
     def end(self) -> None:
         """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
         if self._begun:
-            if self._backend.size(self._journal):
+            if self._backend.size(self._journals[0]):
                 self._write_manifest(self.manifest)
+            self._waiting &= set(self.manifest.small_chunks().items())
             self._tidy()
-            self._backend.delete(self._journal)
+            for journal in reversed(self._journals):
+                self._backend.delete(journal)
 
     def _begin(self) -> None:
         """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
-        if self._begun:
-            return
-        self._backend.delete(self.staging.folder)
-        self._backend.make_folder(self.staging.folder)
-        if self._backend.exists(self._journal):
-            self._write_manifest(self.manifest)
-            self._settle_arrays()
-        self._replace_file(self._journal, b"")
-        self._begun = True
+        with self._lock:
+            if self._begun:
+                return
+            self.staging.clear()
+            if any(map(self._backend.exists, self._journals)):
+                self._write_manifest(self.manifest)
+                self._waiting = set(self.manifest.small_chunks().items())
+                self._settle_arrays()
+            self.staging.replace_files({journal: [] for journal in self._journals})
+            self._begun = True
 
-    def _place(self, staged: Iterable[Staged]) -> None:
-        self._backend.rename({each.key: self._form.chunk_key(each.chunk) for each in staged})
+    def _record_keys(self, name: str) -> list[str]:
+        return [f"{self._form.records}/{copy}" for copy in self.manifest.copies(name)]
 
-    def _replace_file(self, key: str, data: bytes) -> None:
-        self._backend.rename({self.staging.put([data]): key})
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        """Turn damage to the stored part of a feature that is growing into advice."""
+        try:
+            yield
+        except BadBytes as fault:
+            raise DamagedStoreError(
+                f"{self._form.address}: '{name}' cannot grow, as its last chunk {fault}. Run `embedstore repair`."
+            ) from None
+
+    def _with_kept_entries(self, name: str, staged: Staged) -> Staged:
+        """Stage a block again, with the entries that it had before in front of its new ones."""
+        chunk, kept = staged.chunk, self.manifest.features[name].kept[staged.chunk.number]
+        with self._reading(name):
+            values = self._form.read_kept(chunk, kept)
+        new = np.frombuffer(self._backend.get(staged.key)[-chunk.nbytes :], chunk.dtype).reshape(chunk.shape)
+        if checksum(new) != staged.checksum:
+            raise DamagedStoreError(f"{self._backend.address(staged.key)} changed on the disk. Run the job again.")
+        values[kept.n_entries :] = new[kept.n_entries :]
+        return self.staging.stage(chunk, values)
+
+    def _put_waiting(self, chunk: Chunk, digest: str, values: np.ndarray) -> None:
+        """Write a small chunk beside its place, which it takes once the manifest that lists it is safe."""
+        if self.manifest.version == 1:
+            self.staging.replace_files({self._form.chunk_key(successor(chunk)): self._form.encode(chunk, values)})
+        else:
+            self.staging.replace_files({f"{self._form.records}/{MIRROR}/{digest}": [as_bytes(values)]})
+        self._waiting.add((chunk, digest))
+
+    def _sync_blocks(self) -> None:
+        while self._unsynced:
+            self._backend.sync(self._unsynced.pop())
+        self._synced_at = time.monotonic()
 
     def _write_manifest(self, manifest: Manifest) -> None:
+        self._sync_blocks()
         manifest = replace(manifest, generation=manifest.generation + 1)
-        self._replace_file(f"{self._form.records}/{MANIFEST}", manifest.to_bytes())
+        data = manifest.to_bytes()
+        # The mirror goes first, so that it is never the older of the two.
+        self.staging.replace_files({key: [data] for key in reversed(self._record_keys(MANIFEST))})
         self.manifest = manifest
 
     def _tidy(self) -> None:
@@ -168,39 +262,39 @@ class Writer:
         self._settle_arrays()
         for key in self._form.unfinished_metadata(self.manifest):
             self._backend.delete(key)
-        for key, data in self._form.outdated_metadata(self.manifest).items():
-            self._replace_file(key, data)
+        self.staging.replace_files({key: [data] for key, data in self._form.outdated_metadata(self.manifest).items()})
         for key in self._unlisted_keys():
             self._backend.delete(key)
 
     def _settle_arrays(self) -> None:
-        """Put each small array's next version in place, or drop it if it was never published."""
-        for record in self.manifest.features.values():
-            for name, array in record.arrays.items():
-                key = self._form.chunk_key(record.successor(name))
-                if not self._backend.exists(key):
-                    continue
-                try:
-                    self._form.read(record.successor(name), array.checksum)
-                except BadBytes:
-                    self._backend.delete(key)
-                else:
-                    self._backend.rename({key: self._form.chunk_key(record.array(name))})
+        """Put the waiting chunks that the manifest lists in their places."""
+        form, version = self._form, self.manifest.version
+        for chunk, digest in self.manifest.small_chunks().items():
+            if (chunk, digest) in self._waiting:
+                # A chunk that is intact nowhere is left for `verify` to report.
+                with suppress(BadBytes):
+                    data = b"".join(form.encode(chunk, form.read_small(chunk, digest, version)))
+                    if not form.has_bytes(form.chunk_key(chunk), data):
+                        self.staging.replace_files({form.chunk_key(chunk): [data]})
+                self._waiting.remove((chunk, digest))
 
     def _unlisted_keys(self) -> Iterator[str]:
-        """Earlier tables, and the chunks of features that were removed or made smaller."""
-        form, backend = self._form, self._backend
-        for name in backend.list(form.records):
-            if fnmatch(name, "rows-*.parquet") and name != self.manifest.table_file:
-                yield f"{form.records}/{name}"
-        listed = {record.folder: record for record in self.manifest.features.values()}
-        for folder in backend.list(form.features):
-            if record := listed.get(folder):
-                number = len(record.blocks)
-                while backend.exists(key := form.chunk_key(record.block(number))):
-                    yield key
-                    number += 1
-            elif {"index", "values"}.intersection(backend.list(f"{form.features}/{folder}")):
+        """Earlier parts of the table and versions of chunks, and the chunks of features that shrank or were removed."""
+        form, backend, manifest = self._form, self._backend, self.manifest
+        files = {part.file for part in manifest.parts} | set(manifest.small_chunks().values())
+        files |= {digest for _, digest in self._waiting}
+        successors = {form.chunk_key(successor(chunk)) for chunk, _ in self._waiting if manifest.version == 1}
+        for folder in (form.records, f"{form.records}/{MIRROR}"):
+            for name in set(backend.list(folder)) - files:
+                if re.fullmatch(r"(rows|skipped)-\w{16}\.parquet|[0-9a-f]{16}", name):
+                    yield f"{folder}/{name}"
+        for record in manifest.features.values():
+            last_chunks = [list(record.array_chunks(name))[-1] for name in record.arrays]
+            for last in (*last_chunks, record.block(len(record.blocks) - 1)):
+                later = (form.chunk_key(last._replace(number=number)) for number in count(last.number + 1))
+                yield from (key for key in takewhile(backend.exists, later) if key not in successors)
+        for folder in set(backend.list(form.features)) - {record.folder for record in manifest.features.values()}:
+            if {"index", "values"}.intersection(backend.list(f"{form.features}/{folder}")):
                 yield f"{form.features}/{folder}"
 
 

@@ -72,7 +72,9 @@ def test_kills_at_random_moments_end_as_an_unbroken_run(path):
         if exists(broken):
             assert not embedstore.verify(broken).damage
             records = catalogue_of(embedstore.open(broken)).records
-            files = [chunk_file(broken, records[name].block(n)) for name, n in committed(broken)]
+            # Only a last block is ever written again, when it takes more rows.
+            sealed = [(name, n) for name, n in committed(broken) if n not in records[name].unsealed]
+            files = [chunk_file(broken, records[name].block(n)) for name, n in sealed]
             kept = {file: file.stat().st_ino for file in files}
         fakes.embed_in_two_steps(TABLE, broken, NAMES)
         assert {file: file.stat().st_ino for file in kept} == kept

@@ -65,7 +65,7 @@ def test_a_store_needs_no_file_system(form, name, tmp_path, small_blocks):
     backend = MemoryBackend()
     form(backend, name).write_new(
         source.manifest,
-        source.table_bytes(),
+        source.part_bytes,
         lambda chunk: source.form.read(chunk, checksums[chunk.array][chunk.number]),
     )
     assert list(backend.objects)[-1].endswith(name if form is Hdf5Packed else "manifest.json")

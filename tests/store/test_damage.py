@@ -110,15 +110,16 @@ def rewrite_manifest(path, change):
 
 def test_a_newer_format_is_refused(path):
     embedstore.create(path, TABLE)
-    rewrite_manifest(path, lambda body: body.update(format_version=2))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    rewrite_manifest(path, lambda body: body.update(format_version=3))
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         embedstore.open(path)
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda body: body.update(table_checksum="../../elsewhere"),
+        lambda body: body["table"][0].update(file="../../elsewhere"),
+        lambda body: body["features"]["fake"]["arrays"]["index"].update(checksums=["../../elsewhere"]),
         lambda body: body["features"]["fake"]["layout"].update(dtype="object"),
         lambda body: body["features"]["fake"]["arrays"].update({"../x": body["features"]["fake"]["arrays"]["index"]}),
     ],
