@@ -1,6 +1,3 @@
-import os
-
-import numpy as np
 import pytest
 
 from judges import evaluate, split_features
@@ -67,16 +64,3 @@ def test_a_folder_that_cannot_be_made_changes_no_score(store, tmp_path, monkeypa
     (tmp_path / "file").touch()
     monkeypatch.setenv("EMBEDSTORE_CACHE", str(tmp_path / "file" / "cache"))
     assert scores(store) == expected
-
-
-def test_the_least_recently_used_entries_go_and_other_files_stay(cache, monkeypatch):
-    monkeypatch.setattr(split_features, "_CACHE_BYTES", 2500)
-    cache.mkdir()
-    (cache / "mine.array").write_bytes(bytes(5000))
-    computed = []
-    for key in "abcadab":
-        split_features._cached((key,), (100,), float, lambda key=key: computed.append(key) or np.zeros(100))
-        for path in cache.iterdir():  # age them, since the file system's clock is coarse
-            os.utime(path, (0, path.stat().st_mtime - 10))
-    assert computed == list("abcdb")
-    assert len(list(cache.iterdir())) == 4 and (cache / "mine.array").exists()

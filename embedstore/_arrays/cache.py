@@ -1,0 +1,88 @@
+"""A bounded cache of arrays on disk. Every entry is checked, so whatever goes wrong with it costs only time."""
+
+import contextlib
+import os
+import re
+import uuid
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import xxhash
+from numpy.typing import DTypeLike
+
+from .ranges import parse_size
+
+_DEFAULT_SIZE = "4GB"
+_CACHE_FORMAT = 2  # raise it when the same key comes to mean other values
+# The folder may be one that holds the user's own files, which must never be evicted.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(array|partial)")
+
+
+def cached(
+    key: tuple[object, ...], shape: tuple[int, ...], dtype: DTypeLike, compute: Callable[[], np.ndarray]
+) -> np.ndarray:
+    """The array that ``compute()`` returns, or returned before for ``key``. A key that holds None is never cached."""
+    if None in key:
+        return np.ascontiguousarray(compute(), dtype)
+    folder = Path(os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore"))
+    described = repr((_CACHE_FORMAT, _release(), key, shape, np.dtype(dtype).str))
+    path = folder / f"{xxhash.xxh3_128_hexdigest(described.encode())}.array"
+    array = _read(path, shape, dtype)
+    if array is None:
+        array = np.ascontiguousarray(compute(), dtype)
+        limit = parse_size(os.environ.get("EMBEDSTORE_CACHE_SIZE") or _DEFAULT_SIZE)
+        if array.nbytes <= limit // 2:
+            _write(path, array, limit)
+    return array
+
+
+@cache
+def _release() -> str:
+    return version("embedstore")
+
+
+def _checksum(path: Path, array: np.ndarray) -> bytes:
+    digest = xxhash.xxh3_128(path.name.encode())  # so that an entry under another's name fails too
+    digest.update(array.data)
+    return digest.digest()
+
+
+def _read(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray | None:
+    try:
+        with path.open("rb") as file:
+            array = np.empty(shape, dtype)
+            if file.readinto(array.data) != array.nbytes or file.read(17) != _checksum(path, array):
+                return None
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return array
+
+
+def _write(path: Path, array: np.ndarray, limit: int) -> None:
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _evict(path.parent, limit - array.nbytes)
+            with partial.open("xb") as file:
+                file.write(array.data)
+                file.write(_checksum(path, array))
+            partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _evict(folder: Path, keep_bytes: int) -> None:
+    """Delete the entries used longest ago until the rest fit in ``keep_bytes``."""
+    entries = [(path.stat(), path) for path in folder.iterdir() if _ENTRY_NAME.fullmatch(path.name)]
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        keep_bytes -= status.st_size
+        if keep_bytes < 0:
+            path.unlink(missing_ok=True)
