@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[embed,dask,skip-gram,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[embed,dask,remote,skip-gram,dev]"
 	touch $@
 
 demo: .venv/installed

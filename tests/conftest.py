@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from embedstore.job import plan
-from tests import fakes
+from tests import fakes, object_storage
 
 ROOT = Path(__file__).parents[1]
 
@@ -57,3 +57,29 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _s3_port(tmp_path_factory):
+    with object_storage.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as port:
+        yield port
+
+
+@pytest.fixture
+def relay(_s3_port, monkeypatch):
+    """The way to SeaweedFS, which the environment names as the only S3 server."""
+    with object_storage.Relay(_s3_port) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.server_address[1]}")
+        monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", object_storage.ACCESS_KEY)
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", object_storage.SECRET_KEY)
+        monkeypatch.setenv("AWS_REGION", "us-east-1")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield relay
+        relay.shutdown()
+
+
+@pytest.fixture
+def bucket(relay, tmp_path):
+    """The URL of an empty folder in a real bucket."""
+    return f"s3://bucket/{tmp_path.name}"

@@ -1,0 +1,84 @@
+"""Real servers on loopback for the tests of URLs: SeaweedFS, and a relay before it that can lose the connection."""
+
+import contextlib
+import os
+import shutil
+import socket
+import socketserver
+import subprocess
+import threading
+import time
+import urllib.request
+
+import pytest
+
+ACCESS_KEY, SECRET_KEY = "TESTACCESSKEY7Q", "test-secret-key-9Z"
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextlib.contextmanager
+def seaweedfs(folder):
+    """Run SeaweedFS with an empty bucket called `bucket`, and yield its S3 port."""
+    if not shutil.which("weed"):
+        if os.environ.get("CI"):
+            pytest.fail("SeaweedFS's `weed` is not on the PATH.")
+        pytest.skip("needs SeaweedFS's `weed` on the PATH")
+    services = ["s3.port", "filer.port", "master.port", "volume.port"]
+    services += [f"{service}.grpc" for service in services]
+    ports = dict(zip(services, free_ports(len(services)), strict=True))
+    command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=256", "-volume.max=100", "-s3", "-s3.port.iceberg=0"]
+    command += [f"-{service}={port}" for service, port in ports.items()]
+    keys = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+    with (folder / "log").open("wb") as log:
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | keys, stdout=log, stderr=log)
+    try:
+        _wait_for_bucket(server, ports, folder / "log")
+        yield ports["s3.port"]
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _wait_for_bucket(server, ports, log):
+    """Make the bucket through the filer, as the S3 client cannot, and wait until S3 answers."""
+    request = urllib.request.Request(f"http://127.0.0.1:{ports['filer.port']}/buckets/bucket/", method="POST")
+    deadline = time.monotonic() + 180
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            socket.create_connection(("127.0.0.1", ports["s3.port"]), 5).close()
+            return urllib.request.urlopen(request, timeout=30).close()
+        except OSError:
+            time.sleep(0.3)
+    raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Passes bytes to and from a port, and counts them. Once `limit` bytes have passed, it drops every connection."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port, self.passed, self.limit = port, 0, float("inf")
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def finish_request(self, client, _):
+        with socket.create_connection(("127.0.0.1", self.port)) as server:
+            answers = threading.Thread(target=self._pass, args=(server, client), daemon=True)
+            answers.start()
+            self._pass(client, server)
+            answers.join()
+
+    def _pass(self, source, target):
+        with contextlib.suppress(OSError):
+            while (data := source.recv(1 << 16)) and self.passed < self.limit:
+                self.passed += len(data)
+                target.sendall(data)
+        for each in (source, target):
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
