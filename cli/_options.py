@@ -9,14 +9,15 @@ from click.shell_completion import CompletionItem
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def column_option(role: str) -> Callable[[Command], Command]:
+def column_option(role: str, text: str = "") -> Callable[[Command], Command]:
     """Return the option ``--ROLE-column``. The command gets all of these as one mapping, ``columns``."""
 
     def gather(context: click.Context, parameter: click.Parameter, name: str | None) -> None:
         context.params.setdefault("columns", {}).update({} if name is None else {role: name})
 
-    text = f"The column that holds the {role}, if its name is not a usual one."
-    return click.option(f"--{role}-column", metavar="NAME", help=text, callback=gather, expose_value=False)
+    text = text or f"The column that holds the {role}, if its name is not a usual one, or a path such as COLUMN.KEY."
+    flag = f"--{role.replace('_', '-')}-column"
+    return click.option(flag, metavar="NAME", help=text, callback=gather, expose_value=False)
 
 
 def reading_options(command: Command) -> Command:

@@ -7,7 +7,7 @@ import click
 
 from embedstore.errors import InputError
 
-from ._options import reading_options
+from ._options import column_option, reading_options
 
 _PATH = click.Path(path_type=Path)
 
@@ -33,6 +33,8 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--per-image", type=_PATH, metavar="FILE", help="Write each caption's scores as .csv.")
 @reading_options
+@column_option("reference", "The references' caption column, if it is not that of the results.")
+@column_option("reference_image", "The references' image column, if it is not that of the results.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def score(
     results: tuple[str, ...],

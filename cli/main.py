@@ -60,3 +60,5 @@ def main() -> None:
         sys.exit(130)
     except (EmbedstoreError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: There is not enough memory. Allow more, or give the input in smaller parts.")

@@ -65,7 +65,8 @@ def compare_systems(
     seed : int, default 0
         Decides the resamples.
     columns, encoding
-        As in :func:`read_table`.
+        As in :func:`read_table`. In ``columns``, the keys ``reference`` and ``reference_image`` name the caption and
+        the image of the references alone.
 
     Returns
     -------
@@ -227,7 +228,7 @@ class SystemComparison:
         metrics = {
             (name, key): metric
             for name, captions in zip(names, matched.results, strict=True)
-            for key, metric in caption_metrics(captions, matched.references).items()
+            for key, metric in caption_metrics(captions, matched.references, matched.by_character).items()
         }
         for key, scorer in scorers.items():
             if key in _OTHER_KEYS or (names[0], key) in metrics:

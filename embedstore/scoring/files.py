@@ -13,12 +13,18 @@ from ..store.store import Store, as_store
 from ..table.columns import label_meanings
 from ..table.formats.base import ReadOptions
 from ..table.image_names import image_keys, is_id
+from ..table.nested import written_lists
 from ..table.sources import ColumnGuessing, Source, check_columns, folder_of, read_source
-from ..table.table import Origin, Piece, Table, column_argument
+from ..table.table import Origin, Piece, Table, as_text, column_argument
+from ._treebank import lacks_spaces
 from .metrics import caption_scores
 
 Captions: TypeAlias = Source | Store | Mapping[Any, str | Sequence[str]]
 _MOST_NAMED = 5
+# The keys of `columns` that name the references' own columns, and the roles that those have.
+_REFERENCE_ROLES = {"reference": "caption", "reference_image": "image"}
+# VizWiz marks canned sentences and spam with these, and its evaluation leaves them out.
+_FLAGS = ("is_precanned", "is_rejected")
 
 
 def score(results: Captions, references: Captions) -> dict[str, float]:
@@ -50,7 +56,8 @@ def score(results: Captions, references: Captions) -> dict[str, float]:
     if isinstance(results, list | tuple):
         raise InputError("`results` is one system's captions. Pass several systems to embedstore.compare_systems.")
     matched = match([results], references)
-    return {"n_images": len(matched.images), **caption_scores(matched.results[0], matched.references)}
+    scores = caption_scores(matched.results[0], matched.references, matched.by_character)
+    return {"n_images": len(matched.images), **scores}
 
 
 class Matched(NamedTuple):
@@ -62,6 +69,7 @@ class Matched(NamedTuple):
     n_left_out: list[int]  # for each system, its results for images that another system lacks
     n_unshared: int  # the number of those images
     folders: tuple[Path, ...]  # those of the files
+    by_character: bool = False  # whether the captions have no spaces to tell their words by
 
 
 def match(
@@ -71,7 +79,7 @@ def match(
     encoding: str | None = None,
 ) -> Matched:
     """Read each system's results and the references, and pair them by image. A shared image needs a human reference."""
-    *result_tables, reference_table = tables = _read([*results, references], ReadOptions(encoding, columns or {}))
+    *result_tables, reference_table = tables = _read(results, references, columns or {}, encoding)
     *systems, known = _with_image_keys(tables)
     for table, rows in zip(result_tables, systems, strict=True):
         if len(repeated := rows[rows["key"].duplicated()].drop_duplicates("key")):
@@ -82,6 +90,7 @@ def match(
     shared = _shared_images(result_tables, systems)
 
     known = known[_is_reference(reference_table) & (known["caption"].str.strip() != "") & (known["key"] != "")]
+    known, shared = _without_flagged(known, shared, reference_table)
     if len(unmatched := shared[~shared["key"].isin(known["key"])]):
         raise InputError(
             f"{result_tables[0].where(unmatched.index[0])}: {reference_table.origins[0]} has no human reference for "
@@ -92,6 +101,14 @@ def match(
     groups: dict[str, list[str]] = {}
     for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
         groups.setdefault(key, []).append(caption)
+    if len(known) == len(groups):
+        _warn_of_joined_references(known["caption"], reference_table)
+    if by_character := any(lacks_spaces(rows["caption"].tolist()) for rows in (*systems, known)):
+        warnings.warn(
+            "These captions have no spaces between their words, so they are scored by character. To score Chinese or "
+            "Japanese by word, put spaces between the words of the results and of the references.",
+            stacklevel=3,
+        )
     # A photo is found by its file's name, and results often have only an id.
     files = shared["key"].map(known.drop_duplicates("key").set_index("key")["image"])
     return Matched(
@@ -101,7 +118,33 @@ def match(
         [len(rows) - len(shared) for rows in systems],
         pd.concat([rows["key"] for rows in systems]).nunique() - len(shared),
         tuple(folder for table in tables for folder in table.folders),
+        by_character,
     )
+
+
+def _without_flagged(known: pd.DataFrame, shared: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Leave out the references that are flagged, and the results for images that have no other."""
+    flags = [as_text(known[name]).str.lower().isin(["true", "1", "1.0"]) for name in _FLAGS if name in known]
+    if not flags or not (flagged := np.any(flags, axis=0)).any():
+        return known, shared
+    lost = shared["key"].isin(set(known["key"][flagged]) - set(known["key"][~flagged]))
+    images = f", and so are the results for {_list_images(shared['image'][lost])}, with no other" if lost.any() else ""
+    warnings.warn(
+        f"{flagged.sum():,} references in {table.origins[0]} are flagged {' or '.join(_FLAGS)}. They are left out, as "
+        f"in VizWiz's evaluation{images}.",
+        stacklevel=4,
+    )
+    return known[~flagged], shared if lost.all() else shared[~lost]
+
+
+def _warn_of_joined_references(captions: pd.Series, table: Table) -> None:
+    """Warn if most of the images' only references have several lines. A folder's reader has done so already."""
+    if table.origins[0].unit != "photo" and 2 * captions.str.strip().str.contains("\n").sum() > len(captions):
+        warnings.warn(
+            f"Each image in {table.origins[0]} has one reference, and most have several lines. If each line is a "
+            "reference of its own, give it a row of its own.",
+            stacklevel=4,
+        )
 
 
 def _with_image_keys(tables: Sequence[Table]) -> list[pd.DataFrame]:
@@ -126,25 +169,45 @@ def _shared_images(tables: Sequence[Table], systems: Sequence[pd.DataFrame]) -> 
     return shared
 
 
-def _read(inputs: Sequence[Captions], options: ReadOptions) -> list[Table]:
-    """Read the results and the references. A column that the user names may be in any of them."""
-    read = [_pieces(data, options) for data in inputs]
+def _read(
+    results: Sequence[Captions], references: Captions, columns: Mapping[str, str], encoding: str | None
+) -> list[Table]:
+    """Read the results and the references. A column that is named for both may be in any of them."""
+    common = {role: name for role, name in columns.items() if role not in _REFERENCE_ROLES}
+    own = {role: columns[key] for key, role in _REFERENCE_ROLES.items() if key in columns}
+    read = [_pieces(data, ReadOptions(encoding, common)) for data in results]
+    try:
+        read.append(_pieces(references, ReadOptions(encoding, common | own)))
+        check_columns(own, read[-1][0])
+        _require_images_and_captions(read[-1][0])
+    except InputError as error:
+        message = str(error)
+        for key, role in _REFERENCE_ROLES.items():
+            message = message.replace(column_argument(role), column_argument(key))
+        raise InputError(message) from None
     all_pieces = [piece for pieces, _ in read for piece in pieces]
-    for piece in all_pieces:
+    _require_images_and_captions(all_pieces)
+    check_columns(common, all_pieces)
+    return [Table.of(pieces, [folder]) for pieces, folder in read]
+
+
+def _require_images_and_captions(pieces: Sequence[Piece]) -> None:
+    for piece in pieces:
         for column in ("image", "caption"):
             if column not in piece.rows:
                 raise InputError(
                     f"{piece.origin} has no '{column}' column. Its columns are: {', '.join(piece.rows.columns)}. "
                     f"Rename one, or name it with {column_argument(column)}."
                 )
-    check_columns(options.columns, all_pieces)
-    return [Table.of(pieces, [folder]) for pieces, folder in read]
 
 
 def _pieces(data: Any, options: ReadOptions) -> tuple[list[Piece], Path]:
     """Read a table, a mapping or a store. Returns its pieces, and the folder that may hold its photos."""
     if isinstance(data, Mapping):
         data = pd.DataFrame({"image": list(data), "caption": list(data.values())}).explode("caption")
+    elif isinstance(data, pd.DataFrame):
+        # A DataFrame that was read from a CSV has its lists of references as text.
+        data = data.reset_index(drop=True).apply(written_lists)
     store = as_store(data)
     if store is None:
         return list(read_source(data, options, ColumnGuessing())), folder_of(data)

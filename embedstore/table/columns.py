@@ -17,6 +17,7 @@ from ..errors import InputError, more
 from .table import as_text, is_text
 
 OWN_COLUMNS = ("image", "caption", "label", "source")
+CHAT_COLUMNS = ("conversations", "conversation", "messages")
 TRAIN, VALIDATION, TEST = range(3)
 # What each word in a split column means, in any case.
 SPLIT_SIDES = {
@@ -40,6 +41,9 @@ _LABEL_WORDS = {
     "machinegenerated aigenerated",
 }
 _LABELS = {word: label for label, words in _LABEL_WORDS.items() for word in words.split()}
+# Mechanical Turk writes Input.NAME and Answer.NAME, and a flattened record has names such as data.text.
+_PREFIXED = re.compile(r"[A-Za-z_]\w*\.(\w+)")
+_ANSWER = re.compile(r"Answer\.[\w.-]+")
 _CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
 
 
@@ -57,7 +61,20 @@ def role_of(name: str, named: Mapping[str, str]) -> str | None:
     """Return the role that a column of this name is likely to have, or None."""
     if tidy_name(name) in OWN_COLUMNS:
         return tidy_name(name)
-    return next((role for role in named if same_name(name, named[role])), _ROLES.get(_bare_name(name)))
+    if role := next((role for role in named if same_name(name, named[role])), None):
+        return role
+    if role := next((role for role in named if same_name(name, path_steps(named[role])[0])), None):
+        return role
+    return _ROLES.get(_bare_name(name)) or _prefixed_role(name) or ("caption" if _ANSWER.fullmatch(name) else None)
+
+
+def path_steps(path: str) -> list[str]:
+    """Return the keys and positions in a path into a cell.
+
+    >>> path_steps("regions[].phrase"), path_steps("turns[-1].text")
+    (['regions', 'phrase'], ['turns', '-1', 'text'])
+    """
+    return [step for step in re.split(r"[.\[\]]", path) if step not in ("", "*", "$")] or [path]
 
 
 def check_roles(named: Mapping[str, str]) -> None:
@@ -96,7 +113,18 @@ def guessed_columns(rows: pd.DataFrame, taken: Mapping[str, str], any_label: boo
 def candidates(names: Collection[str], role: str) -> list[str]:
     """Return those of ``names`` that are common names for ``role``, the likeliest first."""
     matches = [name for name in names if _ROLES.get(_bare_name(name)) == role]
-    return sorted(matches, key=lambda name: list(_ROLES).index(_bare_name(name)))
+    answers = [name for name in names if _ANSWER.fullmatch(name)] if role == "caption" else []
+    # Beside workers' answers, a column such as Description describes their task.
+    if matches and not answers:
+        return sorted(matches, key=lambda name: list(_ROLES).index(_bare_name(name)))
+    return [name for name in names if _prefixed_role(name) == role] or answers
+
+
+def _prefixed_role(name: str) -> str | None:
+    """Return "image" or "caption" for a name such as Input.image_url or data.text, or else None."""
+    last = _bare_name(prefixed[1]) if (prefixed := _PREFIXED.fullmatch(name)) else ""
+    role = _ROLES.get(last, last)
+    return role if role in ("image", "caption") else None
 
 
 def rename_to_roles(rows: pd.DataFrame, roles: Mapping[str, str], kept: Collection[str]) -> pd.DataFrame:

@@ -26,6 +26,8 @@ def table_warnings(table: Table) -> Iterator[str]:
             argument = f"`columns={{'label': {name!r}}}`"
             advice = f"If '{name}' ({values}) is the label, pass {argument}, and `machine_label` if needed."
         yield f"The rows have no label, which a judge needs. {advice}"
+    if "caption" in rows and len(rows) > 1 and (rows["caption"] == (first := rows["caption"].iloc[0])).all():
+        yield f"Every row has the caption {first[:60]!r}. Name the right column with {column_argument('caption')}."
     if "label" in rows:
         yield from _label_warnings(as_text(rows["label"].drop_duplicates()), "caption" in rows)
     keys, _ = keys_by_name([rows])

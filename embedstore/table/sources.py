@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .columns import guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
+from .columns import OWN_COLUMNS, guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
 from .formats.base import CAPTION_CHARACTERS, CSV, ReadOptions, no_header_error
 from .formats.choosing import read_path
+from .nested import assistant_turns, follow_paths, one_caption_each, text_paths, written_lists
 from .shards import Shard, root_folder, shards_of
-from .table import Origin, Piece, as_text, column_argument
+from .table import Origin, Piece, as_text, column_argument, is_text
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 _DATAFRAME = Origin("the table", "a DataFrame", "row")
@@ -76,11 +78,14 @@ def shard_pieces(shard: Shard, options: ReadOptions, guessing: ColumnGuessing) -
 def _checked(pieces: Iterator[Piece], name: object, options: ReadOptions, guessing: ColumnGuessing) -> Iterator[Piece]:
     """Yield a file's pieces that have rows, with their columns under our names and their cells as text."""
     try:
-        for piece in pieces:
-            if len(piece.lines):
-                piece = _cells_to_text(_rename_columns(piece, options, guessing))
+        for number, piece in enumerate(piece for piece in pieces if len(piece.lines)):
+            piece = assistant_turns(follow_paths(piece, options.columns, not number), options.columns)
             # A piece that had only empty lists of captions has no rows left.
             if len(piece.lines):
+                piece = _cells_to_text(_needed_columns(_rename_columns(piece, options, guessing), options))
+            if len(piece.lines):
+                if not number and "caption" not in options.columns:
+                    _warn_of_constant_captions(piece)
                 yield piece
     except RecursionError:
         raise InputError(f"{name} is nested hundreds of levels deep, which no table is. Check the file.") from None
@@ -131,20 +136,48 @@ def _rename_columns(piece: Piece, options: ReadOptions, guessing: ColumnGuessing
     guessed = {role: name for role, name in guessed.items() if guessing.allows(role, name)}
     has_own_names = "image" in rows or "caption" in rows
     if not has_own_names and not {"image", "caption"} & {*named, *guessed} and piece.origin is not _DATAFRAME:
+        if nested := [path for path in text_paths(rows) if path not in rows]:
+            raise InputError(
+                f"{piece.origin} has no 'caption' or 'image' column, but has text at: {', '.join(nested)}. Give the "
+                f"path of the caption, as in `columns={{'caption': {nested[0]!r}}}`, and any of the image likewise."
+            )
         raise no_header_error(piece.origin, ",".join(rows))
     # A table that is already laid out for us loses no column: scripts and stores may know it by that name.
     keep_names = piece.origin is _DATAFRAME or (has_own_names and piece.origin.form.startswith(CSV))
     rows = rename_to_roles(rows, guessed | named, kept=list(guessed.values()) if keep_names else [])
-    original_names = {
-        role: name for role, name in piece.original_names.items() if name != role or role in options.columns
-    }
     archive = piece.archive if named.get("image", "image") == "image" else ""
-    return piece._replace(rows=rows, original_names=original_names | guessed | named, archive=archive)
+    return piece._replace(rows=rows, original_names={**piece.original_names, **guessed, **named}, archive=archive)
+
+
+def _needed_columns(piece: Piece, options: ReadOptions) -> Piece:
+    """Drop the columns that are not needed. Without a caption all stay, so that an error can list them."""
+    if options.only is None or "caption" not in piece.rows:
+        return piece
+    return piece._replace(rows=piece.rows[[name for name in piece.rows if options.needs(name)]])
+
+
+def _warn_of_constant_captions(piece: Piece) -> None:
+    """Warn if a file's first rows all have one caption, while another column has sentences that differ."""
+    rows = piece.rows[:1000]
+    if "caption" not in rows or piece.origin is _DATAFRAME or len(rows) < 2 or rows["caption"].nunique() > 1:
+        return
+    for name in rows.columns.difference(OWN_COLUMNS, sort=False):
+        if is_text(rows[name]) and rows[name].nunique() > 1 and as_text(rows[name]).str.count(" ").median() > 1:
+            warnings.warn(
+                f"{piece.origin}: the caption, from '{piece.original_names.get('caption', 'caption')}', is "
+                f"{rows['caption'][0][:60]!r} in each of the first {len(rows):,} rows. If the captions are in "
+                f"'{name}', pass `columns={{'caption': {name!r}}}`.",
+                stacklevel=2,
+            )
+            return
 
 
 def _cells_to_text(piece: Piece) -> Piece:
     """Return the piece with one caption in each row, and with text in place of whatever else is nested."""
-    piece = _one_caption_each(piece)
+    if "caption" in piece.rows:
+        if piece.origin is not _DATAFRAME:
+            piece = piece._replace(rows=piece.rows.assign(caption=written_lists(piece.rows["caption"])))
+        piece = one_caption_each(piece)
     rows = piece.rows.copy(deep=False)
     for name in rows:
         if name in _TEXT_KEYS:
@@ -163,17 +196,6 @@ def _cells_to_text(piece: Piece) -> Piece:
     return piece._replace(rows=rows)
 
 
-def _one_caption_each(piece: Piece) -> Piece:
-    """Turn a row with a list of captions into a row for each."""
-    if "caption" not in piece.rows or piece.rows["caption"].dtype != object:
-        return piece
-    lists = [cell if isinstance(cell, list) else [cell] for cell in piece.rows["caption"]]
-    taken = np.repeat(np.arange(len(lists)), [len(captions) for captions in lists])
-    captions = pd.Series([caption for captions in lists for caption in captions], dtype=object)
-    rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
-    return piece._replace(rows=rows, lines=piece.lines[taken])
-
-
 def _image_or_caption(piece: Piece, name: str) -> pd.Series:
     """Return the image or the caption column as text."""
     cells = piece.rows[name]
@@ -181,14 +203,21 @@ def _image_or_caption(piece: Piece, name: str) -> pd.Series:
         return as_text(cells).str.removesuffix(".0")
     if cells.dtype != object or piece.origin is _DATAFRAME:
         return as_text(cells)
-    inner = [next((c[key] for key in _TEXT_KEYS[name] if key in c), c) if isinstance(c, dict) else c for c in cells]
+    inner = [_unwrapped(cell, _TEXT_KEYS[name]) for cell in cells]
     for row, cell in enumerate(inner):
         if isinstance(cell, dict | list):
             raise InputError(
                 f"{piece.where(row)}: the {name} is {_json(cell)[:80]}, and not text. Correct it, or name another "
-                f"column with {column_argument(name)}."
+                f"column, or a path such as COLUMN.KEY, with {column_argument(name)}."
             )
     return as_text(pd.Series([c.decode(errors="replace") if isinstance(c, bytes) else c for c in inner], dtype=object))
+
+
+def _unwrapped(cell: Any, keys: Sequence[str]) -> Any:
+    """Return the only item of a list, and an object's value under the first of ``keys`` that it has."""
+    if isinstance(cell, list) and len(cell) < 2:
+        cell = next(iter(cell), None)
+    return next((cell[key] for key in keys if key in cell), cell) if isinstance(cell, dict) else cell
 
 
 def _flatten(cells: pd.Series) -> pd.Series:

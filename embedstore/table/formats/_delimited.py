@@ -7,7 +7,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -19,6 +19,7 @@ from ..writing import unquote_formulas
 from .base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, numbered_batches
 
 SEPARATORS = ",;\t|"
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 
 
 class Header(NamedTuple):
@@ -76,7 +77,8 @@ def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iter
     # Only if the header is header_line "a, b, c": otherwise a leading space is part of the caption.
     spaced = 0 < header_line.count(header.separator) == header_line.count(f"{header.separator} ")
     written_by_us = header.line == 1 and header.separator == "," and bool(ending)
-    for lines, records in numbered_batches(_records(file, header, spaced, ending), options.chunk_size):
+    is_quoted = header.separator not in "\t|" or not _has_literal_quotes(file, header)
+    for lines, records in numbered_batches(_records(file, header, spaced, ending, is_quoted), options.chunk_size):
         rows = header.frame(records)
         yield Piece(unquote_formulas(rows) if written_by_us else rows, lines, file.origin(CSV + header.remark))
 
@@ -85,10 +87,27 @@ def split_line(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
 
 
-def _records(file: TextFile, header: Header, spaced: bool, ending: str) -> Iterator[tuple[int, list[str]]]:
+def _has_literal_quotes(file: TextFile, header: Header) -> bool:
+    """Return whether quotes are mere characters, as in most TSV: each line is a whole row, and some quote is stray."""
+    width, has_stray_quote = len(header.names), False
+    for number, line in file.filled_lines():
+        if number < header.line:
+            continue
+        if line.count(header.separator) != width - 1 or (number == header.line and line.startswith('"')):
+            return False
+        if not has_stray_quote and '"' in line:
+            cells = line.split(header.separator)
+            has_stray_quote = any(cell.startswith('"') and not _QUOTED_CELL.fullmatch(cell) for cell in cells)
+    return has_stray_quote and width > 1
+
+
+def _records(
+    file: TextFile, header: Header, spaced: bool, ending: str, is_quoted: bool
+) -> Iterator[tuple[int, list[str]]]:
     """Yield the number of each row's first line, and a cell for each of the header's names."""
     body = islice(file.lines(), header.line, None)
-    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=spaced, strict=True)
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=spaced, strict=True, quoting=quoting)
     line, width = header.line + 1, 0
     names = {name.lower() for name in header.names if name}
     try:
@@ -112,12 +131,16 @@ def _records(file: TextFile, header: Header, spaced: bool, ending: str) -> Itera
 
 def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
     """Refuse a cell that seems to hold whole rows, as happens between two stray quotes."""
-    mark = re.escape(separator)
-    swallowed = re.compile(
-        rf"({mark}(human|machine)|{PHOTO_SUFFIX})({mark}|\r|\n)|\n(human|machine){mark}", re.IGNORECASE
-    )
     least = max(1, len(cells) - 1)
-    if any(ending in cell and cell.count(separator) >= least and swallowed.search(cell) for cell in cells):
+    suspects = [cell for cell in cells if ending in cell and cell.count(separator) >= least]
+    mark = re.escape(separator)
+    signs = [rf"({mark}(human|machine)|{PHOTO_SUFFIX})({mark}|\r|\n)", rf"\n(human|machine){mark}"]
+    signs.append(rf"{mark}https?://\S+\r?\n|\nhttps?://\S+{mark}")
+    # Another line that starts as this row does, but for the digits. "2,000" would be a number in the text.
+    if suspects and re.fullmatch(r"\S{0,40}\d\S{0,40}", cells[0]):
+        like_id = r"\d+".join(map(re.escape, re.split(r"\d+", cells[0])))
+        signs.append(rf"\n{like_id}{mark}(?![\d ])")
+    if any(re.search(sign, cell, re.IGNORECASE) for cell in suspects for sign in signs):
         raise csv.Error("a quote opens here, and runs on over what look like other rows")
 
 

@@ -5,18 +5,21 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time
-from itertools import islice
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import openpyxl
+import pandas as pd
+from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.utils.escape import unescape
+from openpyxl.worksheet._reader import WorkSheetParser
 
 from ..._arrays.ranges import format_size
 from ...errors import InputError
 from ..table import Origin, Piece
 from ._delimited import Header, find_header
-from .base import HEAD_LINES, ReadOptions, no_header_error, numbered_batches
+from .base import CAPTION_CHARACTERS, HEAD_LINES, ReadOptions, no_header_error, numbered_batches
 
 WORKBOOK_BYTES = 2 * 10**9  # the most that a workbook may unpack to
 
@@ -26,11 +29,11 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
     try:
         sheet, header = _table_sheet(path, _sheets(path, binary), options)
         origin = Origin(str(path), f"Excel, sheet '{sheet.title}'{header.remark}", "row")
-        body = islice(_rows(sheet), header.line, None)
-        records = ((line, cells) for line, cells in body if header.is_data(cells))
+        names = {column: name for column, name in enumerate(header.names) if name}
+        records = (row for row in _rows(sheet, path) if row[0] > header.line and not _repeats(row[1], names))
         for lines, batch in numbered_batches(records, options.chunk_size):
-            yield Piece(header.frame(batch), lines, origin)
-    except InputError:
+            yield Piece(_frame(batch, names), lines, origin)
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(f"{path} is not a readable Excel workbook ({error}). Save it as .xlsx or as CSV.") from None
@@ -52,7 +55,7 @@ def _sheets(path: Path, binary: BinaryIO) -> list[Any]:
 
 def _table_sheet(path: Path, sheets: list[Any], options: ReadOptions) -> tuple[Any, Header]:
     """Return the one sheet that has a table, and its header."""
-    heads = [list(islice(_rows(sheet), HEAD_LINES)) for sheet in sheets]
+    heads = [_head(sheet, path) for sheet in sheets]
     headers = [find_header(((line, cells, "") for line, cells in head), options.columns) for head in heads]
     tables = [(sheet, header) for sheet, header in zip(sheets, headers, strict=True) if header]
     if not tables:
@@ -65,15 +68,40 @@ def _table_sheet(path: Path, sheets: list[Any], options: ReadOptions) -> tuple[A
     return tables[0]
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's number, and its cells up to the last that is filled."""
-    # Some programs state a wrong size, and rows past it would be lost.
-    sheet.reset_dimensions()
-    for line, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_text(cell) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        yield line, cells
+def _head(sheet: Any, path: Path) -> list[tuple[int, list[str]]]:
+    """Return the number and all the cells of each of a sheet's first rows."""
+    rows = takewhile(lambda row: row[0] <= HEAD_LINES, _rows(sheet, path))
+    return [(line, [cells.get(column, "") for column in range(max(cells) + 1)]) for line, cells in rows]
+
+
+def _rows(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, str]]]:
+    """Yield the number of each row that is not empty, and its filled cells by their column, which counts from 0."""
+    # `iter_rows` would make up every cell before a row's last, and a formatted one in column XFD is the 16,384th.
+    book = sheet.parent
+    with sheet._get_source() as source:
+        parser = WorkSheetParser(
+            source, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
+        )
+        for line, row in parser.parse():
+            cells = {c["column"] - 1: _text(ReadOnlyCell(sheet, **c)) for c in row if c["value"] not in (None, "")}
+            if any(len(cell) > CAPTION_CHARACTERS for cell in cells.values()):
+                raise InputError(
+                    f"{path}, row {line}: a cell is over the limit of {CAPTION_CHARACTERS:,} characters. Shorten it."
+                )
+            if any(cell.strip() for cell in cells.values()):
+                yield line, cells
+
+
+def _repeats(cells: dict[int, str], names: dict[int, str]) -> bool:
+    """Return whether a row is the header again, as in tables that were pasted end to end."""
+    return len(names) > 1 and all(cells.get(n, "").strip().lower() == name.lower() for n, name in names.items())
+
+
+def _frame(records: list[dict[int, str]], names: dict[int, str]) -> pd.DataFrame:
+    """Return the records under the header's names. A column without a name is kept only if it holds something."""
+    columns = sorted(set(names).union(*records))
+    rows = pd.DataFrame([[cells.get(column, "") for column in columns] for cells in records], dtype=str)
+    return rows.set_axis([names.get(column, f"column {column + 1}") for column in columns], axis=1)
 
 
 def _text(cell: Any) -> str:

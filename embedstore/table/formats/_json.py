@@ -1,6 +1,7 @@
 """JSON Lines, and JSON documents of any common layout, among them COCO's, Karpathy's and the Turing study's."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -10,12 +11,17 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ..columns import role_of
+from ..columns import path_steps, role_of
 from ..image_names import stem
 from ..table import Origin, Piece, as_text
 from .base import ReadOptions, TextFile, numbered_batches
 
 _START_CHARACTERS = 1 << 16
+# A longer list is parsed a record at a time, because Python's objects take ten times the memory of their text.
+_WHOLE_CHARACTERS = 1 << 24
+_RECORDS_AT_ONCE = 50_000
+_LIST_START = re.compile(r"\s*\[\s*(?=[^\s\]])")
+_AFTER_ITEM = re.compile(r"\s*(?:,\s*|(\]\s*\Z))")
 _WRAPPERS = ("data", "results", "rows", "records", "items", "predictions", "captions", "images")
 _TURING = {"imageID", "response", "groundtruth", "human_groundtruth", "machine_groundtruth"}
 # Not strict: people's scripts and editors leave tabs and line breaks inside strings.
@@ -23,13 +29,34 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
-    """Yield the rows of a JSON Lines file in pieces, or those of a JSON document in one."""
+    """Yield the rows of JSON Lines or of a long list in pieces, and those of any other JSON document in one."""
     if _is_json_lines(file):
         records = ((number, parse_json(line, file, number)) for number, line in file.filled_lines())
         for lines, batch in numbered_batches(records, options.chunk_size):
             yield records_piece(batch, lines, file.origin("JSON Lines"))
+    elif len(text := file.read()) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
+        items = enumerate(_list_items(text, start.end(), file), 1)
+        for lines, batch in numbered_batches(items, options.chunk_size or _RECORDS_AT_ONCE):
+            yield _rename_turing(records_piece(batch, lines, file.origin("JSON", "record")))
     else:
-        yield _read_document(parse_json(file.read(), file, 1), file, options)
+        document = parse_json(text, file, 1)
+        del text
+        yield _read_document(document, file, options)
+
+
+def _list_items(text: str, position: int, file: TextFile) -> Iterator[Any]:
+    """Yield the items of a document that is one list, whose first item starts at ``position``."""
+    try:
+        while True:
+            item, position = _DECODER.raw_decode(text, position)
+            yield item
+            if not (after := _AFTER_ITEM.match(text, position)):
+                raise json.JSONDecodeError("Expecting ',' or the end of the list", text, position)
+            if after[1]:
+                return
+            position = after.end()
+    except ValueError as error:
+        raise _syntax_error(error, file, 1) from None
 
 
 def _is_json_lines(file: TextFile) -> bool:
@@ -45,18 +72,28 @@ def _is_json_lines(file: TextFile) -> bool:
 
 
 def parse_json(text: str, file: TextFile, line: int) -> Any:
+    """Return the value of JSON text that starts on a file's line ``line``."""
     try:
         return _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{file.path}, line {line + error.lineno - 1}, column {error.colno} is not valid JSON ({error.msg}). "
-            "Correct it, or if the file was cut short, get it again."
-        ) from None
-    except ValueError:
-        raise InputError(f"{file.path} holds a number with thousands of digits. Put it in quotes.") from None
+    except ValueError as error:
+        raise _syntax_error(error, file, line) from None
+
+
+def _syntax_error(error: ValueError, file: TextFile, line: int) -> InputError:
+    if not isinstance(error, json.JSONDecodeError):
+        return InputError(f"{file.path} holds a number with thousands of digits. Put it in quotes.")
+    return InputError(
+        f"{file.path}, line {line + error.lineno - 1}, column {error.colno} is not valid JSON ({error.msg}). "
+        "Correct it, or if the file was cut short, get it again."
+    )
 
 
 def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece:
+    # A path may start at the top of the document, which is then one record.
+    first, *rest = path_steps(options.columns.get("caption", ""))
+    if rest and isinstance(document, dict) and first in document:
+        record = {name: value for name, value in document.items() if role_of(name, options.columns)}
+        return records_piece([record], np.array([1]), file.origin("JSON", "record"))
     try:
         if isinstance(document, dict) and isinstance(document.get("annotations"), list):
             return _read_coco(document, file.origin("COCO annotations", "annotation"))
@@ -69,8 +106,7 @@ def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece
             f"{file.path} looks like COCO's or Karpathy's JSON, but an entry of 'images' {fault}. Correct it."
         ) from None
     records = _find_records(document, file, options)
-    piece = records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record"))
-    return _rename_turing(piece) if set(piece.rows) >= _TURING else piece
+    return _rename_turing(records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record")))
 
 
 def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
@@ -178,8 +214,10 @@ def _read_karpathy(document: dict[str, Any], origin: Origin) -> Piece:
 
 
 def _rename_turing(piece: Piece) -> Piece:
-    """Return the Turing study's records under the usual column names. A person's source is ``human``."""
+    """Give the Turing study's records, if these are, the usual column names. A person's source is ``human``."""
     rows = piece.rows
+    if not set(rows) >= _TURING:
+        return piece
     system = as_text(rows["machine_groundtruth"])
     columns = {
         "image": rows["imageID"],

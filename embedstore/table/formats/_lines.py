@@ -1,17 +1,25 @@
-"""Text with one caption to a line and no quoting: Flickr's files, Conceptual Captions, and plain lines."""
+"""Text with one caption to a line and no quoting: Flickr's files, Conceptual Captions, ids and plain lines."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
 from ...errors import InputError
+from ..columns import role_of
 from ..image_names import PHOTO_SUFFIX
 from ..table import Piece
 from .base import ReadOptions, TextFile, numbered_batches
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
+# A word with a digit in it. Before a tab, that is an id.
+_ID = r"(?=[^\s,;]*\d)[^\s,;]+"
+# Before a space it takes more, because captions start with "2", "1950s", "4x4", "10000" and "1920x1080".
+CERTAIN_ID = (
+    rf"(?:[^\s,;]+{PHOTO_SUFFIX}|(?=[\w-]*\d{{3}})[\w-]{{0,99}}_[\w-]*|0\d{{3,}}|\d{{5,}}(?<!000)"
+    r"|[A-Za-z]{2,}-?\d{5,}|(?=[a-f-]*\d)(?=[\d-]*[a-f])[\da-f-]{10,})"
+)
 _KAGGLE_HEADER = re.compile(r"image_name\| ?comment_number\| ?comment\s*", re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
@@ -26,7 +34,9 @@ class LineFormat(NamedTuple):
 
 # The published Flickr files have spaces for some of their tabs, and one line that lacks its second bar.
 _TOKENS = LineFormat(
-    "Flickr tokens", re.compile(r" *(?P<image>[^\s#]+\.\w+)#\d+(?:[ \t]+|$)(?P<caption>.*)"), "NAME.jpg#0 CAPTION"
+    "Flickr tokens",
+    re.compile(rf" *(?P<image>[^\s#]+\.\w+|{CERTAIN_ID})(?:#[a-z]+)?#\d+(?:[ \t]+|$)(?P<caption>.*)"),
+    "NAME.jpg#0 CAPTION",
 )
 _KAGGLE = LineFormat(
     "Kaggle's Flickr30k",
@@ -37,7 +47,14 @@ _CAPTION_FIRST = LineFormat(
     "captions and images", re.compile(rf"(?P<caption>[^\t]*)\t *+(?P<image>{PHOTO})\s*"), "CAPTION, a tab, IMAGE"
 )
 _IMAGE_FIRST = LineFormat(
-    "images and captions", re.compile(rf"(?P<image>{PHOTO}|\d+) *\t(?P<caption>[^\t]*)\t*"), "IMAGE, a tab, CAPTION"
+    "images and captions", re.compile(rf"(?P<image>{PHOTO}|{_ID}) *\t(?P<caption>[^\t]*)\t*"), "IMAGE, a tab, CAPTION"
+)
+_ID_FIRST = LineFormat(
+    "ids and captions", re.compile(rf"(?P<image>{CERTAIN_ID}|{_ID})(?: +|$)(?P<caption>[^\t]*)"), "ID, a space, CAPTION"
+)
+# Any two cells, of which the first is one word. It is tried only where there is no header.
+NAME_FIRST = LineFormat(
+    "ids and captions", re.compile(r"(?P<image>\S+) *\t(?P<caption>[^\t]* [^\t]*|\w*)\t*"), "ID, a tab, CAPTION"
 )
 PLAIN = LineFormat("one caption to a line", re.compile(r"(?P<caption>.*)"), "CAPTION")
 
@@ -50,13 +67,21 @@ def find_line_format(head: Sequence[str]) -> LineFormat | None:
     for line_format in (_TOKENS, _CAPTION_FIRST, _IMAGE_FIRST):
         if 2 * sum(bool(line_format.pattern.fullmatch(line)) for line in lines) > len(lines):
             return line_format
-    return None
+    has_ids = 2 * sum(bool(re.match(rf"{CERTAIN_ID} ", line)) for line in lines) > len(lines)
+    return _ID_FIRST if has_ids and fits(_ID_FIRST, lines) else None
 
 
-def has_no_header(head: Sequence[str], line_format: LineFormat) -> bool:
+def fits(line_format: LineFormat, lines: Sequence[str]) -> bool:
+    """Return whether there are lines, and all of them have a format."""
+    return bool(lines) and all(line_format.pattern.fullmatch(line.rstrip("\r\n")) for line in lines)
+
+
+def has_no_header(head: Sequence[str], line_format: LineFormat, named: Mapping[str, str]) -> bool:
     """Return whether the format holds from the first line on."""
     first = next(line.rstrip("\r\n") for line in head if line.strip())
-    return line_format is _KAGGLE or bool(line_format.pattern.fullmatch(first))
+    match = line_format.pattern.fullmatch(first)
+    # A column's name may have a digit too, as in flickr30k_id.
+    return line_format is _KAGGLE or (match is not None and role_of(match["caption"], named) != "caption")
 
 
 def read_lines(file: TextFile, line_format: LineFormat, options: ReadOptions) -> Iterator[Piece]:

@@ -12,7 +12,7 @@ import chardet
 import numpy as np
 
 from ...errors import InputError
-from ..columns import OWN_COLUMNS, role_of, same_name
+from ..columns import CHAT_COLUMNS, OWN_COLUMNS, role_of, same_name
 from ..files import format_suffix
 from ..table import Origin, column_argument
 
@@ -45,7 +45,7 @@ class ReadOptions:
         """Return whether a file's column is needed, or may turn out to be."""
         if self.only is None or name in self.only or role_of(name, self.columns) in {*self.only, *self.columns}:
             return True
-        return any(same_name(name, other) for other in self.only)
+        return name.lower() in CHAT_COLUMNS or any(same_name(name, other) for other in self.only)
 
     def needs_more_than(self, *roles: str) -> bool:
         return self.only is None or not self.only <= set(roles)

@@ -6,7 +6,7 @@ its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from importlib import import_module
 from itertools import product
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import InputError
+from ..columns import role_of
 from ..files import format_suffix, is_decompressed, open_input, temporary_copy, walk
 from ..image_names import PHOTO_SUFFIX, is_photo
 from ..table import Piece
@@ -21,11 +22,13 @@ from . import tar
 from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
 from ._folders import metadata_files, one_photo, read_folder
 from ._json import read_json
-from ._lines import PHOTO, PLAIN, find_line_format, has_no_header, read_lines
+from ._lines import CERTAIN_ID, NAME_FIRST, PHOTO, PLAIN, find_line_format, fits, has_no_header, read_lines
 from .base import ReadOptions, TextFile, no_header_error
 
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 _PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
+# A file with one of these suffixes is never plain captions, so a header that is not understood is reported.
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".html", ".htm", ".xml")
 # A pattern for a file's first bytes, and the module that reads such files. It is imported when first needed.
 _BINARY_FORMATS = {
     rb"PK\x03\x04": "._excel",
@@ -89,22 +92,30 @@ def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     head = file.head()
     filled = [line for line in head if line.strip()]
     line_format = find_line_format(head)
-    if line_format and has_no_header(head, line_format):
+    if line_format and has_no_header(head, line_format, options.columns):
         return read_lines(file, line_format, options)
-    header = _implied_header(filled) or delimited_header(head, options)
-    may_be_plain = suffix in (".txt", "") and not line_format and not all("\t" in line.strip() for line in filled)
-    if header and (not may_be_plain or _is_certain_header(header, head, options)):
+    header = _implied_header(filled, options.columns) or delimited_header(head, options)
+    has_tabs = all("\t" in line.strip() for line in filled)
+    may_be_plain = suffix not in _TABLE_SUFFIXES and not line_format and not has_tabs
+    # Only .txt suggests plain captions more than a table. Under a suffix such as .dat, a first line may be a header.
+    is_first_line = header is not None and header.line <= 1 and suffix not in (".txt", "")
+    if header and (not may_be_plain or is_first_line or _is_certain_header(header, head, options)):
         return read_delimited(file, header, options)
+    if not options.columns and fits(NAME_FIRST, filled) and " " in filled[0].partition("\t")[2].strip():
+        return read_lines(file, NAME_FIRST, options)
     if may_be_plain and not all(_PHOTO_START.match(line) for line in filled):
         return read_lines(file, PLAIN, options)
     raise no_header_error(file.path, filled[0] if filled else None)
 
 
-def _implied_header(lines: Sequence[str]) -> Header | None:
-    """Return a header for lines that have none, if each holds a photo and its caption."""
+def _implied_header(lines: Sequence[str], named: Mapping[str, str]) -> Header | None:
+    """Return a header for lines that have none, if each holds a photo or an id, and its caption."""
     for separator, names in product(SEPARATORS, (["image", "caption"], ["caption", "image"])):
         rows, at = [split_line(line, separator) for line in lines], names.index("image")
-        if rows and len(rows[0]) == 2 and all(len(cells) > 1 and re.fullmatch(PHOTO, cells[at]) for cells in rows):
+        # After a caption, a number may be a score. Before the name of a column, it is part of a header.
+        may_be_id = not at and rows and not any(role_of(cell, named) for cell in rows[0])
+        pattern = f"{PHOTO}|{CERTAIN_ID}" if may_be_id else PHOTO
+        if rows and len(rows[0]) == 2 and all(len(cells) > 1 and re.fullmatch(pattern, cells[at]) for cells in rows):
             return Header(0, names, list(names), separator)
     return None
 

@@ -56,7 +56,8 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
             if chosen and names is not None:
                 rows = piece.rows.rename(columns={"image": "original_image"})
                 rows.insert(0, "image", pd.Series(names[start : start + len(rows)], dtype=str))
-                piece = piece._replace(rows=rows, archive=path.name, original_names={"image": chosen.name})
+                renamed = {} if chosen.name == "image" else {"image": chosen.name}
+                piece = piece._replace(rows=rows, archive=path.name, original_names=renamed)
             yield piece
             start += len(rows)
 

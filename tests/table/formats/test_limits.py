@@ -1,12 +1,17 @@
 import json
 import struct
+import subprocess
+import sys
 import zlib
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from embedstore import InputError
 from embedstore.table.formats import _excel as excel
+from embedstore.table.formats import _json
 from embedstore.table.photos import find_photo, thumbnail
 from embedstore.table.reading import read_chunks, read_table
 from tests.pca.samples import peak_bytes
@@ -63,3 +68,51 @@ def test_chunks_hold_a_fraction_of_a_long_file(tmp_path):
     sizes = []
     peak = peak_bytes(lambda: sizes.extend(len(chunk.rows) for chunk in read_chunks(path, 200, encoding="utf-8")))
     assert (sizes, peak < path.stat().st_size / 4) == ([200] * 20, True)
+
+
+def test_formatted_cells_in_the_last_column_cost_nothing(tmp_path):
+    book = openpyxl.Workbook()
+    for row, text in enumerate(["caption", *"abc" * 100], 1):
+        book.active.cell(row, 1, text)
+        book.active.cell(row, 16_384).number_format = "0.0"
+    book.active["XFD2"] = "far"
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx")[:2].to_dict("list") == {"caption": ["a", "b"], "column 16384": ["far", ""]}
+    assert peak_bytes(lambda: read_table(tmp_path / "t.xlsx")) < 300 * 16_384
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_tiny_parquet_file_of_long_captions_is_not_unpacked(tmp_path, nested):
+    captions = pa.DictionaryArray.from_arrays([0] * 1000 + [1] * 20_000, ["a", "a" * 200_000])
+    captions = pa.ListArray.from_arrays(range(len(captions) + 1), captions) if nested else captions
+    pq.write_table(pa.table({"caption": captions}), tmp_path / "t.parquet", compression="zstd", store_schema=False)
+    with pytest.raises(InputError, match="row 1001: the caption has 200,000 characters"):
+        read_table(tmp_path / "t.parquet")
+    # Unpacked, the column has 4 GB.
+    assert pa.default_memory_pool().max_memory() < 2e9
+
+
+def test_a_long_json_list_is_read_a_record_at_a_time(tmp_path, monkeypatch):
+    records = [{"image_id": number, "caption": f"a dog, [{number}]"} for number in range(20_000)]
+    (path := tmp_path / "t.json").write_text(text := json.dumps(records, indent=1))
+    whole, whole_peak = read_table(path), peak_bytes(lambda: list(read_chunks(path, 500, encoding="utf-8")))
+    monkeypatch.setattr(_json, "_WHOLE_CHARACTERS", 0)
+    assert read_table(path).equals(whole)
+    assert peak_bytes(lambda: list(read_chunks(path, 500, encoding="utf-8"))) < whole_peak
+    for damaged in (text[:-1], text[:-9], text + "]", text[:-1] + ",]"):
+        path.write_text(damaged)
+        with pytest.raises(InputError, match=r"line 80\d{3}, column \d+ is not valid JSON"):
+            read_table(path, encoding="utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_a_file_that_memory_cannot_hold_is_refused_for_that(tmp_path):
+    (path := tmp_path / "t.json").write_text('{"data": [' + '{"a":[]},' * 3_000_000 + "{}]}")
+    program = (
+        "import resource, sys, psutil; from embedstore.table.reading import read_table;"
+        "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 200_000_000, -1));"
+        "read_table(sys.argv[1], encoding='utf-8')"
+    )
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    assert f"InputError: There is not enough memory to read {path}" in done.stderr

@@ -34,7 +34,13 @@ def test_any_member_or_key_can_be_the_caption(tmp_path):
     about = json.dumps({"caption": "alt", "blip": "key", "more": {"long": "nested"}})
     path = write_tar(tmp_path / "t.tar", {"1.png": png(1), "1.txt": "text", "1.json": about, "1.llava.txt": "member"})
     assert read_table(path)[["caption", "json.caption", "blip"]].to_numpy().tolist() == [["text", "alt", "key"]]
-    for name, caption in {"txt": "text", "blip": "key", "llava.txt": "member"}.items():
+    for name, caption in {
+        "txt": "text",
+        "blip": "key",
+        "llava.txt": "member",
+        "more.long": "nested",
+        "json.caption": "alt",
+    }.items():
         assert read_table(path, columns={"caption": name, "image": "png"}).caption.tolist() == [caption]
     write_tar(path, {"1.png": png(1), "1.json": about})
     assert next(read_shard(find_shards(path)[0], only=["caption"])).rows.caption.tolist() == ["alt"]
