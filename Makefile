@@ -39,7 +39,7 @@ benchmark-gpu: .venv/installed
 	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)
 
 faults: .venv/installed
-	EMBEDSTORE_KILLS=100 $(BIN)/pytest -q tests/job/test_faults.py tests/store/test_damage.py
+	EMBEDSTORE_KILLS=100 EMBEDSTORE_FAULTS=200 $(BIN)/pytest -q tests/job/test_faults.py tests/store/test_damage.py tests/store/test_repairing.py
 
 shipped-judge: .venv/installed
 	$(BIN)/python -m judges.shipped.rebuild $(DATA) stores/shipped

@@ -1,4 +1,4 @@
-"""The commands that work on an existing store: ``info``, ``verify``, ``copy``, ``remove`` and ``reduce``."""
+"""The commands that work on an existing store: ``info``, ``verify``, ``repair``, ``copy`` and more."""
 
 import json
 from typing import Any
@@ -40,6 +40,24 @@ def verify(context: click.Context, store: str) -> None:
     click.echo(verdict)
     if verdict.damage or verdict.unfinished:
         context.exit(1 if verdict.damage else 3)
+
+
+@click.command()
+@click.argument("store")
+@click.pass_context
+def repair(context: click.Context, store: str) -> None:
+    """Restore damaged or lost files from the rest of the store, and list what is still wrong.
+
+    It needs no model and no input. The status is 1 if damage remains, and otherwise 0.
+
+    \b
+    Example:
+      embedstore repair stores/pairs.zarr
+    """
+    verdict = embedstore.repair(store, progress=True)
+    click.echo(verdict)
+    if verdict.damage:
+        context.exit(1)
 
 
 @click.command()

@@ -14,11 +14,26 @@ from ._flags import name_flags_in_messages
 from ._judges import evaluate, predict, train
 from ._options import add_completion
 from ._score import score
-from ._stores import copy, info, reduce, remove, verify
+from ._stores import copy, info, reduce, remove, repair, verify
 
 
 @click.group(
-    commands=[demo, embed, fetch, info, verify, copy, remove, reduce, evaluate, train, predict, captioner, score],
+    commands=[
+        demo,
+        embed,
+        fetch,
+        info,
+        verify,
+        repair,
+        copy,
+        remove,
+        reduce,
+        evaluate,
+        train,
+        predict,
+        captioner,
+        score,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="embedstore")

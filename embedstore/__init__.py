@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .scoring.files import score
     from .store.copying import copy
     from .store.inspection import verify
+    from .store.repairing import repair
     from .store.store import Store, create, open
     from .table.reading import read_table
 
@@ -39,6 +40,7 @@ __all__ = [
     "read_table",
     "reduce",
     "register_encoder",
+    "repair",
     "score",
     "verify",
 ]
@@ -58,6 +60,7 @@ _HOMES = {
     "read_table": ".table.reading",
     "reduce": ".pca.reduction",
     "register_encoder": ".encoders.registry",
+    "repair": ".store.repairing",
     "score": ".scoring.files",
     "verify": ".store.inspection",
 }

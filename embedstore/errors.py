@@ -38,6 +38,10 @@ class StoreBusyError(EmbedstoreError, OSError):
     """Another job is writing to the store. It is also an ``OSError``."""
 
 
+class DiskFullError(EmbedstoreError, OSError):
+    """A store's disk, or a limit on the size of files, has no room for more. It is also an ``OSError``."""
+
+
 def more(count: int, what: str) -> str:
     """Return text such as ``" (3 more are missing)"``, for a message that names the first of ``count`` faults."""
     return f" ({count - 1:,} more {what})" if count > 1 else ""

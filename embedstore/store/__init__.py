@@ -2,7 +2,7 @@
 
 Each line imports only from the lines below it:
 
-    repairing                       repair
+    repairing, _guessing            repair; undoing one wrong byte
     copying, inspection, derived    copy; verify and info; stored reductions
     store, _upgrading, _copies      the public Store, open and create; old stores in the new format; the mirror's state
     catalogue                       an open store's rows, features and views, for the rest of the project

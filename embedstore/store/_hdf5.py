@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,16 +96,22 @@ class Hdf5Folder(FolderForm):
         return checksum(repr([self.name, shown]).encode())
 
     def _link(self, file: "h5py.File", record: FeatureRecord) -> None:
-        import h5py
+        """Add a feature's virtual datasets. h5py's ``VirtualLayout`` would be slower, and stamp them with the time."""
+        from h5py import h5d, h5p, h5s, h5t
 
-        layouts = {name: h5py.VirtualLayout(array.shape, array.dtype) for name, array in record.arrays.items()}
-        layouts["values"] = h5py.VirtualLayout(record.values_shape, record.layout.dtype)
-        for chunk in record.chunks():
-            # A key is a relative path, so the store can move. HDF5 reads "%" as a pattern.
-            source = h5py.VirtualSource(self.chunk_key(chunk).replace("%", "%%"), "data", chunk.shape, chunk.dtype)
-            layouts[chunk.array][chunk.start : chunk.start + chunk.shape[0]] = source
-        for name, layout in layouts.items():
-            file.create_virtual_dataset(f"features/{record.folder}/{name}", layout, fill_value(layout.dtype))
+        group = file.require_group(f"features/{record.folder}")
+        shapes = {name: array.shape for name, array in record.arrays.items()} | {"values": record.values_shape}
+        for name, chunks in groupby(record.chunks(), lambda chunk: chunk.array):
+            whole, settings = h5s.create_simple(shapes[name]), h5p.create(h5p.DATASET_CREATE)
+            for chunk in chunks:
+                whole.select_hyperslab((chunk.start, *[0] * (len(chunk.shape) - 1)), chunk.shape)
+                # A key is a relative path, so the store can move. HDF5 reads "%" as a pattern.
+                source = self.chunk_key(chunk).replace("%", "%%").encode(errors="surrogateescape")
+                settings.set_virtual(whole, source, b"data", h5s.create_simple(chunk.shape))
+            settings.set_fill_value(np.array([fill_value(chunk.dtype)]))
+            settings.set_obj_track_times(False)
+            dtype = h5t.py_create(np.dtype(chunk.dtype), logical=True)
+            h5d.create(group.id, name.encode(), dtype, h5s.create_simple(shapes[name]), settings)
 
 
 class Hdf5Packed(Form):

@@ -70,6 +70,8 @@ def drafting(path: Path) -> Iterator[Path]:
             for companion in [draft for draft in drafts.iterdir() if draft.name != path.name]:
                 require_absent(path.with_name(companion.name))
                 os.replace(companion, path.with_name(companion.name))
+            if target.is_dir():
+                target.rmdir()  # Windows cannot replace a folder, even an empty one
             os.replace(drafts / path.name, target)
             sync_folder(target.parent)
         finally:

@@ -96,7 +96,8 @@ class Manifest:
         body["features"] = {name: _feature_json(record, self.version) for name, record in self.features.items()}
         body["generation"] = self.generation
         # A person may want to read it, but indenting is slow and makes a long list of blocks a third longer.
-        indent = 1 if sum(len(record.blocks) for record in self.features.values()) < 1000 else None
+        is_short = sum(len(record.blocks) for record in self.features.values()) < 1000
+        indent = 1 if is_short or self.version == 1 else None
         return json.dumps({**body, "checksum": _body_checksum(body)}, indent=indent).encode()
 
     @classmethod

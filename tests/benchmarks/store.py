@@ -67,13 +67,13 @@ def one_row(folder):
     for suffix in ("zarr", "h5"):
         path = folder / f"million.{suffix}"
         embedstore.create(path, rows).add("x", np.ones((len(rows), 768), np.float16))
-        (file,) = records_folder(path).glob("*.parquet")
+        files = list(records_folder(path).glob("*.parquet"))
         ours = seconds(lambda path=path: embedstore.open(path)["x"][777_777], 9)
         report(
             f"open and read 1 of 1,000,000 rows, {suffix}",
             ours,
             "its table",
-            seconds(lambda f=file: pd.read_parquet(f), 9),
+            seconds(lambda files=files: pd.read_parquet(files), 9),
             0.5,
         )
 

@@ -12,7 +12,7 @@ from embedstore import DamagedStoreError, EmbedstoreError, InputError
 from embedstore.store.format import checksum
 from embedstore.store.store import catalogue_of
 from tests import fakes
-from tests.store.files import chunk_file, records_folder
+from tests.store.files import chunk_file, flip, records_folder
 
 TABLE, NAMES = fakes.table(40), ["fake", "fake-mean"]
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -20,12 +20,6 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 
 def block_file(path, name, number):
     return chunk_file(path, catalogue_of(embedstore.open(path)).records[name].block(number))
-
-
-def flip(file, position=-1, bit=0):
-    data = bytearray(file.read_bytes())
-    data[position] ^= 1 << bit
-    file.write_bytes(data)
 
 
 @pytest.mark.parametrize("form", ["a.zarr", "a.h5", "packed.h5"])

@@ -1,0 +1,79 @@
+"""Undoing one wrong byte in a file that has no intact copy, by trying each change until its checksum matches.
+
+A checksum has 64 bits and there are some millions of trials at most, so a match is proof.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+
+from .format import checksum
+from .manifest import sealed_json
+
+# The work grows with the square of the size. These limits keep it to about a minute.
+_MOST_BYTES_FOR_ANY_VALUE = 48 << 10
+_MOST_BYTES_FOR_ONE_BIT = 320 << 10
+# How far before the place where it shows a fault in JSON can lie.
+_SYNTAX_REACH = 300
+
+
+def corrected(data: bytes, digest: str) -> bytes | None:
+    """The bytes with the checksum ``digest``, if ``data`` is near enough to find them."""
+
+    def is_right(trial: bytes) -> bool:
+        return checksum(trial) == digest
+
+    if is_right(data):
+        return data
+    everywhere = range(len(data))
+    found = _search(data, is_right, everywhere, _one_bit_off) if len(data) <= _MOST_BYTES_FOR_ONE_BIT else None
+    if found is None and len(data) <= _MOST_BYTES_FOR_ANY_VALUE:
+        return _search(data, is_right, everywhere, _any_value)
+    return found
+
+
+def corrected_manifest(data: bytes) -> bytes | None:
+    """The manifest that matches its own checksum, if ``data`` differs from it in one byte."""
+    try:
+        json.loads(data.decode("latin-1"))
+    except json.JSONDecodeError as error:
+        nearby = range(min(error.pos + 2, len(data) - 1), max(-1, error.pos - _SYNTAX_REACH), -1)
+        found = _search(data, lambda trial: bool(sealed_json(trial)), nearby, _any_value)
+    else:
+        found = _corrected_json(data)
+    return json.dumps(json.loads(found), indent=1).encode() if found and sealed_json(found) else None
+
+
+def _corrected_json(data: bytes) -> bytes | None:
+    """Correct a manifest that is still JSON. The trials are made on the very text that its checksum covers."""
+    text = re.sub(rb"\n *", b"", re.sub(rb",\n *", b", ", data))
+
+    def seal(body: bytes) -> bytes:
+        return f', "checksum": "{checksum(body)}"}}'.encode()
+
+    size = len(seal(b""))
+    body, ending = text[:-size] + b"}", text[-size:].ljust(size)
+    is_in_ending = sum(a != b for a, b in zip(ending, seal(body), strict=True)) == 1
+    found = body if is_in_ending else corrected(body, ending[-18:-2].decode("latin-1"))
+    return found and found[:-1] + seal(found)
+
+
+def _search(
+    data: bytes, is_right: Callable[[bytes], bool], places: Iterable[int], values: Callable[[int], Iterable[int]]
+) -> bytes | None:
+    trial = bytearray(data)
+    for place in places:
+        for value in values(data[place]):
+            trial[place] = value
+            if is_right(bytes(trial)):
+                return bytes(trial)
+        trial[place] = data[place]
+    return None
+
+
+def _one_bit_off(byte: int) -> Iterable[int]:
+    return (byte ^ (1 << bit) for bit in range(8))
+
+
+def _any_value(byte: int) -> Iterable[int]:
+    return range(256)

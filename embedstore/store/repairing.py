@@ -1,0 +1,153 @@
+"""Repairing a store: writing again each file whose right contents follow from the rest, and nothing else.
+
+Every file is replaced by a rename, and only with bytes that match a checksum, so a kill does no harm.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ._copies import chunk_files, wrong_copies
+from ._guessing import corrected, corrected_manifest
+from .backends import BadBytes, LocalBackend
+from .format import Chunk, as_bytes, checksum
+from .forms import FolderForm
+from .inspection import Fault, Verdict, verify
+from .locations import PathLike, open_form, store_path
+from .manifest import JOURNAL, MANIFEST, MIRROR, Manifest, intact_lines, sealed_json
+from .writer import Staging
+
+# A key, and the bytes that it should have.
+File = tuple[str, bytes]
+
+
+def repair(path: PathLike, *, progress: bool = False) -> Verdict:
+    """Restore a store's damaged or lost files from the rest of it, and then verify it.
+
+    This needs no model and no input. Any one file other than a block of values is restored exactly. In a format 1
+    store, which keeps no second copies, or after worse damage, it restores what a checksum can prove and leaves the
+    rest as it is. It never deletes a feature.
+
+    Parameters
+    ----------
+    path : str or path
+        The store. A packed HDF5 file cannot be changed, and is only verified.
+    progress : bool, default False
+        Show progress on standard error.
+
+    Returns
+    -------
+    Verdict
+        As from :func:`verify`, for the repaired store. Its ``restored`` names the files that were written, and its
+        ``damage`` lists what could not be.
+
+    Examples
+    --------
+    >>> import embedstore, os, pandas as pd
+    >>> embedstore.create("pets.zarr", pd.DataFrame({"caption": ["a cat", "a dog"]})).add("weight", [4.5, 20.0])
+    >>> os.remove("pets.zarr/records/manifest.json")
+    >>> print(embedstore.repair("pets.zarr"))
+    Restored pets.zarr/records/manifest.json.
+    Every block is intact.
+    """
+    form, restored = open_form(store_path(path)), []
+    if not (isinstance(form, FolderForm) and isinstance(form.backend, LocalBackend)):
+        verdict = verify(path, progress=progress)
+        if verdict.damage:
+            verdict.advice[:] = [
+                "This store is read-only, so it cannot be repaired. Copy it again from where it came, "
+                "or take its intact features with `embedstore copy`."
+            ]
+        return verdict
+    if not form.backend.list(form.records):
+        return _without_manifest(form)
+    with form.backend.lock(f"{form.records}/lock", form.address):
+        if not (data := _right_manifest(form)):
+            return _without_manifest(form)
+        staging = Staging(form, form.backend)
+        try:
+            staging.clear()
+            for key, right in _right_files(form, data):
+                if not form.has_bytes(key, right):
+                    staging.replace_files({key: [right]})
+                    restored.append(key)
+        finally:
+            form.backend.delete(staging.folder)
+        return replace(verify(path, progress=progress), restored=restored)
+
+
+def _right_manifest(form: FolderForm) -> bytes | None:
+    """The newest intact copy of the manifest, or else one that can be corrected."""
+    copies = [data for name in (MANIFEST, f"{MIRROR}/{MANIFEST}") if (data := form.record_or_none(name))]
+    if intact := [data for data in copies if sealed_json(data)]:
+        return max(intact, key=lambda data: Manifest.from_bytes(data, form.address).generation)
+    return next(filter(None, map(corrected_manifest, copies)), None)
+
+
+def _right_files(form: FolderForm, manifest_data: bytes) -> Iterator[File]:
+    """Yield the files that may need writing. Each step relies on the earlier ones having been written."""
+    copies = Manifest.from_bytes(manifest_data, form.address).copies
+    yield from ((f"{form.records}/{name}", manifest_data) for name in reversed(copies(MANIFEST)))
+    journals = [intact_lines(data) for name in copies(JOURNAL) if (data := form.record_or_none(name)) is not None]
+    if journals:
+        lines = dict.fromkeys(line for journal in sorted(journals, key=len, reverse=True) for line in journal)
+        yield from ((f"{form.records}/{name}", b"".join(line + b"\n" for line in lines)) for name in copies(JOURNAL))
+    manifest = form.snapshot().manifest
+    yield from _parts_without_a_copy(form, manifest)
+    yield from _chunks_without_a_copy(form, manifest)
+    yield from ((copy.key, copy.data) for copy in wrong_copies(form, manifest))
+    yield from form.outdated_metadata(manifest).items()
+
+
+def _parts_without_a_copy(form: FolderForm, manifest: Manifest) -> Iterator[File]:
+    for part in manifest.parts:
+        try:
+            form.read_part(part)
+        except BadBytes:
+            remains = filter(None, map(form.record_or_none, manifest.copies(part.file)))
+            if data := next(filter(None, (corrected(data, part.checksum) for data in remains)), None):
+                yield f"{form.records}/{part.file}", data
+
+
+def _chunks_without_a_copy(form: FolderForm, manifest: Manifest) -> Iterator[File]:
+    for chunk, digest in manifest.small_chunks().items():
+        try:
+            form.read_small(chunk, digest, manifest.version)
+        except BadBytes:
+            if data := next(
+                (data for data in _guesses(form, manifest, chunk, digest) if checksum(data) == digest), b""
+            ):
+                values = np.frombuffer(data, chunk.dtype).reshape(chunk.shape)
+                yield from chunk_files(form, manifest, chunk, digest, values).items()
+
+
+def _guesses(form: FolderForm, manifest: Manifest, chunk: Chunk, digest: str) -> Iterator[bytes]:
+    """Yield what a lost chunk of a small array may have held, the cheapest guesses first."""
+    # An index often gives each row the next entry, and features of the same captions or photos often share arrays.
+    rows = np.arange(chunk.start, chunk.start + chunk.shape[0], dtype=np.int64)
+    yield np.stack([rows, np.ones_like(rows)], axis=1).tobytes()
+    for other, other_digest in manifest.small_chunks().items():
+        if other_digest == digest:
+            with suppress(BadBytes):
+                yield bytes(as_bytes(form.read(other, digest)))
+    with suppress(BadBytes):
+        # The values end the file, after any header of HDF5's.
+        yield corrected(form.backend.get(form.chunk_key(chunk))[-chunk.nbytes :], digest) or b""
+
+
+def _without_manifest(form: FolderForm) -> Verdict:
+    """What is left of a store that has lost the checksums of its values."""
+    verdict = Verdict([Fault(f"{form.address} has no manifest that can be restored, so nothing was changed.")])
+    for name in sorted(form.backend.list(form.records)):
+        if name.endswith(".parquet") and checksum(form.record_or_none(name) or b"") in name:
+            verdict.advice.append(f"{form.records}/{name} is intact, and any Parquet reader opens it.")
+    for folder in sorted(form.backend.list(form.features)):
+        if form.backend.list(f"{form.features}/{folder}/values"):
+            verdict.damage.append(Fault(f"The values in {form.features}/{folder} cannot be checked.", folder))
+    verdict.advice.append(
+        f"Copy {form.records}/{MANIFEST} again from where the store came. "
+        "Without it, plain zarr or h5py can read the finished features, but checks nothing."
+    )
+    return verdict
