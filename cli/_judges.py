@@ -1,11 +1,10 @@
-"""The commands for judges: ``evaluate``, ``train`` and ``predict``."""
+"""The commands for judges: ``evaluate`` and ``train``."""
 
 from typing import Any
 
 import click
 
 from ._flags import with_flags
-from ._options import reading_options
 
 _target = click.option("--target", default="label", show_default=True, metavar="COLUMN", help="What to predict.")
 _where = click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
@@ -126,28 +125,3 @@ def train(store: str, output: str, **options: Any) -> None:
     judge.save(path)
     click.echo(with_flags(str(judge)))
     click.echo(f"Saved {path}.", err=True)
-
-
-@click.command()
-@click.argument("data", required=False)
-@click.option("--text", "texts", multiple=True, metavar="CAPTION", help="A caption, instead of DATA. Repeatable.")
-@click.option("--image", metavar="PHOTO", help="The photo that goes with --text, for a judge that looks at it.")
-@click.option("--judge", metavar="JUDGE", help="fast, shipped, or a file that `train` saved.  [default: shipped]")
-@click.option("--images", multiple=True, metavar="DIR", help="Where the table's photos are. Repeatable.")
-@click.option("-o", "--output", metavar="FILE.csv", help="[default: standard output]")
-@click.option("--prior", type=float, metavar="P", help="The share of machine captions that you expect.  [default: 0.5]")
-@click.option("--max-fpr", type=float, metavar="R", help="Call at most this share of human captions machine.")
-@click.option("--explain", is_flag=True, help="Add the words that moved each verdict most; + is towards machine.")
-@click.option("--device", default="auto", show_default=True, help="Where to encode: cpu, cuda, cuda:1 or mps.")
-@reading_options
-def predict(data: str | None, **options: Any) -> None:
-    """Judge captions: write the rows of DATA, a table or a store, with p_machine and a prediction.
-
-    \b
-    Example:
-      embedstore predict --text "a man riding a wave on top of a surfboard" --explain
-      embedstore predict captions.csv --judge mine.judge --max-fpr 0.01 -o verdicts.csv
-    """
-    from judges.saved import predicting
-
-    predicting.predict(data, **options)

@@ -9,9 +9,10 @@ import click
 from embedstore.errors import EmbedstoreError
 
 from ._captioners import captioner
+from ._curating import audit, predict
 from ._embed import demo, embed, fetch
 from ._flags import name_flags_in_messages
-from ._judges import evaluate, predict, train
+from ._judges import evaluate, train
 from ._options import add_completion
 from ._score import score
 from ._stores import copy, info, reduce, remove, repair, verify
@@ -31,6 +32,7 @@ from ._stores import copy, info, reduce, remove, repair, verify
         evaluate,
         train,
         predict,
+        audit,
         captioner,
         score,
     ],

@@ -12,12 +12,15 @@ if TYPE_CHECKING:
     from .classifiers.neural import DNN
     from .classifiers.svm import LinearSVM, PolySVM
     from .classifiers.trees import DecisionTree, GradientBoosting, RandomForest
+    from .curating.auditing import audit
+    from .curating.result import Audit
     from .evaluation.result import Evaluation
     from .saved.judge import SavedJudge, load
     from .saved.training import train
 
 __all__ = [
     "DNN",
+    "Audit",
     "DecisionTree",
     "Evaluation",
     "GradientBoosting",
@@ -29,6 +32,7 @@ __all__ = [
     "PolySVM",
     "RandomForest",
     "SavedJudge",
+    "audit",
     "evaluate",
     "load",
     "train",
@@ -36,6 +40,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a program waits only for the libraries that it needs.
 _HOMES = {
+    "Audit": ".curating.result",
     "DNN": ".classifiers.neural",
     "DecisionTree": ".classifiers.trees",
     "Evaluation": ".evaluation.result",
@@ -48,6 +53,7 @@ _HOMES = {
     "PolySVM": ".classifiers.svm",
     "RandomForest": ".classifiers.trees",
     "SavedJudge": ".saved.judge",
+    "audit": ".curating.auditing",
     "evaluate": "._evaluate",
     "load": ".saved.judge",
     "train": ".saved.training",

@@ -113,6 +113,9 @@ def guessed_columns(rows: pd.DataFrame, taken: Mapping[str, str], any_label: boo
 def candidates(names: Collection[str], role: str) -> list[str]:
     """Return those of ``names`` that are common names for ``role``, the likeliest first."""
     matches = [name for name in names if _ROLES.get(_bare_name(name)) == role]
+    # Beside another caption or a probability, this is the verdict that `predict` added.
+    if "prediction" in matches and (len(matches) > 1 or "p_machine" in names):
+        matches.remove("prediction")
     answers = [name for name in names if _ANSWER.fullmatch(name)] if role == "caption" else []
     # Beside workers' answers, a column such as Description describes their task.
     if matches and not answers:

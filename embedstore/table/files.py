@@ -31,10 +31,10 @@ def open_raw(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
-def stamp(path: Path) -> Hashable:
-    """Return a value that changes when a file is written again."""
+def stamp(path: Path) -> tuple[int, Hashable]:
+    """Return a file's size, and a value that changes when it is written again, even with its old date."""
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, (status.st_mtime_ns, status.st_ctime_ns)
 
 
 def walk(folder: Path) -> Iterator[str]:

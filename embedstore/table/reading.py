@@ -194,9 +194,10 @@ def read_shard(
     only: Collection[str] | None = None,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    for_copying: bool = False,
 ) -> Iterator[Table]:
     """Yield one shard's rows as `read_chunks` does, but in a single pass, so that their columns may differ."""
-    options = _chunk_options(size, only, columns, encoding)
+    options = replace(_chunk_options(size, only, columns, encoding), for_copying=for_copying)
     for piece in shard_pieces(shard, options, ColumnGuessing(labels="none")):
         check_columns(options.columns, [piece])
         yield from _chunks(piece, size, shard)

@@ -6,10 +6,10 @@ columns and DataFrames.
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ class Origin:
     unit: str
     # The encoding of a text file.
     encoding: str = ""
+    # The members of each sample of a tar that is read for copying, so that its headers are scanned only once.
+    samples: Sequence[Mapping[str, Any]] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.name

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import InputError
 
@@ -17,9 +18,9 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 @contextmanager
-def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+def whole_file(path: str | os.PathLike[str], draft: Path | None = None) -> Iterator[Path]:
     """Yield a draft to write. It replaces ``path`` once it is safe on disk, and vanishes on any failure."""
-    draft = Path(f"{path}.{os.getpid()}.partial")
+    draft = draft or Path(f"{path}.{os.getpid()}.partial")
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -49,16 +50,60 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Path
             file.write(csv_text(frame, header=not number))
 
 
+def write_parquet(tables: Iterable[pa.Table], path: str | os.PathLike[str]) -> None:
+    """Write one or more tables as one file. A column that a table lacks is null, and one of clashing types is text."""
+    import pyarrow.parquet as pq
+
+    # The types are known only after the last table, so the tables wait in a temporary file.
+    with whole_file(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as waiting:
+        types: dict[str, pa.Field] = {}
+        starts, metadata = [], None
+        for table in tables:
+            for field in table.schema:
+                types[field.name] = _common_field(types.get(field.name, field), field)
+            metadata = metadata if starts else table.schema.metadata
+            starts.append(waiting.tell())
+            with pa.ipc.new_stream(waiting, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as stream:
+                stream.write_table(table)
+        # What pandas noted of the first table's types may not hold for all.
+        notes = {key: value for key, value in (metadata or {}).items() if key != b"pandas"}
+        schema = pa.schema([field.with_nullable(True) for field in types.values()], notes)
+        with pq.ParquetWriter(draft, schema) as writer:
+            for start in starts:
+                waiting.seek(start)
+                if len(table := pa.ipc.open_stream(waiting).read_all()):
+                    writer.write_table(pa.table([_column_as(field, table) for field in schema], schema))
+
+
+def _common_field(first: pa.Field, second: pa.Field) -> pa.Field:
+    try:
+        return pa.unify_schemas([pa.schema([first]), pa.schema([second])], promote_options="permissive")[0]
+    except pa.ArrowException:
+        return first.with_type(pa.large_string())
+
+
+def _column_as(field: pa.Field, table: pa.Table) -> pa.Array | pa.ChunkedArray:
+    if field.name not in table.column_names:
+        return pa.nulls(len(table), field.type)
+    try:
+        return table[field.name].cast(field.type)
+    except pa.ArrowException:
+        raise InputError(
+            f"The column '{field.name}' is {table[field.name].type} in one shard, and of another type in another, so "
+            "one file cannot hold it. Give `output` a folder."
+        ) from None
+
+
 def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     """Return a table as CSV, with ``'`` before any text that would run as a formula."""
     safe = frame.copy()
     for name in safe.columns:
         if not pd.api.types.is_numeric_dtype(safe[name]):
-            safe[name] = safe[name].astype(object).map(_quote_formula)
-    return safe.rename(columns=_quote_formula).to_csv(index=False, header=header, lineterminator="\r\n")
+            safe[name] = safe[name].astype(object).map(quote_formula)
+    return safe.rename(columns=quote_formula).to_csv(index=False, header=header, lineterminator="\r\n")
 
 
-def _quote_formula(cell: object) -> object:
+def quote_formula(cell: object) -> object:
     """Put ``'`` before text that a spreadsheet would run as a formula."""
     runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if runs else cell
@@ -66,7 +111,7 @@ def _quote_formula(cell: object) -> object:
 
 def unquote_formula(cell: str) -> str:
     """Remove a leading ``'``, but only where `csv_text` would have put it."""
-    return cell[1:] if cell.startswith("'") and _quote_formula(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and quote_formula(cell[1:]) == cell else cell
 
 
 def unquote_formulas(rows: pd.DataFrame) -> pd.DataFrame:

@@ -33,10 +33,9 @@ def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> Non
         ]
         bars = _charts.generators(best) if best["generators"] else None
     mistakes = worst_mistakes(ranked[0].trials, study.selection, PhotoFolders(folders))
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    page = templates.get_template("page.html").render(
+    write_page(
+        "page.html",
+        path,
         store=study.selection.store.path.name,
         document=document,
         best=best,
@@ -54,5 +53,13 @@ def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> Non
         missing_photos=sum(bool(each.image and not each.photo) for kind in mistakes.values() for each in kind),
         folders=folders,
     )
+
+
+def write_page(template: str, path: Path, **values: object) -> None:
+    """Fill one of this folder's templates, in which all text is escaped, and write the page whole or not at all."""
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    page = templates.get_template(template).render(values)
     with whole_file(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")

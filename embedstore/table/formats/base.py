@@ -40,6 +40,8 @@ class ReadOptions:
     chunk_size: int | None = None
     # The roles and the other columns that are needed, or None for all. A reader may leave out the rest.
     only: frozenset[str] | None = None
+    # Whether the file will be written again, with some of its records.
+    for_copying: bool = False
 
     def needs(self, name: str) -> bool:
         """Return whether a file's column is needed, or may turn out to be."""

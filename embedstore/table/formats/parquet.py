@@ -43,7 +43,7 @@ class _PhotoColumn(NamedTuple):
 
 
 def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
-    with _opened(path, binary) as file:
+    with opened(path, binary) as file:
         origin, photos = Origin(str(path), FORM, "row"), _photo_columns(file)
         named = options.columns.get("image", "")
         chosen = next((column for column in photos if same_name(column.name, named)), photos[0] if photos else None)
@@ -65,7 +65,7 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
 def photo_cells(path: Path, binary: BinaryIO) -> dict[str, Cell]:
     """Return the place of each photo in a file, by the name that `read` gives it."""
     cells: dict[str, Cell] = {}
-    with _opened(path, binary) as file:
+    with opened(path, binary) as file:
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         places = [(group, row) for group, size in enumerate(sizes) for row in range(size)]
         for number, column in enumerate(_photo_columns(file)):
@@ -76,13 +76,13 @@ def photo_cells(path: Path, binary: BinaryIO) -> dict[str, Cell]:
 
 def read_photos(path: Path, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray:
     """Return the bytes of the photos in a cell's row group, which can only be decoded together."""
-    with _opened(path, binary) as file:
+    with opened(path, binary) as file:
         batches = file.iter_batches(256, [cell.group], [cell.column], use_threads=False)
         return pa.chunked_array([_leaf(batch) for batch in batches])
 
 
 @contextmanager
-def _opened(path: Path, binary: BinaryIO, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+def opened(path: Path, binary: BinaryIO, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
     try:
         # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
         yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=as_dictionary or None)
@@ -141,7 +141,7 @@ def _row_bytes(path: Path, binary: BinaryIO, group: int, file: pq.ParquetFile, l
         # A value in a dictionary is stored once, however many rows repeat it. The first row brings the dictionary.
         is_coded = chunk.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings)
         if is_coded and size * chunk.num_values > _BATCH_BYTES:
-            with _opened(path, binary, [leaf]) as coded:
+            with opened(path, binary, [leaf]) as coded:
                 first = _leaf(next(coded.iter_batches(1, [group], [leaf], use_threads=False)))
             if pa.types.is_dictionary(first.type):
                 value = max(value, pc.max(pc.binary_length(first.dictionary)).as_py() or 0)

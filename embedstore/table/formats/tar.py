@@ -37,6 +37,8 @@ class Member(NamedTuple):
     size: int
     # The bytes, if they were asked for.
     content: bytes | None
+    # The name as the tar spells it, such as ./007.jpg.
+    spelling: str
 
     @property
     def end(self) -> int:
@@ -63,6 +65,7 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
         )
     captions = next((name for name in CAPTION_EXTENSIONS if any(name in sample for sample in found)), None)
     has_photos = any(map(_photo, found))
+    origin = Origin(str(path), FORM, "sample", samples=found if options.for_copying else ())
     for lines, batch in numbered_batches(enumerate(found, 1), options.chunk_size):
         images = [_photo(sample) for sample in batch] if has_photos else None
         contents = [
@@ -73,7 +76,7 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
             }
             for sample in batch
         ]
-        piece = samples_piece(images, contents, captions, lines, Origin(str(path), FORM, "sample"), options)
+        piece = samples_piece(images, contents, captions, lines, origin, options)
         yield piece._replace(archive=path.name if has_photos else "")
 
 
@@ -126,9 +129,9 @@ def members(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> l
             else:
                 size = abs(int(stated.get(b"size", size)))
                 if kind in _FILE_TYPES:
-                    name = member_name((stated.get(b"path") or _name(header)).decode(errors="replace"))
+                    name = member_name(spelling := (stated.get(b"path") or _name(header)).decode(errors="replace"))
                     content = _content(binary, size) if name.lower().endswith(suffixes) else None
-                    found.append(Member(name, start, position, size, content))
+                    found.append(Member(name, start, position, size, content, spelling))
                 stated, start = {}, position + size + -size % _BLOCK
             position += size + -size % _BLOCK
     except (ValueError, OverflowError) as error:

@@ -18,7 +18,8 @@ import embedstore
 import judges
 from embedstore import InputError
 from embedstore_cli.main import commands
-from judges.saved import _scoring, predicting
+from judges.curating import _judging
+from judges.saved import _scoring
 from tests import fakes
 from tests.test_docs import run_examples
 
@@ -119,7 +120,7 @@ def test_blank_captions_get_no_verdict(judge, tmp_path):
 def test_a_table_and_a_store_are_judged_in_chunks_with_one_load_of_the_model(judge, tmp_path, monkeypatch):
     expected = pd.concat([NEW, judge.verdicts(NEW, prior=0.2, max_fpr=0.2)], axis=1)
     monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 5)
-    monkeypatch.setattr(predicting, "_STORED_ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(_judging, "_STORED_ROWS_AT_ONCE", 5)
     monkeypatch.setenv("FAKE_LOG", str(tmp_path / "log"))
     options = ["--judge", "mine.judge", "--prior", 0.2, "--max-fpr", 0.2]
     assert not run("predict", "new.csv", *options, "-o", tmp_path / "out.csv").output

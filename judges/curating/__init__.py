@@ -1,0 +1,1 @@
+"""Judging whole data sets: ``predict`` writes their rows with verdicts, and ``audit`` estimates the machines' share."""

@@ -1,0 +1,201 @@
+"""The share of captions that machines wrote, estimated from a judge's scores and from what is known of its errors.
+
+Everything here works on ``counts``, an array ``(bands, bins)`` of how many captions of each length got each score.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, ndtr, ndtri
+
+from .tally import EDGES, FIRST_FLAGGED, SHAPE
+
+LEAST_REFERENCE_ROWS = 10  # of each label
+
+_DRAWS = 4000
+_TAILS = (0.025, 0.975)
+_Z = ndtri(_TAILS[1])
+# Scores are compared at the log-odds from -3 to 3. How far beyond those they go says little about who wrote them.
+_CUTS = np.flatnonzero(np.abs(EDGES) <= 3)
+# How far a new writer's scores may lie from those of a known one, in standard deviations of the scores, and the
+# logarithm of how much wider they may be. They were chosen by leaving each known writer out in turn.
+_SHIFT, _STRETCH = 0.3, 0.15
+# Even the right writers miss the data's cumulative shares by about this much.
+_TOLERANCE = 0.02
+# Captions that share a photo or a writer are not independent, so a mean of them varies more than their number says.
+_DESIGN_EFFECT = 1.25
+_PROBABILITIES = expit(np.append(EDGES, 8.5) - 0.25)  # in the middle of each bin
+
+
+class Share(NamedTuple):
+    """An estimate and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def widened_for_sample(self, drawn: int, fraction: float) -> "Share":
+        """This share of ``drawn`` rows, as an estimate for all rows, of which they are the random ``fraction``."""
+        if fraction == 1:
+            return self
+        # Wilson's interval, which stays open at 0 and 1, with the correction for a finite population.
+        k = _Z**2 * (1 - fraction) / drawn
+        centre = (self.value + k / 2) / (1 + k)
+        half = np.sqrt(k * self.value * (1 - self.value) + k**2 / 4) / (1 + k)
+        below = np.hypot(self.value - self.low, self.value - centre + half)
+        above = np.hypot(self.high - self.value, centre + half - self.value)
+        return Share(self.value, *np.clip([self.value - below, self.value + above], 0, 1).tolist())
+
+
+class WriterErrors:
+    """Estimates a share when the data's writers are unknown, from writers that the judge was not trained on.
+
+    Thousands of plausible pairs of a human and a machine writer are drawn around the known ones. Each pair explains
+    the data's scores best at some share. The interval spans the shares of the pairs that explain them well. So it is
+    narrow where the scores fall into two heaps, and wide where people who write like machines would look the same
+    as machines that write like people.
+
+    ``training`` is the judge's record. One that ``train`` made has only its two held-out rates, which stand for one
+    person and one machine.
+    """
+
+    def __init__(self, training: Mapping[str, Any]) -> None:
+        self._training, self._pairs = training, dict[int, _Pairs]()
+        self._cuts = _CUTS if "left_out" in training else np.array([FIRST_FLAGGED - 1])
+
+    def estimate(self, counts: np.ndarray) -> Share:
+        """The share in ``counts``. The same writers may be in all bands, so the bands' errors add up in full."""
+        bands = np.flatnonzero(counts.any(axis=1))
+        shares = [self._in_band(band).estimate(self._merged(counts[band])) for band in bands]
+        return _mean(shares, counts.sum(axis=1)[bands])
+
+    def flag_rates(self, counts: np.ndarray) -> np.ndarray:
+        """The range ``(2, 2)`` of the share flagged, for a new person and a new machine who write at these lengths."""
+        bands, cut = np.flatnonzero(counts.any(axis=1)), np.searchsorted(self._cuts, FIRST_FLAGGED - 1)
+        rates = [np.quantile(1 - self._in_band(band).writers[..., cut], _TAILS, axis=1).T for band in bands]
+        return np.average(rates, axis=0, weights=counts.sum(axis=1)[bands])
+
+    def _in_band(self, band: int) -> "_Pairs":
+        if band not in self._pairs:
+            rng = np.random.default_rng(band)
+            writers = [_new_writers(self._known(band, label), rng) for label in ("human", "machine")]
+            self._pairs[band] = _Pairs(np.array(writers), rng)
+        return self._pairs[band]
+
+    def _known(self, band: int, label: str) -> np.ndarray:
+        """The histograms of the writers with this label, in this band or else in the nearest that has any."""
+        if "left_out" not in self._training:
+            rates = self._training["held_out"]
+            flagged = rates["false_positive_rate"] if label == "human" else 1 - rates["false_negative_rate"]
+            return self._training["classes"][label] * np.array([[1 - flagged, flagged]])
+        own = [writer for writer in self._training["left_out"]["writers"] if writer["label"] == label]
+        nearest = min((writer["band"] for writer in own), key=lambda other: abs(other - band))
+        return self._merged(np.array([writer["histogram"] for writer in own if writer["band"] == nearest]))
+
+    def _merged(self, histograms: np.ndarray) -> np.ndarray:
+        """Histograms with only the bins between the cuts."""
+        return np.add.reduceat(histograms, [0, *self._cuts + 1], axis=-1)
+
+
+class _Pairs:
+    """The writers that are drawn for one band, as cumulative shares ``(2, draws, cuts)``: people, then machines."""
+
+    def __init__(self, writers: np.ndarray, rng: np.random.Generator) -> None:
+        self.writers, self._gaps = writers, writers[1] - writers[0]
+        self._slopes = self._gaps / (np.square(self._gaps).sum(axis=1, keepdims=True) + 1e-12)
+        # A least-squares share is a mean over the captions, in which each counts by the slopes above its score.
+        values, masses = self._slopes[:, ::-1].cumsum(axis=1)[:, ::-1], np.diff(writers, prepend=0)
+        self._variances = np.maximum((masses * values**2).sum(axis=2) - (masses * values).sum(axis=2) ** 2, 0)
+        self._noise = rng.standard_normal(_DRAWS)
+
+    def estimate(self, histogram: np.ndarray) -> Share:
+        n = histogram.sum()
+        seen = histogram.cumsum()[:-1] / n
+        best = np.einsum("ij,ij->i", seen - self.writers[0], self._slopes)
+        shares = best.clip(0, 1)
+        misfits = np.square(seen - self.writers[0] - shares[:, None] * self._gaps).sum(axis=1)
+        # Some misfit is chance. And if no pair fits, the data's writers are like none of them, so misfit says less.
+        allowed = _TOLERANCE**2 + 2 * (seen @ (1 - seen) + 1 / n) / n + np.quantile(misfits, 0.01)
+        weights = np.exp(-misfits / allowed / 2)
+        errors = np.sqrt(((1 - shares) * self._variances[0] + shares * self._variances[1]) / n)
+        low, high = np.quantile(best + errors * self._noise, _TAILS, weights=weights, method="inverted_cdf").clip(0, 1)
+        middle = np.quantile(shares, 0.5, weights=weights, method="inverted_cdf")
+        return Share(middle, min(low, middle), max(high, middle))
+
+
+class ReferenceErrors:
+    """Estimates a share from labelled rows of the same domain, whose ``counts`` are ``(2, bands, bins)``.
+
+    The data's mean probability lies between the mean of the reference's people and that of its machines, and its
+    place there is the share. Lengths that the reference lacks are left to ``fallback``.
+    """
+
+    def __init__(self, counts: np.ndarray, fallback: WriterErrors) -> None:
+        self._counts, self._fallback = counts, fallback
+
+    def estimate(self, counts: np.ndarray) -> Share:
+        """The share in ``counts``. If the reference cannot explain their scores, the interval spans both methods'."""
+        covered, shares = self.covered(counts), []
+        if covered.any():
+            share, fits = self._solve(covered)
+            other = share if fits else self._fallback.estimate(covered)
+            shares.append(Share(share.value, min(share.low, other.low), max(share.high, other.high)))
+        if (rest := counts - covered).any():
+            shares.append(self._fallback.estimate(rest))
+        return _mean(shares, [size for size in (covered.sum(), rest.sum()) if size])
+
+    def covered(self, counts: np.ndarray) -> np.ndarray:
+        """The counts at the lengths that the reference has too, provided that it has enough of both labels there."""
+        sizes = self._counts.sum(axis=2)
+        bands = counts.any(axis=1) & sizes.any(axis=0)
+        return counts * bands[:, None] * (sizes[:, bands].sum(axis=1).min() >= LEAST_REFERENCE_ROWS)
+
+    def fits(self, counts: np.ndarray) -> bool:
+        """Whether some mixture of the reference's people and machines has scores like these."""
+        return not (covered := self.covered(counts)).any() or self._solve(covered)[1]
+
+    def flag_rates(self) -> np.ndarray:
+        """The shares ``(2,)`` of the reference's people and machines that are flagged."""
+        return self._counts[..., FIRST_FLAGGED:].sum(axis=(1, 2)) / self._counts.sum(axis=(1, 2))
+
+    def _solve(self, counts: np.ndarray) -> tuple[Share, bool]:
+        n, sizes = counts.sum(), self._counts.sum(axis=2)
+        seen, lengths, value = counts.sum(axis=0) / n, sizes / sizes.sum(axis=1, keepdims=True), 0.5
+        # The reference is weighted to the data's lengths. The weights depend on the share, and settle in a few turns.
+        for _ in range(10):
+            expected = np.clip([1 - value, value], 0.02, 0.98) @ lengths
+            weights = np.divide(counts.sum(axis=1), expected, out=np.zeros(SHAPE[0]), where=expected > 0)
+            scores = weights @ self._counts / (sizes @ weights)[:, None]
+            human, machine = means = scores @ _PROBABILITIES
+            value = float(np.clip((seen @ _PROBABILITIES - human) / (machine - human or 1e-9), 0, 1))
+        effective = (sizes @ weights) ** 2 / (sizes @ weights**2)
+        # One more caption, wrongly judged, stands for the errors that a small reference happens not to show.
+        variances = _DESIGN_EFFECT * (scores @ _PROBABILITIES**2 - means**2) + 1 / effective
+
+        # The interval holds each share at which the data's mean would be no surprise (Fieller's method). Distances
+        # are taken from the nearest share that is possible, so that the interval never shrinks to a point.
+        tried = np.linspace(0, 1, 2001)
+        mixtures = np.column_stack([1 - tried, tried])
+        spread = np.sqrt(mixtures**2 @ (variances / effective) + mixtures @ variances / n)
+        possible = [value, *tried[np.abs((tried - value) * (machine - human)) <= _Z * spread]]
+
+        mixture = np.array([1 - value, value])
+        distance = np.abs(np.cumsum(seen - mixture @ scores)).max()
+        fits = distance <= _TOLERANCE + 1.63 * np.sqrt(1 / n + mixture**2 @ (1 / effective))  # Kolmogorov's, at 1%
+        return Share(value, min(possible), max(possible)), bool(fits)
+
+
+def _new_writers(histograms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Cumulative shares ``(draws, cuts)``, each of a blend of two known writers whose scores are moved a little."""
+    chosen = histograms[rng.integers(len(histograms), size=2 * _DRAWS)]
+    # Drawn from the posterior, so that a writer with few captions is known only roughly.
+    cumulative = rng.standard_gamma(chosen + 1 / chosen.shape[1]).cumsum(axis=1)
+    normal = ndtri((cumulative[:, :-1] / cumulative[:, -1:]).clip(1e-6, 1 - 1e-6))
+    shifts, stretches = rng.standard_normal((2, 2 * _DRAWS, 1))
+    first, second = np.split(ndtr((normal + _SHIFT * shifts) * np.exp(_STRETCH * stretches)), 2)
+    return first + rng.beta(0.3, 0.3, (_DRAWS, 1)) * (second - first)
+
+
+def _mean(shares: Sequence[Share], sizes: Sequence[int] | np.ndarray) -> Share:
+    return Share(*np.average(shares, axis=0, weights=sizes).tolist())

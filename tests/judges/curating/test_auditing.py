@@ -1,0 +1,150 @@
+"""`audit`: its counts, its options, its messages and its page."""
+
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import embedstore
+import judges
+from embedstore import InputError
+from tests.judges.curating.shards import KINDS, captions, run, samples, write_shards, write_tar
+from tests.test_docs import run_examples
+
+LABELLED = pd.DataFrame({"caption": captions(120), "label": KINDS * 20}).query("label != ''")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_counts_are_those_of_the_verdicts_in_every_form_of_input():
+    write_shards(Path("in"), 3, 60)
+    found = json.loads(run("audit", "in", "--by", "model", "--json").stdout)
+    assert [found[key] for key in ("rows", "judged", "declined", "flagged")] == [180, 120, 60, 0.5]
+    assert found["declined_because"] == {"no words": 30, "not English": 30}
+    assert found["interval"][0] < 0.5 < found["interval"][1] and found["share"] == pytest.approx(0.5, abs=0.05)
+    assert sum(each["judged"] for each in found["by_length"]) == 120
+    groups = [(each["value"], each["judged"], each["declined"], each["flagged"]) for each in found["by"]]
+    assert groups == [("m0", 90, 0, 1 / 3), ("m1", 30, 60, 1)]
+
+    rows = pd.DataFrame({"caption": captions(180)})
+    write_tar("a.tar", [member for sample in samples([f"{n}" for n in range(180)]) for member in sample])
+    for data in (
+        "in/*.parquet",
+        sorted(Path("in").iterdir()),
+        "a.tar",
+        rows,
+        embedstore.create("s.zarr", rows),
+        "s.zarr",
+    ):
+        same = judges.audit(data)
+        assert (same.rows, same.share, same.interval) == (180, found["share"], found["interval"])
+
+
+def test_a_sample_is_even_over_unequal_shards_and_the_rest_is_not_judged(monkeypatch):
+    person, machine = captions(2)
+    pd.DataFrame({"caption": [machine] * 300, "part": "small"}).to_parquet("a.parquet")
+    pd.DataFrame({"caption": person, "part": np.repeat(["front", "back"], 1350)}).to_csv("b.csv", index=False)
+    judge, sizes = judges.load("fast"), []
+    assess = judge._assess
+    monkeypatch.setattr(judge, "_assess", lambda table, images: sizes.append(len(table.rows)) or assess(table, images))
+    monkeypatch.setattr(judge._scorer, "chunk_rows", 500)
+    found = judges.audit(".", judge=judge, sample=600, by="part")
+    assert (found.rows, found.sampled, found.judged, sum(sizes)) == (3000, 600, 600, 600)
+    assert {each["value"]: each["rows"] for each in found.by} == pytest.approx(
+        {"small": 60, "front": 270, "back": 270}, abs=30
+    )
+    assert found == judges.audit(".", sample=600, by="part") != judges.audit(".", sample=600, by="part", seed=1)
+    whole, few = judges.audit("."), judges.audit(".", sample=40)
+    assert np.diff(few.interval) > 1.5 * np.diff(whole.interval)
+    assert judges.audit(".", sample=10**9).interval == whole.interval
+
+
+def test_a_reference_replaces_the_judge_s_own_errors():
+    # In this domain, a third of the people write as machines do.
+    people = LABELLED.assign(label="human")[LABELLED["label"].eq("human") | LABELLED.index.isin(range(2, 120, 6))]
+    reference = pd.concat([people, LABELLED.query("label == 'machine'")] * 8)
+    reference.assign(label=(reference["label"] == "machine").astype(int)).rename(columns={"label": "bot"}).to_csv(
+        "r.csv"
+    )
+    pd.concat([people] * 8).rename(columns={"caption": "Satz"}).to_csv("data.csv")
+    words = ["audit", "data.csv", "--caption-column", "Satz", "--json"]
+    plain = json.loads(run(*words).stdout)
+    corrected = json.loads(run(*words, "--reference", "r.csv", "--label-column", "bot", "--machine-label", 1).stdout)
+    assert plain["share"] > 0.25 and corrected["flagged"] == plain["flagged"] == pytest.approx(1 / 3)
+    assert corrected["share"] < 0.01 and corrected["interval"][0] == 0 and "33% of people's" in corrected["notes"][0]
+
+
+def test_short_captions_get_a_wide_interval_with_its_cause_and_cure():
+    short = [
+        f"a {colour} {thing} near the water" for colour in ("red", "big", "old") for thing in ("dog", "boat", "bus")
+    ]
+    pd.DataFrame({"caption": short * 99}).to_csv("short.csv")
+    text = " ".join(run("audit", "short.csv").stdout.split())
+    assert "wide because 100% of the captions are short" in text and "--reference" in text
+    found = judges.audit("short.csv", reference=LABELLED)
+    assert found.interval == judges.audit("short.csv").interval and "lengths that the reference lacks" in str(found)
+
+
+def test_a_trained_judge_is_corrected_by_its_held_out_errors():
+    store = embedstore.embed(LABELLED, "s.zarr", "surface")
+    judges.train(store, "surface", "logistic").save("mine.judge")
+    for data in (store, LABELLED):
+        found = judges.audit(data, judge="mine.judge")
+        assert found.interval[0] < 0.5 < found.interval[1] and found.by_length[0]["words"] == "40-79"
+    assert judges.audit(store, judge="mine.judge", reference=store).share == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "site"}, "no column 'site'.*It has: caption, source, id"),
+        ({"by": "id"}, "over 1,000 values"),
+        ({"sample": 0}, "`sample` must be"),
+        ({"on_error": "ignore"}, "'stop' or 'skip'"),
+        ({"reference": LABELLED[["caption"]]}, "no column 'label'"),
+        ({"reference": LABELLED.query("label == 'human'")}, "40 human and 0 machine"),
+        ({"report": "in/000.parquet"}, "would write over"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        judges.audit(write_shards(Path("in"), 2, 600), **options)
+
+
+def test_a_broken_shard_stops_the_audit_or_is_listed():
+    write_shards(Path("in"))
+    Path("in/001.parquet").write_bytes(b"")
+    with pytest.raises(InputError, match=r"001\.parquet.*--on-error skip"):
+        run("audit", "in")
+    for sample in (None, 100):
+        with pytest.warns(UserWarning, match=r"001\.parquet"):
+            found = judges.audit("in", on_error="skip", sample=sample)
+        assert found.rows == 24 and list(found.skipped) == ["in/001.parquet"]
+
+
+@pytest.mark.slow
+def test_the_report_has_charts_and_examples_in_which_text_stays_text():
+    markup = "<script>alert(1)</script> $x$"
+    rows = pd.DataFrame({"caption": [f"{text} <b>" for text in captions(60)], "site": [markup, ""] * 30})
+    found = judges.audit(rows, by="site", report="audit.html")
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
+    parser.feed(Path("audit.html").read_text())
+    assert tags.count("svg") == 3 and "script" not in tags and markup in texts and f"{found.share:.1%}" in texts
+    machines, people = " ".join(texts).split("Most like a machine")[1].split("Most like a person")
+    assert "serene" in machines and "serene" not in people and "blue shirt on. <b>" in people
+
+    nothing = judges.audit(rows[3::6], report="audit.html")
+    assert (nothing.judged, nothing.share, nothing.interval) == (0, None, None) and "10 declined" in str(nothing)
+
+
+def test_the_manual_s_example_runs():
+    write_shards(Path("shards"))
+    LABELLED.to_csv("labelled.csv")
+    assert run_examples("curating.md")["found"].judged == 24
