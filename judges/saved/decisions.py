@@ -107,9 +107,7 @@ class DecisionRule:
         shift = 0.0 if prior is None else _logit(prior)
         if max_fpr is None:
             return cls(classes, shift, np.full(len(bands), _logit(threshold) - shift), bands, gives_reasons)
-        _require_rate(max_fpr, min(map(len, negatives)), classes[0], len(bands) > 1)
-        cuts = [scores[-_rank_of_cut(len(scores), max_fpr)] for scores in negatives]
-        return cls(classes, shift, np.array(cuts, np.float64), bands, gives_reasons)
+        return cls(classes, shift, _cuts(negatives, max_fpr, classes[0]), bands, gives_reasons)
 
     def probabilities(self, found: Assessment) -> np.ndarray:
         """Probabilities ``(n, classes)``."""
@@ -149,13 +147,23 @@ def least_rate(n_negatives: int) -> float:
     return math.ceil(rate / unit) * unit
 
 
-def _require_rate(rate: float, n: int, name: str, by_length: bool) -> None:
-    if not _rank_of_cut(n, rate):
-        has = f"{n:,} of some lengths" if by_length else f"{n:,}"
+def _cuts(negatives: Sequence[np.ndarray], rate: float, name: str) -> np.ndarray:
+    """For each band, the lowest held-out score that new rows of the first class exceed at most at ``rate``.
+
+    A band that has too few rows to vouch for the rate gets the cut of all lengths together, or its own highest score.
+    """
+    n = sum(map(len, negatives))
+    if not (overall_rank := _rank_of_cut(n, rate)):
         raise InputError(
             f"`max_fpr={rate:g}` takes {np.ceil(math.log(_RISK) / math.log1p(-rate)):,.0f} held-out {name} rows to "
-            f"vouch for, and this judge has {has}. Ask for {least_rate(n):g} or more, or train on more {name} rows."
+            f"vouch for, and this judge has {n:,}. Ask for {least_rate(n):g} or more, or train on more {name} rows."
         )
+    ranks = np.array([_rank_of_cut(len(scores), rate) for scores in negatives])
+    cuts = np.array([scores[-max(rank, 1)] for scores, rank in zip(negatives, ranks, strict=True)], np.float64)
+    if not ranks.all():
+        highest = np.sort(np.concatenate([scores[-overall_rank:] for scores in negatives]))
+        cuts[ranks == 0] = np.maximum(cuts[ranks == 0], highest[-overall_rank])
+    return cuts
 
 
 @lru_cache

@@ -183,7 +183,7 @@ class SavedJudge:
 
     def __str__(self) -> str:
         rules = f"\n\n{self.rules()}" if self._tree else ""
-        return _summary(self._state, min(map(len, self._negatives))) + rules
+        return _summary(self._state) + rules
 
     def __repr__(self) -> str:
         return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(self.classes_)}>"
@@ -296,7 +296,7 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     return judge
 
 
-def _summary(state: State, n_negatives: int) -> str:
+def _summary(state: State) -> str:
     """What ``train`` prints: the judge, what it was trained on, and how it did on held-out groups."""
     record, classes = state["training"], state["classes"]
     figures = record["held_out"]
@@ -312,7 +312,7 @@ def _summary(state: State, n_negatives: int) -> str:
         lines += [
             f"            {figures['false_positive_rate']:.1%} of {first} rows called {second}, "
             f"{figures['false_negative_rate']:.1%} of {second} rows called {first}",
-            f"            enough {first} rows for `max_fpr={least_rate(n_negatives):g}` or more",
+            f"            enough {first} rows for `max_fpr={least_rate(len(state['negatives'])):g}` or more",
         ]
     if record["approximate"]:
         lines.append("The fit is approximate: an exact one takes more `memory`.")
