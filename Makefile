@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := $(or $(EMBEDSTORE_DATA),../shared/data)
-BENCHMARKS := encoders pca judges_trial default_judge cholesky reading scoring captioners store pca_eigen pca_tokens judges_scale
+BENCHMARKS := encoders pca judges_trial default_judge fast_judge shipped_judges cholesky reading scoring captioners store pca_eigen pca_tokens judges_scale
 # One thread each, or the two workers fight over the cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
@@ -33,6 +33,7 @@ real-stores: .venv/installed
 	$(BIN)/embedstore embed $(DATA)/turing/captions.csv -o stores/turing.zarr -f bert -f bert-mean -f style
 
 benchmark: real-stores
+	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"
 	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 benchmark-gpu: .venv/installed

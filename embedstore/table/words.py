@@ -62,13 +62,13 @@ def split_words(captions: Sequence[str]) -> Words:
     """
     text = _joined(captions)
     lower, starts, ends, marks = _boundaries(text)
-    lengths = ends - starts
-    hashes = _hashes(lower, starts, ends)
+    lengths = np.minimum(ends - starts, 9).astype(np.uint8)
+    hashes, last_two = _hashes(lower, starts, ends, lengths)
 
-    ending = _ending_shapes().take(np.ndarray(len(lower) - 1, "<u2", lower, strides=1)[ends - 2])
-    ending[(lengths < 5) & (ending != NUMBER)] = _OTHER
-    shapes = np.maximum(ending, _function_word_shapes().take(hashes))
-    length_classes = np.minimum(lengths, 9).astype(np.uint8) // 3
+    endings = _ending_shapes().take(last_two)
+    endings *= (lengths > 4) | (endings == NUMBER)  # "bed" is no participle
+    shapes = np.maximum(np.maximum(endings, _OTHER), _function_word_shapes().take(hashes))
+    length_classes = lengths // 3
     ids = (hashes.astype(np.int32) << LENGTH_BITS | length_classes) << SHAPE_BITS | shapes
 
     caption_ends = np.flatnonzero(text == 0)
@@ -86,11 +86,9 @@ def sums_by_caption(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _joined(captions: Sequence[str]) -> np.ndarray:
     """The captions' bytes, with a zero after each caption and nowhere else."""
-    text = "\0".join([_MARGIN, *captions, _MARGIN])
-    if not text.isascii():
-        text = "\0".join([_MARGIN, *[c if c.isascii() else _plain_letters(c) for c in captions], _MARGIN])
-    data = np.frombuffer(text.encode(), np.uint8).copy()
-    data[len(_MARGIN)] = ord(" ")
+    plain = [caption if caption.isascii() else _plain_letters(caption) for caption in captions] + [_MARGIN]
+    plain[0] = _MARGIN + plain[0]
+    data = np.frombuffer("\0".join(plain).encode(), np.uint8)
     if len(data) - np.count_nonzero(data) != len(captions):
         return _joined([caption.replace("\0", " ") for caption in captions])
     return data
@@ -126,20 +124,26 @@ def _boundaries(text: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, n
     quotes = quotes[(lower[quotes - 1] == ord("n")) & (lower[quotes + 1] == ord("t"))]
     lower[quotes], in_word[quotes], in_word[quotes - 1] = ord("n"), True, False
 
-    edges = np.flatnonzero(in_word[1:] != in_word[:-1]) + 1
-    return lower, edges[::2].copy(), edges[1::2].copy(), marks
+    edges = np.flatnonzero(in_word[1:] != in_word[:-1])
+    return lower, edges[::2] + 1, edges[1::2] + 1, marks
 
 
-def _hashes(lower: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """A hash of each word's last eight bytes and, if it has more, of its first eight and its length."""
+def _hashes(
+    lower: np.ndarray, starts: np.ndarray, ends: np.ndarray, lengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each word's hash, and its last two bytes. ``lengths`` need be exact only up to 9.
+
+    The hash is of the last eight bytes and, if there are more, of the first eight and the length.
+    """
     eight_bytes = np.ndarray(len(lower) - 7, "<u8", lower, strides=1)
-    lengths = (ends - starts).view(np.uint64)
-    hashes = eight_bytes[ends - 8] >> (64 - 8 * np.minimum(lengths, 8))
+    hashes = eight_bytes[ends - 8]
+    last_two = (hashes >> 48).view(np.int64)
+    hashes >>= (8 - np.minimum(lengths, 8)) * 8
     long = np.flatnonzero(lengths > 8)
-    hashes[long] += (eight_bytes[starts[long]] + lengths[long]) * _MIXERS[1]
+    hashes[long] += (eight_bytes[starts[long]] + (ends[long] - starts[long]).view(np.uint64)) * _MIXERS[1]
     hashes *= _MIXERS[0]
     hashes >>= 64 - _HASH_BITS
-    return hashes.view(np.int64)
+    return hashes.view(np.int64), last_two
 
 
 @cache
@@ -155,7 +159,8 @@ def _ending_shapes() -> np.ndarray:
 @cache
 def _function_word_shapes() -> np.ndarray:
     """The shape for each hash of a function word, and 0 for any other."""
-    hashes = _hashes(*_boundaries(_joined([_FUNCTION_WORDS]))[:3])
+    lower, starts, ends, _ = _boundaries(_joined([_FUNCTION_WORDS]))
+    hashes, _ = _hashes(lower, starts, ends, (ends - starts).astype(np.uint8))
     shapes = np.zeros(1 << _HASH_BITS, np.uint8)
     shapes[hashes] = _FIRST_FUNCTION_WORD + np.arange(len(hashes))
     return shapes

@@ -10,9 +10,9 @@ from scipy.special import expit
 from embedstore._arrays.lazy import LazyFeature
 
 from .base import DEFAULT_MEMORY, ClassWeight, Judge, State, memory_budget
-from .ngrams import N_KINDS, N_SLOTS, PART_STARTS, NgramWeights, ngram_slots, stored_words
+from .ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots, stored_words
 
-_LEAST_COUNT = 2  # an n-gram that occurs less often gets no weight
+_LEAST_COUNT = 2  # an n-gram in fewer captions gets no weight
 _WORD_SCALE = 2.0  # single words carry over to new writers best, so they are penalised less
 _WORDS_AT_ONCE = 1 << 19
 _SOLVER_BYTES = 250 * N_SLOTS
@@ -107,13 +107,13 @@ class NgramCounts:
 
         occurrences = np.zeros(N_SLOTS, np.int64)
         for piece in self._pieces:
-            occurrences += np.bincount(ngram_slots(*piece).reshape(-1), minlength=N_SLOTS)
-        self._slots = np.flatnonzero(occurrences >= _LEAST_COUNT)
-        # All the rarer n-grams share one last column, whose weight stays 0.
+            occurrences += np.bincount(distinct_slots(*piece).reshape(-1), minlength=N_SLOTS)
+        self._slots = np.flatnonzero(occurrences[:REPEAT] >= _LEAST_COUNT)
+        # Repeats and the rarer n-grams share one last column, whose weight stays 0.
         self._columns = np.full(N_SLOTS, len(self._slots), np.int32)
         self._columns[self._slots] = np.arange(len(self._slots))
         rarity = np.log1p(lengths.sum() / np.maximum(occurrences[self._slots], 1e-5 * lengths.sum())) / 8
-        self._scale = np.append(rarity * np.where(self._slots < PART_STARTS[1], _WORD_SCALE, 1), 0)
+        self._scale = np.append(rarity**2 * np.where(self._slots < PART_STARTS[1], _WORD_SCALE, 1), 0)
 
         for number, (_, matrix) in enumerate(self._matrices()):
             if (memory := memory - matrix.indices.nbytes) < 0:
@@ -121,7 +121,7 @@ class NgramCounts:
             self._kept[number] = matrix
 
     def fit(self, targets: np.ndarray, weights: np.ndarray, C: float, max_iter: int) -> tuple[np.ndarray, bool]:
-        """Each column's weight, then the intercept; and whether the fit converged. ``targets`` are from 0 to 1."""
+        """Each column's weight, then the intercept; and whether the fit converged."""
         shares, penalty = weights / weights.sum(), 1 / (C * weights.sum())
         # L-BFGS works on weights that are scaled by the loss's rough curvature, which takes far fewer iterations.
         curvature = self._transposed_times(shares * self._row_scale) * self._scale**2
@@ -160,7 +160,7 @@ class NgramCounts:
         for number, (ids, counts) in enumerate(self._pieces):
             matrix = self._kept.get(number)
             if matrix is None:
-                columns = self._columns[ngram_slots(ids, counts).T].reshape(-1)
+                columns = self._columns[distinct_slots(ids, counts).T].reshape(-1)
                 offsets = np.append(0, N_KINDS * counts.cumsum()).astype(np.int32)
                 matrix = csr_array((self._ones[: len(columns)], columns, offsets), (len(counts), len(self._scale)))
             yield slice(start, start + len(counts)), matrix

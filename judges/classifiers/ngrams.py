@@ -2,6 +2,7 @@
 
 Five n-grams end at each word: the word, the pair of words, and the shapes of the last one, two and three words.
 A function word's shape is itself and another's is its ending, so shapes tell of style and not of the subject.
+An n-gram counts once in a caption, however often it occurs.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,10 @@ from embedstore.table.words import LENGTH_BITS, SHAPE_BITS, sums_by_caption
 # Each kind of n-gram has its own part of the table, of so many bits.
 _BITS = (18, 20, SHAPE_BITS + LENGTH_BITS, 2 * SHAPE_BITS, 18)
 PART_STARTS = np.cumsum([0, *(1 << bits for bits in _BITS)])
-N_KINDS, N_SLOTS = len(_BITS), int(PART_STARTS[-1])
+# The table ends with a slot for the repeats of an n-gram, whose weight is always 0.
+REPEAT = int(PART_STARTS[-1])
+N_KINDS, N_SLOTS = len(_BITS), REPEAT + 1
+_SLOT_BITS = REPEAT.bit_length()
 _MIXERS = np.array([0x9E3779B1, 0x85EBCA6B], np.uint32)
 _ROWS_AT_ONCE = 1 << 14
 
@@ -40,6 +44,22 @@ def ngram_slots(ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
     np.bitwise_or(before(shapes) << SHAPE_BITS, shapes, out=two_shapes)
     np.right_shift((before(two_shapes) << SHAPE_BITS | shapes) * _MIXERS[0], 32 - _BITS[4], out=three_shapes)
     slots += PART_STARTS[:-1, None].astype(np.uint32)
+    return slots.view(np.int32)
+
+
+def distinct_slots(ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """``ngram_slots``, but sorted within each caption, and with ``REPEAT`` in place of any that it already has."""
+    slots, step = ngram_slots(ids, counts).view(np.uint32), 1 << (32 - _SLOT_BITS)
+    start = 0
+    # With its caption's number in the spare bits, one sort of 32-bit numbers serves a few thousand captions.
+    for lengths in (counts[first : first + step] for first in range(0, len(counts), step)):
+        keys = slots[:, start : start + lengths.sum()]
+        start += keys.shape[1]
+        keys |= np.repeat(np.arange(len(lengths), dtype=np.uint32) << _SLOT_BITS, lengths)
+        keys.sort(axis=1)
+        repeated = keys[:, 1:] == keys[:, :-1]
+        keys &= (1 << _SLOT_BITS) - 1
+        np.maximum(keys[:, 1:], repeated * np.uint32(REPEAT), out=keys[:, 1:])
     return slots.view(np.int32)
 
 
@@ -73,7 +93,7 @@ class NgramWeights:
 
     def scores(self, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The scores ``(n, n_scores)`` of captions that have ``counts`` of the ``ids``."""
-        first, *others = ngram_slots(ids, counts)
+        first, *others = distinct_slots(ids, counts)
         weights = self._table.take(first, axis=0)
         for slots in others:
             weights += self._table.take(slots, axis=0)
@@ -81,8 +101,13 @@ class NgramWeights:
         return sums / np.sqrt(np.maximum(counts, 1))[:, None] + self.intercepts
 
     def shares(self, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """What each word adds to its caption's scores, ``(n_words, n_scores)``. An n-gram's words share it equally."""
-        weights = self._table[ngram_slots(ids, counts)].astype(np.float64)
+        """What each word adds to its caption's scores, ``(n_words, n_scores)``.
+
+        An n-gram's weight is shared equally among its occurrences in the caption, and among the words of each.
+        """
+        slots, owners = ngram_slots(ids, counts), np.repeat(np.arange(len(counts)), counts)
+        _, which, occurrences = np.unique(owners * N_SLOTS + slots, return_inverse=True, return_counts=True)
+        weights = self._table[slots] / occurrences[which].reshape(*slots.shape, 1)
         places = np.arange(len(ids)) - np.repeat(counts.cumsum() - counts, counts)
         shares = np.zeros(weights.shape[1:])
         for own, size in zip(weights, (1, 2, 1, 2, 3), strict=True):

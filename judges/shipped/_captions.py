@@ -22,7 +22,7 @@ _CAPTIONERS_2017 = [
     "wu2016-attributes",
     "zhou2017-text-cond-att",
 ]
-_OLDER_SETS = {"coco": "coco_val_human", "ofa-large": "coco_ofa", **dict.fromkeys(_CAPTIONERS_2017, "coco_2017")}
+OLDER_SETS = {"coco": "coco_val_human", "ofa-large": "coco_ofa", **dict.fromkeys(_CAPTIONERS_2017, "coco_2017")}
 _TUNED_QWEN = "Qwen3-VL-8B-LoRA-Flickr8k"
 _FORM_SHARES = {"short": 2, "long": 1, "first": 1, "later": 0.5}
 
@@ -47,7 +47,7 @@ def read_captions(data: Path) -> pd.DataFrame:
     """
     modern = pd.read_parquet(data / "modern" / "captions.parquet")
     older = pd.read_csv(data / "coco" / "captions.csv", keep_default_na=False)
-    older["set"] = older["source"].map(_OLDER_SETS).fillna("coco_demos")
+    older["set"] = older["source"].map(OLDER_SETS).fillna("coco_demos")
     older["use"] = np.where(older["set"] == "coco_demos", "measure", "ship")
     older["family"] = older["source"].str.extract("(blip|minigpt|ofa)", expand=False).fillna("captioners-2017")
     rows = pd.concat([modern, older.assign(language="en")], ignore_index=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 from ..evaluation.metrics import measure
 from ..saved.lengths import LengthCalibration, knot_shares
@@ -23,9 +24,10 @@ BANDS = (1, 8, 15, 25, 40, 80)  # the least words of each band of length
 # The share of a band's machine captions that are taken to come from captioners, which write ten words or so.
 _CAPTIONER_SHARES = np.array([0.5, 0.5, 0.15, 0, 0, 0])
 _KNOTS = np.array([3, 7, 11, 17, 26, 35, 60, 110, 220])
+# What is added to the captioner score's log-odds at each knot, as such machines give way to chat models.
+_CAPTIONER_SHIFTS = np.array([-0.2, -0.2, -0.2, -0.7, -2, -30, -30, -30, -30])
 _LONGEST_CAPTIONER = 26
-_NEVER = -30.0  # the offset of a score that has no say
-_SMOOTHNESS = 2e-4
+_SMOOTHNESS = 5e-4
 _EDGES = np.linspace(-8, 8, 33)
 _LEAST_ROWS = 30
 
@@ -47,7 +49,7 @@ def calibrated_state(texts: pd.DataFrame, scores: np.ndarray, words: np.ndarray)
     """The entries of a judge's state that come from left-out scores, and those of its training record."""
     texts = texts.assign(band=np.searchsorted(BANDS[1:], words, "right"))
     machine = (texts["kind"] != "human").to_numpy()
-    calibration = _fit(scores, words, machine, _weights(texts))
+    calibration = _fit(texts, scores, words)
     log_odds = calibration.logits(scores, words)[:, 1]
     order = np.lexsort((log_odds[~machine], texts["band"][~machine]))
     state = {
@@ -72,29 +74,36 @@ def _weights(texts: pd.DataFrame) -> np.ndarray:
     return (weights / weights.sum()).to_numpy()
 
 
-def _fit(scores: np.ndarray, words: np.ndarray, machine: np.ndarray, weights: np.ndarray) -> LengthCalibration:
-    """The slopes and offsets with the least cross-entropy, kept smooth from knot to knot."""
-    shares, shape = knot_shares(_KNOTS, words), (2, len(_KNOTS), len(KINDS))
-    free = np.ones(shape, bool)
-    free[:, _KNOTS > _LONGEST_CAPTIONER, KINDS.index("captioner")] = False
-    start = np.where(free, [[[0.5]], [[0.0]]], [[[0.0]], [[_NEVER]]])
+def _fit(texts: pd.DataFrame, scores: np.ndarray, words: np.ndarray) -> LengthCalibration:
+    """The captioner score's lines; then beside them, the chat score's that leave the least cross-entropy."""
+    shares, weights, machine = knot_shares(_KNOTS, words), _weights(texts), (texts["kind"] != "human").to_numpy()
+    chat_scores, captioner_scores = scores.T
+    captioner_lines = _captioner_lines(texts, captioner_scores)
+    rival = shares @ captioner_lines[0] * captioner_scores + shares @ captioner_lines[1]
 
     def loss(solution: np.ndarray) -> tuple[float, np.ndarray]:
-        both = start.copy()
-        both[free] = solution
-        lines = shares @ both[0] * scores + shares @ both[1]
-        log_odds = lines.max(axis=1)
-        errors = (weights * (expit(log_odds) - machine))[:, None] * (lines == log_odds[:, None])
-        gradient = np.stack([shares.T @ (errors * scores), shares.T @ errors])
-        steps = np.diff(both, axis=1) * free[:, 1:]
+        lines = solution.reshape(2, -1)
+        own = shares @ lines[0] * chat_scores + shares @ lines[1]
+        log_odds = np.maximum(own, rival)
+        errors = weights * (expit(log_odds) - machine) * (own >= rival)
+        gradient = np.stack([errors * chat_scores, errors]) @ shares
+        # A small penalty keeps the lines from jumping between knots that have few texts.
+        steps = np.diff(lines)
         gradient[:, 1:] += _SMOOTHNESS * steps
         gradient[:, :-1] -= _SMOOTHNESS * steps
         entropy = weights @ (np.logaddexp(0, log_odds) - machine * log_odds)
-        return entropy + _SMOOTHNESS * np.square(steps).sum() / 2, gradient[free]
+        return entropy + _SMOOTHNESS * np.square(steps).sum() / 2, gradient.reshape(-1)
 
-    least = np.broadcast_to([[[0.0]], [[-np.inf]]], shape)[free]  # no slope may reverse its score
-    start[free] = minimize(loss, start[free], jac=True, method="L-BFGS-B", bounds=Bounds(least)).x
-    return LengthCalibration(_KNOTS, *start)
+    start, least = np.repeat([0.5, 0], len(_KNOTS)), np.repeat([0, -np.inf], len(_KNOTS))
+    chat_lines = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(least)).x.reshape(2, -1)
+    return LengthCalibration(_KNOTS, *np.stack([chat_lines, captioner_lines], axis=-1))
+
+
+def _captioner_lines(texts: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+    """The slope and the offset at each knot, from COCO's photos alone: elsewhere the subject gives captioners away."""
+    rows = (texts["set"].str.startswith("coco") & (texts["kind"] != "chat")).to_numpy()
+    fitted = LogisticRegression(class_weight="balanced").fit(scores[rows, None], texts["kind"][rows] != "human")
+    return np.stack([fitted.coef_[0] * (_KNOTS <= _LONGEST_CAPTIONER), fitted.intercept_ + _CAPTIONER_SHIFTS])
 
 
 def _errors(texts: pd.DataFrame) -> dict[str, Any]:

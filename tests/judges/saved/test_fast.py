@@ -58,7 +58,7 @@ def test_it_is_scikit_learn_s_logistic_regression_on_the_same_counts(monkeypatch
     X = np.zeros((len(y), len(weights.slots) + 1))
     columns = np.full(N_SLOTS, -1)
     columns[weights.slots] = np.arange(len(weights.slots))
-    np.add.at(X, (np.repeat(np.arange(len(y)), words.counts), columns[ngram_slots(words.ids, words.counts)]), 1)
+    X[np.repeat(np.arange(len(y)), words.counts), columns[ngram_slots(words.ids, words.counts)]] = 1
     X *= counts._scale / np.sqrt(words.counts)[:, None]
     expected = LogisticRegression(C=0.5, tol=1e-8, max_iter=1000).fit(X, y).predict_proba(X)[:, 1]
     np.testing.assert_allclose(expit(weights.scores(words.ids, words.counts)[:, 0]), expected, atol=0.01)

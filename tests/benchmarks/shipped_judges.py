@@ -1,0 +1,101 @@
+"""How the shipped judges do, on writers that they never saw: `python -m tests.benchmarks.shipped_judges [N]`.
+
+`fast` reads every caption. With N, the default judge and OpenAI's RoBERTa detector are compared with it on N captions
+of each set, which takes about a minute for each 5.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+import judges
+from judges.shipped._captions import read_captions, without_opening
+from tests.benchmarks.timing import DATA
+
+DETECTOR = "openai-community/roberta-base-openai-detector"
+
+
+def left_out_errors(judge):
+    """The share flagged in each band of length, as a mean over writers and their range."""
+    record = judge.training["left_out"]
+    table = pd.DataFrame(record["writers"]).eval("share = flagged / n")
+    table["words from"] = np.array(record["bands"])[table["band"]]
+    return table.groupby(["kind", "words from"])["share"].agg(["mean", "min", "max", "size"]).round(2)
+
+
+def measuring_sets():
+    """The captions that no judge trained on, by the name of the test that they belong to."""
+    rows = read_captions(DATA)
+    rows = rows[rows["use"] == "measure"]
+    turing = pd.read_csv(DATA / "turing" / "captions.csv", keep_default_na=False).sample(frac=1, random_state=0)
+    english = rows[rows["language"] == "en"]
+    long, short = english[english["words"] >= 40], english[english["words"] < 35]
+    long = long[long["set"].isin(["ade20k_sequences_human", "captionqa_qwen25", "coco_aimagelab", "docci_iiw_mixed"])]
+    return {
+        "long": long,
+        "short": short[short["set"] != "ade20k_sequences_human"],
+        "Turing": turing.assign(set="turing", kind=np.where(turing["label"] == "human", "human", "captioner")),
+        "other languages": rows[rows["language"] != "en"],
+    }
+
+
+def middle(caption):
+    words = caption.split()
+    return " ".join(words[len(words) // 2 - 10 :][:20])
+
+
+def detector_log_odds(captions):
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    tokenizer, model = (kind.from_pretrained(DETECTOR) for kind in (AutoTokenizer, AutoModelForSequenceClassification))
+    with torch.inference_mode():
+        logits = torch.cat([model(**tokenizer(c, truncation=True, return_tensors="pt")).logits for c in captions])
+    return (logits[:, model.config.label2id["Fake"]] - logits[:, model.config.label2id["Real"]]).numpy()
+
+
+def summary(rows, log_odds):
+    """Balanced accuracy, in which each set of a class counts the same, AUROC, and the share of each set flagged."""
+    flagged = pd.Series(log_odds > 0).groupby([rows["kind"].to_numpy(), rows["set"].to_numpy()]).mean()
+    human = flagged.index.get_level_values(0) == "human"
+    weights = 1 / rows.groupby(["kind", "set"])["kind"].transform("size")
+    auroc = roc_auc_score(rows["kind"] != "human", np.nan_to_num(log_odds), sample_weight=weights)
+    shares = ", ".join(f"{name} ({kind}) {share:.1%}" for (kind, name), share in flagged.items())
+    return f"{(1 - flagged[human].mean() + flagged[~human].mean()) / 2:.3f}, AUROC {auroc:.3f}; flagged: {shares}"
+
+
+def main(n=0):
+    warnings.simplefilter("ignore")
+    fast, default, sets = judges.load("fast"), judges.load(), measuring_sets()
+    for name, judge in (("fast", fast), ("default", default)):
+        print(f"{name}, left-out writers:\n{left_out_errors(judge)}")
+    for rows in sets.values():
+        declined = (fast.verdicts(rows["caption"])["prediction"] == "").groupby(rows["set"]).mean()
+        print("declined:", ", ".join(f"{name} {share:.1%}" for name, share in declined.items()))
+
+    long = sets["long"].query("label != 'mixed'")
+    tests = {
+        "long": long,
+        "long, without the opening": long.assign(caption=long["caption"].map(without_opening)),
+        "20 words from the middle": long.assign(caption=long["caption"].map(middle)),
+        "short": sets["short"],
+        "Turing": sets["Turing"],
+    }
+    for name, rows in tests.items():
+        print(f"fast, {name}: {summary(rows, fast._assess(rows['caption']).log_odds)}")
+    limited = pd.Series(fast.predict(sets["long"]["caption"], max_fpr=0.01) == "machine", sets["long"].index)
+    print("fast, long, flagged at max_fpr=0.01:", limited.groupby(sets["long"]["set"]).mean().round(3).to_dict())
+
+    for name in ("long", "20 words from the middle", "short", "Turing") if n else ():
+        rows = tests[name].groupby(["kind", "set"]).head(n * (4 if name == "Turing" else 1))
+        captions = rows["caption"].tolist()
+        print(f"{name}, {len(rows)} captions:\n  fast: {summary(rows, fast._assess(captions).log_odds)}")
+        print(f"  default: {summary(rows, default._assess(captions).log_odds)}")
+        print(f"  detector: {summary(rows, detector_log_odds(captions))}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
