@@ -2,8 +2,12 @@
 
 A *join* puts features side by side, and some joins have a name of their own. A *view* is computed on reading from two
 stored features. A *reduction* is a suffix: ``@100`` for a PCA of whole rows, ``@tokens20`` for one of each token.
+
+The value of ``prompt`` is free text. It keeps its spaces, and runs up to the next option, reduction or joined feature.
+It may also be written as a JSON string, in double quotes, which can hold anything.
 """
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -30,11 +34,20 @@ JOINS = {
     "siglip": ["siglip-image", "siglip-text", "siglip-fit", "siglip-product"],
 }
 _TEXT_OPTIONS = ("normalise",)
+_PROMPT = re.compile(
+    r"""
+    (?<=[:,]) \s* prompt= (?: (?P<quoted> "(?:[^"\\]|\\.)*" ) \s* | (?P<plain> .*? ) )
+    (?= ,[\w-]+= | ,\s+(?:model|revision|name|normalise|length|prompt-name)=    # another option,
+      | (?:@(?:tokens)?\d+)* (?: \Z                                             # or any reductions, then the end
+          | \+\s* \w[\w.-]* (?: \s*\Z | \s*\+ | @ | :[\w-]+= ) ) )              # or a joined feature
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def parse_options(text: str) -> tuple[str, dict[str, str]]:
     """Split ``"bert-mean:layer=6"`` into ``("bert-mean", {"layer": "6"})``."""
-    name, colon, rest = text.strip().partition(":")
+    name, colon, rest = _with_quoted_prompts(text).strip().partition(":")
     options: dict[str, str] = {}
     for option in re.split(r"[,:]\s*(?=[\w-]+=)", rest) if colon else []:
         key, _, value = (part.strip() for part in option.partition("="))
@@ -42,13 +55,15 @@ def parse_options(text: str) -> tuple[str, dict[str, str]]:
             raise InputError(f"'{text}': write options as {name}:option=value,option=value.")
         if key in options:
             raise InputError(f"'{text}' gives the option '{key}' twice.")
-        options[key] = value
+        options[key] = _unquoted(value) if key == "prompt" else value
     return name, options
 
 
 def with_options(name: str, options: Mapping[str, str]) -> str:
     """The one spelling of a name, whatever the order of its options."""
-    listed = ",".join(f"{key}={value}" for key, value in sorted(options.items()))
+    listed = ",".join(
+        f"{key}={_spelled_prompt(value) if key == 'prompt' else value}" for key, value in sorted(options.items())
+    )
     return f"{name}:{listed}" if listed else name
 
 
@@ -60,7 +75,7 @@ def split_reduction(text: str) -> tuple[str, str]:
 
 def canonical(text: str) -> str:
     """The spelling under which a feature is stored."""
-    parts = (split_reduction(part.strip()) for part in text.split("+"))
+    parts = (split_reduction(part.strip()) for part in _with_quoted_prompts(text).split("+"))
     return "+".join(with_options(*parse_options(name)) + suffix for name, suffix in parts)
 
 
@@ -108,3 +123,30 @@ def view_parts(text: str) -> tuple[str, str] | None:
 def _for_image(options: Mapping[str, str]) -> dict[str, str]:
     """The options without those that only a text feature has."""
     return {key: value for key, value in options.items() if key not in _TEXT_OPTIONS}
+
+
+def _with_quoted_prompts(text: str) -> str:
+    """The same name with each prompt in quotes, so that it can be split at its punctuation."""
+
+    def quoted(match: re.Match[str]) -> str:
+        return "prompt=" + _quoted(_unquoted(match["quoted"]) if match["quoted"] else match["plain"])
+
+    return _PROMPT.sub(quoted, text)
+
+
+def _spelled_prompt(prompt: str) -> str:
+    """A prompt as a name holds it: as it is, unless it could then be read as something else."""
+    is_plain = prompt.isprintable() and not re.search(r'^"|[+=@]|^$', prompt)
+    return prompt if is_plain else _quoted(prompt)
+
+
+def _quoted(prompt: str) -> str:
+    """A prompt as a JSON string, in which the characters that divide a name are escaped."""
+    return re.sub(r"[+=@]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(prompt))
+
+
+def _unquoted(quoted: str) -> str:
+    try:
+        return str(json.loads(quoted, strict=False))
+    except ValueError:
+        raise InputError(f"The prompt {quoted} is in quotes, but is not a JSON string. Double any backslash.") from None

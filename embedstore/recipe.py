@@ -3,7 +3,8 @@
 With a ``Recipe`` it can find the same feature in another store, check one that it is handed, or compute it anew.
 """
 
-from collections.abc import Callable
+import threading
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
@@ -11,12 +12,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
+from .encoders.interface import Encoder
 from .encoders.registry import FEATURES, Request, stored_request
 from .errors import InputError
 from .store.format import FeatureRecord
 from .store.reader import StoredFeature
 from .store.store import Store, catalogue_of
 from .store.views import Agreement, assemble, sides, stored_parts
+from .table.captions import normalise
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +48,9 @@ class Part:
 
     def matches(self, other: "Part") -> bool:
         """Whether both were made in the same way, whatever their names."""
-        return (self.shape, self.identity) == (other.shape, other.identity)
+        # The library that resized the photos changes values only by rounding, as the precision does.
+        rounding = {"resizing": None}
+        return (self.shape, self.identity | rounding) == (other.shape, other.identity | rounding)
 
 
 @dataclass(frozen=True)
@@ -124,29 +129,52 @@ class Recipe:
                     f"{_differences(old, new)}. Give the feature '{self.feature}', as it was trained on."
                 )
 
-    def encoder(self, device: str = "auto", precision: str = "auto") -> Callable[..., LazyFeature]:
+    def encoder(self, device: str = "auto", precision: str = "auto") -> "RecipeEncoder":
         """A function from a table, and the folders of its photos, to the feature. It loads its models once."""
-        from .job.arguments import check_precision
-        from .job.commands import encode_requests
-        from .job.run import LocalEngine
-        from .table.reading import load_table
-        from .table.table import Table
-
-        check_precision(precision)
-        wanted, engine = [_request(part) for part in self.parts], LocalEngine(device, precision)
-
-        def encode(table: "pd.DataFrame | Table", images: "Folders" = None) -> LazyFeature:
-            if not isinstance(table, Table):
-                table = load_table(table.drop(columns="label", errors="ignore"))
-            arrays = encode_requests(table, wanted, images, True, engine, False)
-            return assemble("+".join(self.sides), arrays, lambda name: ArrayFeature(arrays[name]))
-
-        return encode
+        return RecipeEncoder(self, device, precision)
 
     def _without_rows(self, name: str) -> LazyFeature:
         """The feature ``name`` with no rows, which is enough to tell its shape."""
         empty = {part.name: ArrayFeature(np.empty((0, *part.shape), np.float32)) for part in self.parts}
         return assemble(name, empty, empty.__getitem__)
+
+
+class RecipeEncoder:
+    """Computes a recipe's feature from captions and photos. Threads may share one, and take turns at its models."""
+
+    def __init__(self, recipe: Recipe, device: str, precision: str) -> None:
+        from .job.arguments import check_precision
+        from .job.run import LocalEngine
+
+        check_precision(precision)
+        self._name, self._engine, self._lock = "+".join(recipe.sides), LocalEngine(device, precision), threading.Lock()
+        rebuilt = [_rebuilt(part) for part in recipe.parts]
+        self._wanted = [request for request, _ in rebuilt]
+        self._caption_encoders = {encoder for request, encoder in rebuilt if "caption" in request.columns}
+
+    def __call__(self, table: "pd.DataFrame | Table", images: "Folders" = None) -> LazyFeature:
+        from .job.commands import encode_requests
+        from .table.reading import load_table
+        from .table.table import Table
+
+        if not isinstance(table, Table):
+            table = load_table(table.drop(columns="label", errors="ignore"))
+        with self._lock:
+            arrays = encode_requests(table, self._wanted, images, True, self._engine, False)
+        return assemble(self._name, arrays, lambda name: ArrayFeature(arrays[name]))
+
+    def cut(self, captions: Sequence[str]) -> np.ndarray:
+        """Which captions are so long that some part of the feature reads only their start. No model runs."""
+        texts = {False: list(captions), True: [normalise(caption) for caption in captions]}
+        cut = np.zeros(len(captions), bool)
+        for encoder in self._caption_encoders:
+            cut |= encoder.tokenise(texts[encoder.normalise])[1]
+        return cut
+
+
+def cut_note(n_cut: int) -> str:
+    """The warning for this many captions that ``RecipeEncoder.cut`` found."""
+    return f"{n_cut:,} of the captions are too long for the feature's models, which read only their start."
 
 
 def _find(part: Part, store: Store) -> str:
@@ -163,14 +191,16 @@ def _find(part: Part, store: Store) -> str:
     if part.name not in stored:
         cure = f"Store it with `embedstore embed ... -f {part.name}`" if part.identity else "Add it to that store"
         raise InputError(f"{store.path} has no feature '{part.name}', which is needed here. {cure}.")
+    crop = part.identity.get("crop", "round")
+    option = f", such as the option crop={crop}" if crop != stored[part.name].identity.get("crop", "round") else ""
     raise InputError(
         f"{store.path} holds a '{part.name}' of another identity: {_differences(part, stored[part.name])}. "
-        "Embed with the settings that were trained on, or train again on this store."
+        f"Embed with the settings that were trained on{option}, or train again on this store."
     )
 
 
-def _request(part: Part) -> Request:
-    """The request that computes this part anew. Raises InputError unless it would give the same identity."""
+def _rebuilt(part: Part) -> tuple[Request, Encoder]:
+    """The request that computes this part anew, and its encoder. Raises InputError if the identity would differ."""
     kind = part.identity.get("feature")
     if "projection" in part.identity or not kind:
         raise InputError(
@@ -189,7 +219,7 @@ def _request(part: Part) -> Request:
             f"'{part.name}' would have another identity here: {_differences(part, here)}. "
             "Use the model and version that were trained on, or train again."
         )
-    return request
+    return request, feature.encoder
 
 
 def _differences(needed: Part, found: Part) -> str:

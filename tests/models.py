@@ -16,6 +16,7 @@ from embedstore.encoders.models.combined_vit import seeded
 
 BERT, RESNET, VIT = "google-bert/bert-base-uncased", "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
 GPT2, SIGLIP, SMOLVLM = "openai-community/gpt2", "google/siglip-base-patch16-224", "HuggingFaceTB/SmolVLM-256M-Instruct"
+ROBERTA = "FacebookAI/roberta-base"
 
 
 def random_bert(folder, seed=0, **changes):
@@ -123,3 +124,31 @@ def random_smolvlm(folder):
     config.vision_config.update(small | {"image_size": 128, "initializer_range": 0.2})
     transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
     return with_files(folder, SMOLVLM, ["tokenizer.json", "tokenizer_config.json"])
+
+
+def random_roberta(folder):
+    torch.manual_seed(0)
+    small = {"hidden_size": 24, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.RobertaModel(transformers.AutoConfig.from_pretrained(ROBERTA, **small)).save_pretrained(folder)
+    return with_files(folder, ROBERTA, ["tokenizer.json", "tokenizer_config.json"])
+
+
+def sentence_model(folder, transformer, poolings=None, include_prompt=True, **settings):
+    """A model that sentence-transformers saved, with every kind of layer. By default it has every pooling too."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    torch.manual_seed(0)
+    first = modules.Transformer(str(transformer), max_seq_length=24)
+    poolings = poolings or modules.Pooling.POOLING_MODES
+    pooling = modules.Pooling(first.get_embedding_dimension(), poolings, include_prompt)
+    layers = [
+        modules.Dense(pooling.pooling_output_dimension, 20, use_residual=True),
+        modules.Dropout(),
+        modules.LayerNorm(20),
+        modules.Dense(20, 12, bias=False, activation_function=torch.nn.Identity()),
+        modules.Normalize(),
+    ]
+    model = SentenceTransformer(modules=[first, pooling, *layers], device="cpu", **settings)
+    model.save(str(folder), create_model_card=False)
+    return folder

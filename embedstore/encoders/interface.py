@@ -4,6 +4,7 @@ A ``Feature`` is one output of an ``Encoder``. The encoder turns rows into ``Ite
 Only running a batch needs the ``Model`` that it loads.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ import numpy as np
 
 from ..store.format import Layout
 from ..table.photos import Framing, Photo
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Items:
         return len(self.counts)
 
 
+def well_formed(captions: list[str]) -> list[str]:
+    """The captions with U+FFFD for each lone surrogate, which is half of a character and has no UTF-8."""
+    return [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in captions]
+
+
 @dataclass(frozen=True, eq=False)
 class Feature:
     """One output of an encoder. Features with equal encoders share a forward pass."""
@@ -76,6 +84,8 @@ class Model(ABC):
     batch_tokens: int
     # How many threads decode photos for it.
     decoders = 1
+    # How many threads may run batches at once.
+    threads = 1
 
     @abstractmethod
     def run(
@@ -105,8 +115,12 @@ class Encoder(ABC):
         """How photos are resized and cropped, or None if the encoder reads none."""
         return None
 
+    def covers(self, other: "Encoder") -> bool:
+        """Whether this encoder's forward pass can give the other's features too."""
+        return self == other
+
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        """The captions' tokens, and which captions were cut short."""
+        """The captions' tokens, and which captions were cut short. Several threads may call it at once."""
         return Items.of([[]] * len(captions)), np.zeros(len(captions), bool)
 
     def lengths(self, items: Items) -> np.ndarray:

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..names import JOINS, VIEWS, joined, parse_options, split_reduction, stored_name, view_parts, with_options
 from ..table.captions import NORMALISATION
 from .interface import Feature
-from .specs import combined_vit, functions, image, language, siglip, text, words
+from .specs import combined_vit, functions, image, language, sentence, siglip, text, words
 from .specs.options import Options
 from .specs.pretrained import libraries_for
 
@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     columns: tuple[str, ...]
     # The names of the feature's own columns, where they have a plain meaning.
     column_names: tuple[str, ...] = ()
+    # Whether it reads captions as they are given, unless its own `normalise` option says otherwise.
+    raw_text: bool = False
 
 
 _CAPTION, _IMAGE, _BOTH = ("caption",), ("image",), ("image", "caption")
@@ -35,6 +37,7 @@ FEATURES = {
     "bert": Entry(text.bert, _CAPTION),
     "bert-mean": Entry(text.bert_mean, _CAPTION),
     "roberta": Entry(text.roberta, _CAPTION),
+    "sentence": Entry(sentence.sentence, _CAPTION, raw_text=True),
     "gpt2": Entry(language.gpt2, _CAPTION),
     "gpt2-logprob": Entry(language.gpt2_logprob, _CAPTION, language.LIKELIHOOD),
     "smolvlm-text": Entry(partial(language.smolvlm, photo=False), _CAPTION),
@@ -67,6 +70,8 @@ class Request:
     token_dims: int | None
     # Values for the options that the name leaves out, in place of the spec's defaults.
     defaults: dict[str, str] = field(default_factory=dict)
+    # The identity of the stored or trained-on values that this request is to continue, if any.
+    continues: dict[str, Any] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -78,10 +83,10 @@ class Request:
 
     def build(self, normalise: bool) -> Feature:
         """The feature, with its layout and identity. This reads the model's configuration, but not its weights."""
-        options = Options(self.name, self.options, self.defaults)
+        options = Options(self.name, self.options, self.defaults, self.continues)
         options.text("name", "")  # every feature has this option
         if reads_captions := "caption" in self.columns:
-            normalise = options.flag("normalise", normalise)
+            normalise = options.flag("normalise", normalise and not FEATURES[self.kind].raw_text)
         with libraries_for(self.name):
             feature = FEATURES[self.kind].spec(options, normalise)
         options.refuse_unknown()
@@ -107,6 +112,22 @@ def requests(features: Sequence[str]) -> list[Request]:
         if found.setdefault(request.name, request) != request:
             raise InputError(f"Two features would be stored as '{request.name}'. Give one another name.")
     return list(found.values())
+
+
+def build_features(
+    wanted: Sequence[Request], normalise: bool, stored: Mapping[str, dict[str, Any]]
+) -> dict[str, Feature]:
+    """Each request's feature by its name, with as few distinct encoders as can give them all.
+
+    ``stored`` has the identities of the features that a store holds already, which go on as they were made.
+    """
+    features = {r.name: replace(r, continues=stored.get(r.name, r.continues)).build(normalise) for r in wanted}
+    for encoder in [feature.encoder for feature in features.values()]:
+        features = {
+            name: replace(feature, encoder=encoder) if encoder.covers(feature.encoder) else feature
+            for name, feature in features.items()
+        }
+    return features
 
 
 def _request(name: str) -> Request:
@@ -135,7 +156,7 @@ def stored_request(name: str, identity: dict[str, Any]) -> Request:
             f"'{name}' was made by a model in a local folder, whose path its name does not hold. "
             "Embed the new rows with that folder, and give the store."
         )
-    return Request(name, identity["feature"], options, None, defaults)
+    return Request(name, identity["feature"], options, None, defaults, identity)
 
 
 def register_encoder(

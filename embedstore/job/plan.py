@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..encoders.interface import Encoder, Feature, Items
-from ..encoders.registry import Request
+from ..encoders.registry import Request, build_features
 from ..errors import InputError
 from ..names import split_reduction
 from ..store.format import BLOCK_BYTES, FORMAT_VERSION, FeatureRecord, Layout
@@ -128,7 +128,7 @@ def make_plan(
         needed = np.any([_rows_to_do(stored.get(n), len(table.rows)) for n in readers], 0)
         photos = row_photos(table, folders or table.folders, store, needed, merged.in_input)
 
-    features = {request.name: request.build(normalise) for request in wanted}
+    features = build_features(wanted, normalise, {name: target.record.identity for name, target in stored.items()})
     for request in wanted:
         if store and request.name in stored:
             features[request.name] = _as_stored(store, request, features[request.name])

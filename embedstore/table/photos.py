@@ -209,13 +209,21 @@ class Framing:
         image = _decode(photo)
         short = min(image.size)
         width, height = (self.scale if self.squash else int(self.scale * side / short) for side in image.size)
-        left, top = round((width - self.size) / 2), round((height - self.size) / 2)
+        left, top = self.margin(width), self.margin(height)
         method = Image.Resampling[self.interpolation.upper()]
         if width * height <= 16 * self.scale**2:
-            return np.asarray(image.resize((width, height), method))[top : top + self.size, left : left + self.size]
+            return self.resized(image, width, height)[top : top + self.size, left : left + self.size]
         # A thin strip could take gigabytes at that scale, so only the part that is kept is resized.
         kept = np.array([[left, top], [left + self.size, top + self.size]]) / (width, height) * image.size
         return np.asarray(image.resize((self.size, self.size), method, tuple(kept.ravel())))
+
+    def margin(self, side: int) -> int:
+        """Return how many pixels the centre crop leaves before it, on a side of this length."""
+        return round((side - self.size) / 2)
+
+    def resized(self, image: Image.Image, width: int, height: int) -> np.ndarray:
+        """Return an RGB image at another size, as uint8 ``(height, width, 3)``."""
+        return np.asarray(image.resize((width, height), Image.Resampling[self.interpolation.upper()]))
 
 
 def thumbnail(photo: Photo, size: int) -> Image.Image:

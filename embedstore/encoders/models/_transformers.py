@@ -12,11 +12,11 @@ from ..specs.pretrained import ModelFiles, quiet_transformers
 from .device import attention_kernels
 
 
-def load_network(files: ModelFiles, dtype: torch.dtype, kind: str = "AutoModel") -> Any:
+def load_network(files: ModelFiles, dtype: torch.dtype | str, kind: str = "AutoModel") -> Any:
     """The network with its weights, on the CPU. ``kind`` names the transformers class that loads it."""
     with files.loading(), quiet_transformers() as transformers:
         network, report = getattr(transformers, kind).from_pretrained(
-            files.weights().parent, dtype=dtype, output_loading_info=True
+            files.weights().parent, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
     # transformers would fill these in at random.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ..interface import Feature, Items
 from ..specs.combined_vit import TEXT_POSITIONS, CombinedEncoder
-from .device import TorchModel, attention_kernels, choose_device
+from .device import TorchModel, attention_kernels
 
 # Seeded patch positions are looked up by row and by column, each in this many bins.
 _BINS = 128
@@ -32,9 +32,6 @@ class CombinedModel(TorchModel):
     """Lays out each row's patches and subwords as one sequence, and runs the ViT's layers on it."""
 
     def __init__(self, encoder: CombinedEncoder, device: str, precision: str) -> None:
-        # In bfloat16, which a CPU might be given, a few tokens in a hundred come out quite different.
-        if precision == "auto" and choose_device(device).type == "cpu":
-            precision = "float32"
         super().__init__(device, precision, "safetensors")
         self.encoder, self.side = encoder, encoder.size // encoder.patch
         config = encoder.files.config()
@@ -52,6 +49,10 @@ class CombinedModel(TorchModel):
         self.words = self._seeded("subwords", (encoder.subwords.processor().get_piece_size(), self.width), 0.1)
         self.word_positions = self._seeded("text positions", (TEXT_POSITIONS, self.width), 0.02)
         self._last_photo: tuple[bytes, torch.Tensor] | None = None
+
+    def precision_for(self, asked: str) -> str:
+        # In bfloat16, which a CPU might be given, a few tokens in a hundred come out quite different.
+        return "float32" if asked == "auto" and self.device.type == "cpu" else super().precision_for(asked)
 
     def _seeded(self, name: str, shape: tuple[int, ...], deviation: float) -> torch.Tensor:
         return torch.from_numpy(seeded(self.encoder.seed, name, shape, deviation)).to(self.device)

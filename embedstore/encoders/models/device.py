@@ -14,13 +14,24 @@ from ...errors import InputError
 from ..interface import Feature, Items, Model
 from ..specs.image import PhotoEncoder
 
+# Only CUDA's own allocator has a class for running out of memory. The others say so in words.
+_OUT_OF_MEMORY = (
+    "out of memory",  # CUDA's driver, and MPS
+    "can't allocate memory",  # the CPU on Linux and macOS
+    "not enough memory",  # the CPU on Windows
+    "invalid buffer size",  # MPS, for one tensor that is too large
+    "alloc_failed",  # cuBLAS and cuDNN
+    "bad_alloc",  # C++
+    "bad allocation",  # C++ on Windows
+)
+
 
 class TorchModel(Model):
     """The base of the torch models. A subclass loads its network, and defines ``forward``."""
 
     def __init__(self, device: str, precision: str, library: str) -> None:
         self.device = choose_device(device)
-        precision = choose_precision(precision, self.device)
+        precision = self.precision_for(precision)
         self.dtype = getattr(torch, precision)
         self.on_cuda = self.device.type == "cuda"
         self.batch_tokens = self.tokens_per_batch()
@@ -44,11 +55,13 @@ class TorchModel(Model):
                 outputs = zip(self.forward(items, pixels, features), features, strict=True)
                 return self._download([self._as_stored(values, feature) for values, feature in outputs])
         except RuntimeError as error:
-            # Only CUDA has a class for it. The CPU's and MPS's allocators say so in words.
-            words = ("out of memory", "can't allocate memory")
-            if not isinstance(error, torch.OutOfMemoryError) and not any(w in str(error) for w in words):
+            if not is_out_of_memory(error):
                 raise
         raise MemoryError  # out here, the failed batch's tensors are already freed
+
+    def precision_for(self, asked: str) -> str:
+        """The precision in which this model runs when the user asks for ``asked``."""
+        return choose_precision(asked, self.device)
 
     def tokens_per_batch(self) -> int:
         return {"cuda": 65536, "mps": 8192}.get(self.device.type, 1024)
@@ -127,6 +140,11 @@ def choose_precision(name: str, device: torch.device) -> str:
     # Any AVX-512 CPU can run bfloat16, but without these instructions it is emulated, and slower.
     native = any(getattr(torch.cpu, f"_is_{unit}_supported", bool)() for unit in ("avx512_bf16", "amx_tile"))
     return "bfloat16" if native else "float32"
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Whether torch raised ``error`` for lack of memory, on any device."""
+    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
 def attention_kernels() -> AbstractContextManager[object]:

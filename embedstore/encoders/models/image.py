@@ -65,7 +65,7 @@ class TransformersModel(PhotoModel):
 def has_class_token(files: ModelFiles, config: Any) -> bool:
     """Whether a transformers network has a class token. Raises InputError if it does not read photos."""
     with files.loading(), quiet_transformers() as transformers, torch.device("meta"):
-        network = transformers.AutoModel.from_config(config)
+        network = transformers.AutoModel.from_config(config, trust_remote_code=False)
     if network.main_input_name != "pixel_values":
         raise InputError(
             f"Cannot load the model {files.name} for photos. Name an image model from transformers or timm."

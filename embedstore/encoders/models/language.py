@@ -1,8 +1,9 @@
 """The models behind ``gpt2``, ``smolvlm`` and their kin, and the summary of a caption's likelihood."""
 
+import copy
 import inspect
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,42 @@ import torch
 import transformers
 
 from ..interface import Feature, Items
-from ..specs.language import LIKELIHOOD, CausalEncoder, ChatEncoder
+from ..specs.language import LIKELIHOOD, CausalEncoder, ChatEncoder, LanguageEncoder
 from ._transformers import layer_states, load_network, pooled
 from .device import TorchModel, attention_kernels
+
+# Logits span the vocabulary, so only this many are made at once. With their temporaries they take under 0.3 GB.
+LOGITS_AT_ONCE = 1 << 24
 
 
 class _ContinuationModel(TorchModel):
     """A ``decoder`` that reads each caption as the continuation of a text, and a ``head`` from states to logits."""
 
     decoder: Any
-    head: Any
+    head: Callable[[torch.Tensor], torch.Tensor]
+
+    def __init__(self, encoder: LanguageEncoder, device: str, precision: str) -> None:
+        self.encoder = encoder
+        super().__init__(device, precision, "transformers")
+
+    def precision_for(self, asked: str) -> str:
+        # bfloat16 states move a log-probability by .06 nats even under a float32 head. float16 ones move it by .01.
+        precision = super().precision_for(asked)
+        return "float32" if precision == "bfloat16" and self.encoder.likelihood else precision
+
+    def load(self, kind: str) -> Any:
+        """The network, still on the CPU. For likelihoods, this also sets ``head`` to its output layer in float32."""
+        if not self.encoder.likelihood:
+            return load_network(self.encoder.files, self.dtype, kind)
+        # The head is taken from the weights as they were saved, before the rest are rounded to half precision.
+        network = load_network(self.encoder.files, self.dtype if self.dtype == torch.float32 else "auto", kind)
+        layer = network.get_output_embeddings()
+        self.vocabulary = len(layer.weight)
+        exact = layer if self.dtype == torch.float32 else copy.deepcopy(layer).to(self.device, torch.float32)
+        self.head = exact.forward  # which runs none of the layer's hooks
+        for weights in network.parameters():  # and not the buffers, such as rotary frequencies, which stay exact
+            weights.data = weights.data.to(self.dtype)
+        return network
 
     def read(self, items: Items, features: Sequence[Feature], context: Any = None) -> list[torch.Tensor]:
         """Each feature's values for a batch. ``context`` caches the keys and values of the text before each row."""
@@ -43,11 +70,12 @@ class _ContinuationModel(TorchModel):
 
     def _figures(self, states: torch.Tensor, targets: torch.Tensor, real: np.ndarray) -> torch.Tensor:
         """The ``_token_figures`` of every real position, as ``(n, positions, 5)``."""
-        # A token's logits span the vocabulary, so few are made at once. A CPU reduces fewer still at a time.
-        made, reduced = (256, 4) if self.device.type == "cpu" else (4096, 4096)
+        made = max(1, LOGITS_AT_ONCE // self.vocabulary)
+        reduced = 4 if self.device.type == "cpu" else made  # so few stay in a CPU's cache
         figures = torch.zeros((real.size, 5), device=self.device)
+        states, targets = states.flatten(0, 1), targets.flatten()
         for places in self.upload(np.flatnonzero(real)).split(made):
-            logits, wanted = self.head(states.flatten(0, 1)[places]), targets.flatten()[places]
+            logits, wanted = self.head(states[places].float()), targets[places]
             figures[places] = torch.cat(list(map(_token_figures, logits.split(reduced), wanted.split(reduced))))
         return figures.view(*real.shape, 5)
 
@@ -56,27 +84,22 @@ class CausalModel(_ContinuationModel):
     """Any causal language model from transformers."""
 
     def __init__(self, encoder: CausalEncoder, device: str, precision: str) -> None:
-        super().__init__(device, precision, "transformers")
-        self.network = load_network(encoder.files, self.dtype, "AutoModelForCausalLM").to(self.device)
-        self.decoder = self.network.base_model
+        super().__init__(encoder, device, precision)
+        self.network = self.load("AutoModelForCausalLM")
+        if encoder.likelihood and self._changes_its_logits():
+            self.head = partial(self._through_network, self.head)
+        self.decoder = self.network.to(self.device).base_model
 
-    @cached_property
-    def head(self) -> Any:
-        """A function from last states to logits.
+    def _changes_its_logits(self) -> bool:
+        """Whether the network caps or scales its output layer's result, as Gemma 2 and Granite do."""
+        logits = torch.linspace(-50, 50, self.vocabulary)[None]
+        with torch.inference_mode():
+            return not torch.equal(self._through_network(torch.clone, logits), logits)
 
-        It is the output layer, unless the network caps or scales that layer's result, as Gemma 2 and Granite do.
-        Then the network runs on one dummy token, with the states put in as the layer's input.
-        """
-        layer = self.network.get_output_embeddings()
-
-        def through_network(states: torch.Tensor) -> torch.Tensor:
-            with layer.register_forward_pre_hook(lambda *_: states[None]):
-                return self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=self.device)).logits[0]
-
-        sample = torch.ones_like(layer.weight[:1])
-        return (
-            layer if torch.equal(through_network(sample).float(), layer(sample[None])[0].float()) else through_network
-        )
+    def _through_network(self, layer: Callable[[torch.Tensor], torch.Tensor], states: torch.Tensor) -> torch.Tensor:
+        """The network's logits on one dummy token, with ``layer(states)`` put in as its output layer's result."""
+        with self.network.get_output_embeddings().register_forward_hook(lambda *_: layer(states)[None]):
+            return self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=states.device)).logits[0]
 
     def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         return self.read(items, features)
@@ -86,13 +109,15 @@ class ChatModel(_ContinuationModel):
     """SmolVLM. The prompt runs once for each photo, and its keys and values serve all of the photo's captions."""
 
     def __init__(self, encoder: ChatEncoder, device: str, precision: str) -> None:
-        super().__init__(device, precision, "transformers")
-        network = load_network(encoder.files, self.dtype, "AutoModelForImageTextToText")
+        super().__init__(encoder, device, precision)
+        network = self.load("AutoModelForImageTextToText")
         if not encoder.frame:
             del network.model.vision_model
         network.to(self.device)
-        self.network, self.decoder, self.head = network.model, network.model.text_model, network.lm_head
-        self.prompt = self.upload(np.array([encoder.prompt_ids()[:-1]]))
+        self.network, self.decoder = network.model, network.model.text_model
+        prompt = np.array(encoder.prompt_ids()[:-1])
+        self.prompt = self.upload(prompt[None])
+        self.photo_places = self.upload(np.flatnonzero(prompt == self.network.image_token_id))
         # The prompt's keys and values by photo, as (layers, 2, heads, positions, width).
         # A photo's captions may span two batches.
         self.contexts: dict[bytes, torch.Tensor] = {}
@@ -116,7 +141,7 @@ class ChatModel(_ContinuationModel):
             if photos:
                 scaled = (self.upload_pixels(photos) / 127.5 - 1).to(self.dtype)
                 seen = self.network.connector(self.network.vision_model(pixel_values=scaled).last_hidden_state)
-                embedded[:, self.prompt[0] == self.network.image_token_id] = seen
+                embedded[:, self.photo_places] = seen
             cache = transformers.DynamicCache()
             self.decoder(inputs_embeds=embedded, use_cache=True, **self.cache_argument(cache))
         return torch.stack([torch.stack([layer.keys, layer.values], 1) for layer in cache.layers], 1)
@@ -126,10 +151,12 @@ def _token_figures(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Five figures for each target: its log-probability and rank, and its distribution's entropy, variance and peak."""
     logs = logits.log_softmax(-1, dtype=torch.float32)
     own = logs.gather(1, targets[:, None])
+    # Summing booleans would copy them to int64. float32 counts exactly up to 16 million.
+    rank = (logs > own).sum(1, dtype=torch.float32)
     weighted = logs.exp().mul_(logs)
     entropy = -weighted.sum(1)
     variance = weighted.mul_(logs).sum(1) - entropy**2
-    return torch.stack([own[:, 0], (logs > own).sum(1).float(), entropy, variance, logs.amax(1)], 1)
+    return torch.stack([own[:, 0], rank, entropy, variance, logs.amax(1)], 1)
 
 
 def _summaries(figures: torch.Tensor, n: torch.Tensor) -> torch.Tensor:

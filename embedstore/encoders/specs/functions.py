@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from ..._arrays.threads import cpu_count
 from ...errors import InputError
 from ...store.format import Layout
 from ...table.photos import Framing
-from ..interface import Encoder, Feature, Items, Model
+from ..interface import Encoder, Feature, Items, Model, well_formed
+from ._ngrams import hashed_ngrams
 from .options import Options
 
 _ROWS_PER_BATCH = 64
@@ -34,23 +37,50 @@ SURFACE = (
 def ngrams(options: Options, normalise: bool) -> Feature:
     """Hashed counts of a caption's word and character n-grams."""
     width = options.number("width", 8192, 16, 1 << 18)
-    encoder = _FunctionEncoder("ngrams", _HashedNgrams(width), normalise)
-    return Feature(encoder, Layout((width,), "float16"), {"width": width})
+    return Feature(_NgramEncoder(width, normalise), Layout((width,), "float16"), {"width": width})
 
 
 @dataclass(frozen=True)
-class _HashedNgrams:
+class _NgramEncoder(Encoder):
     """Counts n-grams by hashing, which needs no vocabulary, so that a row depends on no other."""
 
     width: int
+    normalise: bool = True
 
-    def __call__(self, captions: list[str]) -> np.ndarray:
-        from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
+    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
+        return _code_points(captions), np.zeros(len(captions), bool)
 
-        marked = [f"^ {caption} $" for caption in captions]
-        words = HashingVectorizer(n_features=self.width, lowercase=False, ngram_range=(1, 3), token_pattern=r"\S+")
-        letters = HashingVectorizer(n_features=self.width, lowercase=False, ngram_range=(2, 5), analyzer="char")
-        return (words.transform(marked) + letters.transform(marked)).astype(np.float32).toarray()
+    def lengths(self, items: Items) -> np.ndarray:
+        # A batch's memory goes on its characters, and on its rows of values.
+        return items.counts + 4 + self.width // 256
+
+    def fetch(self) -> None:
+        """It has no files."""
+
+    def load(self, device: str, precision: str) -> Model:
+        return _NgramModel(self.width)
+
+
+class _NgramModel(Model):
+    def __init__(self, width: int) -> None:
+        self.width, self.batch_tokens, self.threads, self.provenance = width, 1 << 15, cpu_count(), {}
+
+    def run(
+        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
+    ) -> Callable[[], list[np.ndarray]]:
+        values = hashed_ngrams(_captions(items), self.width)
+        return lambda: [values] * len(features)
+
+
+def _code_points(captions: list[str]) -> Items:
+    """Items whose "tokens" are the captions' code points, from which ``_captions`` gives the text back."""
+    points = np.frombuffer("".join(captions).encode("utf-32-le", "surrogatepass"), "<i4")
+    return Items(points, np.fromiter(map(len, captions), np.int64))
+
+
+def _captions(items: Items) -> list[str]:
+    text = items.ids.astype("<i4").tobytes().decode("utf-32-le", "surrogatepass")
+    return [text[start:end] for start, end in pairwise([0, *np.cumsum(items.counts).tolist()])]
 
 
 def surface(options: Options, normalise: bool) -> Feature:
@@ -100,7 +130,7 @@ class UserSpec:
 
 @dataclass(frozen=True)
 class _FunctionEncoder(Encoder):
-    """An encoder that calls a function. A caption's "tokens" are its code points, which give the text back."""
+    """An encoder that calls a function."""
 
     name: str
     function: Callable[..., Any]
@@ -113,8 +143,7 @@ class _FunctionEncoder(Encoder):
         return Framing(self.image_size, self.image_size, True, "bicubic") if self.image_size else None
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        points = np.frombuffer("".join(captions).encode("utf-32-le", "surrogatepass"), "<i4")
-        return Items(points, np.fromiter(map(len, captions), np.int64)), np.zeros(len(captions), bool)
+        return _code_points(well_formed(captions)), np.zeros(len(captions), bool)
 
     def lengths(self, items: Items) -> np.ndarray:
         return np.ones(len(items), np.int64)
@@ -145,8 +174,7 @@ class _FunctionModel(Model):
     def run(
         self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
     ) -> Callable[[], list[np.ndarray]]:
-        text, ends = items.ids.astype("<i4").tobytes().decode("utf-32-le", "surrogatepass"), np.cumsum(items.counts)
-        values = self.encoder([text[end - count : end] for end, count in zip(ends, items.counts, strict=True)], pixels)
+        values = self.encoder(_captions(items), pixels)
         if values.shape[1:] != (shape := features[0].layout.entry_shape):
             raise InputError(
                 f"The encoder '{self.encoder.name}' gave rows of shape {values.shape[1:]}, and earlier of {shape}. "

@@ -5,7 +5,7 @@ Both are known here for the default architectures. Any other is built without we
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import numpy as np
 from ...store.format import Layout
 from ...table.photos import Framing
 from ..interface import Feature, Items
+from .framing import ModelFraming, transformers_preprocessing
 from .options import Options
-from .pretrained import ModelFiles, TorchEncoder, from_models, preprocessing, read_config
+from .pretrained import ModelFiles, TorchEncoder, from_models, read_config
 
 VIT = "google/vit-base-patch16-224"
 TIMM_WIDTHS = {"resnet18": 512, "vgg16": 4096}
@@ -38,18 +39,19 @@ def _pooled_output(options: Options, default_model: str) -> Feature:
     config = files.config()
     if "model_type" in config and "pretrained_cfg" not in config:
         return _transformers_feature(options, files)
-    return _timm_feature(files, config)
+    return _timm_feature(options, files, config)
 
 
-def _timm_feature(files: ModelFiles, config: dict[str, Any]) -> Feature:
+def _timm_feature(options: Options, files: ModelFiles, config: dict[str, Any]) -> Feature:
     settings, width = config.get("pretrained_cfg", {}), TIMM_WIDTHS.get(config.get("architecture", ""))
     if not width or config.get("model_args") or not all(settings.get(key) for key in _TIMM_SETTINGS):
         settings, width = from_models("image:timm_settings_and_width", files)(files)
     size = settings["input_size"][-1]
     scale = max(size, math.floor(size / settings["crop_pct"]))
-    framing = Framing(size, scale, settings["crop_mode"] == "squash", settings["interpolation"])
+    frame = Framing(size, scale, settings["crop_mode"] == "squash", settings["interpolation"])
+    framing = ModelFraming.of(options, files, frame, floors=False)
     encoder = TimmEncoder(files, framing, tuple(settings["mean"]), tuple(settings["std"]))
-    identity = {**files.identity, "pooling": "model", "preprocessing": asdict(framing)}
+    identity = {**files.identity, "pooling": "model", **framing.identity}
     return Feature(encoder, Layout((width,), "float32"), identity)
 
 
@@ -63,8 +65,8 @@ def _transformers_feature(options: Options, files: ModelFiles) -> Feature:
     # The stages of a convolutional or hierarchical model differ in width, and only its last is offered.
     depth = 0 if hasattr(config, "depths") else getattr(config, "num_hidden_layers", 0)
     output = {"layer": options.layer(depth) if depth else 0, "pooling": pooling}
-    encoder = TransformersEncoder(files, *preprocessing(files), depth)
-    identity = {**files.identity, **output, "preprocessing": asdict(encoder.frame)}
+    encoder = TransformersEncoder(files, *transformers_preprocessing(options, files), depth)
+    identity = {**files.identity, **output, **encoder.frame.identity}
     return Feature(encoder, Layout((width,), "float32"), identity, output)
 
 
@@ -72,7 +74,7 @@ def _transformers_feature(options: Options, files: ModelFiles) -> Feature:
 class PhotoEncoder(TorchEncoder):
     """A model of photos alone. Pixels from 0 to 1 are standardised by each channel's ``mean`` and ``std``."""
 
-    frame: Framing
+    frame: ModelFraming
     mean: tuple[float, ...]
     std: tuple[float, ...]
 

@@ -5,7 +5,7 @@ with the photo or without. An item's tokens are the one before the caption, the 
 The stop is predicted and never read.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -69,11 +69,22 @@ def _states(options: Options, encoder: Encoder, config: Any, identity: dict[str,
     return Feature(encoder, Layout((config.hidden_size,), "float32"), identity | output, output)
 
 
-def _likelihood(encoder: Encoder, config: Any, identity: dict[str, Any]) -> Feature:
-    return Feature(encoder, Layout((len(LIKELIHOOD),), "float32"), identity, {"layer": config.num_hidden_layers})
+def _likelihood(encoder: "LanguageEncoder", config: Any, identity: dict[str, Any]) -> Feature:
+    layout = Layout((len(LIKELIHOOD),), "float32")
+    return Feature(replace(encoder, likelihood=True), layout, identity, {"layer": config.num_hidden_layers})
 
 
-def _causal_model(options: Options, normalise: bool) -> tuple[Encoder, Any, dict[str, Any]]:
+@dataclass(frozen=True)
+class LanguageEncoder(TorchEncoder):
+    """A language model. With ``likelihood`` it gives logits as well as states, which needs more precision."""
+
+    likelihood: bool = field(default=False, kw_only=True)
+
+    def covers(self, other: Encoder) -> bool:
+        return other in (self, replace(self, likelihood=False))
+
+
+def _causal_model(options: Options, normalise: bool) -> tuple[LanguageEncoder, Any, dict[str, Any]]:
     """The encoder, configuration and identity of the causal model that the options name."""
     files = options.model(_GPT2)
     config = read_config(files)
@@ -94,7 +105,7 @@ def _is_causal(config: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class CausalEncoder(TorchEncoder):
+class CausalEncoder(LanguageEncoder):
     """A causal language model, which reads a caption as the start of a text."""
 
     length: int
@@ -108,7 +119,7 @@ class CausalEncoder(TorchEncoder):
         return _caption_items(self.files, start or 0, captions, self.length)
 
 
-def _chat_model(options: Options, normalise: bool, photo: bool) -> tuple[Encoder, Any, dict[str, Any]]:
+def _chat_model(options: Options, normalise: bool, photo: bool) -> tuple[LanguageEncoder, Any, dict[str, Any]]:
     """The encoder, text configuration and identity of the SmolVLM model that the options name."""
     files = options.model(_SMOLVLM)
     config = read_config(files)
@@ -125,7 +136,7 @@ def _chat_model(options: Options, normalise: bool, photo: bool) -> tuple[Encoder
 
 
 @dataclass(frozen=True)
-class ChatEncoder(TorchEncoder):
+class ChatEncoder(LanguageEncoder):
     """A chat model, which reads a caption as its answer to ``prompt``. With a ``frame``, it sees the photo too."""
 
     prompt: str

@@ -1,6 +1,7 @@
 """The options in a feature's name, such as ``layer`` in ``bert-mean:layer=6``."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...errors import InputError
 from .pretrained import ModelFiles
@@ -10,10 +11,17 @@ class Options:
     """Typed access to a feature's ``option=value`` pairs.
 
     A spec declares its options by reading them. ``defaults`` take the place of the spec's own default values.
+    ``continues`` is the identity of any earlier values that the feature must agree with.
     """
 
-    def __init__(self, feature: str, values: Mapping[str, str], defaults: Mapping[str, str]) -> None:
-        self.feature, self._values, self._defaults = feature, values, defaults
+    def __init__(
+        self,
+        feature: str,
+        values: Mapping[str, str],
+        defaults: Mapping[str, str],
+        continues: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.feature, self._values, self._defaults, self.continues = feature, values, defaults, continues
         self._declared: list[str] = []
 
     def text(self, name: str, default: str) -> str:
@@ -25,6 +33,12 @@ class Options:
         if (value := self.text(name, choices[0]).lower()) not in choices:
             raise InputError(f"'{self.feature}': {name} is {' or '.join(choices)}, not '{value}'.")
         return value
+
+    def revised(self, name: str, current: str, original: str) -> str:
+        """An option whose default was once ``original``. An identity that does not name it was made that way."""
+        if self.continues is not None and self.continues.get(name, original) == original:
+            return self.choice(name, (original, current))
+        return self.choice(name, (current, original))
 
     def flag(self, name: str, default: bool) -> bool:
         return self.choice(name, ("true", "false") if default else ("false", "true")) == "true"

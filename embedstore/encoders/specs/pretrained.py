@@ -4,11 +4,12 @@ The files are in a local folder or on the Hugging Face hub, and cached ones need
 transformers are imported on use, because the plain install has neither.
 """
 
+import copy
 import json
 import logging
-import math
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -17,15 +18,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
-from PIL import Image
 
 from ...errors import EmbedstoreError, InputError
-from ...table.photos import Framing
-from ..interface import Encoder, Model
+from ..interface import Encoder, Model, well_formed
 
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _MODEL_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin", ".pth")
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model"]
 _TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"]
+# transformers imports its parts on first use, and changes torch's settings while it loads. Neither is thread-safe.
+_TRANSFORMERS_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class ModelFiles:
         path = Path(name).expanduser()
         if path.exists():
             files = [f for f in sorted(path.iterdir()) if f.suffix in _MODEL_SUFFIXES] if path.is_dir() else [path]
-            return cls(str(path.absolute()), _digest([f for f in files if not f.name.startswith(".")]), True)
+            return cls(str(path.absolute()), digest_of([f for f in files if not f.name.startswith(".")]), True)
         if path.is_absolute() or name.startswith("."):
             raise InputError(f"There is no model folder {name}. Check the path, or name a model on the hub.")
         with _downloading(name):
@@ -58,42 +61,65 @@ class ModelFiles:
         return {"model": "local" if self.local else self.name, "revision": self.revision}
 
     def file(self, choices: Sequence[str], companions: Sequence[str] = ()) -> Path:
-        """The first of ``choices`` that the model has, with any ``companions`` (patterns) beside it."""
-        from huggingface_hub import try_to_load_from_cache
-
-        if self.local:
-            path = Path(self.name)
-            found = [path / name for name in choices] if path.is_dir() else [path]
-        else:
-            cached = (try_to_load_from_cache(self.name, name, revision=self.revision) for name in choices)
-            found = [Path(file) for file in cached if isinstance(file, str)] or self._download(choices, companions)
-        if file := next((file for file in found if file.is_file()), None):
+        """The first of ``choices`` that the model has, with those of ``companions`` that it has beside it."""
+        if file := next(filter(None, map(self._present, choices)), None):
+            return file
+        # Companions come first, so that a cached choice proves that they are there too.
+        for name in companions:
+            self.optional_file(name)
+        if file := next(filter(None, map(self.optional_file, choices)), None):
             return file
         raise InputError(f"The model {self.name} has no {' or '.join(choices)}. Name a complete model of this kind.")
+
+    def optional_file(self, name: str) -> Path | None:
+        """The file ``name``, downloaded if need be, or None if the model has none."""
+        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+        # The cache also remembers which files the hub does not have.
+        if self.local or try_to_load_from_cache(self.name, name, revision=self.revision) is not None:
+            return self._present(name)
+        with _downloading(self.name), suppress(errors.RemoteEntryNotFoundError):
+            try:
+                return Path(hf_hub_download(self.name, name, revision=self.revision))
+            except errors.LocalEntryNotFoundError as error:
+                if not isinstance(cause := error.__cause__, errors.HfHubHTTPError) or cause.response.status_code != 404:
+                    raise
+            # A mirror of the hub may answer with a bare 404, which the client does not note in its cache.
+            folder = "--".join(["models", *self.name.split("/")])
+            absent = Path(constants.HF_HUB_CACHE, folder, ".no_exist", self.revision, name)
+            with suppress(OSError):
+                absent.parent.mkdir(parents=True, exist_ok=True)
+                absent.touch()
+        return None
 
     def config(self) -> dict[str, Any]:
         """The contents of ``config.json``, as they are written."""
         with self.loading():
             return json.loads(self.file(["config.json"]).read_bytes())
 
+    def optional_json(self, name: str) -> Any:
+        """The contents of the JSON file ``name``, or an empty dictionary if the model has none."""
+        with self.loading():
+            return json.loads(file.read_bytes()) if (file := self.optional_file(name)) else {}
+
     def weights(self) -> Path:
-        """The file of weights, or the index of its shards, downloaded if need be."""
-        names = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"]
-        return self.file(names, ["model-*.safetensors"])
+        """The file of weights, or the index of its shards. It and any shards are downloaded if need be."""
+        file = self.file([name + suffix for name in WEIGHT_FILES for suffix in ("", ".index.json")])
+        if file.suffix == ".json":
+            with self.loading():
+                for shard in sorted(set(json.loads(file.read_bytes())["weight_map"].values())):
+                    self.file([shard])
+        return file
 
-    def _download(self, choices: Sequence[str], companions: Sequence[str]) -> list[Path]:
-        from huggingface_hub import errors, hf_hub_download, snapshot_download
+    def _present(self, name: str) -> Path | None:
+        """The file ``name``, if it is on this machine."""
+        from huggingface_hub import try_to_load_from_cache
 
-        with _downloading(self.name):
-            # Companions come first, so that a cached choice proves that they are there too.
-            if companions:
-                snapshot_download(self.name, revision=self.revision, allow_patterns=list(companions))
-            for name in choices:
-                try:
-                    return [Path(hf_hub_download(self.name, name, revision=self.revision))]
-                except errors.RemoteEntryNotFoundError:
-                    continue
-        return []
+        if self.local:
+            file = path / name if (path := Path(self.name)).is_dir() else path
+            return file if file.is_file() else None
+        cached = try_to_load_from_cache(self.name, name, revision=self.revision)
+        return Path(cached) if isinstance(cached, str) else None
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -103,6 +129,11 @@ class ModelFiles:
         except (EmbedstoreError, ImportError):
             raise
         except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"The model {self.name} needs custom code from its own files, which embedstore never runs. Name "
+                    "a model that transformers has built in, or load this one yourself in `register_encoder`."
+                ) from None
             raise InputError(
                 f"Cannot load the model {self.name}: {_first_line(error)} "
                 "Check that it is complete, and of the kind that this feature needs."
@@ -124,7 +155,14 @@ class TorchEncoder(Encoder):
         self.files.weights()
 
     def load(self, device: str, precision: str) -> Model:
-        return from_models(self.model_class, self.files)(self, device, precision)
+        try:
+            return from_models(self.model_class, self.files)(self, device, precision)
+        except RuntimeError as error:
+            if not from_models("device:is_out_of_memory", self.files)(error):
+                raise
+        raise EmbedstoreError(
+            f"The model {self.files.name} ran out of memory as it loaded. Free the device, or pass another `device`."
+        )
 
 
 def from_models(name: str, files: ModelFiles) -> Any:
@@ -149,19 +187,20 @@ def libraries_for(name: str) -> Iterator[None]:
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
     """The transformers module, without its loading bars and advice. The caller's settings are restored after."""
-    logging.getLogger("transformers").addFilter(_is_not_about_torch)
-    import transformers
+    with _TRANSFORMERS_LOCK:
+        logging.getLogger("transformers").addFilter(_is_not_about_torch)
+        import transformers
 
-    log = transformers.logging
-    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        log.set_verbosity(level)
-        if bars:
-            log.enable_progress_bar()
+        log = transformers.logging
+        level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+        log.set_verbosity_error()
+        log.disable_progress_bar()
+        try:
+            yield transformers
+        finally:
+            log.set_verbosity(level)
+            if bars:
+                log.enable_progress_bar()
 
 
 def _is_not_about_torch(record: logging.LogRecord) -> bool:
@@ -172,7 +211,7 @@ def _is_not_about_torch(record: logging.LogRecord) -> bool:
 def read_config(files: ModelFiles) -> Any:
     """The configuration of a transformers model, with the library's defaults filled in."""
     with files.loading(), quiet_transformers() as transformers:
-        return transformers.AutoConfig.from_pretrained(files.file(["config.json"]).parent)
+        return transformers.AutoConfig.from_pretrained(files.file(["config.json"]).parent, trust_remote_code=False)
 
 
 def tokenizer_folder(files: ModelFiles, *needed: str) -> Path:
@@ -183,41 +222,42 @@ def tokenizer_folder(files: ModelFiles, *needed: str) -> Path:
     return folder
 
 
-@lru_cache(maxsize=8)  # `predict` plans chunk after chunk, and loading one takes longer than using it
+@lru_cache(maxsize=8)  # captions come in pieces, and loading a tokenizer takes longer than using it
 def load_tokenizer(files: ModelFiles, *needed: str) -> Any:
+    """The model's tokenizer. Threads share it, so it must not be changed, as calling it with ``truncation`` would."""
     with files.loading(), quiet_transformers() as transformers:
-        return transformers.AutoTokenizer.from_pretrained(tokenizer_folder(files, *needed))
+        return transformers.AutoTokenizer.from_pretrained(tokenizer_folder(files, *needed), trust_remote_code=False)
 
 
-def token_ids(files: ModelFiles, captions: list[str], most: int, special: bool) -> tuple[list[list[int]], np.ndarray]:
-    """At most ``most`` ids for each caption, and which were cut short. ``special`` adds tokens such as [CLS]."""
+@lru_cache(maxsize=16)
+def _truncating_tokenizer(files: ModelFiles, most: int, side: str, lower: bool) -> Any:
+    """A copy of the tokenizer's Rust back end that gives at most ``most`` tokens, and no padding."""
+    from tokenizers import normalizers
+
     with files.loading():
-        backend = load_tokenizer(files).backend_tokenizer
+        backend = copy.deepcopy(load_tokenizer(files).backend_tokenizer)
     backend.no_padding()
-    backend.enable_truncation(most)
+    backend.enable_truncation(most, direction=side)
+    if lower:
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
+    return backend
+
+
+def token_ids(
+    files: ModelFiles, captions: list[str], most: int, special: bool, side: str = "right", lower: bool = False
+) -> tuple[list[list[int]], np.ndarray]:
+    """At most ``most`` ids for each caption, and which were cut short, on that ``side``.
+
+    ``special`` adds tokens such as [CLS], and ``lower`` puts the text in lower case first.
+    """
+    backend = _truncating_tokenizer(files, most, side, lower)
     tokens, cut = [], []
     for start in range(0, len(captions), 20_000):
-        for encoding in backend.encode_batch_fast(captions[start : start + 20_000], add_special_tokens=special):
+        batch = well_formed(captions[start : start + 20_000])
+        for encoding in backend.encode_batch_fast(batch, add_special_tokens=special):
             tokens.append(encoding.ids)
             cut.append(len(tokens[-1]) == most and bool(encoding.overflowing))
-    return tokens, np.array(cut)
-
-
-def preprocessing(files: ModelFiles) -> tuple[Framing, tuple[float, ...], tuple[float, ...]]:
-    """A transformers image model's resize and crop, and the mean and deviation by which it scales pixels."""
-    with files.loading(), quiet_transformers() as transformers:
-        settings = transformers.AutoImageProcessor.from_pretrained(files.file(["preprocessor_config.json"]).parent)
-        sizes, crop = dict(settings.size), getattr(settings, "crop_size", None)
-        scale = size = sizes.get("shortest_edge") or sizes["height"]
-        squash = not sizes.get("shortest_edge")
-        if crop and getattr(settings, "do_center_crop", False):
-            size = dict(crop)["height"]
-        elif share := getattr(settings, "crop_pct", None):  # ConvNeXt's rule, which ResNet's processor follows
-            scale, squash = (size, True) if size >= 384 else (math.floor(size / share), False)
-        framing = Framing(size, scale, squash, Image.Resampling(settings.resample).name.lower())
-        if not settings.do_normalize:
-            return framing, (0.0,) * 3, (1.0,) * 3
-        return framing, tuple(settings.image_mean), tuple(settings.image_std)
+    return tokens, np.array(cut, bool)
 
 
 @contextmanager
@@ -227,9 +267,14 @@ def _downloading(name: str) -> Iterator[None]:
 
     try:
         yield
+    except errors.GatedRepoError:
+        raise InputError(
+            f"The model {name} is gated. Ask for access at https://huggingface.co/{name}, then {_LOG_IN}."
+        ) from None
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
         raise InputError(
-            f"'{name}' is neither a folder nor a model (at that revision) that the hub offers you. Check the name."
+            f"'{name}' is neither a folder nor a model (at that revision) that the hub offers you. Check the name. "
+            f"If it is private, {_LOG_IN}."
         ) from None
     except Exception as error:
         raise InputError(
@@ -242,7 +287,8 @@ def _first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0].rstrip(".") + "."
 
 
-def _digest(files: list[Path]) -> str:
+def digest_of(files: list[Path]) -> str:
+    """One digest of the files' contents."""
     digest = xxhash.xxh3_128()
     for path in files:
         with path.open("rb") as file:

@@ -1,24 +1,25 @@
 """``siglip-image`` and ``siglip-text``: the two towers of a model that embeds photos and captions in one space."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
 from ...store.format import Layout
-from ..interface import Feature, Items
+from ..interface import Feature, Items, well_formed
+from .framing import transformers_preprocessing
 from .image import PhotoEncoder
 from .options import Options
-from .pretrained import ModelFiles, TorchEncoder, load_tokenizer, preprocessing, read_config
+from .pretrained import ModelFiles, TorchEncoder, load_tokenizer, read_config
 
 _SIGLIP = "google/siglip-base-patch16-224"
 
 
 def siglip_image(options: Options, normalise: bool) -> Feature:
     files, _, layout = _two_tower_model(options)
-    encoder = ImageTower(files, *preprocessing(files))
-    return Feature(encoder, layout, {**files.identity, "preprocessing": asdict(encoder.frame)})
+    encoder = ImageTower(files, *transformers_preprocessing(options, files))
+    return Feature(encoder, layout, {**files.identity, **encoder.frame.identity})
 
 
 def siglip_text(options: Options, normalise: bool) -> Feature:
@@ -55,10 +56,11 @@ class TextTower(TorchEncoder):
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         tokenizer = load_tokenizer(self.files, *self.vocabulary)
-        tokens = tokenizer(captions, truncation=True, max_length=self.length + 1)["input_ids"]
+        tokens = tokenizer(well_formed(captions), verbose=False)["input_ids"] if captions else []
         # A caption that is cut short keeps its closing token.
         rows = [(ids[:-1][: self.length - 1] + ids[-1:] + [tokenizer.pad_token_id] * self.length) for ids in tokens]
-        return Items.of([ids[: self.length] for ids in rows]), np.array([len(ids) > self.length for ids in tokens])
+        cut = np.array([len(ids) > self.length for ids in tokens], bool)
+        return Items.of([ids[: self.length] for ids in rows]), cut
 
     def fetch(self) -> None:
         load_tokenizer(self.files, *self.vocabulary)

@@ -1,19 +1,28 @@
 """``bert``, ``bert-mean`` and ``roberta``, a transformer's states over a caption, and ``sentencepiece``, its ids."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...store.format import Layout
-from ..interface import Encoder, Feature, Items, Model
+from ..interface import Encoder, Feature, Items, Model, well_formed
 from .options import Options
 from .pretrained import ModelFiles, TorchEncoder, libraries_for, load_tokenizer, read_config, token_ids
+from .sentence_settings import read_settings
 
 _BERT = "google-bert/bert-base-uncased"
 _POOLINGS = ("mean", "max", "first", "last")
+# These architectures number their positions from just after the padding token's id, so the first few are unused.
+_POSITIONS_AFTER_PADDING = {
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
+    *("ibert", "longformer", "luke", "mpnet", "xmod"),
+}
 _T5 = "google-t5/t5-small"
 _SUBWORD_FILES = ["spiece.model", "sentencepiece.bpe.model", "tokenizer.model"]
 
@@ -32,17 +41,45 @@ def roberta(options: Options, normalise: bool) -> Feature:
 
 def _states(options: Options, normalise: bool, model: str, pooling: str) -> Feature:
     files = options.model(model)
-    config = read_config(files)
-    with files.loading():
-        # Only a text model has a vocabulary, so asking for its size refuses any other.
-        depth, width, _ = config.num_hidden_layers, config.hidden_size, config.vocab_size
-    most = getattr(config, "max_position_embeddings", 512)
-    length = options.number("length", min(200, most), 3, most)
+    config = text_config(files)
+    depth, width, most = config.num_hidden_layers, config.hidden_size, most_tokens(config)
+    # RoBERTa once took a length of 514, and a feature that was stored with it keeps that name and identity.
+    length = options.number("length", min(200, most), 3, max(most, (options.continues or {}).get("length", 0)))
+    if pooling == "mean" and files.name != model:
+        _warn_of_own_settings(options.feature, files)
     padding = options.choice("padding", ("zeros", "model")) if pooling == "none" else "zeros"
     layout = Layout((width,), "float16", length) if pooling == "none" else Layout((width,), "float32")
     output = {"layer": options.layer(depth), "pooling": pooling}
     identity = {**files.identity, **output, "length": length, "padding": padding}
-    return Feature(TextEncoder(files, length, padding == "model", normalise), layout, identity, output)
+    return Feature(TextEncoder(files, min(length, most), padding == "model", normalise), layout, identity, output)
+
+
+def text_config(files: ModelFiles) -> Any:
+    """The configuration of a text model. Raises InputError for a model of another kind."""
+    config = read_config(files)
+    with files.loading():
+        _ = config.num_hidden_layers, config.hidden_size, config.vocab_size  # only a text model has all three
+    return config
+
+
+def most_tokens(config: Any) -> int:
+    """The longest sequence that a text model has positions for."""
+    most = getattr(config, "max_position_embeddings", 512)
+    return most - config.pad_token_id - 1 if config.model_type in _POSITIONS_AFTER_PADDING else most
+
+
+def _warn_of_own_settings(feature: str, files: ModelFiles) -> None:
+    """Warn if the model was made for sentence-transformers, and asks for more than the mean of its tokens."""
+    try:
+        asked = read_settings(files).beyond_the_mean()
+    except InputError:  # without a network, say: the mean needs none of those files
+        return
+    if asked:
+        warnings.warn(
+            f"'{feature}' is the plain mean of the tokens, but the model asks for {', '.join(asked)}. "
+            f"For its own embedding, use the feature 'sentence:model={files.name}'.",
+            stacklevel=1,
+        )
 
 
 @dataclass(frozen=True)
@@ -87,20 +124,26 @@ class SubwordEncoder(Encoder):
     normalise: bool = True
 
     def processor(self) -> Any:
-        with libraries_for(self.files.name), self.files.loading():
-            from sentencepiece import SentencePieceProcessor
-
-            return SentencePieceProcessor(model_file=str(self.files.file(_SUBWORD_FILES)))
+        return _subword_processor(self.files)
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        tokens = self.processor().encode(captions)
-        return Items.of([ids[: self.length] for ids in tokens]), np.array([len(ids) > self.length for ids in tokens])
+        tokens = self.processor().encode(well_formed(captions))
+        cut = np.array([len(ids) > self.length for ids in tokens], bool)
+        return Items.of([ids[: self.length] for ids in tokens]), cut
 
     def fetch(self) -> None:
         self.files.file(_SUBWORD_FILES)
 
     def load(self, device: str, precision: str) -> Model:
         return _SubwordModel()
+
+
+@lru_cache(maxsize=4)
+def _subword_processor(files: ModelFiles) -> Any:
+    with libraries_for(files.name), files.loading():
+        from sentencepiece import SentencePieceProcessor
+
+        return SentencePieceProcessor(model_file=str(files.file(_SUBWORD_FILES)))
 
 
 class _SubwordModel(Model):
