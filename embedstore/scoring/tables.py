@@ -128,6 +128,7 @@ def _as_latex(scores: Scores) -> str:
                 size = r"\scriptstyle " if number else ""
                 figures = [f"${size}{text.replace('*', '^*')}$" for text in texts]
                 lines.append(" & ".join([escaped(name), *figures]) + r" \\")
+            lines[-1] += "[4pt]"
         lines += [r"\hline", r"\end{tabular}", rf"\caption{{{escaped(' '.join(legend))}}}", r"\end{table*}", ""]
     return "\n".join(lines)
 
