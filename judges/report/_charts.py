@@ -142,12 +142,13 @@ def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: 
     axes, key = _new_axes("first component", "second component"), Key()
     commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[: len(CLASS_MARKS)])
     for code, (colour, marker, symbol) in zip(commonest, CLASS_MARKS, strict=False):
-        own = points[codes == code]
+        x, y = points[codes == code].T
         # The smaller class is drawn over the larger.
-        axes.scatter(*own.T, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - len(own) / len(points))
+        axes.scatter(x, y, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - len(x) / len(points))
         key.append(KeyEntry(colour, classes[code], symbol))
     if len(classes) > len(commonest):
-        axes.scatter(*points[~np.isin(codes, commonest)].T, s=14, c=GREY, alpha=0.4, linewidths=0)
+        x, y = points[~np.isin(codes, commonest)].T
+        axes.scatter(x, y, s=14, c=GREY, alpha=0.4, linewidths=0)
         key.append(KeyEntry(GREY, "other classes", "●"))
     axes.set(xticks=[], yticks=[])
     remark = f"{len(points):,} rows of {feature}. Each part of a join is given the same variance."
