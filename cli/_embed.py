@@ -50,8 +50,8 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
 
     DATA is a table with the columns image, caption, label and source, or those that the features need: CSV,
     TSV, xlsx, Parquet, JSON or JSON Lines. It may also be a COCO, Karpathy or Flickr file, plain lines of
-    captions, or a folder of photos (see docs/data.md). Run it again to finish an interrupted job, repair
-    damage, or add rows or features.
+    captions, a WebDataset tar, a folder of photos, or a folder or a glob of shards, and may be compressed (see
+    docs/data.md). Run it again to finish an interrupted job, repair damage, or add rows or features.
 
     \b
     Example:

@@ -18,6 +18,7 @@ from ..table.photos import Folders
 from ..table.writing import check_writable, whole_file
 from . import tables
 from ._resampling import Resampled, holm, interval, p_value, resample
+from ._treebank import split_characters
 from .files import Captions, Matched, match
 from .giveaways import find_giveaways
 from .metrics import Metric, caption_metrics, mean_of
@@ -268,6 +269,8 @@ def _paired_tests(names: list[str], keys: list[str], resampled: Mapping[tuple[st
 
 def _giveaways(names: list[str], matched: Matched, seed: int) -> dict[str, dict[str, Any]]:
     captions, numbers = [*chain(*matched.results, *matched.references)], np.arange(len(matched.images))
+    if matched.by_character:
+        captions = [split_characters(caption) for caption in captions]
     images = np.concatenate([*[numbers] * len(names), np.repeat(numbers, [*map(len, matched.references)])])
     *own, people = np.split(np.arange(len(captions)), len(numbers) * np.arange(1, len(names) + 1))
     return find_giveaways(captions, images, people, dict(zip(names, own, strict=True)), seed)

@@ -81,6 +81,10 @@ def written_lists(captions: pd.Series) -> pd.Series:
     """Return a column with lists in place of text such as ``['a dog', 'a cat']``, if most of its cells are so."""
     if pd.api.types.infer_dtype(captions, skipna=True) != "string":
         return captions
+    # The first cells are enough to rule out an ordinary column, which may have millions.
+    start = captions[:100].dropna()
+    if (start != "").any() and not start.str.startswith(("[", "(")).any():
+        return captions
     half = (captions.notna() & (captions != "")).sum() / 2
     if captions.str.startswith(("[", "(")).sum() <= half:
         return captions

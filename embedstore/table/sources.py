@@ -175,8 +175,9 @@ def _warn_of_constant_captions(piece: Piece) -> None:
 def _cells_to_text(piece: Piece) -> Piece:
     """Return the piece with one caption in each row, and with text in place of whatever else is nested."""
     if "caption" in piece.rows:
-        if piece.origin is not _DATAFRAME:
-            piece = piece._replace(rows=piece.rows.assign(caption=written_lists(piece.rows["caption"])))
+        captions = piece.rows["caption"]
+        if piece.origin is not _DATAFRAME and (lists := written_lists(captions)) is not captions:
+            piece = piece._replace(rows=piece.rows.assign(caption=lists))
         piece = one_caption_each(piece)
     rows = piece.rows.copy(deep=False)
     for name in rows:

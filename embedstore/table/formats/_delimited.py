@@ -74,13 +74,20 @@ def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iter
     """Yield the rows under a header."""
     header_line = file.head()[header.line - 1] if header.line else ""
     ending = "\r\n" if header_line.endswith("\r\n") else ""
-    # Only if the header is header_line "a, b, c": otherwise a leading space is part of the caption.
-    spaced = 0 < header_line.count(header.separator) == header_line.count(f"{header.separator} ")
     written_by_us = header.line == 1 and header.separator == "," and bool(ending)
-    is_quoted = header.separator not in "\t|" or not _has_literal_quotes(file, header)
-    for lines, records in numbered_batches(_records(file, header, spaced, ending, is_quoted), options.chunk_size):
+    for lines, records in numbered_batches(_records(file, header, ending), options.chunk_size):
         rows = header.frame(records)
         yield Piece(unquote_formulas(rows) if written_by_us else rows, lines, file.origin(CSV + header.remark))
+
+
+def dialect_of(file: TextFile, header: Header) -> dict[str, Any]:
+    """Return the arguments with which `csv.reader` reads a file."""
+    header_line = file.head()[header.line - 1] if header.line else ""
+    # Only if the header is written "a, b, c": otherwise a leading space is part of the caption.
+    spaced = 0 < header_line.count(header.separator) == header_line.count(f"{header.separator} ")
+    is_literal = header.separator in "\t|" and _has_literal_quotes(file, header)
+    quoting = csv.QUOTE_NONE if is_literal else csv.QUOTE_MINIMAL
+    return {"delimiter": header.separator, "skipinitialspace": spaced, "quoting": quoting}
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -101,13 +108,10 @@ def _has_literal_quotes(file: TextFile, header: Header) -> bool:
     return has_stray_quote and width > 1
 
 
-def _records(
-    file: TextFile, header: Header, spaced: bool, ending: str, is_quoted: bool
-) -> Iterator[tuple[int, list[str]]]:
+def _records(file: TextFile, header: Header, ending: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the number of each row's first line, and a cell for each of the header's names."""
-    body = islice(file.lines(), header.line, None)
-    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=spaced, strict=True, quoting=quoting)
+    dialect = dialect_of(file, header)
+    reader = csv.reader(islice(file.lines(), header.line, None), strict=True, **dialect)
     line, width = header.line + 1, 0
     names = {name.lower() for name in header.names if name}
     try:

@@ -24,7 +24,7 @@ from ..files import compression_of, is_decompressed, open_input, temporary_copy
 from ..table import Origin
 from ..writing import quote_formula
 from . import tar
-from ._delimited import delimited_header
+from ._delimited import delimited_header, dialect_of
 from ._json import parse_json
 from .base import CSV, ReadOptions, TextFile
 from .parquet import opened
@@ -227,6 +227,8 @@ def _csv_rows(file: TextFile, verdicts: Verdicts, named: Mapping[str, str]) -> I
     if header is None or header.line >= verdicts.lines[0]:
         return None
 
+    dialect = dialect_of(file, header)
+
     def joined(cells: Sequence[Any]) -> str:
         csv.writer(text := io.StringIO(), delimiter=header.separator).writerow(cells)
         return text.getvalue().removesuffix("\r\n")
@@ -235,11 +237,10 @@ def _csv_rows(file: TextFile, verdicts: Verdicts, named: Mapping[str, str]) -> I
         lines, records, names = file.lines(), verdicts.records(), verdicts.columns.column_names
         *title, top = (next(lines) for _ in range(header.line))
         parsed, raw = tee(lines)
-        spaced = 0 < top.count(header.separator) == top.count(f"{header.separator} ")
-        own = next(csv.reader([top], delimiter=header.separator, skipinitialspace=spaced))
+        own = next(csv.reader([top], **dialect))
         yield from title
         yield joined([*unclashed(own, names), *names]) + top[len(top.rstrip("\r\n")) :]
-        reader = csv.reader(parsed, delimiter=header.separator, skipinitialspace=spaced)
+        reader = csv.reader(parsed, **dialect)
         (line, kept, added), done = next(records), 0
         for cells in reader:
             text = "".join(next(raw) for _ in range(reader.line_num - done))

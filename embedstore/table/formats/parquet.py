@@ -161,9 +161,10 @@ def _column(values: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_nested(values.type):
         return pd.Series(values.to_pylist(), dtype=object)
     # Beside missing cells, plain integers would become floats and lose their last digits.
-    has_gaps = pa.types.is_integer(values.type) and values.null_count
-    nullable = {values.type: pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()} if has_gaps else {}
-    return values.to_pandas(types_mapper=nullable.get)
+    if pa.types.is_integer(values.type) and values.null_count:
+        nullable = pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()
+        return values.to_pandas(types_mapper=lambda _: nullable)
+    return values.to_pandas()
 
 
 def _is_photo_struct(kind: pa.DataType) -> bool:

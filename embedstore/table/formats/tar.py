@@ -1,6 +1,6 @@
 """WebDataset tars, in which a sample is the members that share a name, such as 007.jpg, 007.txt and 007.json.
 
-Only the headers and the members that hold text are read. The headers are parsed here, because `tarfile` takes ten
+Only the headers and the members that hold text are read. The headers are parsed here, because `tarfile` takes many
 times as long over them, and a shard has tens of thousands.
 """
 
@@ -21,6 +21,7 @@ FORM = "WebDataset tar"
 # The mark in a first header, or the zeros of a tar without members.
 SIGNATURE = rb".{257}ustar(\0|  \0)|\0{512}"
 _BLOCK = 512
+_ADLER_MODULUS = 65521
 _ZEROS = bytes(_BLOCK)
 _FILE_TYPES = b"0\x007"
 _PAX_HEADER, _LONG_NAME = b"xL"
@@ -95,11 +96,11 @@ def samples(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> l
     stems = {stem for stem, _, _ in names}
     grouped: dict[str, dict[str, Member]] = {}
     for member, (key, _, extension) in zip(found, names, strict=True):
-        folder, _, base = key.rpartition("/")
+        base = key[key.rfind("/") + 1 :]
         if not base or base[0] == "." or "/" in extension:
             continue
         # 007.depth.png belongs to 007.jpg. Without such a member, a dot is part of the name, as in photo.1.jpg.
-        if "." in base and (short := key[: len(folder) + bool(folder) + base.index(".")]) in stems:
+        if "." in base and (short := key[: len(key) - len(base) + base.index(".")]) in stems:
             key, extension = short, member.name[len(short) + 1 :]
         if grouped.setdefault(key, {}).setdefault(extension.lower(), member) is not member:
             raise InputError(f"{path} has two members named {member.name!r}. Give each sample a name of its own.")
@@ -112,7 +113,7 @@ def members(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> l
     start = position = 0
     # What an extended header has said of the member that follows it.
     stated: dict[bytes, bytes] = {}
-    has_ended = False
+    has_ended, pax_header, pax_size = False, b"", 0
     try:
         while binary.seek(position) == position and len(header := binary.read(_BLOCK)) == _BLOCK:
             position += _BLOCK
@@ -120,14 +121,17 @@ def members(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> l
             if has_ended := header == _ZEROS:
                 start = position
                 continue
-            size, kind = _checked_size(header), header[156]
+            # img2dataset puts an extended header, nearly always the same one, before every member.
+            size, kind = pax_size if header == pax_header else _checked_size(header), header[156]
             if kind == _PAX_HEADER:
+                pax_header, pax_size = header, size
                 if b" path=" in (records := _content(binary, size)) or b" size=" in records:
                     stated.update(_PAX_RECORD.findall(records))
             elif kind == _LONG_NAME:
                 stated[b"path"] = _content(binary, size).rstrip(b"\0")
             else:
-                size = abs(int(stated.get(b"size", size)))
+                if b"size" in stated:
+                    size = abs(int(stated[b"size"]))
                 if kind in _FILE_TYPES:
                     name = member_name(spelling := (stated.get(b"path") or _name(header)).decode(errors="replace"))
                     content = _content(binary, size) if name.lower().endswith(suffixes) else None
@@ -147,12 +151,15 @@ def _checked_size(header: bytes) -> int:
     """Return the size of what follows a header, or raise a ValueError if the header's checksum is wrong."""
     # Adler-32's low half is 1 plus the sum of the bytes. The checksum's own field counts as eight spaces.
     field = header[148:156]
-    total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(field) + 8 * ord(" ")
-    if not (digits := field.strip(b"\0 ")).isdigit() or (total - int(digits, 8)) % 65521:
-        raise ValueError("a member's header is damaged")
-    return (
-        int.from_bytes(header[125:136]) if header[124] == 0x80 else abs(int(header[124:136].strip(b"\0 ") or b"0", 8))
-    )
+    total = (zlib.adler32(header) & 0xFFFF) - (zlib.adler32(field) & 0xFFFF) + 256
+    try:
+        if (total - int(field.rstrip(b"\0 "), 8)) % _ADLER_MODULUS == 0:
+            # A size that is too large for octal digits is in binary.
+            is_binary = header[124] == 0x80
+            return int.from_bytes(header[125:136]) if is_binary else abs(int(header[124:136].rstrip(b"\0 ") or b"0", 8))
+    except ValueError:
+        pass
+    raise ValueError("a member's header is damaged")
 
 
 def _name(header: bytes) -> bytes:

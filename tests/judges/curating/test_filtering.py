@@ -119,6 +119,14 @@ def test_a_delimited_file_keeps_its_cells_separator_and_encoding(separator, enco
     assert [row[4] for row in written] == list(compress(KINDS * 2, kept()))
 
 
+def test_a_tsv_with_stray_quotes_keeps_its_lines_apart():
+    lines = [f'{row}\t"{text}' for row, text in enumerate(captions())]
+    Path("a.tsv").write_text("\n".join(["id\ttext", *lines]), "utf-8")
+    clean("a.tsv")
+    written = Path("out/a.tsv").read_text("utf-8").splitlines()[1:]
+    assert [line.rsplit("\t", 3)[0] for line in written] == list(compress(lines, kept()))
+
+
 def test_json_and_plain_lines_keep_their_format():
     records = [
         {"n": 2**70 + row, "caption": text, "meta": {"tags": ["é", None]}} for row, text in enumerate(captions())
