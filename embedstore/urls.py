@@ -47,7 +47,10 @@ class Url:
     key: str
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.host}/{self.key}"
+        key = self.key if self.in_bucket else self.key.replace("%", "%25").replace("?", "%3F")
+        return f"{self.scheme}://{self.host}/{key}".removesuffix("/")
+
+    __fspath__ = __str__
 
     def __truediv__(self, name: str | os.PathLike[str]) -> "Url":
         return replace(self, key=_clean_key(f"{self.key}/{os.fspath(name)}"))
@@ -79,6 +82,9 @@ class Url:
 
     def with_name(self, name: str) -> "Url":
         return self.parent / name
+
+    def relative_to(self, folder: str | os.PathLike[str]) -> PurePosixPath:
+        return PurePosixPath(str(self)).relative_to(os.fspath(folder))
 
     def absolute(self) -> "Url":
         return self
@@ -114,10 +120,14 @@ class Url:
                 for entry in page:
                     yield entry["path"][len(self.key) :].lstrip("/"), _info(entry)
 
-    def read_range(self, start: int, stop: int) -> bytes:
-        """The bytes from ``start`` up to ``stop``, of which there must be at least one."""
+    def read_range(self, start: int, stop: int, info: ObjectInfo) -> bytes:
+        """The bytes from ``start`` up to ``stop``, at least one, of the object that ``info`` described."""
         with self._request() as client:
-            return bytes(client.get_range(self.key, start=start, end=stop))
+            # Some servers answer a range of the whole object as if none had been asked for, which obstore refuses.
+            answer = client.get(self.key, options={} if stop - start == info.size else {"range": (start, stop)})
+            if _info(answer.meta).version != info.version:
+                raise RemoteError(f"{self} changed while it was being read. Run the same command again.")
+            return bytes(answer.bytes())
 
     def read_bytes(self) -> bytes:
         with self._request() as client:
@@ -135,7 +145,7 @@ class Url:
         with self._request(writing=True) as client:
             client.put(self.key, content)
 
-    def delete(self) -> None:
+    def unlink(self) -> None:
         with self._request(writing=True) as client:
             client.delete(self.key)
 
@@ -191,17 +201,13 @@ _CREDENTIALS = {
 Location = Path | Url
 
 
-def is_url(name: object) -> bool:
-    return isinstance(name, Url) or (isinstance(name, str) and bool(_URL.match(name)))
-
-
-def locate(name: str | os.PathLike[str] | Url) -> Location:
+def locate(name: str | os.PathLike[str]) -> Location:
     """The path or the URL that a user's name stands for. Nothing is asked of the disk or the network."""
     if isinstance(name, Url):
         return name
     if not isinstance(name, str) or not (match := _URL.match(name)):
         path = Path(name).expanduser()
-        if path.parts and path.parts[0].removesuffix(":") in (*_BUCKET_SCHEMES, *_WEB_SCHEMES) and ":" in path.parts[0]:
+        if path.parts and path.parts[0] in [f"{scheme}:" for scheme in (*_BUCKET_SCHEMES, *_WEB_SCHEMES)]:
             raise InputError(f"A URL needs two slashes after '{path.parts[0]}'. Give it as text: a Path drops one.")
         return path
     scheme, host, key = match[1].lower(), match[2], match[3]
@@ -218,6 +224,14 @@ def locate(name: str | os.PathLike[str] | Url) -> Location:
     return Url(scheme, host, _clean_key(unquote(key) if scheme in _WEB_SCHEMES else key))
 
 
+def local_path(name: str | os.PathLike[str], what: str) -> Path:
+    """The path that a user's name stands for. ``what`` is something that cannot be at a URL, such as "A judge"."""
+    path = locate(name)
+    if isinstance(path, Url):
+        raise InputError(f"{what} must be on a local disk, and {path} is a URL. Give a local path.")
+    return path
+
+
 def _clean_key(key: str) -> str:
     parts = [part for part in key.split("/") if part not in ("", ".")]
     if ".." in parts:
@@ -226,7 +240,7 @@ def _clean_key(key: str) -> str:
 
 
 def _info(entry: dict[str, Any]) -> ObjectInfo:
-    return ObjectInfo(entry["size"], (entry["e_tag"] or str(entry["last_modified"])).strip('"'))
+    return ObjectInfo(entry["size"], (entry["e_tag"] or str(entry["last_modified"])).removeprefix("W/").strip('"'))
 
 
 @lru_cache(16)
@@ -251,7 +265,8 @@ class _ObjectFile(io.RawIOBase):
     """An object as a seekable file. Requests grow while it is read in order, as each one costs a round trip."""
 
     def __init__(self, url: Url) -> None:
-        self._url, self._size = url, url.info().size
+        self._url, self._info = url, url.info()
+        self._size = self._info.size
         self._position, self._fetched_from, self._fetched = 0, 0, memoryview(b"")
 
     def readable(self) -> bool:
@@ -272,7 +287,7 @@ class _ObjectFile(io.RawIOBase):
             in_order = 0 <= offset - len(self._fetched) < _LEAST_READ_BYTES
             ahead = min(2 * len(self._fetched), _MOST_READ_BYTES) if in_order else 0
             stop = min(self._size, self._position + max(len(buffer), ahead, _LEAST_READ_BYTES))
-            self._fetched = memoryview(self._url.read_range(self._position, stop))
+            self._fetched = memoryview(self._url.read_range(self._position, stop, self._info))
             self._fetched_from, offset = self._position, 0
         piece = self._fetched[offset : offset + len(buffer)]
         buffer[: len(piece)] = piece

@@ -1,5 +1,6 @@
 """Checks of the arguments that ``evaluate``, ``train`` and ``predict`` share, made before any work is done."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import embedstore
 from embedstore import InputError, Store
 from embedstore.store.locations import SUFFIXES, PathLike
 from embedstore.table.writing import check_writable
+from embedstore.urls import Location, locate
 
 Names = str | Iterable[str] | None
 Sizes = int | str | Iterable[int | str | None] | None
@@ -43,12 +45,12 @@ def pca_sizes(pca: Sizes) -> list[int | None]:
     return list(dict.fromkeys(sizes)) or [None]
 
 
-def checked_output(name: PathLike, inputs: Sequence[PathLike | None], argument: str = "`output`") -> Path:
+def checked_output(name: PathLike, inputs: Sequence[PathLike | None], argument: str = "`output`") -> Location:
     """The path of an output file, if it can be written, and is no store and no part of the ``inputs``."""
-    path = Path(name).expanduser()
+    path = locate(name)
     check_writable(path, argument)
-    for source in (Path(each).expanduser() for each in inputs if each is not None):
-        if path.exists() and source.exists() and path.samefile(source):
+    for source in (locate(each) for each in inputs if each is not None):
+        if path == source or (os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source)):
             raise InputError(f"{argument} {name} would write over {source}. Choose another name.")
         # A folder of photos keeps its table in metadata.csv.
         if (is_store(source) or path.stem == "metadata") and source.resolve() in path.resolve().parents:
@@ -58,6 +60,6 @@ def checked_output(name: PathLike, inputs: Sequence[PathLike | None], argument: 
     return path
 
 
-def is_store(name: str | Path) -> bool:
+def is_store(name: PathLike) -> bool:
     """Whether a name ends as a store's does."""
     return Path(name).suffix.lower() in SUFFIXES

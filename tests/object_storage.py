@@ -1,5 +1,6 @@
-"""Real servers on loopback for the tests of URLs: SeaweedFS, and a relay before it that can lose the connection."""
+"""Real servers on loopback for the tests of URLs: SeaweedFS, a relay that can lose the connection, a web server."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -11,6 +12,9 @@ import time
 import urllib.request
 
 import pytest
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+from tornado.web import Application, StaticFileHandler
 
 ACCESS_KEY, SECRET_KEY = "TESTACCESSKEY7Q", "test-secret-key-9Z"
 
@@ -55,6 +59,30 @@ def _wait_for_bucket(server, ports, log):
         except OSError:
             time.sleep(0.3)
     raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")
+
+
+@contextlib.contextmanager
+def web_server(folder):
+    """Serve a folder's files, whole or in ranges, and yield the address."""
+
+    async def start():
+        application = Application([("/(.*)", StaticFileHandler, {"path": str(folder)})], log_function=lambda _: None)
+        server = HTTPServer(application)
+        server.add_sockets(sockets)
+        return server
+
+    sockets, loop = bind_sockets(0, "127.0.0.1"), asyncio.new_event_loop()
+    server = loop.run_until_complete(start())
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{sockets[0].getsockname()[1]}"
+    finally:
+        loop.call_soon_threadsafe(server.stop)
+        asyncio.run_coroutine_threadsafe(server.close_all_connections(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 class Relay(socketserver.ThreadingTCPServer):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import threading
 import uuid
 from collections.abc import Callable
 from functools import cache
@@ -20,6 +21,7 @@ _DEFAULT_SIZE = "4GB"
 _CACHE_FORMAT = 2  # raise it when the same key comes to mean other values
 # The folder may be one that holds the user's own files, which must never be evicted.
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(array|partial)")
+_writing = threading.Lock()
 
 
 def cached(
@@ -67,7 +69,8 @@ def _read(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray | 
 def _write(path: Path, array: np.ndarray, limit: int) -> None:
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
-        with contextlib.suppress(OSError):
+        # One at a time, or each thread would count on the same room.
+        with _writing, contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             _evict(path.parent, limit - array.nbytes)
             with partial.open("xb") as file:

@@ -58,8 +58,8 @@ class Backend(ABC):
     def list(self, prefix: str) -> list[str]:
         """The names one level below ``prefix``. A prefix that does not exist has none."""
 
-    def get_into(self, key: str, start: int, buffer: memoryview) -> str:
-        """Fill ``buffer`` with the bytes from ``start`` on, and return their checksum."""
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
+        """Fill ``buffer`` from ``start`` on, and return their checksum, which should be ``expected``."""
         data = self.get(key, start, len(buffer))
         if len(data) != len(buffer):
             raise BadBytes("is cut short")
@@ -100,7 +100,7 @@ class LocalBackend(Backend):
         with self._reading(key, start) as (file, left):
             return file.read(left if size is None else min(size, left))
 
-    def get_into(self, key: str, start: int, buffer: memoryview) -> str:
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
         """Read straight into ``buffer``, and add each piece to the checksum while it is in the CPU's cache."""
         digest = xxhash.xxh3_64()
         with self._reading(key, start) as (file, _):

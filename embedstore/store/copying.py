@@ -11,9 +11,10 @@ from tqdm import tqdm
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import format_size
 from ..errors import InputError
+from ..urls import locate
 from ._upgrading import upgraded
 from .backends import check_space
-from .format import Chunk
+from .format import Chunk, checksum
 from .locations import SUFFIXES, PathLike, drafting, new_form, require_absent
 from .store import Store, catalogue_of, open
 
@@ -66,7 +67,7 @@ def copy(
     >>> np.load("sounds.npy").shape
     (2, 2)
     """
-    store, path = open(source), Path(destination).expanduser().absolute()
+    store, path = open(source), locate(destination).absolute()
     catalogue, export = catalogue_of(store), _EXPORTERS.get(path.suffix)
     if not export and path.suffix not in SUFFIXES:
         raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
@@ -84,7 +85,8 @@ def copy(
     manifest, read_part, read_chunk = upgraded(catalogue, [] if export else list(readers))
     table_size = sum(len(read_part(part)) for part in manifest.parts)
     size = table_size + (_export_size(store, names[0]) if export else sum(r.nbytes for r in manifest.features.values()))
-    check_space(path, size)
+    if isinstance(path, Path):
+        check_space(path, size)
     require_absent(path)
     if progress:
         print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'the table'}", file=sys.stderr)
@@ -98,7 +100,7 @@ def copy(
             with drafting(path) as draft:
                 export(store, names[0], draft, bar.update)
         else:
-            with new_form(path, packed=not writable) as form:
+            with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes())) as form:
                 form.write_new(manifest, read_part, read_with_progress)
     return size
 

@@ -77,7 +77,7 @@ class Form(ABC):
         """A chunk's values, if their checksum is ``digest``. Raises BadBytes."""
         key, start, _ = self.locate(chunk)
         values = np.empty(chunk.shape, chunk.dtype)
-        if self.backend.get_into(key, start, as_bytes(values)) != digest:
+        if self.backend.get_into(key, start, as_bytes(values), digest) != digest:
             raise BadBytes(MISMATCH)
         return values
 

@@ -15,7 +15,7 @@ from .backends import BadBytes, LocalBackend
 from .format import Chunk, as_bytes, checksum
 from .forms import FolderForm
 from .inspection import Fault, Verdict, verify
-from .locations import PathLike, open_form, store_path
+from .locations import PathLike, open_form, store_location
 from .manifest import JOURNAL, MANIFEST, MIRROR, Manifest, intact_lines, sealed_json
 from .writer import Staging
 
@@ -52,7 +52,7 @@ def repair(path: PathLike, *, progress: bool = False) -> Verdict:
     Restored pets.zarr/records/manifest.json.
     Every block is intact.
     """
-    form, restored = open_form(store_path(path)), []
+    form, restored = open_form(store_location(path)), []
     if not (isinstance(form, FolderForm) and isinstance(form.backend, LocalBackend)):
         verdict = verify(path, progress=progress)
         if verdict.damage:

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from .._arrays.lazy import LazyFeature
 from ..errors import InputError
 from ..names import canonical
+from ..urls import locate
 from .catalogue import Catalogue
 from .forms import FolderForm
-from .locations import SUFFIXES, PathLike, new_form, open_form, store_path
+from .locations import SUFFIXES, PathLike, new_form, open_form, store_location, store_path
 from .manifest import Manifest, TablePart
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Store:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self.path = Path(catalogue.form.address)
+        self.path = locate(catalogue.form.address)
 
     @property
     def rows(self) -> "pd.DataFrame":
@@ -166,7 +167,7 @@ def open(path: PathLike, mode: str = "r") -> Store:
     """
     if mode not in ("r", "r+"):
         raise InputError(f"`mode` is 'r' or 'r+', not {mode!r}. embedstore.create starts a new store.")
-    form = open_form(store_path(path))
+    form = open_form(store_location(path) if mode == "r" else store_path(path))
     if mode != "r" and not isinstance(form, FolderForm):
         raise InputError(
             f"{form.address} is a packed file, which is read-only. Write to a copy of it: "

@@ -6,14 +6,16 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from ..errors import InputError
+from ..urls import Location, Url, locate
 
 COMPRESSED_SUFFIXES = (".gz", ".zst", ".zstd")
 # A zstd file that was compressed in parallel starts with a skippable frame.
@@ -21,9 +23,14 @@ _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x
 _BUFFER_BYTES = 1 << 20
 
 
-def as_path(source: str | os.PathLike[str]) -> Path:
-    """Return the path that a user's name for a file or a folder stands for."""
-    return Path(source).expanduser()
+def as_path(source: str | os.PathLike[str]) -> Location:
+    """Return the path or the URL that a user's name for a file or a folder stands for."""
+    return locate(source)
+
+
+def is_file(path: Location) -> bool:
+    """Return whether there is such a file. A name that no file can have, such as a very long one, is no error."""
+    return path.is_file() if isinstance(path, Url) else os.path.isfile(path)
 
 
 def open_raw(path: Path) -> BinaryIO:
@@ -33,12 +40,17 @@ def open_raw(path: Path) -> BinaryIO:
 
 def stamp(path: Path) -> tuple[int, Hashable]:
     """Return a file's size, and a value that changes when it is written again, even with its old date."""
+    if isinstance(path, Url):
+        return path.info()
     status = path.stat()
     return status.st_size, (status.st_mtime_ns, status.st_ctime_ns)
 
 
 def walk(folder: Path) -> Iterator[str]:
     """Yield the relative path of each file under a folder, leaving out hidden files and folders."""
+    if isinstance(folder, Url):
+        yield from (name for name, _ in folder.walk() if name and "/." not in f"/{name}")
+        return
     for place, folders, files in os.walk(folder, followlinks=True):
         # A link back to a folder on the way here would never end.
         above = {path.resolve() for path in (Path(place), *Path(place).absolute().parents)}
@@ -49,7 +61,19 @@ def walk(folder: Path) -> Iterator[str]:
 
 def matching(folder: Path, pattern: str) -> list[str]:
     """Return the relative paths of the files and folders that match a glob, in which ``**`` spans folders."""
-    return [Path(name).as_posix() for name in glob.glob(pattern, root_dir=folder, recursive=True)]
+    if isinstance(folder, Path):
+        return [Path(name).as_posix() for name in glob.glob(pattern, root_dir=folder, recursive=True)]
+    files = [name.split("/") for name in walk(folder)]
+    paths = {tuple(parts[:depth]) for parts in files for depth in range(1, len(parts) + 1)}
+    return ["/".join(parts) for parts in paths if _parts_match(parts, pattern.split("/"))]
+
+
+def _parts_match(parts: Sequence[str], patterns: Sequence[str]) -> bool:
+    if patterns and patterns[0] == "**":
+        return any(_parts_match(parts[start:], patterns[1:]) for start in range(len(parts) + 1))
+    if not parts or not patterns:
+        return not parts and not patterns
+    return fnmatchcase(parts[0], patterns[0]) and _parts_match(parts[1:], patterns[1:])
 
 
 def is_pipe(source: object) -> bool:
@@ -92,8 +116,7 @@ def open_input(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         if not error.strerror:
             raise InputError(f"{path} is damaged or cut short ({error}). Get or write it again.") from None
-        advice = "URLs are never fetched: download it first" if re.match(r"https?:", str(path)) else "Check the path"
-        raise InputError(f"Cannot read {path}: {error.strerror}. {advice}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def is_decompressed(file: BinaryIO) -> bool:

@@ -23,8 +23,9 @@ from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
 from ..errors import InputError
+from ..urls import Url
 from .archives import open_archive, split_at_archive
-from .files import as_path, format_suffix, matching, open_raw
+from .files import as_path, format_suffix, is_file, matching, open_raw
 from .image_names import is_coco, is_id, is_photo, member_name, plain_path, stem
 from .shards import ARCHIVE_SUFFIXES
 
@@ -46,6 +47,8 @@ def image_folders(images: Folders) -> list[Path]:
 def check_folders(folders: Sequence[Path]) -> None:
     """Raise an InputError unless each of ``folders`` is a folder, or a tar or a Parquet file."""
     for folder in folders:
+        if isinstance(folder, Url) and not folder.in_bucket:
+            continue  # a web server cannot say whether a folder is there
         if not folder.is_dir() and not (folder.is_file() and open_archive(folder).photos):
             raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
 
@@ -125,7 +128,7 @@ class PhotoFolders:
 
     def _by_path(self, path: str, folders: Sequence[Path] = ()) -> list[Path]:
         for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
-            if files := [file for folder in folders or self._folders if os.path.isfile(file := folder / spelling)]:
+            if files := [file for folder in folders or self._folders if is_file(file := folder / spelling)]:
                 return files
         return []
 
@@ -140,7 +143,7 @@ class PhotoFolders:
                 self._claim(files[0], plain_path(path))
                 return files
             # Its folder is here, so the photo is missing: 1.jpg must not stand in for train/1.jpg.
-            if parts[start:-1] and any(os.path.isdir(folder.joinpath(*parts[start:-1])) for folder in self._folders):
+            if parts[start:-1] and any((folder / "/".join(parts[start:-1])).is_dir() for folder in self._folders):
                 break
         return []
 
@@ -165,10 +168,11 @@ class PhotoFolders:
     def _listing(self, depth: int) -> dict[str, list[Path]]:
         listing = defaultdict(list)
         for folder in self._folders:
-            for file in sorted(folder.glob("[!.]*/" * depth + "*")):
+            for name in sorted(matching(folder, "*/" * depth + "*")):
+                file = folder / name
                 if is_photo(file.name):
                     listing[f"id {stem(file.name)}"].append(file)
-                    listing[_caseless(file.relative_to(folder).as_posix())].append(file)
+                    listing[_caseless(name)].append(file)
                     if is_coco(file.name):
                         listing[f"coco {stem(file.name)}"].append(file)
         return listing
@@ -247,7 +251,7 @@ def _caseless(path: str) -> str:
 
 def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
     """Return a photo in upright RGB. With ``rough_size``, a JPEG may shrink towards that size, which is quicker."""
-    data = _read(Path(photo.file))
+    data = _read(as_path(photo.file))
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
     with _decoding(photo.file):

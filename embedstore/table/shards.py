@@ -43,7 +43,7 @@ def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
     if path.is_dir():
         names = _in_folder(path)
     elif is_pattern(source):
-        names = _matches(folder, str(path).removeprefix(f"{folder}{os.sep}"), source)
+        names = _matches(folder, path.relative_to(folder).as_posix(), source)
     else:
         return [Shard(path, path.name, folder)]
     if not names:

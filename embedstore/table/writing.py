@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
+from ..urls import Url, locate
 
 # A cell that a spreadsheet would run, behind any number of protecting quotes.
 _FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
@@ -20,6 +21,11 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 @contextmanager
 def whole_file(path: str | os.PathLike[str], draft: Path | None = None) -> Iterator[Path]:
     """Yield a draft to write. It replaces ``path`` once it is safe on disk, and vanishes on any failure."""
+    if isinstance(url := locate(path), Url):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, url.name)
+            url.write(Path(folder, url.name))
+        return
     draft = draft or Path(f"{path}.{os.getpid()}.partial")
     try:
         yield draft
@@ -32,7 +38,11 @@ def whole_file(path: str | os.PathLike[str], draft: Path | None = None) -> Itera
 
 def check_writable(path: str | os.PathLike[str], argument: str) -> None:
     """Raise an InputError that names ``argument`` if ``path`` cannot be written. Call it before the work starts."""
-    path = Path(path)
+    path = locate(path)
+    if isinstance(path, Url):
+        path.require_bucket()
+        path.is_dir()  # so that a wrong key or bucket shows now
+        return
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a plain file. Give {argument} the name of a file.")

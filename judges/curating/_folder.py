@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import xxhash
@@ -17,6 +16,7 @@ from embedstore import InputError
 from embedstore.table.files import as_path, stamp
 from embedstore.table.shards import Shard
 from embedstore.table.writing import whole_file
+from embedstore.urls import Location, Url
 
 from ..arguments import is_store
 
@@ -32,7 +32,7 @@ class OutputFolder:
     that the record describes. Only the last five methods touch the output's file system.
     """
 
-    path: Path
+    path: Location
     job: str
 
     def check(self, shards: Sequence[Shard], data: Sequence[str]) -> None:
@@ -101,6 +101,11 @@ class OutputFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other commands out of the folder, and clear away the drafts of one that was killed."""
+        # A bucket has no locks, and an upload leaves no draft.
+        if isinstance(self.path, Url):
+            self.path.require_bucket()
+            yield
+            return
         try:
             (self.path / _RECORDS).mkdir(parents=True, exist_ok=True)
             held = FileLock(self.path / _RECORDS / "lock").acquire(blocking=False)
@@ -115,10 +120,13 @@ class OutputFolder:
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[BinaryIO]:
-        if not (drafts := self.path / _RECORDS / "drafts").is_dir():
-            raise OSError(f"A worker cannot see {self.path}. Put it on a file system that all workers share.")
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(self.path / name, drafts / os.urandom(8).hex()) as draft, draft.open("wb") as file:
+        local_draft = None
+        if not isinstance(self.path, Url):
+            local_draft = self.path / _RECORDS / "drafts" / os.urandom(8).hex()
+            if not local_draft.parent.is_dir():
+                raise OSError(f"A worker cannot see {self.path}. Put it on a file system that all workers share.")
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with whole_file(self.path / name, local_draft) as draft, draft.open("wb") as file:
             yield file
 
     def _read(self, name: str) -> bytes | None:
@@ -131,7 +139,7 @@ class OutputFolder:
         (self.path / name).unlink()
 
 
-def _stamp_of(path: Path) -> str | None:
+def _stamp_of(path: Location) -> str | None:
     return str(stamp(path)) if path.exists() else None
 
 
