@@ -172,11 +172,6 @@ class RecipeEncoder:
         return cut
 
 
-def cut_note(n_cut: int) -> str:
-    """The warning for this many captions that ``RecipeEncoder.cut`` found."""
-    return f"{n_cut:,} of the captions are too long for the feature's models, which read only their start."
-
-
 def _find(part: Part, store: Store) -> str:
     """The name under which ``store`` has this part. One with no identity must have its own name."""
     stored = {name: Part.of(record) for name, record in catalogue_of(store).records.items()}

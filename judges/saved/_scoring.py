@@ -14,7 +14,7 @@ import pandas as pd
 from embedstore import InputError, Store
 from embedstore._arrays.lazy import LazyFeature, as_lazy
 from embedstore._arrays.products import project
-from embedstore.recipe import Recipe
+from embedstore.recipe import Recipe, RecipeEncoder
 from embedstore.table.captions import normalise
 from embedstore.table.photos import Folders
 from embedstore.table.reading import load_table
@@ -126,11 +126,14 @@ class Scorer:
         if self._fast:
             return self._fast.assess(self._captions(table))
         if not self._screen:
-            return self._encoded(table, images).declining(self._reasons(table.rows))
+            found = self._encoded(table, images)
+            self._warn_if_cut(table)
+            return found.declining(self._reasons(table.rows))
         table.require("caption", self.recipe.feature)
         found, reasons = self._unknown(len(table.rows)), self._reasons(table.rows)
         if len(judged := np.flatnonzero(reasons == JUDGED)):
             found.logits[judged], found.words[judged], _ = self._encoded(_rows_of(table, judged), images)
+            self._warn_if_cut(_rows_of(table, judged))
         return found.declining(reasons)
 
     def _encoded(self, table: Table, images: Folders) -> Assessment:
@@ -147,8 +150,16 @@ class Scorer:
             raise
 
     @cached_property
-    def _encode(self) -> Callable[..., LazyFeature]:
+    def _encode(self) -> RecipeEncoder:
         return self.recipe.encoder(self._device)
+
+    def _warn_if_cut(self, table: Table) -> None:
+        if "caption" in self.recipe.columns and len(rows := np.flatnonzero(self._encode.cut(self._captions(table)))):
+            warnings.warn(
+                f"{len(rows):,} of {len(table.rows):,} captions are too long for the judge's feature, and only their "
+                f"start is read (the first: {table.where(rows[0])}).",
+                stacklevel=2,
+            )
 
     def _warn_if_slow(self, table: Table) -> None:
         words = sum(min(len(caption.split()), _MOST_WORDS) for caption in self._captions(table))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import embedstore
+import judges
 from embedstore import InputError
 from embedstore.encoders import registry
 from embedstore.encoders.specs.functions import SURFACE
@@ -69,3 +70,14 @@ def test_a_recipe_knows_that_it_reads_captions_where_its_encoder_is_not_register
     )
     del registry.FEATURES["size"]
     assert (recipe.columns, recipe.encodable) == (("caption",), False)
+
+
+@pytest.mark.slow
+def test_a_recipe_says_which_captions_a_model_reads_only_the_start_of(tmp_path, small_bert):
+    feature = f"bert-mean:length=6,model={small_bert}+surface"
+    recipe = Recipe.of(embedstore.embed(fakes.table(60), tmp_path / "s.zarr", feature, progress=False), feature)
+    captions = ["a dog on grass", "a dog on the grass", "A dog, on grass!", ""]
+    assert recipe.encoder().cut(captions).tolist() == [False, True, False, False]
+    judge = judges.train(tmp_path / "s.zarr", feature=feature, judge="logistic")
+    with pytest.warns(UserWarning, match="1 of 3 captions are too long .* only their start is read"):
+        judge.predict(captions[:3])

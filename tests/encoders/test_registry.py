@@ -33,3 +33,13 @@ def test_a_named_join_passes_on_normalise():
 def test_bad_features(pairs, feature, message):
     with pytest.raises(InputError, match=message):
         embedstore.encode(pairs, feature)
+
+
+@pytest.mark.slow
+def test_every_encoder_reads_a_lone_surrogate_as_the_replacement_character():
+    names = ["bert", "roberta", "sentence", "gpt2", "smolvlm-text", "siglip-text", "sentencepiece", "surface"]
+    for request in registry.requests(names):
+        encoder = request.build(True).encoder
+        broken, mended = (encoder.tokenise([f"a {half} dog"])[0].ids.tolist() for half in ("\ud83d", "\ufffd"))
+        assert broken == mended, request.name
+        assert len(encoder.tokenise([])[0]) == 0

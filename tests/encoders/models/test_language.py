@@ -11,6 +11,7 @@ from scipy.stats import entropy
 
 import embedstore
 from embedstore import InputError
+from embedstore.encoders.models import language
 from embedstore.encoders.models.device import TorchModel
 from embedstore.encoders.specs.language import LIKELIHOOD, REQUEST
 from tests import models
@@ -127,3 +128,32 @@ def test_each_caption_is_read_after_its_own_photo(tmp_path, monkeypatch):
         layers, likelihood = chat_reference(model, processor, caption, file)
         np.testing.assert_allclose(states[row], layers[1], atol=1e-3)
         np.testing.assert_allclose(likelihoods[row], likelihood, atol=5e-3)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_likelihoods_are_accurate_in_half_precision(pairs, precision):
+    exact, half = (
+        embedstore.encode(pairs, "gpt2-logprob", device="cpu", precision=name)["gpt2-logprob"]
+        for name in ("float32", precision)
+    )
+    columns = [number for number, name in enumerate(LIKELIHOOD) if "log-probability" in name and "total" not in name]
+    np.testing.assert_allclose(half[:, columns], exact[:, columns], atol=0.02)
+
+
+def test_states_and_likelihood_share_a_pass_whose_logits_are_bounded(pairs, tmp_path, monkeypatch):
+    names = [f"{kind}:model={models.random_gpt2(tmp_path)}" for kind in ("gpt2", "gpt2-logprob")]
+    expected = embedstore.encode(pairs, names, precision="float32")
+    loads, made, load = [], [], language.CausalModel.load
+
+    def watched(model, kind):
+        network = load(model, kind)
+        loads.append(kind)
+        head = model.head
+        model.head = lambda states: made.append(len(states)) or head(states)
+        return network
+
+    monkeypatch.setattr(language.CausalModel, "load", watched)
+    monkeypatch.setattr(language, "LOGITS_AT_ONCE", 3 * 50257)
+    for name, values in embedstore.encode(pairs, names, precision="float32").items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-3)
+    assert (len(loads), max(made)) == (1, 3)

@@ -25,3 +25,7 @@ def with_scikit_learn(captions, width):
 @example(captions=["a" * 40_000, "a dog"])  # counts too large for 16 bits
 def test_the_values_are_the_same_to_the_bit(captions, width):
     assert hashed_ngrams(captions, width).tobytes() == with_scikit_learn(captions, width).tobytes()
+
+
+def test_a_lone_surrogate_counts_as_the_replacement_character():
+    np.testing.assert_array_equal(hashed_ngrams(["a \ud83d dog"], 64), with_scikit_learn(["a \ufffd dog"], 64))
