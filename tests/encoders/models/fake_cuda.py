@@ -1,0 +1,98 @@
+"""Runs features on a fake `cuda:0`, whose tensors have a shape, a type and a device, but no values.
+
+    python -m tests.encoders.models.fake_cuda FEATURE...
+
+It prints each feature's outcome as JSON. A name that starts with "plant " has its ids or pixels left on the CPU.
+Only what needs a driver is stubbed: finding the card, pinned memory, streams and events. This must be a process of
+its own, because models no longer load for real after it.
+"""
+
+import json
+import sys
+import traceback
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.overrides import TorchFunctionMode
+
+from embedstore.encoders.registry import requests
+from embedstore.table.photos import Photo
+
+CAPTIONS = ["two people walk along a windy beach", "a red bus", "a dog"]
+FAKE = FakeTensorMode(allow_non_fake_inputs=True)
+# torch would keep the value of a tensor of one element, and then send it to the card for real.
+FAKE.may_turn_const = lambda tensor: False
+
+
+class FakeCard(TorchFunctionMode):
+    """Makes a fake tensor of whatever is sent to CUDA, so that weights can still be read for real on the CPU."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        keywords = {key: value for key, value in (keywords or {}).items() if key != "pin_memory"}
+        if function is torch.Tensor.pin_memory:
+            return arguments[0]
+        if function is torch.Tensor.numpy and isinstance(tensor := arguments[0], FakeTensor):
+            assert tensor.device.type == "cpu", "NumPy was given a tensor that is on the card."
+            return np.zeros(tensor.shape, str(tensor.dtype).removeprefix("torch."))
+        to_card = any(isinstance(a, torch.device) and a.type == "cuda" for a in (*arguments, *keywords.values()))
+        with FAKE if to_card else nullcontext():
+            return function(*arguments, **keywords)
+
+
+def stub_the_driver():
+    """Replace the `torch.cuda` that our device code sees. The rest of torch still knows that there is no card."""
+    from embedstore.encoders.models import device
+
+    cuda = mock.MagicMock(spec=torch.cuda)
+    cuda.is_available.return_value, cuda.device_count.return_value = True, 1
+    cuda.get_device_name.return_value, cuda.get_device_capability.return_value = "fake", (9, 0)
+    for context in (cuda.device, cuda.stream):
+        context.side_effect = lambda _: nullcontext()
+    cuda.Stream, torch.Tensor.record_stream = mock.MagicMock(), lambda tensor, stream: None
+    device.torch = type(torch)("torch")
+    vars(device.torch).update(vars(torch), cuda=cuda)
+
+
+def outcome(name, planted):
+    """Run two batches of the feature: one that needs padding, and one that does not."""
+    (request,) = requests([name])
+    feature = request.build(True)
+    encoder, layout = feature.encoder, feature.layout
+    if request.token_dims:
+        width = requests([name.partition("@")[0]])[0].build(True).layout.entry_shape[0]
+        feature = replace(feature, projection=(np.zeros(width, "f"), np.zeros((request.token_dims, width), "f")))
+    items, pixels = encoder.tokenise(CAPTIONS)[0], []
+    if encoder.framing:
+        items = replace(items, photos=[Photo("", key) for key in (b"1", b"1", b"2")])
+        pixels = [np.zeros((encoder.framing.size, encoder.framing.size, 3), np.uint8)] * len(items)
+    with FakeCard():
+        model = encoder.load("auto", "auto")
+        if planted:
+            model.upload = torch.from_numpy
+            model.upload_pixels = lambda photos: torch.from_numpy(np.stack(photos)).permute(0, 3, 1, 2)
+        for rows in (np.arange(3), np.arange(1)):
+            batch = items.take(rows)
+            with FAKE:
+                (values,) = model.run(batch, pixels[: len(rows)], [feature])()
+            entries = encoder.lengths(batch).sum() if layout.positions else len(rows)
+            assert (values.shape, values.dtype) == ((entries, *layout.entry_shape), layout.dtype)
+    return f"ran on {model.provenance['device']} in {model.provenance['precision']}"
+
+
+def main(names):
+    stub_the_driver()
+    outcomes = {}
+    for name in names:
+        try:
+            outcomes[name] = outcome(name.removeprefix("plant "), name.startswith("plant "))
+        except Exception:
+            outcomes[name] = traceback.format_exc()
+    print(json.dumps(outcomes))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
