@@ -6,7 +6,9 @@ import click
 
 from ._flags import with_flags
 
-_target = click.option("--target", default="label", show_default=True, metavar="COLUMN", help="What to predict.")
+_target = click.option(
+    "--target", default="label", show_default=True, metavar="COLUMN", help="What to predict: classes, or a number."
+)
 _where = click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
 _group = click.option(
     "--group",
@@ -31,7 +33,8 @@ _group = click.option(
     "judges",
     multiple=True,
     metavar="JUDGE",
-    help="Such as kernel-svm, logistic, linear-svm or dnn, with options as in linear-svm:C=10. Repeatable.  "
+    help="Such as kernel-svm, logistic, linear-svm or dnn, with options as in linear-svm:C=10; or ridge, for a number. "
+    "Repeatable.  "
     "[default: those recommended for each feature]",
 )
 @click.option("--pca", default="none", show_default=True, metavar="SIZES", help="Such as none,10,50,100.")
@@ -97,7 +100,7 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
     "--judge",
     metavar="JUDGE",
     help="kernel-svm, logistic, linear-svm, poly-svm, naive-bayes, dnn, tree, forest or boosting, with options as "
-    "in linear-svm:C=10.  [default: the recommended one]",
+    "in linear-svm:C=10; or ridge, for a number.  [default: the recommended one]",
 )
 @click.option("--pca", metavar="N", help="Reduce the feature to N components first.  [default: none]")
 @_target

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .classifiers.kernel import KernelSVM
     from .classifiers.linear import Logistic
     from .classifiers.neural import DNN
+    from .classifiers.ridge import Ridge
     from .classifiers.svm import LinearSVM, PolySVM
     from .classifiers.trees import DecisionTree, GradientBoosting, RandomForest
     from .curating.auditing import audit
@@ -31,6 +32,7 @@ __all__ = [
     "NgramLogistic",
     "PolySVM",
     "RandomForest",
+    "Ridge",
     "SavedJudge",
     "audit",
     "evaluate",
@@ -52,6 +54,7 @@ _HOMES = {
     "NgramLogistic": ".classifiers.fast",
     "PolySVM": ".classifiers.svm",
     "RandomForest": ".classifiers.trees",
+    "Ridge": ".classifiers.ridge",
     "SavedJudge": ".saved.judge",
     "audit": ".curating.auditing",
     "evaluate": "._evaluate",

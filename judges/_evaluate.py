@@ -14,12 +14,12 @@ from embedstore.table.writing import write_csv
 
 from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
 from .classifiers.base import DEFAULT_MEMORY, memory_budget
-from .estimators import Judges, make_classifier, name_judges
+from .estimators import Judges, make_classifier, name_judges, regresses
 from .evaluation.fitting import Cell, Grid
 from .evaluation.inputs import Study
 from .evaluation.result import CellName, Evaluation, find_pairs
 from .recommended import default_features, default_judge, default_judges
-from .selection import Where, select
+from .selection import Where, select, split_or_regress
 
 
 def evaluate(
@@ -66,7 +66,8 @@ def evaluate(
     seed : int
         Decides the splits, and the judges' random draws.
     target : str
-        The column to predict.
+        The column to predict. The judge ``"ridge"`` predicts it as a number, and is the default if the column holds
+        numbers of which some are too rare to be classes.
     group : str, optional
         Rows that share a value in this column stay on one side. By default ``image``, or without it the caption.
     where : dict, str or list of str, optional
@@ -129,17 +130,20 @@ def evaluate(
     features = named_features or default_features(store, test, list(named_judges.values()))
 
     # 2. Choose the rows, and split them.
-    selection = select(store, target, group, where, split, test)
-    study = Study(selection, trials, seed, shuffle_labels, leave_one_out)
+    selection, study = split_or_regress(
+        select(store, target, group, where, split, test, regresses(named_judges.values())),
+        lambda selection: Study(selection, trials, seed, shuffle_labels, leave_one_out),
+        may_regress=not named_judges,
+    )
 
     # 3. List the cells, then train and test each on every split.
-    cells = {}
+    cells, numeric = {}, not selection.classes
     for feature, size in product(features, sizes):
-        for name, judge in (named_judges or name_judges(default_judges(store, feature))).items():
+        for name, judge in (named_judges or name_judges(default_judges(store, feature, numeric))).items():
             cells[Cell(feature, size, name)] = make_classifier(judge, selection.classes, weighted=not thesis)
     if not (named_features or named_judges or thesis) and None in sizes and len(features) == 1:
         # The defaults include the judge that `train` saves by default.
-        name = default_judge(features[0])
+        name = default_judge(features[0], numeric)
         cells.setdefault(Cell(features[0], None, name), make_classifier(name, selection.classes))
     pairs = find_pairs(compare, list(cells))
     grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)

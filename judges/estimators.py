@@ -17,8 +17,9 @@ from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import SharedSetting
 
-from .classifiers.base import Judge
+from .classifiers.base import Estimator, Judge
 from .classifiers.registry import make_judge
+from .classifiers.ridge import Ridge
 
 JudgeLike: TypeAlias = str | BaseEstimator
 Judges: TypeAlias = JudgeLike | Iterable[JudgeLike] | Mapping[str, JudgeLike] | None
@@ -28,10 +29,21 @@ _LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
 _this_thread = threading.local()
 
 
-def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True) -> Judge:
-    """An unfitted classifier of class numbers. An estimator is copied, so the caller's is never changed."""
+def regresses(judges: Iterable[JudgeLike]) -> bool:
+    """Whether these judges predict a number. They may not be mixed with those that predict a class."""
+    kinds = {isinstance(make_judge(judge) if isinstance(judge, str) else judge, Ridge) for judge in judges}
+    if len(kinds) > 1:
+        raise InputError("'ridge' predicts a number, and the other judges a class. Evaluate them in separate runs.")
+    return any(kinds)
+
+
+def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True) -> Estimator:
+    """An unfitted judge of class numbers, or of a number. An estimator is copied, so the caller's is never changed."""
     if isinstance(judge, str):
         return make_judge(judge, weighted)
+    if isinstance(judge, Ridge):
+        judge._check_options()
+        return clone(judge)
     # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
     if not (isinstance(judge, BaseEstimator) and (isinstance(judge, ClassifierMixin) or is_classifier(judge))):
         raise InputError(
@@ -49,7 +61,7 @@ def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True)
     return classifier
 
 
-def for_run(classifier: Judge, memory: int, seed: int = 0) -> Judge:
+def for_run(classifier: Estimator, memory: int, seed: int = 0) -> Estimator:
     """An unfitted copy that keeps within ``memory``, and draws from ``seed`` unless it has a seed of its own."""
     return classifier._for_run(memory, getattr(classifier, "random_state", 0) or seed)
 
@@ -81,7 +93,7 @@ def estimator_name(estimator: BaseEstimator) -> str:
     return spelled if len(spelled) <= _LONGEST_NAME else type(estimator).__name__
 
 
-def check_dense_size(classifier: Judge, feature: str, X: LazyFeature, memory: int) -> None:
+def check_dense_size(classifier: Estimator, feature: str, X: LazyFeature, memory: int) -> None:
     """Refuse a feature that an adapted estimator would read as one array larger than ``memory``."""
     size = 4 * len(X) * X.n_columns
     if isinstance(classifier, EstimatorAdapter) and size > memory:

@@ -15,8 +15,9 @@ from embedstore import IncrementalPCA, InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks
 
 from .calibration import Calibration
-from .classifiers.base import Judge, State, nested, section
-from .classifiers.registry import JUDGES, judge_name
+from .classifiers.base import Estimator, State, nested, section
+from .classifiers.registry import ESTIMATORS, judge_name
+from .classifiers.ridge import Ridge
 from .classifiers.scaling import Projection, function_state
 from .estimators import EstimatorAdapter, estimator_name, for_run
 from .splitting import Fold
@@ -26,7 +27,7 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 class Targets(NamedTuple):
-    """What a classifier learns from besides the feature: each row's class number, group and, if known, source."""
+    """What a classifier learns from besides the feature: each row's class or number, group and any source."""
 
     codes: np.ndarray
     groups: np.ndarray
@@ -42,10 +43,11 @@ class Pipeline:
 
     ``approximate`` says whether the PCA or the classifier was approximated to save memory, and
     ``held_out_scores`` are those that the calibration was learned from. A restored pipeline has neither.
+    For a numeric target the "classifier" is a regression, which has no calibration.
     """
 
     pca: Projection | None
-    classifier: Judge
+    classifier: Estimator
     calibration: Calibration | None = None
     approximate: bool = False
     held_out_scores: np.ndarray | None = None
@@ -53,7 +55,7 @@ class Pipeline:
     @classmethod
     def fit(
         cls,
-        classifier: Judge,
+        classifier: Estimator,
         X: LazyFeature,
         targets: Targets,
         memory: int,
@@ -92,6 +94,26 @@ class Pipeline:
                 scores[test] = fitted.decision_function(X.take(test))
         return replace(self, calibration=Calibration.fit(scores, targets.codes), held_out_scores=scores)
 
+    @property
+    def regresses(self) -> bool:
+        return isinstance(self.classifier, Ridge)
+
+    def numbers(self, X: LazyFeature) -> np.ndarray:
+        """The predictions ``(n,)`` of a regression."""
+        chunks = row_chunks(X, _ROWS_AT_ONCE)
+        return np.concatenate([self.classifier.predict(_project(chunk, self.pca)) for _, chunk in chunks])
+
+    def held_out_numbers(
+        self, inputs: Callable[[np.ndarray], LazyFeature], targets: Targets, folds: list[Fold], memory: int
+    ) -> np.ndarray:
+        """What a regression predicts for its training rows when held out. The arguments are as in ``calibrated``."""
+        numbers = np.empty(len(targets.codes))
+        for train, test in folds:
+            X = inputs(train)
+            fitted = for_run(self.classifier, memory)._fit_copy(X.take(train), *targets.take(train))
+            numbers[test] = fitted.predict(X.take(test))
+        return numbers
+
     def uncalibrated(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The classifier's own class numbers, decision function and, if it has any, probabilities ``(n, classes)``."""
         X = _project(X, self.pca)
@@ -114,17 +136,16 @@ class Pipeline:
     @property
     def can_be_saved(self) -> bool:
         """Whether the classifier is one that a file can name and hold as arrays, which a subclass is not."""
-        return type(self.classifier) in JUDGES.values()
+        return type(self.classifier) in ESTIMATORS.values()
 
     def state(self, classes: list[str]) -> State:
         """The three steps as arrays and JSON values. A classifier that cannot be saved is left out."""
-        assert self.calibration is not None
         pca = nested("pca", function_state(self.pca) if self.pca else {})
-        calibration = nested("calibration", self.calibration.state())
+        calibration = nested("calibration", self.calibration.state() if self.calibration else {})
         if not self.can_be_saved:
             return {"judge": estimator_name(self.classifier), **pca, **calibration}
         options = self.classifier.get_params()
-        if isinstance(options["class_weight"], dict):
+        if isinstance(options.get("class_weight"), dict):
             options["class_weight"] = {classes[code]: weight for code, weight in options["class_weight"].items()}
         if isinstance(options.get("random_state"), np.random.RandomState):
             options["random_state"] = None  # JSON cannot hold it, and only fitting draws from it
@@ -132,20 +153,20 @@ class Pipeline:
         return {"judge": judge_name(self.classifier), "options": options, **pca, **classifier, **calibration}
 
     @classmethod
-    def restored(cls, state: State, n_columns: int, classes: list[str], classifier: Judge | None = None) -> Self:
+    def restored(cls, state: State, n_columns: int, classes: list[str], classifier: Estimator | None = None) -> Self:
         """The pipeline that gave ``state``. ``classifier`` is the fitted one, if the state leaves it out."""
         axes = section("pca", state)
         pca = Projection(axes["axes"], axes["mean"], _PROJECTION_MEMORY) if axes else None
         if classifier is None:
             name, options = state["judge"], state["options"]
-            if name not in JUDGES:
+            if name not in ESTIMATORS:
                 raise InputError(f"its judge, '{name}', is not in this release")
-            if unknown := options.keys() - JUDGES[name]().get_params().keys():
+            if unknown := options.keys() - ESTIMATORS[name]().get_params().keys():
                 raise InputError(f"{name} has no option '{min(unknown)}' in this release")
-            classifier = JUDGES[name](**options)
+            classifier = ESTIMATORS[name](**options)
             classifier.classes_, classifier.n_features_in_ = np.array(classes), len(pca.axes) if pca else n_columns
             classifier._restore(section("judge", state))
-        return cls(pca, classifier, Calibration.restored(section("calibration", state)))
+        return cls(pca, classifier, Calibration.restored(section("calibration", state)) if classes else None)
 
 
 def _project(X: LazyFeature, pca: Projection | None) -> LazyFeature:

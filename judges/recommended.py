@@ -43,15 +43,17 @@ def default_feature(store: Store, judge: object = None) -> str:
     return first
 
 
-def default_judge(feature: str) -> str:
-    """The judge that ``train`` fits on a feature."""
+def default_judge(feature: str, numeric: bool = False) -> str:
+    """The judge that ``train`` fits on a feature, for a target of classes or a ``numeric`` one."""
+    if numeric:
+        return "ridge"
     return "fast" if _is_words(feature) else DEFAULT_JUDGE
 
 
-def default_judges(store: Store, feature: str) -> list[str]:
+def default_judges(store: Store, feature: str, numeric: bool = False) -> list[str]:
     """The judges that ``evaluate`` tests on a feature."""
-    if _is_words(feature):
-        return [default_judge(feature)]
+    if numeric or _is_words(feature):
+        return [default_judge(feature, numeric)]
     recommended = any(parse_options(part)[0] in _recommended_joins(store) for part in feature.split("+"))
     return [DEFAULT_JUDGE] if recommended else _THESIS_JUDGES
 

@@ -1,7 +1,7 @@
 """Which rows are judged, their classes, and the groups that must stay on one side of a split."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,18 @@ from embedstore.table.captions import normalise
 from embedstore.table.columns import SPLIT_SIDES, TRAIN, VALIDATION
 from embedstore.table.image_names import image_keys
 
+from .splitting import RareClassError
+
 Where = Mapping[str, Any] | Iterable[str] | str | None
 Notes = tuple[str, ...]
+T = TypeVar("T")
 
 
 class Selection(NamedTuple):
-    """The rows that ``evaluate`` or ``train`` uses. ``codes`` and ``groups`` number their classes and groups from 0."""
+    """The rows that ``evaluate`` or ``train`` uses. ``codes`` and ``groups`` number their classes and groups from 0.
+
+    A target that is predicted as a number has ``numbers`` and no ``classes``, and all its ``codes`` are 0.
+    """
 
     store: Store
     test_store: Store | None
@@ -33,6 +39,22 @@ class Selection(NamedTuple):
     grouped_by: str
     for_test: np.ndarray | None = None  # which rows a split column or a second store gives for testing
     notes: Notes = ()
+    numbers: np.ndarray | None = None
+
+    @property
+    def truth(self) -> np.ndarray:
+        """What there is to predict for each row: its number, or the code of its class."""
+        return self.codes if self.numbers is None else self.numbers
+
+    @property
+    def has_captions(self) -> bool:
+        """Whether any row has a caption."""
+        return "caption" in self.table and bool(self.table["caption"].astype("string").str.len().any())
+
+    @property
+    def is_about_writers(self) -> bool:
+        """Whether the classes say who wrote a caption, as against what a text or a photo is about."""
+        return self.has_captions and (self.target == "source" or bool({"human", "machine"} & set(self.classes)))
 
     @property
     def sources(self) -> np.ndarray | None:
@@ -41,9 +63,18 @@ class Selection(NamedTuple):
 
 
 def select(
-    store: Store, target: str, group: str | None, where: Where, split: str | None = None, test: Store | None = None
+    store: Store,
+    target: str,
+    group: str | None,
+    where: Where,
+    split: str | None = None,
+    test: Store | None = None,
+    numeric: bool = False,
 ) -> Selection:
-    """The rows that meet ``where``: those of ``store``, followed by those of any ``test`` store."""
+    """The rows that meet ``where``: those of ``store``, followed by those of any ``test`` store.
+
+    With ``numeric``, the target is read as a number.
+    """
     table, notes = (store.rows, ()) if test is None else _both_tables(store, test, target, group)
     places = np.flatnonzero(_matching(table, where))
     if not len(places):
@@ -52,7 +83,8 @@ def select(
     if split is not None:
         places, for_test, notes = _by_column(table, split, places)
     table, rows = table.iloc[places], np.where(places < len(store), places, places - len(store))
-    classes, codes = _classes(table, target, rows, bool(where))
+    numbers = _numbers(table, target, rows) if numeric else None
+    classes, codes = ([], np.zeros(len(rows), np.intp)) if numeric else _classes(table, target, rows, bool(where))
 
     if group is None and "image" in table:
         group = "image"
@@ -62,7 +94,26 @@ def select(
     photos = _photo_numbers(store, test) if group == "image" else None
     groups = _groups(table, names, None if photos is None else photos[places])
     grouped_by = group or ("caption" if "caption" in table else "row")
-    return Selection(store, test, target, split, rows, table, classes, codes, groups, grouped_by, for_test, notes)
+    return Selection(
+        store, test, target, split, rows, table, classes, codes, groups, grouped_by, for_test, notes, numbers
+    )
+
+
+def split_or_regress(selection: Selection, split: Callable[[Selection], T], may_regress: bool) -> tuple[Selection, T]:
+    """The selection and its ``split``. A target whose values are too rare to be classes may be a number instead."""
+    try:
+        return selection, split(selection)
+    except RareClassError as error:
+        if np.isfinite(pd.to_numeric(np.array(selection.classes, object), errors="coerce")).mean() <= 0.5:
+            raise
+        if not may_regress:
+            raise InputError(f"{error} To predict '{selection.target}' as a number, use the judge 'ridge'.") from None
+    note = f"'{selection.target}' has values that are too rare to be classes, so it is predicted as a number."
+    numbers = _numbers(selection.table, selection.target, selection.rows)
+    selection = selection._replace(
+        classes=[], codes=np.zeros_like(selection.codes), numbers=numbers, notes=(*selection.notes, note)
+    )
+    return selection, split(selection)
 
 
 def normalised_captions(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -125,6 +176,21 @@ def _classes(table: pd.DataFrame, target: str, rows: np.ndarray, filtered: bool)
     if len(classes) == 2 and classes[0] == "machine":
         classes.reverse()
     return classes, pd.Index(classes).get_indexer(labels)
+
+
+def _numbers(table: pd.DataFrame, target: str, rows: np.ndarray) -> np.ndarray:
+    """Each row's value of a numeric target."""
+    texts = column_text(table, target, "target")
+    if len(bad := np.flatnonzero(~np.isfinite(pd.to_numeric(texts, errors="coerce").astype(float)))):
+        first = f"holds '{texts[bad[0]][:40]}'" if texts[bad[0]] else "is blank"
+        raise InputError(
+            f"'{target}' is not a number in {len(bad):,} of the {len(rows):,} rows (the first is row {rows[bad[0]]}, "
+            f"which {first}). Write numbers like 1234.5, or leave those rows out by another column, with `where`."
+        )
+    numbers = texts.astype(float)  # exactly, which pandas' quicker parser is not
+    if not np.ptp(numbers):
+        raise InputError(f"'{target}' is {texts[0]} in all {len(rows):,} rows chosen. Choose another `target`.")
+    return numbers
 
 
 def _photo_numbers(store: Store, test: Store | None) -> np.ndarray | None:

@@ -23,18 +23,22 @@ _TRIAL_REDRAWS, _FOLD_REDRAWS = 200, 50
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
 
 
+class RareClassError(InputError):
+    """A class is in too few groups to be on both sides of a split."""
+
+
 class Split(NamedTuple):
     """The rows that one trial of an evaluation trains and tests on."""
 
     train: np.ndarray
     test: np.ndarray
-    codes: np.ndarray  # every row's class in this trial
+    codes: np.ndarray  # every row's class in this trial, or its number if the target is one
     trial: int = 0
     left_out: int | None = None  # the number of a generator that is tested but not trained on
 
     @property
     def truth(self) -> np.ndarray:
-        """The classes of the test rows."""
+        """The classes, or numbers, of the test rows."""
         return self.codes[self.test]
 
 
@@ -56,7 +60,7 @@ def trial_splits(
         labels, rng = trial_labels(codes, trial, seed, shuffle_labels)
         totals, quarter = np.bincount(labels), trial % QUARTERS
         ranks = first_ranks = _random_ranks(groups, _shared_rng(trial, seed))
-        for _ in range(_TRIAL_REDRAWS):
+        for _ in range(_TRIAL_REDRAWS if totals.min() > 1 else 0):
             held_out = ranks % QUARTERS == quarter
             tested = np.bincount(labels[held_out], minlength=len(totals))
             if ((tested > 0) & (tested < totals)).all():
@@ -89,7 +93,7 @@ def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int) -> list[Fold]:
         folds = [_sides(ranks % n_folds == fold) for fold in range(n_folds)]
         if all(np.bincount(codes[train], minlength=len(counts)).all() for train, _ in folds):
             return folds
-    raise InputError(
+    raise RareClassError(
         "A class is in too few groups to be both trained on and held out. "
         "Add rows of it, leave it out with `where`, or choose another `group`."
     )
@@ -158,7 +162,7 @@ def _deal_by_class(
                 held_out[group], tested[present] = step > 0, after
                 break
         else:
-            raise InputError(
+            raise RareClassError(
                 f"No split has every class in both its training and its test rows: '{classes[code]}' is in "
                 f"only {n_groups[code]} of the {len(held_out):,} groups. "
                 "Add rows of that class, leave it out with `where`, or choose another `group`."

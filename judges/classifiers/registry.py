@@ -5,12 +5,13 @@ import contextlib
 from embedstore import InputError
 from embedstore.names import parse_options
 
-from .base import Judge
+from .base import Estimator, Judge
 from .bayes import NaiveBayes
 from .fast import NgramLogistic
 from .kernel import KernelSVM
 from .linear import Logistic
 from .neural import DNN
+from .ridge import Ridge
 from .svm import LinearSVM, PolySVM
 from .trees import DecisionTree, GradientBoosting, RandomForest
 
@@ -26,15 +27,16 @@ JUDGES: dict[str, type[Judge]] = {
     "boosting": GradientBoosting,
     "fast": NgramLogistic,
 }
+ESTIMATORS: dict[str, type[Estimator]] = {**JUDGES, "ridge": Ridge}  # the classifiers, and the judge of a number
 RUN_SETTINGS = ("memory", "random_state")  # set by the `memory` and `seed` of a run
 
 
-def make_judge(text: str, weighted: bool = True) -> Judge:
+def make_judge(text: str, weighted: bool = True) -> Estimator:
     """The judge that ``text`` names, such as ``"linear-svm:C=10"``, with its options checked."""
     name, written = parse_options(text)
-    if name not in JUDGES:
-        raise InputError(f"There is no judge '{name}'. Choose from: {', '.join(JUDGES)}.")
-    judge = JUDGES[name]() if weighted else JUDGES[name](class_weight=None)
+    if name not in ESTIMATORS:
+        raise InputError(f"There is no judge '{name}'. Choose from: {', '.join(ESTIMATORS)}.")
+    judge = ESTIMATORS[name]() if weighted or name not in JUDGES else JUDGES[name](class_weight=None)
     known = [option for option in judge.get_params() if option not in RUN_SETTINGS]
     for key, value in written.items():
         if key.replace("-", "_") not in known:
@@ -47,9 +49,9 @@ def make_judge(text: str, weighted: bool = True) -> Judge:
     return judge
 
 
-def judge_name(judge: Judge) -> str:
+def judge_name(judge: Estimator) -> str:
     """The name under which a judge's class is registered."""
-    return next(name for name, kind in JUDGES.items() if type(judge) is kind)
+    return next(name for name, kind in ESTIMATORS.items() if type(judge) is kind)
 
 
 def _value(text: str) -> float | str | None:

@@ -17,7 +17,7 @@ from embedstore.table.shards import Shard
 from embedstore.table.table import Table
 
 from ..arguments import is_store
-from ..saved.decisions import JUDGED, Assessment, DecisionRule
+from ..saved.decisions import JUDGED, Assessment, DecisionRule, NumberRule
 from ..saved.judge import SavedJudge
 
 Source: TypeAlias = Shard | Store | pd.DataFrame
@@ -51,7 +51,7 @@ class Judging:
     keep: str | None = None
 
     @cached_property
-    def rule(self) -> DecisionRule:
+    def rule(self) -> DecisionRule | NumberRule:
         return self.judge._rule(self.prior, self.max_fpr)
 
     @property

@@ -120,7 +120,8 @@ def _checked_file(output: str | None, inputs: Sequence[str | Path | None]) -> Pa
 
 def _check_options(judging: Judging, needs_photo: bool) -> None:
     if judging.keep not in (None, *judging.rule.classes):
-        raise InputError(f"`keep` takes {' or '.join(judging.rule.classes)} with this judge, not {judging.keep!r}.")
+        classes = " or ".join(judging.rule.classes) or "no class"
+        raise InputError(f"`keep` takes {classes} with this judge, not {judging.keep!r}.")
     if judging.explain:
         judging.judge._scorer.require_words()
     if needs_photo and "image" in judging.reads:
@@ -183,7 +184,7 @@ def _parquet_rows(shards: Sequence[Shard], judging: Judging, workers: Workers, c
 def _judge_shard(judging: Judging, shard: Shard) -> tuple[Verdicts, dict[str, Any]]:
     """A verdict for each of a shard's records, and the arguments of `_Counts.add`."""
     # A shard without rows still gets the columns.
-    nothing = judging.rule.verdicts(Assessment.of(np.zeros((1, len(judging.rule.classes)))))
+    nothing = judging.rule.verdicts(Assessment.of(np.zeros((1, len(judging.rule.classes) or 1))))
     nothing = nothing.assign(explanation="") if judging.explain else nothing
     schema = pa.schema((name, pa.float64() if name.startswith("p_") else pa.string()) for name in nothing)
     parts, counts = [Verdicts(np.zeros(0, int), np.zeros(0, bool), schema.empty_table())], _Counts()

@@ -49,8 +49,12 @@ class Bootstrap:
         """Return draws ``(n_bins, ...)`` of the mean of ``values`` in each bin."""
         return _ratio(self.totals(rows, bins, n_bins, values), self.totals(rows, bins, n_bins))
 
+    def mean(self, rows: np.ndarray, values: np.ndarray) -> Draws:
+        """Return draws of the mean of ``values``."""
+        return self.means(rows, np.zeros_like(rows), 1, values)[0]
+
     def accuracy(self, rows: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> Draws:
-        return self.means(rows, np.zeros_like(truth), 1, truth == predicted)[0]
+        return self.mean(rows, truth == predicted)
 
     def balanced_accuracy(self, rows: np.ndarray, truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> Draws:
         """Return the mean recall: undefined if ``rows`` lack a class. A resample that lacks one averages the rest."""

@@ -58,8 +58,8 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
         spellings, distinct = pd.factorize(table["caption"].astype("string").fillna(""))
         cues = np.array([_formatting_cues(caption) for caption in distinct.tolist()])
         found["formatting"] = _score(study, _tree(cues, spellings))
-    if "image" in table:
-        images = pd.factorize(column_text(table, "image"))[0]
+    images = pd.factorize(column_text(table, "image"))[0] if "image" in table else None
+    if images is not None and _photo_is_beside_the_point(study, images):
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
         parts = (part for feature in features for part in catalogue_of(study.selection.store).parts(feature))
         photo = next((part for part in parts if not _what_it_reads(study.selection.store, [part]).text), None)
@@ -102,6 +102,12 @@ def shortcut_warnings(shortcuts: dict[str, Figures], cells: list[Figures]) -> li
                 f"and may explain them. {_ADVICE[name.removesuffix('_ceiling')]}"
             )
     return warnings
+
+
+def _photo_is_beside_the_point(study: Study, images: np.ndarray) -> bool:
+    """Return whether the classes are those of captions. A class that is the photo's own is rightly told from it."""
+    some_image_has_two = len(np.unique(images * study.n_classes + study.selection.codes)) > images.max() + 1
+    return study.selection.is_about_writers or (study.selection.has_captions and some_image_has_two)
 
 
 def _formatting_cues(caption: str) -> tuple[bool, ...]:

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 
-from ..classifiers.base import Judge, one_blas_thread
+from ..classifiers.base import Estimator, one_blas_thread
 from ..estimators import check_dense_size, counting_convergence_warnings, for_run
 from ..pipeline import Pipeline, Targets
 from ..split_features import SplitFeatures
@@ -40,7 +40,8 @@ class Outcome(NamedTuple):
     """What one cell's judge made of the test rows of one split. ``scores`` are its decision function.
 
     ``probabilities``, if there are any, are of the second of two classes, or else of the class predicted.
-    Only they are ever calibrated: ``predicted`` is the classifier's own verdict.
+    Only they are ever calibrated: ``predicted`` is the classifier's own verdict. Of a numeric target, both
+    ``predicted`` and ``scores`` are the numbers predicted.
     """
 
     cell: Cell
@@ -57,7 +58,7 @@ class Grid:
     """The cells of an evaluation, each with its unfitted classifier, and how to fit them."""
 
     study: Study
-    cells: dict[Cell, Judge]
+    cells: dict[Cell, Estimator]
     standardize: bool
     calibrate: bool
     memory: int
@@ -135,8 +136,12 @@ class Grid:
         @counting_convergence_warnings()
         def train_and_test() -> Outcome:
             X_train, training = X.take(split.train), targets._replace(codes=split.codes).take(split.train)
-            calibrate = self.calibrate and split.left_out is None
             pipeline = Pipeline.fit(classifier, X_train, training, memory)
+            approximate, converged = approximate_pca or pipeline.approximate, pipeline.classifier.converged_
+            if pipeline.regresses:
+                numbers = pipeline.numbers(X.take(split.test))
+                return Outcome(cell, split, numbers, numbers, None, approximate, converged)
+            calibrate = self.calibrate and split.left_out is None
             predicted, scores, probabilities = pipeline.uncalibrated(X.take(split.test))
             # Over many classes, a judge's own probabilities are often far too low or too high.
             if calibrate and (probabilities is None or (scores.ndim > 1 and not classifier._calibrates_itself)):
@@ -147,8 +152,7 @@ class Grid:
                 probabilities = pipeline.calibration.probabilities(scores)
             if probabilities is not None:
                 probabilities = probabilities[np.arange(len(scores)), 1 if scores.ndim == 1 else predicted]
-            approximate = approximate_pca or pipeline.approximate
-            return Outcome(cell, split, predicted, scores, probabilities, approximate, pipeline.classifier.converged_)
+            return Outcome(cell, split, predicted, scores, probabilities, approximate, converged)
 
         need = classifier._bytes_needed(len(split.train), X.n_columns, self.study.n_classes)
         return need + _TASK_OVERHEAD, train_and_test

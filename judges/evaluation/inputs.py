@@ -12,7 +12,7 @@ from embedstore.recipe import Recipe
 from embedstore.store.derived import projection_notes
 
 from ..selection import Selection, normalised_captions
-from ..splitting import QUARTERS, Split, trial_labels, trial_quarter, trial_splits
+from ..splitting import QUARTERS, RareClassError, Split, trial_labels, trial_quarter, trial_splits
 from ._bootstrap import Bootstrap
 
 _USUAL_TRIALS = 5
@@ -48,6 +48,10 @@ class Study:
             self.splits = trial_splits(selection.codes, selection.groups, selection.classes, trials, seed, shuffle)
         else:
             self.splits, self.warnings = _fixed_splits(selection, trials, seed, shuffle)
+        if (numbers := selection.numbers) is not None:
+            self.splits = [
+                each._replace(codes=trial_labels(numbers, each.trial, seed, shuffle)[0]) for each in self.splits
+            ]
         self.generators = _find_generators(selection)
         self.left_out = _leave_one_out_splits(self.splits, self.generators) if leave_one_out else []
 
@@ -79,7 +83,7 @@ class Study:
     @cached_property
     def captions(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Each row's number among the distinct normalised captions, and those captions."""
-        return normalised_captions(self.selection.table) if "caption" in self.selection.table else None
+        return normalised_captions(self.selection.table) if self.selection.has_captions else None
 
     @cached_property
     def unseen(self) -> list[np.ndarray] | None:
@@ -122,7 +126,7 @@ def _fixed_splits(selection: Selection, trials: int | None, seed: int, shuffle: 
         for side, rows in (("training", train), ("test", test)):
             absent = np.setdiff1d(np.arange(len(selection.classes)), codes[rows])
             if len(absent):
-                raise InputError(
+                raise RareClassError(
                     f"The {side} rows have no '{selection.classes[absent[0]]}'{f' ({overlap})' if lost else ''}, and "
                     "every class must be both trained on and tested. Add such rows, or leave the class out with "
                     "`where`. To score rows of one class, use `embedstore train` and `embedstore predict`."
@@ -134,7 +138,8 @@ def _fixed_splits(selection: Selection, trials: int | None, seed: int, shuffle: 
 def _find_generators(selection: Selection) -> Generators | None:
     """The values of ``source`` among the machine rows, if the classes are human and machine."""
     classes, sources = selection.classes, selection.sources
-    if len(classes) != 2 or sources is None or not {"human", "machine"} & set(classes):
+    has_machines = "machine" in classes or ("human" in classes and selection.has_captions)
+    if len(classes) != 2 or sources is None or not has_machines:
         return None
     human_class = classes.index("human") if "human" in classes else 1 - classes.index("machine")
     is_human = selection.codes == human_class

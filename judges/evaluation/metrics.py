@@ -39,13 +39,14 @@ def one_against_rest(truth: np.ndarray, scores: np.ndarray) -> list[tuple[np.nda
 
 
 def summarise(trials: list[Figures]) -> Figures:
-    """Return each metric's mean, its standard deviation (None for one trial) and the summed confusion matrix."""
+    """Return each metric's mean, its standard deviation (None for one trial) and any summed confusion matrix."""
     names = [name for name in trials[0] if name != "confusion"]
     series = {name: [trial[name] for trial in trials if trial[name] is not None] for name in names}
+    confusions = [trial["confusion"] for trial in trials if "confusion" in trial]
     return {
         **{name: float(np.mean(values)) if values else None for name, values in series.items()},
         "std": {name: float(np.std(values, ddof=1)) if len(values) > 1 else None for name, values in series.items()},
-        "confusion": np.sum([trial["confusion"] for trial in trials], axis=0).tolist(),
+        **({"confusion": np.sum(confusions, axis=0).tolist()} if confusions else {}),
         "trials": trials,
     }
 

@@ -16,6 +16,7 @@ from .evidence import cell_evidence, difference
 from .fitting import Cell, Outcome
 from .inputs import Study
 from .metrics import Figures, measure, summarise
+from .regression import regression_baseline, regression_evidence
 from .tables import Document, as_text
 
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
@@ -31,6 +32,7 @@ class Evaluation:
     results : list of dict
         For each cell: its ``feature``, ``pca`` and ``judge``; each metric's mean over the trials, or None where it is
         undefined; and more under ``std``, ``intervals``, ``trials``, ``confusion``, ``generators`` and ``shortcuts``.
+        The metrics of a numeric target are ``r2``, ``mae`` and ``spearman``.
     baseline : dict
         The plain metrics for always giving one answer, which is under ``always``.
     shortcuts : dict
@@ -60,14 +62,19 @@ class Evaluation:
     ) -> None:
         # The HTML report reads `_study`, `_evidence` and `_document` too.
         self._study, self._selection = study, study.selection
-        self._evidence = {cell: cell_evidence(study, fits) for cell, fits in outcomes.items()}
+        if self._selection.classes:
+            self._evidence = {cell: cell_evidence(study, fits) for cell, fits in outcomes.items()}
+            self.shortcuts = measure_shortcuts(study, [cell.feature for cell in outcomes])
+            self.results = [
+                {**each.figures, "shortcuts": possible_shortcuts(study, self.shortcuts, each.figures)}
+                for each in self._evidence.values()
+            ]
+            self.baseline = self._baseline()
+        else:
+            self._evidence = {cell: regression_evidence(study, fits) for cell, fits in outcomes.items()}
+            self.shortcuts, self.results = {}, [each.figures for each in self._evidence.values()]
+            self.baseline = regression_baseline(study)
         self._comparisons = [difference(a, b, self._evidence) for a, b in pairs]
-        self.shortcuts = measure_shortcuts(study, [cell.feature for cell in outcomes])
-        self.results = [
-            {**each.figures, "shortcuts": possible_shortcuts(study, self.shortcuts, each.figures)}
-            for each in self._evidence.values()
-        ]
-        self.baseline = self._baseline()
         self.warnings = study.warnings + shortcut_warnings(self.shortcuts, self.results)
         self.notes = notes
 
@@ -98,7 +105,8 @@ class Evaluation:
 
         Its columns are ``feature``, ``pca``, ``judge``, ``trial`` and ``row`` (the row's number in the store); the
         row's own columns; ``truth`` and ``prediction``; and ``score``, or with over two classes a ``score_CLASS``
-        for each. A column of the store that has one of those names gets the prefix ``input_``.
+        for each, or none for a numeric target. A column of the store that has one of those names gets the prefix
+        ``input_``.
         """
         frames = [self._trial_predictions(trial) for each in self._evidence.values() for trial in each.trials]
         return pd.concat(frames, ignore_index=True)
@@ -108,10 +116,12 @@ class Evaluation:
 
     def _trial_predictions(self, trial: Outcome) -> pd.DataFrame:
         classes, test = np.array(self._selection.classes, object), trial.split.test
-        score_names = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
         keys = {**trial.cell._asdict(), "trial": trial.split.trial, "row": self._selection.rows[test]}
-        verdicts = {"truth": classes[trial.split.truth], "prediction": classes[trial.predicted]}
-        verdicts.update(zip(score_names, trial.scores.reshape(len(test), -1).T, strict=True))
+        verdicts = {"truth": trial.split.truth, "prediction": trial.predicted}
+        if len(classes):
+            verdicts = {name: classes[codes] for name, codes in verdicts.items()}
+            score_names = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
+            verdicts.update(zip(score_names, trial.scores.reshape(len(test), -1).T, strict=True))
         own = self._selection.table.iloc[test].reset_index(drop=True)
         own = own.rename(columns={name: f"input_{name}" for name in [*keys, *verdicts]})
         return pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1)
@@ -141,7 +151,7 @@ class Evaluation:
 
     def _seen_captions(self) -> dict[str, float] | None:
         """Return, for each class, the share of its test rows whose caption is among the training rows."""
-        if self._study.unseen is None:
+        if not self._selection.classes or self._study.unseen is None:
             return None
         truth = np.concatenate([split.truth for split in self._study.splits])
         shares = np.bincount(truth, ~np.concatenate(self._study.unseen)) / np.bincount(truth)

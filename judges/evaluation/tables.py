@@ -20,6 +20,7 @@ _TWO_CLASSES = {
     "auroc": "AUROC",
 }
 _MORE_CLASSES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "macro_f1": "macro-F1", "auroc": "AUROC"}
+_NUMBERS = {"r2": "R²", "mae": "MAE", "spearman": "Spearman"}
 _EVIDENCE = {
     UNSEEN: ("unseen", "balanced accuracy on captions whose text is not in the training rows"),
     LEFT_OUT: ("left out", "balanced accuracy on a generator that was not trained on, averaged over generators"),
@@ -28,7 +29,7 @@ _EVIDENCE = {
     "calibration_error": ("ECE", "the expected calibration error"),
 }
 _GENERATORS = {"passes_as_human": "passes as human", "balanced_accuracy": "balanced", LEFT_OUT: "left out"}
-_COMPARED = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen", LEFT_OUT: "left out"}
+_COMPARED = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen", LEFT_OUT: "left out", **_NUMBERS}
 _PHOTO_SHORTCUTS = {"photo": "the photo", "photo_ceiling": "the photo at most"}
 
 
@@ -58,11 +59,12 @@ def as_text(document: Document) -> str:
 def scores(document: Document) -> Table:
     """Return the main table: each cell's metrics and their spread over the trials, and then the baseline's."""
     results, baseline, classes = document["results"], document["baseline"], document["classes"]
-    metrics = _TWO_CLASSES if len(classes) == 2 else _MORE_CLASSES
+    metrics = {0: _NUMBERS, 2: _TWO_CLASSES}.get(len(classes), _MORE_CLASSES)
+    always = f'always "{baseline["always"]}"' if classes else "always the mean"
     rows = [[*Cell._fields, *metrics.values()]]
     rows += [[*_names(cell), *(_with_spread(cell, name) for name in metrics)] for cell in results]
-    rows.append(["(baseline)", "", f'always "{baseline["always"]}"', *(_with_spread(baseline, m) for m in metrics)])
-    legend = []
+    rows.append(["(baseline)", "", always, *(_with_spread(baseline, m) for m in metrics)])
+    legend = [] if classes else [f"MAE is the mean absolute error, in the units of '{document['target']}'."]
     if len(classes) == 2:
         legend.append(f"A false positive is '{classes[0]}' called '{classes[1]}'; a false negative, the reverse.")
     if any(cell["approximate"] for cell in results):
@@ -75,10 +77,11 @@ def scores(document: Document) -> Table:
 def evidence(document: Document) -> Table:
     """Return the table of how far each cell's score can be trusted. A column that no cell fills is left out."""
     results = document["results"]
-    columns = {"balanced": [_with_interval(cell, "balanced_accuracy") for cell in results]}
+    leading = {"balanced_accuracy": "balanced"} if document["classes"] else _NUMBERS
+    columns = {header: [_with_interval(cell, name) for cell in results] for name, header in leading.items()}
     legend = []
     for name, (header, meaning) in _EVIDENCE.items():
-        if any(cell[name] is not None for cell in results):
+        if any(cell.get(name) is not None for cell in results):
             columns[header] = [_with_interval(c, name) if name == LEFT_OUT else _plain(c, name) for c in results]
             legend.append(f"{header}: {meaning.format(positive=document['positive_class'])}.")
     if any(cell["shortcuts"] for cell in results):
@@ -97,11 +100,13 @@ def evidence(document: Document) -> Table:
 
 def generators(document: Document) -> list[Table]:
     """Return the table of generators as the best cell judges them, or no table if the rows name none."""
-    best = max(document["results"], key=lambda cell: cell["balanced_accuracy"])
+    best = max(document["results"], key=merit)
+    if not best["generators"]:
+        return []
     columns = {name: header for name, header in _GENERATORS.items() if name != LEFT_OUT or best[name] is not None}
     rows = [[each["source"], *(_with_interval(each, name) for name in columns)] for each in ranked_generators(best)]
     judge = f"the best cell: {cell_label(best)}" if len(document["results"]) > 1 else cell_label(best)
-    return [Table(f"Generators, as judged by {judge}.", [["source", *columns.values()], *rows])] if rows else []
+    return [Table(f"Generators, as judged by {judge}.", [["source", *columns.values()], *rows])]
 
 
 def comparisons(document: Document) -> list[Table]:
@@ -122,6 +127,11 @@ def confusions(document: Document, cells: list[Figures]) -> list[Table]:
             rows = [[name, *map(str, counts)] for name, counts in zip(classes, cell["confusion"], strict=True)]
             tables.append(Table(f"{cell_label(cell)}: test rows of all trials", [["true \\ called", *classes], *rows]))
     return tables
+
+
+def merit(cell: Figures) -> float:
+    """Return the figure by which cells are ranked, highest first."""
+    return -cell["mae"] if "mae" in cell else cell["balanced_accuracy"]
 
 
 def cell_label(cell: Figures) -> str:
@@ -154,24 +164,30 @@ def _names(cell: Figures) -> list[str]:
     return [cell["feature"], str(cell["pca"] or "none"), cell["judge"] + marks]
 
 
+def number(value: float, name: str, sign: str = "") -> str:
+    """Return a metric's value as text. An error is in the target's units, however small they are."""
+    return f"{value:{sign}.3g}" if name == "mae" and abs(value) < 0.1 else f"{value:{sign},.3f}"
+
+
 def _plain(figures: Figures, name: str, sign: str = "") -> str:
-    return "-" if figures[name] is None else f"{figures[name]:{sign}.3f}"
+    return "-" if figures[name] is None else number(figures[name], name, sign)
 
 
 def _with_spread(figures: Figures, name: str) -> str:
     spread = figures["std"][name]
-    return _plain(figures, name) + ("" if spread is None else f" ±{spread:.3f}")
+    return _plain(figures, name) + ("" if spread is None else f" ±{number(spread, name)}")
 
 
 def _with_interval(figures: Figures, name: str, sign: str = "") -> str:
     bounds = figures["intervals"][name]
-    return _plain(figures, name, sign) + ("" if bounds is None else f" [{bounds[0]:{sign}.3f}, {bounds[1]:{sign}.3f}]")
+    ends = ", ".join(number(bound, name, sign) for bound in bounds or ())
+    return _plain(figures, name, sign) + (f" [{ends}]" if ends else "")
 
 
 def _aligned(table: Table) -> list[str]:
     """Return the table's lines, with names flush left and figures flush right."""
     columns = []
-    for number, texts in enumerate(zip(*table.rows, strict=True)):
-        pad, width = str.ljust if number < table.n_names else str.rjust, max(map(len, texts))
+    for place, texts in enumerate(zip(*table.rows, strict=True)):
+        pad, width = str.ljust if place < table.n_names else str.rjust, max(map(len, texts))
         columns.append([pad(text, width) for text in texts])
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]

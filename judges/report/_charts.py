@@ -5,6 +5,7 @@ A chart's legend is left to the HTML, which can wrap a long name.
 
 import io
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,7 @@ LONGEST_LABEL = 24
 MOST_POINTS = 1000
 WORKSPACE = 64_000_000  # bytes, for the scatter's Gram matrices
 _RATES = np.linspace(0, 1, 201) ** 2  # dense where false positives are rare
+_DRAWING = threading.RLock()  # Matplotlib has one style for the whole process
 _STYLE = {
     "text.parse_math": False,  # a name may hold dollar signs
     "svg.fonttype": "none",
@@ -79,7 +81,7 @@ class Chart(NamedTuple):
 @contextmanager
 def chart_style() -> Iterator[None]:
     """Draw in the report's style, whatever the user's own Matplotlib settings are."""
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
+    with _DRAWING, style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")  # the browser has fonts
         yield
 
@@ -153,6 +155,19 @@ def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: 
     axes.set(xticks=[], yticks=[])
     remark = f"{len(points):,} rows of {feature}. Each part of a join is given the same variance."
     return _chart("PCA scatter", axes, key, remark)
+
+
+def against_truth(cell: Evidence, target: str) -> Chart:
+    """Draw the numbers that a cell predicted in the first trial against the true ones."""
+    axes, trial = _new_axes(f"true {_shortened(target)}", "predicted"), cell.trials[0]
+    rows = np.random.default_rng(0).permutation(len(trial.predicted))[:MOST_POINTS]
+    truth = trial.split.truth[rows]
+    axes.scatter(truth, trial.predicted[rows], s=12, color=JUDGE_COLOURS[0], alpha=0.6, linewidths=0)
+    axes.axline((truth[0], truth[0]), slope=1, color=GREY, linestyle=":")
+    remark = (
+        f"{len(rows):,} test rows of the first trial, by {cell_label(cell.figures)}. On the dotted line it is right."
+    )
+    return _chart("Predictions against the truth", axes, [], remark)
 
 
 def generators(cell: Figures) -> Chart:

@@ -34,7 +34,7 @@ def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFo
     """Return lists by heading: one for each kind of error of two classes, or else one. No row is there twice."""
     errors = pd.concat([_errors(trial) for trial in trials]).sort_values(["probability", "margin"], ascending=False)
     errors, classes = errors.drop_duplicates("place"), selection.classes
-    kinds = {"All classes": errors}
+    kinds = {"All classes" if classes else f"True and predicted '{selection.target}'": errors}
     if len(classes) == 2:
         kinds = {f"'{classes[c]}' called '{classes[1 - c]}'": errors[errors["truth"] == c] for c in (0, 1)}
     return {
@@ -48,7 +48,9 @@ def _errors(trial: Outcome) -> pd.DataFrame:
     """Return a trial's errors, with the wrong answer's ``probability`` and its ``margin``, which breaks ties."""
     truth, called, rows = trial.split.truth, trial.predicted, np.arange(len(trial.predicted))
     probability = np.full(len(rows), np.nan) if trial.probabilities is None else trial.probabilities
-    if trial.scores.ndim == 1:
+    if truth.dtype.kind == "f":  # a numeric target
+        margin = np.abs(called - truth)
+    elif trial.scores.ndim == 1:
         margin = np.where(called, trial.scores, -trial.scores)
         probability = np.where(called, probability, 1 - probability)
     else:
@@ -60,13 +62,15 @@ def _errors(trial: Outcome) -> pd.DataFrame:
 def _mistake(error: dict, selection: Selection, folders: PhotoFolders) -> Mistake:
     row = selection.table.iloc[[error["place"]]].reindex(columns=["caption", "image", "source"])
     caption, image, source = (column_text(row, column)[0] for column in row)
+    classes = selection.classes
+    truth, called = (classes[error[key]] if classes else f"{error[key]:,.6g}" for key in ("truth", "called"))
     return Mistake(
         int(selection.rows[error["place"]]),
         caption,
         image,
         source,
-        selection.classes[error["truth"]],
-        selection.classes[error["called"]],
+        truth,
+        called,
         None if np.isnan(error["probability"]) else error["probability"],
         _data_url(image, folders),
     )

@@ -11,6 +11,8 @@ from embedstore.table.photos import PhotoFolders
 from embedstore.table.writing import whole_file
 
 from ..evaluation import tables
+from ..evaluation.evidence import Evidence
+from ..evaluation.inputs import Study
 from ..evaluation.result import Evaluation
 from . import _charts
 from ._giveaways import generator_giveaways
@@ -20,17 +22,12 @@ from ._mistakes import worst_mistakes
 def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> None:
     """Write the page whole or not at all, with the photos that ``folders`` hold."""
     document, study, cells = evaluation._document(), evaluation._study, list(evaluation._evidence.values())
-    ranked = sorted(cells, key=lambda cell: -cell.figures["balanced_accuracy"])
+    ranked = sorted(cells, key=lambda cell: -tables.merit(cell.figures))
     best, classes = ranked[0].figures, document["classes"]
-    rows, points = _charts.sample_in_two_dimensions(study.read(best["feature"]), study.seed)
-    judges = _charts.by_judge(ranked)
     with _charts.chart_style():
-        charts = [
-            _charts.roc(judges, classes),
-            _charts.calibration(judges, classes),
-            _charts.by_pca_size(judges, len(classes)),
-            _charts.scatter(points, study.selection.codes[rows], classes, best["feature"]),
-        ]
+        charts = (
+            _charts_of_classes(ranked, study) if classes else [_charts.against_truth(ranked[0], document["target"])]
+        )
         bars = _charts.generators(best) if best["generators"] else None
     mistakes = worst_mistakes(ranked[0].trials, study.selection, PhotoFolders(folders))
     write_page(
@@ -48,11 +45,24 @@ def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> Non
         confusions=tables.confusions(document, [best]),
         charts=[chart for chart in charts if chart],
         bars=bars,
+        about_writers=study.selection.is_about_writers,
+        number=tables.number,
         giveaways=generator_giveaways(study.selection, study.seed),
         mistakes=mistakes,
         missing_photos=sum(bool(each.image and not each.photo) for kind in mistakes.values() for each in kind),
         folders=folders,
     )
+
+
+def _charts_of_classes(ranked: list[Evidence], study: Study) -> list[_charts.Chart | None]:
+    classes, feature, judges = study.selection.classes, ranked[0].figures["feature"], _charts.by_judge(ranked)
+    rows, points = _charts.sample_in_two_dimensions(study.read(feature), study.seed)
+    return [
+        _charts.roc(judges, classes),
+        _charts.calibration(judges, classes),
+        _charts.by_pca_size(judges, len(classes)),
+        _charts.scatter(points, study.selection.codes[rows], classes, feature),
+    ]
 
 
 def write_page(template: str, path: Path, **values: object) -> None:

@@ -99,10 +99,11 @@ class Scorer:
             batch = _rows_of(table, np.repeat(rows, counts))
             batch.rows["caption"] = [text for texts in variants for text in texts]
             logits = self._encoded(batch, images).logits
-            # Without its only word, a caption is at even odds.
-            logits[_blank(batch.rows)] = 0
+            numeric = self._n_classes == 1  # the one column is the number predicted
+            if not numeric:
+                logits[_blank(batch.rows)] = 0  # without its only word, a caption is at even odds
             for row, own in zip(rows, np.split(logits, np.cumsum(counts)[:-1]), strict=True):
-                odds = log_odds_of(own, 1 if self._n_classes == 2 else own[0].argmax())
+                odds = own[:, 0] if numeric else log_odds_of(own, 1 if self._n_classes == 2 else own[0].argmax())
                 yield captions[row].split()[:_MOST_WORDS], odds[0] - odds[1:]
 
     def explanations(self, table: Table, images: Folders, found: Assessment) -> np.ndarray:

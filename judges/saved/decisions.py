@@ -140,6 +140,31 @@ class DecisionRule:
         return pd.DataFrame(columns)
 
 
+class NumberRule:
+    """Stands in for a ``DecisionRule`` where the judge predicts a number: that is its assessment's only column."""
+
+    classes: Sequence[str] = ()
+
+    def __init__(self, target: str, prior: float | None, max_fpr: float | None) -> None:
+        self._reason = f"this one predicts '{target}' as a number"
+        for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
+            if share is not None:
+                raise InputError(f"{argument} is for a judge of two classes, and {self._reason}. Drop it.")
+
+    def probabilities(self, found: Assessment) -> np.ndarray:
+        raise InputError(f"Only a judge of classes gives probabilities, and {self._reason}. Use its predict method.")
+
+    def predictions(self, found: Assessment) -> np.ndarray:
+        """Each row's number, which is NaN where it is declined."""
+        return found.logits[:, 0]
+
+    def verdicts(self, found: Assessment) -> "pd.DataFrame":
+        """The column ``prediction``."""
+        import pandas as pd
+
+        return pd.DataFrame({"prediction": self.predictions(found)})
+
+
 def least_rate(n_negatives: int) -> float:
     """The lowest limit on false positives that so many rows support, rounded up to two digits."""
     rate = 1 - _RISK ** (1 / n_negatives)

@@ -20,7 +20,7 @@ from embedstore import InputError
 from .. import shipped
 from ._archive import damaged, read_archive, write_archive
 from ._fast import FastScorer, caption_list
-from .decisions import Assessment, DecisionRule, declined_note, least_rate
+from .decisions import Assessment, DecisionRule, NumberRule, declined_note, least_rate
 from .declining import EnglishScreen
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from embedstore.table.photos import Folders
     from embedstore.table.table import Table
 
-    from ..classifiers.base import Judge, State
+    from ..classifiers.base import Estimator, State
     from ..classifiers.trees import DecisionTree
     from ..pipeline import Pipeline
     from ._scoring import Scorer
@@ -57,6 +57,7 @@ class SavedJudge:
     ----------
     classes_ : ndarray of shape (n_classes,)
         The labels, in the order of ``predict_proba``'s columns. Of two, ``machine`` is the second.
+        A ``ridge`` judge has none.
     feature : str
         The name of the feature.
     declines : bool
@@ -76,11 +77,11 @@ class SavedJudge:
     1        1.0    machine
     """
 
-    def __init__(self, state: State, device: str = "auto", classifier: Judge | None = None) -> None:
+    def __init__(self, state: State, device: str = "auto", classifier: Estimator | None = None) -> None:
         self._state, self._device = state, device
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
         self._fast = FastScorer(state) if FastScorer.suits(state) else None
-        self.classes_, self.feature = np.array(state["classes"]), state["recipe"]["feature"]
+        self.classes_, self.feature = np.array(state["classes"], str), state["recipe"]["feature"]
         self.training, self.declines = state["training"], "english/ids" in state
 
     def predict_proba(self, X: Judged, images: Folders = None, *, prior: float | None = None) -> np.ndarray:
@@ -100,7 +101,7 @@ class SavedJudge:
     def predict(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None
     ) -> np.ndarray:
-        """The label of each row, as an array ``(n,)``.
+        """The label of each row, or its number for a ``ridge`` judge, as an array ``(n,)``.
 
         Parameters
         ----------
@@ -188,11 +189,13 @@ class SavedJudge:
     def __repr__(self) -> str:
         return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(self.classes_)}>"
 
-    def __reduce__(self) -> tuple[type, tuple[State, str, Judge | None]]:
+    def __reduce__(self) -> tuple[type, tuple[State, str, Estimator | None]]:
         """Pickle the state, and leave any loaded encoders behind."""
         return SavedJudge, (self._state, self._device, self._unsavable)
 
-    def _rule(self, prior: float | None, max_fpr: float | None) -> DecisionRule:
+    def _rule(self, prior: float | None, max_fpr: float | None) -> DecisionRule | NumberRule:
+        if not self._state["classes"]:
+            return NumberRule(self.training["target"], prior, max_fpr)
         classes, threshold, bands = self._state["classes"], self._state["threshold"], self._state.get("negatives/bands")
         return DecisionRule.of(classes, threshold, self._negatives, prior, max_fpr, bands or (0,), self.declines)
 
@@ -246,6 +249,8 @@ class SavedJudge:
             screen = EnglishScreen.restored(self._state)
             return Scorer(recipe, LinearByLength(self._state), n_classes, self._device, screen)
         pipeline = self._pipeline
+        if pipeline.regresses:
+            return Scorer(recipe, lambda X: Assessment.of(pipeline.numbers(X)[:, None]), 1, self._device)
         return Scorer(recipe, lambda X: Assessment.of(pipeline.logits(X)), n_classes, self._device)
 
     @property
@@ -301,11 +306,16 @@ def _summary(state: State) -> str:
     record, classes = state["training"], state["classes"]
     figures = record["held_out"]
     pca = f", reduced to {len(state['pca/axes']):,} components" if "pca/axes" in state else ""
-    counts = ", ".join(f"{count:,} {name}" for name, count in record["classes"].items())
+    counts = ", ".join(f"{count:,} {name}" for name, count in record["classes"].items()) or f"of '{record['target']}'"
+    if classes:
+        scores = f"balanced accuracy {figures['balanced_accuracy']:.1%}, AUROC {figures['auroc']:.3f}"
+    else:
+        names = {"r2": "R²", "mae": "mean absolute error", "spearman": "Spearman"}
+        scores = ", ".join(f"{text} {figures[name]:,.4g}" for name, text in names.items() if figures[name] is not None)
     lines = [
         f"Judge:      {state['judge']} on {state['recipe']['feature']}{pca}",
         f"Trained on: {record['n_rows']:,} rows ({counts}), in {record['n_groups']:,} groups by {record['group']}",
-        f"Held out:   balanced accuracy {figures['balanced_accuracy']:.1%}, AUROC {figures['auroc']:.3f}",
+        f"Held out:   {scores}",
     ]
     if len(classes) == 2:
         first, second = classes

@@ -27,12 +27,14 @@ from ..estimators import (
     estimator_name,
     for_run,
     make_classifier,
+    regresses,
 )
 from ..evaluation.metrics import measure
+from ..evaluation.regression import measure_numbers
 from ..pipeline import Pipeline, Targets
-from ..selection import Selection, Where, column_text, select
+from ..selection import Selection, Where, column_text, select, split_or_regress
 from ..split_features import SplitFeatures
-from ..splitting import Fold, group_folds
+from ..splitting import Fold, RareClassError, group_folds
 from .judge import SavedJudge
 
 _THRESHOLD = 0.5
@@ -101,17 +103,18 @@ def train(
     feature = feature or recommended.default_feature(store, judge)
 
     # 2. Choose the rows, and deal them into folds.
-    selection = select(store, target, group, where)
-    judge = recommended.default_judge(feature) if judge is None or judge == "" else judge
-    classifier = make_classifier(judge, selection.classes)
-    folds, X = _folds(selection, seed), store[feature].take(selection.rows)
+    named = [] if judge is None or judge == "" else [judge]
+    selection = select(store, target, group, where, numeric=regresses(named))
+    selection, folds = split_or_regress(selection, lambda selection: _folds(selection, seed), may_regress=not named)
+    judge = named[0] if named else recommended.default_judge(feature, numeric=not selection.classes)
+    classifier, X = make_classifier(judge, selection.classes), store[feature].take(selection.rows)
     if not size:
         check_dense_size(classifier, feature, X, memory)
     sizes = [size] if size else []
     features = SplitFeatures(feature, X, [rows for rows, _ in folds], len(selection.classes), sizes, False, memory)
 
-    # 3. Fit on all the rows, then calibrate on the folds.
-    targets = Targets(selection.codes, selection.groups, selection.sources)
+    # 3. Fit on all the rows, then calibrate on the folds. A regression is only tested on them.
+    targets = Targets(selection.truth, selection.groups, selection.sources)
     bar = tqdm(desc=feature, total=1 + len(folds), unit="fit", disable=None if progress else True, leave=False)
 
     def fold_inputs(rows: np.ndarray) -> LazyFeature:
@@ -121,20 +124,24 @@ def train(
     with bar, counting_convergence_warnings():
         pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, targets, memory, size, to_calibrate=True)
         bar.update()
-        pipeline = pipeline.calibrated(fold_inputs, targets, folds, features.free_memory)
+        if pipeline.regresses:
+            held_out = pipeline.held_out_numbers(fold_inputs, targets, folds, features.free_memory)
+            figures, negatives = measure_numbers(selection.truth, held_out), np.empty(0)
+        else:
+            pipeline = pipeline.calibrated(fold_inputs, targets, folds, features.free_memory)
+            figures, negatives = _held_out_figures(pipeline, selection.codes)
     if not pipeline.classifier.converged_:
         message = f"{estimator_name(classifier)} reached its limit of iterations before converging. Raise max_iter."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     # 4. Record how it did. The judge is made from its state, so that it is the very one that a file gives back.
-    figures, negatives = _held_out_figures(pipeline, selection.codes)
     record = _counts(selection) | {
         "target": target,
         "seed": seed,
         "held_out": figures,
         "approximate": pipeline.approximate,
         "converged": bool(pipeline.classifier.converged_),
-        "notes": projection_notes(store, feature) + _split_notes(selection),
+        "notes": [*selection.notes, *projection_notes(store, feature), *_split_notes(selection)],
         "embedstore": version("embedstore"),
     }
     state = {
@@ -149,9 +156,11 @@ def train(
 
 
 def _folds(selection: Selection, seed: int) -> list[Fold]:
+    if not selection.classes and not selection.groups.any():
+        raise InputError(f"All rows share one {selection.grouped_by}, so none can be held out. Choose another `group`.")
     for code, name in enumerate(selection.classes):
         if len(np.unique(selection.groups[selection.codes == code])) < 2:
-            raise InputError(
+            raise RareClassError(
                 f"All rows of '{name}' share one {selection.grouped_by}, and calibrating on held-out groups takes "
                 "two or more. Add rows of that class, leave it out with `where`, or choose another `group`."
             )
@@ -185,6 +194,6 @@ def _counts(selection: Selection) -> dict[str, Any]:
         "n_rows": len(selection.rows),
         "n_groups": int(selection.groups.max()) + 1,
         "group": selection.grouped_by,
-        "classes": dict(zip(selection.classes, np.bincount(selection.codes).tolist(), strict=True)),
+        "classes": dict(zip(selection.classes, np.bincount(selection.codes).tolist(), strict=False)),
         "sources": dict(sorted(sources.items())) if len(sources) <= _MOST_SOURCES else {},
     }

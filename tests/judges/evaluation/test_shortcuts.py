@@ -70,3 +70,17 @@ def test_the_photo_is_marked_where_the_mix_of_labels_differs(tmp_path):
     assert f"the photo alone scores {figure:.3f}" in result.warnings[0]
     unknown = evaluate(store, "mine", "naive-bayes", trials=4)
     assert f"could score up to {figure:.3f}" in unknown.warnings[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("captions", [False, True])
+def test_a_probe_of_photos_hears_nothing_of_shortcuts_or_machines(tmp_path, captions):
+    rows = make_rows(40)
+    values = make_values(rows, (4,), gap=5)
+    rows = rows.assign(image=rows.index.astype(str), folder=np.where(rows["label"] == "human", "cat", "pizza"))
+    store = make_store(tmp_path / "s.zarr", rows[["image", "folder"] + ["caption"] * captions], x=values)
+    result = evaluate(store, "x", "naive-bayes", target="folder", report=tmp_path / "r.html")
+    text = str(result) + (tmp_path / "r.html").read_text().partition("<body>")[2].replace("figcaption", "")
+    assert result.results[0]["balanced_accuracy"] > 0.95 and not result.warnings
+    assert not any(word in text.lower() for word in ["machine", "human", "generator", "the photo at"])
+    assert captions or not any(word in text.lower() for word in ["caption", "shortcut"])
