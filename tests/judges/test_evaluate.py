@@ -282,7 +282,7 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"predictions": "."}, "not a plain file"),
         ({"report": "no/such/folder/r.html"}, "cannot be written.*`report`"),
         ({"report": "out", "predictions": "./out"}, "both name"),
-        ({"report": "r.html", "images": "no/such/folder"}, "not a folder"),
+        ({"report": "r.html", "images": "no/such/folder"}, "no image folder"),
         ({"images": "."}, "Add `report`"),
         ({"split": "nope"}, "no column 'nope'.*`split`"),
         ({"split": "source"}, "holds 'human', 'git', 'blip'"),
