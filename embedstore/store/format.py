@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ def fill_value(dtype: str) -> Any:
     return np.array(np.nan if kind in "fc" else -1).astype(dtype)[()]
 
 
+@lru_cache(256)
 def folder_of(name: str, version: int) -> str:
     """The name of a feature's folder, which is safe on any file system, case-blind ones too."""
     is_windows_device = version > 1 and re.fullmatch(r"aux|con|nul|prn|com\d|lpt\d", name)

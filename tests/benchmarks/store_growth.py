@@ -35,6 +35,11 @@ def grow(path, n_rows, feature=VECTORS):
     first = len(embedstore.open(path)) if path.exists() else 0
     catalogue = catalogue_of(embedstore.open(path, "r+") if first else embedstore.create(path, table(0, n_rows)))
     block = np.ones(feature.block(0).shape, "float16")
+
+    def put(number):
+        chunk = record.block(number)
+        writer.put_block("x", number, chunk.padded(block[: record.end - chunk.start]))
+
     with catalogue.writing() as writer:
         if first:
             catalogue.put_rows(table(first, n_rows), start=first)
@@ -42,7 +47,7 @@ def grow(path, n_rows, feature=VECTORS):
             counts = np.ones(min(WAVE_ROWS, first + n_rows - start), np.int64)
             record, offsets = replace(catalogue.records.get("x", feature), planned_rows=first + n_rows).place(counts)
             writer.publish(writer.with_arrays(record, {"index": np.stack([offsets, counts], axis=1)}, start))
-            list(map_ahead(lambda number: writer.put_block("x", number, block), record.pending, WRITE_THREADS))
+            list(map_ahead(put, record.pending, WRITE_THREADS))
 
 
 def disk_bytes(folder):
