@@ -227,9 +227,10 @@ class Catalogue:
         with self.writing() as writer:
             manifest, frames = writer.manifest, iter(each_frame(rows))
             table: list[TablePart] = []
+            # The parts before ``start`` stay. The rows of one that is cut, or is last and short, join the new ones.
             for part in manifest.table:
-                is_short = manifest.version == 1 or (part.n_rows < SHORT_PART_ROWS and part.n_rows == start)
-                if part.n_rows <= start and not is_short:
+                takes_more = manifest.version == 1 or (part.n_rows == start < SHORT_PART_ROWS)
+                if part.n_rows <= start and not takes_more:
                     table.append(part)
                 elif start > 0:
                     earlier = read_part(self.part_bytes(part)).to_pandas()[:start]

@@ -186,8 +186,8 @@ def _parse_feature(name: str, document: dict[str, Any], version: int) -> Feature
     record = FeatureRecord(**{**document, "layout": layout, "arrays": arrays, "kept": kept}, version=version)
     _require(record.name == name and all(re.fullmatch(r"[a-z_]+", key) for key in arrays))
     _require(arrays["index"].dtype == "int64" and arrays["index"].shape[1:] == (2,))
-    for array in (record.block(0), *arrays.values()):
-        _require(array.dtype in DTYPES and all(type(size) is int and size > 0 for size in array.shape))
+    for dtype, shape in [(layout.dtype, record.block(0).shape), *((a.dtype, a.shape) for a in arrays.values())]:
+        _require(dtype in DTYPES and all(type(size) is int and size > 0 for size in shape))
     return record
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -19,7 +20,7 @@ SHORT_PART_ROWS = 1 << 13
 _SKIPPED_KEY = b"embedstore.skipped"
 _SKIPPED_VERSION = 1
 
-Frames = pd.DataFrame | Iterable[pd.DataFrame]
+Frames: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
 # A part of the table, and the bytes of its file.
 PartFile = tuple[TablePart, bytes]
 

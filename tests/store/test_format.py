@@ -29,7 +29,7 @@ def write_stores(folder):
     embedstore.copy(folder / FORMS[0], folder / FORMS[2])
 
 
-@pytest.fixture(params=[pytest.param("today", marks=pytest.mark.slow), "format-1"])
+@pytest.fixture(params=[pytest.param("today", marks=pytest.mark.slow), "format-1", "format-2"])
 def folder(request, tmp_path, small_blocks):
     if request.param == "today":
         write_stores(tmp_path)
@@ -56,3 +56,23 @@ def test_it_opens_whole_with_embedstore_and_with_the_recipes(folder, form):
 def test_it_still_grows(folder, form):
     table = pd.concat([TABLE, fakes.table(5, seed=1)])
     np.testing.assert_array_equal(embedstore.embed(table, folder / form, "fake")["fake"], fakes.expected(table.caption))
+
+
+def test_the_skipped_rows_of_format_2_open_and_outlast_an_upgrade(tmp_path):
+    embedstore.copy(ROOT / "tests/fixtures/skipped-1.h5", tmp_path / "upgraded.zarr")
+    for path in (ROOT / "tests/fixtures/skipped-2.h5", tmp_path / "upgraded.zarr"):
+        store = embedstore.open(path)
+        assert store.skipped.to_numpy().tolist() == [["gone.png", "a cat", "it was not found"]]
+        assert store["fake-photo"][:].tolist() == [[1, 2, 3]] and embedstore.verify(path).ok
+
+
+def test_xarray_opens_a_feature():
+    import xarray
+
+    path = ROOT / "tests/fixtures/format-2/store.zarr"
+    for name in ("fake", "fake@tokens2"):
+        feature = xarray.open_zarr(path, group=f"features/{name}", consolidated=False, chunks=None)
+        offset, length = feature["index"].isel(row=3).to_numpy()
+        entries = feature["values"].isel(entry=slice(offset, offset + length))
+        row = embedstore.open(path)[name][3]
+        np.testing.assert_array_equal(entries, row[row.any(axis=1)])
