@@ -144,7 +144,7 @@ class RecipeEncoder:
 
     def __init__(self, recipe: Recipe, device: str, precision: str) -> None:
         from .job.arguments import check_precision
-        from .job.run import LocalEngine
+        from .job.engines import LocalEngine
 
         check_precision(precision)
         self._name, self._engine, self._lock = "+".join(recipe.sides), LocalEngine(device, precision), threading.Lock()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from embedstore.job import plan
+from embedstore.job import _waves, plan
 from tests import fakes, object_storage
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +30,12 @@ def path(request, tmp_path):
 def small_blocks(monkeypatch):
     for name, value in fakes.SMALL_BLOCKS.items():
         monkeypatch.setattr(plan, name, value)
+
+
+@pytest.fixture
+def small_waves(monkeypatch):
+    for name, value in fakes.SMALL_WAVES.items():
+        monkeypatch.setattr(_waves, name, value)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ more), `fake-mean` (its float32 mean) and `fake-photo`. `expected` computes them
 As a program, this is the `embedstore` command with those features and small blocks.
 """
 
+import gc
 import os
 import time
 import zlib
@@ -17,13 +18,14 @@ import pandas as pd
 import embedstore
 from embedstore.encoders import registry
 from embedstore.encoders.interface import Encoder, Feature, Items, Model
-from embedstore.job import plan
+from embedstore.job import _waves, plan
 from embedstore.store.format import Layout
 from embedstore.table.photos import Framing
 
 POSITIONS, WIDTH = 12, 8
 # The items of every batch that ran in this process.
 BATCHES = []
+DEVICE = {"broken": False, "failures": 0}
 
 
 def word_ids(caption):
@@ -95,6 +97,9 @@ class FakeModel(Model):
     def run(self, items, pixels, features):
         BATCHES.append(items)
         log(f"batch {len(items)}")
+        if DEVICE["broken"]:
+            DEVICE["failures"] += 1
+            raise RuntimeError("CUDA error: an illegal memory access was encountered\nCompile with more options.")
         time.sleep(float(os.environ.get("FAKE_SECONDS", 0)))
         if pixels:
             return lambda: [np.array(pixels, np.float32).mean(axis=(1, 2))]
@@ -106,6 +111,19 @@ class FakeModel(Model):
                 values = (values - feature.projection[0]) @ feature.projection[1].T
             outputs.append(np.array(values, feature.layout.dtype))
         return lambda: outputs
+
+
+def break_device():
+    """Make every later batch in this process fail, as a CUDA error does."""
+    DEVICE["broken"] = True
+
+
+def failures():
+    return DEVICE["failures"]
+
+
+def models_alive():
+    return sum(type(each) is FakeModel for each in gc.get_objects())
 
 
 def log(line):
@@ -132,6 +150,7 @@ registry.FEATURES["fake"] = registry.Entry(sequence, ("caption",))
 registry.FEATURES["fake-mean"] = registry.Entry(mean, ("caption",))
 registry.FEATURES["fake-photo"] = registry.Entry(photo, ("image",))
 SMALL_BLOCKS = {"VECTORS_PER_BLOCK": 8, "TOKENS_PER_BLOCK": 40}
+SMALL_WAVES = {"FIRST_WAVE_ROWS": 16, "WAVE_ROWS": 16}
 
 
 def embed_in_two_steps(rows, path, names):
@@ -141,6 +160,7 @@ def embed_in_two_steps(rows, path, names):
 
 def in_child(started, work, *arguments):
     vars(plan).update(SMALL_BLOCKS)
+    vars(_waves).update(SMALL_WAVES)
     started.set()
     work(*arguments)
 

@@ -14,3 +14,7 @@ def check_precision(precision: str) -> None:
 
 def feature_names(features: str | Sequence[str]) -> list[str]:
     return [features] if isinstance(features, str) else list(features)
+
+
+def device_names(device: str) -> list[str]:
+    return [name.strip() for name in device.split(",")]

@@ -1,35 +1,38 @@
 """``embed`` stores features, ``encode`` returns them in memory, and ``fetch`` downloads their models."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import replace
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from .._arrays.lazy import ArrayFeature
-from ..encoders.interface import Encoder
 from ..encoders.registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
 from ..errors import InputError
 from ..names import canonical
 from ..store.backends import check_space
-from ..store.catalogue import PrunedCatalogue
 from ..store.locations import PathLike, claimed, exists, store_path
 from ..store.reader import unpack
 from ..store.store import Store, catalogue_of, open, start
 from ..store.views import assemble
-from ..table.merging import merge
+from ..store.writer import Writer
 from ..table.photos import Folders, image_folders
-from ..table.reading import NamedSources, Sources, load_table
+from ..table.reading import NamedSources, Sources, load_table, read_inputs
 from ..table.table import Table
+from ._batches import Block, Stopwatch, run_works
+from ._commits import Commits, publish_first_waves
 from ._messages import announcement, closing_summary, progress_bar
-from ._photos import KeptRows, known_rows, skip_bad_rows
-from .arguments import check_precision, feature_names
-from .plan import Plan, make_plan
-from .run import Engine, LocalEngine, Stopwatch, fit_projections, run_work
+from ._projections import fit_projections
+from ._rows import JobRows, Skipping, job_rows
+from ._work import Work
+from .arguments import check_precision, device_names, feature_names
+from .engines import Engine, LocalEngine, choose_engine
+from .plan import Plan, Task, make_plan
 
 
 def embed(
@@ -55,7 +58,8 @@ def embed(
     """Encode captions and photos, and store their features.
 
     On an existing store this adds rows and features, corrects other columns, finishes an interrupted job and repairs
-    damaged blocks, encoding only what is missing. Memory holds the table, the models and a few batches.
+    damaged blocks, encoding only what is missing. The rows pass through the models in waves, so
+    memory holds little more than the table's text and the models.
 
     Parameters
     ----------
@@ -104,14 +108,13 @@ def embed(
     with ExitStack() as stack:
         with watch.stage("planning"):
             # 1. Check the arguments, and keep other jobs away from the store.
-            engine_context = _engine(device, precision, scheduler)
+            engine_context = choose_engine(device, precision, scheduler)
             wanted = requests(feature_names(features)) if features else None
             claim = stack.enter_context(ExitStack())
             store = _open_and_lock(path, dry_run, stack, claim)
 
             # 2. Read the rows, merge them with the stored ones, and set aside those whose photo is bad.
-            known = known_rows(store) if store else None
-            loaded = load_table(
+            inputs = read_inputs(
                 table,
                 encoding,
                 human=human,
@@ -119,17 +122,21 @@ def embed(
                 columns=columns,
                 machine_label=machine_label,
                 common_images=common_images,
-                stored=known,
+                stored_columns=catalogue_of(store).columns() if store else (),
             )
-            wanted = wanted or _recommended("caption" in loaded.rows, bool(folders))
-            merged = merge(known, loaded, str(path))
-            kept = skip_bad_rows(merged, store, _photo_folders(loaded, wanted, folders), on_error == "skip", progress)
+            wanted = wanted or _recommended(inputs.has("caption"), bool(folders))
+            reads_photos = inputs.has("image") and any("image" in request.columns for request in wanted)
+            rows = job_rows(inputs, store, wanted, Skipping(reads_photos, folders, on_error == "skip", progress))
+            del inputs  # a large table is held only once
 
-            # 3. Lay out every block, and say what will be done.
-            plan = make_plan(kept.merged, wanted, folders, normalise, kept.store)
-            plan.notes += kept.notes
-            if not scheduler:
-                _check_devices(plan, device)
+            # 3. Check the features, the photos, the devices and the disk, and say what will be done.
+            plan = make_plan(rows, wanted, folders, normalise)
+            encoders = [task.stream.encoder for task in plan.tasks if task.needs_model]
+            for encoder, name in product(encoders, [] if scheduler else device_names(device)):
+                encoder.check_device(name)
+            # An estimate of the size will do only where the disk has room to spare.
+            if plan.is_estimate and (dry_run or 2 * plan.nbytes > check_space(path, 0)):
+                plan.count_exactly()
             plan_text = announcement(plan, path, store, check_space(path, plan.nbytes))
         if dry_run:
             print(plan_text)
@@ -138,20 +145,23 @@ def embed(
 
         # 4. Load the models, so that a fault in one shows before anything is written.
         with watch.stage("loading"):
-            engine = stack.enter_context(engine_context) if plan.works else LocalEngine(device, precision)
-            provenance = engine.load([work.encoder for work in plan.works])
+            engine = stack.enter_context(engine_context) if encoders else LocalEngine(device, precision)
+            provenance = engine.load(encoders)
         with watch.stage("model"):
             fit_projections(plan, engine)
 
-        # 5. Write the rows, then encode and commit the missing blocks.
+        # 5. Write the rows, then pass them through each model in waves, and commit the blocks as they fill.
         with watch.stage("writing"):
             if store is None:
-                store = start(path, kept.merged.table.rows, kept.skipped)
-                stack.enter_context(catalogue_of(store).writing())
-                claim.close()
+                store = start(path, rows.table.rows, rows.skipped)
             else:
-                _update_rows(store, kept)
-            _fill(store, plan, engine, provenance, watch, progress)
+                rows.write(store)
+            writer = stack.enter_context(catalogue_of(store).writing())
+            claim.close()
+            publish_first_waves(writer, plan, provenance, catalogue_of(store).needs_tidying())
+            for task in plan.tasks:
+                if task.needs_model:
+                    _run_task(task, plan, engine, writer, watch, progress)
             stack.close()
     _say(closing_summary(plan, watch, list(provenance.values())), progress)
     return open(path)
@@ -199,7 +209,10 @@ def encode(
     check_precision(precision)
     names, engine = feature_names(features), LocalEngine(device, precision)
     loaded = load_table(table, encoding, check_labels=False)
-    arrays = encode_requests(loaded, requests(names), images, normalise, engine, progress)
+    plan = _plan_in_memory(loaded, requests(names), images, normalise)
+    for note in plan.notes.lines(only_cut=True):
+        warnings.warn(note, stacklevel=2)
+    arrays = _run_in_memory(plan, engine, progress)
     return {name: np.asarray(assemble(canonical(name), arrays, lambda n: ArrayFeature(arrays[n]))) for name in names}
 
 
@@ -207,25 +220,7 @@ def encode_requests(
     table: Table, wanted: Sequence[Request], images: Folders, normalise: bool, engine: LocalEngine, progress: bool
 ) -> dict[str, np.ndarray]:
     """Each request's values for the table, by its stored name. ``engine`` keeps the models for the next call."""
-    plan = make_plan(merge(None, table, ""), wanted, image_folders(images), normalise, None)
-    engine.load([work.encoder for work in plan.works])
-    fit_projections(plan, engine)
-    arrays = {
-        name: np.zeros((len(table.rows), *target.record.layout.row_shape), target.record.layout.dtype)
-        for name, target in plan.targets.items()
-    }
-
-    def keep(name: str, number: int, values: np.ndarray) -> None:
-        record, index = plan.targets[name].record, plan.targets[name].arrays["index"]
-        inside = np.flatnonzero(index[:, 0] // record.capacity == number)
-        flat = arrays[name].reshape(len(index), -1)
-        for block in unpack(record.layout, values, inside, index[inside] - (number * record.capacity, 0)):
-            flat[block.rows, block.columns] = block.values
-
-    for work in plan.works:
-        with progress_bar(work, progress) as bar:
-            run_work(work, engine.models[work.encoder], keep, Stopwatch(), bar.update)
-    return arrays
+    return _run_in_memory(_plan_in_memory(table, wanted, images, normalise), engine, progress)
 
 
 def fetch(features: Sequence[str]) -> list[str]:
@@ -234,25 +229,6 @@ def fetch(features: Sequence[str]) -> list[str]:
     for request in wanted:
         request.build(normalise=True).encoder.fetch()
     return [request.name for request in wanted]
-
-
-def _engine(device: str, precision: str, scheduler: str | None) -> AbstractContextManager[Engine]:
-    """A context that gives the engine. The arguments are checked now, and a cluster starts only on entering it."""
-    check_precision(precision)
-    devices = _devices(device)
-    if not scheduler and len(devices) == 1:
-        return nullcontext(LocalEngine(device, precision))
-    if scheduler and len(devices) > 1:
-        raise InputError("With `scheduler`, name one device, and give each worker its own by CUDA_VISIBLE_DEVICES.")
-    try:
-        from .cluster import cluster_engine
-    except ImportError:
-        raise InputError('Several workers need Dask: run pip install ".[dask]" in the embedstore folder.') from None
-    return cluster_engine(scheduler, devices, precision)
-
-
-def _devices(device: str) -> list[str]:
-    return [name.strip() for name in device.split(",")]
 
 
 def _open_and_lock(path: Path, dry_run: bool, stack: ExitStack, claim: ExitStack) -> Store | None:
@@ -271,53 +247,54 @@ def _recommended(captions: bool, images: bool) -> list[Request]:
     return requests(RECOMMENDED_TEXT + RECOMMENDED_IMAGE if images else RECOMMENDED_TEXT)
 
 
-def _photo_folders(table: Table, wanted: Sequence[Request], folders: Sequence[Path]) -> Sequence[Path] | None:
-    """Where to look for photos, or None if the job reads none."""
-    if "image" in table.rows and any("image" in request.columns for request in wanted):
-        return folders or table.folders
-    return None
+def _run_task(task: Task, plan: Plan, engine: Engine, writer: Writer, watch: Stopwatch, progress: bool) -> None:
+    """Run one encoder's waves. Each is planned on another thread, while the model runs the one before it."""
+    commits, later = Commits(writer, task.first, plan.rows.n_rows), plan.later_waves(task)
+
+    def works(planner: ThreadPoolExecutor, bar: tqdm) -> Iterator[Work]:
+        work = task.first.work
+        while True:
+            upcoming = planner.submit(next, later, None)
+            if work.outputs:
+                yield work
+            with watch.stage("planning"):
+                wave = upcoming.result()
+            if wave is None:
+                return
+            commits.add_wave(wave)
+            bar.update(wave.n_rows - len(wave.work.items))  # the repeats need no model
+            work = wave.work
+
+    with ThreadPoolExecutor(1) as planner, progress_bar(task, progress) as bar:
+        engine.run(task.stream.encoder, works(planner, bar), commits, watch, bar.update)
 
 
-def _check_devices(plan: Plan, device: str) -> None:
-    for work, name in product(plan.works, _devices(device)):
-        work.encoder.check_device(name)
+def _plan_in_memory(table: Table, wanted: Sequence[Request], images: Folders, normalise: bool) -> Plan:
+    """A plan with all rows in one wave, as their values are all held at once anyway."""
+    return make_plan(JobRows.of(table), wanted, image_folders(images), normalise, first_size=len(table.rows))
 
 
-def _update_rows(store: Store, kept: KeptRows) -> None:
-    planned = catalogue_of(store if kept.store is None else kept.store)
-    if isinstance(planned, PrunedCatalogue):
-        planned.commit(kept.merged.table.rows, kept.skipped)
-    elif kept.changed:
-        catalogue_of(store).put_rows(kept.merged.table.rows, kept.skipped)
+def _run_in_memory(plan: Plan, engine: LocalEngine, progress: bool) -> dict[str, np.ndarray]:
+    engine.load([task.stream.encoder for task in plan.tasks])
+    fit_projections(plan, engine)
+    indexes = {growth.name: growth.arrays["index"] for task in plan.tasks for growth in task.first.growths}
+    arrays = {
+        name: np.zeros((plan.rows.n_rows, *target.record.layout.row_shape), target.record.layout.dtype)
+        for name, target in plan.targets.items()
+    }
 
+    def keep(block: Block, values: np.ndarray) -> None:
+        output, index = block.output, indexes[block.output.name]
+        first = block.number * output.capacity
+        inside = np.flatnonzero((first <= index[:, 0]) & (index[:, 0] < first + output.capacity))
+        flat = arrays[output.name].reshape(len(index), -1)
+        for part in unpack(output.feature.layout, values, inside, index[inside] - (first, 0)):
+            flat[part.rows, part.columns] = part.values
 
-def _fill(
-    store: Store,
-    plan: Plan,
-    engine: Engine,
-    provenance: dict[Encoder, dict[str, Any]],
-    watch: Stopwatch,
-    progress: bool,
-) -> None:
-    """Publish the planned features, then fill their missing blocks."""
-    used = {output.name: provenance[work.encoder] for work in plan.works for output in work.outputs}
-    with catalogue_of(store).writing() as writer:
-        records = []
-        for name, target in plan.targets.items():
-            record = writer.with_arrays(target.record, target.arrays) if target.arrays else target.record
-            if name in used and used[name] not in record.provenance:
-                record = replace(record, provenance=[*record.provenance, used[name]])
-            if record != writer.manifest.features.get(name):
-                records.append(record)
-        # With nothing new, this still completes a job that died in its last steps.
-        if records or plan.nbytes or catalogue_of(store).needs_tidying():
-            writer.publish(*records)
-        for name, target in plan.targets.items():
-            for number in target.unused:
-                writer.put_block(name, number, target.record.empty_block())
-        for work in plan.works:
-            with progress_bar(work, progress) as bar:
-                engine.run(work, writer, watch, bar.update)
+    for task in plan.tasks:
+        with progress_bar(task, progress) as bar:
+            run_works([task.first.work], engine.models[task.stream.encoder], keep, Stopwatch(), bar.update)
+    return arrays
 
 
 def _say(text: str, progress: bool) -> None:

@@ -56,6 +56,13 @@ class BlockReader:
         array = self.record.arrays[name]
         return np.concatenate([np.empty((0, *array.shape[1:]), array.dtype), *self.array_chunks(name, start, stop)])
 
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """These ``rows`` of a small array, in ascending order. Only the chunks that hold them are read."""
+        array = self.record.arrays[name]
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // array.capacity)) + 1) if len(rows) else []
+        taken = [self.array(name, run[0], run[-1] + 1)[run - run[0]] for run in runs]
+        return np.concatenate([np.empty((0, *array.shape[1:]), array.dtype), *taken])
+
     def lacking(self) -> np.ndarray:
         """The rows that have a place in the index, and whose values are not committed yet."""
         if not self.record.pending:

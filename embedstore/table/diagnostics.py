@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..errors import InputError
 from .columns import candidates
-from .image_names import keys_by_name, synonyms
+from .image_names import keys_by_name, synonyms, with_possible_synonyms
 from .table import Table, as_text, column_argument
 
 _MOST_LISTED = 30
@@ -30,7 +30,7 @@ def table_warnings(table: Table) -> Iterator[str]:
         yield f"Every row has the caption {first[:60]!r}. Name the right column with {column_argument('caption')}."
     if "label" in rows:
         yield from _label_warnings(as_text(rows["label"].drop_duplicates()), "caption" in rows)
-    keys, _ = keys_by_name([rows])
+    keys, _ = keys_by_name(with_possible_synonyms([rows]))
     if groups := synonyms(keys, keys):
         yield (
             f"{len(groups):,} of the images seem to have two names in one file, such as '{groups[0][0]}' and "

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError
 from .table import as_text
@@ -20,6 +22,7 @@ PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".t
 PHOTO_SUFFIX = rf"(?i:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
 _SPLIT = r"(?:train|val|test)201\d"
 _COCO = re.compile(rf"(?:(?:https?://images\.cocodataset\.org/)?{_SPLIT}/)?(?:COCO_{_SPLIT}_)?([0-9]{{12}})\.jpg")
+_TEXT = pa.large_string()
 _NUMBER = re.compile(rf"(?:COCO_{_SPLIT}_)?([0-9]{{1,40}})(?:\.0)?")
 
 
@@ -70,6 +73,7 @@ def shared_names(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
     """
     if len(tables) < 2:
         return {}
+    tables = with_possible_synonyms(tables)
     names = [set(_names(rows)) for rows in tables]
     if max(map(len, names)) == len(set().union(*names)):
         return {}
@@ -82,6 +86,53 @@ def shared_names(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
     for name in sorted(keys, key=is_id):
         best.setdefault(keys[name], name)
     return {name: best[key] for name, key in keys.items() if name != best[key] and name not in fixed}
+
+
+def with_possible_synonyms(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Return the rows of each table whose image may go by another name too, in time and memory fit for millions."""
+    columns = [_arrow(rows["image"]) for rows in tables if "image" in rows]
+    if not columns or any("image_id" in rows for rows in tables):
+        return list(tables)
+    # Two names of one image share a stem, and one of them is more than a plain path to a photo.
+    unusual = pa.chunked_array([part for names in columns for part in names.filter(_is_unusual(names)).chunks], _TEXT)
+    stems = pc.unique(_rough_stems(unusual))
+    alike = [names.filter(pc.is_in(_rough_stems(names), stems)) for names in columns] if len(stems) else []
+    distinct = pc.unique(pa.chunked_array([part for names in alike for part in names.chunks], _TEXT))
+    counts = pc.value_counts(_rough_stems(distinct))
+    shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    return [rows[has_stem(rows, shared)] if len(shared) else rows[:0] for rows in tables]
+
+
+def stems_of(tables: Sequence[pd.DataFrame]) -> pa.Array:
+    """Return a rough stem of each image's name and id in these tables, for `has_stem`."""
+    columns = [_arrow(rows[name]) for rows in tables for name in ("image", "image_id") if name in rows]
+    named = pa.chunked_array([part for names in columns for part in names.chunks], _TEXT)
+    return pc.unique(_rough_stems(named.filter(pc.not_equal(named, ""))))
+
+
+def has_stem(rows: pd.DataFrame, stems: pa.Array) -> np.ndarray:
+    """Return a mask of the rows whose image has one of these ``stems``. No other row can show the same image."""
+    found = np.zeros(len(rows), bool)
+    for names in (_arrow(rows[name]) for name in ("image", "image_id") if name in rows):
+        found |= np.asarray(pc.and_(pc.is_in(_rough_stems(names), stems), pc.not_equal(names, "")))
+    return found
+
+
+def _rough_stems(names: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Return a text for each name that is equal wherever `stem` is, and now and then elsewhere."""
+    bare = pc.replace_substring_regex(names, rf"(?s)^(?:.*[/\\])?(?:COCO_{_SPLIT}_)?0*", "", max_replacements=1)
+    return pc.utf8_normalize(pc.list_element(pc.split_pattern(bare, ".", max_splits=1), 0), "NFD")
+
+
+def _is_unusual(names: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return whether each name may be an id, one of COCO's, or a path that `plain_path` would change."""
+    is_file = pc.match_substring_regex(names, rf"/|{PHOTO_SUFFIX}$")
+    return pc.or_(pc.invert(is_file), pc.match_substring_regex(names, r"[0-9]{12}\.jpg$|^\./|\\|[^\x00-\x7f]"))
+
+
+def _arrow(column: pd.Series) -> pa.ChunkedArray:
+    names = pa.array(as_text(column), _TEXT)
+    return names if isinstance(names, pa.ChunkedArray) else pa.chunked_array([names])
 
 
 def rename_images(rows: pd.DataFrame, new_names: Mapping[str, str]) -> pd.DataFrame:

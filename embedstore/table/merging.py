@@ -1,13 +1,17 @@
 """Merging an input table into a store's rows: which rows are new, and which cells are corrected."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .image_names import rename_images, shared_names
+from .image_names import has_stem, rename_images, shared_names, stems_of
 from .table import Table, as_text, comparable, is_text, stack
+
+# So many of a part's distinct labels are enough to tell what kind of labels a store has.
+_MOST_LABELS = 100
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,44 @@ class Merged:
     corrections: dict[str, int]
 
 
-def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
+def related_rows(stored: Iterable[pd.DataFrame], inputs: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Return the few of a large store's rows that bear on reading and merging a small input.
+
+    These are the rows that share a caption or an image with it, and some that show how the store spells its sources
+    and labels. ``stored`` is the table in parts, and the result's index has the rows' numbers.
+    """
+    captions, sources = (
+        pd.concat([pd.Series(dtype=str), *(comparable(rows[name]) for rows in inputs if name in rows)]).unique()
+        for name in ("caption", "source")
+    )
+    stems, n_input, found, start = stems_of(inputs), sum(map(len, inputs)), [], 0
+    for part in stored:
+        related = has_stem(part, stems)
+        related[0] = True  # so that the result has the columns' types
+        if "caption" in part:
+            related |= comparable(part["caption"]).isin(captions).to_numpy()
+        if "source" in part:
+            names = comparable(part["source"])
+            related |= (names.isin(sources) & (names.groupby(names).cumcount() < n_input)).to_numpy()
+        if "label" in part:
+            related[np.flatnonzero(~part["label"].duplicated())[:_MOST_LABELS]] = True
+        found.append(part[related].set_axis(start + np.flatnonzero(related)))
+        start += len(part)
+    return pd.concat(found)
+
+
+def merge(stored: pd.DataFrame | None, table: Table, store_name: str, n_unrelated: int = 0) -> Merged:
     """Merge ``table`` into the ``stored`` rows, which are None for a new store.
 
     A row is identified by its image, caption and source. Repeats count: the second copy of a row in the input is the
-    second copy in the store. The input's other cells correct the stored ones.
+    second copy in the store. The input's other cells correct the stored ones. If ``stored`` came from `related_rows`,
+    ``n_unrelated`` is the number of rows that it left out.
     """
     if stored is None:
         return Merged(table, np.ones(len(table.rows), bool), len(table.rows), {})
+    # A job that goes on, or a file that has grown at its end, needs no pairing of rows.
+    if not n_unrelated and table.rows[: len(stored)].equals(stored) and _adds_no_spelling(stored, table.rows):
+        return Merged(table, np.ones(len(table.rows), bool), len(table.rows) - len(stored), {})
     stored, table, corrections = _align_names(stored, table)
     content = [name for name in ("image", "caption") if name in table.rows]
     if content != [name for name in ("image", "caption") if name in stored]:
@@ -40,22 +74,22 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
         )
     shared = [name for name in table.rows if name in stored]
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
-    positions = _stored_positions(old, new, table, content, store_name)
+    positions = _stored_positions(old, new, table, content, store_name, len(old) + n_unrelated)
     known, fresh = np.flatnonzero(positions >= 0), np.flatnonzero(positions < 0)
     incoming = table.rows.copy()
     if "caption" in shared:
         # The stored spelling stays, as the features were made from it.
-        new.loc[known, "caption"] = old["caption"].to_numpy()[positions[known]]
+        new["caption"] = _with_stored_cells(new["caption"], old["caption"], known, positions)
         incoming["caption"] = new["caption"]
     for part, columns in table.files:
         # A column that one file lacks says nothing about that file's rows.
         in_file = known[(known >= part.start) & (known < part.stop)]
         for name in set(shared) - set(columns):
-            new.loc[in_file, name] = old[name].to_numpy()[positions[in_file]]
+            new[name] = _with_stored_cells(new[name], old[name], in_file, positions)
             incoming[name] = new[name]
     corrections |= {name: len(known) for name in table.rows if name not in stored and len(known)}
     for name in shared:
-        if changed := int((old[name].to_numpy()[positions[known]] != new[name].to_numpy()[known]).sum()):
+        if changed := int((old[name].array[positions[known]] != new[name].array[known]).sum()):
             corrections[name] = changed
 
     positions[fresh] = len(old) + np.arange(len(fresh))
@@ -73,6 +107,18 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str) -> Merged:
     origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
     origins[positions], lines[positions] = table.origins, table.lines
     return Merged(Table(rows, origins, lines, table.folders, notes=table.notes), in_input, len(fresh), corrections)
+
+
+def _adds_no_spelling(stored: pd.DataFrame, rows: pd.DataFrame) -> bool:
+    """Return whether ``rows`` spell each stored source as the store does."""
+    return "source" not in rows or _stored_spelling(rows["source"], stored["source"]).equals(rows["source"])
+
+
+def _with_stored_cells(new: pd.Series, old: pd.Series, rows: np.ndarray, positions: np.ndarray) -> pd.Series:
+    """Return ``new``, with each of these ``rows`` taken from its position in ``old``."""
+    taken = np.arange(len(new))
+    taken[rows] = len(new) + positions[rows]
+    return pd.concat([new, old]).take(taken).set_axis(new.index)
 
 
 def _align_names(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Table, dict[str, int]]:
@@ -102,7 +148,7 @@ def _stored_spelling(sources: pd.Series, stored: pd.Series) -> pd.Series:
 
 
 def _stored_positions(
-    old: pd.DataFrame, new: pd.DataFrame, table: Table, content: list[str], store_name: str
+    old: pd.DataFrame, new: pd.DataFrame, table: Table, content: list[str], store_name: str, n_stored: int
 ) -> np.ndarray:
     """Return the stored row that each input row restates, or -1 for a new row.
 
@@ -115,10 +161,10 @@ def _stored_positions(
     for part, columns in table.files:
         exact = _match(old, new.iloc[part], [name for name in new if name in columns], exact)
     keyed = _match(old, new, [*content, "source"] if "source" in new else content, exact)
-    if len(new) == len(old) and ((loose := _match(old, new, content, keyed)) >= 0).all():
+    if len(new) == n_stored and ((loose := _match(old, new, content, keyed)) >= 0).all():
         return loose
     adds, identified = (keyed < 0).any(), {"image", "source"} <= set(new)
-    if (keyed >= 0).sum() == len(old) or (identified and not adds):
+    if (keyed >= 0).sum() == n_stored or (identified and not adds):
         return keyed
     # Without an image and a source, a caption that comes again among new ones is only a repeat.
     repeats = not identified and (adds or ("source" in table.rows and "source" not in new))

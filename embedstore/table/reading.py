@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress, groupby
 from typing import NamedTuple, TypeAlias
 
@@ -104,40 +104,92 @@ def load_table(
     """
     if isinstance(data, Table):
         return data
-    inputs = [*map(_Input, _sources(data)), *_labelled_inputs("human", human), *_labelled_inputs("machine", machine)]
-    if not inputs:
+    inputs = read_inputs(
+        data,
+        encoding,
+        human=human,
+        machine=machine,
+        columns=columns,
+        machine_label=machine_label,
+        common_images=common_images,
+        check_labels=check_labels,
+        stored_columns=() if stored is None else stored.columns,
+    )
+    return inputs.table(stored)
+
+
+def read_inputs(
+    data: Sources,
+    encoding: str | None,
+    *,
+    human: NamedSources,
+    machine: NamedSources,
+    columns: Mapping[str, str] | None,
+    machine_label: str | int | None,
+    common_images: bool,
+    check_labels: bool = True,
+    stored_columns: Iterable[str] = (),
+) -> "Inputs":
+    """Do the first half of `load_table`, which needs no more of a store than the names of its columns."""
+    files = [*map(_Input, _sources(data)), *_labelled_inputs("human", human), *_labelled_inputs("machine", machine)]
+    if not files:
         raise InputError("No table was given. Name a file or a folder, alone or as `human` or `machine`.")
-    options, stored = ReadOptions(encoding, columns or {}), pd.DataFrame() if stored is None else stored
+    options = ReadOptions(encoding, columns or {})
     check_roles(options.columns)
-    guessing = ColumnGuessing("known" if machine_label is None else "any", frozenset(stored))
+    guessing = ColumnGuessing("known" if machine_label is None else "any", frozenset(stored_columns))
     if not check_labels:
         guessing = replace(guessing, labels="none")
-
-    read = [(file, piece) for file in inputs for piece in read_source(file.source, options, guessing)]
+    read = [(file, piece) for file in files for piece in read_source(file.source, options, guessing)]
     check_columns(options.columns, [piece for _, piece in read])
-    read = _with_plain_photo_names(read, stored)
-    named_by_file = [file.is_named_by_file(piece) for file, piece in read]
-    _check_distinct_names([file for file, _ in compress(read, named_by_file)])
+    return Inputs(files, read, machine_label, common_images, check_labels)
 
-    labels = [piece.rows["label"] for _, piece in read if "label" in piece.rows]
-    is_about_machines = machine_label is not None or any(file.label for file in inputs)
-    own_classes = check_labels and not is_about_machines and has_own_classes(labels, stored.get("label"))
-    tables = [_label_rows(piece, file, check_labels, own_classes, machine_label) for file, piece in read]
-    new_names = shared_names(tables if stored.empty else [stored, *tables])
-    tables = [rename_images(rows, new_names) for rows in tables]
-    everything = tables if stored.empty else [rename_images(stored, new_names), *tables]
-    for file in inputs if len(stored) else ():
-        if own := [rows for (each, _), rows in compress(zip(read, tables, strict=True), named_by_file) if each is file]:
-            _check_stored_name(file, stack(own), stored)
-    splits = _splits_by_image(everything) if any(file.label for file in inputs) else None
-    pieces = [
-        piece._replace(rows=_inherit_split(rows, splits) if file.label else rows)
-        for (file, piece), rows in zip(read, tables, strict=True)
-    ]
 
-    table = Table.of(pieces, [folder_of(file.source) for file in inputs])
-    table = replace(table, notes=tuple(_reading_notes(read)))
-    return _keep_common_images(table) if common_images else table
+@dataclass(frozen=True)
+class Inputs:
+    """A command's files as they were read, before their labels are checked and their names are made to agree."""
+
+    _files: list["_Input"]
+    _read: list[tuple["_Input", Piece]]
+    _machine_label: str | int | None
+    _common_images: bool
+    _check_labels: bool
+
+    @property
+    def frames(self) -> list[pd.DataFrame]:
+        """The rows of each piece, with the source that they will have."""
+        return [_with_source(piece.rows, file) if file.label else piece.rows for file, piece in self._read]
+
+    def has(self, column: str) -> bool:
+        return any(column in piece.rows for _, piece in self._read)
+
+    def table(self, stored: pd.DataFrame | None = None) -> Table:
+        """Return the rows as one table, whose names agree with those of the ``stored`` rows."""
+        stored = pd.DataFrame() if stored is None else stored
+        read = _with_plain_photo_names(self._read, stored)
+        named_by_file = [file.is_named_by_file(piece) for file, piece in read]
+        _check_distinct_names([file for file, _ in compress(read, named_by_file)])
+
+        labels = [piece.rows["label"] for _, piece in read if "label" in piece.rows]
+        has_labelled_files = any(file.label for file in self._files)
+        is_about_machines = self._machine_label is not None or has_labelled_files
+        own_classes = self._check_labels and not is_about_machines and has_own_classes(labels, stored.get("label"))
+        tables = [_label_rows(p, file, self._check_labels, own_classes, self._machine_label) for file, p in read]
+        new_names = shared_names(tables if stored.empty else [stored, *tables])
+        tables = [rename_images(rows, new_names) for rows in tables]
+        everything = tables if stored.empty else [rename_images(stored, new_names), *tables]
+        for file in self._files if len(stored) else ():
+            named = compress(zip(read, tables, strict=True), named_by_file)
+            if own := [rows for (each, _), rows in named if each is file]:
+                _check_stored_name(file, stack(own), stored)
+        splits = _splits_by_image(everything) if has_labelled_files else None
+        pieces = [
+            piece._replace(rows=_inherit_split(rows, splits) if file.label else rows)
+            for (file, piece), rows in zip(read, tables, strict=True)
+        ]
+
+        table = Table.of(pieces, [folder_of(file.source) for file in self._files])
+        table = replace(table, notes=tuple(_reading_notes(read)))
+        return _keep_common_images(table) if self._common_images else table
 
 
 def read_chunks(
@@ -313,10 +365,15 @@ def _label_rows(
         check_file_label(rows["label"], file.label, piece.where)
         if "original_label" not in rows and not are_known_labels(rows["label"]):
             rows = rows.assign(original_label=rows["label"])
+    return _with_source(rows.assign(label=file.label), file)
+
+
+def _with_source(rows: pd.DataFrame, file: _Input) -> pd.DataFrame:
+    """Return the rows of a file that was given as ``human`` or ``machine``, with their source."""
     source = file.name or file.default_name
     if not file.name and "source" in rows:
         source = as_text(rows["source"]).replace("", source)
-    return rows.assign(label=file.label, source=source)
+    return rows.assign(source=source)
 
 
 def _splits_by_image(tables: Sequence[pd.DataFrame]) -> pd.Series | None:

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError
 from .writing import unquote_formula
@@ -112,14 +114,19 @@ def is_text(column: pd.Series) -> bool:
 def as_text(column: pd.Series) -> pd.Series:
     """Return a column as strings, with an empty string for each missing cell."""
     if isinstance(column.dtype, pd.StringDtype):
-        return column.fillna("").astype(str)
+        # Filling copies the column, which may be large.
+        return (column.fillna("") if column.hasnans else column).astype(str)
     return column.astype(object).where(column.notna(), "").astype(str)
 
 
 def comparable(column: pd.Series) -> pd.Series:
     """Return a column as text that is equal however a file composed its accents or quoted its formulas."""
-    cells = [unicodedata.normalize("NFC", unquote_formula(cell)) for cell in as_text(column).tolist()]
-    return pd.Series(cells, column.index, dtype=str)
+    text = as_text(column)
+    unusual = ~np.asarray(pc.string_is_ascii(pa.array(text, pa.large_string()))) | text.str.startswith("'").to_numpy()
+    if unusual.any():
+        text = text.copy()
+        text[unusual] = [unicodedata.normalize("NFC", unquote_formula(cell)) for cell in text[unusual].tolist()]
+    return text
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import embedstore
 import judges
 from embedstore.encoders.registry import requests
 from embedstore.job.commands import encode_requests
-from embedstore.job.run import LocalEngine
+from embedstore.job.engines import LocalEngine
 from embedstore.names import joined
 from embedstore.store.views import Agreement
 from embedstore.table.reading import load_table

@@ -19,7 +19,7 @@ import embedstore
 from embedstore._arrays.threads import cpu_count
 from embedstore.encoders.models.device import attention_kernels
 from embedstore.encoders.registry import requests
-from embedstore.job.run import batch_size
+from embedstore.job._batches import batch_size
 from embedstore.table.captions import normalise
 from embedstore.table.photos import Photo, find_photo
 from tests import models

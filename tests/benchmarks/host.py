@@ -18,7 +18,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 import embedstore
 from embedstore.encoders.registry import requests
-from embedstore.job.run import batch_size
+from embedstore.job._batches import batch_size
 from embedstore.table.captions import normalise
 from embedstore.table.photos import find_photo
 from tests import models

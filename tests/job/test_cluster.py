@@ -1,18 +1,23 @@
 """A real Dask scheduler and real worker processes, on loopback."""
 
 import ipaddress
+import json
+import logging
 import os
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
 import pytest
+from dask import config
 from distributed import Client, LocalCluster
 
 import embedstore
+from embedstore import EmbedstoreError
 from embedstore.store.locations import open_form
 from embedstore.store.store import catalogue_of
 from embedstore.store.writer import Staging
@@ -30,19 +35,20 @@ def logged(log, what):
     return [(int(pid), detail) for pid, kind, detail in lines if kind == what]
 
 
-def test_a_worker_killed_mid_job_changes_nothing(tmp_path):
+def cluster_of(n_workers, **variables):
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        env={"PYTHONPATH": str(ROOT), **variables},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def test_a_worker_killed_mid_job_changes_nothing(tmp_path, small_waves):
     log, path = tmp_path / "log", tmp_path / "cluster.zarr"
-    environment = {"FAKE_LOG": str(log), "FAKE_SECONDS": "0.02", "PYTHONPATH": str(ROOT)}
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            env=environment,
-        ) as cluster,
-        ThreadPoolExecutor(1) as pool,
-    ):
+    with cluster_of(2, FAKE_LOG=str(log), FAKE_SECONDS="0.02") as cluster, ThreadPoolExecutor(1) as pool:
         job = pool.submit(embedstore.embed, TABLE, path, NAMES, scheduler=cluster.scheduler_address)
         until(lambda: job.done() or (committed(path) and len({pid for pid, _ in logged(log, "batch")}) == 2))
         before = len(committed(path))
@@ -55,6 +61,43 @@ def test_a_worker_killed_mid_job_changes_nothing(tmp_path):
     assert len(loads) == len(set(loads))
     assert chunks(path) == chunks(embedstore.embed(TABLE, tmp_path / "single.zarr", NAMES).path)
     assert embedstore.verify(path).ok
+
+
+def test_a_failing_device_costs_only_its_worker_and_no_model_stays(tmp_path):
+    with cluster_of(2) as cluster, Client(cluster) as client:
+        first, second = client.nthreads()
+        client.run(fakes.break_device, workers=[first])
+        store = embedstore.embed(TABLE, tmp_path / "s.zarr", "fake", scheduler=cluster.scheduler_address)
+        np.testing.assert_array_equal(store["fake"], fakes.expected(TABLE.caption))
+        assert client.run(fakes.failures)[first] > 0
+        assert client.run(fakes.models_alive) == {first: 0, second: 0}
+
+        client.run(fakes.break_device, workers=[second])
+        with pytest.raises(EmbedstoreError, match=r"failed \d+ times, .*\(RuntimeError: CUDA error.*same command"):
+            embedstore.embed(TABLE, tmp_path / "s.zarr", "fake-mean", scheduler=cluster.scheduler_address)
+        until(lambda: not any(client.run(fakes.models_alive).values()))
+    assert not embedstore.verify(tmp_path / "s.zarr").damage
+
+
+def test_a_lost_scheduler_is_named_and_the_job_goes_on_later(tmp_path):
+    path, file = tmp_path / "s.zarr", tmp_path / "scheduler.json"
+    dask, environment = [sys.executable, "-m", "dask"], os.environ | {"FAKE_SECONDS": "0.1"}
+    place = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    with ExitStack() as stack:
+        for program in (["worker", "--no-nanny", "--nthreads", "1"], ["scheduler", "--port", "0"]):
+            process = subprocess.Popen([*dask, *program, *place], cwd=ROOT, env=environment, stderr=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        until(lambda: file.exists() and file.read_text().endswith("}"))
+        stack.enter_context(config.set({"distributed.comm.timeouts.connect": "5s"}))
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+        job = pool.submit(embedstore.embed, TABLE, path, "fake", scheduler=json.loads(file.read_text())["address"])
+        until(lambda: job.done() or committed(path))
+        process.kill()
+        with pytest.raises(EmbedstoreError, match=r"scheduler at tcp://127.0.0.1:\d+ was lost.*same command again"):
+            job.result(timeout=120)
+    assert committed(path) and not embedstore.verify(path).damage
+    np.testing.assert_array_equal(embedstore.embed(TABLE, path, "fake")["fake"], fakes.expected(TABLE.caption))
 
 
 def test_several_devices_start_a_worker_each_on_loopback_only(tmp_path):

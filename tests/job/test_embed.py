@@ -13,7 +13,7 @@ from PIL import Image
 
 import embedstore
 from embedstore import EmbedstoreError, InputError
-from embedstore.job.run import batch_size
+from embedstore.job._batches import batch_size
 from tests import fakes
 
 TABLE = fakes.table(48)

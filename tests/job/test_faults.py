@@ -62,8 +62,8 @@ def run_and_kill(work, arguments, after):
     return time.perf_counter() - start
 
 
-def test_kills_at_random_moments_end_as_an_unbroken_run(path):
-    """The job creates the store and then grows it, so every step of the protocol can be hit."""
+def test_kills_at_random_moments_end_as_an_unbroken_run(path, small_waves):
+    """The job creates the store and then grows it, in waves, so every step of the protocol can be hit."""
     duration, chance = run_and_kill(fakes.embed_in_two_steps, (TABLE, path, NAMES), 60), random.Random(0)
     for number in range(KILLS):
         broken = path.with_stem(f"killed{number}")

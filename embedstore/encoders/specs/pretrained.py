@@ -230,7 +230,7 @@ def load_tokenizer(files: ModelFiles, *needed: str) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _truncating_tokenizer(files: ModelFiles, most: int, side: str, lower: bool) -> Any:
+def truncating_tokenizer(files: ModelFiles, most: int, side: str, lower: bool) -> Any:
     """A copy of the tokenizer's Rust back end that gives at most ``most`` tokens, and no padding."""
     from tokenizers import normalizers
 
@@ -250,7 +250,7 @@ def token_ids(
 
     ``special`` adds tokens such as [CLS], and ``lower`` puts the text in lower case first.
     """
-    backend = _truncating_tokenizer(files, most, side, lower)
+    backend = truncating_tokenizer(files, most, side, lower)
     tokens, cut = [], []
     for start in range(0, len(captions), 20_000):
         batch = well_formed(captions[start : start + 20_000])

@@ -12,8 +12,17 @@ import numpy as np
 from ...errors import InputError
 from ...store.format import Layout
 from ..interface import Encoder, Feature, Items, Model, well_formed
+from ._wordpiece import tokenise_by_word, works_by_word
 from .options import Options
-from .pretrained import ModelFiles, TorchEncoder, libraries_for, load_tokenizer, read_config, token_ids
+from .pretrained import (
+    ModelFiles,
+    TorchEncoder,
+    libraries_for,
+    load_tokenizer,
+    read_config,
+    token_ids,
+    truncating_tokenizer,
+)
 from .sentence_settings import read_settings
 
 _BERT = "google-bert/bert-base-uncased"
@@ -93,6 +102,9 @@ class TextEncoder(TorchEncoder):
     model_class = "text:TextModel"
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
+        tokenizer = truncating_tokenizer(self.files, self.length, "right", False)
+        if captions and works_by_word(tokenizer):
+            return tokenise_by_word(tokenizer, well_formed(captions))
         tokens, cut = token_ids(self.files, captions, self.length, special=True)
         # GPT-2's tokenizer adds no special tokens of its own, and a blank caption must still have a token.
         blank = [load_tokenizer(self.files).eos_token_id or 0]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ...errors import InputError
@@ -16,7 +17,7 @@ from ..columns import OWN_COLUMNS, role_of, tidy_name
 from ..image_names import PHOTO_SUFFIX
 from ..table import Piece
 from ..writing import unquote_formulas
-from .base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, numbered_batches
+from .base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, read_records
 
 SEPARATORS = ",;\t|"
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
@@ -75,9 +76,12 @@ def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iter
     header_line = file.head()[header.line - 1] if header.line else ""
     ending = "\r\n" if header_line.endswith("\r\n") else ""
     written_by_us = header.line == 1 and header.separator == "," and bool(ending)
-    for lines, records in numbered_batches(_records(file, header, ending), options.chunk_size):
+
+    def piece(lines: np.ndarray, records: list[list[str]]) -> Piece:
         rows = header.frame(records)
-        yield Piece(unquote_formulas(rows) if written_by_us else rows, lines, file.origin(CSV + header.remark))
+        return Piece(unquote_formulas(rows) if written_by_us else rows, lines, file.origin(CSV + header.remark))
+
+    yield from read_records(lambda: _records(file, header, ending), piece, options.chunk_size)
 
 
 def dialect_of(file: TextFile, header: Header) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ..columns import path_steps, role_of
 from ..image_names import stem
 from ..table import Origin, Piece, as_text
-from .base import ReadOptions, TextFile, numbered_batches
+from .base import ReadOptions, TextFile, numbered_batches, read_records
 
 _START_CHARACTERS = 1 << 16
 # A longer list is parsed a record at a time, because Python's objects take ten times the memory of their text.
@@ -31,9 +31,11 @@ _DECODER = json.JSONDecoder(strict=False)
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of JSON Lines or of a long list in pieces, and those of any other JSON document in one."""
     if _is_json_lines(file):
-        records = ((number, parse_json(line, file, number)) for number, line in file.filled_lines())
-        for lines, batch in numbered_batches(records, options.chunk_size):
-            yield records_piece(batch, lines, file.origin("JSON Lines"))
+        yield from read_records(
+            lambda: ((number, parse_json(line, file, number)) for number, line in file.filled_lines()),
+            lambda lines, batch: records_piece(batch, lines, file.origin("JSON Lines")),
+            options.chunk_size,
+        )
     elif len(text := file.read()) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
         items = enumerate(_list_items(text, start.end(), file), 1)
         for lines, batch in numbered_batches(items, options.chunk_size or _RECORDS_AT_ONCE):

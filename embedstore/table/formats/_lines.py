@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ...errors import InputError
 from ..columns import role_of
 from ..image_names import PHOTO_SUFFIX
 from ..table import Piece
-from .base import ReadOptions, TextFile, numbered_batches
+from .base import ReadOptions, TextFile, read_records
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.
@@ -85,9 +86,11 @@ def has_no_header(head: Sequence[str], line_format: LineFormat, named: Mapping[s
 
 
 def read_lines(file: TextFile, line_format: LineFormat, options: ReadOptions) -> Iterator[Piece]:
-    for lines, records in numbered_batches(_records(file, line_format), options.chunk_size):
+    def piece(lines: np.ndarray, records: list[dict[str, str]]) -> Piece:
         rows = pd.DataFrame(records, dtype=str)
-        yield Piece(rows[sorted(rows, key=lambda name: (name != "image", name))], lines, file.origin(line_format.name))
+        return Piece(rows[sorted(rows, key=lambda name: (name != "image", name))], lines, file.origin(line_format.name))
+
+    yield from read_records(lambda: _records(file, line_format), piece, options.chunk_size)
 
 
 def _records(file: TextFile, line_format: LineFormat) -> Iterator[tuple[int, dict[str, str]]]:

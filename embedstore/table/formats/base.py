@@ -1,20 +1,21 @@
 """What the readers of all formats share: their options, the limits on input, and a file of text."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import chardet
 import numpy as np
+import pandas as pd
 
 from ...errors import InputError
 from ..columns import CHAT_COLUMNS, OWN_COLUMNS, role_of, same_name
 from ..files import format_suffix
-from ..table import Origin, column_argument
+from ..table import Origin, Piece, column_argument
 
 # These limits are far above real use. docs/data.md lists them.
 CAPTION_CHARACTERS = 1 << 17
@@ -24,6 +25,9 @@ T = TypeVar("T")
 HEAD_LINES = 20
 CSV = "CSV"
 _SAMPLE_BYTES = 1 << 23
+_RECORDS_AT_ONCE = 50_000
+# Where a longer file's parts differ in their columns, they are stacked as shards are.
+_MOST_PARTS_READ_AGAIN = 10
 # Short files fit many code pages. Only those in which captions are commonly saved may be guessed.
 _GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _ADVICE = 'Save it as UTF-8 text, or name its encoding, as in `encoding="cp1252"`.'
@@ -58,6 +62,27 @@ def numbered_batches(items: Iterable[tuple[int, T]], size: int | None) -> Iterat
     source = iter(items)
     while batch := list(islice(source, size)):
         yield np.array([number for number, _ in batch]), [item for _, item in batch]
+
+
+def read_records(
+    records: Callable[[], Iterable[tuple[int, T]]], to_piece: Callable[[np.ndarray, list[T]], Piece], size: int | None
+) -> Iterator[Piece]:
+    """Yield a file's numbered ``records()`` as pieces of ``size`` rows, or else as one piece.
+
+    That one is made in parts too, because Python's objects take ten times the memory of their text.
+    """
+    if size:
+        yield from starmap(to_piece, numbered_batches(records(), size))
+    elif len(pieces := list(starmap(to_piece, numbered_batches(records(), _RECORDS_AT_ONCE)))) < 2:
+        yield from pieces
+    elif all(piece.rows.dtypes.equals(pieces[0].rows.dtypes) for piece in pieces):
+        rows = pd.concat([piece.rows for piece in pieces], ignore_index=True)
+        yield pieces[0]._replace(rows=rows, lines=np.concatenate([piece.lines for piece in pieces]))
+    elif len(pieces) > _MOST_PARTS_READ_AGAIN:
+        yield from pieces
+    else:
+        # A column's type depends on all of its cells.
+        yield from starmap(to_piece, numbered_batches(records(), None))
 
 
 def no_header_error(name: object, first: str | None) -> InputError:

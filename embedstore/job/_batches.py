@@ -1,27 +1,26 @@
-"""Running a plan in one process: from items to batches to whole blocks.
+"""Running work through a model: from items to batches to whole blocks.
 
-Decoding photos, the model and writing overlap. ``cluster`` runs the same pipeline on many workers.
+Decoding photos, the model and writing overlap. On a cluster, each worker runs this same pipeline.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
-from ..encoders.interface import Encoder, Model
+from ..encoders.interface import Model
 from ..errors import EmbedstoreError
-from ..store.format import fill_value
+from ..store.format import Chunk, fill_value
 from ..store.forms import WRITE_THREADS
-from ..store.writer import Writer
 from ..table.photos import Framing, Photo, quiet_decoding
-from .plan import Output, Plan, Work, entry_counts
+from ._work import Output, Work, entry_counts
 
 T = TypeVar("T")
 
@@ -42,6 +41,7 @@ class Stopwatch:
             self._switch(outer)
 
     def each(self, name: str, items: Iterable[T]) -> Iterator[T]:
+        """Yield the items, and count the wait for each as the stage ``name``."""
         source = iter(items)
         while True:
             with self.stage(name):
@@ -59,77 +59,51 @@ class Stopwatch:
         return previous
 
 
-class Engine(Protocol):
-    """Where the models run: in this process, or on a cluster."""
+class Block(NamedTuple):
+    """A full block of one of a work's outputs. Its ``pieces`` are views of batches, each with its offset in it."""
 
-    def load(self, encoders: Sequence[Encoder]) -> dict[Encoder, dict[str, Any]]:
-        """Load the models, so that a fault shows before anything is written. Returns their provenance."""
-
-    def call(self, function: Callable[[Work, Model], T], work: Work) -> T:
-        """Run ``function`` where the work's model is."""
-
-    def run(self, work: Work, writer: Writer, watch: Stopwatch, advance: Callable[[int], object]) -> None:
-        """Fill and commit the work's blocks."""
-
-
-class LocalEngine:
-    """The engine for one process and one device."""
-
-    def __init__(self, device: str, precision: str) -> None:
-        self._device, self._precision = device, precision
-        self.models: dict[Encoder, Model] = {}
-
-    def load(self, encoders: Sequence[Encoder]) -> dict[Encoder, dict[str, Any]]:
-        for encoder in encoders:
-            if encoder not in self.models:
-                self.models[encoder] = encoder.load(self._device, self._precision)
-        return {encoder: self.models[encoder].provenance for encoder in encoders}
-
-    def call(self, function: Callable[[Work, Model], T], work: Work) -> T:
-        return function(work, self.models[work.encoder])
-
-    def run(self, work: Work, writer: Writer, watch: Stopwatch, advance: Callable[[int], object]) -> None:
-        run_work(work, self.models.pop(work.encoder), writer.put_block, watch, advance)
-
-
-class _Pieces(NamedTuple):
-    """A block's values as views of the batches that hold them, each with its offset in the block."""
-
+    work: Work
     output: Output
     number: int
     pieces: list[tuple[int, np.ndarray]]
 
+    @property
+    def chunk(self) -> Chunk:
+        return self.output.first_block._replace(number=self.number)
 
-def run_work(
-    work: Work,
-    model: Model,
-    sink: Callable[[str, int, np.ndarray], T],
-    watch: Stopwatch,
-    advance: Callable[[int], object] = lambda count: None,
-) -> list[T]:
-    """Call ``sink(feature name, block number, values)`` on a writing thread as each block fills."""
-
-    def write(block: _Pieces) -> T:
-        output, layout = block.output, block.output.feature.layout
+    def values(self) -> np.ndarray:
+        """The block as it is stored. Refuses NaN and infinity."""
+        output, layout = self.output, self.output.feature.layout
         values = np.zeros((output.capacity, *layout.entry_shape), layout.dtype)
-        for offset, piece in block.pieces:
+        for offset, piece in self.pieces:
             values[offset : offset + len(piece)] = piece
-        used = max(offset + len(piece) for offset, piece in block.pieces)
+        used = max(offset + len(piece) for offset, piece in self.pieces)
         if (entry := first_not_finite(values[:used])) is not None:
-            item = np.where(output.offsets <= block.number * output.capacity + entry, output.offsets, -1).argmax()
+            item = np.where(output.offsets <= self.number * output.capacity + entry, output.offsets, -1).argmax()
             raise EmbedstoreError(
-                f"'{output.name}', row {work.rows[item]}: the model gave NaN or infinity, or a value too large "
+                f"'{output.name}', row {self.work.rows[item]}: the model gave NaN or infinity, or a value too large "
                 f"for {layout.dtype}, and its block was not stored. If it ran in half precision, run again with "
                 '`precision="float32"`; otherwise check its weights.'
             )
         values[used:] = fill_value(layout.dtype)
-        return sink(output.name, block.number, values)
+        return values
 
+
+def run_works(
+    works: Iterable[Work],
+    model: Model,
+    write: Callable[[Block, np.ndarray], T],
+    watch: Stopwatch,
+    advance: Callable[[int], object] = lambda count: None,
+) -> list[T]:
+    """Call ``write(block, values)`` on a writing thread as each block fills, and return the results."""
+    blocks = (block for work in works for block in _full_blocks(work, model, watch, advance))
     with watch.stage("writing"), quiet_decoding():
-        return list(map_ahead(write, _full_blocks(work, model, watch, advance), WRITE_THREADS))
+        return list(map_ahead(lambda block: write(block, block.values()), blocks, WRITE_THREADS))
 
 
-def _full_blocks(work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]) -> Iterator[_Pieces]:
+def _full_blocks(work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]) -> Iterator[Block]:
+    """Yield each block as soon as the batches so far have filled it."""
     counts = [entry_counts(output.feature, work.items) for output in work.outputs]
     lacking = [
         np.bincount(output.offsets[output.offsets >= 0] // output.capacity, count[output.offsets >= 0])
@@ -143,7 +117,7 @@ def _full_blocks(work: Work, model: Model, watch: Stopwatch, advance: Callable[[
                 pieces[output.name, number].append((within, piece))
                 lacks[number] -= len(piece)
                 if not lacks[number]:
-                    yield _Pieces(output, number, pieces.pop((output.name, number)))
+                    yield Block(work, output, number, pieces.pop((output.name, number)))
         advance(batch.stop - batch.start)
 
 
@@ -164,10 +138,11 @@ def _runs(
 def encoded_batches(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """Yield each batch's items and every output's values. The next batch runs while one is copied back."""
     started = _started(work, model, watch)
-    return watch.each("model", map_ahead(lambda batch: (batch[0], batch[1]()), started, 1))
+    return watch.each("model", map_ahead(lambda batch: (batch[0], batch[1]()), started, model.threads))
 
 
 def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice, Callable[[], list[np.ndarray]]]]:
+    """Start one batch after another, and yield its items with a function that waits for its values."""
     lengths, framing = work.encoder.lengths(work.items), work.encoder.framing
     features = [output.feature for output in work.outputs]
     decoded = watch.each("decoding", _decoded(work.items.photos, framing, model.decoders)) if framing else None
@@ -177,19 +152,26 @@ def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice
         size = batch_size(lengths[start : start + model.batch_tokens], model.batch_tokens, work.encoder.pads)
         while decoded and len(pixels) < size:
             pixels.append(next(decoded))
+        run = partial(model.run, work.items.take(np.arange(start, start + size)), pixels[:size], features)
         try:
-            finish = model.run(work.items.take(np.arange(start, start + size)), pixels[:size], features)
+            # A model that may run on many threads is left to those that wait for the values.
+            finish = partial(_run_and_wait, run) if model.threads > 1 else run()
         except MemoryError:
             if size == 1:
                 raise EmbedstoreError(
-                    f"'{work.title}' ran out of memory on row {work.rows[start]} alone. Free the device or use "
-                    "another, and run the same command again; what was done is kept."
+                    f"'{', '.join(output.name for output in work.outputs)}' ran out of memory on row "
+                    f"{work.rows[start]} alone. Free the device or use another, and run the same command again; "
+                    "what was done is kept."
                 ) from None
             model.batch_tokens = int(lengths[start : start + size].sum()) // 2
             continue
         yield slice(start, start + size), finish
         del pixels[:size]
         start += size
+
+
+def _run_and_wait(run: Callable[[], Callable[[], T]]) -> T:
+    return run()()
 
 
 def batch_size(lengths: np.ndarray, tokens: int, pads: bool) -> int:
@@ -209,26 +191,3 @@ def _decoded(photos: Sequence[Photo], framing: Framing, threads: int) -> Iterato
     for group in map_ahead(lambda group: [[framing(run[0])] * len(run) for run in group], groups, threads):
         for repeated in group:
             yield from repeated
-
-
-SAMPLE_TOKENS = 1 << 17
-
-
-def fit_projections(plan: Plan, engine: Engine) -> None:
-    """Give each new ``NAME@tokensN`` its projection. A stored one came with its own."""
-    for work in plan.works:
-        for which, output in enumerate(work.outputs):
-            if "token dimensions" in output.feature.identity and output.feature.projection is None:
-                count = min(len(work.items), int(SAMPLE_TOKENS / work.encoder.lengths(work.items).mean()) + 1)
-                spread = np.linspace(0, len(work.items) - 1, count).astype(int)
-                mean, components = engine.call(_fit, replace(work, outputs=[output]).take(spread))
-                plan.targets[output.name].arrays |= {"mean": mean, "components": components}
-                work.outputs[which] = replace(output, feature=replace(output.feature, projection=(mean, components)))
-
-
-def _fit(sample: Work, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    from ..pca.tokens import fit_tokens
-
-    tokens = (values for _, (values,) in encoded_batches(sample, model, Stopwatch()))
-    fitted = fit_tokens(tokens, sample.outputs[0].feature.identity["token dimensions"])
-    return fitted.mean, fitted.components
