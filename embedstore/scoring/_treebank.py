@@ -40,10 +40,10 @@ _PLAIN = str.maketrans(
 # The COCO evaluation means to drop brackets, but looks for their names in upper case.
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _DROPPED = re.compile(r"""[?!,:;'"`]|[.-]+|[\U00010000-\U0010ffff\ufe0f\ufffd]""")
-# The stops, commas, quotes and brackets of Arabic, the Indian scripts, Khmer, Burmese, Chinese and Japanese.
+# The stops, commas, quotes and brackets of other scripts, from Armenian's full stop to the Chinese question mark.
 _OTHER_PUNCTUATION = re.compile(
-    "[\\u060c\\u061b\\u061f\\u06d4\\u0964\\u0965\\u104a\\u104b\\u17d4\\u3001\\u3002\\u3008-\\u3011\\u30fb"
-    "\\uff01\\uff08\\uff09\\uff0c\\uff0e\\uff1a\\uff1b\\uff1f]"
+    "[\\u0589\\u060c\\u061b\\u061f\\u06d4\\u0964\\u0965\\u0f0b\\u0f0d\\u104a\\u104b\\u1361-\\u1364\\u17d4"
+    "\\u3001\\u3002\\u3008-\\u3011\\u30fb\\uff01\\uff08\\uff09\\uff0c\\uff0e\\uff1a\\uff1b\\uff1f]"
 )
 _HAN_AND_KANA = r"\u3040-\u30fa\u30fc\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
 # A character of a script without spaces between its words: those two, Thai, Lao, Burmese and Khmer.

@@ -43,7 +43,7 @@ _LABEL_WORDS = {
 _LABELS = {word: label for label, words in _LABEL_WORDS.items() for word in words.split()}
 # Mechanical Turk writes Input.NAME and Answer.NAME, and a flattened record has names such as data.text.
 _PREFIXED = re.compile(r"[A-Za-z_]\w*\.(\w+)")
-_ANSWER = re.compile(r"Answer\.[\w.-]+")
+_ANSWER = re.compile(r"Answer\.[\w.-]+", re.IGNORECASE)
 _CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
 
 

@@ -99,8 +99,12 @@ class PhotoFolders:
     def _in_archive(self, path: str) -> list[Path]:
         """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
         places = [split_at_archive(folder / path) for folder in self._folders] if "/" in path else []
-        for archive in self._archives:
-            places.append((archive, member_name(f"/{path}".rpartition(f"/{archive.name}/")[2])))
+        if not any(places):
+            for archive in self._archives:
+                # The path may start with the archive's name, and with the folders above it.
+                above, name, member = f"/{path}".rpartition(f"/{archive.name}/")
+                if str(archive.absolute()).replace("\\", "/").endswith(f"{above}{name}".rstrip("/")):
+                    places.append((archive, member_name(member)))
         return [archive / name for archive, name in filter(None, places) if name in open_archive(archive).photos]
 
     def _by_member(self, path: str) -> list[Path]:

@@ -316,7 +316,10 @@ def _with_plain_photo_names(read: list[tuple[_Input, Piece]], stored: pd.DataFra
         if "image" not in stored:
             is_plain[piece.origin] = len(archives) == 1 and _is_parquet_file(file.source, piece)
         else:
-            first = _without_archive(piece._replace(rows=piece.rows[:1])).rows.iloc[0]
+            plain = _without_archive(piece).rows
+            if (changed := plain[plain["image"] != piece.rows["image"]]).empty:
+                continue
+            first = changed.iloc[0]
             same = stored[stored["image"] == first["image"]]
             if "caption" in same and "caption" in first:
                 same = same[same["caption"] == first["caption"]]
@@ -332,7 +335,10 @@ def _is_parquet_file(source: Source | Shard, piece: Piece) -> bool:
 
 def _without_archive(piece: Piece) -> Piece:
     """Return a piece with its photos named from their archive, which becomes one of the folders to look in."""
-    rows = piece.rows.assign(image=piece.rows["image"].str.removeprefix(f"{piece.archive}/"))
+    names = piece.rows["image"]
+    # A row's number says nothing without its file.
+    own = names.str.removeprefix(f"{piece.archive}/")
+    rows = piece.rows.assign(image=names.where(own.str.fullmatch(parquet.ROW_NAME), own))
     return piece._replace(rows=rows, folders=(as_path(piece.origin.name),))
 
 

@@ -90,8 +90,10 @@ class Table:
     def require(self, column: str, feature: str) -> None:
         """Raise an InputError if the table lacks a column that ``feature`` is computed from."""
         if column not in self.rows:
+            origin = self.origins[-1]
+            read_as = f", read as {origin.form}," if getattr(origin, "unit", "") == "photo" else ""
             raise InputError(
-                f"{self.origins[-1]} has no '{column}' column, which '{feature}' needs. Its columns are: "
+                f"{origin}{read_as} has no '{column}' column, which '{feature}' needs. Its columns are: "
                 f"{', '.join(self.rows.columns)}. Name one with {column_argument(column)}, or choose another feature."
             )
 

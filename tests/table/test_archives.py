@@ -58,7 +58,7 @@ def test_one_parquet_file_keeps_the_names_that_it_gives_its_photos(tmp_path):
 
 def test_rows_of_one_photo_keep_one_name(tmp_path):
     path = hugging_face(tmp_path / "t.parquet", [1, 1, 2, 3], lambda row: f"{row // 2}.png")
-    assert embedstore.read_table(path).image.tolist() == ["0.png", "0.png", "row-3", "row-4"]
+    assert embedstore.read_table(path).image.tolist() == ["0.png", "0.png", "t.parquet/row-3", "t.parquet/row-4"]
 
 
 @pytest.mark.parametrize("images", ["", "0.tar"])
@@ -66,7 +66,7 @@ def test_another_table_may_name_the_photos_of_a_tar(tmp_path, images):
     webdataset(tmp_path / "0.tar", [7, 8, 9])
     rows = pd.DataFrame({"image": ["002.png", "1", "0.tar/000.png"], "caption": ["shade 9", "shade 8", "shade 7"]})
     assert shades_in(rows, tmp_path / "s.zarr", images=tmp_path / images) == [9, 8, 7]
-    assert find_photo("1.tar/000.png", [tmp_path / images]) is None
+    assert [find_photo(name, [tmp_path / images]) for name in ("1.tar/000.png", "other/0.tar/000.png")] == [None, None]
 
 
 def test_bad_members_are_named_or_skipped_and_changed_ones_are_noticed(tmp_path):

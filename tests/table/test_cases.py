@@ -148,6 +148,14 @@ def test_photos_without_metadata_and_caption_files_of_several_lines_are_pointed_
         assert len(read_table(CASES / "sidecar-lines/photos")) == 2
 
 
+def test_files_beside_the_photos_that_are_not_read_are_named(tmp_path):
+    for name, content in {"a.jpg": "", "a.cap": CAT, "a.json": json.dumps({"blip": NAPS})}.items():
+        (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=r"without its \.cap, \.json files, has no 'caption'"):
+        load_table(tmp_path).require("caption", "surface")
+    assert [read_table(tmp_path, columns={"caption": name}).caption[0] for name in ("cap", "blip")] == [CAT, NAPS]
+
+
 def test_a_pngs_metadata_may_be_large(tmp_path):
     with Image.open(CASES / "png-big-metadata/photos/plain.png") as plain:
         assert thumbnail(find_photo("profile.png", [CASES / "png-big-metadata/photos"]), 999).size == plain.size

@@ -148,6 +148,9 @@ def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
     if suspects and re.fullmatch(r"\S{0,40}\d\S{0,40}", cells[0]):
         like_id = r"\d+".join(map(re.escape, re.split(r"\d+", cells[0])))
         signs.append(rf"\n{like_id}{mark}(?![\d ])")
+    # Another line that ends in this row's class.
+    if suspects and cells[-1].isalpha():
+        signs.append(rf"{mark}{cells[-1]}\r?\n")
     if any(re.search(sign, cell, re.IGNORECASE) for cell in suspects for sign in signs):
         raise csv.Error("a quote opens here, and runs on over what look like other rows")
 

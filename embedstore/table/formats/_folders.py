@@ -11,15 +11,13 @@ import pandas as pd
 
 from ...errors import InputError, more
 from ..columns import SPLIT_SIDES, split_in_name
-from ..files import open_raw
+from ..files import format_suffix, open_raw
 from ..image_names import is_photo
 from ..shards import METADATA_FILES
 from ..table import Origin, Piece
 from ._json import parse_json
 from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
 from .base import ReadOptions, TextFile, numbered_batches
-
-FORM = "a folder of photos"
 
 
 def metadata_files(folder: Path, names: Sequence[str]) -> list[str]:
@@ -59,9 +57,9 @@ def read_folder(folder: Path, names: Sequence[str], options: ReadOptions) -> Ite
     sidecars = _sidecars(photos, names, options)
     captions = next((name for name in CAPTION_EXTENSIONS if any(name in files for files in sidecars)), None)
     places = _folder_columns(photos)
+    origin = Origin(str(folder), f"a folder of photos{_unread(names, sidecars)}", "photo")
     for lines, batch in numbered_batches(enumerate(zip(photos, sidecars, strict=True), 1), options.chunk_size):
         contents = [{kind: _content(folder / name, options) for kind, name in files.items()} for _, files in batch]
-        origin = Origin(str(folder), FORM, "photo")
         piece = samples_piece([photo for photo, _ in batch], contents, captions, lines, origin, options)
         if captions and 2 * sum("\n" in files.get(captions, "").strip() for files in contents) > len(contents):
             warnings.warn(
@@ -86,6 +84,13 @@ def _sidecars(photos: Sequence[str], names: Sequence[str], options: ReadOptions)
         if extension.lower() in extensions:
             by_stem.setdefault(stem, {})[extension.lower()] = name
     return [by_stem.get(photo, {}) | by_stem.get(photo.rpartition(".")[0], {}) for photo in photos]
+
+
+def _unread(names: Sequence[str], sidecars: Sequence[dict[str, str]]) -> str:
+    """Return words that name the kinds of file in a folder that give no column, since they may hold the captions."""
+    read = {name for files in sidecars for name in files.values()}
+    kinds = sorted({format_suffix(name) for name in names if name not in read and not is_photo(name)} - {""})
+    return f", without its {', '.join(kinds[:6])} files" if kinds else ""
 
 
 def _content(path: Path, options: ReadOptions) -> Any:

@@ -15,7 +15,7 @@ from .base import ReadOptions, TextFile, read_records
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.
-_ID = r"(?=[^\s,;]*\d)[^\s,;]+"
+_ID = r'(?=[^\s,;]*\d)[^\s,;"]+'
 # Before a space it takes more, because captions start with "2", "1950s", "4x4", "10000" and "1920x1080".
 CERTAIN_ID = (
     rf"(?:[^\s,;]+{PHOTO_SUFFIX}|(?=[\w-]*\d{{3}})[\w-]{{0,99}}_[\w-]*|0\d{{3,}}|\d{{5,}}(?<!000)"
@@ -36,7 +36,7 @@ class LineFormat(NamedTuple):
 # The published Flickr files have spaces for some of their tabs, and one line that lacks its second bar.
 _TOKENS = LineFormat(
     "Flickr tokens",
-    re.compile(rf" *(?P<image>[^\s#]+\.\w+|{CERTAIN_ID})(?:#[a-z]+)?#\d+(?:[ \t]+|$)(?P<caption>.*)"),
+    re.compile(rf" *(?P<image>[^\s#]+\.\w+|{CERTAIN_ID})(?:#[a-z]+)?#\d+(?:\s+|$)(?P<caption>.*)"),
     "NAME.jpg#0 CAPTION",
 )
 _KAGGLE = LineFormat(
@@ -51,11 +51,13 @@ _IMAGE_FIRST = LineFormat(
     "images and captions", re.compile(rf"(?P<image>{PHOTO}|{_ID}) *\t(?P<caption>[^\t]*)\t*"), "IMAGE, a tab, CAPTION"
 )
 _ID_FIRST = LineFormat(
-    "ids and captions", re.compile(rf"(?P<image>{CERTAIN_ID}|{_ID})(?: +|$)(?P<caption>[^\t]*)"), "ID, a space, CAPTION"
+    "ids and captions",
+    re.compile(rf"(?P<image>{CERTAIN_ID}|{_ID})(?:\s+|$)(?P<caption>[^\t]*)"),
+    "ID, a space, CAPTION",
 )
 # Any two cells, of which the first is one word. It is tried only where there is no header.
 NAME_FIRST = LineFormat(
-    "ids and captions", re.compile(r"(?P<image>\S+) *\t(?P<caption>[^\t]* [^\t]*|\w*)\t*"), "ID, a tab, CAPTION"
+    "ids and captions", re.compile(r'(?P<image>[^\s"]+) *\t(?P<caption>[^\t]*)\t*'), "ID, a tab, CAPTION"
 )
 PLAIN = LineFormat("one caption to a line", re.compile(r"(?P<caption>.*)"), "CAPTION")
 
@@ -68,7 +70,7 @@ def find_line_format(head: Sequence[str]) -> LineFormat | None:
     for line_format in (_TOKENS, _CAPTION_FIRST, _IMAGE_FIRST):
         if 2 * sum(bool(line_format.pattern.fullmatch(line)) for line in lines) > len(lines):
             return line_format
-    has_ids = 2 * sum(bool(re.match(rf"{CERTAIN_ID} ", line)) for line in lines) > len(lines)
+    has_ids = 2 * sum(bool(re.match(rf"{CERTAIN_ID}[ \xa0]", line)) for line in lines) > len(lines)
     return _ID_FIRST if has_ids and fits(_ID_FIRST, lines) else None
 
 

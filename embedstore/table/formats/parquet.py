@@ -20,6 +20,8 @@ from ..table import Origin, Piece
 from .base import CAPTION_CHARACTERS, ReadOptions
 
 FORM = "Parquet"
+# The name of a photo that has no path of its own.
+ROW_NAME = r"row-\d+"
 # About the most text that is decoded at once, and the most that one piece holds.
 _BATCH_BYTES = 1 << 26
 _BUFFER_BYTES = 1 << 20
@@ -132,19 +134,22 @@ def _row_bytes(path: Path, binary: BinaryIO, group: int, file: pq.ParquetFile, l
         if not chunk.num_values or not any(f"{leaf}.".startswith(f"{name}.") for name in leaves):
             continue
         value = size // chunk.num_values + 1
-        # A character takes at most four bytes.
-        if value > 8 * CAPTION_CHARACTERS and role_of(leaf, {}) == "caption":
+        # A character takes at most four bytes, and a page has a header.
+        if value > 5 * CAPTION_CHARACTERS and role_of(leaf, {}) == "caption":
             raise InputError(
                 f"{path}: the captions in '{leaf}' average {value:,} bytes, over the limit of {CAPTION_CHARACTERS:,} "
                 "characters. Shorten or delete them."
             )
-        # A value in a dictionary is stored once, however many rows repeat it. The first row brings the dictionary.
-        is_coded = chunk.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings)
-        if is_coded and size * chunk.num_values > _BATCH_BYTES:
-            with opened(path, binary, [leaf]) as coded:
-                first = _leaf(next(coded.iter_batches(1, [group], [leaf], use_threads=False)))
+        # Two encodings store a value once, however many rows repeat it. The first row brings any dictionary with it.
+        is_coded = any("DICTIONARY" in name for name in chunk.encodings)
+        may_repeat = chunk.physical_type == "BYTE_ARRAY" and (is_coded or "DELTA_BYTE_ARRAY" in chunk.encodings)
+        if may_repeat and size * chunk.num_values > _BATCH_BYTES:
+            with opened(path, binary, [leaf] if is_coded else []) as again:
+                first = _leaf(next(again.iter_batches(1, [group], [leaf], use_threads=False)))
             if pa.types.is_dictionary(first.type):
                 value = max(value, pc.max(pc.binary_length(first.dictionary)).as_py() or 0)
+            else:
+                value = max(value, first.nbytes)
         total += value * chunk.num_values // about.num_rows
     return total
 

@@ -53,6 +53,7 @@ def test_other_encodings(tmp_path, encoding):
         (CLEAN + "c.jpg,a dog, a cat,human,1\n", "line 5: 5 cells under 4"),
         ('caption,label\n"stop,human\nsize 12",machine\n', "line 2: a quote opens here"),
         ('image_id,caption\n1,"open sign\n2,a mug\n3,a record of 12"\n', "line 2: a quote opens here"),
+        ('text,kind\n"open sign,pos\na mug,neg\n12",pos\n', "line 2: a quote opens here"),
         ('caption,url\n"open sign,http://a.invalid/1\n12",http://a.invalid/2\n', "line 2: a quote opens here"),
         ("label,caption,notes\nhuman,a cat,\nhuman,a dog, running,\n", "line 3: 4 cells under 3"),
         (CLEAN + "c.jpg,a do", "line 5: 2 cells under 4"),

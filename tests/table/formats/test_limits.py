@@ -86,10 +86,10 @@ def test_a_tiny_parquet_file_of_long_captions_is_not_unpacked(tmp_path, nested):
     captions = pa.DictionaryArray.from_arrays([0] * 1000 + [1] * 20_000, ["a", "a" * 200_000])
     captions = pa.ListArray.from_arrays(range(len(captions) + 1), captions) if nested else captions
     pq.write_table(pa.table({"caption": captions}), tmp_path / "t.parquet", compression="zstd", store_schema=False)
-    with pytest.raises(InputError, match="row 1001: the caption has 200,000 characters"):
+    with pytest.raises(InputError, match="row 1001: the caption has 200,000 characters") as refusal:
         read_table(tmp_path / "t.parquet")
-    # Unpacked, the column has 4 GB.
-    assert pa.default_memory_pool().max_memory() < 2e9
+    # Unpacked, the column has 4 GB. The traceback still holds what was decoded.
+    assert refusal.traceback and pa.total_allocated_bytes() < 5e8
 
 
 def test_a_long_json_list_is_read_a_record_at_a_time(tmp_path, monkeypatch):
