@@ -57,14 +57,18 @@ class Workers:
         if self.on_error not in ("stop", "skip"):
             raise InputError(f"`on_error` is 'stop' or 'skip', not {self.on_error!r}.")
 
-    def each_source(self, work: Callable[..., R], tasks: Sequence[tuple[Any, ...]]) -> Iterator[tuple[Any, R]]:
+    def each_source(
+        self, work: Callable[..., R], tasks: Sequence[tuple[Any, ...]], writes: bool = False
+    ) -> Iterator[tuple[Any, R]]:
         """Yield ``(source, work(source, *rest))`` for each task ``(source, *rest)`` in order, but for those skipped."""
         sources = [source for source, *_ in tasks]
         if self.scheduler and not all(isinstance(source, Shard) for source in sources):
             raise InputError("`scheduler` spreads files over a cluster, and this is a store or a DataFrame. Drop it.")
         if self.scheduler:
             tasks = [(_absolute(source), *rest) for source, *rest in tasks]
-        processes = min(cpu_count(), len(tasks)) if self.processes and _is_large(sources) else 1
+        # A worker that writes spends about a third of its time waiting for the disk.
+        wanted = cpu_count() * 3 // 2 if writes else cpu_count()
+        processes = min(wanted, len(tasks)) if self.processes and _is_large(sources) else 1
         results = self.map(partial(_or_error, work), tasks, processes)
         hidden = None if self.progress and len(tasks) > 1 else True
         with tqdm(total=len(tasks), unit="shard", disable=hidden, leave=False, delay=1) as bar:
@@ -130,7 +134,7 @@ def _processes(work: Callable[[T], R], count: int) -> Iterator[_Pool]:
     # Unlike the standard library's pool, this one does not run the user's script again in each worker.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(cpu_count() // count))
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(max(1, cpu_count() // count)))
     pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(work, os.getpid()), env=threads)
     try:
         yield _Pool(partial(pool.submit, _run), lambda: count)

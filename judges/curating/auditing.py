@@ -13,7 +13,7 @@ import pandas as pd
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
 from embedstore.table.columns import read_labels
-from embedstore.table.files import as_path
+from embedstore.table.files import as_path, is_pipe
 from embedstore.table.photos import Folders
 from embedstore.table.reading import load_table
 from embedstore.table.shards import Shard
@@ -145,7 +145,7 @@ def _drawn(
     sources: Sequence[Source], sample: int, seed: int, judging: Judging, workers: Workers
 ) -> tuple[int, list[tuple[Any, ...]]]:
     """The number of all rows, and each source that a sample draws from with the numbers of its drawn rows."""
-    if pipe := next((each for each in sources if isinstance(each, Shard) and each.path.is_fifo()), None):
+    if pipe := next((each for each in sources if isinstance(each, Shard) and is_pipe(each.path)), None):
         raise InputError(f"`sample` reads the data twice, and {pipe.path} is a pipe. Save it as a file.")
     counted = list(workers.each_source(partial(_count_rows, judging), [(source,) for source in sources]))
     starts = np.cumsum([0, *(size for _, size in counted)])

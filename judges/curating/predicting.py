@@ -211,7 +211,7 @@ def _fill(folder: OutputFolder, shards: Sequence[Shard], judging: Judging, worke
         # All at once, so that a run that stops halfway leaves no folder that mixes two jobs.
         if stale := sum(folder.forget(shard) for (shard,) in pending):
             print(f"Replacing {stale:,} shards whose judge, options, input or output has changed.", file=sys.stderr)
-        for _, done in workers.each_source(partial(_write_shard, folder, judging), pending):
+        for _, done in workers.each_source(partial(_write_shard, folder, judging), pending, writes=True):
             counts.add(**done)
     workers.require_some(len(shards))
     before = f"; {len(shards) - len(pending):,} were done already" if len(pending) < len(shards) else ""

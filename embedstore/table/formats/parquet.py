@@ -165,6 +165,9 @@ def _leaf(batch: pa.RecordBatch | pa.Table) -> Any:
 def _column(values: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_nested(values.type):
         return pd.Series(values.to_pylist(), dtype=object)
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        # By way of a table, pandas 3 keeps the text in Arrow, and makes no Python string of any cell.
+        return pa.table([values], ["text"]).to_pandas(use_threads=False)["text"]
     # Beside missing cells, plain integers would become floats and lose their last digits.
     if pa.types.is_integer(values.type) and values.null_count:
         nullable = pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()
