@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import InputError
 from .columns import are_known_labels, check_file_label, check_roles, has_own_classes, own_labels, read_labels
 from .diagnostics import common_rows
-from .files import as_path, is_pipe, uncompressed_name
+from .files import as_path, compression_of, is_pipe, open_input, uncompressed_name
 from .formats import parquet
 from .formats.base import ReadOptions
 from .image_names import rename_images, shared_names
@@ -24,6 +24,7 @@ from .table import Piece, Table, as_text, comparable, is_text, stack
 Sources: TypeAlias = Source | Sequence[Source]
 NamedSources: TypeAlias = Sources | Mapping[str, Source]
 _CHUNK_ROWS = 20_000
+_ROWS_TO_TRY = 4096
 
 
 def read_table(
@@ -253,6 +254,19 @@ def read_shard(
     for piece in shard_pieces(shard, options, ColumnGuessing(labels="none")):
         check_columns(options.columns, [piece])
         yield from _chunks(piece, size, shard)
+
+
+def count_rows(shard: Shard, columns: Mapping[str, str], encoding: str | None) -> int:
+    """Return how many rows `read_shard` yields. Of Parquet with one caption to a row, only the start is read."""
+    options, count = _chunk_options(_ROWS_TO_TRY, ["caption"], columns, encoding), 0
+    for piece in shard_pieces(shard, options, ColumnGuessing(labels="none")):
+        is_plain = piece.origin.form == parquet.FORM and piece.lines.tolist() == list(range(1, len(piece.rows) + 1))
+        if not count and is_plain and shard.path.is_file() and not compression_of(shard.path):
+            with open_input(shard.path) as binary:
+                if stated := parquet.flat_row_count(shard.path, binary, options):
+                    return stated
+        count += len(piece.rows)
+    return count
 
 
 def _chunk_options(

@@ -153,7 +153,8 @@ def _needed_columns(piece: Piece, options: ReadOptions) -> Piece:
     """Drop the columns that are not needed. Without a caption all stay, so that an error can list them."""
     if options.only is None or "caption" not in piece.rows:
         return piece
-    return piece._replace(rows=piece.rows[[name for name in piece.rows if options.needs(name)]])
+    needed = [name for name in piece.rows if options.needs(name) or options.needs(piece.original_names.get(name, name))]
+    return piece._replace(rows=piece.rows[needed])
 
 
 def _warn_of_constant_captions(piece: Piece) -> None:

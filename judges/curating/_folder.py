@@ -116,7 +116,10 @@ class OutputFolder:
         with held:
             shutil.rmtree(self.path / _RECORDS / "drafts", ignore_errors=True)
             (self.path / _RECORDS / "drafts").mkdir(exist_ok=True)
-            yield
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.path / _RECORDS / "drafts", ignore_errors=True)
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[BinaryIO]:

@@ -1,7 +1,8 @@
 """A judge with a command's options, and the sources that it reads: shards, a store or a DataFrame."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ import pandas as pd
 
 import embedstore
 from embedstore import InputError, Store
+from embedstore.table.files import as_path
 from embedstore.table.photos import Folders
 from embedstore.table.reading import find_shards, read_chunks, read_shard
 from embedstore.table.shards import Shard
@@ -37,14 +39,19 @@ def find_sources(data: Any, columns: Mapping[str, str]) -> Sequence[Source]:
     return [embedstore.open(whole[0]) if _names_store(whole[0]) else whole[0]]
 
 
+def absolute_folders(images: Folders) -> list[Path]:
+    """The folders of photos, as a worker with another working folder can find them."""
+    return [as_path(each).absolute() for each in ([images] if isinstance(images, str | os.PathLike) else images or ())]
+
+
 @dataclass(frozen=True)
 class Judging:
     """All that decides a row's verdict, and whether it is kept. It is pickled to each worker."""
 
     judge: SavedJudge
-    images: Folders = None
-    columns: Mapping[str, str] = field(default_factory=dict)
-    encoding: str | None = None
+    images: list[Path]
+    columns: Mapping[str, str]
+    encoding: str | None
     prior: float | None = None
     max_fpr: float | None = None
     explain: bool = False

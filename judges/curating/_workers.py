@@ -1,16 +1,19 @@
 """Work on many shards: in this process, in one process for each core, or on a Dask cluster."""
 
+import multiprocessing
 import os
+import signal
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from tqdm import tqdm
 
@@ -19,7 +22,7 @@ from embedstore._arrays.threads import cpu_count
 from embedstore.table.files import stamp
 from embedstore.table.shards import Shard
 
-from ._judging import Source
+from ._judging import Judging, Source
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +33,10 @@ _DIED = "A worker died, perhaps for lack of memory. Run the same command again: 
 
 # In a worker process: the function that it runs on each item.
 _work: Callable[[Any], Any]
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # so that it starts no thread, which would rule out forking
 
 
 class _Pool(NamedTuple):
@@ -50,20 +57,25 @@ class Workers:
     scheduler: str | None
     on_error: str
     processes: bool
-    progress: bool = True
+    progress: bool
     skipped: dict[str, str] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if self.on_error not in ("stop", "skip"):
-            raise InputError(f"`on_error` is 'stop' or 'skip', not {self.on_error!r}.")
+    @classmethod
+    def of(
+        cls, sources: Sequence[Source], judging: Judging, scheduler: str | None, on_error: str, progress: bool = True
+    ) -> Self:
+        """The workers for a command, whose arguments are checked."""
+        if on_error not in ("stop", "skip"):
+            raise InputError(f"`on_error` is 'stop' or 'skip', not {on_error!r}.")
+        if scheduler and not all(isinstance(source, Shard) for source in sources):
+            raise InputError("`scheduler` is for files and folders of shards, and not for a store or text. Drop it.")
+        return cls(scheduler, on_error, judging.judge._fast is not None, progress)
 
     def each_source(
         self, work: Callable[..., R], tasks: Sequence[tuple[Any, ...]], writes: bool = False
     ) -> Iterator[tuple[Any, R]]:
         """Yield ``(source, work(source, *rest))`` for each task ``(source, *rest)`` in order, but for those skipped."""
         sources = [source for source, *_ in tasks]
-        if self.scheduler and not all(isinstance(source, Shard) for source in sources):
-            raise InputError("`scheduler` spreads files over a cluster, and this is a store or a DataFrame. Drop it.")
         if self.scheduler:
             tasks = [(_absolute(source), *rest) for source, *rest in tasks]
         # A worker that writes spends about a third of its time waiting for the disk.
@@ -71,7 +83,7 @@ class Workers:
         processes = min(wanted, len(tasks)) if self.processes and _is_large(sources) else 1
         results = self.map(partial(_or_error, work), tasks, processes)
         hidden = None if self.progress and len(tasks) > 1 else True
-        with tqdm(total=len(tasks), unit="shard", disable=hidden, leave=False, delay=1) as bar:
+        with _Bar(total=len(tasks), unit="shard", disable=hidden, leave=False, delay=1) as bar:
             for result, source in zip(results, sources, strict=True):
                 bar.update()
                 if not isinstance(result, InputError):
@@ -90,7 +102,7 @@ class Workers:
         if self.skipped and len(self.skipped) >= n_sources:
             raise InputError(f"No shard could be judged. The first fault: {next(iter(self.skipped.values()))}")
 
-    def map(self, work: Callable[[T], R], items: Iterable[T], processes: int = 1) -> Any:
+    def map(self, work: Callable[[T], R], items: Iterable[T], processes: int = 1) -> Generator[R, None, None]:
         """Yield ``work(item)`` for each item, in order. Only a few items for each worker are held at a time."""
         if not self.scheduler and processes == 1:
             yield from map(work, items)
@@ -107,7 +119,7 @@ class Workers:
 
 def skipped_note(skipped: dict[str, str]) -> str:
     """The list of the shards that were left out, each with its fault."""
-    count = "1 broken shard was" if len(skipped) == 1 else f"{len(skipped):,} broken shards were"
+    count = "1 shard was" if len(skipped) == 1 else f"{len(skipped):,} shards were"
     return "\n  ".join([f"{count} left out:", *skipped.values()])
 
 
@@ -134,8 +146,15 @@ def _processes(work: Callable[[T], R], count: int) -> Iterator[_Pool]:
     # Unlike the standard library's pool, this one does not run the user's script again in each worker.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(max(1, cpu_count() // count)))
-    pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(work, os.getpid()), env=threads)
+    # A fork is ready at once, where a new process spends over a second on imports. But it is safe only without other
+    # threads, and the client for object storage has some that Python does not count.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1 and "obstore" not in sys.modules
+    pool = ProcessPoolExecutor(
+        count,
+        context=multiprocessing.get_context("fork") if can_fork else None,
+        initializer=_start_worker,
+        initargs=(work, os.getpid(), max(1, cpu_count() // count)),
+    )
     try:
         yield _Pool(partial(pool.submit, _run), lambda: count)
     except BrokenExecutor:
@@ -144,10 +163,11 @@ def _processes(work: Callable[[T], R], count: int) -> Iterator[_Pool]:
         pool.shutdown(kill_workers=True)
 
 
-def _start_worker(work: Callable[[Any], Any], parent: int) -> None:
+def _start_worker(work: Callable[[Any], Any], parent: int, threads: int) -> None:
     """Keep the function, and see to it that the worker does not go on writing after its command is killed."""
     global _work
-    _work = work
+    _work, os.environ["OMP_NUM_THREADS"] = work, str(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # at Ctrl-C, the command stops its workers
 
     def exit_with_parent() -> None:
         while os.getppid() == parent:

@@ -15,14 +15,14 @@ from embedstore._arrays.ranges import whole_number
 from embedstore.table.columns import read_labels
 from embedstore.table.files import as_path, is_pipe
 from embedstore.table.photos import Folders
-from embedstore.table.reading import load_table
+from embedstore.table.reading import count_rows, load_table
 from embedstore.table.shards import Shard
 from embedstore.table.table import Table
 
 from ..arguments import checked_output
 from ..saved.decisions import REASONS
 from ..saved.judge import SavedJudge, load
-from ._judging import Judging, Source, find_sources
+from ._judging import Judging, Source, absolute_folders, find_sources
 from ._shares import LEAST_REFERENCE_ROWS, ReferenceErrors, WriterErrors
 from ._workers import Workers, skipped_note
 from .result import Audit
@@ -111,17 +111,16 @@ def audit(
     saved = judge if isinstance(judge, SavedJudge) else load(judge, device=device)
     if saved.classes_.tolist() != _LABELS:
         raise InputError(f"An audit needs a `judge` of human and machine. This one's classes are {saved.classes_}.")
-    if scheduler and images:
-        images = [as_path(each).absolute() for each in ([images] if isinstance(images, str | os.PathLike) else images)]
-    judging = Judging(saved, images, named, encoding)
-    workers = Workers(scheduler, on_error, saved._fast is not None, progress)
+    judging = Judging(saved, absolute_folders(images), named, encoding)
+    workers = Workers.of(sources, judging, scheduler, on_error, progress)
 
     errors: WriterErrors | ReferenceErrors = WriterErrors(saved.training)
     if reference is not None:
         table = _read_reference(reference, references[0], judging, columns or {}, machine_label)
         errors = ReferenceErrors(_reference_counts(table, references[0], judging), WriterErrors(saved.training))
 
-    n_rows, tasks = _drawn(sources, sample, seed, judging, workers) if sample else (0, [(each,) for each in sources])
+    counted = _counted(sources, judging, workers) if sample else []
+    tasks = _drawn(counted, sample, seed) if sample else [(each,) for each in sources]
     tally = Tally()
     for _, part in workers.each_source(partial(tally_source, judging, by), tasks):
         tally.add(part)
@@ -133,6 +132,7 @@ def audit(
     if workers.skipped:
         warnings.warn(skipped_note(workers.skipped), stacklevel=2)
 
+    n_rows = sum(size for each, size in counted if not isinstance(each, Shard) or str(each.path) not in workers.skipped)
     found = _result(tally, errors, n_rows, by, saved, workers.skipped)
     if page:
         from ..report.audit import write_audit_report
@@ -141,20 +141,24 @@ def audit(
     return found
 
 
-def _drawn(
-    sources: Sequence[Source], sample: int, seed: int, judging: Judging, workers: Workers
-) -> tuple[int, list[tuple[Any, ...]]]:
-    """The number of all rows, and each source that a sample draws from with the numbers of its drawn rows."""
+def _counted(sources: Sequence[Source], judging: Judging, workers: Workers) -> list[tuple[Source, int]]:
+    """Each source that can be read, with its number of rows."""
     if pipe := next((each for each in sources if isinstance(each, Shard) and is_pipe(each.path)), None):
         raise InputError(f"`sample` reads the data twice, and {pipe.path} is a pipe. Save it as a file.")
-    counted = list(workers.each_source(partial(_count_rows, judging), [(source,) for source in sources]))
+    return list(workers.each_source(partial(_count_rows, judging), [(source,) for source in sources]))
+
+
+def _drawn(counted: list[tuple[Source, int]], sample: int, seed: int) -> list[tuple[Any, ...]]:
+    """Each source that the sample draws from, with the numbers of its drawn rows."""
     starts = np.cumsum([0, *(size for _, size in counted)])
     rows = np.sort(np.random.default_rng(seed).choice(starts[-1], min(sample, starts[-1]), replace=False))
     parts = zip(counted, starts, np.split(rows, np.searchsorted(rows, starts[1:])), strict=False)
-    return int(starts[-1]), [(source, own - start) for (source, _), start, own in parts if len(own)]
+    return [(source, own - start) for (source, _), start, own in parts if len(own)]
 
 
 def _count_rows(judging: Judging, source: Source) -> int:
+    if isinstance(source, Shard):
+        return count_rows(source, judging.columns, judging.encoding)
     return sum(len(table.rows) for table in judging.tables(source))
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -29,7 +29,7 @@ from ..saved.decisions import REASONS, Assessment, declined_note
 from ..saved.judge import load
 from ..shipped import judge_file
 from ._folder import OutputFolder
-from ._judging import Judging, Source, find_sources
+from ._judging import Judging, Source, absolute_folders, find_sources
 from ._workers import Workers, skipped_note
 
 _OTHER_FORMATS = (".json", ".jsonl", ".tsv", ".xlsx", ".tar", *COMPRESSED_SUFFIXES, *SUFFIXES)
@@ -64,13 +64,12 @@ def predict(
     if path:
         checked_output(path, [shard.path for shard in shards])
 
-    folders = [as_path(folder).absolute() if scheduler else folder for folder in images]
-    judging = Judging(load(judge, device=device), folders, columns, **options)
+    judging = Judging(load(judge, device=device), absolute_folders(images), columns, **options)
     _check_options(judging, needs_photo=not data and image is None)
     if judge is None or judging.judge.declines:
         print(_CAVEAT, file=sys.stderr)
 
-    workers, counts = Workers(scheduler, on_error, processes=judging.judge._fast is not None), _Counts()
+    workers, counts = Workers.of(sources, judging, scheduler, on_error), _Counts()
     if output is not None and to_folder:
         folder = OutputFolder(as_path(output).absolute(), _digest(judge, judging))
         folder.check(shards, data)
@@ -83,7 +82,7 @@ def predict(
         _write(_with_verdicts(tables, store, judging, workers, counts), path)
 
     if judging.keep:
-        print(f"Kept {counts.kept:,} of {counts.reasons.sum():,} captions, with any declined.", file=sys.stderr)
+        print(f"Kept {counts.kept:,} of {counts.reasons.sum():,} captions. Declined ones are kept.", file=sys.stderr)
     for note in filter(None, [declined_note(counts.reasons), workers.skipped and skipped_note(workers.skipped)]):
         print(f"Warning: {note}", file=sys.stderr)
 
@@ -148,6 +147,8 @@ def _with_verdicts(
     tables: Iterable[Table], store: Store | None, judging: Judging, workers: Workers, counts: _Counts
 ) -> Iterator[pd.DataFrame]:
     """The kept rows of each table, with their verdicts after their own columns."""
+    if workers.scheduler:
+        tables = (replace(table, folders=tuple(absolute_folders(table.folders))) for table in tables)
     with tqdm(unit="row", disable=None, leave=False, delay=1) as bar:
         for frame, reasons in workers.map(partial(_judge_table, judging, store), tables):
             counts.add(len(frame), reasons)
@@ -175,10 +176,19 @@ def _write(frames: Iterator[pd.DataFrame], path: Path | None) -> None:
 
 def _parquet_rows(shards: Sequence[Shard], judging: Judging, workers: Workers, counts: _Counts) -> Iterator[pa.Table]:
     """The kept rows of Parquet shards with their verdicts. They stay in Arrow, so that every type is kept."""
-    for shard, (verdicts, own) in workers.each_source(partial(_judge_shard, judging), [(each,) for each in shards]):
+    work = _judge_and_check if workers.on_error == "skip" else _judge_shard
+    for shard, (verdicts, own) in workers.each_source(partial(work, judging), [(each,) for each in shards]):
         counts.add(**own)
         yield from parquet_tables(shard.path, verdicts)
     workers.require_some(len(shards))
+
+
+def _judge_and_check(judging: Judging, shard: Shard) -> tuple[Verdicts, dict[str, Any]]:
+    """As `_judge_shard`, but every column is read, so that a broken shard is skipped before any of it is written."""
+    verdicts, counts = _judge_shard(judging, shard)
+    for _ in parquet_tables(shard.path, verdicts):
+        pass
+    return verdicts, counts
 
 
 def _judge_shard(judging: Judging, shard: Shard) -> tuple[Verdicts, dict[str, Any]]:
@@ -230,5 +240,5 @@ def _write_shard(folder: OutputFolder, judging: Judging, shard: Shard) -> dict[s
 def _digest(judge: str | None, judging: Judging) -> str:
     """A digest of all that decides the output, besides the input: the judge's file, the options and the release."""
     options = {field.name: getattr(judging, field.name) for field in fields(judging) if field.name != "judge"}
-    options |= {"columns": sorted(judging.columns.items()), "images": [*map(os.path.abspath, options["images"])]}
+    options |= {"columns": sorted(judging.columns.items())}
     return xxhash.xxh3_128_hexdigest(judge_file(judge).read_bytes() + repr([options, version("embedstore")]).encode())

@@ -95,7 +95,7 @@ class Audit:
         ]
         tables = {
             "By length": [["words", "judged", *header], *lengths],
-            f"By {self.by_column} value": [[str(self.by_column), "judged", "declined", *header], *groups],
+            f"By the column {self.by_column}": [[str(self.by_column), "judged", "declined", *header], *groups],
         }
         return {title: table for title, table in tables.items() if len(table) > 1}
 

@@ -45,7 +45,7 @@ def _distribution(scores: np.ndarray) -> _charts.Chart:
     colours = np.where(np.arange(len(scores)) < FIRST_FLAGGED, _HUMAN, _MACHINE)
     axes.bar(np.append(EDGES, EDGES[-1] + width) - width / 2, scores / scores.sum(), 0.88 * width, color=colours)
     axes.set_xticks(logit(_TICKS), [f"{tick:g}" for tick in _TICKS])
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     key = [_charts.KeyEntry(_HUMAN, "called human", "■"), _charts.KeyEntry(_MACHINE, "flagged", "■")]
     remark = "Two heaps far apart give a narrow interval. The outer bars also hold all scores beyond them."
     return _charts._chart("The distribution of scores", axes, key, remark)
@@ -58,12 +58,12 @@ def _shares(title: str, name: str, parts: list[dict[str, Any]]) -> _charts.Chart
     places, drawn = range(len(shown)), {"clip_on": False, "zorder": 3}
     axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_MACHINE, linewidth=2)
     axes.plot([each["share"] for each in shown], places, "o", color=_MACHINE, **drawn)
-    axes.plot([each["flagged"] for each in shown], places, "x", color=_charts.GREY, **drawn)
+    axes.plot([each["flagged"] for each in shown], places, "x", color=_HUMAN, **drawn)
     axes.set_yticks(places, [_charts._shortened(each[name] or "(blank)") for each in shown])
     axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.4, -0.6))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     key = [
         _charts.KeyEntry(_MACHINE, "estimate, with 95% interval", "●"),
-        _charts.KeyEntry(_charts.GREY, "flagged", "✕"),
+        _charts.KeyEntry(_HUMAN, "flagged", "✕"),
     ]
     return _charts._chart(title, axes, key, f"The commonest {len(shown)} are shown." * (len(parts) > len(shown)))

@@ -20,14 +20,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...errors import InputError
-from ..files import compression_of, is_decompressed, open_input, temporary_copy
+from ..files import compression_of, format_suffix, is_decompressed, open_input, temporary_copy
 from ..table import Origin
 from ..writing import quote_formula
-from . import tar
+from . import parquet, tar
 from ._delimited import delimited_header, dialect_of
 from ._json import parse_json
 from .base import CSV, ReadOptions, TextFile
-from .parquet import opened
 
 VERDICT_MEMBER = "verdict.json"
 _COPY_BYTES = 1 << 20
@@ -79,11 +78,8 @@ def unclashed(names: Sequence[str], added: Sequence[str]) -> list[str]:
 
 
 def is_parquet(path: Path) -> bool:
-    """Return whether a file starts as Parquet does, or is named so."""
-    if not path.is_file() or path.suffix.lower() == ".parquet":
-        return path.is_file()
-    with open_input(path) as binary:
-        return binary.read(4) == b"PAR1"
+    """Return whether a file's name says that it is Parquet."""
+    return format_suffix(path.name) == ".parquet" and not path.is_dir()
 
 
 def copy_shard(path: Path, file: BinaryIO, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> None:
@@ -93,7 +89,7 @@ def copy_shard(path: Path, file: BinaryIO, verdicts: Verdicts, named: Mapping[st
     """
     codec = compression_of(path)
     with pa.CompressedOutputStream(_KeptOpen(file), codec) if codec else nullcontext(file) as sink:
-        if is_parquet(path):
+        if verdicts.origin.form == parquet.FORM if verdicts.origin else is_parquet(path):
             tables = parquet_tables(path, verdicts)
             first = next(tables)
             with pq.ParquetWriter(sink, first.schema, compression=_parquet_codec(path)) as writer:
@@ -130,7 +126,7 @@ def _parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
     with (
         open_input(path) as raw,
         temporary_copy(raw) if is_decompressed(raw) else raw as binary,
-        opened(path, binary) as file,
+        parquet.opened(path, binary) as file,
     ):
         yield file
 

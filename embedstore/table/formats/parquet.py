@@ -64,6 +64,13 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
             start += len(rows)
 
 
+def flat_row_count(path: Path, binary: BinaryIO, options: ReadOptions) -> int | None:
+    """Return the number of rows in the footer, or None if a needed column is nested and may hold several captions."""
+    with opened(path, binary) as file:
+        is_nested = any(pa.types.is_nested(field.type) and options.needs(field.name) for field in file.schema_arrow)
+        return None if is_nested else file.metadata.num_rows
+
+
 def photo_cells(path: Path, binary: BinaryIO) -> dict[str, Cell]:
     """Return the place of each photo in a file, by the name that `read` gives it."""
     cells: dict[str, Cell] = {}

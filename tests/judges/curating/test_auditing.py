@@ -65,6 +65,13 @@ def test_a_sample_is_even_over_unequal_shards_and_the_rest_is_not_judged(monkeyp
     assert judges.audit(".", sample=10**9).interval == whole.interval
 
 
+def test_a_sample_counts_captions_where_a_row_has_several():
+    person, machine = captions(2)
+    pd.DataFrame({"captions": [[person]] * 5000 + [[machine] * 50] * 100}).to_parquet("lists.parquet")
+    found = judges.audit("lists.parquet", sample=400)
+    assert (found.rows, found.sampled) == (10_000, 400) and found.flagged == pytest.approx(0.5, abs=0.08)
+
+
 def test_a_reference_replaces_the_judge_s_own_errors():
     # In this domain, a third of the people write as machines do.
     people = LABELLED.assign(label="human")[LABELLED["label"].eq("human") | LABELLED.index.isin(range(2, 120, 6))]

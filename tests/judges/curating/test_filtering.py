@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, compress
 from pathlib import Path
 
@@ -264,7 +265,7 @@ def test_a_killed_run_leaves_whole_shards_and_no_process_and_resumes():
     assert 5 <= len(visible()) < 60 and all(len(pq.read_table(f"out/{name}")) == 200 for name in visible())
     assert "were done already" in clean("in").stderr
     clean("in", output="fresh/")
-    assert visible() == visible("fresh") and not os.listdir("out/.embedstore/drafts")
+    assert visible() == visible("fresh") and not os.path.exists("out/.embedstore/drafts")
 
 
 @pytest.mark.slow
@@ -287,6 +288,7 @@ def test_processes_and_a_dask_cluster_give_what_one_process_does(monkeypatch):
         assert sum(cluster.scheduler.task_prefixes["lambda"].state_counts.values())
     monkeypatch.setattr(_workers, "_BYTES_WORTH_PROCESSES", 0)
     monkeypatch.setattr(_workers, "cpu_count", lambda: 2)
-    with pytest.warns(UserWarning, match=r"002\.parquet"):
-        found = json.loads(judges.audit("in", sample=30, by="model", on_error="skip").to_json())
+    # With another thread running, the workers are started anew, and not forked.
+    with ThreadPoolExecutor(1) as thread, pytest.warns(UserWarning, match=r"002\.parquet"):
+        found = json.loads(thread.submit(judges.audit, "in", sample=30, by="model", on_error="skip").result().to_json())
     assert found | {"skipped": 1} == expected[2]
