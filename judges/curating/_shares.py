@@ -19,8 +19,8 @@ _Z = ndtri(_TAILS[1])
 # Scores are compared at the log-odds from -3 to 3. How far beyond those they go says little about who wrote them.
 _CUTS = np.flatnonzero(np.abs(EDGES) <= 3)
 # How far a new writer's scores may lie from those of a known one, in standard deviations of the scores, and the
-# logarithm of how much wider they may be. They were chosen by leaving each known writer out in turn.
-_SHIFT, _STRETCH = 0.3, 0.15
+# logarithm of how much wider they may be. People get more room, as only a few sets of theirs are known.
+_SHIFTS, _STRETCH = {"human": 0.45, "machine": 0.3}, 0.15
 # Even the right writers miss the data's cumulative shares by about this much.
 _TOLERANCE = 0.02
 # Captions that share a photo or a writer are not independent, so a mean of them varies more than their number says.
@@ -79,7 +79,7 @@ class WriterErrors:
     def _in_band(self, band: int) -> "_Pairs":
         if band not in self._pairs:
             rng = np.random.default_rng(band)
-            writers = [_new_writers(self._known(band, label), rng) for label in ("human", "machine")]
+            writers = [_new_writers(self._known(band, label), shift, rng) for label, shift in _SHIFTS.items()]
             self._pairs[band] = _Pairs(np.array(writers), rng)
         return self._pairs[band]
 
@@ -186,14 +186,14 @@ class ReferenceErrors:
         return Share(value, min(possible), max(possible)), bool(fits)
 
 
-def _new_writers(histograms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _new_writers(histograms: np.ndarray, shift: float, rng: np.random.Generator) -> np.ndarray:
     """Cumulative shares ``(draws, cuts)``, each of a blend of two known writers whose scores are moved a little."""
     chosen = histograms[rng.integers(len(histograms), size=2 * _DRAWS)]
     # Drawn from the posterior, so that a writer with few captions is known only roughly.
     cumulative = rng.standard_gamma(chosen + 1 / chosen.shape[1]).cumsum(axis=1)
     normal = ndtri((cumulative[:, :-1] / cumulative[:, -1:]).clip(1e-6, 1 - 1e-6))
     shifts, stretches = rng.standard_normal((2, 2 * _DRAWS, 1))
-    first, second = np.split(ndtr((normal + _SHIFT * shifts) * np.exp(_STRETCH * stretches)), 2)
+    first, second = np.split(ndtr((normal + shift * shifts) * np.exp(_STRETCH * stretches)), 2)
     return first + rng.beta(0.3, 0.3, (_DRAWS, 1)) * (second - first)
 
 

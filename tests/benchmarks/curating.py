@@ -99,6 +99,13 @@ def line(work, n_rows, taken, peak=None):
     print(f"| {work} | {taken:.1f} s | {n_rows / taken:,.0f} | {memory} |", flush=True)
 
 
+def billion(work, n_rows, taken):
+    """A row of the manual's table, with this rate carried forward."""
+    hours = 1e9 / n_rows * taken / 3600
+    cores = hours * cpu_count()
+    print(f"billion: | {work} | {hours:.2g} h | {cores:.2g} | {cores / 64 * 60:.2g} min |", flush=True)
+
+
 def parquet(scratch, n_rows):
     write_parquet_shards(scratch / "parquet", n_rows)
     files = sorted((scratch / "parquet").iterdir())
@@ -114,7 +121,10 @@ def parquet(scratch, n_rows):
     line(
         "`audit --sample 100000`", n_rows, *run_measured([*COMMAND, "audit", scratch / "parquet", "--sample", 100_000])
     )
-    line("`predict --keep human -o DIR/`", n_rows, *run_measured(filtering(scratch / "parquet", scratch / "clean")))
+    filtered = run_measured(filtering(scratch / "parquet", scratch / "clean"))
+    line("`predict --keep human -o DIR/`", n_rows, *filtered)
+    billion("`audit` of Parquet", n_rows, taken)
+    billion("filtering Parquet", n_rows, filtered[0])
     print(
         f"audit runs at {10 * in_memory / taken:.0%} of the rate in memory, and {10 * theirs / taken:.1f}x the script's"
     )
@@ -138,6 +148,7 @@ def tars(scratch, n_samples, photo_bytes):
     print(f"| {size / 1e9:.1f} GB, {photo_bytes // 1000} kB photos, {kept:.0%} kept ", end="")
     print(f"| {taken:.1f} s, {peak / 1e6:,.0f} MB | {on_disk:.1f} s ({on_disk / taken:.2f}x) ", end="")
     print(f"| {copied:.1f} s ({copied / taken:.2f}x) | {n_samples / taken:,.0f} |", flush=True)
+    billion(f"filtering tars, which are {size / n_samples / 1000:.0f} TB", n_samples, taken)
     shutil.rmtree(source), shutil.rmtree(output)
 
 
