@@ -2,7 +2,8 @@
 
 Each line imports only from the lines below it:
 
-    repairing, _guessing            repair; undoing one wrong byte
+    repairing                       repair
+    _lost_chunks, _guessing         working out a lost index; undoing one wrong byte
     copying, inspection, derived    copy; verify and info; stored reductions
     store, _upgrading, _copies      the public Store, open and create; old stores in the new format; the mirror's state
     catalogue                       an open store's rows, features and views, for the rest of the project

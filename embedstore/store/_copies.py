@@ -4,11 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
 from .backends import BadBytes
 from .catalogue import Catalogue
-from .format import Chunk, as_bytes
 from .forms import FolderForm
 from .manifest import MANIFEST, MIRROR, Manifest, sealed_json
 
@@ -34,18 +31,12 @@ def wrong_copies(form: FolderForm, manifest: Manifest, in_place: bool = True) ->
     names = {record.folder: name for name, record in manifest.features.items()}
     for chunk, digest in manifest.small_chunks().items():
         with suppress(BadBytes):
-            files = chunk_files(form, manifest, chunk, digest, form.read_small(chunk, digest, manifest.version))
-            for key, data in files.items():
-                if (in_place or key != form.chunk_key(chunk)) and not form.has_bytes(key, data):
-                    yield WrongCopy(key, data, names[chunk.folder])
-
-
-def chunk_files(
-    form: FolderForm, manifest: Manifest, chunk: Chunk, digest: str, values: np.ndarray
-) -> dict[str, bytes]:
-    """The files that hold a small chunk, by key."""
-    files = {form.chunk_key(chunk): b"".join(form.encode(chunk, values))}
-    return files if manifest.version == 1 else files | {f"{form.records}/{MIRROR}/{digest}": bytes(as_bytes(values))}
+            values = form.read_small(chunk, digest, manifest.version)
+            if in_place and not form.has_chunk(chunk, values):
+                yield WrongCopy(form.chunk_key(chunk), b"".join(form.encode(chunk, values)), names[chunk.folder])
+            mirrored, data = f"{form.records}/{MIRROR}/{digest}", values.tobytes()
+            if manifest.version > 1 and not form.has_bytes(mirrored, data):
+                yield WrongCopy(mirrored, data, names[chunk.folder])
 
 
 def copy_faults(catalogue: Catalogue) -> list[tuple[str, str | None]]:

@@ -5,31 +5,35 @@ A checksum has 64 bits and there are some millions of trials at most, so a match
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from .format import checksum
 from .manifest import sealed_json
 
-# The work grows with the square of the size. These limits keep it to about a minute.
-_MOST_BYTES_FOR_ANY_VALUE = 48 << 10
-_MOST_BYTES_FOR_ONE_BIT = 320 << 10
+# Each trial hashes the whole file. This much takes about a minute: every bit of 320 KB, or every value of 56 KB.
+_MOST_HASHED_BYTES = 800 << 30
 # How far before the place where it shows a fault in JSON can lie.
 _SYNTAX_REACH = 300
 
 
-def corrected(data: bytes, digest: str) -> bytes | None:
-    """The bytes with the checksum ``digest``, if ``data`` is near enough to find them."""
+def corrected(data: bytes, digest: str, suspects: Sequence[int] = ()) -> bytes | None:
+    """The bytes with the checksum ``digest``, if ``data`` is near enough to find them.
 
-    def is_right(trial: bytes) -> bool:
+    ``suspects`` are the places to try first, which makes a large file worth trying at all.
+    """
+
+    def is_right(trial: bytes | bytearray) -> bool:
         return checksum(trial) == digest
 
     if is_right(data):
         return data
-    everywhere = range(len(data))
-    found = _search(data, is_right, everywhere, _one_bit_off) if len(data) <= _MOST_BYTES_FOR_ONE_BIT else None
-    if found is None and len(data) <= _MOST_BYTES_FOR_ANY_VALUE:
-        return _search(data, is_right, everywhere, _any_value)
-    return found
+    for values, n_values in [(_one_bit_off, 8), (_any_value, 256)]:
+        most_places = _MOST_HASHED_BYTES // (n_values * len(data) or 1)
+        everywhere = range(len(data)) if len(data) <= most_places else ()
+        if found := _search(data, is_right, chain(suspects[:most_places], everywhere), values):
+            return found
+    return None
 
 
 def corrected_manifest(data: bytes) -> bytes | None:
@@ -38,7 +42,7 @@ def corrected_manifest(data: bytes) -> bytes | None:
         json.loads(data.decode("latin-1"))
     except json.JSONDecodeError as error:
         nearby = range(min(error.pos + 2, len(data) - 1), max(-1, error.pos - _SYNTAX_REACH), -1)
-        found = _search(data, lambda trial: bool(sealed_json(trial)), nearby, _any_value)
+        found = _search(data, lambda trial: bool(sealed_json(bytes(trial))), nearby, _any_value)
     else:
         found = _corrected_json(data)
     return json.dumps(json.loads(found), indent=1).encode() if found and sealed_json(found) else None
@@ -59,13 +63,13 @@ def _corrected_json(data: bytes) -> bytes | None:
 
 
 def _search(
-    data: bytes, is_right: Callable[[bytes], bool], places: Iterable[int], values: Callable[[int], Iterable[int]]
+    data: bytes, is_right: Callable[[bytearray], bool], places: Iterable[int], values: Callable[[int], Iterable[int]]
 ) -> bytes | None:
     trial = bytearray(data)
     for place in places:
         for value in values(data[place]):
             trial[place] = value
-            if is_right(bytes(trial)):
+            if is_right(trial):
                 return bytes(trial)
         trial[place] = data[place]
     return None

@@ -82,7 +82,10 @@ class Hdf5Folder(FolderForm):
 
     def metadata_problems(self, manifest: Manifest) -> list[str]:
         try:
-            if _read_header(self.backend, self.name).get("shows") == self._links_digest(manifest):
+            header = _read_header(self.backend, self.name)
+            if header["size"] != self.backend.size(self.name):
+                return [f"{self.name} has stray bytes at its end"]
+            if header.get("shows") == self._links_digest(manifest):
                 return []
         except BadBytes as fault:
             return [f"{self.name} {fault}"]
@@ -224,7 +227,7 @@ def _block_header(shape: tuple[int, ...], dtype: str) -> bytes:
 
 
 def _read_header(backend: Backend, key: str) -> dict[str, Any]:
-    """Return the ``contents`` that a header was built with, and its ``extents``. Raises BadBytes."""
+    """Return the ``contents`` that a header was built with, its ``extents`` and its ``size``. Raises BadBytes."""
     data = backend.get(key, 0, _FIRST_READ_BYTES)
     with suppress(ValueError, IndexError):
         seal = data[:_SEAL_BYTES]
@@ -233,7 +236,7 @@ def _read_header(backend: Backend, key: str) -> dict[str, Any]:
             data = backend.get(key, 0, end)
         body = data[_SEAL_BYTES:end]
         if seal == _seal(body):
-            return json.loads(body[: body.index(b"\n")])
+            return json.loads(body[: body.index(b"\n")]) | {"size": end}
     raise BadBytes("has no intact embedstore header")
 
 

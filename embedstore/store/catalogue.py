@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
 _HELD_TABLE_BYTES = 64 << 20
+# The one column of a copy whose source had lost its table.
+ROW_NUMBER = "row_in_lost_table"
 
 
 class Catalogue:
@@ -94,6 +96,16 @@ class Catalogue:
             replaced = part not in self.form.snapshot().manifest.parts
             cure = "Another job has changed it: open the store again" if replaced else "Run `embedstore repair`"
             raise DamagedStoreError(f"{self.form.address}: the table of rows ({part.file}) {fault}. {cure}.") from None
+
+    def lost_parts(self) -> list[TablePart]:
+        """The parts of the table that have no intact copy."""
+        lost = []
+        for part in self.manifest.parts:
+            try:
+                self.part_bytes(part)
+            except DamagedStoreError:
+                lost.append(part)
+        return lost
 
     def row_batches(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
         """Yield the table's parts in order, with those of ``columns`` that each has."""
@@ -303,6 +315,20 @@ class PrunedCatalogue(Catalogue):
         with self._whole.writing() as writer:
             pruned = [writer.with_arrays(record, self._arrays[name]) for name, record in self.records.items()]
             self._whole.put_rows(rows, skipped, pruned)
+
+
+class NumberedCatalogue(Catalogue):
+    """A store whose table is lost, with each row's number in its place, so that its features can be copied."""
+
+    def __init__(self, damaged: Catalogue) -> None:
+        import pandas as pd
+
+        from .rows import table_files
+
+        super().__init__(damaged.form)
+        self._held_parts = dict(table_files(pd.DataFrame({ROW_NUMBER: np.arange(damaged.manifest.n_rows)})))
+        manifest = replace(damaged.manifest, table=list(self._held_parts), skipped=None)
+        self.snapshot = self.snapshot._replace(manifest=manifest)
 
 
 def _checked_array(name: str, array: Any, n_rows: int) -> Any:

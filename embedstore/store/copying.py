@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from tqdm import tqdm
 
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import format_size
-from ..errors import InputError
+from ..errors import DamagedStoreError, InputError
 from ..urls import locate
 from ._upgrading import upgraded
 from .backends import check_space
+from .catalogue import ROW_NUMBER, NumberedCatalogue
 from .format import Chunk, checksum
 from .locations import SUFFIXES, PathLike, drafting, new_form, require_absent
+from .manifest import TablePart
 from .store import Store, catalogue_of, open
 
 _EXPORT_STEP_BYTES = 128 << 20
@@ -44,7 +47,8 @@ def copy(
         A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; or, to export one
         feature of vectors with its rows, in ``.npy`` or ``.parquet``.
     features : str or list of str, optional
-        The features to copy, by default all. A view brings the features that it is made of.
+        The features to copy, by default all. A view brings the features that it is made of. Features that are
+        named here are copied even if the table is lost, with a warning and with row numbers in its place.
     writable : bool, default False
         For ``.h5``, write the form with a folder of blocks, which can be changed later.
     progress : bool, default False
@@ -68,10 +72,13 @@ def copy(
     (2, 2)
     """
     store, path = open(source), locate(destination).absolute()
-    catalogue, export = catalogue_of(store), _EXPORTERS.get(path.suffix)
+    export = _EXPORTERS.get(path.suffix)
     if not export and path.suffix not in SUFFIXES:
         raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
     names = [features] if isinstance(features, str) else list(features or [])
+    if lost := catalogue_of(store).lost_parts():
+        store = _without_table(store, lost, chosen=bool(names))
+    catalogue = catalogue_of(store)
     for name in names:
         catalogue.feature(name)  # refuses a stale reduction, which without its source would pass for current
     names = names or store.features
@@ -103,6 +110,22 @@ def copy(
             with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes())) as form:
                 form.write_new(manifest, read_part, read_with_progress)
     return size
+
+
+def _without_table(store: Store, lost: list[TablePart], chosen: bool) -> Store:
+    """The store with row numbers in place of its damaged table. Refuses unless the user has ``chosen`` features."""
+    problem = f"{store.path}: the table of rows ({lost[0].file}) is damaged or missing"
+    if not chosen:
+        raise DamagedStoreError(
+            f"{problem}. Run `embedstore repair`. If that cannot restore it, name the features to copy without it "
+            f"with `features`: {', '.join(store.features)}."
+        )
+    warnings.warn(
+        f"{problem}, so the copy's table has only each row's number, as '{ROW_NUMBER}'. "
+        "Put the columns back from your input with `Store.set_column`.",
+        stacklevel=3,
+    )
+    return Store(NumberedCatalogue(catalogue_of(store)))
 
 
 def _export_size(store: Store, name: str) -> int:

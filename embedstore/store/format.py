@@ -25,9 +25,9 @@ DTYPES = frozenset(
 )
 
 
-def checksum(data: bytes | np.ndarray) -> str:
+def checksum(data: bytes | bytearray | memoryview | np.ndarray) -> str:
     """The XXH3-64 hash of some bytes, or of an array's values, as 16 hexadecimal digits."""
-    return xxhash.xxh3_64_hexdigest(data if isinstance(data, bytes) else as_bytes(data))
+    return xxhash.xxh3_64_hexdigest(as_bytes(data) if isinstance(data, np.ndarray) else data)
 
 
 def as_bytes(values: np.ndarray) -> memoryview:

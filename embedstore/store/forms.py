@@ -177,7 +177,7 @@ class FolderForm(Form):
 
     @abstractmethod
     def encode(self, chunk: Chunk, values: np.ndarray) -> list[bytes | memoryview]:
-        """The pieces of a chunk's file."""
+        """The pieces of a chunk's file: any header, and then the values."""
 
     def read_record(self, name: str) -> bytes:
         return self.backend.get(f"{self.records}/{name}")
@@ -186,6 +186,14 @@ class FolderForm(Form):
         """Whether the file ``key`` holds exactly ``data``."""
         try:
             return self.backend.get(key, 0, len(data) + 1) == data
+        except BadBytes:
+            return False
+
+    def has_chunk(self, chunk: Chunk, values: np.ndarray) -> bool:
+        """Whether a chunk's file holds exactly ``values``. Any intact header will do, as each h5py writes its own."""
+        try:
+            key, start, _ = self._extent(chunk)
+            return self.backend.get(key, start) == bytes(self.encode(chunk, values)[-1])
         except BadBytes:
             return False
 

@@ -103,15 +103,12 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     """
     catalogue, verdict = catalogue_of(open(path)), Verdict()
     manifest, interrupted = catalogue.snapshot
-    for part in manifest.parts:
-        try:
-            catalogue.part_bytes(part)
-        except DamagedStoreError:
-            verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
-            verdict.advice.append(
-                "If `embedstore repair` cannot restore the table, copy that file again from where the store came. "
-                "Until then, `embedstore.open` still reads the features."
-            )
+    for part in catalogue.lost_parts():
+        verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
+        verdict.advice.append(
+            "If `embedstore repair` cannot restore the table, copy that file again from where the store came. "
+            "Without it, `embedstore.open` still reads the features, and `embedstore copy` takes those that you name."
+        )
     # While a job runs, or after it died, the files for plain readers may lag behind.
     problems = [] if interrupted else catalogue.form.metadata_problems(manifest)
     restorable = [Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems]

@@ -88,7 +88,11 @@ def drafting(path: Location) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, path.name)
             for draft in sorted(Path(folder).iterdir(), key=lambda draft: draft.name == path.name):
-                path.with_name(draft.name).write(draft)
+                uploaded = path.with_name(draft.name)
+                # An interrupted run may have uploaded a companion already.
+                if uploaded.is_file() and uploaded.read_bytes() != draft.read_bytes():
+                    require_absent(uploaded)
+                uploaded.write(draft)
         return
     # A link to an empty folder, on a scratch disk say, is kept, and the store is built on that disk.
     target = path.resolve() if path.suffix == ZARR else path

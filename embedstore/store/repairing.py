@@ -4,15 +4,13 @@ Every file is replaced by a rename, and only with bytes that match a checksum, s
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
-from ._copies import chunk_files, wrong_copies
+from ._copies import wrong_copies
 from ._guessing import corrected, corrected_manifest
+from ._lost_chunks import recovered_chunk
 from .backends import BadBytes, LocalBackend
-from .format import Chunk, as_bytes, checksum
+from .format import checksum
 from .forms import FolderForm
 from .inspection import Fault, Verdict, verify
 from .locations import PathLike, open_form, store_location
@@ -112,29 +110,13 @@ def _parts_without_a_copy(form: FolderForm, manifest: Manifest) -> Iterator[File
 
 
 def _chunks_without_a_copy(form: FolderForm, manifest: Manifest) -> Iterator[File]:
-    for chunk, digest in manifest.small_chunks().items():
-        try:
-            form.read_small(chunk, digest, manifest.version)
-        except BadBytes:
-            if data := next(
-                (data for data in _guesses(form, manifest, chunk, digest) if checksum(data) == digest), b""
-            ):
-                values = np.frombuffer(data, chunk.dtype).reshape(chunk.shape)
-                yield from chunk_files(form, manifest, chunk, digest, values).items()
-
-
-def _guesses(form: FolderForm, manifest: Manifest, chunk: Chunk, digest: str) -> Iterator[bytes]:
-    """Yield what a lost chunk of a small array may have held, the cheapest guesses first."""
-    # An index often gives each row the next entry, and features of the same captions or photos often share arrays.
-    rows = np.arange(chunk.start, chunk.start + chunk.shape[0], dtype=np.int64)
-    yield np.stack([rows, np.ones_like(rows)], axis=1).tobytes()
-    for other, other_digest in manifest.small_chunks().items():
-        if other_digest == digest:
-            with suppress(BadBytes):
-                yield bytes(as_bytes(form.read(other, digest)))
-    with suppress(BadBytes):
-        # The values end the file, after any header of HDF5's.
-        yield corrected(form.backend.get(form.chunk_key(chunk))[-chunk.nbytes :], digest) or b""
+    for record in manifest.features.values():
+        for chunk, digest in (item for name in record.arrays for item in record.array_chunks(name).items()):
+            try:
+                form.read_small(chunk, digest, manifest.version)
+            except BadBytes:
+                if (values := recovered_chunk(form, record, chunk, digest)) is not None:
+                    yield form.chunk_key(chunk), b"".join(form.encode(chunk, values))
 
 
 def _without_manifest(form: FolderForm) -> Verdict:

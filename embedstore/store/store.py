@@ -12,7 +12,7 @@ from .._arrays.lazy import LazyFeature
 from ..errors import InputError
 from ..names import canonical
 from ..urls import locate
-from .catalogue import Catalogue
+from .catalogue import ROW_NUMBER, Catalogue
 from .forms import FolderForm
 from .locations import SUFFIXES, PathLike, new_form, open_form, store_location, store_path
 from .manifest import Manifest, TablePart
@@ -125,7 +125,9 @@ class Store:
         """
         with self._catalogue.writing():
             rows = self.rows
-            if name in ("caption", "image") and any(record.identity for record in self._catalogue.records.values()):
+            is_encoded = name in ("caption", "image") and any(r.identity for r in self._catalogue.records.values())
+            was_lost = ROW_NUMBER in rows and name not in rows
+            if is_encoded and not was_lost:
                 raise InputError(f"Features were encoded from '{name}'. To change it, embed into a new store.")
             if np.shape(values) != (len(rows),):
                 raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")

@@ -273,9 +273,9 @@ class Writer:
             if (chunk, digest) in self._waiting:
                 # A chunk that is intact nowhere is left for `verify` to report.
                 with suppress(BadBytes):
-                    data = b"".join(form.encode(chunk, form.read_small(chunk, digest, version)))
-                    if not form.has_bytes(form.chunk_key(chunk), data):
-                        self.staging.replace_files({form.chunk_key(chunk): [data]})
+                    values = form.read_small(chunk, digest, version)
+                    if not form.has_chunk(chunk, values):
+                        self.staging.replace_files({form.chunk_key(chunk): form.encode(chunk, values)})
                 self._waiting.remove((chunk, digest))
 
     def _unlisted_keys(self) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """Stores in a real bucket, and on a real web server."""
 
 import io
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import judges
 from embedstore import DamagedStoreError, EmbedstoreError, InputError
 from embedstore.urls import RemoteError, locate
 from tests import object_storage
+from tests.store.files import flip
 
 pytestmark = pytest.mark.slow
 
@@ -118,6 +121,21 @@ def test_a_feature_is_exported_to_a_bucket(source, bucket):
     embedstore.copy(source, f"{bucket}/wide.npy", "wide")
     np.testing.assert_array_equal(np.load(io.BytesIO(locate(f"{bucket}/wide.npy").read_bytes())), VALUES)
     assert embedstore.read_table(f"{bucket}/wide.rows.csv")["caption"].tolist() == ROWS["caption"].tolist()
+    locate(f"{bucket}/taken.rows.csv").write(b"mine")
+    with pytest.raises(InputError, match=r"taken\.rows\.csv exists already"):
+        embedstore.copy(source, f"{bucket}/taken.npy", "narrow")
+
+
+@FORMS
+def test_damage_is_named_and_not_copied_to_a_bucket(source, bucket, name, writable):
+    damaged = shutil.copytree(source, "damaged.zarr")
+    flip(Path(damaged, "features/wide/values/c.2.0"))
+    with pytest.raises(DamagedStoreError, match="block 2"):
+        embedstore.copy(damaged, url := f"{bucket}/été 100% #1+[a]/{name}", writable=writable)
+    with pytest.raises(InputError, match="unfinished"):
+        embedstore.open(url)
+    embedstore.copy(source, url, writable=writable)
+    assert embedstore.verify(url).ok
 
 
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import embedstore
-from embedstore import DamagedStoreError, StoreBusyError
+from embedstore import DamagedStoreError, InputError, StoreBusyError
+from embedstore.store import _hdf5, rows
 from embedstore.store import format as store_format
-from embedstore.store import rows
 from embedstore.store.store import catalogue_of, start
 from embedstore.store.writer import Writer
 from tests import fakes
@@ -43,11 +43,13 @@ def small_files(path):
 
 
 def damage(file, chance):
-    size, kind = file.stat().st_size, chance.choice(["flip", "flip", "cut", "zero", "noise", "delete"])
+    size, kind = file.stat().st_size, chance.choice(["flip", "flip", "cut", "zero", "noise", "longer", "delete"])
     if kind == "flip":
         flip(file, chance.randrange(size), chance.randrange(8))
     elif kind == "delete":
         file.unlink()
+    elif kind == "longer":
+        file.write_bytes(file.read_bytes() + b"stray")
     else:
         cut = file.read_bytes()[: chance.randrange(size)]
         file.write_bytes({"cut": cut, "zero": bytes(size), "noise": chance.randbytes(size)}[kind])
@@ -150,12 +152,69 @@ def test_an_old_store_gets_back_what_its_checksums_prove(name, tmp_path):
     assert len(embedstore.repair(path).restored) == 4
     assert contents(path.parent) == before
 
-    index["fake-mean:width=3"].unlink()
-    assert [fault.feature for fault in embedstore.repair(path).damage] == ["fake-mean:width=3"]
+    for sequence in ("fake", "fake@tokens2"):
+        index[sequence].unlink()
+    assert [fault.feature for fault in embedstore.repair(path).damage] == ["fake", "fake@tokens2"]
     (records_folder(path) / "manifest.json").unlink()
     left, verdict = contents(path.parent), embedstore.repair(path)
     assert len(verdict.damage) == 1 + len(records) and ".parquet is intact" in str(verdict)
     assert contents(path.parent) == left
+
+
+def test_an_index_of_vectors_is_worked_out_again(tmp_path):
+    path = old_store("store.zarr", tmp_path)
+    store = embedstore.open(path, "r+")
+    record, before = catalogue_of(store).records["fake-mean:width=3"], contents(path.parent)
+    assert len(np.unique(store[record.name][:], axis=0)) < len(store)  # some rows share an entry
+    chunk_file(path, record.chunks()[0]).unlink()
+    assert embedstore.repair(path).ok and contents(path.parent) == before
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_wrong_byte_is_found_in_an_index_too_large_to_search(name, tmp_path, small_blocks, monkeypatch):
+    path, chance = tmp_path / "s.zarr", random.Random(name)
+    record = catalogue_of(embedstore.embed(fakes.table(300), path, name, progress=False)).records[name]
+    file, size = chunk_file(path, record.chunks()[0]), record.arrays["index"].nbytes
+    monkeypatch.setattr("embedstore.store._guessing._MOST_HASHED_BYTES", 8 * size * size // 2)
+    monkeypatch.setattr("embedstore.store._lost_chunks._vector_indexes", lambda *_: ())
+    before = contents(tmp_path)
+    for byte in [0, 0, 0, 1, 7, 8, 8, 15]:
+        (records_folder(path) / "mirror" / record.arrays["index"].checksum).unlink()
+        flip(file, 16 * chance.randrange(300) + byte, chance.randrange(8))
+        assert embedstore.repair(path).ok and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", OLD_STORES)
+def test_the_features_of_a_store_without_a_table_can_be_copied(name, tmp_path):
+    path, feature = old_store(name, tmp_path), "fake-mean:width=3"
+    table, values = embedstore.open(path).rows, embedstore.open(path)[feature][:]
+    next(records_folder(path).glob("*.parquet")).unlink()
+    assert "embedstore copy" in str(embedstore.repair(path))
+    with pytest.raises(DamagedStoreError, match="`features`"):
+        embedstore.copy(path, tmp_path / "new.zarr")
+    for copy in ("new.zarr", "new.npy"):
+        with pytest.warns(UserWarning, match="only each row's number"):
+            embedstore.copy(path, tmp_path / copy, feature)
+    np.testing.assert_array_equal(np.load(tmp_path / "new.npy"), values, strict=True)
+
+    new = embedstore.open(tmp_path / "new.zarr", "r+")
+    assert new.rows.to_dict("list") == {"row_in_lost_table": list(range(len(table)))}
+    for column in table:
+        new.set_column(column, table[column])
+    with pytest.raises(InputError, match="were encoded from"):
+        new.set_column("caption", table["caption"])
+    np.testing.assert_array_equal(new[feature], values, strict=True)
+    assert embedstore.verify(new.path).ok
+
+
+def test_a_header_from_another_version_of_h5py_is_no_damage(tmp_path, monkeypatch):
+    def other_header(shape, dtype):
+        return _hdf5._build_header({"kind": "block"}, {"data": (shape, dtype)}, lambda file: file.create_group("x"))[0]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_hdf5, "_block_header", other_header)
+        embedstore.create(path := tmp_path / "s.h5", TABLE).add("mine", np.arange(40))
+    assert embedstore.verify(path).ok and not embedstore.repair(path).restored
 
 
 def test_what_is_not_a_writable_store_is_not_touched(tmp_path):
