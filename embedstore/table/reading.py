@@ -175,7 +175,8 @@ class Inputs:
         is_about_machines = self._machine_label is not None or has_labelled_files
         own_classes = self._check_labels and not is_about_machines and has_own_classes(labels, stored.get("label"))
         tables = [_label_rows(p, file, self._check_labels, own_classes, self._machine_label) for file, p in read]
-        new_names = shared_names(tables if stored.empty else [stored, *tables])
+        names = _image_names_by_file(read)
+        new_names = shared_names(names if stored.empty else [stored, *names])
         tables = [rename_images(rows, new_names) for rows in tables]
         everything = tables if stored.empty else [rename_images(stored, new_names), *tables]
         for file in self._files if len(stored) else ():
@@ -315,6 +316,12 @@ def _sources(data: Sources) -> Sequence[Source | Shard]:
     sources = _as_list(data)
     paths = [source for source in sources if isinstance(source, str | os.PathLike)]
     return (len(paths) == len(sources) > 1 and with_distinct_names(paths)) or sources
+
+
+def _image_names_by_file(read: list[tuple[_Input, Piece]]) -> list[pd.DataFrame]:
+    """Return the names and ids of each file's images. A file may have come in several pieces."""
+    files = groupby(read, lambda pair: (id(pair[0]), pair[1].origin))
+    return [stack([piece.rows.filter(["image", "image_id"]) for _, piece in pieces]) for _, pieces in files]
 
 
 def _with_plain_photo_names(read: list[tuple[_Input, Piece]], stored: pd.DataFrame) -> list[tuple[_Input, Piece]]:

@@ -218,8 +218,9 @@ def _holds_names(file: pq.ParquetFile, name: str) -> bool:
 
 def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> list[str]:
     """Return a name for each row's photo: its path, unless it has none or a different photo has the same."""
-    paths = _leaf(file.read([column.path_leaf])).to_pylist() if column.path_leaf else [None] * file.metadata.num_rows
-    keys = [member_name(path or "") for path in paths]
+    paths = _leaf(file.read([column.path_leaf])).to_pylist() if column.path_leaf else [""] * file.metadata.num_rows
+    paths = [(path or "").strip() for path in paths]
+    keys = [member_name(path) for path in paths]
     unusable = {""}
     if repeated := {key for key, count in Counter(keys).items() if key and count > 1}:
         batches = file.iter_batches(64, columns=[column.bytes_leaf], use_threads=False)
@@ -228,4 +229,4 @@ def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> 
         unusable |= {key for key, count in Counter(key for key, _ in distinct).items() if count > 1}
     folder = "" if is_first else f"{column.name}/"
     pairs = enumerate(zip(paths, keys, strict=True), 1)
-    return [folder + (f"row-{row}" if key in unusable else path.strip()) for row, (path, key) in pairs]
+    return [folder + (f"row-{row}" if key in unusable else path) for row, (path, key) in pairs]

@@ -105,6 +105,13 @@ def test_a_long_json_list_is_read_a_record_at_a_time(tmp_path, monkeypatch):
             read_table(path, encoding="utf-8")
 
 
+def test_the_pieces_of_one_file_keep_their_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(_json, "_WHOLE_CHARACTERS", 0)
+    monkeypatch.setattr(_json, "_RECORDS_AT_ONCE", 1)
+    (tmp_path / "t.json").write_text(json.dumps([{"image": name, "caption": "a"} for name in ("1", "01")]))
+    assert read_table(tmp_path / "t.json").image.tolist() == ["1", "01"]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
 def test_a_file_that_memory_cannot_hold_is_refused_for_that(tmp_path):
