@@ -2,6 +2,7 @@
 
 A *join* puts features side by side, and some joins have a name of their own. A *view* is computed on reading from two
 stored features. A *reduction* is a suffix: ``@100`` for a PCA of whole rows, ``@tokens20`` for one of each token.
+A *pooling* is a suffix too, and a view of one sequence: ``@mean`` of all its tokens, or ``@text@mean`` of a span.
 
 The value of ``prompt`` is free text. It keeps its spaces, and runs up to the next option, reduction or joined feature.
 It may also be written as a JSON string, in double quotes, which can hold anything.
@@ -10,8 +11,9 @@ It may also be written as a JSON string, in double quotes, which can hold anythi
 import json
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from .errors import InputError
+from .errors import InputError, UnknownFeatureError
 
 # A view is computed from a stored text feature and a stored image feature.
 VIEWS = {
@@ -33,6 +35,11 @@ JOINS = {
     "style-and-fit": ["style", "siglip-fit", "siglip-product"],
     "siglip": ["siglip-image", "siglip-text", "siglip-fit", "siglip-product"],
 }
+POOLINGS = ("first", "last", "mean", "max")
+# The parts of a row of combined-vit. Any other span is written START..STOP.
+SPANS = ("text", "patches")
+_POOLING = rf"(?:@(?P<span>{'|'.join(SPANS)}|(?:-?\d+)?\.\.(?:-?\d+)?))?@(?P<method>{'|'.join(POOLINGS)})"
+_REDUCTION = r"@(?:tokens)?\d+"
 _TEXT_OPTIONS = ("normalise",)
 _PROMPT = re.compile(
     r"""
@@ -43,6 +50,29 @@ _PROMPT = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+
+
+class Pooling(NamedTuple):
+    """The parts of a name such as ``bert@1..-1@mean``. The span of a whole sequence is empty."""
+
+    source: str
+    span: str
+    method: str
+
+    @property
+    def suffix(self) -> str:
+        return f"@{self.span}@{self.method}" if self.span else f"@{self.method}"
+
+    @property
+    def is_named_span(self) -> bool:
+        return self.span in SPANS
+
+    def lacks_span(self) -> UnknownFeatureError:
+        """The error for a named span of a sequence that has none."""
+        return UnknownFeatureError(
+            f"Only combined-vit has the span '{self.span}'. Give the tokens by number: "
+            f"'{self.source}@1..-1@{self.method}' leaves out the first and the last."
+        )
 
 
 def parse_options(text: str) -> tuple[str, dict[str, str]]:
@@ -69,19 +99,25 @@ def with_options(name: str, options: Mapping[str, str]) -> str:
 
 def split_reduction(text: str) -> tuple[str, str]:
     """Split ``"bert@tokens20@100"`` into ``("bert", "@tokens20@100")``."""
-    suffix = re.search(r"(@(tokens)?\d+)+$", text)
+    suffix = re.search(f"({_REDUCTION})+$", text)
     return (text[: suffix.start()], suffix[0]) if suffix else (text, "")
+
+
+def pooling_of(text: str) -> Pooling | None:
+    """The pooling that ends a name, or None if it ends in none."""
+    suffix = re.search(f"{_POOLING}$", text)
+    return Pooling(text[: suffix.start()], suffix["span"] or "", suffix["method"]) if suffix else None
 
 
 def canonical(text: str) -> str:
     """The spelling under which a feature is stored."""
-    parts = (split_reduction(part.strip()) for part in _with_quoted_prompts(text).split("+"))
+    parts = (_split_suffixes(part.strip()) for part in _with_quoted_prompts(text).split("+"))
     return "+".join(with_options(*parse_options(name)) + suffix for name, suffix in parts)
 
 
 def stored_name(text: str) -> str:
     """The name of a single feature in a store: its ``name`` option, if it has one."""
-    base, suffix = split_reduction(text)
+    base, suffix = _split_suffixes(text)
     name, options = parse_options(base)
     return (options.get("name") or with_options(name, options)) + suffix
 
@@ -91,7 +127,7 @@ def joined(text: str) -> list[str]:
     parts = []
     for part in canonical(text).split("+"):
         name, options = parse_options(part)
-        if name not in JOINS or split_reduction(part)[1]:
+        if name not in JOINS or _split_suffixes(part)[1]:
             parts.append(part)
             continue
         allowed = ("model", "revision", *_TEXT_OPTIONS) if name == "siglip" else _TEXT_OPTIONS
@@ -109,7 +145,7 @@ def view_parts(text: str) -> tuple[str, str] | None:
     Options that start ``image-`` go to the second. Where both come from one model, both get its options.
     """
     name, options = parse_options(text)
-    if name not in VIEWS or split_reduction(text)[1]:
+    if name not in VIEWS or _split_suffixes(text)[1]:
         return None
     if "name" in options:
         raise InputError(f"'{text}' is a view, which is not stored. Name its parts: {', '.join(VIEWS[name])}.")
@@ -118,6 +154,12 @@ def view_parts(text: str) -> tuple[str, str] | None:
     if name.startswith("siglip"):
         for_text, for_image = options, _for_image(options)
     return with_options(VIEWS[name][0], for_text), with_options(VIEWS[name][1], for_image)
+
+
+def _split_suffixes(text: str) -> tuple[str, str]:
+    """Split ``"bert@mean@100"`` into ``("bert", "@mean@100")``."""
+    suffix = re.search(f"({_REDUCTION}|{_POOLING})+$", text)
+    return (text[: suffix.start()], suffix[0]) if suffix else (text, "")
 
 
 def _for_image(options: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 With a ``Recipe`` it can find the same feature in another store, check one that it is handed, or compute it anew.
 """
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -16,6 +17,7 @@ from .encoders.interface import Encoder
 from .encoders.registry import FEATURES, Request, stored_request
 from .errors import InputError
 from .store.format import FeatureRecord
+from .store.pooling import Pooled
 from .store.reader import StoredFeature
 from .store.store import Store, catalogue_of
 from .store.views import Agreement, assemble, sides, stored_parts
@@ -98,6 +100,11 @@ class Recipe:
         return self._without_rows("+".join(self.sides)).n_columns
 
     @property
+    def n_encoded_columns(self) -> int:
+        """The number of values that are held for a row while it is encoded: a sequence is whole until it is pooled."""
+        return max(self.n_columns, sum(math.prod(part.shape) for part in self.parts))
+
+    @property
     def column_names(self) -> list[str]:
         """A name for each column: its plain meaning where it has one, or else its feature and position."""
         kinds, names = {part.name: part.identity.get("feature", "") for part in self.parts}, []
@@ -116,10 +123,16 @@ class Recipe:
 
     def check(self, X: LazyFeature) -> None:
         """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
-        read = [leaf for part in X._parts() for leaf in (part._factors() if isinstance(part, Agreement) else [part])]
+        given, trained = _poolings(X), _poolings(self._without_rows("+".join(self.sides)))
+        read = [leaf for p in X._parts() for leaf in (p._factors() if isinstance(p, Agreement | Pooled) else [p])]
         supplied = [Part.of(leaf.reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
         by_name = {part.name: part for part in self.parts}
         needed = [by_name[name] for side in self.sides for name in stored_parts(side, by_name)]
+        if given and trained and given != trained:
+            raise InputError(
+                f"The rows are pooled by {', '.join(given)}, not by {', '.join(trained)}. "
+                f"Give the feature '{self.feature}', as it was trained on."
+            )
         if not any(part.identity for part in supplied):
             return
         for old, new in zip_longest(needed, supplied, fillvalue=Part("nothing", [], {})):
@@ -170,6 +183,10 @@ class RecipeEncoder:
         for encoder in self._caption_encoders:
             cut |= encoder.tokenise(texts[encoder.normalise])[1]
         return cut
+
+
+def _poolings(X: LazyFeature) -> list[str]:
+    return [part.pooling.suffix for part in X._parts() if isinstance(part, Pooled)]
 
 
 def _find(part: Part, store: Store) -> str:

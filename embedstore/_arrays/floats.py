@@ -1,4 +1,4 @@
-"""Quick work on floating-point arrays: finding NaN and infinity, and widening float16, at which NumPy is slow."""
+"""Quick work on floats: finding NaN, infinity and padding, and widening float16, which NumPy does slowly."""
 
 import numpy as np
 
@@ -31,6 +31,12 @@ def check_finite(values: np.ndarray) -> None:
             "The feature contains NaN or infinity, or values too large to square. "
             "Replace them, or leave those rows out."
         )
+
+
+def zero_rows(tokens: np.ndarray) -> np.ndarray:
+    """Return the positions of all-zero tokens. Few others start with a zero, so few are read in full."""
+    suspects = np.flatnonzero(tokens[:, 0] == 0)
+    return suspects[~as_float32(tokens[suspects]).any(axis=1)]
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

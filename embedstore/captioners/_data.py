@@ -124,9 +124,9 @@ def _image_recipe(store: Store, feature: str | None) -> Recipe:
     recipe = Recipe.of(store, feature)
     if "caption" in recipe.columns:
         raise InputError(f"'{feature}' is computed from the caption, which a captioner has to write. {_CHOOSE_ANOTHER}")
-    for part in recipe.parts:
-        if len(part.shape) != 1:
-            raise InputError(f"'{part.name}' has rows of shape {tuple(part.shape)}, not one vector. {_CHOOSE_ANOTHER}")
+    for side in recipe.sides:
+        if len(shape := store[side].shape[1:]) != 1:
+            raise InputError(f"'{side}' has rows of shape {shape}, not one vector. {_CHOOSE_ANOTHER}")
     return recipe
 
 

@@ -10,7 +10,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..names import JOINS, VIEWS, joined, parse_options, split_reduction, stored_name, view_parts, with_options
+from ..names import (
+    JOINS,
+    VIEWS,
+    joined,
+    parse_options,
+    pooling_of,
+    split_reduction,
+    stored_name,
+    view_parts,
+    with_options,
+)
 from ..table.captions import NORMALISATION
 from .interface import Feature
 from .specs import combined_vit, functions, image, language, sentence, siglip, text, words
@@ -131,6 +141,11 @@ def build_features(
 
 
 def _request(name: str) -> Request:
+    if pooling := pooling_of(name):
+        request = _request(pooling.source)
+        if pooling.is_named_span and request.kind != "combined-vit":
+            raise pooling.lacks_span()
+        return request
     base, suffix = split_reduction(name)
     kind, options = parse_options(base)
     if kind not in FEATURES:

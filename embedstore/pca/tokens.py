@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays.floats import as_float32
+from .._arrays.floats import as_float32, zero_rows
 from .._arrays.lazy import LazyFeature
 from .._arrays.moments import Scatter, gathered
 from ..errors import InputError
@@ -42,7 +42,7 @@ class TokenProjection:
             else:
                 centred = piece - self.mean
             result[start : start + step] = centred @ axes
-        result[_padding(tokens)] = 0
+        result[zero_rows(tokens)] = 0
         return result.reshape(*values.shape[:-1], len(self.components))
 
 
@@ -75,11 +75,5 @@ def real_tokens(X: LazyFeature) -> Iterator[np.ndarray]:
     """Yield the tokens of an ``(n, length, width)`` feature in batches, without those that are all zero."""
     for block in X.blocks():
         tokens = block.values.reshape(-1, X.shape[-1])
-        padding = _padding(tokens)
+        padding = zero_rows(tokens)
         yield np.delete(tokens, padding, axis=0) if len(padding) else tokens
-
-
-def _padding(tokens: np.ndarray) -> np.ndarray:
-    """Return the positions of all-zero tokens. Few others start with a zero, so few are read in full."""
-    suspects = np.flatnonzero(tokens[:, 0] == 0)
-    return suspects[~as_float32(tokens[suspects]).any(axis=1)]

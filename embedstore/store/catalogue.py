@@ -15,7 +15,7 @@ import numpy as np
 
 from .._arrays.lazy import LazyFeature
 from ..errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
-from ..names import VIEWS
+from ..names import POOLINGS, SPANS, VIEWS, pooling_of, split_reduction
 from .backends import BadBytes, LocalBackend
 from .format import BLOCK_BYTES, DTYPES, ROW_ARRAYS, FeatureRecord, Layout
 from .forms import FolderForm, Form
@@ -146,8 +146,14 @@ class Catalogue:
         return skipped_from_parquet(self.part_bytes(manifest.table[-1]), self.form.address)
 
     def has(self, name: str) -> bool:
-        """Whether everything behind a feature, view or join is stored."""
-        return all(part in self.records for part in stored_parts(name, self.records))
+        """Whether everything behind a feature, view or join is stored, and whatever it pools is a sequence."""
+        if not all(part in self.records for part in stored_parts(name, self.records)):
+            return False
+        try:
+            self.assembled(name)
+        except UnknownFeatureError:
+            return False
+        return True
 
     def views(self) -> list[str]:
         """The names of the views that can be read."""
@@ -160,12 +166,22 @@ class Catalogue:
             if part not in self.records:
                 choices = ", ".join([*self.records, *self.views()]) or "none"
                 needed = "" if len(parts) == 1 else f", which '{name}' needs"
-                command = "reduce" if "@" in part else "embed"
                 raise UnknownFeatureError(
-                    f"{self.form.address} has no feature '{part}'{needed}. It has: {choices}. "
-                    f"Choose one of those, or store it with `embedstore {command}`."
+                    f"{self.form.address} has no feature '{part}'{needed}. It has: {choices}. {self._cure(part)}"
                 )
         return parts
+
+    def _cure(self, part: str) -> str:
+        """What to do about a name that is not stored."""
+        base = split_reduction(part)[0]
+        if self.has(part):
+            return "Only a stored sequence can be pooled, and this is a view."
+        if "@" in base and not pooling_of(base):
+            return (
+                f"To pool a sequence, end its name with one of @{', @'.join(POOLINGS)}. "
+                f"A span goes before that: @{', @'.join(SPANS)} or @START..STOP."
+            )
+        return f"Choose one of those, or store it with `embedstore {'reduce' if '@' in part else 'embed'}`."
 
     def reader(self, name: str) -> BlockReader:
         """The reader of a stored feature's blocks and small arrays."""
@@ -181,6 +197,10 @@ class Catalogue:
                     f"rows (the table has {n_rows:,}), and its source has changed since. "
                     "Run `embedstore reduce` again."
                 )
+        return self.assembled(name, n_rows)
+
+    def assembled(self, name: str, n_rows: int = 0) -> LazyFeature:
+        """The first rows of a feature, view or join whose parts are stored, stale or not. Nothing is read yet."""
         return assemble(name, self.records, lambda part: StoredFeature(self.reader(part), np.arange(n_rows)))
 
     def photo_digests(self) -> np.ndarray | None:

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from .._arrays.lazy import LazyFeature
 from ..errors import InputError
-from ..names import canonical
+from ..names import canonical, pooling_of
 from ..urls import locate
 from .catalogue import ROW_NUMBER, Catalogue
 from .forms import FolderForm
 from .locations import SUFFIXES, PathLike, new_form, open_form, store_location, store_path
 from .manifest import Manifest, TablePart
+from .pooling import Pooled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +96,8 @@ class Store:
         if not isinstance(name, str) or not name.strip() or "+" in name:
             raise InputError(f"{name!r} cannot name a feature. Use some text without '+', which joins names.")
         with self._catalogue.writing():
-            if name in self:
+            # An array may take the name of a pooled view, which saves pooling it at each read.
+            if name in self and (not pooling_of(name) or canonical(name) in self.features):
                 raise InputError(f"{self.path} has '{name}' already. Choose another name, or remove it first.")
             self._catalogue.put_array(canonical(name), array)
 
@@ -109,7 +111,7 @@ class Store:
         """
         with self._catalogue.writing() as writer:
             parts = self._catalogue.parts(name)
-            if len(parts) > 1:
+            if len(parts) > 1 or isinstance(self._catalogue.assembled(name), Pooled):
                 raise InputError(f"'{name}' is a view and takes no space. Remove its parts: {', '.join(parts)}.")
             writer.remove(parts[0])
 

@@ -1,7 +1,7 @@
 """Views and joins: from a name to the stored features behind it, and from those to one lazy feature.
 
-A *view*, such as ``contextual-disjoint``, is computed from a text feature and an image feature as they are read. A
-*join*, written ``a+b``, lays features and views side by side.
+A *view*, such as ``contextual-disjoint``, is computed from a text feature and an image feature as they are read, and a
+pooled one, such as ``bert@mean``, from one sequence. A *join*, written ``a+b``, lays features and views side by side.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 
 from .._arrays.lazy import Block, Join, LazyFeature, Ones
-from ..names import canonical, joined, parse_options, stored_name, view_parts
+from ..names import canonical, joined, parse_options, pooling_of, stored_name, view_parts
+from .pooling import Pooled
 
 _ROWS_AT_ONCE = 8192
 
@@ -30,15 +31,24 @@ def stored_parts(name: str, stored: Collection[str]) -> list[str]:
 
 def assemble(name: str, stored: Collection[str], read: Callable[[str], LazyFeature]) -> LazyFeature:
     """The lazy feature that ``name`` stands for. ``read`` gives a stored feature by its name."""
-    features = [_view(side, [*map(read, _behind(side, stored))]) for side in sides(name, stored)]
+    features = [
+        read(side) if side in stored else _view(side, [*map(read, _behind(side, stored))])
+        for side in sides(name, stored)
+    ]
     return Join(features) if len(features) > 1 else features[0]
 
 
 def _behind(side: str, stored: Collection[str]) -> list[str]:
-    return [side] if side in stored else [stored_name(part) for part in view_parts(side) or [side]]
+    if side in stored:
+        return [side]
+    if pooling := pooling_of(side):
+        return [pooling.source if pooling.source in stored else stored_name(pooling.source)]
+    return [stored_name(part) for part in view_parts(side) or [side]]
 
 
 def _view(name: str, parts: list[LazyFeature]) -> LazyFeature:
+    if pooling := pooling_of(name):
+        return Pooled(parts[0], pooling)
     if len(parts) == 1:
         return parts[0]
     (text, image), kind = parts, parse_options(name)[0]

@@ -82,7 +82,7 @@ class Scorer:
         """How many rows to judge at once."""
         if self._fast:
             return _FAST_ROWS_AT_ONCE
-        return min(max(1, _VALUES_AT_ONCE // self.recipe.n_columns), _MOST_ROWS_AT_ONCE)
+        return min(max(1, _VALUES_AT_ONCE // self.recipe.n_encoded_columns), _MOST_ROWS_AT_ONCE)
 
     def word_effects(self, table: Table, images: Folders) -> Iterator[tuple[list[str], np.ndarray]]:
         """For each row, its words and their effects. Each word is left out in turn, unless the judge is ``fast``."""

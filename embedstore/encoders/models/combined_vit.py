@@ -10,8 +10,9 @@ import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
+from ...store.pooling import TEXT_POSITIONS
 from ..interface import Feature, Items
-from ..specs.combined_vit import TEXT_POSITIONS, CombinedEncoder
+from ..specs.combined_vit import CombinedEncoder
 from .device import TorchModel, attention_kernels
 
 # Seeded patch positions are looked up by row and by column, each in this many bins.

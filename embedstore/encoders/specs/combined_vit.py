@@ -9,14 +9,13 @@ import numpy as np
 
 from ...errors import InputError
 from ...store.format import Layout
+from ...store.pooling import TEXT_POSITIONS
 from ...table.photos import Framing
 from ..interface import Feature, Items
 from .image import VIT
 from .options import Options
 from .pretrained import TorchEncoder
 from .text import SubwordEncoder, subword_files
-
-TEXT_POSITIONS = 200
 
 
 def combined_vit(options: Options, normalise: bool) -> Feature:

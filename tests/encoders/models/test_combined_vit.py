@@ -66,3 +66,22 @@ def test_a_cpu_with_bfloat16_still_runs_it_in_float32(tmp_path, pairs, small_vit
     name = f"combined-vit:model={small_vit},size=32"
     store = embedstore.embed(pairs[:1], tmp_path / "s.zarr", name, device="cpu")
     assert catalogue_of(store).records[name].provenance[0]["precision"] == "float32"
+
+
+@pytest.mark.parametrize("size", [32, 80])
+def test_the_text_and_the_patches_pool_apart(tmp_path, pairs, small_vit, size):
+    name, table = f"combined-vit:model={small_vit},size={size}", pairs.copy()
+    table.loc[0, "caption"], n_patches = "word " * 300, (size // 16) ** 2
+    embedstore.embed(table, tmp_path / "s.zarr", [name, f"{name},name=narrow@tokens20"], device="cpu")
+    store = embedstore.open(tmp_path / "s.zarr", "r+")
+    embedstore.reduce(store, name, [], token_dims=5, progress=False)
+    for source in (name, "narrow@tokens20", f"{name}@tokens5"):
+        tokens = np.asarray(store[source], np.float64)
+        patches, text = tokens[:, 1 : n_patches + 1], tokens[:, n_patches + 2 : -1]
+        counts = text.any(axis=2).sum(axis=1, keepdims=True)
+        assert counts.min() < counts.max() == 200
+        np.testing.assert_allclose(store[f"{source}@patches@mean"], patches.mean(axis=1), atol=1e-4)
+        np.testing.assert_allclose(store[f"{source}@text@mean"], text.sum(axis=1) / counts.clip(1), atol=1e-4)
+        np.testing.assert_array_equal(store[f"{source}@last"], tokens[:, -1])
+    view = f"{name}@text@mean"
+    np.testing.assert_allclose(embedstore.encode(table[1:], view, device="cpu")[view], store[view][1:], atol=1e-2)
