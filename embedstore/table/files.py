@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
@@ -23,9 +23,10 @@ _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x
 _BUFFER_BYTES = 1 << 20
 
 
-def as_path(source: str | os.PathLike[str]) -> Location:
+def as_path(source: str | os.PathLike[str]) -> Path:
     """Return the path or the URL that a user's name for a file or a folder stands for."""
-    return locate(source)
+    # A Url has all of Path's methods that the readers call, so they need not tell the two apart.
+    return cast(Path, locate(source))
 
 
 def is_file(path: Location) -> bool:

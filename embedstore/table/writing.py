@@ -67,7 +67,8 @@ def write_parquet(tables: Iterable[pa.Table], path: str | os.PathLike[str]) -> N
     # The types are known only after the last table, so the tables wait in a temporary file.
     with whole_file(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as waiting:
         types: dict[str, pa.Field] = {}
-        starts, metadata = [], None
+        starts: list[int] = []
+        metadata = None
         for table in tables:
             for field in table.schema:
                 types[field.name] = _common_field(types.get(field.name, field), field)
