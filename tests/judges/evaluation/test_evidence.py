@@ -225,7 +225,7 @@ def test_the_recommended_join_gets_the_kernel_svm_with_its_parts_and_sources(tmp
     assert given == [([*widths.values()], [*names, "human"]) for names in (["blip", "git"], ["git"], ["blip"])]
 
 
-@pytest.mark.parametrize("page", ["judges.md", "evaluating.md"])
+@pytest.mark.parametrize("page", ["evaluating.md", "evidence.md"])
 @pytest.mark.slow
 def test_the_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
