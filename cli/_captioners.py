@@ -128,11 +128,11 @@ def generate(model: str, photos: str, output: Path | None, device: str, **option
     decoding = Decoding(**_pop_fields(options, [*_SEARCH, "temperature", "seed"]))
     if output:
         check_results_suffix(output)
-        output = checked_output(output, [photos, Path(model, "captioner.json")])
+    path = checked_output(output, [photos, Path(model, "captioner.json")]) if output else None
     loaded = captioners.load(model, device=device)
     results = loaded.generate(photos, decoding, progress=True, **options)
-    if output:
-        write_results(results, output)
+    if path:
+        write_results(results, path)
     else:
         click.echo(csv_text(results), nl=False)
 

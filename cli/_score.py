@@ -1,6 +1,5 @@
 """The command ``score``, which scores and compares the captions that systems wrote."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,7 +8,7 @@ from embedstore.errors import InputError
 
 from ._options import column_option, reading_options
 
-_PATH = click.Path(path_type=Path)
+_PATH = click.Path()
 
 
 @click.command()
@@ -39,8 +38,8 @@ _PATH = click.Path(path_type=Path)
 def score(
     results: tuple[str, ...],
     references: str,
-    table: tuple[Path, ...],
-    per_image: Path | None,
+    table: tuple[str, ...],
+    per_image: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -63,14 +62,13 @@ def score(
     tables = [checked_output(path, inputs, "`table`") for path in table]
     for path in tables:
         table_format(path)
-    if per_image:
-        per_image = checked_output(per_image, inputs, "`per_image`")
-        if per_image.suffix.lower() != ".csv" or per_image.resolve() in map(Path.resolve, tables):
-            raise InputError(f"`per_image` needs a .csv file of its own, and {per_image} is not. Choose another name.")
+    scores_file = checked_output(per_image, inputs, "`per_image`") if per_image else None
+    if scores_file and (scores_file.suffix.lower() != ".csv" or scores_file.resolve() in [t.resolve() for t in tables]):
+        raise InputError(f"`per_image` needs a .csv file of its own, and {per_image} is not. Choose another name.")
 
     comparison = score_files(results, references, **options)
     for path in tables:
         comparison.write_table(path)
-    if per_image:
-        write_csv(comparison.per_image, per_image)
+    if scores_file:
+        write_csv(comparison.per_image, scores_file)
     click.echo(comparison.to_json() if as_json else comparison)

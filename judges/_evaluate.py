@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from itertools import product
-from pathlib import Path
 
 from joblib import cpu_count
 
@@ -11,6 +10,7 @@ from embedstore._arrays.ranges import whole_number
 from embedstore.store.locations import PathLike
 from embedstore.table.photos import Folders, check_folders, image_folders
 from embedstore.table.writing import write_csv
+from embedstore.urls import Location
 
 from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
 from .classifiers.base import DEFAULT_MEMORY, memory_budget
@@ -166,8 +166,8 @@ def evaluate(
 
 
 def _checked_outputs(
-    predictions: PathLike | None, report: PathLike | None, folders: list[Path], stores: list[Path]
-) -> tuple[Path | None, Path | None]:
+    predictions: PathLike | None, report: PathLike | None, folders: list[Location], stores: list[Location]
+) -> tuple[Location | None, Location | None]:
     """The paths of the predictions and of the report, if each can be written and the photos' folders exist."""
     table = None if predictions is None else checked_output(predictions, stores, "`predictions`")
     page = None if report is None else checked_output(report, stores, "`report`")

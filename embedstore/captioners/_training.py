@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..store.locations import PathLike, claimed
 from ..store.store import Store
 from ..store.store import open as open_store
+from ..urls import local_path
 from ._data import END, START, TRAIN, VALIDATION, Corpus, Vocabulary, read_corpus
 from ._files import CHECKPOINT, DESCRIPTION, Record, read_checkpoint, read_model, write_checkpoint, write_model
 from ._network import Network
@@ -77,7 +78,7 @@ def train(
     ['a dog runs']
     """
     corpus = read_corpus(store if isinstance(store, Store) else open_store(store), feature, test_share)
-    return train_on(corpus, Path(path).expanduser(), settings or Settings(), device, progress)
+    return train_on(corpus, local_path(path, "A captioner"), settings or Settings(), device, progress)
 
 
 def train_on(corpus: Corpus, folder: Path, settings: Settings, device: str, progress: bool) -> Captioner:

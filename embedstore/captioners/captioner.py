@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +22,7 @@ from ..table.reading import load_table
 from ..table.sources import Source
 from ..table.table import Table, as_text
 from ..table.writing import whole_file, write_csv
+from ..urls import Location, local_path
 from ._data import Vocabulary, image_vectors, rows_with_images
 from ._decoding import beam_search, sample
 from ._files import Record, Tensors, read_model
@@ -205,7 +205,7 @@ def load(path: PathLike, *, device: str = "auto") -> Captioner:
     Captioner
         See that class for an example.
     """
-    folder, torch_device = Path(path).expanduser(), choose_device(device)
+    folder, torch_device = local_path(path, "A captioner"), choose_device(device)
     return Captioner(folder.resolve().name, *read_model(folder), torch_device)
 
 
@@ -222,12 +222,12 @@ def as_results(rows: pd.DataFrame, captions: list[str], source: str) -> pd.DataF
     return results.filter(["image", "caption", "label", "source", "image_id", "split"])
 
 
-def check_results_suffix(path: Path) -> None:
+def check_results_suffix(path: Location) -> None:
     if path.suffix.lower() not in (".json", ".csv"):
         raise InputError(f"{path}: give `output` a name that ends in .json, for COCO results, or in .csv.")
 
 
-def write_results(results: pd.DataFrame, path: Path) -> None:
+def write_results(results: pd.DataFrame, path: Location) -> None:
     """Write generated captions as our own table if ``path`` ends in .csv, and else as COCO results."""
     if path.suffix.lower() == ".csv":
         return write_csv(results, path)

@@ -1,7 +1,6 @@
 """The photo behind each row, checked against the one that the store was made from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -23,6 +22,7 @@ from ..table.photos import (
     thumbnail,
 )
 from ..table.table import Table, as_text
+from ..urls import Location
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class RowPhotos:
 
 
 def row_photos(
-    merged: Merged, folders: Sequence[Path], store: Store | None, numbers: np.ndarray, needed: np.ndarray
+    merged: Merged, folders: Sequence[Location], store: Store | None, numbers: np.ndarray, needed: np.ndarray
 ) -> RowPhotos:
     """Find the photos. Only the ``needed`` rows' files must be at hand, as the store knows the others' digests.
 
@@ -89,7 +89,7 @@ def encoded_digests(store: Store | None, numbers: np.ndarray) -> tuple[np.ndarra
     return encoded, digests
 
 
-def photo_faults(names: Sequence[str], folders: Sequence[Path], skip: bool, progress: bool) -> dict[str, str]:
+def photo_faults(names: Sequence[str], folders: Sequence[Location], skip: bool, progress: bool) -> dict[str, str]:
     """Decode these photos, and say what is wrong with each bad one. Without ``skip``, a bad file is an error."""
     places = _existing_folders(folders)
 
@@ -108,7 +108,7 @@ def photo_faults(names: Sequence[str], folders: Sequence[Path], skip: bool, prog
         return {name: reason for name, reason in zip(names, faults, strict=True) if reason}
 
 
-def _existing_folders(folders: Sequence[Path]) -> PhotoFolders:
+def _existing_folders(folders: Sequence[Location]) -> PhotoFolders:
     check_folders(folders)
     return PhotoFolders(folders)
 
@@ -120,7 +120,7 @@ def _each(work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
         yield from results
 
 
-def _not_found(table: Table, rows: np.ndarray, folders: Sequence[Path], was_encoded: bool) -> InputError:
+def _not_found(table: Table, rows: np.ndarray, folders: Sequence[Location], was_encoded: bool) -> InputError:
     names, where = as_text(table.rows["image"]).iloc[rows].unique(), table.where(rows[0])
     if not names[0]:
         return InputError(f"{where} names no image. Fill it in, or embed only text features. {SKIP_ADVICE}")

@@ -6,7 +6,6 @@ has a place for such a row, so no reader needs to know of it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from ..store.store import Store, catalogue_of
 from ..table.merging import Merged, merge, related_rows
 from ..table.reading import Inputs
 from ..table.table import Table, as_text, is_text, stack
+from ..urls import Location
 from ._photos import encoded_digests, photo_faults
 
 # A store of fewer rows is always read and checked whole, which takes it no time.
@@ -75,7 +75,7 @@ class Skipping:
 
     reads_photos: bool
     # The folders that the user named, if any.
-    folders: Sequence[Path]
+    folders: Sequence[Location]
     skip: bool
     progress: bool
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ..store.format import BLOCK_BYTES, FORMAT_VERSION, FeatureRecord, Layout
 from ..store.reader import BlockReader
 from ..store.store import Store, catalogue_of
 from ..table.table import Table
+from ..urls import Location
 from ._items import ItemSource
 from ._photos import row_photos
 from ._rows import JobRows
@@ -120,7 +120,7 @@ class Plan:
 
 
 def make_plan(
-    rows: JobRows, wanted: Sequence[Request], folders: Sequence[Path], normalise: bool, first_size: int = 0
+    rows: JobRows, wanted: Sequence[Request], folders: Sequence[Location], normalise: bool, first_size: int = 0
 ) -> Plan:
     """Plan the ``wanted`` features for the rows. What their store has committed is not encoded again."""
     table, store = rows.table, rows.store

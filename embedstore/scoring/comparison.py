@@ -16,6 +16,7 @@ from .._arrays.ranges import whole_number
 from ..errors import InputError
 from ..table.photos import Folders
 from ..table.writing import check_writable, whole_file
+from ..urls import locate
 from . import tables
 from ._resampling import Resampled, holm, interval, p_value, resample
 from ._treebank import split_characters
@@ -192,8 +193,7 @@ class SystemComparison:
         path : path
             It ends in ``.csv``, ``.md`` or ``.tex``. Markdown and LaTeX also have the paired tests and the notes.
         """
-        path = Path(path).expanduser()
-        text = tables.table_format(path)(self._scores())
+        text = tables.table_format(locate(path))(self._scores())
         check_writable(path, "`path`")
         with whole_file(path) as draft:
             draft.write_text(text, encoding="utf-8", errors="replace", newline="")

@@ -16,6 +16,7 @@ from ..table.image_names import image_keys, is_id
 from ..table.nested import written_lists
 from ..table.sources import ColumnGuessing, Source, check_columns, folder_of, read_source
 from ..table.table import Origin, Piece, Table, as_text, column_argument
+from ..urls import Location
 from ._treebank import lacks_spaces
 from .metrics import caption_scores
 
@@ -68,7 +69,7 @@ class Matched(NamedTuple):
     references: list[list[str]]  # a list for each image
     n_left_out: list[int]  # for each system, its results for images that another system lacks
     n_unshared: int  # the number of those images
-    folders: tuple[Path, ...]  # those of the files
+    folders: tuple[Location, ...]  # those of the files
     by_character: bool = False  # whether the captions have no spaces to tell their words by
 
 
@@ -201,7 +202,7 @@ def _require_images_and_captions(pieces: Sequence[Piece]) -> None:
                 )
 
 
-def _pieces(data: Any, options: ReadOptions) -> tuple[list[Piece], Path]:
+def _pieces(data: Any, options: ReadOptions) -> tuple[list[Piece], Location]:
     """Read a table, a mapping or a store. Returns its pieces, and the folder that may hold its photos."""
     if isinstance(data, Mapping):
         data = pd.DataFrame({"image": list(data), "caption": list(data.values())}).explode("caption")

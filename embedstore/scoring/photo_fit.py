@@ -1,6 +1,5 @@
 """How well a caption fits its photo, without any reference: a cosine from SigLIP or CLIP, or CLIPScore."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from ..errors import InputError
 from ..names import with_options
 from ..table.photos import Folders, PhotoFolders, image_folders
+from ..urls import Location
 
 # CLIPScore (Hessel et al., 2021) is 2.5 max(cosine, 0) under this model, with this prompt before the caption.
 CLIPSCORE_MODEL = "openai/clip-vit-base-patch32"
@@ -19,7 +19,7 @@ _CLIPSCORE_WEIGHT = 2.5
 class PhotoFit(NamedTuple):
     """The metric of fit under one model, or under that of ``siglip-fit`` if ``model`` is None."""
 
-    folders: list[Path]
+    folders: list[Location]
     model: str | None
     device: str
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import groupby, zip_longest
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ..errors import InputError
 from ..table.writing import csv_text
+from ..urls import Location
 from .giveaways import HABITS, HABITS_LEGEND
 
 LEVEL = 0.05
@@ -44,7 +44,7 @@ class _Table(NamedTuple):
     legend: list[str]
 
 
-def table_format(path: Path) -> Callable[[Scores], str]:
+def table_format(path: Location) -> Callable[[Scores], str]:
     """Return the function that gives the text of this file."""
     formats = {".csv": _as_csv, ".md": _as_markdown, ".tex": _as_latex}
     if path.suffix.lower() not in formats:

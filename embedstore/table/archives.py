@@ -7,9 +7,9 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..urls import Location
 from .files import format_suffix, is_decompressed, open_input, open_raw, stamp, temporary_copy
 from .formats import parquet, tar
 from .image_names import is_photo, member_name
@@ -21,7 +21,7 @@ _LOCK = threading.RLock()
 _kept: dict[Hashable, tuple[Any, int]] = {}
 
 
-def split_at_archive(path: Path) -> tuple[Path, str] | None:
+def split_at_archive(path: Location) -> tuple[Location, str] | None:
     """Return the file that a path runs through, and the rest of the path. Returns None if there is no such file."""
     for parent in path.parents:
         if parent.is_file():
@@ -31,7 +31,7 @@ def split_at_archive(path: Path) -> tuple[Path, str] | None:
     return None
 
 
-def open_archive(path: Path) -> "_Archive":
+def open_archive(path: Location) -> "_Archive":
     """Return an archive's index. A file that is no archive has no photos, and a damaged one raises an InputError."""
     path = path.absolute()
     version = stamp(path)
@@ -42,7 +42,7 @@ def open_archive(path: Path) -> "_Archive":
 class _Archive:
     """The photos in one file. Threads may share it."""
 
-    def __init__(self, path: Path, version: Hashable) -> None:
+    def __init__(self, path: Location, version: Hashable) -> None:
         self._path, self._key = path, (path, version)
         # A tar's Member, or the place of a cell in a Parquet file.
         self.photos: Mapping[str, tar.Member | parquet.Cell] = {}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -23,10 +23,9 @@ _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x
 _BUFFER_BYTES = 1 << 20
 
 
-def as_path(source: str | os.PathLike[str]) -> Path:
+def as_path(source: str | os.PathLike[str]) -> Location:
     """Return the path or the URL that a user's name for a file or a folder stands for."""
-    # A Url has all of Path's methods that the readers call, so they need not tell the two apart.
-    return cast(Path, locate(source))
+    return locate(source)
 
 
 def is_file(path: Location) -> bool:
@@ -34,12 +33,12 @@ def is_file(path: Location) -> bool:
     return path.is_file() if isinstance(path, Url) else os.path.isfile(path)
 
 
-def open_raw(path: Path) -> BinaryIO:
+def open_raw(path: Location) -> BinaryIO:
     """Open a file's bytes as they are stored."""
     return path.open("rb")
 
 
-def stamp(path: Path) -> tuple[int, Hashable]:
+def stamp(path: Location) -> tuple[int, Hashable]:
     """Return a file's size, and a value that changes when it is written again, even with its old date."""
     if isinstance(path, Url):
         return path.info()
@@ -47,7 +46,7 @@ def stamp(path: Path) -> tuple[int, Hashable]:
     return status.st_size, (status.st_mtime_ns, status.st_ctime_ns)
 
 
-def walk(folder: Path) -> Iterator[str]:
+def walk(folder: Location) -> Iterator[str]:
     """Yield the relative path of each file under a folder, leaving out hidden files and folders."""
     if isinstance(folder, Url):
         yield from (name for name, _ in folder.walk() if name and "/." not in f"/{name}")
@@ -60,7 +59,7 @@ def walk(folder: Path) -> Iterator[str]:
         yield from (inside + name for name in files if name[0] != ".")
 
 
-def matching(folder: Path, pattern: str) -> list[str]:
+def matching(folder: Location, pattern: str) -> list[str]:
     """Return the relative paths of the files and folders that match a glob, in which ``**`` spans folders."""
     if isinstance(folder, Path):
         return [Path(name).as_posix() for name in glob.glob(pattern, root_dir=folder, recursive=True)]
@@ -95,14 +94,14 @@ def format_suffix(name: str) -> str:
     return os.path.splitext(uncompressed_name(name))[1].lower()
 
 
-def compression_of(path: Path) -> str | None:
+def compression_of(path: Location) -> str | None:
     """Return "gzip" or "zstd" if a file's first bytes say so, or else None."""
     with open_raw(path) as file:
         return _compression(file)
 
 
 @contextmanager
-def open_input(path: Path) -> Iterator[BinaryIO]:
+def open_input(path: Location) -> Iterator[BinaryIO]:
     """Open a file's bytes, decompressed and seekable. A failure to read them raises an InputError."""
     try:
         with open_raw(path) as raw:

@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
 from ..errors import InputError
-from ..urls import Url
+from ..urls import Location, Url
 from .archives import open_archive, split_at_archive
 from .files import as_path, format_suffix, is_file, matching, open_raw
 from .image_names import is_coco, is_id, is_photo, member_name, plain_path, stem
@@ -38,13 +37,13 @@ SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
 
 
-def image_folders(images: Folders) -> list[Path]:
+def image_folders(images: Folders) -> list[Location]:
     """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
     folders = [images] if isinstance(images, str | os.PathLike) else images or []
     return [as_path(folder) for folder in folders]
 
 
-def check_folders(folders: Sequence[Path]) -> None:
+def check_folders(folders: Sequence[Location]) -> None:
     """Raise an InputError unless each of ``folders`` is a folder, or a tar or a Parquet file."""
     for folder in folders:
         if isinstance(folder, Url) and not folder.in_bucket:
@@ -63,7 +62,7 @@ class Photo(NamedTuple):
 class BadPhotoError(InputError):
     """A file that cannot be used. ``reason`` does not name its folder, so a store may keep it."""
 
-    def __init__(self, file: Path | str, reason: str) -> None:
+    def __init__(self, file: Location | str, reason: str) -> None:
         super().__init__(file, reason)
         self.reason = reason
 
@@ -77,15 +76,15 @@ class BadPhotoError(InputError):
 class PhotoFolders:
     """The folders that hold the photos, in which names are looked up. Threads may share one."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Location]) -> None:
         self._archives = [folder for folder in folders if folder.is_file()]
         self._folders = [folder for folder in folders if folder not in self._archives]
         self._lock = threading.Lock()
-        self._listings: dict[int, dict[str, list[Path]]] = {}
-        self._members: dict[str, list[Path]] | None = None
-        self._claimed: dict[Path, str] = {}
+        self._listings: dict[int, dict[str, list[Location]]] = {}
+        self._members: dict[str, list[Location]] | None = None
+        self._claimed: dict[Location, str] = {}
 
-    def files(self, name: str) -> list[Path]:
+    def files(self, name: str) -> list[Location]:
         """Return every file that the name may mean, by the strictest rule that finds any."""
         if not name:
             return []
@@ -96,7 +95,7 @@ class PhotoFolders:
             return files
         return self._by_listing(path, 0) or self._by_listing(path, 1) or self._by_member(path)
 
-    def _in_archive(self, path: str) -> list[Path]:
+    def _in_archive(self, path: str) -> list[Location]:
         """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
         places = [split_at_archive(folder / path) for folder in self._folders] if "/" in path else []
         if not any(places):
@@ -107,7 +106,7 @@ class PhotoFolders:
                     places.append((archive, member_name(member)))
         return [archive / name for archive, name in filter(None, places) if name in open_archive(archive).photos]
 
-    def _by_member(self, path: str) -> list[Path]:
+    def _by_member(self, path: str) -> list[Location]:
         """Find a file's name or an id that does not say which of the folders' archives it is in."""
         # A missing archive's photos may have been unpacked here, but 1.jpg of another archive must not stand in.
         parts = path.split("/")
@@ -119,7 +118,7 @@ class PhotoFolders:
                 self._members = self._member_listing()
         return self._members.get(f"id {stem(path)}" if is_id(path) else member_name(path), [])
 
-    def _member_listing(self) -> dict[str, list[Path]]:
+    def _member_listing(self) -> dict[str, list[Location]]:
         beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
         listing = defaultdict(list)
         for archive in [*self._archives, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
@@ -130,13 +129,13 @@ class PhotoFolders:
                     listing[f"id {stem(name)}"].append(archive / name)
         return listing
 
-    def _by_path(self, path: str, folders: Sequence[Path] = ()) -> list[Path]:
+    def _by_path(self, path: str, folders: Sequence[Location] = ()) -> list[Location]:
         for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
             if files := [file for folder in folders or self._folders if is_file(file := folder / spelling)]:
                 return files
         return []
 
-    def _by_path_end(self, path: str) -> list[Path]:
+    def _by_path_end(self, path: str) -> list[Location]:
         """Find a path that runs through the folder's own name, or an absolute one from another machine."""
         parts = path.split("/")
         for start in range(1, len(parts)):
@@ -151,7 +150,7 @@ class PhotoFolders:
                 break
         return []
 
-    def _claim(self, file: Path, path: str) -> None:
+    def _claim(self, file: Location, path: str) -> None:
         """Raise an InputError if two different paths end in the same file."""
         if (other := self._claimed.setdefault(file, path)) != path:
             raise InputError(
@@ -159,7 +158,7 @@ class PhotoFolders:
                 "Write them as paths under the folder given as `images`."
             )
 
-    def _by_listing(self, path: str, depth: int) -> list[Path]:
+    def _by_listing(self, path: str, depth: int) -> list[Location]:
         """Find a name by id, by COCO's other name or in another letter case, ``depth`` levels below the folders."""
         with self._lock:
             if depth not in self._listings:
@@ -169,7 +168,7 @@ class PhotoFolders:
         key = f"coco {stem(path)}" if is_coco(path) else _caseless(path)
         return self._listings[depth].get(key, [])
 
-    def _listing(self, depth: int) -> dict[str, list[Path]]:
+    def _listing(self, depth: int) -> dict[str, list[Location]]:
         listing = defaultdict(list)
         for folder in self._folders:
             for name in sorted(matching(folder, "*/" * depth + "*")):
@@ -182,7 +181,7 @@ class PhotoFolders:
         return listing
 
 
-def find_photo(name: str, folders: Sequence[Path] | PhotoFolders) -> Photo | None:
+def find_photo(name: str, folders: Sequence[Location] | PhotoFolders) -> Photo | None:
     """Return the photo that a name means, or None if there is none. A name of two different photos is refused.
 
     To look up many names, pass one `PhotoFolders`, which lists the folders only once.
@@ -306,7 +305,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _read(file: Path) -> bytes:
+def _read(file: Location) -> bytes:
     """Return the bytes of a photo's file, or of its member of an archive."""
     try:
         if not file.is_file() and (place := split_at_archive(file)):
@@ -324,7 +323,7 @@ def _read(file: Path) -> bytes:
 
 
 @contextmanager
-def _decoding(file: Path | str) -> Iterator[None]:
+def _decoding(file: Location | str) -> Iterator[None]:
     """Turn Pillow's errors into a BadPhotoError."""
     try:
         yield

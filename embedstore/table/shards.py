@@ -5,10 +5,10 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError, more
+from ..urls import Location
 from .columns import split_in_name
 from .files import as_path, format_suffix, matching, uncompressed_name, walk
 from .image_names import is_photo
@@ -29,10 +29,10 @@ _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 class Shard(NamedTuple):
     """One file of a data set, or a whole folder of photos."""
 
-    path: Path
+    path: Location
     # The shard's path relative to `folder`, which is the folder that the user named or the fixed part of a glob.
     name: str
-    folder: Path
+    folder: Location
     # The split that the name gives, in a data set whose shards are of several splits.
     split: str = ""
 
@@ -59,7 +59,7 @@ def is_pattern(source: str | os.PathLike[str]) -> bool:
     return _has_pattern(str(path)) and not path.is_file() and not path.is_dir()
 
 
-def root_folder(source: str | os.PathLike[str]) -> Path:
+def root_folder(source: str | os.PathLike[str]) -> Location:
     """Return the folder itself, the folder of a file, or the fixed part of a glob."""
     path = as_path(source)
     if path.is_dir():
@@ -83,7 +83,7 @@ def _has_pattern(name: str) -> bool:
     return bool(_WILDCARD.search(name) or _RANGE.search(name))
 
 
-def _in_folder(folder: Path) -> list[str]:
+def _in_folder(folder: Location) -> list[str]:
     """Return the names of a folder's shards, or none if it is a folder of photos."""
     names = sorted(walk(folder))
     if any(name.count("/") < 2 and name.rpartition("/")[2] in METADATA_FILES for name in names):
@@ -99,7 +99,7 @@ def _in_folder(folder: Path) -> list[str]:
     )
 
 
-def _matches(folder: Path, pattern: str, source: object) -> list[str]:
+def _matches(folder: Location, pattern: str, source: object) -> list[str]:
     """Return the names of the shards that a glob matches. A folder that it matches stands for the files in it."""
     found = set()
     for each in _expand_ranges(pattern):
@@ -123,7 +123,7 @@ def _expand_ranges(pattern: str) -> Iterator[str]:
         yield from _expand_ranges(_RANGE.sub(str(number).zfill(len(numbers[1])), pattern, count=1))
 
 
-def _tables(names: Sequence[str], folder: Path) -> list[str]:
+def _tables(names: Sequence[str], folder: Location) -> list[str]:
     """Return those of ``names`` that are shards, and warn of others that may be."""
     # img2dataset lists each tar's rows again in a Parquet file of the same name, with the downloads that failed.
     repeats = {f"{uncompressed_name(name)[:-4]}.parquet" for name in names if format_suffix(name) == ".tar"}

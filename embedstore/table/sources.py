@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..urls import Location
 from .columns import OWN_COLUMNS, guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
 from .formats.base import CAPTION_CHARACTERS, CSV, ReadOptions, no_header_error
 from .formats.choosing import read_path
@@ -118,7 +119,7 @@ def check_columns(named: Mapping[str, str], pieces: Sequence[Piece]) -> None:
             )
 
 
-def folder_of(source: Source | Shard) -> Path:
+def folder_of(source: Source | Shard) -> Location:
     """Return the folder in which a source's photos are looked for, unless the user names others."""
     if isinstance(source, Shard):
         return source.folder

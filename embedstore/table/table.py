@@ -7,7 +7,6 @@ columns and DataFrames.
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..urls import Location
 from .writing import unquote_formula
 
 
@@ -50,7 +50,7 @@ class Piece(NamedTuple):
     # The name of the tar or the Parquet file that holds the rows' photos, if one does.
     archive: str = ""
     # Where else the rows' photos are looked for, besides the folder that the user named.
-    folders: tuple[Path, ...] = ()
+    folders: tuple[Location, ...] = ()
 
     def where(self, row: int) -> str:
         """Return a row's place for a message, such as "captions.csv, line 12"."""
@@ -65,14 +65,14 @@ class Table:
     # For each row, its file (an Origin) or the store's name, and its position there.
     origins: np.ndarray
     lines: np.ndarray
-    folders: tuple[Path, ...]
+    folders: tuple[Location, ...]
     # Each file's rows, and the columns that it really had.
     files: tuple[tuple[slice, list[str]], ...] = ()
     # How the files were read, for the user to check.
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], folders: Sequence[Path]) -> Self:
+    def of(cls, pieces: Sequence[Piece], folders: Sequence[Location]) -> Self:
         """Stack pieces into a table, whose photos are looked for in ``folders`` by default."""
         ends = np.cumsum([len(piece.rows) for piece in pieces])
         return cls(

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from embedstore.table.reading import read_chunks
 from embedstore.table.shards import Shard
 from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv, write_parquet
+from embedstore.urls import Location
 
 from ..arguments import checked_output
 from ..saved.decisions import REASONS, Assessment, declined_note
@@ -104,7 +104,7 @@ def _as_rows(texts: Sequence[str], image: str | None) -> pd.DataFrame:
     return pd.DataFrame({**photo, "caption": [text.encode(errors="replace").decode() for text in texts or [""]]})
 
 
-def _checked_file(output: str | None, inputs: Sequence[str | Path | None]) -> Path | None:
+def _checked_file(output: str | None, inputs: Sequence[str | Location | None]) -> Location | None:
     """The path of the one file to write, or None for standard output."""
     if output is None or output == "-":
         return None
@@ -163,7 +163,7 @@ def _judge_table(judging: Judging, store: Store | None, table: Table) -> tuple[p
     return pd.concat([own, added], axis=1)[judging.kept(found)], found.reason_counts
 
 
-def _write(frames: Iterator[pd.DataFrame], path: Path | None) -> None:
+def _write(frames: Iterator[pd.DataFrame], path: Location | None) -> None:
     if path is None:
         for number, frame in enumerate(frames):
             sys.stdout.buffer.write(csv_text(frame, header=not number).encode())

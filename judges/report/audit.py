@@ -1,12 +1,13 @@
 """An audit's page: the distribution of the scores, the shares, and examples from both ends."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 from scipy.special import expit, logit
+
+from embedstore.urls import Location
 
 from ..curating.result import Audit
 from ..curating.tally import EDGES, FIRST_FLAGGED, Example
@@ -18,7 +19,9 @@ _TICKS = [0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999]
 _HUMAN, _MACHINE = (colour for colour, _, _ in _charts.CLASS_MARKS[:2])
 
 
-def write_audit_report(found: Audit, scores: np.ndarray, examples: Sequence[Example], name: str, path: Path) -> None:
+def write_audit_report(
+    found: Audit, scores: np.ndarray, examples: Sequence[Example], name: str, path: Location
+) -> None:
     """Write the page. ``scores`` counts the captions in each bin, and ``examples`` are in rising order of score."""
     with _charts.chart_style():
         charts = [_distribution(scores)] if found.judged else []

@@ -3,12 +3,11 @@
 Importing this module imports Jinja and Matplotlib, which takes a while.
 """
 
-from pathlib import Path
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from embedstore.table.photos import PhotoFolders
 from embedstore.table.writing import whole_file
+from embedstore.urls import Location
 
 from ..evaluation import tables
 from ..evaluation.evidence import Evidence
@@ -19,7 +18,7 @@ from ._giveaways import generator_giveaways
 from ._mistakes import worst_mistakes
 
 
-def write_report(evaluation: Evaluation, path: Path, folders: list[Path]) -> None:
+def write_report(evaluation: Evaluation, path: Location, folders: list[Location]) -> None:
     """Write the page whole or not at all, with the photos that ``folders`` hold."""
     document, study, cells = evaluation._document(), evaluation._study, list(evaluation._evidence.values())
     ranked = sorted(cells, key=lambda cell: -tables.merit(cell.figures))
@@ -65,7 +64,7 @@ def _charts_of_classes(ranked: list[Evidence], study: Study) -> list[_charts.Cha
     ]
 
 
-def write_page(template: str, path: Path, **values: object) -> None:
+def write_page(template: str, path: Location, **values: object) -> None:
     """Fill one of this folder's templates, in which all text is escaped, and write the page whole or not at all."""
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True

@@ -14,6 +14,8 @@ import numpy as np
 from embedstore import InputError
 
 if TYPE_CHECKING:
+    from embedstore.urls import Location
+
     from ..classifiers.base import State
 
 _FORMAT, _VERSION = "embedstore-judge", 2
@@ -22,7 +24,7 @@ _HEADER = "judge.json"
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
-def write_archive(path: Path, state: State) -> None:
+def write_archive(path: Location, state: State) -> None:
     """Write a state as one file, whole or not at all. The same state gives the same bytes."""
     from embedstore.table.writing import whole_file  # reading a judge must not wait for pandas
 

@@ -15,6 +15,7 @@ import embedstore
 from embedstore._arrays.ranges import whole_number
 from embedstore.captioners.settings import PHOTO_COUNTS, Decoding, Settings, require_torch
 from embedstore.table.photos import Folders
+from embedstore.urls import local_path
 
 from .scoring import SHIPPED, TuringTest
 
@@ -65,7 +66,9 @@ def compare(
         return figures | ({"passes_as_human": test.share_passing(results)} if test else {})
 
     with TemporaryDirectory() if output is None else nullcontext(output) as folder:
-        comparison = Comparison(embedstore.open(store), feature, test_share, Path(folder), device)
+        comparison = Comparison(
+            embedstore.open(store), feature, test_share, local_path(folder, "The captioners' folder"), device
+        )
         comparison.check({run: each for group in runs.values() for run, each in group.items()})
         # First, so that a judge that cannot run here fails before any training.
         nearest = _summary("nearest-image", [with_pass_rate(*comparison.nearest_image())])

@@ -10,6 +10,7 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 import embedstore
+from embedstore.urls import local_path
 
 from .. import evaluate
 
@@ -41,7 +42,7 @@ _PLAIN = [
 
 def run_demo(output: str | os.PathLike[str]) -> None:
     """Write the sample, its store and a report into the folder ``output``, and print the evaluation."""
-    folder = Path(output).expanduser()
+    folder = local_path(output, "The demo's folder")
     sample, path, report = folder / "demo-sample", folder / "demo.zarr", folder / "demo-report.html"
     # Drawn aside first, so that a missing library or model leaves nothing behind.
     with tempfile.TemporaryDirectory() as scratch:

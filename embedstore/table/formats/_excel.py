@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time
 from itertools import takewhile
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import openpyxl
@@ -17,6 +16,7 @@ from openpyxl.worksheet._reader import WorkSheetParser
 
 from ..._arrays.ranges import format_size
 from ...errors import InputError
+from ...urls import Location
 from ..table import Origin, Piece
 from ._delimited import Header, find_header
 from .base import CAPTION_CHARACTERS, HEAD_LINES, ReadOptions, no_header_error, numbered_batches
@@ -24,7 +24,7 @@ from .base import CAPTION_CHARACTERS, HEAD_LINES, ReadOptions, no_header_error, 
 WORKBOOK_BYTES = 2 * 10**9  # the most that a workbook may unpack to
 
 
-def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of the one visible sheet that has a table."""
     try:
         sheet, header = _table_sheet(path, _sheets(path, binary), options)
@@ -39,7 +39,7 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
         raise InputError(f"{path} is not a readable Excel workbook ({error}). Save it as .xlsx or as CSV.") from None
 
 
-def _sheets(path: Path, binary: BinaryIO) -> list[Any]:
+def _sheets(path: Location, binary: BinaryIO) -> list[Any]:
     """Return a workbook's visible sheets, after checking its unpacked size."""
     with zipfile.ZipFile(binary) as archive:
         size = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".xml"))
@@ -53,7 +53,7 @@ def _sheets(path: Path, binary: BinaryIO) -> list[Any]:
     return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
 
 
-def _table_sheet(path: Path, sheets: list[Any], options: ReadOptions) -> tuple[Any, Header]:
+def _table_sheet(path: Location, sheets: list[Any], options: ReadOptions) -> tuple[Any, Header]:
     """Return the one sheet that has a table, and its header."""
     heads = [_head(sheet, path) for sheet in sheets]
     headers = [find_header(((line, cells, "") for line, cells in head), options.columns) for head in heads]
@@ -68,13 +68,13 @@ def _table_sheet(path: Path, sheets: list[Any], options: ReadOptions) -> tuple[A
     return tables[0]
 
 
-def _head(sheet: Any, path: Path) -> list[tuple[int, list[str]]]:
+def _head(sheet: Any, path: Location) -> list[tuple[int, list[str]]]:
     """Return the number and all the cells of each of a sheet's first rows."""
     rows = takewhile(lambda row: row[0] <= HEAD_LINES, _rows(sheet, path))
     return [(line, [cells.get(column, "") for column in range(max(cells) + 1)]) for line, cells in rows]
 
 
-def _rows(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, str]]]:
+def _rows(sheet: Any, path: Location) -> Iterator[tuple[int, dict[int, str]]]:
     """Yield the number of each row that is not empty, and its filled cells by their column, which counts from 0."""
     # `iter_rows` would make up every cell before a row's last, and a formatted one in column XFD is the 16,384th.
     book = sheet.parent

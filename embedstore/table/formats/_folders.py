@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...errors import InputError, more
+from ...urls import Location
 from ..columns import SPLIT_SIDES, split_in_name
 from ..files import format_suffix, open_raw
 from ..image_names import is_photo
@@ -20,7 +20,7 @@ from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
 from .base import ReadOptions, TextFile, numbered_batches
 
 
-def metadata_files(folder: Path, names: Sequence[str]) -> list[str]:
+def metadata_files(folder: Location, names: Sequence[str]) -> list[str]:
     """Return the folder's metadata file, or else the one in each subfolder that has one, from all its ``names``."""
     everywhere = [name for name in names if name.rpartition("/")[2] in METADATA_FILES]
     found = [name for name in everywhere if "/" not in name] or [name for name in everywhere if name.count("/") == 1]
@@ -45,11 +45,11 @@ def metadata_files(folder: Path, names: Sequence[str]) -> list[str]:
     return found
 
 
-def one_photo(path: Path) -> Piece:
+def one_photo(path: Location) -> Piece:
     return Piece(pd.DataFrame({"image": [path.name]}), np.array([1]), Origin(str(path), "a photo", "photo"))
 
 
-def read_folder(folder: Path, names: Sequence[str], options: ReadOptions) -> Iterator[Piece]:
+def read_folder(folder: Location, names: Sequence[str], options: ReadOptions) -> Iterator[Piece]:
     """Yield a row for each photo among a folder's ``names``, with the text of the files beside it."""
     photos = [name for name in names if is_photo(name)]
     if not photos:
@@ -93,7 +93,7 @@ def _unread(names: Sequence[str], sidecars: Sequence[dict[str, str]]) -> str:
     return f", without its {', '.join(kinds[:6])} files" if kinds else ""
 
 
-def _content(path: Path, options: ReadOptions) -> Any:
+def _content(path: Location, options: ReadOptions) -> Any:
     with open_raw(path) as binary, closing(TextFile(path, binary, options.encoding)) as file:
         text = "".join(file.lines()).rstrip("\r\n")
         return parse_json(text, file, 1) if path.suffix.lower() == ".json" else text

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, starmap
-from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import chardet
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
+from ...urls import Location
 from ..columns import CHAT_COLUMNS, OWN_COLUMNS, role_of, same_name
 from ..files import format_suffix
 from ..table import Origin, Piece, column_argument
@@ -97,7 +97,7 @@ def no_header_error(name: object, first: str | None) -> InputError:
 class TextFile:
     """A decoded file that can be read many times, each time from its start. Its errors name the line."""
 
-    def __init__(self, path: Path, binary: BinaryIO, encoding: str | None) -> None:
+    def __init__(self, path: Location, binary: BinaryIO, encoding: str | None) -> None:
         self.path, self.suffix, self._line = path, format_suffix(path.name), 1
         self.encoding = encoding or _detect_encoding(binary.read(_SAMPLE_BYTES))
         try:

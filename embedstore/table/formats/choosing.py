@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from importlib import import_module
 from itertools import product
-from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import InputError
+from ...urls import Location
 from ..columns import role_of
 from ..files import format_suffix, is_decompressed, open_input, temporary_copy, walk
 from ..image_names import PHOTO_SUFFIX, is_photo
@@ -46,7 +46,7 @@ _UNREADABLE = {
 }
 
 
-def read_path(path: Path, options: ReadOptions) -> Iterator[Piece]:
+def read_path(path: Location, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of a file, of a folder's metadata files, or of a folder of photos."""
     if not path.is_dir():
         yield from _read_file(path, options)
@@ -58,7 +58,7 @@ def read_path(path: Path, options: ReadOptions) -> Iterator[Piece]:
         yield from read_folder(path, names, options)
 
 
-def _read_file(path: Path, options: ReadOptions) -> Iterator[Piece]:
+def _read_file(path: Location, options: ReadOptions) -> Iterator[Piece]:
     with open_input(path) as binary:
         module = _binary_format(path, binary)
         if is_photo(path.name):
@@ -72,7 +72,7 @@ def _read_file(path: Path, options: ReadOptions) -> Iterator[Piece]:
                 yield from _read_text(text, options)
 
 
-def _binary_format(path: Path, binary: BinaryIO) -> str | None:
+def _binary_format(path: Location, binary: BinaryIO) -> str | None:
     """Return the name of the module that reads a file, or None for text."""
     start = binary.read(_SIGNATURE_BYTES)
     binary.seek(0)

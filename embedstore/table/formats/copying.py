@@ -12,7 +12,6 @@ import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from itertools import chain, tee
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...errors import InputError
+from ...urls import Location
 from ..files import compression_of, format_suffix, is_decompressed, open_input, temporary_copy
 from ..table import Origin
 from ..writing import quote_formula
@@ -77,12 +77,12 @@ def unclashed(names: Sequence[str], added: Sequence[str]) -> list[str]:
     return renamed
 
 
-def is_parquet(path: Path) -> bool:
+def is_parquet(path: Location) -> bool:
     """Return whether a file's name says that it is Parquet."""
     return format_suffix(path.name) == ".parquet" and not path.is_dir()
 
 
-def copy_shard(path: Path, file: BinaryIO, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> None:
+def copy_shard(path: Location, file: BinaryIO, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> None:
     """Write a shard's kept records to ``file``, compressed as the shard is. ``named`` is the user's ``columns``.
 
     A format that has no place for a verdict is written only if it ``is_filtered``, and a filtered tar gains none.
@@ -100,7 +100,7 @@ def copy_shard(path: Path, file: BinaryIO, verdicts: Verdicts, named: Mapping[st
             sink.write(piece)
 
 
-def parquet_tables(path: Path, verdicts: Verdicts) -> Iterator[pa.Table]:
+def parquet_tables(path: Location, verdicts: Verdicts) -> Iterator[pa.Table]:
     """Yield the kept rows of a Parquet file with their verdicts: an empty table first, and then each row group's."""
     with _parquet_file(path) as file:
         own, added = file.schema_arrow, verdicts.columns.schema
@@ -122,7 +122,7 @@ def parquet_tables(path: Path, verdicts: Verdicts) -> Iterator[pa.Table]:
 
 
 @contextmanager
-def _parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
+def _parquet_file(path: Location) -> Iterator[pq.ParquetFile]:
     with (
         open_input(path) as raw,
         temporary_copy(raw) if is_decompressed(raw) else raw as binary,
@@ -131,14 +131,14 @@ def _parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
         yield file
 
 
-def _parquet_codec(path: Path) -> str:
+def _parquet_codec(path: Location) -> str:
     """Return the compression of a Parquet file's pages."""
     with _parquet_file(path) as file:
         codec = file.metadata.row_group(0).column(0).compression if file.num_row_groups else "snappy"
     return _PARQUET_CODECS.get(codec, codec)
 
 
-def _pieces(path: Path, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> Iterator[bytes]:
+def _pieces(path: Location, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> Iterator[bytes]:
     """Yield the bytes of the new shard, in any format but Parquet."""
     with open_input(path) as binary:
         if not (origin := verdicts.origin):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from ...errors import InputError
+from ...urls import Location
 from ..columns import role_of, same_name
 from ..image_names import member_name
 from ..table import Origin, Piece
@@ -44,7 +44,7 @@ class _PhotoColumn(NamedTuple):
     path_leaf: str | None
 
 
-def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
     with opened(path, binary) as file:
         origin, photos = Origin(str(path), FORM, "row"), _photo_columns(file)
         named = options.columns.get("image", "")
@@ -64,14 +64,14 @@ def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
             start += len(rows)
 
 
-def flat_row_count(path: Path, binary: BinaryIO, options: ReadOptions) -> int | None:
+def flat_row_count(path: Location, binary: BinaryIO, options: ReadOptions) -> int | None:
     """Return the number of rows in the footer, or None if a needed column is nested and may hold several captions."""
     with opened(path, binary) as file:
         is_nested = any(pa.types.is_nested(field.type) and options.needs(field.name) for field in file.schema_arrow)
         return None if is_nested else file.metadata.num_rows
 
 
-def photo_cells(path: Path, binary: BinaryIO) -> dict[str, Cell]:
+def photo_cells(path: Location, binary: BinaryIO) -> dict[str, Cell]:
     """Return the place of each photo in a file, by the name that `read` gives it."""
     cells: dict[str, Cell] = {}
     with opened(path, binary) as file:
@@ -83,7 +83,7 @@ def photo_cells(path: Path, binary: BinaryIO) -> dict[str, Cell]:
     return cells
 
 
-def read_photos(path: Path, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray:
+def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray:
     """Return the bytes of the photos in a cell's row group, which can only be decoded together."""
     with opened(path, binary) as file:
         batches = file.iter_batches(256, [cell.group], [cell.column], use_threads=False)
@@ -91,7 +91,7 @@ def read_photos(path: Path, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray:
 
 
 @contextmanager
-def opened(path: Path, binary: BinaryIO, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+def opened(path: Location, binary: BinaryIO, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
     try:
         # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
         yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=as_dictionary or None)
@@ -122,7 +122,7 @@ def _leaves(
 
 
 def _tables(
-    path: Path, binary: BinaryIO, file: pq.ParquetFile, leaves: list[str], size: int | None
+    path: Location, binary: BinaryIO, file: pq.ParquetFile, leaves: list[str], size: int | None
 ) -> Iterator[pa.Table]:
     """Yield the rows in tables of at most ``size`` rows, and fewer where the rows are long."""
     if not file.metadata.num_rows:
@@ -133,7 +133,7 @@ def _tables(
         yield pa.Table.from_batches([batch])
 
 
-def _row_bytes(path: Path, binary: BinaryIO, group: int, file: pq.ParquetFile, leaves: list[str]) -> int:
+def _row_bytes(path: Location, binary: BinaryIO, group: int, file: pq.ParquetFile, leaves: list[str]) -> int:
     """Estimate the size of a row group's rows once decoded, which a tiny file can make gigabytes."""
     about, total = file.metadata.row_group(group), 0
     for chunk in map(about.column, range(about.num_columns)):

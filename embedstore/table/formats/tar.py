@@ -8,10 +8,10 @@ import json
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ...errors import InputError
+from ...urls import Location
 from ..image_names import PHOTO_SUFFIXES, member_name
 from ..table import Origin, Piece
 from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
@@ -51,7 +51,7 @@ class Member(NamedTuple):
         return binary.read(self.size)
 
 
-def read(path: Path, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
     """Yield a row for each sample."""
     extensions = text_extensions(options)
     # The JSON members are passed over if the caption is all that is needed, and every sample has it in a text member.
@@ -86,7 +86,7 @@ def is_tar(binary: BinaryIO) -> bool:
     return bool(re.match(SIGNATURE, binary.read(_BLOCK), re.DOTALL))
 
 
-def samples(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> list[dict[str, Member]]:
+def samples(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) -> list[dict[str, Member]]:
     """Return each sample's members by their extension, with the content of those that have one of ``extensions``.
 
     The samples are in the order of their first members. A sample's members need not be neighbours.
@@ -107,7 +107,7 @@ def samples(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> l
     return list(grouped.values())
 
 
-def members(path: Path, binary: BinaryIO, extensions: Collection[str] = ()) -> list[Member]:
+def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) -> list[Member]:
     """Return a tar's files in order, with the content of those that have one of ``extensions``."""
     found, suffixes = [], tuple(f".{extension}" for extension in extensions)
     start = position = 0
@@ -183,7 +183,7 @@ def _photo(sample: dict[str, Member]) -> str:
     return next((member.name for extension, member in sample.items() if extension.endswith(PHOTO_SUFFIXES)), "")
 
 
-def _decode(path: Path, extension: str, member: Member, options: ReadOptions) -> Any:
+def _decode(path: Location, extension: str, member: Member, options: ReadOptions) -> Any:
     """Return a member's text, or the value of its JSON."""
     encoding = options.encoding or "utf-8"
     try:
