@@ -66,13 +66,13 @@ class WriterErrors:
 
     def estimate(self, counts: np.ndarray) -> Share:
         """The share in ``counts``. The same writers may be in all bands, so the bands' errors add up in full."""
-        bands = np.flatnonzero(counts.any(axis=1))
+        bands = np.flatnonzero(counts.any(axis=1)).tolist()
         shares = [self._in_band(band).estimate(self._merged(counts[band])) for band in bands]
         return _mean(shares, counts.sum(axis=1)[bands])
 
     def flag_rates(self, counts: np.ndarray) -> np.ndarray:
         """The range ``(2, 2)`` of the share flagged, for a new person and a new machine who write at these lengths."""
-        bands, cut = np.flatnonzero(counts.any(axis=1)), np.searchsorted(self._cuts, FIRST_FLAGGED - 1)
+        bands, cut = np.flatnonzero(counts.any(axis=1)).tolist(), np.searchsorted(self._cuts, FIRST_FLAGGED - 1)
         rates = [np.quantile(1 - self._in_band(band).writers[..., cut], _TAILS, axis=1).T for band in bands]
         return np.average(rates, axis=0, weights=counts.sum(axis=1)[bands])
 

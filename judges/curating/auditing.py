@@ -107,10 +107,12 @@ def audit(
     sample = None if sample is None else whole_number("`sample`", sample, 1)
     references = [] if reference is None else find_sources(reference, {})
     files = [each.path for each in (*sources, *references) if not isinstance(each, pd.DataFrame)]
-    page = report and checked_output(report, files if isinstance(judge, SavedJudge) else [*files, judge], "`report`")
+    judge_file = None if isinstance(judge, SavedJudge) else judge
+    page = None if report is None else checked_output(report, [*files, judge_file], "`report`")
     saved = judge if isinstance(judge, SavedJudge) else load(judge, device=device)
     if saved.classes_.tolist() != _LABELS:
-        raise InputError(f"An audit needs a `judge` of human and machine. This one's classes are {saved.classes_}.")
+        predicted = ", ".join(saved.classes_) or "a number"
+        raise InputError(f"An audit needs a `judge` of human and machine, and this one predicts {predicted}.")
     judging = Judging(saved, absolute_folders(images), named, encoding)
     workers = Workers.of(sources, judging, scheduler, on_error, progress)
 

@@ -196,7 +196,7 @@ def _judge_shard(judging: Judging, shard: Shard) -> tuple[Verdicts, dict[str, An
     # A shard without rows still gets the columns.
     nothing = judging.rule.verdicts(Assessment.of(np.zeros((1, len(judging.rule.classes) or 1))))
     nothing = nothing.assign(explanation="") if judging.explain else nothing
-    schema = pa.schema((name, pa.float64() if name.startswith("p_") else pa.string()) for name in nothing)
+    schema = pa.schema((name, pa.float64() if nothing[name].dtype.kind == "f" else pa.string()) for name in nothing)
     parts, counts = [Verdicts(np.zeros(0, int), np.zeros(0, bool), schema.empty_table())], _Counts()
     for table in judging.tables(shard, for_copying=True):
         found = judging.assess(table)

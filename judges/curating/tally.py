@@ -93,7 +93,9 @@ def _extremes(table: Table, log_odds: np.ndarray, judged: np.ndarray) -> list[Ex
     rows = rows[np.unique(log_odds[rows], return_index=True)[1]]
     rows = np.union1d(rows[:_EXAMPLES], rows[-_EXAMPLES:])
     captions = table.rows["caption"].take(rows)
-    return [Example(float(log_odds[row]), text, table.where(row)) for row, text in zip(rows, captions, strict=True)]
+    return [
+        Example(float(log_odds[row]), text, table.where(row)) for row, text in zip(rows.tolist(), captions, strict=True)
+    ]
 
 
 def _chosen_rows(tables: Iterator[Table], chosen: np.ndarray | None) -> Iterator[Table]:

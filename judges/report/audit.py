@@ -58,10 +58,10 @@ def _shares(title: str, name: str, parts: list[dict[str, Any]]) -> _charts.Chart
     """Draw each part's estimate with its interval, and the share flagged. ``name`` is the key that labels a part."""
     shown = parts[: _charts.MOST_BARS]
     axes = _charts._new_axes("share by machines", "words" * (name == "words"), max(3.3, 0.9 + 0.27 * len(shown)))
-    places, drawn = range(len(shown)), {"clip_on": False, "zorder": 3}
+    places = range(len(shown))
     axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_MACHINE, linewidth=2)
-    axes.plot([each["share"] for each in shown], places, "o", color=_MACHINE, **drawn)
-    axes.plot([each["flagged"] for each in shown], places, "x", color=_HUMAN, **drawn)
+    axes.plot([each["share"] for each in shown], places, "o", color=_MACHINE)
+    axes.plot([each["flagged"] for each in shown], places, "x", color=_HUMAN)
     axes.set_yticks(places, [_charts._shortened(each[name] or "(blank)") for each in shown])
     axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.4, -0.6))
     axes.xaxis.set_major_formatter(PercentFormatter(1))

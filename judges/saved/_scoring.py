@@ -69,9 +69,9 @@ class Scorer:
             return self._assess_table(load_table(X, check_labels=False), images)
         return self._model(self._checked(as_lazy(X)))
 
-    def assess_stored(self, store: Store, rows: slice, own: pd.DataFrame | None = None) -> Assessment:
+    def assess_stored(self, store: Store, rows: slice | np.ndarray, own: pd.DataFrame | None = None) -> Assessment:
         """Judge some rows of a store. ``own`` is their columns, if these have been read already."""
-        own = store.rows[rows] if own is None else own
+        own = store.rows.iloc[rows] if own is None else own
         if self._fast and "caption" in own:
             return self._fast.assess(as_text(own["caption"]).tolist())
         found = self._model(self.recipe.read(store).take(rows))

@@ -9,7 +9,7 @@ import csv
 import io
 import json
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from itertools import chain, tee
 from typing import Any, BinaryIO, NamedTuple
@@ -24,7 +24,7 @@ from ..files import compression_of, format_suffix, is_decompressed, open_input, 
 from ..table import Origin
 from ..writing import quote_formula
 from . import parquet, tar
-from ._delimited import delimited_header, dialect_of
+from ._delimited import Header, delimited_header, dialect_of
 from ._json import parse_json
 from .base import CSV, ReadOptions, TextFile
 
@@ -56,8 +56,8 @@ class Verdicts(NamedTuple):
         """Return one verdict for a record with several captions: of one that is not kept, or else the highest."""
         if (np.diff(self.lines) > 0).all():
             return self
-        probabilities = [name for name in self.columns.column_names if name.startswith("p_")]
-        order = np.lexsort((-self.columns[probabilities[-1]].to_numpy(), self.kept, self.lines))
+        scores = [column for column in self.columns.columns if pa.types.is_floating(column.type)][-1]
+        order = np.lexsort((-scores.to_numpy(), self.kept, self.lines))
         rows = order[np.unique(self.lines[order], return_index=True)[1]]
         return self._replace(lines=self.lines[rows], kept=self.kept[rows], columns=self.columns.take(rows))
 
@@ -190,8 +190,9 @@ def _text_pieces(
 ) -> Iterator[str]:
     if origin.unit != "line":
         return iter([_json_document(file, origin, verdicts)])
-    if origin.form.startswith(CSV) and (rows := _csv_rows(file, verdicts, named)):
-        return rows
+    header = delimited_header(file.head(), ReadOptions(None, named)) if origin.form.startswith(CSV) else None
+    if header and header.line < verdicts.lines[0]:
+        return _csv_rows(file, header, verdicts)
     is_json = origin.form.startswith("JSON Lines")
     if not is_json and not is_filtered:
         raise _cannot_write(origin, "has no place for a verdict. Pass `keep` to filter it, or")
@@ -217,41 +218,35 @@ def _lines(file: TextFile, verdicts: Verdicts, is_json: bool) -> Iterator[str]:
         line, kept, cells = next(records, (0, False, {}))
 
 
-def _csv_rows(file: TextFile, verdicts: Verdicts, named: Mapping[str, str]) -> Iterator[str] | None:
-    """Return the rows of a delimited file with the verdict's cells after their own, or None if it has no header."""
-    header = delimited_header(file.head(), ReadOptions(None, named))
-    if header is None or header.line >= verdicts.lines[0]:
-        return None
-
+def _csv_rows(file: TextFile, header: Header, verdicts: Verdicts) -> Iterator[str]:
+    """Yield the kept rows of a delimited file, with the verdict's cells after their own."""
     dialect = dialect_of(file, header)
+    separator = header.separator + " " * dialect["skipinitialspace"]
 
-    def joined(cells: Sequence[Any]) -> str:
-        csv.writer(text := io.StringIO(), delimiter=header.separator).writerow(cells)
-        return text.getvalue().removesuffix("\r\n")
+    def joined(cells: Iterable[Any]) -> str:
+        texts = ("" if cell is None else str(cell) for cell in cells)
+        special = {header.separator, '"', "\r", "\n"}
+        return separator.join('"' + text.replace('"', '""') + '"' if special & set(text) else text for text in texts)
 
-    def rows() -> Iterator[str]:
-        lines, records, names = file.lines(), verdicts.records(), verdicts.columns.column_names
-        *title, top = (next(lines) for _ in range(header.line))
-        parsed, raw = tee(lines)
-        own = next(csv.reader([top], **dialect))
-        yield from title
-        yield joined([*unclashed(own, names), *names]) + top[len(top.rstrip("\r\n")) :]
-        reader = csv.reader(parsed, **dialect)
-        (line, kept, added), done = next(records), 0
-        for cells in reader:
-            text = "".join(next(raw) for _ in range(reader.line_num - done))
-            # Any other row is blank, or the header again.
-            if header.line + done + 1 == line:
-                if kept:
-                    body, missing = text.rstrip("\r\n"), len(own) - len(cells)
-                    own_cells = body + header.separator * missing if missing >= 0 else joined(cells[: len(own)])
-                    yield (
-                        own_cells + header.separator + joined([*map(quote_formula, added.values())]) + text[len(body) :]
-                    )
-                line, kept, added = next(records, (0, False, {}))
-            done = reader.line_num
+    lines, records, names = file.lines(), verdicts.records(), verdicts.columns.column_names
+    *title, top = (next(lines) for _ in range(header.line))
+    own = next(csv.reader([top], **dialect))
+    yield from title
+    yield joined([*unclashed(own, names), *names]) + top[len(top.rstrip("\r\n")) :]
 
-    return rows()
+    parsed, raw = tee(lines)
+    reader = csv.reader(parsed, **dialect)
+    (line, kept, added), done = next(records), 0
+    for cells in reader:
+        text = "".join(next(raw) for _ in range(reader.line_num - done))
+        # Any other row is blank, or the header again.
+        if header.line + done + 1 == line:
+            if kept:
+                body, missing = text.rstrip("\r\n"), len(own) - len(cells)
+                own_cells = body + separator * missing if missing >= 0 else joined(cells[: len(own)])
+                yield own_cells + separator + joined(map(quote_formula, added.values())) + text[len(body) :]
+            line, kept, added = next(records, (0, False, {}))
+        done = reader.line_num
 
 
 def _json_document(file: TextFile, origin: Origin, verdicts: Verdicts) -> str:

@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
 
+import embedstore
 import judges
 from embedstore import InputError
 from judges.curating import _workers
@@ -126,6 +127,20 @@ def test_a_tsv_with_stray_quotes_keeps_its_lines_apart():
     clean("a.tsv")
     written = Path("out/a.tsv").read_text("utf-8").splitlines()[1:]
     assert [line.rsplit("\t", 3)[0] for line in written] == list(compress(lines, kept()))
+
+
+def test_spaces_after_the_commas_are_read_the_same_in_the_output():
+    Path("a.csv").write_text("id, caption\n" + "".join(f'{row}, "{text}"\n' for row, text in enumerate(captions())))
+    clean("a.csv")
+    assert embedstore.read_table("out/a.csv")["caption"].tolist() == list(compress(captions(), kept()))
+
+
+def test_a_judge_of_numbers_adds_them_to_each_shard():
+    rows = pd.DataFrame({"caption": captions(60), "price": range(60)}).query("caption != ''").reset_index(drop=True)
+    judge = judges.train(embedstore.embed(rows, "s.zarr", "surface"), "surface", "ridge", target="price")
+    judge.save("price.judge"), rows.to_parquet("a.parquet")
+    run("predict", "a.parquet", "--judge", "price.judge", "-o", "out/")
+    assert pd.read_parquet("out")["prediction"].tolist() == pytest.approx(judge.predict(rows["caption"]))
 
 
 def test_json_and_plain_lines_keep_their_format():
