@@ -119,7 +119,7 @@ def run_embed(table, path):
     start = time.perf_counter()
     command = [sys.executable, "-c", COMMAND, "embed", table, "-o", path, "-f", "instant"]
     with tempfile.TemporaryFile("w+") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=log).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
         log.seek(0)
         assert status == 0, log.read()
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -128,8 +128,8 @@ def run_embed(table, path):
 
 def scale(folder, *sizes):
     more = write_table(folder / "more.csv", 100, first=10**8)
-    new_wall, new_cpu, _ = min(run_embed(more, folder / f"new-{repeat}.zarr") for repeat in range(2))
-    print(f"a new store of 100 rows: {new_wall:.2f} s, {new_cpu:.2f} s of CPU", flush=True)
+    new_wall, new_cpu, peak = min(run_embed(more, folder / f"new-{repeat}.zarr") for repeat in range(2))
+    print(f"a new store of 100 rows: {new_wall:.2f} s, {new_cpu:.2f} s of CPU, peak {peak / 1e9:.2f} GB", flush=True)
     smallest = None
     for n_rows in sizes or (1_000_000, 10_000_000):
         path = folder / f"{n_rows}.zarr"

@@ -11,9 +11,9 @@ import pytest
 
 from embedstore import InputError
 from embedstore.table.formats import _excel as excel
-from embedstore.table.formats import _json
+from embedstore.table.formats import _json, base
 from embedstore.table.photos import find_photo, thumbnail
-from embedstore.table.reading import read_chunks, read_table
+from embedstore.table.reading import load_table, read_chunks, read_table
 from tests.pca.samples import peak_bytes
 
 
@@ -123,3 +123,12 @@ def test_a_file_that_memory_cannot_hold_is_refused_for_that(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
     assert f"InputError: There is not enough memory to read {path}" in done.stderr
+
+
+@pytest.mark.parametrize("last", ['{"caption": "z", "n": 9}', '{"caption": ["y", "z"], "n": null, "more": 1}'])
+def test_a_long_file_is_read_in_parts_to_the_same_table(tmp_path, monkeypatch, last):
+    (tmp_path / "t.jsonl").write_text("".join(f'{{"caption": "c{n}", "n": {n}}}\n\n' for n in range(6)) + last)
+    whole = load_table(tmp_path / "t.jsonl")
+    monkeypatch.setattr(base, "_RECORDS_AT_ONCE", 3)
+    parts = load_table(tmp_path / "t.jsonl")
+    assert parts.rows.equals(whole.rows) and parts.lines.tolist() == whole.lines.tolist()
