@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..store.format import FeatureRecord
 from ..store.reader import BlockReader
 from ._items import DistinctItems, ItemSource, Places
+from ._rows import JobRows
 from ._work import Output, Work, entry_counts
 
 # Waves double from the first size to the last. Long captions make them shorter.
@@ -82,18 +83,21 @@ class Stream:
     columns: tuple[str, ...]
     targets: dict[str, Target]
     source: ItemSource
-    # The store's number for each of the table's rows, and a mask of those that the input holds.
-    numbers: np.ndarray
-    in_input: np.ndarray
+    rows: JobRows
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The store's number for each of the table's rows."""
+        return self.rows.numbers
 
     def waves(self, first_size: int = 0) -> Iterator[Wave]:
         """Plan one wave after another. ``first_size`` gives the first another number of rows than usual."""
         start = int(np.searchsorted(self.numbers, min(target.n_covered for target in self.targets.values())))
         ends = self._ends(start, first_size or FIRST_WAVE_ROWS)
-        # Some restated rows go along, which shows whether they are still tokenised as they were.
-        restated = np.flatnonzero(self.in_input[:start])[-FIRST_WAVE_ROWS:]
+        # Some stored rows go along, which shows whether they are still tokenised as they were.
+        stored = np.flatnonzero(self.rows.merged.in_input[:start] | self.rows.is_whole)[-FIRST_WAVE_ROWS:]
         lacking = [target.lacking for target in self.targets.values()]
-        rows = np.unique(np.concatenate([restated, *lacking, np.arange(start, ends[0])]))
+        rows = np.unique(np.concatenate([stored, *lacking, np.arange(start, ends[0])]))
         distinct = self.source.distinct(self.encoder, self.columns, rows)
         layouts = [_Layout(self, name, distinct.keys if len(ends) == 1 else None) for name in self.targets]
         yield self._wave(0, rows, ends[0], distinct, layouts)

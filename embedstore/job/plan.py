@@ -23,6 +23,9 @@ from ._waves import Stream, Target, Wave
 # A block is also the most work that an interruption loses.
 VECTORS_PER_BLOCK = 512
 TOKENS_PER_BLOCK = 1 << 15
+# What a row adds to a feature's index and keys, at most.
+_ROW_ARRAY_BYTES = 48
+_BLANK, _CUT = "have no words", "are too long, and only their start is encoded"
 
 
 @dataclass
@@ -81,9 +84,6 @@ class CaptionNotes:
             if what == _CUT or not only_cut
         ]
         return list(dict.fromkeys(lines))
-
-
-_BLANK, _CUT = "have no words", "are too long, and only their start is encoded"
 
 
 @dataclass
@@ -151,7 +151,7 @@ def make_plan(
     source = ItemSource(table, photos, shared=n_normalising > 1)
     plan = Plan(rows, [], CaptionNotes(table))
     for (encoder, columns), targets in groups.items():
-        task = _task(Stream(encoder, columns, targets, source, rows.numbers, rows.merged.in_input), first_size)
+        task = _task(Stream(encoder, columns, targets, source, rows), first_size)
         plan.tasks.append(task)
         plan.sizes |= _sizes(task.stream, [plan.notes.count(task.first)])
         if task.first.n_later_rows:
@@ -243,6 +243,3 @@ def _add_estimates(sizes: dict[str, Size], task: Task) -> None:
         size.n_rows += n_rows
         size.nbytes += int(n_rows * (entries * layout.entry_bytes + _ROW_ARRAY_BYTES))
         size.is_estimate = True
-
-
-_ROW_ARRAY_BYTES = 48

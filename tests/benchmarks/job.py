@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -26,6 +27,7 @@ from embedstore.job._work import entry_counts
 from embedstore.store.writer import Writer
 from tests.benchmarks.timing import DATA
 
+BATCH_TOKENS = 65536
 # The command line, with a feature of four numbers that costs nothing.
 COMMAND = """
 import numpy as np, embedstore
@@ -39,15 +41,23 @@ class InstantModel(Model):
     """Gives values of the right shape at once, and takes batches as large as a CUDA device does."""
 
     def __init__(self, encoder, device, precision):
-        self.batch_tokens, self.decoders, self.provenance, self.values = 65536, cpu_count(), {}, None
+        self.batch_tokens, self.decoders, self.provenance = BATCH_TOKENS, cpu_count(), {}
 
     def run(self, items, pixels, features):
         (feature,) = features
-        if self.values is None:
-            self.values = np.ones((self.batch_tokens, *feature.layout.entry_shape), feature.layout.dtype)
         if pixels:
-            np.stack(pixels)  # the copy into pinned memory
-        return lambda: [self.values[: entry_counts(feature, items).sum()]]
+            np.stack(pixels, out=pinned(len(pixels), pixels[0].shape, "uint8"))
+        return lambda: [pinned(entry_counts(feature, items).sum(), feature.layout.entry_shape, feature.layout.dtype)]
+
+
+def pinned(length, shape, dtype):
+    """Memory that is used again for each batch, as torch does with pinned memory."""
+    return _buffer(shape, dtype)[:length]
+
+
+@cache
+def _buffer(shape, dtype):
+    return np.ones((16 if dtype == "uint8" else BATCH_TOKENS, *shape), dtype)
 
 
 def write_table(file, n_rows, first=0):
