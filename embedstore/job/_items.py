@@ -19,6 +19,8 @@ from ._photos import RowPhotos
 
 # A key as one NumPy string, which can be sorted and searched. In a store it is 16 uint8.
 _KEY = "S16"
+# Merging takes three times a run's memory, so longer runs stay as they are.
+_LONGEST_MERGED_RUN = 1 << 20
 
 
 class DistinctItems(NamedTuple):
@@ -101,13 +103,13 @@ class Places:
     """The offset and length in a feature's values of each item that has a place, by its key, in 32 bytes an item."""
 
     def __init__(self) -> None:
-        # Sorted runs of keys with their places. Each is over twice as long as the next, so there are few.
+        # Sorted runs of keys with their places. Runs of like length are merged, so there are few.
         self._runs: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, keys: np.ndarray, places: np.ndarray) -> None:
         """Note the ``(n, 2)`` places of ``(n, 16)`` keys."""
         keys = as_strings(keys)
-        while self._runs and len(self._runs[-1][0]) <= 2 * len(keys):
+        while self._runs and len(self._runs[-1][0]) <= min(2 * len(keys), _LONGEST_MERGED_RUN):
             older_keys, older_places = self._runs.pop()
             keys, places = np.concatenate([older_keys, keys]), np.concatenate([older_places, places])
         if len(keys):

@@ -112,7 +112,8 @@ class Stream:
 
     def _ends(self, start: int, first_size: int) -> list[int]:
         """The row at which each wave ends."""
-        n_rows, size, ends = len(self.numbers), first_size, []
+        ends: list[int] = []
+        n_rows, size = len(self.numbers), first_size
         characters = np.cumsum(self.source.characters()) if n_rows - start > size else None
         while not ends or start < n_rows:
             stop = min(start + size, n_rows)

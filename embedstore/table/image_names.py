@@ -22,6 +22,7 @@ PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".t
 PHOTO_SUFFIX = rf"(?i:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
 _SPLIT = r"(?:train|val|test)201\d"
 _COCO = re.compile(rf"(?:(?:https?://images\.cocodataset\.org/)?{_SPLIT}/)?(?:COCO_{_SPLIT}_)?([0-9]{{12}})\.jpg")
+_FEW_STEMS = 500
 _TEXT = pa.large_string()
 _NUMBER = re.compile(rf"(?:COCO_{_SPLIT}_)?([0-9]{{1,40}})(?:\.0)?")
 
@@ -112,9 +113,13 @@ def stems_of(tables: Sequence[pd.DataFrame]) -> pa.Array:
 
 def has_stem(rows: pd.DataFrame, stems: pa.Array) -> np.ndarray:
     """Return a mask of the rows whose image has one of these ``stems``. No other row can show the same image."""
-    found = np.zeros(len(rows), bool)
+    found, contains = np.zeros(len(rows), bool), ""
+    if len(stems) <= _FEW_STEMS:
+        # Searching the names for a few stems is several times as fast as working out each name's own.
+        contains = "|".join([r"[^\x00-\x7f]", *map(re.escape, stems.to_pylist())])
     for names in (_arrow(rows[name]) for name in ("image", "image_id") if name in rows):
-        found |= np.asarray(pc.and_(pc.is_in(_rough_stems(names), stems), pc.not_equal(names, "")))
+        chosen = np.flatnonzero(pc.and_(pc.match_substring_regex(names, contains), pc.not_equal(names, "")))
+        found[chosen] |= np.asarray(pc.is_in(_rough_stems(names.take(chosen)), stems))
     return found
 
 
