@@ -10,6 +10,7 @@ Each line imports only from the lines below it:
     locations                       from a user's path to a form on a back end; drafts
     reader, writer, views, rows     checked reads; commits; names to features; the table as Parquet
     forms, _hdf5                    the key and byte range of each chunk, in Zarr and in HDF5
+    _remote                         the back end for stores at URLs
     backends, manifest              get, put and list bytes by key; the manifest and the journal
     format                          the record of a feature, and its chunks
 """

@@ -42,7 +42,7 @@ def copy(
     Parameters
     ----------
     source : str or path
-        The store to read.
+        The store to read. Like ``destination``, it may be at a URL.
     destination : str or path
         A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; or, to export one
         feature of vectors with its rows, in ``.npy`` or ``.parquet``.

@@ -35,7 +35,7 @@ class Store:
     Attributes
     ----------
     path : pathlib.Path
-        Where the store is, as an absolute path.
+        Where the store is, as an absolute path. For a store at a URL, ``str(store.path)`` is that URL.
 
     Examples
     --------
@@ -153,7 +153,7 @@ def open(path: PathLike, mode: str = "r") -> Store:
     Parameters
     ----------
     path : str or path
-        A name that ends in ``.zarr`` or ``.h5``.
+        A name that ends in ``.zarr`` or ``.h5``. A store that is only read may be at a URL.
     mode : {"r", "r+"}, default "r"
         Read-only, or ``"r+"`` to change the store. A packed HDF5 file can only be read.
 
