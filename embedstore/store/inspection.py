@@ -1,5 +1,6 @@
 """The state of a store: ``verify`` reads every byte, and the summary that ``info`` shows reads no values."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -164,7 +165,10 @@ def summarise(store: Store) -> dict[str, Any]:
     """What ``info --json`` prints. This looks for each block, but reads none."""
     catalogue = catalogue_of(store)
     records, columns = catalogue.records, catalogue.columns()
-    labels = catalogue.rows(["label"])["label"].astype(str).value_counts() if "label" in columns else {}
+    labels: Counter[str] = Counter()
+    for part in catalogue.row_batches(["label"]) if "label" in columns else ():
+        if part.num_columns:
+            labels.update(part.to_pandas()["label"].astype(str).value_counts().to_dict())
     table_size = sum(len(catalogue.part_bytes(part)) for part in catalogue.manifest.parts)
     views = {name: {"shape": list(store[name].shape), "parts": catalogue.parts(name)} for name in catalogue.views()}
     return {
@@ -173,7 +177,7 @@ def summarise(store: Store) -> dict[str, Any]:
         "back_end": catalogue.form.label,
         "rows": len(store),
         "columns": columns,
-        "labels": {label: int(count) for label, count in labels.items()},
+        "labels": {label: int(count) for label, count in labels.most_common()},
         "skipped": _skipped(store),
         "bytes": table_size + sum(record.nbytes for record in records.values()),
         "features": {
