@@ -15,6 +15,7 @@ from ._flags import name_flags_in_messages
 from ._judges import evaluate, train
 from ._options import add_completion
 from ._score import score
+from ._similarity import duplicates, search
 from ._stores import copy, info, reduce, remove, repair, verify
 
 
@@ -29,6 +30,8 @@ from ._stores import copy, info, reduce, remove, repair, verify
         copy,
         remove,
         reduce,
+        search,
+        duplicates,
         evaluate,
         train,
         predict,

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from .pca.reduction import reduce
     from .scoring.comparison import SystemComparison, compare_systems
     from .scoring.files import score
+    from .similarity.nearest import search
+    from .similarity.twins import duplicates
+    from .store.batches import Batches
     from .store.copying import copy
     from .store.inspection import verify
     from .store.repairing import repair
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from .table.reading import read_table
 
 __all__ = [
+    "Batches",
     "DamagedStoreError",
     "EmbedstoreError",
     "IncompleteFeatureError",
@@ -34,6 +38,7 @@ __all__ = [
     "compare_systems",
     "copy",
     "create",
+    "duplicates",
     "embed",
     "encode",
     "open",
@@ -42,11 +47,13 @@ __all__ = [
     "register_encoder",
     "repair",
     "score",
+    "search",
     "verify",
 ]
 
 # Imported on first use, so that `--help` does not wait for pandas and scikit-learn.
 _HOMES = {
+    "Batches": ".store.batches",
     "IncrementalPCA": ".pca.estimator",
     "LazyFeature": "._arrays.lazy",
     "Store": ".store.store",
@@ -54,6 +61,7 @@ _HOMES = {
     "compare_systems": ".scoring.comparison",
     "copy": ".store.copying",
     "create": ".store.store",
+    "duplicates": ".similarity.twins",
     "embed": ".job.commands",
     "encode": ".job.commands",
     "open": ".store.store",
@@ -62,6 +70,7 @@ _HOMES = {
     "register_encoder": ".encoders.registry",
     "repair": ".store.repairing",
     "score": ".scoring.files",
+    "search": ".similarity.nearest",
     "verify": ".store.inspection",
 }
 

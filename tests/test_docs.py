@@ -1,4 +1,5 @@
 import io
+import itertools
 import re
 import shlex
 
@@ -6,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from PIL import Image, ImageDraw
 
 import embedstore
 from embedstore_cli.main import commands
@@ -26,7 +28,7 @@ def run_examples(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["embedding.md", "features.md", "stores.md"])
+@pytest.mark.parametrize("page", ["embedding.md", "features.md", "lookup.md", "stores.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)["store"].path.is_relative_to(tmp_path)
@@ -38,6 +40,28 @@ def test_the_pca_examples_run(tmp_path, monkeypatch):
     store = embedstore.create("stores/coco.zarr", pd.DataFrame({"image": [f"{n}.jpg" for n in range(160)]}))
     store.add("contextual-disjoint", np.random.default_rng(0).normal(size=(160, 110)))
     assert run_examples("pca.md")["scores"].shape == (40, 100)
+
+
+@pytest.mark.slow
+def test_from_a_folder_of_photos_with_the_real_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    colours = ["red", "blue", "green", "orange", "purple", "black"]
+    for number, (colour, shape) in enumerate(itertools.product(colours, ["ellipse", "rectangle"])):
+        folder = tmp_path / "photos" / ("train" if number < 8 else "test") / shape
+        folder.mkdir(parents=True, exist_ok=True)
+        photo = Image.new("RGB", (300, 300), colours[number // 2 - 1] if number % 3 else "white")
+        getattr(ImageDraw.Draw(photo), shape)((20 + 8 * number, 60, 170 + 8 * number, 210), colour)
+        photo.save(folder / f"{colour}.png")
+    photo.resize((250, 250)).save(tmp_path / "photos/train/rectangle/copy.png")
+
+    names = run_examples("photos.md")
+    store, images = names["store"], names["store"].rows["image"]
+    assert images[names["leaks"]["row"]].tolist() == ["test/rectangle/black.png", "train/rectangle/copy.png"]
+    assert names["probe"].results[0]["balanced_accuracy"] > 0.75
+    assert names["accuracy"] >= 0.75
+    assert len(names["by_text"]) == 3 and names["by_row"]["row"][0] == 0
+    found = embedstore.search(store, "siglip-image", "a red circle on a white background", k=1)
+    assert images[found["row"]].tolist() == ["train/ellipse/red.png"]
 
 
 def test_links_lead_somewhere():

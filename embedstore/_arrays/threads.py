@@ -1,12 +1,16 @@
 """Work that runs ahead of its consumer on other threads, in bounded memory, and settings that threads share."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -65,3 +69,26 @@ class SharedSetting:
                 self._users -= 1
                 if not self._users:
                     self._undo.close()
+
+
+@lru_cache(1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """The loaded BLAS libraries. Finding them is slow, so it is done again only after an import."""
+    return ThreadpoolController()
+
+
+@SharedSetting
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep matrix products on one thread, in the whole process, until the last such ``with`` block ends."""
+    # Another thread may be the last. A recent threadpoolctl lets it restore the limit only after this one has
+    # left a `with` block. So the limit is set outside of one, and two empty ones release and restore it.
+    pools = _thread_pools(len(sys.modules))
+    limit = pools.limit(limits=1, user_api="blas")
+    with pools.limit():
+        pass
+    try:
+        yield
+    finally:
+        with limit:
+            pass

@@ -6,6 +6,7 @@ Each line imports only from the lines below it:
     _lost_chunks, _guessing         working out a lost index; undoing one wrong byte
     copying, inspection, derived    copy; verify and info; stored reductions
     store, _upgrading, _copies      the public Store, open and create; old stores in the new format; the mirror's state
+    batches                         shuffled batches for a training loop
     catalogue                       an open store's rows, features and views, for the rest of the project
     locations                       from a user's path to a form on a back end; drafts
     reader, writer, views, rows     checked reads; commits; names to features; the table as Parquet

@@ -1,7 +1,7 @@
 """The store as users' programs see it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -12,6 +12,7 @@ from .._arrays.lazy import LazyFeature
 from ..errors import InputError
 from ..names import canonical, pooling_of
 from ..urls import locate
+from .batches import Batches
 from .catalogue import ROW_NUMBER, Catalogue
 from .forms import FolderForm
 from .locations import SUFFIXES, PathLike, new_form, open_form, store_location, store_path
@@ -82,6 +83,60 @@ class Store:
     def __getitem__(self, name: str) -> LazyFeature:
         """A lazy ``(n_rows, ...)`` feature: a stored one, a view, or several joined by ``+``."""
         return self._catalogue.feature(name)
+
+    def batches(
+        self,
+        names: str | Sequence[str],
+        batch_size: int = 256,
+        shuffle: bool = True,
+        seed: int = 0,
+        *,
+        rows: ArrayLike | slice | None = None,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        memory: int | str = "256MB",
+    ) -> Batches:
+        """Features and columns in batches for a training loop, with every row once.
+
+        Parameters
+        ----------
+        names : str or list of str
+            Features, views, joins and columns of the table. ``"row"`` gives the rows' numbers, unless it is one of
+            those. A stored sequence comes padded, with its lengths under ``NAME_lengths``.
+        batch_size : int, default 256
+            The rows in each batch but the last.
+        shuffle : bool, default True
+            Whether the order is random.
+        seed : int, default 0
+            Decides the order, with :meth:`Batches.set_epoch`. Every rank must pass the same one.
+        rows : array of int, array of bool, or slice, optional
+            The rows to use. By default, all.
+        drop_last : bool, default False
+            Whether to leave out the rows that do not fill a last batch.
+        rank, world_size : int, default 0 and 1
+            This process's number in distributed training, and the count of processes. Each gets other rows, in equally
+            many batches. Do not count a DataLoader's workers, which divide a rank's batches by themselves.
+        memory : int or str, default "256MB"
+            The buffer in which features are shuffled, in each worker. The named columns are held whole.
+
+        Returns
+        -------
+        Batches
+            An iterable of dicts, with an array of shape ``(batch_size, ...)`` and of the stored type for each name.
+
+        Examples
+        --------
+        >>> import embedstore, numpy as np, pandas as pd
+        >>> store = embedstore.create("pets.zarr", pd.DataFrame({"label": ["cat", "dog", "cat"]}))
+        >>> store.add("vectors", np.eye(3))
+        >>> for batch in store.batches(["vectors", "label"], batch_size=2, shuffle=False):
+        ...     print(batch["vectors"].shape, batch["label"])
+        (2, 3) ['cat' 'dog']
+        (1, 3) ['cat']
+        """
+        names = [names] if isinstance(names, str) else names
+        return Batches(self._catalogue, names, batch_size, shuffle, seed, rows, drop_last, rank, world_size, memory)
 
     def add(self, name: str, array: ArrayLike | LazyFeature) -> None:
         """Store an array as a feature, a few megabytes at a time.

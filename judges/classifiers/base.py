@@ -3,9 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,12 +16,10 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter, validate_data
-from threadpoolctl import ThreadpoolController
 
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import number_below, parse_size, whole_number
-from embedstore._arrays.threads import SharedSetting
 
 DEFAULT_MEMORY = "1.5GB"
 LEAST_MEMORY = 10**6
@@ -36,8 +32,6 @@ Seed = int | np.random.RandomState | None
 # What a fitted judge has learned, as named arrays and JSON values. docs/predicting.md lists the names.
 State: TypeAlias = dict[str, Any]
 T = TypeVar("T")
-
-_thread_pools = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
 
 
 class Estimator(BaseEstimator, ABC):
@@ -239,19 +233,3 @@ def balanced_loss(log_probabilities: np.ndarray, codes: np.ndarray) -> float:
     counts = np.bincount(codes)
     own = log_probabilities[np.arange(len(codes)), codes]
     return -float((own / counts[codes]).sum() / np.count_nonzero(counts))
-
-
-@SharedSetting
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep matrix products on one thread, in the whole process, until the last such ``with`` block ends."""
-    # Another thread may be the last. A recent threadpoolctl lets it restore the limit only after this one has
-    # left a `with` block. So the limit is set outside of one, and two empty ones release and restore it.
-    limit = _thread_pools().limit(limits=1, user_api="blas")
-    with _thread_pools().limit():
-        pass
-    try:
-        yield
-    finally:
-        with limit:
-            pass

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from embedstore._arrays.lazy import LazyFeature, row_chunks
+from embedstore._arrays.threads import one_blas_thread
 
 from ..splitting import hold_out
 from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
@@ -21,7 +22,6 @@ from .base import (
     State,
     generator,
     memory_budget,
-    one_blas_thread,
 )
 from .scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaler_for_kernels
 

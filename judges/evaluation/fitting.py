@@ -15,8 +15,9 @@ from tqdm import tqdm
 
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.threads import one_blas_thread
 
-from ..classifiers.base import Estimator, one_blas_thread
+from ..classifiers.base import Estimator
 from ..estimators import check_dense_size, counting_convergence_warnings, for_run
 from ..pipeline import Pipeline, Targets
 from ..split_features import SplitFeatures

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from scipy.linalg import lapack
 
+from embedstore._arrays.threads import one_blas_thread
 from judges.classifiers._kernel_ridge import _inverse_root
-from judges.classifiers.base import one_blas_thread
 from tests.benchmarks.timing import report, seconds
 
 

@@ -51,8 +51,9 @@ def test_the_last_thread_to_leave_restores_the_blas_threads():
     # In a process of its own, since these tests all run under a limit.
     code = """
 from concurrent.futures import ThreadPoolExecutor
+import scipy.linalg
 from threadpoolctl import threadpool_info
-from judges.classifiers.base import one_blas_thread
+from embedstore._arrays.threads import one_blas_thread
 threads = lambda: {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 before, second, other = threads(), one_blas_thread(), ThreadPoolExecutor(1)
 with one_blas_thread():

@@ -1,0 +1,1 @@
+"""Rows that are alike, by the cosine of their vectors: ``search`` and ``duplicates``."""
