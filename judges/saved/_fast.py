@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
 _CHARACTERS_AT_ONCE = 1 << 19
+_MOST_CAPTIONS_AT_ONCE = 1 << 13
 
 
 class FastScorer:
@@ -143,8 +144,9 @@ def _pieces(captions: Sequence[str]) -> Iterator[slice]:
     """Runs of captions with about ``_CHARACTERS_AT_ONCE`` characters each, going by a sample of every run."""
     start = 0
     while True:
-        sample = captions[start : start + 4096 : 64]
-        size = max(1, _CHARACTERS_AT_ONCE * len(sample) // (sum(map(len, sample)) + 32 * len(sample) + 1))
+        sample = captions[start : start + _MOST_CAPTIONS_AT_ONCE : 64]
+        mean_length = sum(map(len, sample)) // max(len(sample), 1)
+        size = min(_CHARACTERS_AT_ONCE // (mean_length + 1) + 1, _MOST_CAPTIONS_AT_ONCE)
         yield slice(start, start + size)
         if (start := start + size) >= len(captions):
             return

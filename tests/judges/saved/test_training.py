@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,6 +54,16 @@ def test_files_of_format_1_still_give_their_probabilities(name):
     expected = json.loads((FIXTURES / f"{name}.json").read_text())
     assert np.ptp(expected, axis=0).max() > 0.01
     np.testing.assert_allclose(judges.load(FIXTURES / f"{name}.judge").predict_proba(CAPTIONS), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_threads_that_share_a_new_judge_get_their_own_rows_probabilities(name, monkeypatch):
+    expected = np.array(json.loads((FIXTURES / f"{name}.json").read_text()))
+    judge, orders = judges.load(FIXTURES / f"{name}.judge"), [np.roll(np.arange(6), n)[:4] for n in range(6)]
+    monkeypatch.setenv("FAKE_SECONDS", "0.002")
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda rows: judge.predict_proba([CAPTIONS[row] for row in rows]), orders))
+    np.testing.assert_allclose(found, expected[orders], atol=1e-5)
 
 
 def through_a_file(fitted, path):
