@@ -97,7 +97,7 @@ class NgramWeights:
         weights = self._table.take(first, axis=0)
         for slots in others:
             weights += self._table.take(slots, axis=0)
-        sums = np.column_stack([sums_by_caption(column, counts) for column in weights.T])
+        sums = np.column_stack([sums_by_caption(weights[:, score], counts) for score in range(weights.shape[1])])
         return sums / np.sqrt(np.maximum(counts, 1))[:, None] + self.intercepts
 
     def shares(self, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -63,13 +63,14 @@ class Assessment(NamedTuple):
 
 def declined_note(counts: np.ndarray) -> str:
     """The warning about rows without a verdict, from ``Assessment.reason_counts``. It is empty if there are none."""
-    total, outcome = int(counts[1:].sum()), "no verdict: the probability is the prior, and the prediction is empty."
-    if total == counts[NO_WORDS]:
-        subject = "1 caption has no words, and gets" if total == 1 else f"{total:,} captions have no words, and get"
-        return f"{subject} {outcome}" if total else ""
+    if not (total := int(counts[1:].sum())):
+        return ""
+    subject, has, are, gets = (
+        ("1 caption", "has", "is", "gets") if total == 1 else (f"{total:,} captions", "have", "are", "get")
+    )
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in zip(REASONS[1:], counts[1:], strict=True) if count)
-    subject = f"1 caption is declined ({reasons}), and gets" if total == 1 else None
-    return f"{subject or f'{total:,} captions are declined ({reasons}), and get'} {outcome}"
+    cause = f"{has} no words" if total == counts[NO_WORDS] else f"{are} declined ({reasons})"
+    return f"{subject} {cause}, and {gets} no verdict: the probability is the prior, and the prediction is empty."
 
 
 @dataclass(frozen=True, eq=False)

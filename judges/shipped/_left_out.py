@@ -23,9 +23,9 @@ FOLDS = (
 BANDS = (1, 8, 15, 25, 40, 80)  # the least words of each band of length
 # The share of a band's machine captions that are taken to come from captioners, which write ten words or so.
 _CAPTIONER_SHARES = np.array([0.5, 0.5, 0.15, 0, 0, 0])
-_KNOTS = np.array([3, 7, 11, 17, 26, 35, 60, 110, 220])
+_KNOTS = np.array([7, 11, 17, 26, 35, 60, 110, 220])
 # What is added to the captioner score's log-odds at each knot, as such machines give way to chat models.
-_CAPTIONER_SHIFTS = np.array([-0.2, -0.2, -0.2, -0.7, -2, -30, -30, -30, -30])
+_CAPTIONER_SHIFTS = np.array([-0.2, -0.2, -0.7, -2, -30, -30, -30, -30])
 _LONGEST_CAPTIONER = 26
 _SMOOTHNESS = 5e-4
 _EDGES = np.linspace(-8, 8, 33)

@@ -38,8 +38,9 @@ Embedder = Callable[[str, pd.DataFrame, str], np.ndarray]
 
 _NEWEST_SETS = ("wildvision_vlms", "coco_comprecap")
 _STATES = "roberta:layer=6"
-# The depths to which the default judge's texts are sampled: see `training_texts`.
-_EMBEDDED_DEPTH, _COUNTED_DEPTH, _MACHINE_DEPTH = 6, 10, 1
+# The depths to which the default judge's texts are sampled (see `training_texts`): to count their n-grams, to embed
+# their states, and to embed all of `style` for the calibration, where `max_fpr` needs many more of people's.
+_COUNTED_DEPTH, _EMBEDDED_DEPTH, _HUMAN_DEPTH, _MACHINE_DEPTH = 20, 4, 2, 1
 _LATER_DEPTH = 30  # of the later sentences, of which there are far more than `fast` needs
 _MEMORY = 1 << 30
 
@@ -48,9 +49,11 @@ def rebuild(data: str, stores: str, only: str | None = None) -> None:
     """Build the judges, and write them into the package."""
 
     def embedded(name: str, texts: pd.DataFrame, feature: str) -> np.ndarray:
-        store = embedstore.embed(texts[["caption"]], Path(stores, f"{name}.zarr"), feature, precision="float32")
-        return store[feature][:]
+        path = Path(stores, f"{name}.zarr")
+        embedstore.embed(texts[["caption"]], path, feature, precision="float32")
+        return embedstore.open(path)[feature][:]
 
+    Path(stores).mkdir(parents=True, exist_ok=True)
     rows = read_captions(Path(data))
     texts, english = training_texts(rows), english_state(rows["caption"][rows["use"] == "ship"])
     fast_judge(texts, english).save(FAST_PATH)
@@ -108,7 +111,7 @@ def default_judge(texts: pd.DataFrame, english: State, captioners: SavedJudge, e
 
     counted = texts[(texts["kind"] != "captioner") & (texts["depth"] < _COUNTED_DEPTH)]
     sampled = counted[counted["depth"] < _EMBEDDED_DEPTH]
-    depth = np.where(texts["kind"] == "human", _EMBEDDED_DEPTH, _MACHINE_DEPTH)
+    depth = np.where(texts["kind"] == "human", _HUMAN_DEPTH, _MACHINE_DEPTH)
     short = texts[(texts["form"] != "long") & (texts["depth"] < depth) & ~texts["set"].isin(OLDER_SETS.values())]
     ngrams, states, style = _ngrams(counted), embedded("states", sampled, _STATES), embedded("short", short, "style")
 

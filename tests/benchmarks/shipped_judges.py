@@ -1,7 +1,7 @@
-"""How the shipped judges do, on writers that they never saw: `python -m tests.benchmarks.shipped_judges [N]`.
+"""How the shipped judges do, on writers that they never saw: `python -m tests.benchmarks.shipped_judges`.
 
-`fast` reads every caption. With N, the default judge and OpenAI's RoBERTa detector are compared with it on N captions
-of each set, which takes about a minute for each 5.
+`fast` reads every caption. Then the default judge and OpenAI's RoBERTa detector are compared with it on a sample,
+which takes about eight minutes of one core. The argument `fast` leaves that out.
 """
 
 import sys
@@ -30,7 +30,9 @@ def measuring_sets():
     """The captions that no judge trained on, by the name of the test that they belong to."""
     rows = read_captions(DATA)
     rows = rows[rows["use"] == "measure"]
+    rows = rows.assign(rank=rows.groupby(["set", "kind"]).cumcount())
     turing = pd.read_csv(DATA / "turing" / "captions.csv", keep_default_na=False).sample(frac=1, random_state=0)
+    turing["rank"] = turing.groupby("label").cumcount()
     english = rows[rows["language"] == "en"]
     long, short = english[english["words"] >= 40], english[english["words"] < 35]
     long = long[long["set"].isin(["ade20k_sequences_human", "captionqa_qwen25", "coco_aimagelab", "docci_iiw_mixed"])]
@@ -53,8 +55,11 @@ def detector_log_odds(captions):
 
     tokenizer, model = (kind.from_pretrained(DETECTOR) for kind in (AutoTokenizer, AutoModelForSequenceClassification))
     with torch.inference_mode():
-        logits = torch.cat([model(**tokenizer(c, truncation=True, return_tensors="pt")).logits for c in captions])
-    return (logits[:, model.config.label2id["Fake"]] - logits[:, model.config.label2id["Real"]]).numpy()
+        order = np.argsort([len(caption) for caption in captions])  # so that a batch has little padding
+        batches = ([captions[row] for row in order[start : start + 16]] for start in range(0, len(order), 16))
+        inputs = (tokenizer(batch, padding=True, truncation=True, return_tensors="pt") for batch in batches)
+        logits = torch.cat([model(**batch).logits for batch in inputs]).numpy()[np.argsort(order)]
+    return logits[:, model.config.label2id["Fake"]] - logits[:, model.config.label2id["Real"]]
 
 
 def summary(rows, log_odds):
@@ -67,7 +72,25 @@ def summary(rows, log_odds):
     return f"{(1 - flagged[human].mean() + flagged[~human].mean()) / 2:.3f}, AUROC {auroc:.3f}; flagged: {shares}"
 
 
-def main(n=0):
+def tests_of(sets):
+    long = sets["long"].query("label != 'mixed'")
+    return {
+        "long": long,
+        "long, without the opening": long.assign(caption=long["caption"].map(without_opening)),
+        "20 words from the middle": long.assign(caption=long["caption"].map(middle)),
+        "short": sets["short"],
+        "Turing": sets["Turing"],
+    }
+
+
+def samples_of(tests):
+    """The first captions of each set, in their shuffled order. There is one long human set, so it gives more."""
+    long = "rank < 50 or (kind == 'human' and rank < 150)"
+    limits = {"long": long, "short": "rank < 50", "Turing": "rank < 100"}
+    return {name: tests[name].query(limit) for name, limit in limits.items()}
+
+
+def main(only=None):
     warnings.simplefilter("ignore")
     fast, default, sets = judges.load("fast"), judges.load(), measuring_sets()
     for name, judge in (("fast", fast), ("default", default)):
@@ -76,21 +99,15 @@ def main(n=0):
         declined = (fast.verdicts(rows["caption"])["prediction"] == "").groupby(rows["set"]).mean()
         print("declined:", ", ".join(f"{name} {share:.1%}" for name, share in declined.items()))
 
-    long = sets["long"].query("label != 'mixed'")
-    tests = {
-        "long": long,
-        "long, without the opening": long.assign(caption=long["caption"].map(without_opening)),
-        "20 words from the middle": long.assign(caption=long["caption"].map(middle)),
-        "short": sets["short"],
-        "Turing": sets["Turing"],
-    }
+    tests = tests_of(sets)
     for name, rows in tests.items():
         print(f"fast, {name}: {summary(rows, fast._assess(rows['caption']).log_odds)}")
     limited = pd.Series(fast.predict(sets["long"]["caption"], max_fpr=0.01) == "machine", sets["long"].index)
     print("fast, long, flagged at max_fpr=0.01:", limited.groupby(sets["long"]["set"]).mean().round(3).to_dict())
 
-    for name in ("long", "20 words from the middle", "short", "Turing") if n else ():
-        rows = tests[name].groupby(["kind", "set"]).head(n * (4 if name == "Turing" else 1))
+    if only == "fast":
+        return
+    for name, rows in samples_of(tests).items():
         captions = rows["caption"].tolist()
         print(f"{name}, {len(rows)} captions:\n  fast: {summary(rows, fast._assess(captions).log_odds)}")
         print(f"  default: {summary(rows, default._assess(captions).log_odds)}")
@@ -98,4 +115,4 @@ def main(n=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])
