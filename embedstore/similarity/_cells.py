@@ -32,7 +32,8 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
     kmeans.train(sample[min(_TRIAL_PAIRS, len(sample) // 2) :])
     del sample
 
-    n_listings = _listings_needed(*((side - mean) @ kmeans.centroids.T for side in pairs))
+    centroids = np.asarray(kmeans.centroids)
+    n_listings = _listings_needed(*((side - mean) @ centroids.T for side in pairs))
     listed = np.empty((len(X), n_listings), np.int32)
     for rows, values in whole_rows(X):
         units = unit(values)

@@ -56,7 +56,8 @@ class Batches:
 
         # The features that wait in a window without their padding.
         self._padded: set[str] = set()
-        row_bytes, stored_bytes = 0.0, {}
+        row_bytes = 0.0
+        stored_bytes: dict[BlockReader, float] = {}
         for name, X in self._features.items():
             parts = {
                 reader: _bytes_a_row(reader, self._rows) for reader in map(catalogue.reader, catalogue.parts(name))

@@ -268,14 +268,16 @@ class _Stacking:
         counts = np.bincount(codes)
         regression = LogisticRegression(C=10, solver="newton-cholesky" if len(owners) < 12 else "lbfgs", max_iter=1000)
         regression.fit(scores.astype(np.float64), subclasses, (len(codes) / len(counts) / counts)[codes])
-
-        def sharpened(factor: float) -> Self:
-            return cls(owners, factor * regression.coef_.T, factor * regression.intercept_, None)
-
+        slopes, offsets = regression.coef_.T, regression.intercept_
         if len(counts) == 2:
-            return sharpened(1)
+            return cls(owners, slopes, offsets, None)
+
+        def sharpened(factor: float) -> np.ndarray:
+            return cls(owners, factor * slopes, factor * offsets, None).log_probabilities(scores)
+
         # Among many classes, the penalty makes the regression too timid.
-        return sharpened(sharpening(lambda factor: sharpened(factor).log_probabilities(scores), codes))
+        factor = sharpening(sharpened, codes)
+        return cls(owners, factor * slopes, factor * offsets, None)
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Log-probabilities ``(n, n_classes)``, at even odds."""

@@ -88,7 +88,7 @@ class NgramWeights:
 
     def __init__(self, slots: np.ndarray, weights: np.ndarray, intercepts: np.ndarray) -> None:
         self.slots, self.weights, self.intercepts = slots.astype(np.int32), weights.astype(np.float32), intercepts
-        self._table = np.zeros((N_SLOTS, len(intercepts)), np.float32)
+        self._table: np.ndarray = np.zeros((N_SLOTS, len(intercepts)), np.float32)
         self._table[self.slots] = self.weights
 
     def scores(self, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ class NgramWeights:
         weights = self._table.take(first, axis=0)
         for slots in others:
             weights += self._table.take(slots, axis=0)
-        sums = np.column_stack([sums_by_caption(weights[:, score], counts) for score in range(weights.shape[1])])
+        sums = np.column_stack([sums_by_caption(column, counts) for column in weights.T])
         return sums / np.sqrt(np.maximum(counts, 1))[:, None] + self.intercepts
 
     def shares(self, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:

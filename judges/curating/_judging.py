@@ -17,6 +17,7 @@ from embedstore.table.photos import Folders
 from embedstore.table.reading import find_shards, read_chunks, read_shard
 from embedstore.table.shards import Shard
 from embedstore.table.table import Table
+from embedstore.urls import Location
 
 from ..arguments import is_store
 from ..saved.decisions import JUDGED, Assessment, DecisionRule, NumberRule
@@ -39,7 +40,7 @@ def find_sources(data: Any, columns: Mapping[str, str]) -> Sequence[Source]:
     return [embedstore.open(whole[0]) if _names_store(whole[0]) else whole[0]]
 
 
-def absolute_folders(images: Folders) -> list[Path]:
+def absolute_folders(images: Folders) -> list[Location]:
     """The folders of photos, as a worker with another working folder can find them."""
     return [as_path(each).absolute() for each in ([images] if isinstance(images, str | os.PathLike) else images or ())]
 
@@ -49,7 +50,7 @@ class Judging:
     """All that decides a row's verdict, and whether it is kept. It is pickled to each worker."""
 
     judge: SavedJudge
-    images: list[Path]
+    images: list[Location]
     columns: Mapping[str, str]
     encoding: str | None
     prior: float | None = None
