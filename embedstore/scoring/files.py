@@ -1,5 +1,6 @@
 """Scoring generated captions: results and references are read from any table, and matched by image."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ Captions: TypeAlias = Source | Store | Mapping[Any, str | Sequence[str]]
 _MOST_NAMED = 5
 # The keys of `columns` that name the references' own columns, and the roles that those have.
 _REFERENCE_ROLES = {"reference": "caption", "reference_image": "image"}
+_NUMBERED_COLUMN = re.compile(r"(caption|reference|ref|sentence|text)[ _.-]?\d+", re.IGNORECASE)
 # VizWiz marks canned sentences and spam with these, and its evaluation leaves them out.
 _FLAGS = ("is_precanned", "is_rejected")
 
@@ -89,6 +91,12 @@ def match(
                 f"{_list_images(repeated['image'])}. Keep one caption for each image, and one generator in each file."
             )
     shared = _shared_images(result_tables, systems)
+    for table, rows in zip(result_tables, systems, strict=True):
+        if len(blank := rows[rows["caption"].str.strip() == ""]):
+            warnings.warn(
+                f"{table.origins[0]} has a blank result for {_list_images(blank['image'])}, which matches nothing.",
+                stacklevel=3,
+            )
 
     known = known[_is_reference(reference_table) & (known["caption"].str.strip() != "") & (known["key"] != "")]
     known, shared = _without_flagged(known, shared, reference_table)
@@ -103,7 +111,7 @@ def match(
     for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
         groups.setdefault(key, []).append(caption)
     if len(known) == len(groups):
-        _warn_of_joined_references(known["caption"], reference_table)
+        _warn_of_unread_references(known["caption"], reference_table)
     if by_character := any(lacks_spaces(rows["caption"].tolist()) for rows in (*systems, known)):
         warnings.warn(
             "These captions have no spaces between their words, so they are scored by character. To score Chinese or "
@@ -138,8 +146,15 @@ def _without_flagged(known: pd.DataFrame, shared: pd.DataFrame, table: Table) ->
     return known[~flagged], shared if lost.all() else shared[~lost]
 
 
-def _warn_of_joined_references(captions: pd.Series, table: Table) -> None:
-    """Warn if most of the images' only references have several lines. A folder's reader has done so already."""
+def _warn_of_unread_references(captions: pd.Series, table: Table) -> None:
+    """Warn if the images' only references have others beside them: in more columns, or on more lines of the cell."""
+    if others := [name for name in table.rows if _NUMBERED_COLUMN.fullmatch(name)]:
+        warnings.warn(
+            f"Each image in {table.origins[0]} has one reference, as the columns {', '.join(others)} are not read. "
+            "If they hold references too, give each a row of its own.",
+            stacklevel=4,
+        )
+    # A folder's reader has warned of lines already.
     if table.origins[0].unit != "photo" and 2 * captions.str.strip().str.contains("\n").sum() > len(captions):
         warnings.warn(
             f"Each image in {table.origins[0]} has one reference, and most have several lines. If each line is a "

@@ -30,7 +30,7 @@ _COMMON_NAMES = {
     "image": "filename imagename imagefile imagefilename imagepath imgname imgpath filepath img photo picture images "
     "file path imageid imgid photoid cocoid imageurl url",
     "caption": "captions text captiontext sentence sentences comment response description alttext generatedcaption "
-    "generatedtext prediction",
+    "generatedtext prediction txt",
     "label": "labels class groundtruth truth type author origin target ismachine ishuman isai isgenerated",
     "source": "model modelname system generator captioner",
 }
@@ -116,11 +116,15 @@ def candidates(names: Collection[str], role: str) -> list[str]:
     # Beside another caption or a probability, this is the verdict that `predict` added.
     if "prediction" in matches and (len(matches) > 1 or "p_machine" in names):
         matches.remove("prediction")
+    # Beside another caption, this holds tags.
+    if "txt" in matches and len(matches) > 1:
+        matches.remove("txt")
     answers = [name for name in names if _ANSWER.fullmatch(name)] if role == "caption" else []
     # Beside workers' answers, a column such as Description describes their task.
     if matches and not answers:
         return sorted(matches, key=lambda name: list(_ROLES).index(_bare_name(name)))
-    return [name for name in names if _prefixed_role(name) == role] or answers
+    # Beside a worker's other answers, a comment is a remark on the task.
+    return [name for name in names if _prefixed_role(name) == role and name.lower() != "answer.comment"] or answers
 
 
 def _prefixed_role(name: str) -> str | None:

@@ -51,12 +51,18 @@ def walk(folder: Location) -> Iterator[str]:
     if isinstance(folder, Url):
         yield from (name for name, _ in folder.walk() if name and "/." not in f"/{name}")
         return
-    for place, folders, files in os.walk(folder, followlinks=True):
+    for place, folders, files in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         # A link back to a folder on the way here would never end.
         above = {path.resolve() for path in (Path(place), *Path(place).absolute().parents)}
         folders[:] = [name for name in folders if name[0] != "." and Path(place, name).resolve() not in above]
         inside = "".join(f"{part}/" for part in Path(place).relative_to(folder).parts)
         yield from (inside + name for name in files if name[0] != ".")
+
+
+def _refuse_folder(error: OSError) -> None:
+    # A disk's own folder, which only its administrator may open, holds no data.
+    if os.path.basename(error.filename) not in ("lost+found", "System Volume Information"):
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Allow it, or name the files with a glob.")
 
 
 def matching(folder: Location, pattern: str) -> list[str]:

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,9 +15,11 @@ from ..errors import InputError
 from .columns import CHAT_COLUMNS, candidates, named_columns, path_steps, same_name
 from .table import Piece, column_argument
 
-_STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_STRING = r"""u?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # As Python and JSON write a list of strings, or without commas, as NumPy does.
 _LIST_OF_STRINGS = re.compile(rf"\s*[\[(]\s*(?:{_STRING}\s*,?\s*)*+[\])]\s*", re.DOTALL)
+# Where an object stands for a caption, the keys that may hold its text.
+CAPTION_KEYS = ("caption", "raw", "text")
 _ASSISTANTS = ("assistant", "gpt", "model", "bot")
 
 
@@ -88,7 +90,7 @@ def written_lists(captions: pd.Series) -> pd.Series:
     half = (captions.notna() & (captions != "")).sum() / 2
     if captions.str.startswith(("[", "(")).sum() <= half:
         return captions
-    cells = [_list_of_strings(cell) for cell in captions.tolist()]
+    cells = [_written_list(cell) for cell in captions.tolist()]
     return pd.Series(cells, dtype=object) if sum(isinstance(cell, list) for cell in cells) > half else captions
 
 
@@ -96,12 +98,20 @@ def one_caption_each(piece: Piece) -> Piece:
     """Turn a row with a list of captions into a row for each."""
     if piece.rows["caption"].dtype != object:
         return piece
-    cells = piece.rows["caption"]
+    # Hugging Face stores a list of objects as one object of lists.
+    cells = [unwrapped(cell, CAPTION_KEYS) if isinstance(cell, dict) else cell for cell in piece.rows["caption"]]
     lists = [list(cell) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
     taken = np.repeat(np.arange(len(lists)), [len(captions) for captions in lists])
     captions = pd.Series([caption for captions in lists for caption in captions], dtype=object)
     rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
     return piece._replace(rows=rows, lines=piece.lines[taken])
+
+
+def unwrapped(cell: Any, keys: Sequence[str]) -> Any:
+    """Return the only item of a list, and an object's value under the first of ``keys`` that it has."""
+    if isinstance(cell, list) and len(cell) < 2:
+        cell = next(iter(cell), None)
+    return next((cell[key] for key in keys if key in cell), cell) if isinstance(cell, dict) else cell
 
 
 def _select(value: Any, steps: list[str]) -> Any:
@@ -158,14 +168,20 @@ def _literal(text: str) -> Any:
         return ast.literal_eval(text)
 
 
-def _list_of_strings(cell: Any) -> Any:
-    """Return the strings that a cell lists, or else the cell."""
+def _written_list(cell: Any) -> Any:
+    """Return the strings, or the objects with captions, that a cell lists. Any other cell is returned as it is."""
     if isinstance(cell, str) and _LIST_OF_STRINGS.fullmatch(cell):
         # Without commas, Python would join the strings into one.
         listed = _parsed(f"[{','.join(re.findall(_STRING, cell, re.DOTALL))}]")
-        if isinstance(listed, list) and (cell.lstrip()[0] == "[" or len(listed) > 1):
+        if isinstance(listed, list) and (cell.lstrip()[0] == "[" or len(listed) > 1 or cell.rstrip().endswith(",)")):
             return listed
+    elif isinstance(listed := _parsed(cell), list) and listed and all(map(_holds_caption, listed)):
+        return listed
     return cell
+
+
+def _holds_caption(item: Any) -> bool:
+    return isinstance(item, dict) and any(key in item for key in CAPTION_KEYS)
 
 
 def _is_chat(cell: Any) -> bool:

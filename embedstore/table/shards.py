@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,9 +17,12 @@ ARCHIVE_SUFFIXES = (".tar", ".parquet")
 _TABLE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
 # Files with these suffixes hold notes and settings more often than rows, unless they are compressed.
 _DOUBTFUL_SUFFIXES = (".json", ".txt")
+# These are never taken for shards, but are likely to hold rows.
+_UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq", ".xls")
 # What img2dataset, Hugging Face, Spark and Excel leave beside the shards.
 _NO_SHARD = re.compile(
-    r"(?i)(^|/)([_~][^/]*|(readme|license)[^/]*|[^/]*_stats\.json|(dataset_\w+|state|sizes)\.json)$|(^|/)_temporary/"
+    r"(?i)(^|/)([_~][^/]*|(readme|licen[cs]e)(\.[^/]*)?|([^/]*_stats|dataset_(infos?|dict)|state|sizes)\.json)$"
+    r"|(^|/)_temporary/"
 )
 _WILDCARD = re.compile(r"[*?[]")
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
@@ -39,7 +41,10 @@ class Shard(NamedTuple):
 
 def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
     """Return the shards of a file, a folder or a glob, sorted by name."""
-    path, folder = as_path(source), root_folder(source)
+    try:
+        path, folder = as_path(source), root_folder(source)
+    except OSError as error:
+        raise InputError(f"Cannot read {str(source)[:200]}: {error.strerror}. Check the path.") from None
     if path.is_dir():
         names = _in_folder(path)
     elif is_pattern(source):
@@ -86,11 +91,18 @@ def _has_pattern(name: str) -> bool:
 def _in_folder(folder: Location) -> list[str]:
     """Return the names of a folder's shards, or none if it is a folder of photos."""
     names = sorted(walk(folder))
-    if any(name.count("/") < 2 and name.rpartition("/")[2] in METADATA_FILES for name in names):
-        return []
+    metadata = [name for name in names if name.count("/") < 2 and name.rpartition("/")[2] in METADATA_FILES]
+    archives = [name for name in names if format_suffix(name) in ARCHIVE_SUFFIXES and name not in metadata]
     # A published data set may have a few pictures for its README.
-    kinds = Counter("photo" if is_photo(name) else format_suffix(name) in ARCHIVE_SUFFIXES for name in names)
-    if kinds["photo"] > kinds[True]:
+    if sum(map(is_photo, names)) > len(archives):
+        return []
+    if metadata:
+        if archives:
+            warnings.warn(
+                f"The rows of {folder} are those that {metadata[0]} lists. To read the rows of {archives[0]} and its "
+                f"like in their place, name them with a glob such as '*{format_suffix(archives[0])}'.",
+                stacklevel=2,
+            )
         return []
     if tables := _tables(names, folder):
         return tables
@@ -131,10 +143,19 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
     doubtful = [name for name in names if name.lower().endswith(_DOUBTFUL_SUFFIXES)]
     known = (*_TABLE_SUFFIXES, *_DOUBTFUL_SUFFIXES)
     certain = [name for name in names if format_suffix(name) in known and not name.lower().endswith(_DOUBTFUL_SUFFIXES)]
-    if certain and doubtful:
+    shards = certain or doubtful
+    unread = [name for name in names if format_suffix(name) in _UNREAD_SUFFIXES] + (doubtful if certain else [])
+    if shards and unread:
         warnings.warn(
-            f"{folder / doubtful[0]} is not read{more(len(doubtful), 'like it')}, as it does not look like a shard. "
+            f"{folder / unread[0]} is not read{more(len(unread), 'like it')}, as it does not look like a shard. "
             "If it holds rows, name it too.",
             stacklevel=2,
         )
-    return certain or doubtful
+    tables = [name for name in shards if format_suffix(name) != ".tar"]
+    if 0 < len(tables) < len(shards):
+        warnings.warn(
+            f"{folder} holds both tars and tables, such as {tables[0]}, and all are read. If the tables list the "
+            "tars' samples again, name only one kind, with a glob such as '**/*.tar'.",
+            stacklevel=2,
+        )
+    return shards

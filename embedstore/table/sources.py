@@ -13,17 +13,18 @@ import pandas as pd
 
 from ..errors import InputError
 from ..urls import Location
-from .columns import OWN_COLUMNS, guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
+from .columns import guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
+from .diagnostics import caption_warnings
 from .formats.base import CAPTION_CHARACTERS, CSV, ReadOptions, no_header_error
 from .formats.choosing import read_path
-from .nested import assistant_turns, follow_paths, one_caption_each, text_paths, written_lists
+from .nested import CAPTION_KEYS, assistant_turns, follow_paths, one_caption_each, text_paths, unwrapped, written_lists
 from .shards import Shard, root_folder, shards_of
-from .table import Origin, Piece, as_text, column_argument, is_text
+from .table import Origin, Piece, as_text, column_argument
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 _DATAFRAME = Origin("the table", "a DataFrame", "row")
 # Where an object stands for a photo or a caption, the keys that may hold its text.
-_TEXT_KEYS = {"image": ("path",), "caption": ("caption", "raw", "text")}
+_TEXT_KEYS = {"image": ("path",), "caption": CAPTION_KEYS}
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,9 @@ def _checked(pieces: Iterator[Piece], name: object, options: ReadOptions, guessi
             if len(piece.lines):
                 piece = _cells_to_text(_needed_columns(_rename_columns(piece, options, guessing), options))
             if len(piece.lines):
-                if not number and "caption" not in options.columns:
-                    _warn_of_constant_captions(piece)
+                if not number and piece.origin is not _DATAFRAME:
+                    for warning in caption_warnings(piece, "caption" in options.columns):
+                        warnings.warn(warning, stacklevel=2)
                 yield piece
     except RecursionError:
         raise InputError(f"{name} is nested hundreds of levels deep, which no table is. Check the file.") from None
@@ -158,22 +160,6 @@ def _needed_columns(piece: Piece, options: ReadOptions) -> Piece:
     return piece._replace(rows=piece.rows[needed])
 
 
-def _warn_of_constant_captions(piece: Piece) -> None:
-    """Warn if a file's first rows all have one caption, while another column has sentences that differ."""
-    rows = piece.rows[:1000]
-    if "caption" not in rows or piece.origin is _DATAFRAME or len(rows) < 2 or rows["caption"].nunique() > 1:
-        return
-    for name in rows.columns.difference(OWN_COLUMNS, sort=False):
-        if is_text(rows[name]) and rows[name].nunique() > 1 and as_text(rows[name]).str.count(" ").median() > 1:
-            warnings.warn(
-                f"{piece.origin}: the caption, from '{piece.original_names.get('caption', 'caption')}', is "
-                f"{rows['caption'][0][:60]!r} in each of the first {len(rows):,} rows. If the captions are in "
-                f"'{name}', pass `columns={{'caption': {name!r}}}`.",
-                stacklevel=2,
-            )
-            return
-
-
 def _cells_to_text(piece: Piece) -> Piece:
     """Return the piece with one caption in each row, and with text in place of whatever else is nested."""
     if "caption" in piece.rows:
@@ -206,7 +192,7 @@ def _image_or_caption(piece: Piece, name: str) -> pd.Series:
         return as_text(cells).str.removesuffix(".0")
     if cells.dtype != object or piece.origin is _DATAFRAME:
         return as_text(cells)
-    inner = [_unwrapped(cell, _TEXT_KEYS[name]) for cell in cells]
+    inner = [unwrapped(cell, _TEXT_KEYS[name]) for cell in cells]
     for row, cell in enumerate(inner):
         if isinstance(cell, dict | list):
             raise InputError(
@@ -214,13 +200,6 @@ def _image_or_caption(piece: Piece, name: str) -> pd.Series:
                 f"column, or a path such as COLUMN.KEY, with {column_argument(name)}."
             )
     return as_text(pd.Series([c.decode(errors="replace") if isinstance(c, bytes) else c for c in inner], dtype=object))
-
-
-def _unwrapped(cell: Any, keys: Sequence[str]) -> Any:
-    """Return the only item of a list, and an object's value under the first of ``keys`` that it has."""
-    if isinstance(cell, list) and len(cell) < 2:
-        cell = next(iter(cell), None)
-    return next((cell[key] for key in keys if key in cell), cell) if isinstance(cell, dict) else cell
 
 
 def _flatten(cells: pd.Series) -> pd.Series:

@@ -94,7 +94,8 @@ class Table:
             read_as = f", read as {origin.form}," if getattr(origin, "unit", "") == "photo" else ""
             raise InputError(
                 f"{origin}{read_as} has no '{column}' column, which '{feature}' needs. Its columns are: "
-                f"{', '.join(self.rows.columns)}. Name one with {column_argument(column)}, or choose another feature."
+                f"{', '.join(self.rows.columns)}. Name one, or a path into one such as COLUMN.KEY, with "
+                f"{column_argument(column)}."
             )
 
     def keeping(self, kept: np.ndarray) -> Self:

@@ -96,11 +96,13 @@ def _common_field(first: pa.Field, second: pa.Field) -> pa.Field:
 def _column_as(field: pa.Field, table: pa.Table) -> pa.Array | pa.ChunkedArray:
     if field.name not in table.column_names:
         return pa.nulls(len(table), field.type)
+    column = table[field.name]
     try:
-        return table[field.name].cast(field.type)
+        # Even a cast to the same type spoils a list of structs with a field of nulls.
+        return column if column.type == field.type else column.cast(field.type)
     except pa.ArrowException:
         raise InputError(
-            f"The column '{field.name}' is {table[field.name].type} in one shard, and of another type in another, so "
+            f"The column '{field.name}' is {column.type} in one shard, and of another type in another, so "
             "one file cannot hold it. Give `output` a folder."
         ) from None
 

@@ -5,6 +5,7 @@ Every cell is read as text, so "None" and "007" stay what they are.
 
 import csv
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -116,7 +117,7 @@ def _records(file: TextFile, header: Header, ending: str) -> Iterator[tuple[int,
     """Yield the number of each row's first line, and a cell for each of the header's names."""
     dialect = dialect_of(file, header)
     reader = csv.reader(islice(file.lines(), header.line, None), strict=True, **dialect)
-    line, width = header.line + 1, 0
+    line, width, has_warned = header.line + 1, 0, False
     names = {name.lower() for name in header.names if name}
     try:
         for cells in reader:
@@ -124,6 +125,12 @@ def _records(file: TextFile, header: Header, ending: str) -> Iterator[tuple[int,
             if header.is_data(cells):
                 if last > line:
                     _check_quotes(cells, header.separator, ending)
+                    if not has_warned and (has_warned := _may_hold_rows(cells, header.separator, ending)):
+                        warnings.warn(
+                            f"{file.path}, lines {line} to {last} are read as one row, as a quote opens on the first "
+                            "and closes on the last. If they are several rows, double those quotes.",
+                            stacklevel=2,
+                        )
                 if len(names) > 1 and cells[0].strip("\ufeff ").lower() in names:
                     _check_order(cells, names, f"{file.path}, line {line}")
                 width = width or max(len(cells), len(header.names))
@@ -153,6 +160,12 @@ def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
         signs.append(rf"{mark}{cells[-1]}\r?\n")
     if any(re.search(sign, cell, re.IGNORECASE) for cell in suspects for sign in signs):
         raise csv.Error("a quote opens here, and runs on over what look like other rows")
+
+
+def _may_hold_rows(cells: list[str], separator: str, ending: str) -> bool:
+    """Return whether a cell of several lines has separators enough for whole rows. In prose, a space follows them."""
+    between_cells = re.compile(rf"{re.escape(separator)}(?![ \r\n]|\d{{3}}\b)")
+    return any(0 < cell.count(ending or "\n") * (len(cells) - 1) <= len(between_cells.findall(cell)) for cell in cells)
 
 
 def _check_order(cells: list[str], names: set[str], where: str) -> None:

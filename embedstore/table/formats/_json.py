@@ -12,7 +12,7 @@ import pandas as pd
 
 from ...errors import InputError
 from ..columns import path_steps, role_of
-from ..image_names import stem
+from ..image_names import is_photo, stem
 from ..table import Origin, Piece, as_text
 from .base import ReadOptions, TextFile, numbered_batches, read_records
 
@@ -145,7 +145,7 @@ def _find_records(document: Any, file: TextFile, options: ReadOptions) -> list[A
     """Return a document's records: a list, a list under a key such as "data", columns, or captions by image."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    wrapped = [name for name in _WRAPPERS if _are_records(document.get(name))]
+    wrapped = [name for name in _WRAPPERS if _are_records(document.get(name))] or _beside_notes(document, options)
     if len(wrapped) == 1:
         if others := [name for name, value in document.items() if name != wrapped[0] and _has_captions(value)]:
             raise InputError(
@@ -157,6 +157,15 @@ def _find_records(document: Any, file: TextFile, options: ReadOptions) -> list[A
     if len(document) == 1 and (name := next(iter(document))) in _WRAPPERS and isinstance(document[name], list):
         return document[name]
     return [record for image, value in document.items() for record in _records_of_image(image, value, options)]
+
+
+def _beside_notes(document: dict[str, Any], options: ReadOptions) -> list[str]:
+    """Return the keys that hold records with captions, in a document whose other keys describe the file."""
+    names = list(document)[:100]
+    if len(names) < 2 or any(role_of(name, options.columns) == "image" or is_photo(name) for name in names):
+        return []
+    listed = [name for name in names if _are_records(document[name])]
+    return [name for name in listed if any(role_of(key, options.columns) == "caption" for key in document[name][0])]
 
 
 def _from_columns(document: dict[str, Any]) -> list[Any]:

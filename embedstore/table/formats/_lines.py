@@ -11,16 +11,18 @@ from ...errors import InputError
 from ..columns import role_of
 from ..image_names import PHOTO_SUFFIX
 from ..table import Piece
-from .base import ReadOptions, TextFile, read_records
+from .base import PLAIN_LINES, ReadOptions, TextFile, read_records
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.
 _ID = r'(?=[^\s,;]*\d)[^\s,;"]+'
 # Before a space it takes more, because captions start with "2", "1950s", "4x4", "10000" and "1920x1080".
 CERTAIN_ID = (
-    rf"(?:[^\s,;]+{PHOTO_SUFFIX}|(?=[\w-]*\d{{3}})[\w-]{{0,99}}_[\w-]*|0\d{{3,}}|\d{{5,}}(?<!000)"
-    r"|[A-Za-z]{2,}-?\d{5,}|(?=[a-f-]*\d)(?=[\d-]*[a-f])[\da-f-]{10,})"
+    rf"(?:[^\s,;]+{PHOTO_SUFFIX}|(?=[\w/-]*(?:\d{{3}}|_\d))[\w/-]{{0,99}}(?:_|(?<=[a-z])/)[\w-]*"
+    r"|0\d{3,}|\d{5,}(?<!000)|[A-Za-z]{2,}-?\d{5,}|(?=[a-f-]*\d)(?=[\d-]*[a-f])[\da-f-]{10,})"
 )
+# A number that stands before an article counts nothing.
+_ID_AND_SPACE = re.compile(rf"{CERTAIN_ID}[ \xa0]|(?!(?:18|19|20)\d\d )\d+ +(?i:an?|the) ")
 _KAGGLE_HEADER = re.compile(r"image_name\| ?comment_number\| ?comment\s*", re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
@@ -59,7 +61,7 @@ _ID_FIRST = LineFormat(
 NAME_FIRST = LineFormat(
     "ids and captions", re.compile(r'(?P<image>[^\s"]+) *\t(?P<caption>[^\t]*)\t*'), "ID, a tab, CAPTION"
 )
-PLAIN = LineFormat("one caption to a line", re.compile(r"(?P<caption>.*)"), "CAPTION")
+PLAIN = LineFormat(PLAIN_LINES, re.compile(r"(?P<caption>.*)"), "CAPTION")
 
 
 def find_line_format(head: Sequence[str]) -> LineFormat | None:
@@ -70,8 +72,15 @@ def find_line_format(head: Sequence[str]) -> LineFormat | None:
     for line_format in (_TOKENS, _CAPTION_FIRST, _IMAGE_FIRST):
         if 2 * sum(bool(line_format.pattern.fullmatch(line)) for line in lines) > len(lines):
             return line_format
-    has_ids = 2 * sum(bool(re.match(rf"{CERTAIN_ID}[ \xa0]", line)) for line in lines) > len(lines)
+    has_ids = 2 * sum(bool(_ID_AND_SPACE.match(line)) for line in lines) > len(lines) or _are_numbered(lines)
     return _ID_FIRST if has_ids and fits(_ID_FIRST, lines) else None
+
+
+def _are_numbered(lines: Sequence[str]) -> bool:
+    """Return whether all lines start with one word and different numbers, as with video7010 and video7011."""
+    starts = [re.match(r"([A-Za-z]{3,}-?)(\d+) ", line) for line in lines]
+    words, numbers = ({start[group] for start in starts if start} for group in (1, 2))
+    return all(starts) and len(words) == 1 and len(numbers) > 1
 
 
 def fits(line_format: LineFormat, lines: Sequence[str]) -> bool:

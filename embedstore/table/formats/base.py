@@ -24,6 +24,7 @@ T = TypeVar("T")
 # A file's layout is recognised from this many lines.
 HEAD_LINES = 20
 CSV = "CSV"
+PLAIN_LINES = "one caption to a line"
 _SAMPLE_BYTES = 1 << 23
 _RECORDS_AT_ONCE = 50_000
 # Where a longer file's parts differ in their columns, they are stacked as shards are.

@@ -25,7 +25,8 @@ from ._json import read_json
 from ._lines import CERTAIN_ID, NAME_FIRST, PHOTO, PLAIN, find_line_format, fits, has_no_header, read_lines
 from .base import ReadOptions, TextFile, no_header_error
 
-_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
+# A caption may start with a bracket too, as ["Untitled"] by a student does.
+_JSON_START = re.compile(r'\s*(\{\s*"|\[(?!\[?"?[^"\n]*"?\]+ +\w)\s*[\[{"])')
 _PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
 # A file with one of these suffixes is never plain captions, so a header that is not understood is reported.
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".html", ".htm", ".xml")
@@ -42,6 +43,9 @@ _UNREADABLE = {
     b"\xfd7zXZ": "is compressed with xz. Unpack it, or compress it with gzip or zstd",
     b"BZh91AY": "is compressed with bzip2. Unpack it, or compress it with gzip or zstd",
     b"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or as CSV",
+    b"version https://git-lfs": "is only Git's pointer to a large file. Get the file with `git lfs pull`",
+    b"ARROW1": "is in Arrow's own format. Save it as Parquet",
+    b"\xff\xff\xff\xff": "is in Arrow's own format, or damaged. Save it as Parquet",
     b"%PDF-": "is a PDF. Save the table as CSV",
 }
 
@@ -86,8 +90,10 @@ def _binary_format(path: Location, binary: BinaryIO) -> str | None:
 
 def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Read text as the first that fits of JSON, a known format of lines, a delimited table and plain captions."""
-    suffix = file.suffix
-    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(file.read(1000)):
+    suffix, start = file.suffix, file.read(1000)
+    if start.lstrip().startswith("```"):
+        raise InputError(f"{file.path} starts with ```, as a block of Markdown does. Delete its first and last lines.")
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
         return read_json(file, options)
     head = file.head()
     filled = [line for line in head if line.strip()]

@@ -117,8 +117,17 @@ def parquet_tables(path: Location, verdicts: Verdicts) -> Iterator[pa.Table]:
                 kept = np.ones(len(batch), bool)
                 kept[listed] = verdicts.kept[first:last]
                 cells = verdicts.columns[first:last].take(pa.array(rows[kept], mask=rows[kept] < 0))
-                yield pa.Table.from_arrays([*batch.filter(kept).columns, *cells.columns], schema=schema)
+                yield pa.Table.from_arrays([*_filtered(batch, kept).columns, *cells.columns], schema=schema)
                 start += len(batch)
+
+
+def _filtered(batch: pa.RecordBatch, kept: np.ndarray) -> pa.RecordBatch | pa.Table:
+    try:
+        return batch.filter(kept)
+    except pa.ArrowNotImplementedError:
+        # Arrow cannot filter every type, such as string views, but it can join the runs of kept rows.
+        runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
+        return pa.Table.from_batches([batch[start:stop] for start, stop in runs], batch.schema)
 
 
 @contextmanager

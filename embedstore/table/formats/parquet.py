@@ -1,5 +1,6 @@
 """Parquet files, whose columns keep their types. A column of photos is read as their names, without their bytes."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ class Cell(NamedTuple):
 
 
 class _PhotoColumn(NamedTuple):
-    """A column of photos: Hugging Face's struct of bytes and path, or plain bytes."""
+    """A column of photos: Hugging Face's struct of bytes and path, a list of those, or plain bytes."""
 
     name: str
     bytes_leaf: str
@@ -87,7 +88,7 @@ def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray
     """Return the bytes of the photos in a cell's row group, which can only be decoded together."""
     with opened(path, binary) as file:
         batches = file.iter_batches(256, [cell.group], [cell.column], use_threads=False)
-        return pa.chunked_array([_leaf(batch) for batch in batches])
+        return pa.chunked_array([_leaf_by_row(batch) for batch in batches])
 
 
 @contextmanager
@@ -109,16 +110,8 @@ def _leaves(
     fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_") and f.name not in others]
     # If none is needed, the error that follows lists them all.
     fields = [field for field in fields if options.needs(field.name)] or fields
-    leaves = []
-    for field in fields:
-        if _is_photo_struct(field.type):
-            leaves.append(f"{field.name}.path")
-        elif _is_photo_struct(getattr(field.type, "value_type", field.type)):
-            paths = (file.schema.column(number).path for number in range(len(file.schema)))
-            leaves += [leaf for leaf in paths if leaf.startswith(f"{field.name}.") and leaf.endswith(".path")]
-        else:
-            leaves.append(field.name)
-    return leaves
+    leaves = (_leaf_named(file, f.name, "path") if _is_photo_struct(f.type) else f.name for f in fields)
+    return [leaf for leaf in leaves if leaf]
 
 
 def _tables(
@@ -169,6 +162,15 @@ def _leaf(batch: pa.RecordBatch | pa.Table) -> Any:
     return values
 
 
+def _leaf_by_row(batch: pa.RecordBatch | pa.Table) -> Any:
+    """Return one value for each row of a batch's only column. Of a list, that is the first."""
+    values = batch.column(0)
+    if not hasattr(values.type, "value_type"):
+        return _leaf(batch)
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    return _leaf(batch).take(pa.array(np.cumsum(lengths) - lengths, mask=lengths == 0))
+
+
 def _column(values: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_nested(values.type):
         return pd.Series(values.to_pylist(), dtype=object)
@@ -183,7 +185,15 @@ def _column(values: pa.ChunkedArray) -> pd.Series:
 
 
 def _is_photo_struct(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and {part.name for part in kind} == {"bytes", "path"}
+    """Return whether a type is Hugging Face's for a photo, or a list of those."""
+    kind = getattr(kind, "value_type", kind)
+    return pa.types.is_struct(kind) and {part.name for part in kind} in ({"bytes", "path"}, {"bytes"})
+
+
+def _leaf_named(file: pq.ParquetFile, column: str, key: str) -> str | None:
+    """Return the path to a key in a column of structs, or of lists of structs. Returns None if there is no such key."""
+    paths = (file.schema.column(number).path for number in range(len(file.schema)))
+    return next((path for path in paths if path.startswith(f"{column}.") and path.endswith(f".{key}")), None)
 
 
 def _photo_columns(file: pq.ParquetFile) -> list[_PhotoColumn]:
@@ -191,8 +201,9 @@ def _photo_columns(file: pq.ParquetFile) -> list[_PhotoColumn]:
     columns = []
     for field in file.schema_arrow:
         is_binary = field.type in (pa.binary(), pa.large_binary())
-        if _is_photo_struct(field.type) and field.name != "audio" and not _is_all_null(file, f"{field.name}.bytes"):
-            columns.append(_PhotoColumn(field.name, f"{field.name}.bytes", f"{field.name}.path"))
+        leaf = _is_photo_struct(field.type) and _leaf_named(file, field.name, "bytes")
+        if leaf and not field.name.startswith(("audio", "video")) and not _is_all_null(file, leaf):
+            columns.append(_PhotoColumn(field.name, leaf, _leaf_named(file, field.name, "path")))
         elif is_binary and field.name.lower() in _PHOTO_COLUMNS and not _holds_names(file, field.name):
             columns.append(_PhotoColumn(field.name, field.name, None))
     return sorted(columns, key=lambda column: (*_PHOTO_COLUMNS, column.name.lower()).index(column.name.lower()))
@@ -218,13 +229,18 @@ def _holds_names(file: pq.ParquetFile, name: str) -> bool:
 
 def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> list[str]:
     """Return a name for each row's photo: its path, unless it has none or a different photo has the same."""
-    paths = _leaf(file.read([column.path_leaf])).to_pylist() if column.path_leaf else [""] * file.metadata.num_rows
-    paths = [(path or "").strip() for path in paths]
+    paths = [""] * file.metadata.num_rows
+    if column.path_leaf:
+        table = file.read([column.path_leaf])
+        paths = [(path or "").strip() for path in _leaf_by_row(table).to_pylist()]
+        if is_first and len(_leaf(table)) > len(paths):
+            warnings.warn(f"Rows have several photos in '{column.name}'. Only each row's first is used.", stacklevel=2)
     keys = [member_name(path) for path in paths]
     unusable = {""}
     if repeated := {key for key, count in Counter(keys).items() if key and count > 1}:
         batches = file.iter_batches(64, columns=[column.bytes_leaf], use_threads=False)
-        digests = (xxhash.xxh3_128_digest(photo or b"") for batch in batches for photo in _leaf(batch).to_pylist())
+        photos = (photo for batch in batches for photo in _leaf_by_row(batch).to_pylist())
+        digests = (xxhash.xxh3_128_digest(photo or b"") for photo in photos)
         distinct = {(key, digest) for key, digest in zip(keys, digests, strict=True) if key in repeated}
         unusable |= {key for key, count in Counter(key for key, _ in distinct).items() if count > 1}
     folder = "" if is_first else f"{column.name}/"

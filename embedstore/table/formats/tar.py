@@ -64,8 +64,12 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
             f"{path} is no WebDataset tar: it holds {next(iter(found[0].values())).name!r}, but no photo, .txt or "
             ".json. Unpack it, and name the table in it."
         )
-    captions = next((name for name in CAPTION_EXTENSIONS if any(name in sample for sample in found)), None)
-    has_photos = any(map(_photo, found))
+    captions, has_photos = _caption_extension(found), any(map(_photo, found))
+    if captions and has_photos and not any(captions in sample and _photo(sample) for sample in found):
+        raise InputError(
+            f"{path} is no WebDataset tar: none of its .{captions} members has a photo of the same name. Unpack it, or "
+            "give its captions as a table and the tar as `images`."
+        )
     origin = Origin(str(path), FORM, "sample", samples=found if options.for_copying else ())
     for lines, batch in numbered_batches(enumerate(found, 1), options.chunk_size):
         images = [_photo(sample) for sample in batch] if has_photos else None
@@ -81,6 +85,14 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
         yield piece._replace(archive=path.name if has_photos else "")
 
 
+def _caption_extension(found: list[dict[str, Member]]) -> str | None:
+    """Return the extension of the members with the captions: a usual one, or else the only one such as caption.txt."""
+    extensions = set[str]().union(*found)
+    usual = [name for name in CAPTION_EXTENSIONS if name in extensions]
+    longer = [name for name in extensions if name.endswith(".txt")]
+    return usual[0] if usual else longer[0] if len(longer) == 1 else None
+
+
 def is_tar(binary: BinaryIO) -> bool:
     binary.seek(0)
     return bool(re.match(SIGNATURE, binary.read(_BLOCK), re.DOTALL))
@@ -93,18 +105,33 @@ def samples(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
     """
     found = members(path, binary, extensions)
     names = [member.name.rpartition(".") for member in found]
-    stems = {stem for stem, _, _ in names}
+    keys = {stem for stem, _, _ in names} | _keys_before_dots(found)
     grouped: dict[str, dict[str, Member]] = {}
     for member, (key, _, extension) in zip(found, names, strict=True):
         base = key[key.rfind("/") + 1 :]
-        if not base or base[0] == "." or "/" in extension:
+        if not base or base[0] == "." or "/" in extension or base in ("README", "LICENSE"):
             continue
         # 007.depth.png belongs to 007.jpg. Without such a member, a dot is part of the name, as in photo.1.jpg.
-        if "." in base and (short := key[: len(key) - len(base) + base.index(".")]) in stems:
+        if "." in base and (short := _before_first_dot(key)) in keys:
             key, extension = short, member.name[len(short) + 1 :]
         if grouped.setdefault(key, {}).setdefault(extension.lower(), member) is not member:
             raise InputError(f"{path} has two members named {member.name!r}. Give each sample a name of its own.")
     return list(grouped.values())
+
+
+def _keys_before_dots(found: list[Member]) -> set[str]:
+    """Return the keys of samples whose members all have two suffixes, as 007.image.jpg and 007.caption.txt do."""
+    dotted = [member.name for member in found if member.name.count(".") > 1]
+    photos, others = set[str](), set[str]()
+    for name in dotted:
+        (photos if name.lower().endswith(PHOTO_SUFFIXES) else others).add(name.rpartition(".")[0])
+    # Where photo.1.jpg has its photo.1.txt, the number is part of the key.
+    return set() if photos & others else set(map(_before_first_dot, photos)) & set(map(_before_first_dot, others))
+
+
+def _before_first_dot(path: str) -> str:
+    folder, slash, name = path.rpartition("/")
+    return folder + slash + name.partition(".")[0]
 
 
 def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) -> list[Member]:
