@@ -139,7 +139,7 @@ def by_pca_size(judges: list[list[Evidence]], n_classes: int) -> Chart | None:
     return _chart("Accuracy against PCA size", axes, key, remark)
 
 
-def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: str) -> Chart:
+def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: str, joined: bool) -> Chart:
     """Draw ``points`` (n, 2), marked by their classes ``codes``. Rare classes are grey once the marks run out."""
     axes, key = _new_axes("first component", "second component"), Key()
     commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[: len(CLASS_MARKS)])
@@ -153,8 +153,8 @@ def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: 
         axes.scatter(x, y, s=14, c=GREY, alpha=0.4, linewidths=0)
         key.append(KeyEntry(GREY, "other classes", "●"))
     axes.set(xticks=[], yticks=[])
-    remark = f"{len(points):,} rows of {feature}. Each part of a join is given the same variance."
-    return _chart("PCA scatter", axes, key, remark)
+    evened = " Each part of a join is given the same variance." if joined else ""
+    return _chart("PCA scatter", axes, key, f"{len(points):,} rows of {feature}.{evened}")
 
 
 def against_truth(cell: Evidence, target: str) -> Chart:

@@ -17,6 +17,7 @@ from .page import write_page
 
 _TICKS = [0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999]
 _HUMAN, _MACHINE = (colour for colour, _, _ in _charts.CLASS_MARKS[:2])
+_ESTIMATE = _charts.JUDGE_COLOURS[0]
 
 
 def write_audit_report(
@@ -24,11 +25,9 @@ def write_audit_report(
 ) -> None:
     """Write the page. ``scores`` counts the captions in each bin, and ``examples`` are in rising order of score."""
     with _charts.chart_style():
-        charts = [_distribution(scores)] if found.judged else []
-        if found.by_length:
-            charts.append(_shares("By length", "words", found.by_length))
-        if groups := [each for each in found.by if each["judged"]]:
-            charts.append(_shares(f"By {found.by_column}", "value", groups))
+        distribution = _distribution(scores) if found.judged else None
+        charts = [_shares(key, parts) for key, parts in (("words", found.by_length), ("value", found.by)) if parts]
+    tables = [Table(title, rows) for title, rows in found._tables().items()]
     half = len(examples) // 2
     write_page(
         "audit.html",
@@ -36,11 +35,17 @@ def write_audit_report(
         name=name,
         found=found,
         counts=found._counts(),
-        charts=charts,
-        tables=[Table(title, rows) for title, rows in found._tables().items()],
+        distribution=distribution,
+        breakdowns=zip(charts, tables, strict=True),
         ends={"Most like a machine": examples[half:][::-1], "Most like a person": examples[:half]},
-        probability=expit,
+        probability=_probability,
     )
+
+
+def _probability(log_odds: float) -> str:
+    """Return a probability as text, without rounding it to certainty."""
+    text = f"{expit(log_odds):.4f}"
+    return {"0.0000": "under 0.0001", "1.0000": "over 0.9999"}.get(text, text)
 
 
 def _distribution(scores: np.ndarray) -> _charts.Chart:
@@ -54,19 +59,23 @@ def _distribution(scores: np.ndarray) -> _charts.Chart:
     return _charts._chart("The distribution of scores", axes, key, remark)
 
 
-def _shares(title: str, name: str, parts: list[dict[str, Any]]) -> _charts.Chart:
+def _shares(name: str, parts: list[dict[str, Any]]) -> _charts.Chart | None:
     """Draw each part's estimate with its interval, and the share flagged. ``name`` is the key that labels a part."""
-    shown = parts[: _charts.MOST_BARS]
-    axes = _charts._new_axes("share by machines", "words" * (name == "words"), max(3.3, 0.9 + 0.27 * len(shown)))
+    judged = [each for each in parts if each["judged"]]
+    if not judged:
+        return None
+    shown = judged[: _charts.MOST_BARS]
+    axes = _charts._new_axes("share of the judged captions", "words" * (name == "words"), 0.9 + 0.27 * len(shown))
     places = range(len(shown))
-    axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_MACHINE, linewidth=2)
-    axes.plot([each["share"] for each in shown], places, "o", color=_MACHINE)
-    axes.plot([each["flagged"] for each in shown], places, "x", color=_HUMAN)
+    axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_ESTIMATE, linewidth=2)
+    axes.plot([each["share"] for each in shown], places, "o", color=_ESTIMATE)
+    axes.plot([each["flagged"] for each in shown], places, "x", color=_MACHINE)
     axes.set_yticks(places, [_charts._shortened(each[name] or "(blank)") for each in shown])
     axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.4, -0.6))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     key = [
-        _charts.KeyEntry(_MACHINE, "estimate, with 95% interval", "●"),
-        _charts.KeyEntry(_HUMAN, "flagged", "✕"),
+        _charts.KeyEntry(_ESTIMATE, "estimate, with 95% interval", "●"),
+        _charts.KeyEntry(_MACHINE, "flagged", "✕"),
     ]
-    return _charts._chart(title, axes, key, f"The commonest {len(shown)} are shown." * (len(parts) > len(shown)))
+    remark = f"The commonest {len(shown)} are shown." if len(judged) > len(shown) else ""
+    return _charts._chart("The share written by machines", axes, key, remark)

@@ -55,12 +55,13 @@ def write_report(evaluation: Evaluation, path: Location, folders: list[Location]
 
 def _charts_of_classes(ranked: list[Evidence], study: Study) -> list[_charts.Chart | None]:
     classes, feature, judges = study.selection.classes, ranked[0].figures["feature"], _charts.by_judge(ranked)
-    rows, points = _charts.sample_in_two_dimensions(study.read(feature), study.seed)
+    X = study.read(feature)
+    rows, points = _charts.sample_in_two_dimensions(X, study.seed)
     return [
         _charts.roc(judges, classes),
         _charts.calibration(judges, classes),
         _charts.by_pca_size(judges, len(classes)),
-        _charts.scatter(points, study.selection.codes[rows], classes, feature),
+        _charts.scatter(points, study.selection.codes[rows], classes, feature, joined=len(X._parts()) > 1),
     ]
 
 

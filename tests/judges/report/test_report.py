@@ -8,13 +8,14 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from PIL import Image
 
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
 from embedstore_cli.main import commands
-from judges import evaluate
+from judges import audit, evaluate
 from judges.report._charts import sample_in_two_dimensions
 from tests.judges.samples import make_rows, make_store, make_values
 
@@ -106,6 +107,25 @@ def test_a_colour_means_one_judge_or_one_class_in_every_chart(store, tmp_path):
         meanings.setdefault(colour, set()).add(text.split(", ")[-1])
     assert len(keys) == 9  # two judges in three charts, two classes, and the best judge's bars
     assert sorted(map(list, meanings.values())) == [["human"], ["linear-svm"], ["machine"], ["naive-bayes"]]
+
+
+@pytest.mark.slow
+def test_in_an_audit_a_colour_has_one_meaning_and_no_verdict_is_certain(tmp_path):
+    florid = (
+        "The image captures a serene lake nestled among vibrant trees, creating a tranquil scene. Additionally, "
+        "the scene features several boats, possibly indicating a lively gathering. The overall atmosphere appears "
+        "to be peaceful and inviting, suggesting a picturesque setting that showcases the beauty of nature."
+    )
+    rows = pd.DataFrame({"caption": [florid, "my dog asleep on the sofa", "Ein Hund schläft auf dem Sofa."]})
+    audit(rows.assign(site=["a", "b", "c"]), by="site", report=tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    keys = set(re.findall(r'"color: (#\w+)">.</i>([^<]+)', page))
+    assert len(keys) == len(dict(keys)) == len({meaning for _, meaning in keys}) == 3
+    assert "over 0.9999" in page and "1.0000" not in page
+
+    audit(rows[2:].assign(site="c"), by="site", report=tmp_path / "r.html")  # every caption is declined
+    page = (tmp_path / "r.html").read_text()
+    assert "By the column site" in page and "<svg" not in page
 
 
 @pytest.mark.slow
