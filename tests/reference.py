@@ -14,12 +14,15 @@ import embedstore
 import embedstore.captioners
 import judges
 from embedstore_cli.main import commands
+from judges.classifiers.base import Judge, ProbabilisticJudge
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 LISTS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns", "See Also")
 OPENING = """# Reference
 
 Every command's `--help`, and every public Python name. `make reference` writes this page.
+It has the [commands](#commands), and then the packages [`embedstore`](#embedstore), [`judges`](#judges) and
+[`embedstore.captioners`](#embedstorecaptioners).
 
 Results go to standard output, and progress to standard error. A mistake gives one message and a status above 0;
 in Python it raises an `embedstore.EmbedstoreError`.
@@ -32,6 +35,11 @@ Commands, flags, files, features and judges complete once your shell's start-up 
     eval "$(_EMBEDSTORE_COMPLETE=zsh_source embedstore)"     # ~/.zshrc
     _EMBEDSTORE_COMPLETE=fish_source embedstore | source     # ~/.config/fish/config.fish
 """
+SHARED = """#### Methods of the classifiers
+
+The [kinds of judge](classifiers.md) above, except `Ridge`, share these methods.
+`LinearSVM` and `PolySVM` have no `predict_proba`.
+"""
 
 
 def leaves(command=commands, name="embedstore"):
@@ -42,7 +50,7 @@ def leaves(command=commands, name="embedstore"):
 
 
 def public_members(kind):
-    """A class's documented methods and properties. The judges' shared ones are scikit-learn's, and are left out."""
+    """A class's documented methods and properties, less those that `shared_methods` gives."""
     if not inspect.isclass(kind):
         return {}
     ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in ("embedstore", "judges")]
@@ -53,6 +61,12 @@ def public_members(kind):
         for name, member in members.items()
         if (inspect.isfunction(member) or isinstance(member, property | cached_property)) and member.__doc__
     }
+
+
+def shared_methods():
+    """The methods that the classifiers inherit, which stand once and not under each of them."""
+    methods = public_members(Judge) | public_members(ProbabilisticJudge)
+    return [SHARED.strip(), *(entry(5, f"classifier.{key}", member) for key, member in methods.items())]
 
 
 def call(name, thing):
@@ -114,6 +128,8 @@ def reference():
             thing = getattr(package, name)
             blocks.append(entry(4, f"{package.__name__}.{name}", thing))
             blocks += [entry(5, f"{name}.{key}", member) for key, member in public_members(thing).items()]
+        if package is judges:
+            blocks += shared_methods()
     return "\n\n".join(blocks) + "\n"
 
 
