@@ -1,5 +1,5 @@
-import io
 import itertools
+import json
 import re
 import shlex
 
@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
 import embedstore
+import judges
 from embedstore_cli.main import commands
 from judges.workflows.demo import write_sample
 from tests import reference
@@ -25,6 +26,68 @@ def run_examples(page):
     for example in examples:
         exec(example, names)
     return names
+
+
+def follow(text):
+    """Run the examples and commands of ``text`` in order, check the output that it shows, and return the names."""
+    names, printed = {}, ""
+    for language, block, command in re.findall(r"```(\w+)\n(.*?)```|^(    embedstore [^\n]*)", text, re.S | re.M):
+        if command:
+            done = CliRunner().invoke(commands, command_lines(command)[0], catch_exceptions=False)
+            assert done.exit_code == 0, done.output
+            printed = done.output
+        elif language == "python":
+            exec(block, names)
+        else:
+            for line in block.splitlines():  # "..." stands for any text
+                assert re.search(".*".join(map(re.escape, line.split("..."))), printed), (line, printed)
+    return names
+
+
+@pytest.mark.slow
+def test_the_readme_s_first_screen(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow((ROOT / "README.md").read_text().partition("\n## ")[0])["judge"].feature == "words"
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    verdicts = follow((ROOT / "docs/tutorial.md").read_text())["verdicts"]
+    assert verdicts["prediction"].tolist() == ["machine", "human"] and round(verdicts["p_machine"][0], 2) == 0.99
+    assert "generator away" in (tmp_path / "report.html").read_text()
+    kept = set(pd.read_csv("kept.csv")["caption"])
+    assert kept and kept.isdisjoint(pd.read_csv("plainbot.csv")["caption"])
+
+
+def test_pairs_are_built_as_the_manual_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = [{"imageID": "0001.jpg", "response": "a dog", "groundtruth": "human"}]
+    (tmp_path / "caption.json").write_text(json.dumps(study))
+    photos = [{"id": n, "file_name": f"{n:012}.jpg"} for n in range(4)]
+    people = [{"id": n, "image_id": n // 5, "caption": f"Dog number {n}."} for n in range(20)]
+    files = {"annotations/captions_val2017.json": {"images": photos, "annotations": people}}
+    for system, described in (("dai2017", [0, 1, 2]), ("liu2017", [1, 2, 3])):
+        files[f"systems/{system}.json"] = [{"image_id": n, "caption": "a dog"} for n in described]
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps(content))
+
+    run_examples("reproducing.md")
+    sources = pd.read_csv("pairs.csv").groupby("image")["source"].agg(sorted).to_dict()
+    assert sources == {photo["file_name"]: ["coco", "coco", "dai2017", "liu2017"] for photo in photos[1:3]}
+
+
+@pytest.mark.slow
+def test_a_judge_file_is_read_as_the_manual_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    store = embedstore.create("s.zarr", pd.DataFrame({"price": X @ [1, 2, 3] + 7}))
+    store.add("x", X)
+    judge = judges.train(store, "x", "ridge", target="price")
+    judge.save("mine.judge")
+    entries = run_examples("judge-format.md")["entries"]
+    np.testing.assert_allclose(X @ entries["judge/weights"] + entries["judge/intercept"], judge.predict(X), rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -115,15 +178,11 @@ def test_the_reference_lists_parameters_and_fences_examples():
 def test_the_readme_with_the_real_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_sample(tmp_path, 8)
-    readme = (ROOT / "README.md").read_text()
-    printed = {
-        line[0]: CliRunner().invoke(commands, line, catch_exceptions=False).stdout for line in command_lines(readme)
-    }
-    assert "kernel-svm" in printed["evaluate"]
-    assert (tmp_path / "report.html").exists()
-    assert pd.read_csv(io.StringIO(printed["predict"]))["prediction"].tolist() == ["machine"]
+    follow((ROOT / "README.md").read_text())
+    assert "kernel-svm" in (tmp_path / "report.html").read_text()
 
-    names = run_examples("../README.md")
-    stored = names["judge"].predict_proba(embedstore.open("stores/mine.zarr"))
-    np.testing.assert_allclose(names["judge"].predict_proba(pd.read_csv("captions.csv")[:3]), stored[:3], atol=0.05)
-    assert names["p_machine"][0] > 0.8 > 0.2 > names["p_machine"][1]
+    judge = judges.load()
+    stored = judge.predict_proba(embedstore.open("stores/mine.zarr"))
+    np.testing.assert_allclose(judge.predict_proba(pd.read_csv("captions.csv")[:3]), stored[:3], atol=0.05)
+    captions = ["a group of people standing around a table with food", "Grandma guards the last slice of pie."]
+    assert judge.predict(captions).tolist() == ["machine", "human"]

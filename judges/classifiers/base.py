@@ -29,7 +29,7 @@ LEAST_GAIN = 1e-3  # a smaller fall in a validation loss does not count as progr
 Rows = LazyFeature | ArrayLike
 ClassWeight = str | Mapping[Any, float] | None
 Seed = int | np.random.RandomState | None
-# What a fitted judge has learned, as named arrays and JSON values. docs/predicting.md lists the names.
+# What a fitted judge has learned, as named arrays and JSON values. docs/judge-format.md lists the names.
 State: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
