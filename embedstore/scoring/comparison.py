@@ -146,6 +146,9 @@ class SystemComparison:
         self._metrics = self._measure({**({fit.name: fit.scores} if fit else {}), **scorers})
         self._keys = [key for name, key in self._metrics if name == names[0]]
         self._definitions = [fit.legend] if fit else []
+        for name, captions in zip(names, matched.results, strict=True):
+            if n_blank := sum(not caption.strip() for caption in captions):
+                self._definitions.append(f"Blank results in {name}, which match nothing: {n_blank:,}.")
         self._details: dict[str, Mapping[str, Any]] = {}
         self.notes = _notes(names, matched, self._resamples)
 

@@ -91,12 +91,6 @@ def match(
                 f"{_list_images(repeated['image'])}. Keep one caption for each image, and one generator in each file."
             )
     shared = _shared_images(result_tables, systems)
-    for table, rows in zip(result_tables, systems, strict=True):
-        if len(blank := rows[rows["caption"].str.strip() == ""]):
-            warnings.warn(
-                f"{table.origins[0]} has a blank result for {_list_images(blank['image'])}, which matches nothing.",
-                stacklevel=3,
-            )
 
     known = known[_is_reference(reference_table) & (known["caption"].str.strip() != "") & (known["key"] != "")]
     known, shared = _without_flagged(known, shared, reference_table)

@@ -175,7 +175,8 @@ class _Corpus:
         middle = int(np.searchsorted(tokens_so_far, place, "right"))
         start = max(0, min(middle - _EXAMPLE_WORDS // 2, len(pieces) - _EXAMPLE_WORDS))
         stop = start + _EXAMPLE_WORDS
-        return " ".join(["..."] * (start > 0) + pieces[start:stop] + ["..."] * (stop < len(pieces)))
+        before, after = "... " if start else "", " ..." if stop < len(pieces) else ""
+        return before + " ".join(pieces[start:stop]) + after
 
 
 def _log_odds_z(a: _Side, b: _Side, phrases: np.ndarray) -> np.ndarray:

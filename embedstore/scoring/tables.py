@@ -155,7 +155,7 @@ def _tables(scores: Scores) -> list[_Table]:
 
 
 def _difference(comparison: dict[str, Any]) -> list[str]:
-    mark, p = "*" * (comparison["p_holm"] < LEVEL), comparison["p_value"]
+    mark, p = "*" if comparison["p_holm"] < LEVEL else "", comparison["p_value"]
     p_text = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
     return [_number(comparison["difference"], "+.4f") + mark, _bounds(comparison["interval"], "+.3f"), p_text]
 

@@ -33,7 +33,7 @@ def caption_warnings(piece: Piece, is_named: bool) -> Iterator[str]:
             f"'{name}', pass `columns={{'caption': {name!r}}}`."
         )
     # Web text has a little of everything, so a few such cells say nothing.
-    if 10 * (is_data := captions.str.match(_WRITTEN_DATA)).sum() > len(rows):
+    if (is_data := captions.str.match(_WRITTEN_DATA)).sum() > max(1, len(rows) / 10):
         yield (
             f"{piece.where(is_data.argmax())}: the caption {captions[is_data.argmax()][:60]!r} looks like JSON or "
             f"Python, and is read as it stands. To take text out of it, give a path with {column_argument('caption')}."

@@ -15,17 +15,12 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from ..errors import InputError
-from ..urls import Location, Url, locate
+from ..urls import Location, Url
 
 COMPRESSED_SUFFIXES = (".gz", ".zst", ".zstd")
 # A zstd file that was compressed in parallel starts with a skippable frame.
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"}
 _BUFFER_BYTES = 1 << 20
-
-
-def as_path(source: str | os.PathLike[str]) -> Location:
-    """Return the path or the URL that a user's name for a file or a folder stands for."""
-    return locate(source)
 
 
 def is_file(path: Location) -> bool:

@@ -22,9 +22,9 @@ from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
 from ..errors import InputError
-from ..urls import Location, Url
+from ..urls import Location, Url, locate
 from .archives import open_archive, split_at_archive
-from .files import as_path, format_suffix, is_file, matching, open_raw
+from .files import format_suffix, is_file, matching, open_raw
 from .image_names import is_coco, is_id, is_photo, member_name, plain_path, stem
 from .shards import ARCHIVE_SUFFIXES
 
@@ -40,7 +40,7 @@ Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # wh
 def image_folders(images: Folders) -> list[Location]:
     """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
     folders = [images] if isinstance(images, str | os.PathLike) else images or []
-    return [as_path(folder) for folder in folders]
+    return [locate(folder) for folder in folders]
 
 
 def check_folders(folders: Sequence[Location]) -> None:
@@ -254,7 +254,7 @@ def _caseless(path: str) -> str:
 
 def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
     """Return a photo in upright RGB. With ``rough_size``, a JPEG may shrink towards that size, which is quicker."""
-    data = _read(as_path(photo.file))
+    data = _read(locate(photo.file))
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
     with _decoding(photo.file):

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 import pandas as pd
 
 from ..errors import InputError
+from ..urls import locate
 from .columns import are_known_labels, check_file_label, check_roles, has_own_classes, own_labels, read_labels
 from .diagnostics import common_rows
-from .files import as_path, compression_of, is_pipe, open_input, uncompressed_name
+from .files import compression_of, is_pipe, open_input, uncompressed_name
 from .formats import parquet
 from .formats.base import ReadOptions
 from .image_names import rename_images, shared_names
@@ -297,7 +298,7 @@ class _Input(NamedTuple):
     def default_name(self) -> str | None:
         if isinstance(self.source, pd.DataFrame | Shard):
             return self.label
-        path = root_folder(self.source) if is_pattern(self.source) else as_path(self.source)
+        path = root_folder(self.source) if is_pattern(self.source) else locate(self.source)
         return os.path.splitext(uncompressed_name(path.absolute().name))[0]
 
     def is_named_by_file(self, piece: Piece) -> bool:
@@ -350,7 +351,7 @@ def _with_plain_photo_names(read: list[tuple[_Input, Piece]], stored: pd.DataFra
 
 def _is_parquet_file(source: Source | Shard, piece: Piece) -> bool:
     """Return whether a source is itself the Parquet file that holds a piece's photos."""
-    is_path = isinstance(source, str | os.PathLike) and str(as_path(source)) == piece.origin.name
+    is_path = isinstance(source, str | os.PathLike) and str(locate(source)) == piece.origin.name
     return is_path and bool(piece.archive) and piece.origin.form == parquet.FORM
 
 
@@ -360,7 +361,7 @@ def _without_archive(piece: Piece) -> Piece:
     # A row's number says nothing without its file.
     own = names.str.removeprefix(f"{piece.archive}/")
     rows = piece.rows.assign(image=names.where(own.str.fullmatch(parquet.ROW_NAME), own))
-    return piece._replace(rows=rows, folders=(as_path(piece.origin.name),))
+    return piece._replace(rows=rows, folders=(locate(piece.origin.name),))
 
 
 def _labelled_inputs(label: str, sources: NamedSources) -> Iterator[_Input]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..errors import InputError, more
-from ..urls import Location
+from ..urls import Location, locate
 from .columns import split_in_name
-from .files import as_path, format_suffix, matching, uncompressed_name, walk
+from .files import format_suffix, matching, uncompressed_name, walk
 from .image_names import is_photo
 
 METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
@@ -42,7 +42,7 @@ class Shard(NamedTuple):
 def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
     """Return the shards of a file, a folder or a glob, sorted by name."""
     try:
-        path, folder = as_path(source), root_folder(source)
+        path, folder = locate(source), root_folder(source)
     except OSError as error:
         raise InputError(f"Cannot read {str(source)[:200]}: {error.strerror}. Check the path.") from None
     if path.is_dir():
@@ -60,13 +60,13 @@ def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
 
 def is_pattern(source: str | os.PathLike[str]) -> bool:
     """Return whether a name is a glob or a range such as ``{00..99}.tar``. A file that has this very name wins."""
-    path = as_path(source)
+    path = locate(source)
     return _has_pattern(str(path)) and not path.is_file() and not path.is_dir()
 
 
 def root_folder(source: str | os.PathLike[str]) -> Location:
     """Return the folder itself, the folder of a file, or the fixed part of a glob."""
-    path = as_path(source)
+    path = locate(source)
     if path.is_dir():
         return path
     return next(folder for folder in path.parents if not is_pattern(folder))
@@ -74,14 +74,14 @@ def root_folder(source: str | os.PathLike[str]) -> Location:
 
 def with_distinct_names(paths: Sequence[str | os.PathLike[str]]) -> list[Shard] | None:
     """Name files such as train/0.tar and test/0.tar from their common folder. Returns None if no two share a name."""
-    files = [as_path(path).absolute() for path in paths]
+    files = [locate(path).absolute() for path in paths]
     if len({file.name for file in files}) == len(set(files)) or not all(file.is_file() for file in files):
         return None
     folder = next((each for each in files[0].parents if all(each in file.parents for file in files)), None)
     if folder is None:
         return None
     names = [str(file).removeprefix(str(folder)).replace(os.sep, "/").lstrip("/") for file in files]
-    return [Shard(as_path(path), name, folder) for path, name in zip(paths, names, strict=True)]
+    return [Shard(locate(path), name, folder) for path, name in zip(paths, names, strict=True)]
 
 
 def _has_pattern(name: str) -> bool:

@@ -13,10 +13,10 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from embedstore import InputError
-from embedstore.table.files import as_path, stamp
+from embedstore.table.files import stamp
 from embedstore.table.shards import Shard
 from embedstore.table.writing import whole_file
-from embedstore.urls import Location, Url
+from embedstore.urls import Location, Url, locate
 
 from ..arguments import is_store
 
@@ -29,7 +29,7 @@ class OutputFolder:
     """A folder with one output for each input shard. ``job`` is a digest of the judge and the options.
 
     A shard counts as done only if its record names this job, and both the input and the output are still the files
-    that the record describes. Only the last five methods touch the output's file system.
+    that the record describes.
     """
 
     path: Location
@@ -45,7 +45,7 @@ class OutputFolder:
         if any(map(is_store, [self.path, *self.path.parents])):
             raise InputError(f"`output` {self.path} is, or is in, a store. Choose another folder.")
         inside = {self.path.resolve(), *self.path.resolve().parents}
-        if folder := next((each for each in map(as_path, data) if each.resolve() in inside), None):
+        if folder := next((each for each in map(locate, data) if each.resolve() in inside), None):
             raise InputError(f"`output` {self.path} would write into the input {folder}. Choose a folder outside it.")
         inputs = {shard.path.resolve() for shard in shards}
         for shard in shards:
@@ -77,7 +77,7 @@ class OutputFolder:
         """Delete the output of another judge, option or input under a shard's name. Returns whether there was one."""
         # Without its input, an output could not be made again.
         if found := shard.path.is_file() and bool(self._stamp(shard.name)):
-            self._delete(shard.name)
+            (self.path / shard.name).unlink()
         return found
 
     @contextmanager
@@ -108,12 +108,12 @@ class OutputFolder:
             return
         try:
             (self.path / _RECORDS).mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / _RECORDS / "lock").acquire(blocking=False)
+            lock = FileLock(self.path / _RECORDS / "lock").acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another command is writing to {self.path}. Wait, or choose another `output`.") from None
         except OSError as error:
             raise InputError(f"{self.path} cannot be written: {error.strerror}. Choose another `output`.") from None
-        with held:
+        with lock:
             shutil.rmtree(self.path / _RECORDS / "drafts", ignore_errors=True)
             (self.path / _RECORDS / "drafts").mkdir(exist_ok=True)
             try:
@@ -137,9 +137,6 @@ class OutputFolder:
 
     def _stamp(self, name: str) -> str | None:
         return _stamp_of(self.path / name)
-
-    def _delete(self, name: str) -> None:
-        (self.path / name).unlink()
 
 
 def _stamp_of(path: Location) -> str | None:

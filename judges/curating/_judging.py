@@ -1,6 +1,5 @@
 """A judge with a command's options, and the sources that it reads: shards, a store or a DataFrame."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +11,7 @@ import pandas as pd
 
 import embedstore
 from embedstore import InputError, Store
-from embedstore.table.files import as_path
-from embedstore.table.photos import Folders
+from embedstore.table.photos import Folders, image_folders
 from embedstore.table.reading import find_shards, read_chunks, read_shard
 from embedstore.table.shards import Shard
 from embedstore.table.table import Table
@@ -42,7 +40,7 @@ def find_sources(data: Any, columns: Mapping[str, str]) -> Sequence[Source]:
 
 def absolute_folders(images: Folders) -> list[Location]:
     """The folders of photos, as a worker with another working folder can find them."""
-    return [as_path(each).absolute() for each in ([images] if isinstance(images, str | os.PathLike) else images or ())]
+    return [folder.absolute() for folder in image_folders(images)]
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,8 @@ class ReferenceErrors:
         """The counts at the lengths that the reference has too, provided that it has enough of both labels there."""
         sizes = self._counts.sum(axis=2)
         bands = counts.any(axis=1) & sizes.any(axis=0)
-        return counts * bands[:, None] * (sizes[:, bands].sum(axis=1).min() >= LEAST_REFERENCE_ROWS)
+        has_enough = sizes[:, bands].sum(axis=1).min() >= LEAST_REFERENCE_ROWS
+        return np.where(bands[:, None] & has_enough, counts, 0)
 
     def fits(self, counts: np.ndarray) -> bool:
         """Whether some mixture of the reference's people and machines has scores like these."""

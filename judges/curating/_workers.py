@@ -95,7 +95,8 @@ class Workers:
                     self.skipped[name] = message
                     continue
                 results.close()
-                raise InputError(message + ' Or pass `on_error="skip"` to leave this shard out.' * (len(tasks) > 1))
+                advice = ' Or pass `on_error="skip"` to leave this shard out.' if len(tasks) > 1 else ""
+                raise InputError(message + advice)
 
     def require_some(self, n_sources: int) -> None:
         """Raise an InputError if every source was skipped."""
@@ -194,11 +195,11 @@ def _cluster(work: Callable[[T], R], scheduler: str) -> Iterator[_Pool]:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address.") from None
         # As a task's result, the judge travels to each worker once, and is made again if that worker is lost.
-        held = client.submit(lambda: work, pure=False)
+        shared_work = client.submit(lambda: work, pure=False)
         try:
             yield _Pool(
                 # In a lambda, so that Dask does not look inside the item for tasks of its own.
-                lambda item: client.submit(lambda work: work(item), held, pure=False),
+                lambda item: client.submit(lambda work: work(item), shared_work, pure=False),
                 lambda: max(1, sum(client.nthreads().values())),
             )
         except KilledWorker:

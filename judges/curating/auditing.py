@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,11 +13,12 @@ import pandas as pd
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
 from embedstore.table.columns import read_labels
-from embedstore.table.files import as_path, is_pipe
+from embedstore.table.files import is_pipe
 from embedstore.table.photos import Folders
 from embedstore.table.reading import count_rows, load_table
 from embedstore.table.shards import Shard
 from embedstore.table.table import Table
+from embedstore.urls import locate
 
 from ..arguments import checked_output
 from ..saved.decisions import REASONS
@@ -102,6 +103,7 @@ def audit(
     >>> found.rows, found.interval[0] <= found.share <= found.interval[1]
     (2, True)
     """
+    data = sorted(data) if isinstance(data, Iterator | set) else data  # such as what `Path.glob` returns
     named = {role: name for role, name in (columns or {}).items() if role != "label"}
     sources, seed = find_sources(data, named), whole_number("`seed`", seed, 0)
     sample = None if sample is None else whole_number("`sample`", sample, 1)
@@ -250,7 +252,7 @@ def _notes(
 ) -> list[str]:
     """What the correction rests on, and what makes the interval wide."""
     n, is_wide = counts.sum(), interval[1] - interval[0] > _WIDE
-    few = [f"Only {n:,} captions were judged, which widens the interval."] * bool(is_wide and n < 500)
+    few = [f"Only {n:,} captions were judged, which widens the interval."] if is_wide and n < 500 else []
     if isinstance(errors, ReferenceErrors):
         notes = [
             "The correction uses the reference, where the judge flags {:.0%} of people's captions and {:.0%} of "
@@ -295,5 +297,5 @@ def _title(data: Any) -> str:
     first, *others = data if isinstance(data, list | tuple) else [data]
     if isinstance(first, pd.DataFrame):
         return "a DataFrame"
-    name = as_path(first.path if isinstance(first, Store) else first).absolute().name
+    name = locate(first.path if isinstance(first, Store) else first).absolute().name
     return f"{name} and {len(others):,} more" if others else name

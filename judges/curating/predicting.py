@@ -16,13 +16,13 @@ from tqdm import tqdm
 
 from embedstore import InputError, Store
 from embedstore.store.locations import SUFFIXES
-from embedstore.table.files import COMPRESSED_SUFFIXES, as_path
+from embedstore.table.files import COMPRESSED_SUFFIXES
 from embedstore.table.formats.copying import Verdicts, copy_shard, is_parquet, parquet_tables, unclashed
 from embedstore.table.reading import read_chunks
 from embedstore.table.shards import Shard
 from embedstore.table.table import Table
 from embedstore.table.writing import csv_text, write_csv, write_parquet
-from embedstore.urls import Location
+from embedstore.urls import Location, locate
 
 from ..arguments import checked_output
 from ..saved.decisions import REASONS, Assessment, declined_note
@@ -55,14 +55,12 @@ def predict(
         raise InputError("Give either a table or a store, or `texts` (with `image` if the judge needs it).")
     if columns and not data:
         raise InputError(f'`columns={{"{min(columns)}": ...}}` names a column of a table, not of `texts`. Drop it.')
-    to_folder = output is not None and (output.endswith(("/", os.sep)) or as_path(output).is_dir())
-    path = None if to_folder else _checked_file(output, [*data, judge, image])
     sources = find_sources(data or _as_rows(texts, image), columns)
     shards = [source for source in sources if isinstance(source, Shard)]
+    to_folder = output is not None and _is_folder(output, has_shards=len(shards) > len(data))
+    path = None if to_folder else _checked_file(output, [*data, *(shard.path for shard in shards), judge, image])
     if to_folder and not shards:
         raise InputError("A store and `texts` have no shards. Give `output` a name that ends in .csv or .parquet.")
-    if path:
-        checked_output(path, [shard.path for shard in shards])
 
     judging = Judging(load(judge, device=device), absolute_folders(images), columns, **options)
     _check_options(judging, needs_photo=not data and image is None)
@@ -71,7 +69,7 @@ def predict(
 
     workers, counts = Workers.of(sources, judging, scheduler, on_error), _Counts()
     if output is not None and to_folder:
-        folder = OutputFolder(as_path(output).absolute(), _digest(judge, judging))
+        folder = OutputFolder(locate(output).absolute(), _digest(judge, judging))
         folder.check(shards, data)
         _fill(folder, shards, judging, workers, counts)
     elif path and path.suffix.lower() == ".parquet" and shards and all(is_parquet(shard.path) for shard in shards):
@@ -102,6 +100,13 @@ def _as_rows(texts: Sequence[str], image: str | None) -> pd.DataFrame:
     photo = {} if image is None else {"image": os.path.expanduser(image)}
     # Half of an emoji that was cut in two is no reason to refuse the rest.
     return pd.DataFrame({**photo, "caption": [text.encode(errors="replace").decode() for text in texts or [""]]})
+
+
+def _is_folder(output: str, has_shards: bool) -> bool:
+    """Whether ``output`` names a folder. For a folder or a glob of several shards, a new name without a suffix does."""
+    path = locate(output)
+    is_new_name = output != "-" and not path.suffix and not path.is_file()
+    return output.endswith(("/", os.sep)) or path.is_dir() or (has_shards and is_new_name)
 
 
 def _checked_file(output: str | None, inputs: Sequence[str | Location | None]) -> Location | None:

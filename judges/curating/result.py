@@ -74,8 +74,10 @@ class Audit:
             lines.append(f"The judge flagged {flagged}, before its errors are corrected for.")
         paragraphs = ["\n".join(lines)]
         for table in self._tables().values():
-            more = [f"({len(table) - 1 - _MOST_LINES:,} more are in the JSON and the report)"]
-            paragraphs.append("\n".join(_aligned(table[: _MOST_LINES + 1]) + more * (len(table) > _MOST_LINES + 1)))
+            lines = _aligned(table[: _MOST_LINES + 1])
+            if len(table) > len(lines):
+                lines.append(f"({len(table) - len(lines):,} more are in the JSON and the report)")
+            paragraphs.append("\n".join(lines))
         return "\n\n".join(paragraphs + [textwrap.fill(note, 110, break_on_hyphens=False) for note in self.notes])
 
     def _counts(self) -> str:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from embedstore import InputError, score
+from embedstore import InputError, compare_systems, score
 from embedstore_cli.main import commands
 from tests.table.samples import CASES
 
@@ -62,3 +62,10 @@ def test_the_references_may_have_columns_of_their_own():
     assert "--reference-column" in str(refusal)
     done = CliRunner().invoke(commands, [*line, "--reference-column", "refs", "--json"])
     assert json.loads(done.stdout)["bleu_1"] == pytest.approx(1)
+
+
+def test_references_in_numbered_columns_and_blank_results_are_pointed_out():
+    references = pd.DataFrame({"image": [1, 2], "caption": ["a dog", "a cat"], "caption_2": ["a puppy", "a kitten"]})
+    with pytest.warns(UserWarning, match="caption_2 are not read"):
+        comparison = compare_systems({"ours": {1: "a dog", 2: " "}}, references)
+    assert "Blank results in ours, which match nothing: 1." in str(comparison)

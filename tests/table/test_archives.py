@@ -88,3 +88,10 @@ def test_worker_processes_read_the_archives(tmp_path, cli):
     hugging_face(tmp_path / "data/1.parquet", range(20, 40))
     cli("embed", tmp_path / "data", "-o", tmp_path / "s.zarr", "-f", "fake-photo", "--device", "cpu,cpu")
     assert embedstore.open(tmp_path / "s.zarr")["fake-photo"][:][:, 0].tolist() == list(range(40))
+
+
+def test_a_row_with_a_list_of_photos_gives_its_first(tmp_path):
+    lists = [[{"bytes": png(shade), "path": None} for shade in shades] for shades in ([1, 9], [2], [3, 8, 7])]
+    pq.write_table(pa.table({"images": lists, "text": ["shade 1", "shade 2", "shade 3"]}), tmp_path / "0.parquet")
+    with pytest.warns(UserWarning, match="several photos"):
+        assert shades_in(tmp_path / "0.parquet", tmp_path / "s.zarr") == [1, 2, 3]

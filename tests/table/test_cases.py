@@ -182,3 +182,60 @@ def test_folders_give_the_class_and_the_split(tmp_path, photos, expected):
         (tmp_path / photo).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / f"{photo}.jpg").touch()
     assert read_table(tmp_path).drop(columns="image").to_dict("list") == expected
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [["139", "285"], ["video7010", "video7011"], ["mv89psg6zh4_33_46", "-4wsuPCjDBc_5_15"], ["train/0001", "val/0002"]],
+)
+def test_short_ids_before_a_space_are_told_from_words(read, ids):
+    rows = read("t.txt", f"{ids[0]} a dog\n{ids[1]} The cat\n")
+    assert rows == {"image": ids, "caption": ["a dog", "The cat"]}
+
+
+def test_a_first_caption_that_starts_like_json_stays(read):
+    captions = ['["Untitled"] by a student', "a dog"]
+    assert read("t.txt", "\n".join(captions)) == {"caption": captions}
+
+
+@pytest.mark.parametrize("cell", ["[u'a dog', u'a cat']", "[{'raw': 'a dog'}, {'raw': 'a cat'}]"])
+def test_other_written_lists_give_a_row_for_each(read, cell):
+    assert read("t.csv", pd.DataFrame({"caption": [cell]}).to_csv(index=False)) == {"caption": ["a dog", "a cat"]}
+
+
+def test_records_beside_notes_on_the_file_are_its_rows(read):
+    document = {"model": "blip", "date": "today", "outputs": [{"image": "a.jpg", "caption": "a dog"}]}
+    assert read("t.json", document) == {"image": ["a.jpg"], "caption": ["a dog"]}
+
+
+def test_a_workers_comment_is_not_taken_for_the_caption(read):
+    assert "caption" not in read("t.csv", "Input.image_url,Answer.summary,Answer.comment\na.jpg,a dog,nice task\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("t.csv", 'name,caption\nalpha,"open all night\nbeta,a mug\ngamma,a 12"\n', "lines 2 to 4 are read as one row"),
+        ("t.csv", "caption\nb'a dog'\nb'a cat'\n", "line 2: .* looks like JSON or Python"),
+        ("t.json", [{"caption": '{"en": "a dog"}'}, {"caption": '{"en": "a cat"}'}], "looks like JSON or Python"),
+        ("t.json", [{"caption": ["a", "dog", "runs"]}], "lists of single words"),
+        ("t.txt", "# written by blip\na dog\n", "If it is a comment"),
+        ("t.txt", "1. Dogs play\n2. Cats nap\n3. Boys run\n", "rising numbers"),
+        ("t.txt", "1,a dog\n2,a cat\n3,a bus\n", "rising numbers"),
+    ],
+)
+def test_captions_that_may_be_something_else_are_pointed_out(read, name, content, warning):
+    with pytest.warns(UserWarning, match=warning):
+        read(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fault"),
+    [
+        ("t.txt", "```\na dog\n```\n", "block of Markdown"),
+        ("t.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_file_that_is_not_yet_a_table_is_refused_with_its_cure(read, name, content, fault):
+    with pytest.raises(InputError, match=fault):
+        read(name, content)

@@ -1,6 +1,7 @@
 """Data sets of many files: which are read, under what names, and how much of each."""
 
 import io
+import os
 
 import numpy as np
 import pandas as pd
@@ -134,3 +135,41 @@ def test_a_shard_is_read_in_chunks_that_know_their_records(tmp_path):
     assert chunks[1].rows.to_dict("list") == {"caption": ["c"], "site": ["z"]}
     (only,) = read_shard(find_shards(hugging_face(tmp_path / "1.parquet", [5]))[0], only=["caption"])
     assert only.rows.to_dict("list") == {"caption": ["shade 5"]}
+
+
+def test_a_shard_may_be_named_like_a_licence_or_a_data_sets_notes(tmp_path):
+    touch(tmp_path, "LICENSE.txt license_plates.json dataset_0.json dataset_info.json")
+    assert [shard.name for shard in find_shards(tmp_path)] == ["dataset_0.json", "license_plates.json"]
+
+
+@pytest.mark.parametrize(
+    ("present", "warning"),
+    [
+        ("shards/0.tar metadata/0.parquet", "both tars and tables"),
+        ("0.tar metadata.csv", "those that metadata.csv lists"),
+        ("0.jsonl 1.jsonl.xz", "1.jsonl.xz is not read"),
+    ],
+)
+def test_rows_that_may_be_missed_or_counted_twice_are_pointed_out(tmp_path, present, warning):
+    touch(tmp_path, present)
+    with pytest.warns(UserWarning, match=warning):
+        find_shards(tmp_path)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(tmp_path, monkeypatch):
+    def scandir(path):
+        if path.endswith("private"):
+            raise PermissionError(13, "Permission denied", path)
+        return allowed(path)
+
+    touch(tmp_path, "0.tar private/1.tar")
+    allowed = os.scandir
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"Cannot list .*private"):
+        patch.setattr(os, "scandir", scandir)
+        find_shards(tmp_path)
+
+
+def test_hugging_faces_copy_of_a_webdataset_and_its_lists_of_objects(tmp_path):
+    pq.write_table(pa.table({"__key__": ["0"], "txt": ["a dog"]}), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"sentences": [{"raw": ["a cat", "a bus"], "id": [1, 2]}]}), tmp_path / "1.parquet")
+    assert read_table(tmp_path).caption.tolist() == ["a dog", "a cat", "a bus"]

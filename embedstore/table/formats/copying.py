@@ -89,7 +89,7 @@ def copy_shard(path: Location, file: BinaryIO, verdicts: Verdicts, named: Mappin
     """
     codec = compression_of(path)
     with pa.CompressedOutputStream(_KeptOpen(file), codec) if codec else nullcontext(file) as sink:
-        if verdicts.origin.form == parquet.FORM if verdicts.origin else is_parquet(path):
+        if (verdicts.origin.form == parquet.FORM) if verdicts.origin else is_parquet(path):
             tables = parquet_tables(path, verdicts)
             first = next(tables)
             with pq.ParquetWriter(sink, first.schema, compression=_parquet_codec(path)) as writer:
@@ -230,7 +230,7 @@ def _lines(file: TextFile, verdicts: Verdicts, is_json: bool) -> Iterator[str]:
 def _csv_rows(file: TextFile, header: Header, verdicts: Verdicts) -> Iterator[str]:
     """Yield the kept rows of a delimited file, with the verdict's cells after their own."""
     dialect = dialect_of(file, header)
-    separator = header.separator + " " * dialect["skipinitialspace"]
+    separator = f"{header.separator} " if dialect["skipinitialspace"] else header.separator
 
     def joined(cells: Iterable[Any]) -> str:
         texts = ("" if cell is None else str(cell) for cell in cells)

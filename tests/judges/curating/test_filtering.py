@@ -307,3 +307,21 @@ def test_processes_and_a_dask_cluster_give_what_one_process_does(monkeypatch):
     with ThreadPoolExecutor(1) as thread, pytest.warns(UserWarning, match=r"002\.parquet"):
         found = json.loads(thread.submit(judges.audit, "in", sample=30, by="model", on_error="skip").result().to_json())
     assert found | {"skipped": 1} == expected[2]
+
+
+@pytest.mark.parametrize("output", ["out/", "out.parquet"])
+def test_types_that_arrow_cannot_filter_or_cast_are_kept(output):
+    photos = [[{"bytes": bytes([row]), "path": None}] * 2 for row in range(12)]
+    table = pa.table({"TEXT": captions(), "images": photos, "note": pa.array(list("abcdefghijkl"), pa.string_view())})
+    try:
+        pq.write_table(table, "0.parquet")
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow writes no string views")
+    assert clean("0.parquet", output=output).exit_code == 0
+    written = pq.read_table("out/0.parquet" if output == "out/" else output).drop_columns(VERDICTS)
+    assert written.to_pylist() == list(compress(table.to_pylist(), kept()))
+
+
+def test_shards_go_to_a_folder_although_its_slash_was_left_out():
+    clean(write_shards(Path("in"), 2), output="out")
+    assert sorted(visible()) == ["000.parquet", "001.parquet"]

@@ -71,6 +71,7 @@ def test_errors_name_the_line(tmp_path, content, message):
     st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12), min_size=1, max_size=6),
     st.sampled_from(",;\t"),
 )
+@pytest.mark.filterwarnings("ignore:.*(read as one row|looks like JSON)")
 def test_any_caption_comes_back(tmp_path_factory, captions, separator):
     rows = [[caption, "human"] for caption in captions]
     csv.writer(text := io.StringIO(), delimiter=separator).writerows([["caption", "label"], *rows])

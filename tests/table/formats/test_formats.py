@@ -103,6 +103,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 @settings(max_examples=12)
 @given(st.data())
+@pytest.mark.filterwarnings("ignore:.*(read as one row|looks like JSON|is a comment|rising numbers)")
 def test_a_random_table_comes_back(tmp_path_factory, name, data):
     captions, write = FORMS[name]
     images = st.sampled_from(["1.jpg", "01.jpg", "a/1.png", "é.JPG"])

@@ -63,3 +63,15 @@ def test_a_damaged_tar_is_named(tmp_path, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=f"t.tar.* {message}"):
         read_table(path)
+
+
+@pytest.mark.parametrize(("photo", "text"), [("image.png", "caption.txt"), ("png", "png.txt")])
+def test_a_samples_key_may_end_at_its_first_dot(tmp_path, photo, text):
+    members = {"README.txt": "about this", f"a.{photo}": png(1), f"a.{text}": "a dog"}
+    rows = read_table(write_tar(tmp_path / "t.tar", members | {f"b.{photo}": png(2), f"b.{text}": "a cat"}))
+    assert rows.to_dict("list") == {"image": [f"t.tar/a.{photo}", f"t.tar/b.{photo}"], "caption": ["a dog", "a cat"]}
+
+
+def test_a_tar_whose_captions_are_apart_from_its_photos_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"none of its \.txt members has a photo"):
+        read_table(write_tar(tmp_path / "t.tar", {"images/a.png": png(1), "captions/a.txt": "a dog"}))
