@@ -74,6 +74,8 @@ class Writer:
         self._form, self._backend = staging.form, staging.backend
         self._journals = self._record_keys(JOURNAL)
         self._begun = False
+        # An interrupt can strike after the manifest's mirror is replaced, and before the manifest is.
+        self._mirror_is_ahead = False
         # Held while the journal or the manifest is written.
         self._lock = threading.RLock()
         # The folders that have had blocks moved into them since the last sync.
@@ -192,7 +194,7 @@ class Writer:
     def end(self) -> None:
         """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
         if self._begun:
-            if self._backend.size(self._journals[0]):
+            if self._mirror_is_ahead or self._backend.size(self._journals[0]):
                 self._write_manifest(self.manifest)
             self._waiting &= set(self.manifest.small_chunks().items())
             self._tidy()
@@ -254,8 +256,9 @@ class Writer:
         manifest = replace(manifest, generation=manifest.generation + 1)
         data = manifest.to_bytes()
         # The mirror goes first, so that it is never the older of the two.
+        self._mirror_is_ahead = True
         self.staging.replace_files({key: [data] for key in reversed(self._record_keys(MANIFEST))})
-        self.manifest = manifest
+        self.manifest, self._mirror_is_ahead = manifest, False
 
     def _tidy(self) -> None:
         """Bring all other files into line with the manifest."""

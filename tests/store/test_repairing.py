@@ -225,3 +225,20 @@ def test_what_is_not_a_writable_store_is_not_touched(tmp_path):
     shutil.copytree(packed.with_name("store.zarr") / "features", tmp_path / "other.zarr")
     assert not embedstore.repair(tmp_path / "other.zarr").ok
     assert not (tmp_path / "other.zarr/records").exists()
+
+
+def test_an_interrupt_between_the_two_manifests_leaves_nothing_to_repair(path):
+    """A mirror that stayed ahead would list a table that was tidied away, and `repair` would believe it."""
+    store, replace = embedstore.create(path, TABLE), os.replace
+    interrupts = [KeyboardInterrupt]
+
+    def interrupted(source, target):
+        if target == str(records_folder(path) / "manifest.json") and interrupts:
+            raise interrupts.pop()
+        replace(source, target)
+
+    with mock.patch("os.replace", interrupted), pytest.raises(KeyboardInterrupt):
+        store.set_column("fold", range(40))
+    verdict = embedstore.repair(path)
+    assert verdict.ok and not verdict.restored
+    assert embedstore.open(path).rows.equals(TABLE)
