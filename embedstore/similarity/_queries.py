@@ -1,6 +1,7 @@
 """From a search's texts, photos, rows or arrays to vectors in the space of its feature."""
 
 import os
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,10 @@ _NOUNS = {"image": "a photo", "caption": "a text"}
 def query_vectors(store: Store, feature: str, queries: Any, device: str) -> np.ndarray:
     """The queries as float32 ``(n_queries, n_columns)``, each of length 1."""
     X = store[feature]
+    if isinstance(queries, Mapping | Set):
+        raise InputError(f"`queries` takes a list or a DataFrame, not a {type(queries).__name__}.")
+    if isinstance(queries, Iterator | pd.Series):
+        queries = list(queries)
     if (table := _as_table(queries)) is not None:
         queries = _recipe(store, feature, table).encoder(device)(table)
     vectors = _as_vectors(queries, X, feature)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,13 @@ from .reader import BlockReader, StoredFeature
 _STRATA = 64
 
 Batch = dict[str, np.ndarray]
+
+
+class _Window(NamedTuple):
+    """The numbers of the batches that are in memory, and a function that gives each by its position among them."""
+
+    numbers: range
+    batch: Callable[[int], Batch]
 
 
 class Batches:
@@ -73,7 +80,7 @@ class Batches:
         self._window_batches = max(1, int(parse_size(memory) / max(1, row_bytes) / batch_size))
         self._window_rows = self._window_batches * batch_size
         self._edges = _batch_edges(len(self._rows), batch_size, drop_last, rank, world_size)
-        self._window: tuple[range, Callable[[int], Batch]] | None = None
+        self._window: _Window | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """Choose another order for the next iteration. Every rank must pass the same number.
@@ -101,11 +108,12 @@ class Batches:
         each, extra = divmod(len(self), n_workers)
         first, end = (place * each + min(place, extra) for place in (worker, worker + 1))
         number = first + step
-        if self._window is None or number not in self._window[0]:
-            self._window = None  # so that two windows are never in memory
+        window = self._window  # read once, as another thread may replace it
+        if window is None or number not in window.numbers:
+            window = self._window = None  # so that two windows are never in memory
             numbers = range(number, min(end, (number // self._window_batches + 1) * self._window_batches))
-            self._window = numbers, self._read(self._edges[numbers.start : numbers.stop + 1])
-        return self._window[1](number - self._window[0].start)
+            window = self._window = _Window(numbers, self._read(self._edges[numbers.start : numbers.stop + 1]))
+        return window.batch(number - window.numbers.start)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_window": None}

@@ -161,6 +161,8 @@ class Catalogue:
 
     def parts(self, name: str) -> list[str]:
         """The stored features behind a feature, view or join. Refuses if one is absent."""
+        if not isinstance(name, str):
+            raise InputError(f"A feature is given by its name, such as 'bert-mean' or 'bert-mean+vit', not {name!r}.")
         parts = stored_parts(name, self.records)
         for part in parts:
             if part not in self.records:

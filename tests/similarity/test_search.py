@@ -80,6 +80,7 @@ def test_texts_are_encoded_as_the_feature_was(path, small_blocks, feature):
         ([[1.0], [1.0, 2.0]], "differ in length"),
         ([], "one or more"),
         (None, "one or more"),
+        ({"caption": "a dog"}, "not a dict"),
         ("a dog", "'v' is an added array"),
         ("absent.jpg", "no photo absent.jpg"),
         (["a dog", "dog.jpg"], "both texts and photos"),
@@ -88,6 +89,14 @@ def test_texts_are_encoded_as_the_feature_was(path, small_blocks, feature):
 def test_bad_queries(store, queries, message):
     with pytest.raises(InputError, match=message):
         embedstore.search(store, "v", queries)
+
+
+def test_queries_from_a_generator_or_a_column_of_vectors(store):
+    vectors = store["v"][:]
+    for queries in (iter(vectors[:3]), pd.Series(list(vectors[:3]))):
+        assert_nearest(embedstore.search(store, "v", queries, 4), vectors[:3], vectors, 4)
+    with pytest.raises(InputError, match="given by its name"):
+        embedstore.search(store, ["v"], 0)
 
 
 @pytest.fixture
