@@ -1,6 +1,7 @@
 """Which captions the shipped judges decline: those without words, those not in English, and code or addresses."""
 
 from collections.abc import Mapping
+from string import ascii_letters
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +12,9 @@ from .decisions import CODE, JUDGED, NO_WORDS, NOT_ENGLISH
 
 # Evidence is in tenths of a unit of log-odds, for English and against all other languages together.
 _UNKNOWN_WORD = -25
-_LEAST_EVIDENCE = -20
+_LEAST_EVIDENCE = -15
 # How much of its evidence a capitalised word keeps: one that may be a name, and one that is common in another language.
-_NAME_SHARE, _FOREIGN_NAME_SHARE = 0.25, 0.6
+_NAME_SHARE, _OTHER_LANGUAGE_SHARE = 0.25, 0.6
 _LONGEST_NUMBER = 8  # a longer word that starts with a digit is likelier a checksum
 
 # How strongly each mark suggests code. The joining ones do so only inside a word: "dog.jpg", "src/main", "print(x)".
@@ -41,13 +42,18 @@ class EnglishScreen:
 
     def reasons(self, words: Words) -> np.ndarray:
         """Each caption's reason code, which is ``JUDGED`` if there is nothing against it."""
+        # Bytes wrap around, so one comparison tests both ends of a range such as 0 to 9.
         first_bytes = words.text.take(words.starts)
         numbers = (first_bytes - ord("0") < 10) & (words.ends - words.starts <= _LONGEST_NUMBER)
         evidence = self._table.take(words.ids >> SHAPE_BITS).astype(np.float32)
         evidence[numbers] = 0
-        names = np.flatnonzero((evidence < 0) & (first_bytes - ord("A") < 26))
+        capitalised = first_bytes - ord("A") < 26
+        # Any sentence starts with a capital, so its first word passes for a name only if the second has one too.
+        firsts = (words.counts.cumsum() - words.counts)[words.counts > 1]
+        capitalised[firsts] &= capitalised[firsts + 1]
+        names = np.flatnonzero((evidence < 0) & capitalised)
         names = names[words.ids[names].astype(np.uint8) != NUMBER]  # "DSC01234" is no name
-        evidence[names] *= np.where(evidence[names] < _UNKNOWN_WORD, _FOREIGN_NAME_SHARE, _NAME_SHARE)
+        evidence[names] *= np.where(evidence[names] < _UNKNOWN_WORD, _OTHER_LANGUAGE_SHARE, _NAME_SHARE)
 
         reasons = np.full(len(words.counts), JUDGED, np.uint8)
         reasons[sums_by_caption(evidence, words.counts) < _LEAST_EVIDENCE] = NOT_ENGLISH
@@ -64,13 +70,14 @@ def _by_byte(weights: Mapping[str, float]) -> np.ndarray:
 
 
 _MARK_WEIGHTS, _JOINING_WEIGHTS = _by_byte(_MARKS), _by_byte(_JOINING_MARKS)
+_IS_LETTER = _by_byte({ascii_letters: 1}).astype(bool)
 
 
 def _code_marks(words: Words) -> np.ndarray:
     """The total weight of each caption's marks that are more usual in code, paths and addresses than in prose."""
     text, places = words.text, words.marks
     marks = text[places]
-    before, after, next_after = ((text[places + step] | 32) - ord("a") < 26 for step in (-1, 1, 2))
+    before, after, next_after = (_IS_LETTER[text[places + step]] for step in (-1, 1, 2))
     # Two letters must follow a full stop or a slash, which spares "U.S." and "w/o".
     joins = np.where(marks == ord("("), before, (text[places - 1] > ord(" ")) & after & next_after)
     weights = _MARK_WEIGHTS[marks] + _JOINING_WEIGHTS[marks] * joins
