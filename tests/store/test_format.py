@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import embedstore
+from embedstore.store.format import FORMAT_VERSION
 from tests import fakes
 from tests.conftest import ROOT
 from tests.test_docs import run_examples
@@ -56,6 +57,15 @@ def test_it_opens_whole_with_embedstore_and_with_the_recipes(folder, form):
 def test_it_still_grows(folder, form):
     table = pd.concat([TABLE, fakes.table(5, seed=1)])
     np.testing.assert_array_equal(embedstore.embed(table, folder / form, "fake")["fake"], fakes.expected(table.caption))
+
+
+@pytest.mark.slow
+def test_the_newest_fixtures_have_the_files_that_are_written_today(tmp_path, small_blocks):
+    def arrays(folder):
+        return sorted(file.relative_to(folder) for file in folder.glob("*/features/*/*/*"))
+
+    write_stores(tmp_path)
+    assert arrays(tmp_path) == arrays(ROOT / f"tests/fixtures/format-{FORMAT_VERSION}") != []
 
 
 def test_the_skipped_rows_of_format_2_open_and_outlast_an_upgrade(tmp_path):
