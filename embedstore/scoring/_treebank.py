@@ -73,5 +73,6 @@ def tokenise(caption: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 16)
 def _tokens(piece: str) -> tuple[str, ...]:
+    piece = unicodedata.normalize("NFC", piece)  # an accent may be a character of its own, or part of its letter
     tokens = _TOKEN.findall(_OTHER_PUNCTUATION.sub(" ", piece).translate(_PLAIN).replace("&amp;", "&"))
     return tuple(BRACKETS.get(token, token.lower()) for token in tokens if not _DROPPED.fullmatch(token))

@@ -62,6 +62,12 @@ def test_tokens_are_those_of_the_java_tokeniser(caption, tokens):
     assert tokenise(caption) == tokens.split()
 
 
+def test_an_accent_matches_however_it_is_composed():
+    references = {"a.jpg": ["a caf\u00e9 at night"], "b.jpg": ["a pin\u0303ata on a string"]}
+    scores = embedstore.score({"a.jpg": "a cafe\u0301 at night", "b.jpg": "a pi\u00f1ata on a string"}, references)
+    assert scores["bleu_4"] == pytest.approx(1) and scores["cider"] == pytest.approx(10)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not (DATA / "scoring").exists(), reason="the real data is absent: set EMBEDSTORE_DATA")
 def test_a_published_run_gets_its_logged_scores():
