@@ -19,10 +19,10 @@ _TABLE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".jsonl", ".ndjson", ".csv", ".tsv", ".xls
 _DOUBTFUL_SUFFIXES = (".json", ".txt")
 # These are never taken for shards, but are likely to hold rows.
 _UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq", ".xls")
-# What img2dataset, Hugging Face, Spark and Excel leave beside the shards.
+# What img2dataset, Hugging Face, Spark and Excel leave beside the shards, and the files of a store.
 _NO_SHARD = re.compile(
     r"(?i)(^|/)([_~][^/]*|(readme|licen[cs]e)(\.[^/]*)?|([^/]*_stats|dataset_(infos?|dict)|state|sizes)\.json)$"
-    r"|(^|/)_temporary/"
+    r"|(^|/)_temporary/|\.(zarr|(h5|hdf5)\.blocks)(\.partial)?/"
 )
 _WILDCARD = re.compile(r"[*?[]")
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
@@ -93,6 +93,7 @@ def _in_folder(folder: Location) -> list[str]:
     names = sorted(walk(folder))
     metadata = [name for name in names if name.count("/") < 2 and name.rpartition("/")[2] in METADATA_FILES]
     archives = [name for name in names if format_suffix(name) in ARCHIVE_SUFFIXES and name not in metadata]
+    archives = [name for name in archives if not _NO_SHARD.search(name)]
     # A published data set may have a few pictures for its README.
     if sum(map(is_photo, names)) > len(archives):
         return []

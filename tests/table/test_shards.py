@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import embedstore
 from embedstore import InputError
 from embedstore.table import files
 from embedstore.table.reading import find_shards, load_table, read_chunks, read_shard, read_table
@@ -45,6 +46,15 @@ def test_which_files_are_shards(tmp_path, present, source, expected):
     shards = find_shards(tmp_path / source)
     assert [shard.name for shard in shards] == expected.split()
     assert all(shard.path == shard.folder / shard.name and shard.path.is_file() for shard in shards)
+
+
+@pytest.mark.parametrize("source", ["", "*", "**/*.parquet"])
+def test_a_store_among_the_shards_is_not_one_of_them(tmp_path, source):
+    rows = pd.DataFrame({"caption": ["a dog", "a bus"]})
+    rows.to_parquet(tmp_path / "0.parquet")
+    for name in ("s.zarr", "s.h5"):
+        embedstore.create(tmp_path / name, rows)
+    assert read_table(tmp_path / source)["caption"].tolist() == ["a dog", "a bus"]
 
 
 def test_nothing_is_passed_over_in_silence(tmp_path, monkeypatch):
