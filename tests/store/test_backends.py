@@ -61,7 +61,8 @@ def test_bytes_by_key_and_range(kind, tmp_path):
 @pytest.mark.parametrize(("form", "name"), [(ZarrFolder, "s.zarr"), (Hdf5Folder, "s.h5"), (Hdf5Packed, "s.h5")])
 def test_a_store_needs_no_file_system(form, name, tmp_path, small_blocks):
     source = catalogue_of(embedstore.embed(TABLE, tmp_path / "source.zarr", "fake", progress=False))
-    checksums = {"index": [source.records["fake"].arrays["index"].checksum], "values": source.records["fake"].blocks}
+    record = source.records["fake"]
+    checksums = {"values": record.blocks} | {name: array.checksums for name, array in record.arrays.items()}
     backend = MemoryBackend()
     form(backend, name).write_new(
         source.manifest,

@@ -81,7 +81,8 @@ def test_a_saved_judge_remembers_the_prompt(tmp_path, model):
     store = embedstore.embed(table, tmp_path / "s.zarr", name, device="cpu", progress=False)
     judges.train(store.path, feature=name, judge="logistic").save(tmp_path / "j.judge")
     judge = judges.load(tmp_path / "j.judge")
-    np.testing.assert_allclose(judge.predict_proba(list(table.caption)), judge.predict_proba(store), atol=1e-4)
+    with pytest.warns(UserWarning, match="too long"):  # the prompt takes most of this small model's length
+        np.testing.assert_allclose(judge.predict_proba(list(table.caption)), judge.predict_proba(store), atol=1e-4)
 
 
 def test_a_folders_layers_are_part_of_its_identity(tmp_path, model):
