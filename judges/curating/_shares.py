@@ -21,6 +21,9 @@ _CUTS = np.flatnonzero(np.abs(EDGES) <= 3)
 # How far a new writer's scores may lie from those of a known one, in standard deviations of the scores, and the
 # logarithm of how much wider they may be. People get more room, as only a few sets of theirs are known.
 _SHIFTS, _STRETCH = {"human": 0.45, "machine": 0.3}, 0.15
+# One person in this many is moved far from the machines. Otherwise a few machines among people who are hardly ever
+# flagged would all be put down to the judge's errors.
+_PLAIN_EVERY, _PLAIN_SHIFT = 20, 1.5
 # Even the right writers miss the data's cumulative shares by about this much.
 _TOLERANCE = 0.02
 # Captions that share a photo or a writer are not independent, so a mean of them varies more than their number says.
@@ -79,7 +82,7 @@ class WriterErrors:
     def _in_band(self, band: int) -> "_Pairs":
         if band not in self._pairs:
             rng = np.random.default_rng(band)
-            writers = [_new_writers(self._known(band, label), shift, rng) for label, shift in _SHIFTS.items()]
+            writers = [_new_writers(self._known(band, label), label, rng) for label in _SHIFTS]
             self._pairs[band] = _Pairs(np.array(writers), rng)
         return self._pairs[band]
 
@@ -119,7 +122,11 @@ class _Pairs:
         allowed = _TOLERANCE**2 + 2 * (seen @ (1 - seen) + 1 / n) / n + np.quantile(misfits, 0.01)
         weights = np.exp(-misfits / allowed / 2)
         errors = np.sqrt(((1 - shares) * self._variances[0] + shares * self._variances[1]) / n)
-        low, high = np.quantile(best + errors * self._noise, _TAILS, weights=weights, method="inverted_cdf").clip(0, 1)
+        # Each end is measured from a share that is possible, so that the interval never shrinks to a point at 0 or 1.
+        low, high = (
+            np.quantile(start + errors * self._noise, tail, weights=weights, method="inverted_cdf").clip(0, 1)
+            for start, tail in zip((np.minimum(best, 1), np.maximum(best, 0)), _TAILS, strict=True)
+        )
         middle = np.quantile(shares, 0.5, weights=weights, method="inverted_cdf")
         return Share(middle, min(low, middle), max(high, middle))
 
@@ -187,14 +194,17 @@ class ReferenceErrors:
         return Share(value, min(possible), max(possible)), bool(fits)
 
 
-def _new_writers(histograms: np.ndarray, shift: float, rng: np.random.Generator) -> np.ndarray:
+def _new_writers(histograms: np.ndarray, label: str, rng: np.random.Generator) -> np.ndarray:
     """Cumulative shares ``(draws, cuts)``, each of a blend of two known writers whose scores are moved a little."""
     chosen = histograms[rng.integers(len(histograms), size=2 * _DRAWS)]
     # Drawn from the posterior, so that a writer with few captions is known only roughly.
     cumulative = rng.standard_gamma(chosen + 1 / chosen.shape[1]).cumsum(axis=1)
     normal = ndtri((cumulative[:, :-1] / cumulative[:, -1:]).clip(1e-6, 1 - 1e-6))
     shifts, stretches = rng.standard_normal((2, 2 * _DRAWS, 1))
-    first, second = np.split(ndtr((normal + shift * shifts) * np.exp(_STRETCH * stretches)), 2)
+    shifts *= _SHIFTS[label]
+    if label == "human":
+        shifts[::_PLAIN_EVERY] += _PLAIN_SHIFT
+    first, second = np.split(ndtr((normal + shifts) * np.exp(_STRETCH * stretches)), 2)
     return first + rng.beta(0.3, 0.3, (_DRAWS, 1)) * (second - first)
 
 

@@ -269,8 +269,8 @@ def _notes(
                 "No mixture of the reference's people and machines has scores like the data's, so the interval is "
                 "widened. Draw the reference from the data itself."
             )
-        elif is_wide:
-            notes.append("The interval is wide because those rates are close, for a reference of this size.")
+        elif is_wide and not few:
+            notes.append("The interval is wide because the reference is small, for a judge with those rates.")
         return notes + few
 
     known = "writers that it never saw" if "left_out" in judge.training else "the rows that `train` held out"
@@ -281,7 +281,7 @@ def _notes(
         )
     ]
     short = counts[:_SHORT_BANDS].sum() / n if "caption" in judge._scorer.recipe.columns else 0
-    if is_wide:
+    if is_wide and (short > 0.2 or not few):
         weak = f"{short:.0%} of the captions are short, under 25 words, where the judge is weak"
         notes.append(f"The interval is wide because {weak if short > 0.2 else 'the errors differ so between writers'}.")
     if is_wide or short > 0.2:

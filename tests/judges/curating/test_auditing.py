@@ -98,6 +98,12 @@ def test_short_captions_get_a_wide_interval_with_its_cause_and_cure():
     assert found.interval == judges.audit("short.csv").interval and "lengths that the reference lacks" in str(found)
 
 
+@pytest.mark.parametrize("reference", [None, LABELLED])
+def test_a_small_sample_is_named_as_the_cause_of_its_wide_interval(reference):
+    text = " ".join(judges.audit(LABELLED, sample=12, reference=reference).notes)
+    assert "Only 12 captions were judged" in text and "wide because" not in text
+
+
 def test_a_trained_judge_is_corrected_by_its_held_out_errors():
     store = embedstore.embed(LABELLED, "s.zarr", "surface")
     judges.train(store, "surface", "logistic").save("mine.judge")

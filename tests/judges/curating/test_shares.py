@@ -35,6 +35,19 @@ def test_intervals_hold_the_truth_for_writers_that_neither_the_judge_nor_the_aud
     assert np.mean(high - low) < widest and np.mean(np.abs(value - truth)) < furthest
 
 
+@pytest.mark.parametrize("truth", [0.02, 0.05, 0.1])
+def test_a_few_machines_are_found_among_people_who_are_never_flagged(truth):
+    counts = mixed(writer(-5, band=4), writer(5, 1.5, band=4), truth, 5000, np.random.default_rng(0))
+    share = WriterErrors(TRAINING).estimate(counts)
+    assert share.low <= truth <= share.high and share.value == pytest.approx(truth, abs=0.02)
+
+
+def test_a_hundred_captions_do_not_prove_that_there_is_no_machine():
+    counts = mixed(writer(-8, band=4), writer(5, band=4), 0, 100, np.random.default_rng(0))
+    share = WriterErrors(TRAINING).estimate(counts)
+    assert share.low == 0 and share.high > 0.01
+
+
 @pytest.mark.parametrize("n", [100, 5000])
 def test_a_reference_gives_intervals_that_hold_with_a_weak_judge(n):
     rng, human, machine, found = np.random.default_rng(0), writer(0.5), writer(1.2), []
