@@ -22,7 +22,7 @@ _UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq"
 # What img2dataset, Hugging Face, Spark and Excel leave beside the shards, and the files of a store.
 _NO_SHARD = re.compile(
     r"(?i)(^|/)([_~][^/]*|(readme|licen[cs]e)(\.[^/]*)?|([^/]*_stats|dataset_(infos?|dict)|state|sizes)\.json)$"
-    r"|(^|/)_temporary/|\.(zarr|(h5|hdf5)\.blocks)(\.partial)?/"
+    r"|(^|/)_temporary/|\.(zarr|h5\.blocks)(\.partial)?/"
 )
 _WILDCARD = re.compile(r"[*?[]")
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
