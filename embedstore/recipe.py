@@ -123,14 +123,14 @@ class Recipe:
 
     def check(self, X: LazyFeature) -> None:
         """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
-        given, trained = _poolings(X), _poolings(self._without_rows("+".join(self.sides)))
+        offered, trained = _poolings(X), _poolings(self._without_rows("+".join(self.sides)))
         read = [leaf for p in X._parts() for leaf in (p._factors() if isinstance(p, Agreement | Pooled) else [p])]
         supplied = [Part.of(leaf.reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
         by_name = {part.name: part for part in self.parts}
         needed = [by_name[name] for side in self.sides for name in stored_parts(side, by_name)]
-        if given and trained and given != trained:
+        if offered and trained and offered != trained:
             raise InputError(
-                f"The rows are pooled by {', '.join(given)}, not by {', '.join(trained)}. "
+                f"The rows are pooled by {', '.join(offered)}, not by {', '.join(trained)}. "
                 f"Give the feature '{self.feature}', as it was trained on."
             )
         if not any(part.identity for part in supplied):

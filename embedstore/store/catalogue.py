@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .rows import Frames
 
 # So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
-_HELD_TABLE_BYTES = 64 << 20
+_CACHED_TABLE_BYTES = 64 << 20
 # The one column of a copy whose source had lost its table.
 ROW_NUMBER = "row_in_lost_table"
 
@@ -44,7 +44,7 @@ class Catalogue:
         self._writer: Writer | None = None
         # Threads take turns to write. Other processes are kept out by the store's lock file.
         self._turn = threading.RLock()
-        self._held_parts: dict[TablePart, bytes] = {}
+        self._cached_parts: dict[TablePart, bytes] = {}
         # The parts of the table, and the table as parsed from them.
         self._parsed: tuple[list[TablePart], pd.DataFrame] | None = None
         self._look()
@@ -67,15 +67,15 @@ class Catalogue:
 
     def _hold_parts(self, manifest: Manifest) -> bool:
         """Keep the end of the table in memory. Returns whether it could be read."""
-        held: dict[TablePart, bytes] = {}
+        cached: dict[TablePart, bytes] = {}
         for part in reversed(manifest.parts):
-            if sum(map(len, held.values())) > _HELD_TABLE_BYTES:
+            if sum(map(len, cached.values())) > _CACHED_TABLE_BYTES:
                 break
             try:
-                held[part] = self._held_parts.get(part) or self.form.read_part(part)
+                cached[part] = self._cached_parts.get(part) or self.form.read_part(part)
             except BadBytes:
                 return False
-        self._held_parts = held
+        self._cached_parts = cached
         return True
 
     @property
@@ -91,7 +91,7 @@ class Catalogue:
     def part_bytes(self, part: TablePart) -> bytes:
         """A part of the table as it is stored, in Parquet."""
         try:
-            return self._held_parts.get(part) or self.form.read_part(part)
+            return self._cached_parts.get(part) or self.form.read_part(part)
         except BadBytes as fault:
             replaced = part not in self.form.snapshot().manifest.parts
             cure = "Another job has changed it: open the store again" if replaced else "Run `embedstore repair`"
@@ -348,8 +348,8 @@ class NumberedCatalogue(Catalogue):
         from .rows import table_files
 
         super().__init__(damaged.form)
-        self._held_parts = dict(table_files(pd.DataFrame({ROW_NUMBER: np.arange(damaged.manifest.n_rows)})))
-        manifest = replace(damaged.manifest, table=list(self._held_parts), skipped=None)
+        self._cached_parts = dict(table_files(pd.DataFrame({ROW_NUMBER: np.arange(damaged.manifest.n_rows)})))
+        manifest = replace(damaged.manifest, table=list(self._cached_parts), skipped=None)
         self.snapshot = self.snapshot._replace(manifest=manifest)
 
 

@@ -101,7 +101,7 @@ def test_damage_to_a_tail_is_not_taken_for_growth(path):
 
 
 def test_a_table_is_streamed_in_and_replaced_from_any_row(path, small_pieces, monkeypatch):
-    monkeypatch.setattr(catalogue, "_HELD_TABLE_BYTES", 0)
+    monkeypatch.setattr(catalogue, "_CACHED_TABLE_BYTES", 0)
     table = pd.DataFrame({"same": [1] * 40 + [2] * 20, "kind": pd.Categorical(["b"] * 59 + ["a"])})
     store = start(path, (table[row : row + 35] for row in (0, 35)), None)
     pd.testing.assert_frame_equal(store.rows, table)
