@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
+from ..saved.lengths import left_out_writers
 from .tally import EDGES, FIRST_FLAGGED, SHAPE
 
 LEAST_REFERENCE_ROWS = 10  # of each label
@@ -92,9 +93,8 @@ class WriterErrors:
             rates = self._training["held_out"]
             flagged = rates["false_positive_rate"] if label == "human" else 1 - rates["false_negative_rate"]
             return self._training["classes"][label] * np.array([[1 - flagged, flagged]])
-        own = [writer for writer in self._training["left_out"]["writers"] if writer["label"] == label]
-        nearest = min((writer["band"] for writer in own), key=lambda other: abs(other - band))
-        return self._merged(np.array([writer["histogram"] for writer in own if writer["band"] == nearest]))
+        writers = left_out_writers(self._training["left_out"], label, band)
+        return self._merged(np.array([writer["histogram"] for writer in writers]))
 
     def _merged(self, histograms: np.ndarray) -> np.ndarray:
         """Histograms with only the bins between the cuts."""

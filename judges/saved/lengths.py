@@ -52,6 +52,13 @@ def knot_shares(knots: np.ndarray, words: np.ndarray) -> np.ndarray:
     return np.column_stack([np.interp(places, np.log(knots), own) for own in np.eye(len(knots))])
 
 
+def left_out_writers(left_out: Mapping[str, Any], label: str, band: int) -> list[dict[str, Any]]:
+    """The records of the left-out writers with this label, in this band or else in the nearest that has any."""
+    own = [writer for writer in left_out["writers"] if writer["label"] == label]
+    nearest = min((writer["band"] for writer in own), key=lambda other: abs(other - band))
+    return [writer for writer in own if writer["band"] == nearest]
+
+
 def error_rates(left_out: Mapping[str, Any], words: np.ndarray) -> dict[str, dict[str, float]]:
     """How often a judge erred on writers that it never saw, for captions as long as these.
 
@@ -63,8 +70,7 @@ def error_rates(left_out: Mapping[str, Any], words: np.ndarray) -> dict[str, dic
     for label in ("human", "machine"):
         figures = np.zeros(3)
         for band in np.flatnonzero(bands):
-            own = [entry for entry in left_out["writers"] if (entry["label"], entry["band"]) == (label, band)]
-            flagged = np.array([entry["flagged"] / entry["n"] for entry in own])
+            flagged = np.array([entry["flagged"] / entry["n"] for entry in left_out_writers(left_out, label, band)])
             wrong = flagged if label == "human" else 1 - flagged
             figures += np.array([wrong.mean(), wrong.min(), wrong.max()]) * bands[band] / len(words)
         rates[label] = dict(zip(("mean", "least", "most"), figures.tolist(), strict=True))

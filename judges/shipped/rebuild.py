@@ -40,7 +40,7 @@ _NEWEST_SETS = ("wildvision_vlms", "coco_comprecap")
 _STATES = "roberta:layer=6"
 # The depths to which the default judge's texts are sampled (see `training_texts`): to count their n-grams, to embed
 # their states, and to embed all of `style` for the calibration, where `max_fpr` needs many more of people's.
-_COUNTED_DEPTH, _EMBEDDED_DEPTH, _HUMAN_DEPTH, _MACHINE_DEPTH = 20, 4, 2, 1
+_COUNTED_DEPTH, _EMBEDDED_DEPTH, _HUMAN_DEPTH, _MACHINE_DEPTH = 20, 4, 6, 3
 _LATER_DEPTH = 30  # of the later sentences, of which there are far more than `fast` needs
 _MEMORY = 1 << 30
 
@@ -51,7 +51,10 @@ def rebuild(data: str, stores: str, only: str | None = None) -> None:
     def embedded(name: str, texts: pd.DataFrame, feature: str) -> np.ndarray:
         path = Path(stores, f"{name}.zarr")
         embedstore.embed(texts[["caption"]], path, feature, precision="float32")
-        return embedstore.open(path)[feature][:]
+        # A store that was kept from another sample has more rows, and in another order.
+        store = embedstore.open(path)
+        row_of = {caption: row for row, caption in enumerate(store.rows["caption"])}
+        return store[feature][[row_of[caption] for caption in texts["caption"]]]
 
     Path(stores).mkdir(parents=True, exist_ok=True)
     rows = read_captions(Path(data))

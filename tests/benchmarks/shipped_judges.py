@@ -1,7 +1,8 @@
 """How the shipped judges do, on writers that they never saw: `python -m tests.benchmarks.shipped_judges`.
 
 `fast` reads every caption. Then the default judge and OpenAI's RoBERTa detector are compared with it on a sample,
-which takes about eight minutes of one core. The argument `fast` leaves that out.
+which takes about ten minutes of one core, and the default judges all the Turing captions in `stores/turing.zarr`,
+which `make real-stores` writes. The argument `fast` leaves those out.
 """
 
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+import embedstore
 import judges
 from judges.shipped._captions import read_captions, without_opening
 from tests.benchmarks.timing import DATA
@@ -24,6 +26,17 @@ def left_out_errors(judge):
     table = pd.DataFrame(record["writers"]).eval("share = flagged / n")
     table["words from"] = np.array(record["bands"])[table["band"]]
     return table.groupby(["kind", "words from"])["share"].agg(["mean", "min", "max", "size"]).round(2)
+
+
+def imitators(judge):
+    """The share caught of the two models that were tuned to imitate people, when each was left out."""
+    table = pd.DataFrame(judge.training["left_out"]["writers"])
+    parts = {
+        "PaLI, from 40 words": "writer == 'pali' and band >= 4",
+        "tuned Qwen3-VL": "writer == 'qwen' and kind == 'captioner'",
+    }
+    sums = {name: table.query(query)[["flagged", "n"]].sum() for name, query in parts.items()}
+    return ", ".join(f"{name} {own['flagged'] / own['n']:.0%} of {own['n']}" for name, own in sums.items())
 
 
 def measuring_sets():
@@ -86,7 +99,7 @@ def tests_of(sets):
 def samples_of(tests):
     """The first captions of each set, in their shuffled order. There is one long human set, so it gives more."""
     long = "rank < 50 or (kind == 'human' and rank < 150)"
-    limits = {"long": long, "short": "rank < 50", "Turing": "rank < 100"}
+    limits = {"long": long, "20 words from the middle": long, "short": "rank < 50", "Turing": "rank < 100"}
     return {name: tests[name].query(limit) for name, limit in limits.items()}
 
 
@@ -94,7 +107,7 @@ def main(only=None):
     warnings.simplefilter("ignore")
     fast, default, sets = judges.load("fast"), judges.load(), measuring_sets()
     for name, judge in (("fast", fast), ("default", default)):
-        print(f"{name}, left-out writers:\n{left_out_errors(judge)}")
+        print(f"{name}, left-out writers:\n{left_out_errors(judge)}\n{imitators(judge)}")
     for rows in sets.values():
         declined = (fast.verdicts(rows["caption"])["prediction"] == "").groupby(rows["set"]).mean()
         print("declined:", ", ".join(f"{name} {share:.1%}" for name, share in declined.items()))
@@ -107,6 +120,9 @@ def main(only=None):
 
     if only == "fast":
         return
+    store = embedstore.open("stores/turing.zarr")
+    rows = store.rows.assign(set="turing", kind=store.rows["label"].replace("machine", "captioner"))
+    print(f"default, Turing: {summary(rows, default._assess(store).log_odds)}")
     for name, rows in samples_of(tests).items():
         captions = rows["caption"].tolist()
         print(f"{name}, {len(rows)} captions:\n  fast: {summary(rows, fast._assess(captions).log_odds)}")

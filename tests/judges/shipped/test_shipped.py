@@ -17,6 +17,7 @@ import judges
 from embedstore_cli.main import commands
 from judges import shipped
 from judges.saved import _scoring
+from judges.saved.lengths import error_rates
 from tests.benchmarks.timing import DATA
 from tests.conftest import ROOT
 
@@ -101,7 +102,18 @@ def test_a_limit_on_false_positives_holds_in_each_band_of_left_out_people(name, 
     judge = judges.load(name)
     cuts = judge._rule(None, rate).cuts
     shares = np.array([(scores > cut).mean() for scores, cut in zip(judge._negatives, cuts, strict=True)])
-    assert len(set(cuts)) > 1 and (shares <= rate).all() and (rate < 0.1 or (shares > rate / 2).all())
+    assert (shares <= rate).all() and (rate < 0.1 or (shares > rate / 2).all())
+    # At the lowest rate, a band may have too few rows for a cut of its own.
+    assert len(set(cuts)) > 1 or rate < 0.01
+
+
+@pytest.mark.parametrize("name", ["fast", "shipped"])
+def test_every_length_has_error_rates_and_the_first_release_s_lowest_limit_is_taken(name):
+    judge = judges.load(name)
+    for words in (1, 10, 20, 30, 60, 500):
+        rates = error_rates(judge.training["left_out"], np.array([words]))
+        assert all(0 <= own["least"] <= own["mean"] + 1e-9 <= own["most"] + 2e-9 < 1 for own in rates.values())
+    assert (judge._rule(None, 0.00041).cuts >= judge._rule(None, 0.01).cuts).all()
 
 
 def test_the_cut_is_that_of_the_caption_s_length(fast):
