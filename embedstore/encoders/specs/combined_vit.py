@@ -6,6 +6,7 @@ A row is the class token, the patches, a separator, the text positions and a las
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from ...errors import InputError
 from ...store.format import Layout
@@ -14,7 +15,7 @@ from ...table.photos import Framing
 from ..interface import Feature, Items
 from .image import VIT
 from .options import Options
-from .pretrained import TorchEncoder
+from .pretrained import ModelFiles, TorchEncoder, from_models
 from .text import SubwordEncoder, subword_files
 
 
@@ -39,6 +40,19 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
 
 
 @dataclass(frozen=True)
+class _Squashed(Framing):
+    """A framing that uses torch where it gives exactly Pillow's pixels, which it does in half the time."""
+
+    files: ModelFiles
+
+    def resized(self, image: Image.Image, width: int, height: int) -> np.ndarray:
+        # Enlarging to a power of two has weights that are short binary fractions, which neither library rounds.
+        if self.size.bit_count() == 1 and max(image.size) <= self.size:
+            return from_models("resizing:resized", self.files)(image, width, height, self.interpolation)
+        return super().resized(image, width, height)
+
+
+@dataclass(frozen=True)
 class CombinedEncoder(TorchEncoder):
     """A photo of ``size`` pixels a side, cut into patches of ``patch``, and its caption's subwords."""
 
@@ -57,7 +71,7 @@ class CombinedEncoder(TorchEncoder):
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.size, self.size, squash=True, interpolation="bilinear")
+        return _Squashed(self.size, self.size, squash=True, interpolation="bilinear", files=self.files)
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         return self.subwords.tokenise(captions)

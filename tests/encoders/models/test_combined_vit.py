@@ -2,10 +2,12 @@ import hashlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import embedstore
 from embedstore.encoders.models import combined_vit
 from embedstore.encoders.models.combined_vit import seeded
+from embedstore.encoders.registry import requests
 from embedstore.store.store import catalogue_of
 from embedstore.table import photos
 from tests import models
@@ -85,3 +87,13 @@ def test_the_text_and_the_patches_pool_apart(tmp_path, pairs, small_vit, size):
         np.testing.assert_array_equal(store[f"{source}@last"], tokens[:, -1])
     view = f"{name}@text@mean"
     np.testing.assert_allclose(embedstore.encode(table[1:], view, device="cpu")[view], store[view][1:], atol=1e-2)
+
+
+@pytest.mark.parametrize("size", [224, 256, 1024])
+def test_a_photo_gets_exactly_pillow_s_pixels(small_vit, size):
+    (request,) = requests([f"combined-vit:model={small_vit},patches=pretrained,size={size}"])
+    framing, rng = request.build(normalise=True).encoder.framing, np.random.default_rng(0)
+    for shape in [(1, size), (size + 1, 30), *rng.integers(1, size * 5 // 4, (8, 2))]:
+        photo = Image.fromarray(rng.integers(256, size=(*shape, 3), dtype=np.uint8))
+        expected = photo.resize((size, size), Image.Resampling.BILINEAR)
+        np.testing.assert_array_equal(framing.resized(photo, size, size), expected)
