@@ -69,7 +69,7 @@ def error_rates(left_out: Mapping[str, Any], words: np.ndarray) -> dict[str, dic
     rates = {}
     for label in ("human", "machine"):
         figures = np.zeros(3)
-        for band in np.flatnonzero(bands):
+        for band in np.flatnonzero(bands).tolist():
             flagged = np.array([entry["flagged"] / entry["n"] for entry in left_out_writers(left_out, label, band)])
             wrong = flagged if label == "human" else 1 - flagged
             figures += np.array([wrong.mean(), wrong.min(), wrong.max()]) * bands[band] / len(words)
