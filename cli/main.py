@@ -76,7 +76,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        click.echo("Interrupted. What was committed is kept: run the same command again to go on.", err=True)
+        click.echo("Interrupted. Any finished work that was written is kept. Run the same command again.", err=True)
         sys.exit(130)
     except (EmbedstoreError, OSError) as error:
         sys.exit(f"Error: {error}")

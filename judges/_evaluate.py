@@ -82,7 +82,8 @@ def evaluate(
         Cells, named as for :meth:`Evaluation.compare`, whose differences join the output.
     calibrate : bool
         Give a calibration error to judges without ``predict_proba`` too, at five more fits a trial. With more than
-        two classes, measure every judge as :func:`train` would calibrate it. No verdict changes.
+        two classes, measure every judge as :func:`train` would calibrate it, except that the five fits share the
+        split's PCA. No verdict changes.
     thesis : bool
         Leave classes unweighted, standardise columns before PCA, and add no cell for the judge of :func:`train`.
     shuffle_labels : bool

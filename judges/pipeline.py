@@ -1,7 +1,8 @@
 """What a judge is made of: a PCA if wanted, a classifier, and a calibration if wanted.
 
 ``evaluate`` and ``train`` both build theirs with ``Pipeline.fit`` and ``Pipeline.calibrated``. A saved judge needs
-the axes of its PCA. ``evaluate`` needs only the scores, which all cells of a split share, so it fits on those.
+the axes of its PCA. ``evaluate`` needs only the scores, which all cells of a split share, so it takes them from
+``split_features.py`` and fits on those.
 """
 
 from collections.abc import Callable

@@ -1,10 +1,11 @@
-"""The embedding job. Start at ``commands.embed``, whose steps are these modules, in order:
+"""The embedding job. Start at ``commands.embed``, whose numbered steps use these modules:
 
-- ``_rows`` reads the input and merges it with the stored rows, and ``_photos`` finds each row's photo.
-- ``plan`` checks the features against the store, and says what the job will write.
-- ``_waves`` lays the rows out a wave at a time, as ``_items`` that are normalised, distinct and tokenised.
-- ``engines`` and ``_cluster`` hold the models, and ``_batches`` runs their ``_work`` through them, into blocks.
-- ``_commits`` makes each wave and its blocks part of the store.
+1. ``arguments`` checks the options, and ``engines`` chooses where the models will run.
+2. ``_rows`` reads the input and merges it with the stored rows, and ``_photos`` finds each row's photo.
+3. ``plan`` checks the features against the store, and ``_messages`` says what the job will write.
+4. ``engines`` or ``_cluster`` loads the models, and ``_projections`` fits any PCA of their tokens.
+5. ``_waves`` lays the rows out a wave at a time, as ``_items`` that are normalised, distinct and tokenised.
+   ``_batches`` runs that ``_work`` through a model into blocks, and ``_commits`` makes them part of the store.
 
-The last three steps overlap: a wave is planned while the one before it runs, and earlier blocks are written.
+The parts of the last step overlap: a wave is planned while the one before it runs, and earlier blocks are written.
 """

@@ -99,11 +99,11 @@ class Stream:
         lacking = [target.lacking for target in self.targets.values()]
         rows = np.unique(np.concatenate([stored, *lacking, np.arange(start, ends[0])]))
         distinct = self.source.distinct(self.encoder, self.columns, rows)
-        layouts = [_Layout(self, name, distinct.keys if len(ends) == 1 else None) for name in self.targets]
-        yield self._wave(0, rows, ends[0], distinct, layouts)
+        placers = [_Placer(self, name, distinct.keys if len(ends) == 1 else None) for name in self.targets]
+        yield self._wave(0, rows, ends[0], distinct, placers)
         for number, (first, stop) in enumerate(pairwise(ends), 1):
             rows = np.arange(first, stop)
-            yield self._wave(number, rows, stop, self.source.distinct(self.encoder, self.columns, rows), layouts)
+            yield self._wave(number, rows, stop, self.source.distinct(self.encoder, self.columns, rows), placers)
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
         """The keys of these rows' items, worked out a wave at a time."""
@@ -124,15 +124,15 @@ class Stream:
         return ends
 
     def _wave(
-        self, number: int, rows: np.ndarray, stop: int, distinct: DistinctItems, layouts: list["_Layout"]
+        self, number: int, rows: np.ndarray, stop: int, distinct: DistinctItems, placers: list["_Placer"]
     ) -> Wave:
-        outputs, growths = zip(*(layout.grow(rows, stop, distinct, number == 0) for layout in layouts), strict=True)
+        outputs, growths = zip(*(placer.grow(rows, stop, distinct, number == 0) for placer in placers), strict=True)
         work = Work(self.encoder, distinct.items, self.numbers[distinct.first_rows], list(outputs), number)
         blank, cut = rows[distinct.blank[distinct.of_row]], rows[distinct.cut[distinct.of_row]]
         return Wave(work.wanted(), list(growths), len(rows), len(self.numbers) - stop, blank, cut)
 
 
-class _Layout:
+class _Placer:
     """Gives a feature's items their places, wave after wave. ``only_keys`` are all that it will meet, if known."""
 
     def __init__(self, stream: Stream, name: str, only_keys: np.ndarray | None) -> None:

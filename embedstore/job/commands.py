@@ -110,8 +110,8 @@ def embed(
             # 1. Check the arguments, and keep other jobs away from the store.
             engine_context = choose_engine(device, precision, scheduler)
             wanted = requests(feature_names(features)) if features else None
-            claim = stack.enter_context(ExitStack())
-            store = _open_and_lock(path, dry_run, stack, claim)
+            reservation = stack.enter_context(ExitStack())
+            store = _open_and_lock(path, dry_run, stack, reservation)
 
             # 2. Read the rows, merge them with the stored ones, and set aside those whose photo is bad.
             inputs = read_inputs(
@@ -157,7 +157,7 @@ def embed(
             else:
                 rows.write(store)
             writer = stack.enter_context(catalogue_of(store).writing())
-            claim.close()
+            reservation.close()  # the store exists now, and its own lock takes over
             publish_first_waves(writer, plan, provenance, catalogue_of(store).needs_tidying())
             for task in plan.tasks:
                 if task.needs_model:
@@ -231,10 +231,10 @@ def fetch(features: Sequence[str]) -> list[str]:
     return [request.name for request in wanted]
 
 
-def _open_and_lock(path: Path, dry_run: bool, stack: ExitStack, claim: ExitStack) -> Store | None:
-    """The store, if it exists, locked until ``stack`` closes. A new one's path is reserved until ``claim`` closes."""
+def _open_and_lock(path: Path, dry_run: bool, stack: ExitStack, reservation: ExitStack) -> Store | None:
+    """The store, if it exists, locked until ``stack`` closes. ``reservation`` holds the path of a new one."""
     if not dry_run and not exists(path):
-        claim.enter_context(claimed(path))
+        reservation.enter_context(claimed(path))
     store = open(path, "r" if dry_run else "r+") if exists(path) else None
     if store and not dry_run:
         stack.enter_context(catalogue_of(store).writing())

@@ -33,7 +33,10 @@ class Engine(Protocol):
         watch: Stopwatch,
         advance: Callable[[int], object],
     ) -> None:
-        """Fill and stage the blocks of all of an encoder's works. ``advance`` is told how many items are done."""
+        """Fill and stage the blocks of all of an encoder's works, and then free its model.
+
+        ``advance`` is told how many items are done.
+        """
 
 
 class LocalEngine:

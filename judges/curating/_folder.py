@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -13,7 +13,7 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from embedstore import InputError
-from embedstore.table.files import stamp
+from embedstore.table.files import stamp, walk
 from embedstore.table.shards import Shard
 from embedstore.table.writing import whole_file
 from embedstore.urls import Location, Url, locate
@@ -73,6 +73,17 @@ class OutputFolder:
         except (ValueError, KeyError, TypeError):
             return None
 
+    def of_other_jobs(self, shards: Sequence[Shard]) -> list[str]:
+        """The names of the outputs that another job left here, and that none of ``shards`` replaces."""
+        records = {f"{_RECORDS}/{name}" for name in walk(self.path / _RECORDS) if name != "lock"}
+        names = []
+        for name in records - set(map(_record_name, shards)):
+            with suppress(ValueError, KeyError, TypeError):  # a kill can leave a record empty
+                record = json.loads(self._read(name) or "{}")
+                if record["of"]["job"] != self.job and record["output"] == self._stamp(record["name"]):
+                    names.append(record["name"])
+        return sorted(names)
+
     def forget(self, shard: Shard) -> bool:
         """Delete the output of another judge, option or input under a shard's name. Returns whether there was one."""
         # Without its input, an output could not be made again.
@@ -89,7 +100,7 @@ class OutputFolder:
             yield file, counts
             # After a kill between the shard and its record, the shard must not look like a file of the user's.
             self._record(shard, {})
-        self._record(shard, {"of": described, "output": self._stamp(shard.name), "counts": counts})
+        self._record(shard, {"name": shard.name, "of": described, "output": self._stamp(shard.name), "counts": counts})
 
     def _describe(self, shard: Shard) -> dict[str, str | None]:
         return {"job": self.job, "input": str(shard.path.resolve()), "stamp": _stamp_of(shard.path)}

@@ -187,7 +187,7 @@ def _cluster(work: Callable[[T], R], scheduler: str) -> Iterator[_Pool]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
-        raise InputError("`scheduler` needs Dask. Install it with: pip install 'embedstore[dask]'") from None
+        raise InputError('`scheduler` needs Dask: run pip install ".[dask]" in the embedstore folder.') from None
 
     with ExitStack() as stack:
         try:

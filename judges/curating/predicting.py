@@ -15,6 +15,7 @@ import xxhash
 from tqdm import tqdm
 
 from embedstore import InputError, Store
+from embedstore.errors import more
 from embedstore.store.locations import SUFFIXES
 from embedstore.table.files import COMPRESSED_SUFFIXES
 from embedstore.table.formats.copying import Verdicts, copy_shard, is_parquet, parquet_tables, unclashed
@@ -57,7 +58,7 @@ def predict(
         raise InputError(f'`columns={{"{min(columns)}": ...}}` names a column of a table, not of `texts`. Drop it.')
     sources = find_sources(data or _as_rows(texts, image), columns)
     shards = [source for source in sources if isinstance(source, Shard)]
-    to_folder = output is not None and _is_folder(output, has_shards=len(shards) > len(data))
+    to_folder = output is not None and _is_folder(output, expands=len(shards) > len(data))
     path = None if to_folder else _checked_file(output, [*data, *(shard.path for shard in shards), judge, image])
     if to_folder and not shards:
         raise InputError("A store and `texts` have no shards. Give `output` a name that ends in .csv or .parquet.")
@@ -102,11 +103,11 @@ def _as_rows(texts: Sequence[str], image: str | None) -> pd.DataFrame:
     return pd.DataFrame({**photo, "caption": [text.encode(errors="replace").decode() for text in texts or [""]]})
 
 
-def _is_folder(output: str, has_shards: bool) -> bool:
-    """Whether ``output`` names a folder. For a folder or a glob of several shards, a new name without a suffix does."""
+def _is_folder(output: str, expands: bool) -> bool:
+    """Whether ``output`` names a folder. A new name without a suffix does if an input ``expands`` to several shards."""
     path = locate(output)
     is_new_name = output != "-" and not path.suffix and not path.is_file()
-    return output.endswith(("/", os.sep)) or path.is_dir() or (has_shards and is_new_name)
+    return output.endswith(("/", os.sep)) or path.is_dir() or (expands and is_new_name)
 
 
 def _checked_file(output: str | None, inputs: Sequence[str | Location | None]) -> Location | None:
@@ -209,6 +210,7 @@ def _judge_shard(judging: Judging, shard: Shard) -> tuple[Verdicts, dict[str, An
         parts.append(Verdicts(table.lines, judging.kept(found), added, table.origins[0]))
         counts.add(0, found.reason_counts)
     captions = Verdicts.joined(parts)
+    # A record may hold several captions, and they are kept only if all of them are wanted.
     records = captions.by_record()
     kept = records.kept[np.searchsorted(records.lines, captions.lines)].sum()
     return records, {"kept": int(kept), "reasons": counts.reasons.tolist()}
@@ -228,6 +230,12 @@ def _fill(folder: OutputFolder, shards: Sequence[Shard], judging: Judging, worke
             print(f"Replacing {stale:,} shards whose judge, options, input or output has changed.", file=sys.stderr)
         for _, done in workers.each_source(partial(_write_shard, folder, judging), pending, writes=True):
             counts.add(**done)
+        if others := folder.of_other_jobs(shards):
+            print(
+                f"Warning: {folder.path} also holds {others[0]}{more(len(others), 'like it')}, which another judge, "
+                "option or release wrote from an input that is not named now.",
+                file=sys.stderr,
+            )
     workers.require_some(len(shards))
     before = f"; {len(shards) - len(pending):,} were done already" if len(pending) < len(shards) else ""
     written = len(pending) - len(workers.skipped)

@@ -325,3 +325,13 @@ def test_types_that_arrow_cannot_filter_or_cast_are_kept(output):
 def test_shards_go_to_a_folder_although_its_slash_was_left_out():
     clean(write_shards(Path("in"), 2), output="out")
     assert sorted(visible()) == ["000.parquet", "001.parquet"]
+
+
+def test_what_another_job_left_in_the_folder_is_named():
+    for name in ("a.csv", "b.csv"):
+        pd.DataFrame({"caption": ["a dog on a sofa"]}).to_csv(name, index=False)
+    clean("a.csv", "b.csv")
+    assert "also holds" not in clean("a.csv").stderr
+    assert "out also holds b.csv" in clean("a.csv", "--max-fpr", 0.01).stderr
+    Path("out/b.csv").unlink()
+    assert "also holds" not in clean("a.csv", "--max-fpr", 0.01).stderr
