@@ -1,6 +1,7 @@
 """From a search's texts, photos, rows or arrays to vectors in the space of its feature."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
@@ -113,6 +114,11 @@ def _as_vectors(queries: Any, X: LazyFeature, feature: str) -> np.ndarray:
     is_one_vector = array.shape in (X.shape[1:], (X.n_columns,))
     if array.dtype.kind in "iu" and array.ndim <= 1 and not (array.ndim and is_one_vector and array.dtype == X.dtype):
         rows = [whole_number("A row to search with", row, 0, len(X)) for row in array.reshape(-1).tolist()]
+        if is_one_vector and len(rows) > 1:
+            warnings.warn(
+                f"`queries` is taken as {len(rows):,} row numbers. If it is one vector, pass it as floats.",
+                stacklevel=4,
+            )
         array = X[rows]
     elif not is_one_vector and (not array.ndim or array.shape[1:] not in (X.shape[1:], (X.n_columns,))):
         raise InputError(

@@ -275,7 +275,7 @@ def _chunk_options(
     size: int, only: Collection[str] | None, columns: Mapping[str, str] | None, encoding: str | None
 ) -> ReadOptions:
     check_roles(columns or {})
-    return ReadOptions(encoding, columns or {}, size, None if only is None else frozenset(only))
+    return ReadOptions(encoding, columns or {}, size, None if only is None else frozenset(only), replace_halves=True)
 
 
 def _chunks(piece: Piece, size: int, source: Source | Shard) -> Iterator[Table]:

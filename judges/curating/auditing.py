@@ -29,6 +29,7 @@ from ._workers import Workers, skipped_note
 from .result import Audit
 from .tally import BANDS, FIRST_FLAGGED, MOST_GROUPS, Tally, scores_and_reasons, tally_rows, tally_source
 
+_SHARDS_TO_FIND_COLUMN = 20  # a column that so many lack is taken for a typing error
 _LABELS = ["human", "machine"]
 _WIDE = 0.25
 _SHORT_BANDS = BANDS.index(25)
@@ -125,11 +126,7 @@ def audit(
 
     counted = _counted(sources, judging, workers) if sample else []
     tasks = _drawn(counted, sample, seed) if sample else [(each,) for each in sources]
-    tally = Tally()
-    for _, part in workers.each_source(partial(tally_source, judging, by), tasks):
-        tally.add(part)
-        if len(tally.groups) > MOST_GROUPS:
-            raise InputError(f"The column '{by}' has over {MOST_GROUPS:,} values. Give `by` one with fewer.")
+    tally = _tally(tasks, judging, by, workers)
     workers.require_some(len(sources))
     if not tally.groups:
         raise InputError("`data` has no rows. Check the path.")
@@ -143,6 +140,23 @@ def audit(
 
         write_audit_report(found, scores_and_reasons(tally.total)[0].sum(axis=0), tally.examples, _title(data), page)
     return found
+
+
+def _tally(tasks: Sequence[tuple[Any, ...]], judging: Judging, by: str | None, workers: Workers) -> Tally:
+    """Judge the rows of all tasks, and stop at a column ``by`` that is absent or has too many values."""
+    tally, with_rows = Tally(), []
+    for source, part in workers.each_source(partial(tally_source, judging, by), tasks):
+        tally.add(part)
+        if len(tally.groups) > MOST_GROUPS:
+            raise InputError(f"The column '{by}' has over {MOST_GROUPS:,} values. Give `by` one with fewer.")
+        if by and part.groups and not tally.has_column:
+            with_rows.append(source)
+            if len(with_rows) == _SHARDS_TO_FIND_COLUMN:
+                break
+    if with_rows and not tally.has_column:
+        first = next(judging.tables(with_rows[0], None))
+        raise InputError(f"{first.origins[0]} has no column '{by}' for `by`. It has: {', '.join(first.rows)}.")
+    return tally
 
 
 def _counted(sources: Sequence[Source], judging: Judging, workers: Workers) -> list[tuple[Source, int]]:

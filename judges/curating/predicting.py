@@ -15,7 +15,6 @@ import xxhash
 from tqdm import tqdm
 
 from embedstore import InputError, Store
-from embedstore.errors import more
 from embedstore.store.locations import SUFFIXES
 from embedstore.table.files import COMPRESSED_SUFFIXES
 from embedstore.table.formats.copying import Verdicts, copy_shard, is_parquet, parquet_tables, unclashed
@@ -185,7 +184,12 @@ def _parquet_rows(shards: Sequence[Shard], judging: Judging, workers: Workers, c
     work = _judge_and_check if workers.on_error == "skip" else _judge_shard
     for shard, (verdicts, own) in workers.each_source(partial(work, judging), [(each,) for each in shards]):
         counts.add(**own)
-        yield from parquet_tables(shard.path, verdicts)
+        for table in parquet_tables(shard.path, verdicts):
+            # In one file, only a column can keep the split that a shard's name gave.
+            if shard.split and "split" not in table.column_names:
+                yield table.append_column("split", pa.repeat(shard.split, len(table)))
+            else:
+                yield table
     workers.require_some(len(shards))
 
 
@@ -232,8 +236,8 @@ def _fill(folder: OutputFolder, shards: Sequence[Shard], judging: Judging, worke
             counts.add(**done)
         if others := folder.of_other_jobs(shards):
             print(
-                f"Warning: {folder.path} also holds {others[0]}{more(len(others), 'like it')}, which another judge, "
-                "option or release wrote from an input that is not named now.",
+                f"Warning: {folder.path} also holds the output of another judge, option or release, for "
+                f"{len(others):,} inputs that are not named now (the first: {others[0]}).",
                 file=sys.stderr,
             )
     workers.require_some(len(shards))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from embedstore import InputError
 from embedstore.table.columns import role_of, same_name
 from embedstore.table.table import Table, as_text
 
@@ -38,12 +37,15 @@ class Tally:
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     # In rising order of score, without repeats.
     examples: list[Example] = field(default_factory=list)
+    # Whether any of the rows had the column ``by``. Those without it count as blank.
+    has_column: bool = False
 
     @property
     def total(self) -> np.ndarray:
         return sum(self.groups.values(), np.zeros(_CELLS + len(REASONS), int))
 
     def add(self, other: "Tally") -> None:
+        self.has_column |= other.has_column
         for value, vector in other.groups.items():
             self.groups[value] = self.groups.get(value, 0) + vector
         ranked = sorted({each.caption: each for each in other.examples + self.examples}.values())
@@ -59,7 +61,7 @@ def tally_source(judging: Judging, by: str | None, source: Source, chosen: np.nd
     """Judge a source's rows, or those whose numbers are in ``chosen``. It stops early if ``by`` has too many values."""
     tally = Tally()
     for table in _chosen_rows(judging.tables(source, [by] if by else []), chosen):
-        values = _by_column(table, by, judging, source) if by else None
+        values = _by_column(table, by, judging) if by else None
         tally.add(tally_rows(table, judging.assess(table, source), values))
         if len(tally.groups) > MOST_GROUPS:
             break
@@ -79,7 +81,8 @@ def tally_rows(table: Table, found: Assessment, values: pd.Series | None) -> Tal
     # One group more than the limit is enough to tell that it is exceeded.
     names, width = names[: MOST_GROUPS + 1], _CELLS + len(REASONS)
     vectors = np.bincount(np.minimum(codes, MOST_GROUPS) * width + places, minlength=len(names) * width)
-    return Tally(dict(zip(names, vectors.reshape(-1, width), strict=True)), _extremes(table, log_odds, judged))
+    groups = dict(zip(names, vectors.reshape(-1, width), strict=True))
+    return Tally(groups, _extremes(table, log_odds, judged), values is not None)
 
 
 def _extremes(table: Table, log_odds: np.ndarray, judged: np.ndarray) -> list[Example]:
@@ -111,10 +114,11 @@ def _chosen_rows(tables: Iterator[Table], chosen: np.ndarray | None) -> Iterator
             return
 
 
-def _by_column(table: Table, by: str, judging: Judging, source: Source) -> pd.Series:
-    """The column as text. Reading may have renamed it to its role, as it does ``model`` to ``source``."""
+def _by_column(table: Table, by: str, judging: Judging) -> pd.Series | None:
+    """The column as text, if it is there. Reading may have renamed it to its role, as ``model`` to ``source``."""
     for name in (by, *(name for name in table.rows if same_name(name, by)), role_of(by, judging.columns)):
         if name in table.rows:
-            return as_text(table.rows[name])
-    names = ", ".join(next(judging.tables(source, None)).rows)
-    raise InputError(f"{table.origins[0]} has no column '{by}' for `by`. It has: {names}.")
+            # Whole numbers are floats in a shard where one is missing, and must fall in the same groups.
+            column = table.rows[name]
+            return as_text(column).str.removesuffix(".0") if column.dtype.kind == "f" else as_text(column)
+    return None

@@ -147,3 +147,9 @@ assert len(embedstore.search(store, "v", 0)) == len(embedstore.duplicates(store,
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_whole_numbers_that_could_be_a_vector_are_rows_with_a_warning(store):
+    store.add("flat", VALUES[:, :3].astype("float32"))
+    with pytest.warns(UserWarning, match="taken as 3 row numbers"):
+        assert embedstore.search(store, "flat", [1, 0, 0], 1)["row"].tolist() == [1, 0, 0]

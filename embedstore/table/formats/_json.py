@@ -22,6 +22,8 @@ _WHOLE_CHARACTERS = 1 << 24
 _RECORDS_AT_ONCE = 50_000
 _LIST_START = re.compile(r"\s*\[\s*(?=[^\s\]])")
 _AFTER_ITEM = re.compile(r"\s*(?:,\s*|(\]\s*\Z))")
+# An escaped backslash, a pair of surrogates, or one alone.
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)", re.IGNORECASE)
 _WRAPPERS = ("data", "results", "rows", "records", "items", "predictions", "captions", "images")
 _TURING = {"imageID", "response", "groundtruth", "human_groundtruth", "machine_groundtruth"}
 # Not strict: people's scripts and editors leave tabs and line breaks inside strings.
@@ -30,13 +32,14 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of JSON Lines or of a long list in pieces, and those of any other JSON document in one."""
+    prepared = _without_halves if options.replace_halves else str
     if _is_json_lines(file):
         yield from read_records(
-            lambda: ((number, parse_json(line, file, number)) for number, line in file.filled_lines()),
+            lambda: ((number, parse_json(prepared(line), file, number)) for number, line in file.filled_lines()),
             lambda lines, batch: records_piece(batch, lines, file.origin("JSON Lines")),
             options.chunk_size,
         )
-    elif len(text := file.read()) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
+    elif len(text := prepared(file.read())) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
         items = enumerate(_list_items(text, start.end(), file), 1)
         for lines, batch in numbered_batches(items, options.chunk_size or _RECORDS_AT_ONCE):
             yield _rename_turing(records_piece(batch, lines, file.origin("JSON", "record")))
@@ -44,6 +47,13 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
         document = parse_json(text, file, 1)
         del text
         yield _read_document(document, file, options)
+
+
+def _without_halves(text: str) -> str:
+    """Return JSON text with U+FFFD for each lone surrogate, which an emoji leaves when it is cut in two."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    return _ESCAPE.sub(lambda escape: "\ufffd" if escape["half"] else escape[0], text)
 
 
 def _list_items(text: str, position: int, file: TextFile) -> Iterator[Any]:

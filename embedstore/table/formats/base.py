@@ -47,6 +47,8 @@ class ReadOptions:
     only: frozenset[str] | None = None
     # Whether the file will be written again, with some of its records.
     for_copying: bool = False
+    # Whether JSON's escape for half a character is read as U+FFFD. Rows that will be stored are refused for it.
+    replace_halves: bool = False
 
     def needs(self, name: str) -> bool:
         """Return whether a file's column is needed, or may turn out to be."""

@@ -103,7 +103,7 @@ def copy_shard(path: Location, file: BinaryIO, verdicts: Verdicts, named: Mappin
 def parquet_tables(path: Location, verdicts: Verdicts) -> Iterator[pa.Table]:
     """Yield the kept rows of a Parquet file with their verdicts: an empty table first, and then each row group's."""
     with _parquet_file(path) as file:
-        own, added = file.schema_arrow, verdicts.columns.schema
+        (own, ids), added = _with_named_range(file), verdicts.columns.schema
         fields = [field.with_name(name) for field, name in zip(own, unclashed(own.names, added.names), strict=True)]
         schema, start = pa.schema([*fields, *added], own.metadata), 1
         yield schema.empty_table()
@@ -117,8 +117,26 @@ def parquet_tables(path: Location, verdicts: Verdicts) -> Iterator[pa.Table]:
                 kept = np.ones(len(batch), bool)
                 kept[listed] = verdicts.kept[first:last]
                 cells = verdicts.columns[first:last].take(pa.array(rows[kept], mask=rows[kept] < 0))
-                yield pa.Table.from_arrays([*_filtered(batch, kept).columns, *cells.columns], schema=schema)
+                index = [] if ids is None else [pa.array(ids[start - 1 :][: len(batch)], pa.int64()).filter(kept)]
+                yield pa.Table.from_arrays([*_filtered(batch, kept).columns, *index, *cells.columns], schema=schema)
                 start += len(batch)
+
+
+def _with_named_range(file: pq.ParquetFile) -> tuple[pa.Schema, range | None]:
+    """Return the schema with a column for a named index of consecutive ids, if it has one, and those ids.
+
+    pandas saves such an index only as its first and last number, which would not outlast the loss of a row.
+    """
+    schema = file.schema_arrow
+    about = schema.pandas_metadata or {}
+    match about.get("index_columns"):
+        case [{"kind": "range", "name": str(name), "start": start, "stop": stop, "step": step}]:
+            if name not in schema.names and len(ids := range(start, stop, step)) == file.metadata.num_rows:
+                column = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64"}
+                about |= {"index_columns": [name], "columns": [*about["columns"], column | {"metadata": None}]}
+                metadata = schema.metadata | {b"pandas": json.dumps(about)}
+                return schema.append(pa.field(name, pa.int64())).with_metadata(metadata), ids
+    return schema, None
 
 
 def _filtered(batch: pa.RecordBatch, kept: np.ndarray) -> pa.RecordBatch | pa.Table:

@@ -161,3 +161,14 @@ def test_the_manual_s_example_runs():
     write_shards(Path("shards"))
     LABELLED.to_csv("labelled.csv")
     assert run_examples("curating.md")["found"].judged == 24
+
+
+def test_a_value_is_one_group_whatever_its_type_and_a_shard_may_lack_the_column():
+    rows = LABELLED[["caption"]][:4]
+    rows.to_parquet("0.parquet")
+    rows.assign(year=[2020, 2020, 2021, 2021]).to_parquet("1.parquet")
+    rows.assign(year=[2020, None, 2021, 2021]).to_parquet("2.parquet")
+    found = judges.audit("*.parquet", by="year")
+    assert {group["value"]: group["rows"] for group in found.by} == {"": 5, "2020": 3, "2021": 4}
+    with pytest.raises(InputError, match=r"0\.parquet has no column 'yaer' for `by`. It has: caption"):
+        judges.audit("*.parquet", by="yaer", on_error="skip")

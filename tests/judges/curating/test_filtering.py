@@ -332,6 +332,31 @@ def test_what_another_job_left_in_the_folder_is_named():
         pd.DataFrame({"caption": ["a dog on a sofa"]}).to_csv(name, index=False)
     clean("a.csv", "b.csv")
     assert "also holds" not in clean("a.csv").stderr
-    assert "out also holds b.csv" in clean("a.csv", "--max-fpr", 0.01).stderr
+    assert "(the first: b.csv)" in clean("a.csv", "--max-fpr", 0.01).stderr
     Path("out/b.csv").unlink()
     assert "also holds" not in clean("a.csv", "--max-fpr", 0.01).stderr
+
+
+def test_ids_and_splits_that_are_in_no_column_are_kept():
+    Path("in").mkdir()
+    frame = pd.DataFrame({"caption": captions()}, pd.RangeIndex(100, 124, 2, name="id"))
+    for split in ("train", "test"):
+        frame.to_parquet(f"in/{split}-0.parquet", row_group_size=5)
+    clean("in")
+    clean("in", output="all.parquet")
+    shard = pd.read_parquet("out/test-0.parquet")
+    assert 0 < len(shard) < len(frame) and shard["caption"].equals(frame["caption"][shard.index])
+    whole = pq.read_table("all.parquet").to_pydict()
+    assert whole["id"] == list(shard.index) * 2 and whole["split"] == ["test"] * len(shard) + ["train"] * len(shard)
+
+
+def test_half_an_emoji_does_not_cost_its_shard():
+    records = [{"caption": "Grandma wins again \ud83d", "title": "\udc36"}, {"caption": "\U0001f436 \\ud83d"}]
+    Path("a.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    run("predict", "a.jsonl", "--judge", "fast", "-o", "out/")
+    written = map(json.loads, Path("out/a.jsonl").read_text().splitlines())
+    assert [{key: row[key] for key in row.keys() - set(VERDICTS)} for row in written] == records
+    run("predict", "a.jsonl", "--judge", "fast", "-o", "a.csv")
+    assert pd.read_csv("a.csv")["caption"].tolist() == ["Grandma wins again \ufffd", records[1]["caption"]]
+    with pytest.raises(InputError, match="half a character"):
+        embedstore.read_table("a.jsonl")
