@@ -8,6 +8,7 @@ import gc
 import logging
 import sys
 import threading
+import traceback
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -61,27 +62,40 @@ class _Outcome(NamedTuple):
 
 def _attempt(job: _Job, encoder: Encoder, function: Callable[..., Any], *arguments: Any) -> _Outcome:
     """On a worker: call ``function(*arguments, model)``, with the model loaded once for the job."""
-    worker = get_worker()
     with _busy:
-        try:
-            if job.token in _ended:
-                return _Outcome(worker.address, fault="the job has ended")
-            if job.token not in _loaded:
-                _loaded.clear()
-                # A local cluster numbers its workers, and keeps the number when it restarts one.
-                device = job.devices[int(worker.name) if len(job.devices) > 1 else 0]
-                _loaded[job.token] = LocalEngine(device, job.precision)
-            engine = _loaded[job.token]
-            engine.load([encoder])
-            return _Outcome(worker.address, function(*arguments, engine.models[encoder]))
-        except Exception as error:
-            # A bad photo or a full disk would stop any worker.
-            if isinstance(error, EmbedstoreError) or getattr(error, "errno", None) in DISK_FULL:
-                raise
-            logging.getLogger(__name__).exception("A task failed, and will be tried again.")
-            _loaded.clear()  # after a device's error, its models cannot be trusted
-            first_line = str(error).strip().partition("\n")[0]
-            return _Outcome(worker.address, fault=f"{type(error).__name__}: {first_line}")
+        outcome = _call(job, encoder, function, arguments)
+        # If the job ended meanwhile, this task was still using its model, which could not be freed then.
+        if job.token in _ended:
+            _unload(job.token)
+        return outcome
+
+
+def _call(job: _Job, encoder: Encoder, function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Outcome:
+    worker = get_worker()
+    if job.token in _ended:
+        return _Outcome(worker.address, fault="the job has ended")
+    try:
+        return _Outcome(worker.address, function(*arguments, _model(job, encoder)))
+    except Exception as error:
+        # A bad photo or a full disk would stop any worker.
+        if isinstance(error, EmbedstoreError) or getattr(error, "errno", None) in DISK_FULL:
+            raise
+        logging.getLogger(__name__).exception("A task failed, and will be tried again.")
+        _loaded.clear()  # after a device's error, its models cannot be trusted
+        traceback.clear_frames(error.__traceback__)  # or they would keep the model on the device
+        first_line = str(error).strip().partition("\n")[0]
+        return _Outcome(worker.address, fault=f"{type(error).__name__}: {first_line}")
+
+
+def _model(job: _Job, encoder: Encoder) -> Model:
+    if job.token not in _loaded:
+        _loaded.clear()
+        # A local cluster numbers its workers, and keeps the number when it restarts one.
+        device = job.devices[int(get_worker().name) if len(job.devices) > 1 else 0]
+        _loaded[job.token] = LocalEngine(device, job.precision)
+    engine = _loaded[job.token]
+    engine.load([encoder])
+    return engine.models[encoder]
 
 
 def _provenance(model: Model) -> dict[str, Any]:

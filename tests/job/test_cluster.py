@@ -1,5 +1,6 @@
 """A real Dask scheduler and real worker processes, on loopback."""
 
+import gc
 import ipaddress
 import json
 import logging
@@ -18,6 +19,7 @@ from distributed import Client, LocalCluster
 
 import embedstore
 from embedstore import EmbedstoreError
+from embedstore.job import _cluster
 from embedstore.store.locations import open_form
 from embedstore.store.store import catalogue_of
 from embedstore.store.writer import Staging
@@ -77,6 +79,19 @@ def test_a_failing_device_costs_only_its_worker_and_no_model_stays(tmp_path):
             embedstore.embed(TABLE, tmp_path / "s.zarr", "fake-mean", scheduler=cluster.scheduler_address)
         until(lambda: not any(client.run(fakes.models_alive).values()))
     assert not embedstore.verify(tmp_path / "s.zarr").damage
+
+
+def test_a_task_that_fails_after_its_job_has_ended_leaves_no_model():
+    def outlast(model):
+        _cluster._unload("late")
+        error = RuntimeError("CUDA error")
+        raise error  # from a variable, so that the error and this frame refer to each other
+
+    job, encoder = _cluster._Job("late", ("cpu",), "auto"), fakes.FakeEncoder(8, False, True)
+    with cluster_of(1) as cluster, Client(cluster) as client:
+        client.run(gc.disable)
+        assert "CUDA error" in client.submit(_cluster._attempt, job, encoder, outlast).result().fault
+        assert not any(client.run(fakes.models_alive).values())
 
 
 def test_a_lost_scheduler_is_named_and_the_job_goes_on_later(tmp_path):

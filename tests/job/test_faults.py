@@ -31,7 +31,8 @@ PROCESSES.set_forkserver_preload(["tests.fakes", "embedstore.job.commands", "zar
 
 
 def until(condition):
-    for _ in range(6000):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
         if condition():
             return
         time.sleep(0.005)
