@@ -19,6 +19,7 @@ class BlockReader:
 
     def __init__(self, form: Form, record: FeatureRecord, unwritten: dict[str, np.ndarray] | None = None) -> None:
         self._form, self.record, self._unwritten = form, record, unwritten or {}
+        self._index_chunks: dict[int, np.ndarray] = {}
 
     @property
     def _where(self) -> str:
@@ -27,7 +28,10 @@ class BlockReader:
     @cached_property
     def index(self) -> np.ndarray:
         """Each row's offset and length in ``values``, as ``(n_rows, 2)`` int64."""
-        index = self.array("index")
+        return self._read_index(0, self.record.n_rows)
+
+    def _read_index(self, start: int, stop: int) -> np.ndarray:
+        index = self.array("index", start, stop)
         offsets, lengths = index.T
         past_end = (offsets + lengths).max() > self.record.values_shape[0]
         if index.min() < 0 or past_end or lengths.max() > self.record.capacity:
@@ -118,7 +122,14 @@ class BlockReader:
             raise IncompleteFeatureError(
                 f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
             )
-        return self.index.take(rows, axis=0)
+        chunk_rows = self.record.arrays["index"].capacity
+        if not len(rows) or chunk_rows >= self.record.n_rows or rows.min() // chunk_rows != rows.max() // chunk_rows:
+            return self.index.take(rows, axis=0)
+        # A few rows of a large store need only their own chunk of the index.
+        start = int(rows[0] - rows[0] % chunk_rows)
+        if start not in self._index_chunks:
+            self._index_chunks[start] = self._read_index(start, min(start + chunk_rows, self.record.n_rows))
+        return self._index_chunks[start].take(rows - start, axis=0)
 
     def require_rows(self, rows: np.ndarray) -> None:
         """Refuse rows whose values are not committed yet."""

@@ -71,6 +71,22 @@ def test_an_append_rewrites_only_the_ends_and_every_reader_follows(path, small_p
         assert recipes["read_table"](each).equals(TABLE) and embedstore.verify(each).ok
 
 
+def test_a_row_needs_only_its_own_chunk_of_the_index(path, small_pieces):
+    values = np.random.default_rng(0).standard_normal((60, 3), np.float32)
+    embedstore.create(path, TABLE).add("x", values)
+    X = embedstore.open(path)["x"]
+    for wanted in (*range(60), [47, 32, 40], [15, 16], [59, 0]):
+        np.testing.assert_array_equal(X[wanted], values[wanted])
+
+    first, digest = next(iter(catalogue_of(embedstore.open(path)).records["x"].array_chunks("index").items()))
+    flip(chunk_file(path, first))
+    (records_folder(path) / "mirror" / digest).unlink()
+    X = embedstore.open(path)["x"]
+    np.testing.assert_array_equal(X[50], values[50])
+    with pytest.raises(DamagedStoreError, match="its index array"):
+        X[3]
+
+
 @pytest.mark.slow
 def test_stored_rows_stay_readable_wherever_an_append_dies(tmp_path):
     """Every rename and every line of the journal is in turn the first step to fail."""
