@@ -157,7 +157,8 @@ class Url:
     def _request(self, writing: bool = False) -> Iterator[Any]:
         """Yield obstore's client for the host, and turn its errors into ones that name the cause and no secret."""
         try:
-            from obstore.exceptions import BaseError
+            # The package itself, since threads that begin with different modules of it can deadlock on its import.
+            import obstore
         except ImportError:
             raise EmbedstoreError(f'{self} needs the `remote` extra: pip install ".[remote]" in a clone.') from None
         settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_"))))
@@ -167,7 +168,7 @@ class Url:
             if writing:
                 raise RemoteError(f"There is no bucket '{self.host}' to write {self} in. Create it first.") from None
             raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-        except BaseError as error:
+        except obstore.exceptions.BaseError as error:
             raise RemoteError(self._explain(error)) from None
 
     def _explain(self, error: Exception) -> str:

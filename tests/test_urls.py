@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -46,6 +48,30 @@ def test_a_listing_of_over_a_thousand_shards_is_whole(bucket):
     assert [shard.name for shard in shards_of(bucket)] == [f"{n // 600}/{n:04}.csv" for n in range(1010)]
     for pattern, numbers in [("**/100?.csv", range(1000, 1010)), ("0/{0007..0009}.csv", range(7, 10))]:
         assert embedstore.read_table(f"{bucket}/{pattern}")["caption"].tolist() == [f"row {n}" for n in numbers]
+
+
+SECOND_THREAD_DURING_THE_IMPORT = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+from embedstore.urls import locate
+
+url, pool, second = locate(sys.argv[1]), ThreadPoolExecutor(1), []
+
+def pause_halfway(event, arguments):
+    if event == "import" and arguments[0] == "obstore.store" and not second:
+        second.append(pool.submit((url / "b").write, b"second"))
+        time.sleep(0.5)
+
+sys.addaudithook(pause_halfway)
+(url / "a").write(b"first")
+second[0].result()
+"""
+
+
+@pytest.mark.slow
+def test_two_threads_may_make_a_process_s_first_requests(bucket):
+    subprocess.run([sys.executable, "-c", SECOND_THREAD_DURING_THE_IMPORT, bucket], check=True, timeout=60)
+    assert [locate(f"{bucket}/{name}").read_bytes() for name in "ab"] == [b"first", b"second"]
 
 
 @pytest.mark.slow
