@@ -29,7 +29,7 @@ from tests.job.test_faults import chunks, committed, until
 from tests.store.files import records_folder
 
 TABLE, NAMES = fakes.table(300), ["fake", "fake-mean", "fake@tokens3"]
-pytestmark = pytest.mark.usefixtures("small_blocks")
+pytestmark = [pytest.mark.usefixtures("small_blocks"), pytest.mark.slow]
 
 
 def logged(log, what):

@@ -23,7 +23,7 @@ from tests.store.files import chunk_file, records_folder
 
 TABLE, NAMES = fakes.table(120), ["fake", "fake-mean"]
 KILLS = int(os.environ.get("EMBEDSTORE_KILLS", 6))
-pytestmark = pytest.mark.usefixtures("small_blocks")
+pytestmark = [pytest.mark.usefixtures("small_blocks"), pytest.mark.slow]
 
 # Children fork from a server that has imported the libraries, so that kills land in the job itself.
 PROCESSES = multiprocessing.get_context("forkserver")

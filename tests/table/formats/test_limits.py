@@ -92,6 +92,7 @@ def test_a_tiny_parquet_file_of_long_captions_is_not_unpacked(tmp_path, nested):
     assert refusal.traceback and pa.total_allocated_bytes() < 5e8
 
 
+@pytest.mark.slow
 def test_a_long_json_list_is_read_a_record_at_a_time(tmp_path, monkeypatch):
     records = [{"image_id": number, "caption": f"a dog, [{number}]"} for number in range(20_000)]
     (path := tmp_path / "t.json").write_text(text := json.dumps(records, indent=1))
