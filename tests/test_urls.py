@@ -51,14 +51,15 @@ def test_a_listing_of_over_a_thousand_shards_is_whole(bucket):
 
 
 SECOND_THREAD_DURING_THE_IMPORT = """
-import sys, time
+import sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
 from embedstore.urls import locate
 
 url, pool, second = locate(sys.argv[1]), ThreadPoolExecutor(1), []
 
 def pause_halfway(event, arguments):
-    if event == "import" and arguments[0] == "obstore.store" and not second:
+    is_first = threading.current_thread() is threading.main_thread()
+    if is_first and event == "import" and arguments[0] == "obstore.store":
         second.append(pool.submit((url / "b").write, b"second"))
         time.sleep(0.5)
 
