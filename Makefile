@@ -43,7 +43,7 @@ faults: .venv/installed
 	EMBEDSTORE_KILLS=100 EMBEDSTORE_FAULTS=200 $(BIN)/pytest -q tests/job/test_faults.py tests/store/test_damage.py tests/store/test_repairing.py
 
 shipped-judge: .venv/installed
-	$(BIN)/python -m judges.shipped.rebuild $(DATA) stores/shipped
+	$(BIN)/python -m tools.shipped.rebuild $(DATA) stores/shipped
 
 reference: .venv/installed
 	$(BIN)/python -m tests.reference

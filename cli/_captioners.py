@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from embedstore import captioners
-from embedstore.captioners.settings import ARCHITECTURES, CELLS, EMBEDDINGS, Decoding, Settings
+from embedstore.captioners._settings import ARCHITECTURES, CELLS, EMBEDDINGS, Decoding, Settings
 
 from ._options import Command
 
@@ -121,9 +121,9 @@ def generate(model: str, photos: str, output: Path | None, device: str, **option
     Example:
       embedstore captioner generate models/merge stores/coco.zarr --unseen -o results.json
     """
-    from embedstore.captioners.captioner import check_results_suffix, write_results
-    from embedstore.table.writing import csv_text
-    from judges.arguments import checked_output
+    from embedstore.captioners._captioner import check_results_suffix, write_results
+    from embedstore.table._writing import csv_text
+    from judges.training._arguments import checked_output
 
     decoding = Decoding(**_pop_fields(options, [*_SEARCH, "temperature", "seed"]))
     if output:
@@ -164,7 +164,7 @@ def compare(store: str, judge: str, as_json: bool, **options: Any) -> None:
     Example:
       embedstore captioner compare stores/coco.zarr -f resnet18 -o runs/resnet18
     """
-    from judges.workflows import comparing
+    from judges.workflows import _comparing as comparing
 
     settings, decoding = Settings(**_pop_fields(options, _TRAINING)), Decoding(**_pop_fields(options, _SEARCH))
     document = comparing.compare(store, settings, decoding, judge=None if judge == "none" else judge, **options)

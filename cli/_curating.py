@@ -57,7 +57,7 @@ def predict(data: tuple[str, ...], **options: Any) -> None:
       embedstore predict captions.csv --judge mine.judge --max-fpr 0.01 -o verdicts.csv
       embedstore predict shards/ --judge fast --keep human -o clean/
     """
-    from judges.curating import predicting
+    from judges.curating import _predicting as predicting
 
     predicting.predict(data, **options)
 

@@ -58,7 +58,7 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
       embedstore embed pairs.csv --images photos -o stores/pairs.zarr -f contextual-disjoint
       embedstore embed --human coco=captions_val2017.json --machine blip=results.json -o stores/coco.zarr
     """
-    from embedstore.store.inspection import summarise, summary_text
+    from embedstore.store._inspection import summarise, summary_text
 
     with redirect_stdout(rewriting(sys.stdout)):  # a dry run prints its plan there
         store = embedstore.embed(data, output, features, **options)
@@ -75,7 +75,7 @@ def fetch(features: tuple[str, ...]) -> None:
     Example:
       HF_HOME=/shared/models embedstore fetch -f combined-vit
     """
-    from embedstore.job.commands import fetch as fetch_models
+    from embedstore.job._commands import fetch as fetch_models
 
     click.echo(f"Ready without network: {', '.join(fetch_models(features))}")
 
@@ -89,6 +89,6 @@ def demo(output: str) -> None:
     Example:
       embedstore demo -o stores/demo
     """
-    from judges.workflows.demo import run_demo
+    from judges.workflows._demo import run_demo
 
     run_demo(output)

@@ -15,7 +15,7 @@ from typing import Any, TextIO, cast
 
 import click
 
-from embedstore.errors import EmbedstoreError
+from embedstore._errors import EmbedstoreError
 
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`\n]+))?`")
 

@@ -121,7 +121,7 @@ def train(store: str, output: str, **options: Any) -> None:
       embedstore train stores/coco.zarr -o rules.judge -f surface -j tree
     """
     import judges
-    from judges.arguments import checked_output
+    from judges.training._arguments import checked_output
 
     path = checked_output(output, [store])
     judge = judges.train(store, progress=True, **options)

@@ -36,13 +36,13 @@ def add_completion(command: click.Command) -> None:
 class _CompletedText(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         if "-f" in param.opts:
-            from embedstore.store.locations import SUFFIXES
+            from embedstore.store._locations import SUFFIXES
 
             # An option without its value ends the parse, so the arguments before it are still unnamed.
             stores = [word for word in ctx.args if word.rstrip("/").endswith(SUFFIXES)]
             return _complete_last_part(_features(stores[0] if stores else None), incomplete)
         if "-j" in param.opts:
-            from judges.classifiers.registry import JUDGES
+            from judges.classifiers._registry import JUDGES
 
             return _complete_last_part(JUDGES, incomplete)
         return [CompletionItem(incomplete, type="file")]
@@ -51,8 +51,8 @@ class _CompletedText(click.types.StringParamType):
 def _features(path: str | None) -> list[str]:
     """Return the features that a store holds, or with no store those that can be embedded."""
     import embedstore
-    from embedstore.encoders.registry import FEATURES
-    from embedstore.names import JOINS, VIEWS
+    from embedstore._names import JOINS, VIEWS
+    from embedstore.encoders._registry import FEATURES
 
     if path is None:
         return [*FEATURES, *VIEWS, *JOINS]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from embedstore.errors import InputError
+from embedstore._errors import InputError
 
 from ._options import column_option, reading_options
 
@@ -53,10 +53,10 @@ def score(
       embedstore score results.json --references captions_val2017.json --judge shipped
       embedstore score ours.json blip.json git.json --references captions_val2017.json --table scores.tex
     """
-    from embedstore.scoring.tables import table_format
-    from embedstore.table.writing import write_csv
-    from judges.arguments import checked_output
-    from judges.workflows.scoring import score_files
+    from embedstore.scoring._tables import table_format
+    from embedstore.table._writing import write_csv
+    from judges.training._arguments import checked_output
+    from judges.workflows._scoring import score_files
 
     inputs = [*results, references, options["judge"]]
     tables = [checked_output(path, inputs, "`table`") for path in table]

@@ -67,8 +67,8 @@ def _print_with_cells(found: "pd.DataFrame", store: "embedstore.Store", columns:
     """Print a result beside its rows' images, captions and these columns, or all columns if it has none of those."""
     import pandas as pd
 
-    from embedstore.store.store import catalogue_of
-    from embedstore.table.writing import csv_text
+    from embedstore.store._store import catalogue_of
+    from embedstore.table._writing import csv_text
 
     catalogue = catalogue_of(store)
     others = [name for name in catalogue.columns() if name not in found]

@@ -18,7 +18,7 @@ def info(store: str, as_json: bool) -> None:
     Example:
       embedstore info stores/pairs.zarr
     """
-    from embedstore.store.inspection import summarise, summary_text
+    from embedstore.store._inspection import summarise, summary_text
 
     summary = summarise(embedstore.open(store))
     click.echo(json.dumps(summary, indent=2) if as_json else summary_text(summary))

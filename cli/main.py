@@ -6,7 +6,7 @@ import warnings
 
 import click
 
-from embedstore.errors import EmbedstoreError
+from embedstore._errors import EmbedstoreError
 
 from ._captioners import captioner
 from ._curating import audit, predict

@@ -1,28 +1,26 @@
 """Embed images and captions once, into a store that checks every read."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._old_pickles import MovedClassFinder
-from .errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
+from ._errors import DamagedStoreError, EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 
 if TYPE_CHECKING:
     from ._arrays.lazy import LazyFeature
-    from .encoders.registry import register_encoder
-    from .job.commands import embed, encode
-    from .pca.estimator import IncrementalPCA
-    from .pca.reduction import reduce
-    from .scoring.comparison import SystemComparison, compare_systems
-    from .scoring.files import score
-    from .similarity.nearest import search
-    from .similarity.twins import duplicates
-    from .store.batches import Batches
-    from .store.copying import copy
-    from .store.inspection import verify
-    from .store.repairing import repair
-    from .store.store import Store, create, open
-    from .table.reading import read_table
+    from .encoders._registry import register_encoder
+    from .job._commands import embed, encode
+    from .pca._estimator import IncrementalPCA
+    from .pca._reduction import reduce
+    from .scoring._comparison import SystemComparison, compare_systems
+    from .scoring._files import score
+    from .similarity._duplicates import duplicates
+    from .similarity._search import search
+    from .store._batches import Batches
+    from .store._copying import copy
+    from .store._inspection import verify
+    from .store._repairing import repair
+    from .store._store import Store, create, open
+    from .table._reading import read_table
 
 __all__ = [
     "Batches",
@@ -53,28 +51,26 @@ __all__ = [
 
 # Imported on first use, so that `--help` does not wait for pandas and scikit-learn.
 _HOMES = {
-    "Batches": ".store.batches",
-    "IncrementalPCA": ".pca.estimator",
+    "Batches": ".store._batches",
+    "IncrementalPCA": ".pca._estimator",
     "LazyFeature": "._arrays.lazy",
-    "Store": ".store.store",
-    "SystemComparison": ".scoring.comparison",
-    "compare_systems": ".scoring.comparison",
-    "copy": ".store.copying",
-    "create": ".store.store",
-    "duplicates": ".similarity.twins",
-    "embed": ".job.commands",
-    "encode": ".job.commands",
-    "open": ".store.store",
-    "read_table": ".table.reading",
-    "reduce": ".pca.reduction",
-    "register_encoder": ".encoders.registry",
-    "repair": ".store.repairing",
-    "score": ".scoring.files",
-    "search": ".similarity.nearest",
-    "verify": ".store.inspection",
+    "Store": ".store._store",
+    "SystemComparison": ".scoring._comparison",
+    "compare_systems": ".scoring._comparison",
+    "copy": ".store._copying",
+    "create": ".store._store",
+    "duplicates": ".similarity._duplicates",
+    "embed": ".job._commands",
+    "encode": ".job._commands",
+    "open": ".store._store",
+    "read_table": ".table._reading",
+    "reduce": ".pca._reduction",
+    "register_encoder": ".encoders._registry",
+    "repair": ".store._repairing",
+    "score": ".scoring._files",
+    "search": ".similarity._search",
+    "verify": ".store._inspection",
 }
-
-sys.meta_path.insert(0, MovedClassFinder())
 
 
 def __getattr__(name: str) -> Any:

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._evaluate import evaluate
-    from .classifiers.bayes import NaiveBayes
-    from .classifiers.fast import NgramLogistic
-    from .classifiers.kernel import KernelSVM
-    from .classifiers.linear import Logistic
-    from .classifiers.neural import DNN
-    from .classifiers.ridge import Ridge
-    from .classifiers.svm import LinearSVM, PolySVM
-    from .classifiers.trees import DecisionTree, GradientBoosting, RandomForest
-    from .curating.auditing import audit
-    from .curating.result import Audit
-    from .evaluation.result import Evaluation
-    from .saved.judge import SavedJudge, load
-    from .saved.training import train
+    from .classifiers._bayes import NaiveBayes
+    from .classifiers._fast import NgramLogistic
+    from .classifiers._kernel import KernelSVM
+    from .classifiers._linear import Logistic
+    from .classifiers._neural import DNN
+    from .classifiers._ridge import Ridge
+    from .classifiers._svm import LinearSVM, PolySVM
+    from .classifiers._trees import DecisionTree, GradientBoosting, RandomForest
+    from .curating._auditing import audit
+    from .curating._result import Audit
+    from .evaluation._result import Evaluation
+    from .saved._judge import SavedJudge, load
+    from .training._train import train
 
 __all__ = [
     "DNN",
@@ -42,24 +42,24 @@ __all__ = [
 
 # Each name is imported on first use, so that a program waits only for the libraries that it needs.
 _HOMES = {
-    "Audit": ".curating.result",
-    "DNN": ".classifiers.neural",
-    "DecisionTree": ".classifiers.trees",
-    "Evaluation": ".evaluation.result",
-    "GradientBoosting": ".classifiers.trees",
-    "KernelSVM": ".classifiers.kernel",
-    "LinearSVM": ".classifiers.svm",
-    "Logistic": ".classifiers.linear",
-    "NaiveBayes": ".classifiers.bayes",
-    "NgramLogistic": ".classifiers.fast",
-    "PolySVM": ".classifiers.svm",
-    "RandomForest": ".classifiers.trees",
-    "Ridge": ".classifiers.ridge",
-    "SavedJudge": ".saved.judge",
-    "audit": ".curating.auditing",
+    "Audit": ".curating._result",
+    "DNN": ".classifiers._neural",
+    "DecisionTree": ".classifiers._trees",
+    "Evaluation": ".evaluation._result",
+    "GradientBoosting": ".classifiers._trees",
+    "KernelSVM": ".classifiers._kernel",
+    "LinearSVM": ".classifiers._svm",
+    "Logistic": ".classifiers._linear",
+    "NaiveBayes": ".classifiers._bayes",
+    "NgramLogistic": ".classifiers._fast",
+    "PolySVM": ".classifiers._svm",
+    "RandomForest": ".classifiers._trees",
+    "Ridge": ".classifiers._ridge",
+    "SavedJudge": ".saved._judge",
+    "audit": ".curating._auditing",
     "evaluate": "._evaluate",
-    "load": ".saved.judge",
-    "train": ".saved.training",
+    "load": ".saved._judge",
+    "train": ".training._train",
 }
 
 

@@ -7,19 +7,19 @@ from joblib import cpu_count
 
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
-from embedstore.store.locations import PathLike
-from embedstore.table.photos import Folders, check_folders, image_folders
-from embedstore.table.writing import write_csv
-from embedstore.urls import Location
+from embedstore._io.urls import Location
+from embedstore.photos._photos import Folders, check_folders, image_folders
+from embedstore.store._locations import PathLike
+from embedstore.table._writing import write_csv
 
-from .arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
-from .classifiers.base import DEFAULT_MEMORY, memory_budget
-from .estimators import Judges, make_classifier, name_judges, regresses
-from .evaluation.fitting import Cell, Grid
-from .evaluation.inputs import Study
-from .evaluation.result import CellName, Evaluation, find_pairs
-from .recommended import default_features, default_judge, default_judges
-from .selection import Where, select, split_or_regress
+from .classifiers._base import DEFAULT_MEMORY, memory_budget
+from .evaluation._fitting import Cell, Grid
+from .evaluation._inputs import Study
+from .evaluation._result import CellName, Evaluation, find_pairs
+from .training._arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
+from .training._estimators import Judges, make_classifier, name_judges, regresses
+from .training._recommended import default_features, default_judge, default_judges
+from .training._selection import Where, select, split_or_regress
 
 
 def evaluate(
@@ -126,7 +126,7 @@ def evaluate(
     folders, stores = image_folders(images), [each.path for each in (store, test) if each is not None]
     predictions, report = _checked_outputs(predictions, report, folders, stores)
     if report is not None:
-        from .report.page import write_report  # slow to import, so only when asked; but before the work
+        from .report._page import write_report  # slow to import, so only when asked; but before the work
     named_features, named_judges = feature_names(features), name_judges(judges)
     features = named_features or default_features(store, test, list(named_judges.values()))
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from embedstore.job import _waves, plan
+from embedstore.job import _plan as plan
+from embedstore.job import _waves
 from tests import fakes, object_storage
 
 ROOT = Path(__file__).parents[1]

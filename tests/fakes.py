@@ -16,11 +16,12 @@ import numpy as np
 import pandas as pd
 
 import embedstore
-from embedstore.encoders import registry
-from embedstore.encoders.interface import Encoder, Feature, Items, Model
-from embedstore.job import _waves, plan
-from embedstore.store.format import Layout
-from embedstore.table.photos import Framing
+from embedstore.encoders import _registry as registry
+from embedstore.encoders._interface import Encoder, Feature, Items, Model
+from embedstore.job import _plan as plan
+from embedstore.job import _waves
+from embedstore.photos._photos import Framing
+from embedstore.store._format import Layout
 
 POSITIONS, WIDTH = 12, 8
 # The items of every batch that ran in this process.

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from embedstore.encoders.models.combined_vit import seeded
+from embedstore.encoders.models._combined_vit import seeded
 
 BERT, RESNET, VIT = "google-bert/bert-base-uncased", "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
 GPT2, SIGLIP, SMOLVLM = "openai-community/gpt2", "google/siglip-base-patch16-224", "HuggingFaceTB/SmolVLM-256M-Instruct"

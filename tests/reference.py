@@ -14,7 +14,7 @@ import embedstore
 import embedstore.captioners
 import judges
 from embedstore_cli.main import commands
-from judges.classifiers.base import Judge, ProbabilisticJudge
+from judges.classifiers._base import Judge, ProbabilisticJudge
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 LISTS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns", "See Also")

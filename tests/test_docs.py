@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 import embedstore
 import judges
 from embedstore_cli.main import commands
-from judges.workflows.demo import write_sample
+from judges.workflows._demo import write_sample
 from tests import reference
 from tests.conftest import ROOT
 

@@ -1,32 +1,18 @@
-"""The rule of layout that import-linter's contracts, in pyproject.toml, cannot state."""
+"""What is private, by one rule: a name is private if its import path has a part that starts with an underscore."""
 
-import grimp
+from importlib import import_module
+from pathlib import Path
 
-SHARED_BY_ALL = "embedstore._arrays"
-
-
-def private_to(module):
-    """The package outside which ``module`` must not be imported, or None for a public module."""
-    parts = module.split(".")
-    for depth in range(len(parts) - 1, 0, -1):
-        if parts[depth].startswith("_") and ".".join(parts[: depth + 1]) != SHARED_BY_ALL:
-            return ".".join(parts[:depth])
-    return None
+ROOT = Path(__file__).parents[1]
+SOURCE = [file.relative_to(ROOT) for top in ("embedstore", "judges") for file in sorted((ROOT / top).rglob("*.py"))]
 
 
-def test_what_counts_as_private():
-    assert private_to("judges.report._charts") == private_to("judges.report._charts.svg") == "judges.report"
-    assert private_to("judges.report.page") is private_to("embedstore._arrays.lazy") is None
+def test_every_module_is_private():
+    assert len(SOURCE) > 100
+    assert [str(file) for file in SOURCE if not any(part.startswith("_") for part in file.parts)] == []
 
 
-def test_a_private_module_is_imported_only_within_its_own_folder():
-    graph = grimp.build_graph("cli", "judges", "embedstore", cache_dir=None)
-    owners = {module: private_to(module) for module in graph.modules if private_to(module)}
-    assert owners
-    outside = [
-        f"{importer} imports {module}"
-        for module, owner in sorted(owners.items())
-        for importer in graph.find_modules_that_directly_import(module)
-        if not f"{importer}.".startswith(f"{owner}.")
-    ]
-    assert not outside, "\n".join(outside)
+def test_three_packages_export_names():
+    packages = [".".join(file.parent.parts) for file in SOURCE if file.name == "__init__.py"]
+    exporting = {package for package in packages if hasattr(import_module(package), "__all__")}
+    assert exporting == {"embedstore", "embedstore.captioners", "judges"}

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
-from embedstore.encoders.registry import requests
-from embedstore.names import canonical, joined, parse_options, with_options
+from embedstore._names import canonical, joined, parse_options, with_options
+from embedstore.encoders._registry import requests
 
 PROMPTS = [
     "query: ",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import InputError
+from .._errors import InputError
 
 _CHUNK = 1 << 16  # values; every step below then stays in the cache
 _KEEP = np.int32(-0x70000001)  # clears the three copies of the sign that the shift leaves in the exponent

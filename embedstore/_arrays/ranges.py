@@ -7,7 +7,7 @@ import math
 import re
 from numbers import Integral, Real
 
-from ..errors import InputError
+from .._errors import InputError
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 

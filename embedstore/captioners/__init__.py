@@ -7,11 +7,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .settings import Decoding, Settings, require_torch
+from ._settings import Decoding, Settings, require_torch
 
 if TYPE_CHECKING:
+    from ._captioner import Captioner, load
     from ._training import train
-    from .captioner import Captioner, load
 
 __all__ = ["Captioner", "Decoding", "Settings", "load", "train"]
 
@@ -21,4 +21,4 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute {name!r}")
     require_torch()
-    return getattr(import_module("._training" if name == "train" else ".captioner", __name__), name)
+    return getattr(import_module("._training" if name == "train" else "._captioner", __name__), name)

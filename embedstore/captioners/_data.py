@@ -16,13 +16,13 @@ import pandas as pd
 import xxhash
 
 from .._arrays.ranges import number_below
-from ..errors import InputError
-from ..recipe import Recipe
-from ..store.store import Store, catalogue_of
-from ..table.captions import normalise
-from ..table.columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
-from ..table.image_names import image_keys
-from ..table.table import as_text
+from .._errors import InputError
+from .._recipe import Recipe
+from ..photos._names import image_keys
+from ..store._store import Store, catalogue_of
+from ..table._columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
+from ..table._table import as_text
+from ..text._captions import normalise
 
 _PREFERRED_FEATURE = "siglip-image"
 _CHOOSE_ANOTHER = f"Name an image feature as `feature`, or embed the photos with one, such as {_PREFERRED_FEATURE}."

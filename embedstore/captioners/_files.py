@@ -12,10 +12,10 @@ import torch
 import xxhash
 from torch import Tensor
 
-from ..errors import InputError
-from ..recipe import Recipe
-from ..table.writing import whole_file
-from .settings import Settings
+from .._errors import InputError
+from .._io.atomic import whole_file
+from .._recipe import Recipe
+from ._settings import Settings
 
 FORMAT, VERSION = "embedstore-captioner", 1
 DESCRIPTION, WEIGHTS, CHECKPOINT = "captioner.json", "weights.safetensors", "checkpoint.safetensors"

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ._data import START, UNKNOWN
-from .settings import Settings
+from ._settings import Settings
 
 _CELLS = {"gru": nn.GRU, "lstm": nn.LSTM, "rnn": nn.RNN}
 # A scaled image vector's usual length. At unit variance, each of Adam's steps would throw its projection too far.

@@ -14,17 +14,17 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..encoders.models.device import choose_device
-from ..errors import InputError
-from ..store.locations import PathLike, claimed
-from ..store.store import Store
-from ..store.store import open as open_store
-from ..urls import local_path
+from .._errors import InputError
+from .._io.urls import local_path
+from ..encoders.models._device import choose_device
+from ..store._locations import PathLike, claimed
+from ..store._store import Store
+from ..store._store import open as open_store
+from ._captioner import Captioner, load
 from ._data import END, START, TRAIN, VALIDATION, Corpus, Vocabulary, read_corpus
 from ._files import CHECKPOINT, DESCRIPTION, Record, read_checkpoint, read_model, write_checkpoint, write_model
 from ._network import Network
-from .captioner import Captioner, load
-from .settings import PHOTO_COUNTS, Settings, require
+from ._settings import PHOTO_COUNTS, Settings, require
 
 # Training reads no more of a caption. One pasted page would otherwise set the memory that a batch needs.
 MAX_TRAINING_WORDS = 100

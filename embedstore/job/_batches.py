@@ -15,11 +15,11 @@ import numpy as np
 
 from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
-from ..encoders.interface import Model
-from ..errors import EmbedstoreError
-from ..store.format import Chunk, fill_value
-from ..store.forms import WRITE_THREADS
-from ..table.photos import Framing, Photo, quiet_decoding
+from .._errors import EmbedstoreError
+from ..encoders._interface import Model
+from ..photos._photos import Framing, Photo, quiet_decoding
+from ..store._format import Chunk, fill_value
+from ..store._forms import WRITE_THREADS
 from ._work import Output, Work, entry_counts
 
 T = TypeVar("T")

@@ -22,14 +22,14 @@ import numpy as np
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, get_worker
 from distributed.comm import CommClosedError
 
-from ..encoders.interface import Encoder, Model
-from ..errors import EmbedstoreError, InputError
-from ..store.backends import DISK_FULL
-from ..store.writer import Staged, Staging
+from .._errors import EmbedstoreError, InputError
+from .._io.locks import DISK_FULL
+from ..encoders._interface import Encoder, Model
+from ..store._writer import Staged, Staging
 from ._batches import Block, Stopwatch, run_works
 from ._commits import Commits
+from ._engines import LocalEngine
 from ._work import Work
-from .engines import LocalEngine
 
 T = TypeVar("T")
 _BLOCKS_PER_TASK = 32

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..store.format import FeatureRecord
-from ..store.writer import Staged, Writer
+from ..store._format import FeatureRecord
+from ..store._writer import Staged, Writer
+from ._plan import Plan
 from ._waves import Growth, Wave
-from .plan import Plan
 
 
 def publish_first_waves(writer: Writer, plan: Plan, provenance: Mapping[Any, dict[str, Any]], tidy: bool) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from ..encoders.interface import Encoder, Items
-from ..store.format import checksum
-from ..table.captions import normalise
-from ..table.table import Table, as_text
+from ..encoders._interface import Encoder, Items
+from ..store._format import checksum
+from ..table._table import Table, as_text
+from ..text._captions import normalise
 from ._photos import RowPhotos
 
 # A key as one NumPy string, which can be sorted and searched. In a store it is 16 uint8.

@@ -5,10 +5,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from .._arrays.ranges import format_size
-from ..store.store import Store
-from ..table.diagnostics import coverage_lines, table_warnings
+from ..store._store import Store
+from ..table._diagnostics import coverage_lines, table_warnings
 from ._batches import Stopwatch
-from .plan import Plan, Size, Task
+from ._plan import Plan, Size, Task
 
 
 def announcement(plan: Plan, path: Path, store: Store | None, free: int) -> str:

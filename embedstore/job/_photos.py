@@ -8,10 +8,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from .._arrays.threads import cpu_count, map_ahead
-from ..errors import InputError, more
-from ..store.store import Store, catalogue_of
-from ..table.merging import Merged
-from ..table.photos import (
+from .._errors import InputError, more
+from .._io.urls import Location
+from ..photos._photos import (
     SKIP_ADVICE,
     BadPhotoError,
     Photo,
@@ -21,8 +20,9 @@ from ..table.photos import (
     quiet_decoding,
     thumbnail,
 )
-from ..table.table import Table, as_text
-from ..urls import Location
+from ..store._store import Store, catalogue_of
+from ..table._merging import Merged
+from ..table._table import Table, as_text
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..encoders.interface import Model
+from ..encoders._interface import Model
 from ._batches import Stopwatch, encoded_batches
+from ._engines import Engine
+from ._plan import Plan
 from ._waves import FIRST_WAVE_ROWS, Stream, with_feature
 from ._work import Output, Work
-from .engines import Engine
-from .plan import Plan
 
 _SAMPLE_TOKENS = 1 << 17
 
@@ -39,7 +39,7 @@ def _spread(n: int, most: int) -> np.ndarray:
 
 
 def _fit(sample: Work, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    from ..pca.tokens import fit_tokens
+    from ..pca._tokens import fit_tokens
 
     tokens = (values for _, (values,) in encoded_batches(sample, model, Stopwatch()))
     fitted = fit_tokens(tokens, sample.outputs[0].feature.identity["token dimensions"])

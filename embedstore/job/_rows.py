@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from ..encoders.registry import Request
-from ..errors import InputError, more
-from ..store.catalogue import PrunedCatalogue
-from ..store.rows import REASON
-from ..store.store import Store, catalogue_of
-from ..table.merging import Merged, merge, related_rows
-from ..table.reading import Inputs
-from ..table.table import Table, as_text, is_text, stack
-from ..urls import Location
+from .._errors import InputError, more
+from .._io.urls import Location
+from ..encoders._registry import Request
+from ..store._catalogue import PrunedCatalogue
+from ..store._rows import REASON
+from ..store._store import Store, catalogue_of
+from ..table._merging import Merged, merge, related_rows
+from ..table._reading import Inputs
+from ..table._table import Table, as_text, is_text, stack
 from ._photos import encoded_digests, photo_faults
 
 # A store of fewer rows is always read and checked whole, which takes it no time.

@@ -10,10 +10,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..encoders.interface import Encoder, Feature
-from ..errors import InputError
-from ..store.format import FeatureRecord
-from ..store.reader import BlockReader
+from .._errors import InputError
+from ..encoders._interface import Encoder, Feature
+from ..store._format import FeatureRecord
+from ..store._reader import BlockReader
 from ._items import DistinctItems, ItemSource, Places
 from ._rows import JobRows
 from ._work import Output, Work, entry_counts

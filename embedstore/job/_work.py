@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from ..encoders.interface import Encoder, Feature, Items
-from ..store.format import Chunk
+from ..encoders._interface import Encoder, Feature, Items
+from ..store._format import Chunk
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .metrics import Metric
+from ._metrics import Metric
 
 Name = TypeVar("Name")
 _WEIGHTS_AT_ONCE = 1_000_000

@@ -12,12 +12,12 @@ import pandas as pd
 from .._arrays.floats import first_not_finite
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import whole_number
-from ..encoders.registry import stored_request
-from ..errors import InputError
-from ..recipe import Part, Recipe
-from ..store.store import Store
-from ..table.image_names import PHOTO_SUFFIXES
-from ..urls import Url, locate
+from .._errors import InputError
+from .._io.urls import Url, locate
+from .._recipe import Part, Recipe
+from ..encoders._registry import stored_request
+from ..photos._names import PHOTO_SUFFIXES
+from ..store._store import Store
 from ._vectors import unit
 
 # The features that put photos and texts in one space.

@@ -6,9 +6,9 @@ import numpy as np
 
 from .._arrays.floats import as_float32
 from .._arrays.lazy import LazyFeature
-from ..errors import InputError
-from ..store.reader import StoredFeature
-from ..store.store import Store
+from .._errors import InputError
+from ..store._reader import StoredFeature
+from ..store._store import Store
 
 _CHUNK_VALUES = 8 << 20
 # Between these, a vector's squared length is accurate in float32.

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from .backends import BadBytes
-from .catalogue import Catalogue
-from .forms import FolderForm
-from .manifest import MANIFEST, MIRROR, Manifest, sealed_json
+from ._backends import BadBytes
+from ._catalogue import Catalogue
+from ._forms import FolderForm
+from ._manifest import MANIFEST, MIRROR, Manifest, sealed_json
 
 
 class WrongCopy(NamedTuple):

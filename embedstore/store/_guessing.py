@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
-from .format import checksum
-from .manifest import sealed_json
+from ._format import checksum
+from ._manifest import sealed_json
 
 # Each trial hashes the whole file. This much takes about a minute: every bit of 320 KB, or every value of 56 KB.
 _MOST_HASHED_BYTES = 800 << 30

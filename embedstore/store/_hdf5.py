@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays.threads import map_ahead
-from ..errors import DamagedStoreError
-from .backends import Backend, BadBytes
-from .format import Chunk, FeatureRecord, as_bytes, checksum, fill_value
-from .forms import ChunkSource, Extent, FolderForm, Form, PartSource
-from .manifest import MANIFEST, Manifest
+from .._errors import DamagedStoreError
+from ._backends import Backend, BadBytes
+from ._format import Chunk, FeatureRecord, as_bytes, checksum, fill_value
+from ._forms import ChunkSource, Extent, FolderForm, Form, PartSource
+from ._manifest import MANIFEST, Manifest
 
 if TYPE_CHECKING:
     import h5py

@@ -9,13 +9,13 @@ from itertools import chain
 
 import numpy as np
 
-from ..errors import DamagedStoreError
+from .._errors import DamagedStoreError
+from ._backends import BadBytes
+from ._catalogue import Catalogue
+from ._format import Chunk, FeatureRecord, as_bytes, checksum, fill_value
+from ._forms import FolderForm
 from ._guessing import corrected
-from .backends import BadBytes
-from .catalogue import Catalogue
-from .format import Chunk, FeatureRecord, as_bytes, checksum, fill_value
-from .forms import FolderForm
-from .reader import BlockReader
+from ._reader import BlockReader
 
 _BYTES_IN_A_ROW = 16
 
@@ -68,8 +68,8 @@ def _item_numberings(catalogue: Catalogue, n_rows: int) -> Iterator[np.ndarray]:
     """Yield, for each order in which a job may have encoded the distinct items, the number of each row's item."""
     import pandas as pd
 
-    from ..table.captions import normalise
-    from ..table.table import as_text
+    from ..table._table import as_text
+    from ..text._captions import normalise
 
     for name, other in catalogue.records.items():
         with suppress(DamagedStoreError):

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from .._arrays.cache import cached
-from ..errors import InputError
-from ..urls import ObjectInfo, Url
-from .backends import Backend, BadBytes, Pieces
-from .format import checksum
+from .._errors import InputError
+from .._io.urls import ObjectInfo, Url
+from ._backends import Backend, BadBytes, Pieces
+from ._format import checksum
 
 
 class RemoteBackend(Backend):

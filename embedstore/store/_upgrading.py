@@ -10,11 +10,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from .catalogue import Catalogue
-from .format import FORMAT_VERSION, Chunk, FeatureRecord, checksum
-from .forms import ChunkSource, PartSource
-from .manifest import Manifest
-from .reader import BlockReader
+from ._catalogue import Catalogue
+from ._format import FORMAT_VERSION, Chunk, FeatureRecord, checksum
+from ._forms import ChunkSource, PartSource
+from ._manifest import Manifest
+from ._reader import BlockReader
 
 BlockSource = Callable[[int], np.ndarray]
 
@@ -25,7 +25,7 @@ def upgraded(catalogue: Catalogue, names: Sequence[str]) -> tuple[Manifest, Part
     read_part: PartSource = catalogue.part_bytes
     features: list[tuple[BlockReader, BlockSource]] = [(reader, reader.block) for reader in readers]
     if manifest.version < FORMAT_VERSION:
-        from .rows import skipped_file, table_files
+        from ._rows import skipped_file, table_files
 
         table, skipped = list(table_files(catalogue.rows())), skipped_file(catalogue.skipped())
         manifest = Manifest([part for part, _ in table], skipped[0] if skipped else None, generation=1)

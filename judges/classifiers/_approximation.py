@@ -8,7 +8,7 @@ import scipy.linalg
 
 from embedstore._arrays.lazy import LazyFeature
 
-from .scaling import WIDE, Kernel, RowFunction, UniformScaler
+from ._scaling import WIDE, Kernel, RowFunction, UniformScaler
 
 RUNS_PER_CHUNK = 64
 JITTER = 1e-4  # repeated rows make the landmarks' kernel singular

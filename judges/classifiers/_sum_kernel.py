@@ -7,9 +7,9 @@ import pandas as pd
 
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import Rescaled
-from embedstore.pca.gram import cross_gram, gram_matrix
+from embedstore.pca._gram import cross_gram, gram_matrix
 
-from .scaling import Parts, Scaler, float64_pieces, tiles
+from ._scaling import Parts, Scaler, float64_pieces, tiles
 
 WIDEST_DOUBLE = 256  # up to this many columns, products in float64 cost little
 WIDEST_DENSE = 1 << 14  # a wider part is streamed

@@ -13,12 +13,12 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from embedstore import InputError
-from embedstore.table.files import stamp, walk
-from embedstore.table.shards import Shard
-from embedstore.table.writing import whole_file
-from embedstore.urls import Location, Url, locate
+from embedstore._io.atomic import whole_file
+from embedstore._io.urls import Location, Url, locate
+from embedstore.table._files import stamp, walk
+from embedstore.table._shards import Shard
 
-from ..arguments import is_store
+from ..training._arguments import is_store
 
 # Hidden, so that no reader of the data set takes what it holds for a shard.
 _RECORDS = ".embedstore"

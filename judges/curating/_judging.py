@@ -11,15 +11,15 @@ import pandas as pd
 
 import embedstore
 from embedstore import InputError, Store
-from embedstore.table.photos import Folders, image_folders
-from embedstore.table.reading import find_shards, read_chunks, read_shard
-from embedstore.table.shards import Shard
-from embedstore.table.table import Table
-from embedstore.urls import Location
+from embedstore._io.urls import Location
+from embedstore.photos._photos import Folders, image_folders
+from embedstore.table._reading import find_shards, read_chunks, read_shard
+from embedstore.table._shards import Shard
+from embedstore.table._table import Table
 
-from ..arguments import is_store
-from ..saved.decisions import JUDGED, Assessment, DecisionRule, NumberRule
-from ..saved.judge import SavedJudge
+from ..saved._decisions import JUDGED, Assessment, DecisionRule, NumberRule
+from ..saved._judge import SavedJudge
+from ..training._arguments import is_store
 
 Source: TypeAlias = Shard | Store | pd.DataFrame
 _STORED_ROWS_AT_ONCE = 1 << 16

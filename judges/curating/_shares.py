@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
-from ..saved.lengths import left_out_writers
-from .tally import EDGES, FIRST_FLAGGED, SHAPE
+from ..saved._lengths import left_out_writers
+from ._tally import EDGES, FIRST_FLAGGED, SHAPE
 
 LEAST_REFERENCE_ROWS = 10  # of each label
 

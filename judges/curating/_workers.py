@@ -19,8 +19,8 @@ from tqdm import tqdm
 
 from embedstore import EmbedstoreError, InputError
 from embedstore._arrays.threads import cpu_count
-from embedstore.table.files import stamp
-from embedstore.table.shards import Shard
+from embedstore.table._files import stamp
+from embedstore.table._shards import Shard
 
 from ._judging import Judging, Source
 

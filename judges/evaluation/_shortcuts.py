@@ -13,14 +13,14 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from embedstore import Store
-from embedstore.store.store import catalogue_of
+from embedstore.store._store import catalogue_of
 
-from ..classifiers.bayes import NaiveBayes
-from ..selection import column_text
-from ..splitting import Split
+from ..classifiers._bayes import NaiveBayes
+from ..training._selection import column_text
+from ..training._splitting import Split
 from ._bootstrap import estimate, interval, mean_of_defined
-from .inputs import Study
-from .metrics import Figures
+from ._inputs import Study
+from ._metrics import Figures
 
 LEAVES = 16
 UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter

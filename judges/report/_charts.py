@@ -19,11 +19,11 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from embedstore._arrays.lazy import LazyFeature
-from embedstore.pca.gram import gram_matrix, pca_scores
+from embedstore.pca._gram import gram_matrix, pca_scores
 
-from ..evaluation.evidence import Evidence, pooled_calibration
-from ..evaluation.metrics import Figures, one_against_rest
-from ..evaluation.tables import cell_label, ranked_generators
+from ..evaluation._evidence import Evidence, pooled_calibration
+from ..evaluation._metrics import Figures, one_against_rest
+from ..evaluation._tables import cell_label, ranked_generators
 
 # A colour has one meaning in the whole page. The judges' are told apart by the colour-blind too, and classes by shape.
 JUDGE_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from embedstore.scoring.giveaways import HABITS, HABITS_LEGEND, Giveaways, find_giveaways
-from embedstore.table.columns import label_meanings
+from embedstore.scoring._giveaways import HABITS, HABITS_LEGEND, Giveaways, find_giveaways
+from embedstore.table._columns import label_meanings
 
-from ..evaluation.inputs import MOST_GENERATORS
-from ..evaluation.tables import Table
-from ..selection import Selection, column_text
+from ..evaluation._inputs import MOST_GENERATORS
+from ..evaluation._tables import Table
+from ..training._selection import Selection, column_text
 
 MOST_CHARACTERS = 10_000_000  # of captions; beyond, images are sampled
 

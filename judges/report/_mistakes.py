@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from embedstore import InputError
-from embedstore.table.photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
+from embedstore.photos._photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
 
-from ..evaluation.fitting import Outcome
-from ..selection import Selection, column_text
+from ..evaluation._fitting import Outcome
+from ..training._selection import Selection, column_text
 
 SHOWN = 16  # mistakes in all
 THUMBNAIL = 280  # pixels

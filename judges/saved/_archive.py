@@ -14,9 +14,9 @@ import numpy as np
 from embedstore import InputError
 
 if TYPE_CHECKING:
-    from embedstore.urls import Location
+    from embedstore._io.urls import Location
 
-    from ..classifiers.base import State
+    from ..classifiers._base import State
 
 _FORMAT, _VERSION = "embedstore-judge", 2
 _HEADER = "judge.json"
@@ -26,7 +26,7 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, Runt
 
 def write_archive(path: Location, state: State) -> None:
     """Write a state as one file, whole or not at all. The same state gives the same bytes."""
-    from embedstore.table.writing import whole_file  # reading a judge must not wait for pandas
+    from embedstore._io.atomic import whole_file
 
     arrays = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}
     values = {name: value for name, value in state.items() if name not in arrays}

@@ -9,15 +9,15 @@ import numpy as np
 from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import cpu_count, map_ahead
-from embedstore.table.words import WORD_IDS, split_words, sums_by_caption
+from embedstore.text._words import WORD_IDS, split_words, sums_by_caption
 
-from ..classifiers.ngrams import NgramWeights, stored_words
-from .decisions import NO_WORDS, Assessment
-from .declining import EnglishScreen
-from .lengths import LengthCalibration
+from ..classifiers._ngrams import NgramWeights, stored_words
+from ._decisions import NO_WORDS, Assessment
+from ._declining import EnglishScreen
+from ._lengths import LengthCalibration
 
 if TYPE_CHECKING:
-    from ..calibration import Calibration
+    from ..training._calibration import Calibration
 
 # Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
 _CHARACTERS_AT_ONCE = 1 << 19
@@ -97,8 +97,8 @@ class FastScorer:
 def _calibration(state: Mapping[str, Any]) -> "LengthCalibration | Calibration":
     if "lengths/knots" in state:
         return LengthCalibration.restored(state)
-    from ..calibration import Calibration  # only a judge that `train` made waits for SciPy
-    from ..classifiers.base import section
+    from ..classifiers._base import section
+    from ..training._calibration import Calibration  # only a judge that `train` made waits for SciPy
 
     return Calibration.restored(section("calibration", state))
 

@@ -14,17 +14,17 @@ import pandas as pd
 from embedstore import InputError, Store
 from embedstore._arrays.lazy import LazyFeature, as_lazy
 from embedstore._arrays.products import project
-from embedstore.recipe import Recipe, RecipeEncoder
-from embedstore.table.captions import normalise
-from embedstore.table.photos import Folders
-from embedstore.table.reading import load_table
-from embedstore.table.table import Table, as_text
-from embedstore.table.words import split_words
+from embedstore._recipe import Recipe, RecipeEncoder
+from embedstore.photos._photos import Folders
+from embedstore.table._reading import load_table
+from embedstore.table._table import Table, as_text
+from embedstore.text._captions import normalise
+from embedstore.text._words import split_words
 
+from ._decisions import JUDGED, NO_WORDS, Assessment
+from ._declining import EnglishScreen
 from ._fast import FastScorer, log_odds_of
-from .decisions import JUDGED, NO_WORDS, Assessment
-from .declining import EnglishScreen
-from .lengths import LengthCalibration
+from ._lengths import LengthCalibration
 
 _VALUES_AT_ONCE = 1 << 25  # encoded, and dense
 _MOST_ROWS_AT_ONCE = 4096

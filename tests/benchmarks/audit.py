@@ -10,7 +10,7 @@ import pandas as pd
 
 import judges
 from judges.curating._shares import WriterErrors
-from judges.curating.tally import SHAPE
+from judges.curating._tally import SHAPE
 from tests.benchmarks.timing import DATA
 
 SHARES = [0, 0.1, 0.3, 0.45, 0.7, 0.9, 1]

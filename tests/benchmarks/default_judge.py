@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import embedstore
 import judges
-from embedstore.names import joined
+from embedstore._names import joined
 from tests.benchmarks.timing import report, seconds
 
 

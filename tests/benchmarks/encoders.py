@@ -11,8 +11,8 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import embedstore
-from embedstore.encoders.models.device import choose_precision
-from embedstore.table.captions import normalise
+from embedstore.encoders.models._device import choose_precision
+from embedstore.text._captions import normalise
 from tests import models
 
 from . import scripts

@@ -11,12 +11,12 @@ import pandas as pd
 
 import embedstore
 import judges
-from embedstore.encoders.registry import requests
-from embedstore.job.commands import encode_requests
-from embedstore.job.engines import LocalEngine
-from embedstore.names import joined
-from embedstore.store.views import Agreement
-from embedstore.table.reading import load_table
+from embedstore._names import joined
+from embedstore.encoders._registry import requests
+from embedstore.job._commands import encode_requests
+from embedstore.job._engines import LocalEngine
+from embedstore.store._views import Agreement
+from embedstore.table._reading import load_table
 from tests.benchmarks.timing import DATA, seconds
 
 PAIRS, IMAGES = DATA / "coco/pairs-7000.csv", DATA / "coco/images"

@@ -17,11 +17,11 @@ import torch
 
 import embedstore
 from embedstore._arrays.threads import cpu_count
-from embedstore.encoders.models.device import attention_kernels
-from embedstore.encoders.registry import requests
+from embedstore.encoders._registry import requests
+from embedstore.encoders.models._device import attention_kernels
 from embedstore.job._batches import batch_size
-from embedstore.table.captions import normalise
-from embedstore.table.photos import Photo, find_photo
+from embedstore.photos._photos import Photo, find_photo
+from embedstore.text._captions import normalise
 from tests import models
 
 from . import scripts

@@ -17,10 +17,10 @@ from PIL import Image
 from sklearn.feature_extraction.text import HashingVectorizer
 
 import embedstore
-from embedstore.encoders.registry import requests
+from embedstore.encoders._registry import requests
 from embedstore.job._batches import batch_size
-from embedstore.table.captions import normalise
-from embedstore.table.photos import find_photo
+from embedstore.photos._photos import find_photo
+from embedstore.text._captions import normalise
 from tests import models
 
 from .timing import DATA

@@ -21,10 +21,10 @@ import pandas as pd
 
 import embedstore
 from embedstore._arrays.threads import cpu_count
-from embedstore.encoders.interface import Model
-from embedstore.encoders.specs.pretrained import TorchEncoder
+from embedstore.encoders._interface import Model
+from embedstore.encoders.specs._pretrained import TorchEncoder
 from embedstore.job._work import entry_counts
-from embedstore.store.writer import Writer
+from embedstore.store._writer import Writer
 from tests.benchmarks.timing import DATA
 
 BATCH_TOKENS = 65536

@@ -15,8 +15,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 import embedstore
 from embedstore.scoring import _treebank as treebank
-from embedstore.scoring.files import match
-from embedstore.scoring.metrics import caption_scores
+from embedstore.scoring._files import match
+from embedstore.scoring._metrics import caption_scores
 
 from .timing import DATA, report, seconds
 

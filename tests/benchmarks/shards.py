@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from embedstore.table.reading import find_shards, read_shard
+from embedstore.table._reading import find_shards, read_shard
 from tests.benchmarks.reading import WORDS
 from tests.table.samples import write_tar
 

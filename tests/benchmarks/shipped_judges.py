@@ -14,8 +14,8 @@ from sklearn.metrics import roc_auc_score
 
 import embedstore
 import judges
-from judges.shipped._captions import read_captions, without_opening
 from tests.benchmarks.timing import DATA
+from tools.shipped.captions import read_captions, without_opening
 
 DETECTOR = "openai-community/roberta-base-openai-detector"
 

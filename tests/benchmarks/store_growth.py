@@ -14,9 +14,9 @@ import pandas as pd
 
 import embedstore
 from embedstore._arrays.threads import map_ahead
-from embedstore.store.format import FeatureRecord, Layout
-from embedstore.store.forms import WRITE_THREADS
-from embedstore.store.store import catalogue_of
+from embedstore.store._format import FeatureRecord, Layout
+from embedstore.store._forms import WRITE_THREADS
+from embedstore.store._store import catalogue_of
 
 from .timing import seconds
 

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 import embedstore
 import judges
 from embedstore import InputError, captioners
+from embedstore.captioners._captioner import write_results
 from embedstore.captioners._training import Learner
-from embedstore.captioners.captioner import write_results
 from embedstore_cli.main import commands
 from tests.captioners.samples import N_PHOTOS, RIGHT, array_store
 from tests.test_docs import run_examples

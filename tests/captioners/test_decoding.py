@@ -8,7 +8,7 @@ import torch
 
 from embedstore.captioners._data import END, START, UNKNOWN
 from embedstore.captioners._decoding import beam_search, sample
-from embedstore.captioners.settings import ARCHITECTURES
+from embedstore.captioners._settings import ARCHITECTURES
 from tests.captioners.samples import random_network
 
 WORDS, LONGEST = [3, 4, 5], 4

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from embedstore.captioners._data import END, START
+from embedstore.captioners._settings import ARCHITECTURES, CELLS
 from embedstore.captioners._training import MAX_TRAINING_WORDS, Examples, Learner
-from embedstore.captioners.settings import ARCHITECTURES, CELLS
 from tests.captioners.samples import random_network
 
 WORDS = torch.tensor([[START, START], [3, 3], [5, 5], [4, 4]])

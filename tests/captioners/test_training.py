@@ -13,8 +13,8 @@ from embedstore import InputError, captioners
 from embedstore.captioners import Decoding, Settings
 from embedstore.captioners import _files as folder
 from embedstore.captioners._data import TEST, TRAIN, VALIDATION, read_corpus, split_photos
+from embedstore.captioners._settings import ARCHITECTURES
 from embedstore.captioners._training import Learner, prepare, skip_gram
-from embedstore.captioners.settings import ARCHITECTURES
 from tests.captioners.samples import RIGHT, SMALL, array_store
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "captioner-1"

@@ -5,7 +5,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from embedstore.errors import InputError
+from embedstore._errors import InputError
 from embedstore_cli._flags import name_flags_in_messages, with_flags
 from embedstore_cli.main import commands
 

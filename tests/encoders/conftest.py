@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from embedstore.encoders import registry
+from embedstore.encoders import _registry as registry
 from tests import models
 
 SMALL = {"num_hidden_layers": 2, "intermediate_size": 64}

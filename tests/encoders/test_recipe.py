@@ -9,9 +9,9 @@ import pytest
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.encoders import registry
-from embedstore.encoders.specs.functions import SURFACE
-from embedstore.recipe import Recipe
+from embedstore._recipe import Recipe
+from embedstore.encoders import _registry as registry
+from embedstore.encoders.specs._functions import SURFACE
 from tests import fakes
 
 

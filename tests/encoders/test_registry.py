@@ -4,7 +4,7 @@ import pytest
 
 import embedstore
 from embedstore import InputError
-from embedstore.encoders import registry
+from embedstore.encoders import _registry as registry
 from tests import models
 
 

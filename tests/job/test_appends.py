@@ -10,9 +10,9 @@ from PIL import Image
 import embedstore
 from embedstore import InputError, embed
 from embedstore.job import _rows
-from embedstore.store import rows as parquet
-from embedstore.store.catalogue import Catalogue
-from embedstore.store.store import catalogue_of
+from embedstore.store import _rows as parquet
+from embedstore.store._catalogue import Catalogue
+from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.job.test_growth import draw
 from tests.store.files import chunk_file

@@ -20,9 +20,9 @@ from distributed import Client, LocalCluster
 import embedstore
 from embedstore import EmbedstoreError
 from embedstore.job import _cluster
-from embedstore.store.locations import open_form
-from embedstore.store.store import catalogue_of
-from embedstore.store.writer import Staging
+from embedstore.store._locations import open_form
+from embedstore.store._store import catalogue_of
+from embedstore.store._writer import Staging
 from tests import fakes
 from tests.conftest import ROOT
 from tests.job.test_faults import chunks, committed, until

@@ -14,9 +14,9 @@ import pytest
 
 import embedstore
 from embedstore import EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
-from embedstore.job import commands
-from embedstore.store.locations import exists
-from embedstore.store.store import catalogue_of
+from embedstore.job import _commands as commands
+from embedstore.store._locations import exists
+from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.conftest import ROOT
 from tests.store.files import chunk_file, records_folder
@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.usefixtures("small_blocks"), pytest.mark.slow]
 
 # Children fork from a server that has imported the libraries, so that kills land in the job itself.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.fakes", "embedstore.job.commands", "zarr", "h5py", "pyarrow.parquet"])
+PROCESSES.set_forkserver_preload(["tests.fakes", "embedstore.job._commands", "zarr", "h5py", "pyarrow.parquet"])
 
 
 def until(condition):

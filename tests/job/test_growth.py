@@ -7,7 +7,7 @@ from PIL import Image
 
 import embedstore
 from embedstore import IncompleteFeatureError, InputError, embed
-from embedstore.store.store import catalogue_of
+from embedstore.store._store import catalogue_of
 from tests import fakes
 
 TABLE = fakes.table(48)

@@ -7,10 +7,10 @@ from PIL import Image
 
 import embedstore
 from embedstore import InputError
-from embedstore.store import rows as parquet
-from embedstore.store.inspection import summarise, summary_text
-from embedstore.store.store import catalogue_of
-from embedstore.store.writer import Writer
+from embedstore.store import _rows as parquet
+from embedstore.store._inspection import summarise, summary_text
+from embedstore.store._store import catalogue_of
+from embedstore.store._writer import Writer
 from tests import fakes
 from tests.conftest import ROOT
 

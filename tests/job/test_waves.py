@@ -14,8 +14,8 @@ import embedstore
 from embedstore import IncompleteFeatureError, InputError, embed
 from embedstore.job import _items
 from embedstore.job._commits import Commits
-from embedstore.store.store import catalogue_of
-from embedstore.store.writer import Writer
+from embedstore.store._store import catalogue_of
+from embedstore.store._writer import Writer
 from tests import fakes
 from tests.conftest import ROOT
 from tests.job.test_faults import committed, until
@@ -82,7 +82,7 @@ def test_a_job_that_stops_between_waves_is_unfinished_and_goes_on(path, monkeypa
 
 def test_blocks_may_arrive_in_any_order(tmp_path, monkeypatch):
     """As they do from a cluster. Here the first block comes after all others."""
-    add_block, held, run = Commits.add_block, [], embedstore.job.engines.LocalEngine.run
+    add_block, held, run = Commits.add_block, [], embedstore.job._engines.LocalEngine.run
 
     def run_then_commit(*arguments):
         run(*arguments)
@@ -90,7 +90,7 @@ def test_blocks_may_arrive_in_any_order(tmp_path, monkeypatch):
             add_block(*block)
 
     monkeypatch.setattr(Commits, "add_block", lambda *block: held.append(block))
-    monkeypatch.setattr(embedstore.job.engines.LocalEngine, "run", run_then_commit)
+    monkeypatch.setattr(embedstore.job._engines.LocalEngine, "run", run_then_commit)
     check(embed(TABLE, tmp_path / "s.zarr", NAMES))
 
 

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import embedstore
 from embedstore import InputError
 from judges import evaluate
-from judges.pipeline import Pipeline
+from judges.training._pipeline import Pipeline
 from tests.judges.samples import make_rows, make_store, make_values
 
 QUICK = {"features": "narrow", "judges": "naive-bayes"}

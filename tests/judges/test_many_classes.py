@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import judges
-from judges.classifiers.registry import make_judge
+from judges.classifiers._registry import make_judge
 from tests.judges.samples import make_store
 
 

@@ -17,7 +17,7 @@ import embedstore
 import judges
 from cli._curating import predict
 from embedstore import InputError
-from judges.splitting import group_folds
+from judges.training._splitting import group_folds
 from tests.conftest import ROOT
 from tests.judges.samples import make_rows, make_store
 

@@ -5,7 +5,7 @@ import pytest
 
 import embedstore
 from embedstore import IncrementalPCA, reduce
-from embedstore.pca.gram import gram_matrix
+from embedstore.pca._gram import gram_matrix
 from tests import fakes
 
 from .samples import assert_close, flat, svd_pca, token_reference

@@ -5,7 +5,7 @@ from embedstore import InputError
 from embedstore._arrays.lazy import Join, as_lazy
 from embedstore._arrays.moments import column_moments
 from embedstore.pca._eigen import top_eigenpairs
-from embedstore.pca.gram import cross_gram, gram_matrix, pca_scores
+from embedstore.pca._gram import cross_gram, gram_matrix, pca_scores
 
 from .samples import FEATURES, assert_close, decaying, flat, peak_bytes
 

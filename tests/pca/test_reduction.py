@@ -4,8 +4,8 @@ import pytest
 
 import embedstore
 from embedstore import InputError, reduce
-from embedstore.pca import reduction
-from embedstore.store.derived import current_details
+from embedstore.pca import _reduction as reduction
+from embedstore.store._derived import current_details
 
 from .samples import assert_close, decaying, flat, peak_bytes, ragged, svd_pca, token_reference
 

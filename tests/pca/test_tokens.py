@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from embedstore import InputError
-from embedstore.pca.tokens import fit_tokens
+from embedstore.pca._tokens import fit_tokens
 
 from .samples import assert_close, decaying, svd_pca
 

@@ -16,9 +16,9 @@ from scipy import stats
 
 import embedstore
 from embedstore import InputError, compare_systems
+from embedstore.scoring._comparison import system_names
+from embedstore.scoring._files import match
 from embedstore.scoring._resampling import holm
-from embedstore.scoring.comparison import system_names
-from embedstore.scoring.files import match
 from embedstore_cli.main import commands
 from tests.benchmarks import scoring as benchmark
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.scoring.metrics import caption_scores
+from embedstore.scoring._metrics import caption_scores
 from embedstore_cli.main import commands
 from tests import fakes
 from tests.test_docs import run_examples

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from embedstore import compare_systems
-from embedstore.scoring.giveaways import find_giveaways
+from embedstore.scoring._giveaways import find_giveaways
 
 
 def noise(seed, n_captions=100, n_words=8):

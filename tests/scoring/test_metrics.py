@@ -10,8 +10,8 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 import embedstore
+from embedstore.scoring._metrics import caption_scores
 from embedstore.scoring._treebank import tokenise
-from embedstore.scoring.metrics import caption_scores
 from tests.benchmarks.timing import DATA
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from embedstore import compare_systems
-from embedstore.scoring import photo_fit
+from embedstore.scoring import _photo_fit as photo_fit
 from tests.benchmarks.timing import DATA
 
 pytestmark = pytest.mark.slow

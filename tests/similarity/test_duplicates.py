@@ -9,8 +9,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.encoders import registry
-from embedstore.similarity import twins
+from embedstore.encoders import _registry as registry
+from embedstore.similarity import _duplicates as twins
 from embedstore_cli.main import commands
 from tests import fakes
 from tests.benchmarks.duplicates import planted, recall

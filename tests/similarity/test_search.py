@@ -11,8 +11,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import embedstore
 from embedstore import InputError
-from embedstore.similarity import _vectors, nearest
-from embedstore.store import catalogue
+from embedstore.similarity import _search as nearest
+from embedstore.similarity import _vectors
+from embedstore.store import _catalogue as catalogue
 from embedstore_cli.main import commands
 from tests import fakes
 

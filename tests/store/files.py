@@ -2,7 +2,7 @@
 
 import shutil
 
-from embedstore.store.locations import open_form
+from embedstore.store._locations import open_form
 from tests.conftest import ROOT
 
 

@@ -6,11 +6,11 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, InputError
+from embedstore.store._backends import Backend, BadBytes, LocalBackend
+from embedstore.store._catalogue import Catalogue
+from embedstore.store._forms import ZarrFolder
 from embedstore.store._hdf5 import Hdf5Folder, Hdf5Packed, open_hdf5
-from embedstore.store.backends import Backend, BadBytes, LocalBackend
-from embedstore.store.catalogue import Catalogue
-from embedstore.store.forms import ZarrFolder
-from embedstore.store.store import Store, catalogue_of
+from embedstore.store._store import Store, catalogue_of
 from tests import fakes
 
 TABLE = fakes.table(30)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import embedstore
 from embedstore import IncompleteFeatureError, InputError
-from embedstore.store import catalogue
+from embedstore.store import _catalogue as catalogue
 from tests import fakes
 
 N_ROWS = 4000

@@ -11,7 +11,7 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, IncompleteFeatureError, InputError
-from embedstore.store import catalogue
+from embedstore.store import _catalogue as catalogue
 from tests import fakes
 
 TABLE = fakes.table(30)

@@ -4,7 +4,7 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, InputError
-from embedstore.store.store import catalogue_of
+from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.store.files import chunk_file
 

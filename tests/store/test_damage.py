@@ -9,8 +9,8 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, EmbedstoreError, InputError
-from embedstore.store.format import checksum
-from embedstore.store.store import catalogue_of
+from embedstore.store._format import checksum
+from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.store.files import chunk_file, flip, records_folder
 

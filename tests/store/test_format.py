@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import embedstore
-from embedstore.store.format import FORMAT_VERSION
+from embedstore.store._format import FORMAT_VERSION
 from tests import fakes
 from tests.conftest import ROOT
 from tests.test_docs import run_examples

@@ -11,11 +11,12 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, IncompleteFeatureError
-from embedstore.store import catalogue, rows
-from embedstore.store import format as store_format
-from embedstore.store.backends import LocalBackend
-from embedstore.store.format import FeatureRecord, Layout
-from embedstore.store.store import catalogue_of, start
+from embedstore.store import _catalogue as catalogue
+from embedstore.store import _format as store_format
+from embedstore.store import _rows as rows
+from embedstore.store._backends import LocalBackend
+from embedstore.store._format import FeatureRecord, Layout
+from embedstore.store._store import catalogue_of, start
 from tests import fakes
 from tests.store.files import chunk_file, contents, flip, old_store, records_folder
 from tests.test_docs import run_examples

@@ -14,7 +14,7 @@ import pytest
 
 import embedstore
 from embedstore import EmbedstoreError, InputError, StoreBusyError
-from embedstore.store.store import catalogue_of
+from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.store.files import records_folder
 
@@ -25,7 +25,7 @@ import errno, fcntl, os, sys
 def flock(*_): raise OSError(errno.ENOSYS, "no flock")
 fcntl.flock = flock
 from pathlib import Path
-from embedstore.store.backends import locked
+from embedstore._io.locks import locked
 with locked(Path(sys.argv[1]), "store"):
     os._exit(0)
 """

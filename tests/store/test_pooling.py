@@ -7,9 +7,9 @@ import pytest
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.names import canonical
-from embedstore.recipe import Recipe
-from embedstore.store import pooling
+from embedstore._names import canonical
+from embedstore._recipe import Recipe
+from embedstore.store import _pooling as pooling
 from tests import fakes
 
 POOL = {"first": lambda x: x[0], "last": lambda x: x[-1], "mean": lambda x: x.mean(0), "max": lambda x: x.max(0)}

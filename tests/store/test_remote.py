@@ -12,7 +12,7 @@ import pytest
 import embedstore
 import judges
 from embedstore import DamagedStoreError, EmbedstoreError, InputError
-from embedstore.urls import RemoteError, locate
+from embedstore._io.urls import RemoteError, locate
 from tests import object_storage
 from tests.store.files import flip
 
@@ -98,7 +98,7 @@ def test_a_damaged_block_is_noticed_although_it_was_cached(source, bucket):
 
 
 def test_a_copy_that_loses_its_connection_is_no_store_and_resumes(source, bucket, relay, monkeypatch):
-    monkeypatch.setattr("embedstore.store.forms.WRITE_THREADS", 1)
+    monkeypatch.setattr("embedstore.store._forms.WRITE_THREADS", 1)
     relay.limit = 0.8 * VALUES.nbytes
     with pytest.raises(RemoteError, match="connection was lost"):
         embedstore.copy(source, f"{bucket}/x.zarr")

@@ -12,10 +12,11 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, InputError, StoreBusyError
-from embedstore.store import _hdf5, rows
-from embedstore.store import format as store_format
-from embedstore.store.store import catalogue_of, start
-from embedstore.store.writer import Writer
+from embedstore.store import _format as store_format
+from embedstore.store import _hdf5
+from embedstore.store import _rows as rows
+from embedstore.store._store import catalogue_of, start
+from embedstore.store._writer import Writer
 from tests import fakes
 from tests.job.test_faults import KILLS, run_and_kill
 from tests.store.files import chunk_file, contents, flip, old_store, records_folder

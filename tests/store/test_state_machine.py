@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import embedstore
 from embedstore import IncompleteFeatureError
-from embedstore.store.backends import LocalBackend
+from embedstore.store._backends import LocalBackend
 from tests import fakes
 
 EMBEDDED = st.sampled_from([["fake"], ["fake-mean"], ["fake", "fake-mean"]])

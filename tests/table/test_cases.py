@@ -8,9 +8,9 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from embedstore import InputError
-from embedstore.table.diagnostics import table_warnings
-from embedstore.table.photos import find_photo, thumbnail
-from embedstore.table.reading import find_shards, load_table, read_chunks, read_shard, read_table
+from embedstore.photos._photos import find_photo, thumbnail
+from embedstore.table._diagnostics import table_warnings
+from embedstore.table._reading import find_shards, load_table, read_chunks, read_shard, read_table
 from tests.table.samples import CASES
 
 CAT, TRAM = "A grey cat sleeps on a sofa.", "A red tram crosses a bridge."

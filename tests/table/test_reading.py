@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from embedstore import InputError
-from embedstore.table.image_names import image_id, image_keys
-from embedstore.table.reading import load_table, read_table
+from embedstore.photos._names import image_id, image_keys
+from embedstore.table._reading import load_table, read_table
 
 COCO = "COCO_val2014_000000000042.jpg"
 

@@ -11,8 +11,8 @@ import pytest
 
 import embedstore
 from embedstore import InputError
-from embedstore.table import files
-from embedstore.table.reading import find_shards, load_table, read_chunks, read_shard, read_table
+from embedstore.table import _files as files
+from embedstore.table._reading import find_shards, load_table, read_chunks, read_shard, read_table
 from tests.table.samples import CASES, compress, hugging_face, webdataset, write_tar
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ...errors import InputError
-from ..specs.pretrained import ModelFiles, quiet_transformers
-from .device import attention_kernels
+from ..._errors import InputError
+from ..specs._pretrained import ModelFiles, quiet_transformers
+from ._device import attention_kernels
 
 
 def load_network(files: ModelFiles, dtype: torch.dtype | str, kind: str = "AutoModel") -> Any:

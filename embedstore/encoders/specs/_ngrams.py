@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..interface import well_formed
+from .._interface import well_formed
 
 _RUN_OF_SPACES = re.compile(r"\s\s+")
 # Each four bytes of the longest span cost a step for the whole batch, so spans over this are hashed one by one.

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..interface import Items
+from .._interface import Items
 
 
 def works_by_word(tokenizer: Any) -> bool:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError
-from ..columns import OWN_COLUMNS, role_of, tidy_name
-from ..image_names import PHOTO_SUFFIX
-from ..table import Piece
-from ..writing import unquote_formulas
-from .base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, read_records
+from ..._errors import InputError
+from ...photos._names import PHOTO_SUFFIX
+from .._columns import OWN_COLUMNS, role_of, tidy_name
+from .._table import Piece
+from .._writing import unquote_formulas
+from ._base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, read_records
 
 SEPARATORS = ",;\t|"
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')

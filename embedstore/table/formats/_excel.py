@@ -15,11 +15,11 @@ from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import WorkSheetParser
 
 from ..._arrays.ranges import format_size
-from ...errors import InputError
-from ...urls import Location
-from ..table import Origin, Piece
+from ..._errors import InputError
+from ..._io.urls import Location
+from .._table import Origin, Piece
+from ._base import CAPTION_CHARACTERS, HEAD_LINES, ReadOptions, no_header_error, numbered_batches
 from ._delimited import Header, find_header
-from .base import CAPTION_CHARACTERS, HEAD_LINES, ReadOptions, no_header_error, numbered_batches
 
 WORKBOOK_BYTES = 2 * 10**9  # the most that a workbook may unpack to
 

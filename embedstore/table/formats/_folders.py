@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError, more
-from ...urls import Location
-from ..columns import SPLIT_SIDES, split_in_name
-from ..files import format_suffix, open_raw
-from ..image_names import is_photo
-from ..shards import METADATA_FILES
-from ..table import Origin, Piece
+from ..._errors import InputError, more
+from ..._io.urls import Location
+from ...photos._names import is_photo
+from .._columns import SPLIT_SIDES, split_in_name
+from .._files import format_suffix, open_raw
+from .._shards import METADATA_FILES
+from .._table import Origin, Piece
+from ._base import ReadOptions, TextFile, numbered_batches
 from ._json import parse_json
 from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
-from .base import ReadOptions, TextFile, numbered_batches
 
 
 def metadata_files(folder: Location, names: Sequence[str]) -> list[str]:

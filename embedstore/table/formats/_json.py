@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError
-from ..columns import path_steps, role_of
-from ..image_names import is_photo, stem
-from ..table import Origin, Piece, as_text
-from .base import ReadOptions, TextFile, numbered_batches, read_records
+from ..._errors import InputError
+from ...photos._names import is_photo, stem
+from .._columns import path_steps, role_of
+from .._table import Origin, Piece, as_text
+from ._base import ReadOptions, TextFile, numbered_batches, read_records
 
 _START_CHARACTERS = 1 << 16
 # A longer list is parsed a record at a time, because Python's objects take ten times the memory of their text.

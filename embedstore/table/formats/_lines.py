@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError
-from ..columns import role_of
-from ..image_names import PHOTO_SUFFIX
-from ..table import Piece
-from .base import PLAIN_LINES, ReadOptions, TextFile, read_records
+from ..._errors import InputError
+from ...photos._names import PHOTO_SUFFIX
+from .._columns import role_of
+from .._table import Piece
+from ._base import PLAIN_LINES, ReadOptions, TextFile, read_records
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import same_name
-from ..table import Origin, Piece
+from .._columns import same_name
+from .._table import Origin, Piece
+from ._base import ReadOptions
 from ._json import records_piece
-from .base import ReadOptions
 
 # The first of these that a data set has is its caption. Beside NAME.caption, NAME.txt holds tags.
 CAPTION_EXTENSIONS = ("caption", "txt", "text")

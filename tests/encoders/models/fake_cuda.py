@@ -19,8 +19,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from embedstore.encoders.registry import requests
-from embedstore.table.photos import Photo
+from embedstore.encoders._registry import requests
+from embedstore.photos._photos import Photo
 
 CAPTIONS = ["two people walk along a windy beach", "a red bus", "a dog"]
 FAKE = FakeTensorMode(allow_non_fake_inputs=True)
@@ -45,7 +45,7 @@ class FakeCard(TorchFunctionMode):
 
 def stub_the_driver():
     """Replace the `torch.cuda` that our device code sees. The rest of torch still knows that there is no card."""
-    from embedstore.encoders.models import device
+    from embedstore.encoders.models import _device as device
 
     cuda = mock.MagicMock(spec=torch.cuda)
     cuda.is_available.return_value, cuda.device_count.return_value = True, 1

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 import embedstore
-from embedstore.encoders.models import combined_vit
-from embedstore.encoders.models.combined_vit import seeded
-from embedstore.encoders.registry import requests
-from embedstore.store.store import catalogue_of
-from embedstore.table import photos
+from embedstore.encoders._registry import requests
+from embedstore.encoders.models import _combined_vit as combined_vit
+from embedstore.encoders.models._combined_vit import seeded
+from embedstore.photos import _photos as photos
+from embedstore.store._store import catalogue_of
 from tests import models
 from tests.test_docs import run_examples
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import embedstore
-from embedstore.store.store import catalogue_of
+from embedstore.store._store import catalogue_of
 from tests import fakes, models
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]

@@ -5,7 +5,7 @@ import torch
 
 import embedstore
 from embedstore import InputError
-from embedstore.encoders.models import device
+from embedstore.encoders.models import _device as device
 from tests import fakes
 
 

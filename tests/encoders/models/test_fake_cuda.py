@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from embedstore.encoders import registry
+from embedstore.encoders import _registry as registry
 from tests import models
 from tests.conftest import ROOT
 

@@ -11,9 +11,9 @@ from scipy.stats import entropy
 
 import embedstore
 from embedstore import InputError
-from embedstore.encoders.models import language
-from embedstore.encoders.models.device import TorchModel
-from embedstore.encoders.specs.language import LIKELIHOOD, REQUEST
+from embedstore.encoders.models import _language as language
+from embedstore.encoders.models._device import TorchModel
+from embedstore.encoders.specs._language import LIKELIHOOD, REQUEST
 from tests import models
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 import embedstore
-from embedstore.encoders.models import text
+from embedstore.encoders.models import _text as text
 from tests import models
 
 pytestmark = pytest.mark.slow

@@ -11,10 +11,10 @@ from PIL import Image
 
 import embedstore
 from embedstore import InputError
-from embedstore.encoders.registry import requests
-from embedstore.recipe import Part, Recipe
-from embedstore.store.store import catalogue_of
-from embedstore.table.photos import find_photo
+from embedstore._recipe import Part, Recipe
+from embedstore.encoders._registry import requests
+from embedstore.photos._photos import find_photo
+from embedstore.store._store import catalogue_of
 
 pytestmark = pytest.mark.slow
 

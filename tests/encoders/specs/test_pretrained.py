@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 
 import embedstore
 from embedstore import EmbedstoreError, InputError
-from embedstore.encoders.registry import requests, stored_request
-from embedstore.job.commands import fetch
+from embedstore.encoders._registry import requests, stored_request
+from embedstore.job._commands import fetch
 from tests import fakes, models
 
 pytestmark = pytest.mark.slow

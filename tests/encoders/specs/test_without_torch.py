@@ -6,18 +6,18 @@ import sys
 
 import pytest
 
-from embedstore.encoders import registry
-from embedstore.encoders.models.image import has_class_token, timm_settings_and_width
-from embedstore.encoders.specs.functions import UserSpec
-from embedstore.encoders.specs.image import TIMM_WIDTHS, VIT
-from embedstore.encoders.specs.pretrained import ModelFiles, read_config
+from embedstore.encoders import _registry as registry
+from embedstore.encoders.models._image import has_class_token, timm_settings_and_width
+from embedstore.encoders.specs._functions import UserSpec
+from embedstore.encoders.specs._image import TIMM_WIDTHS, VIT
+from embedstore.encoders.specs._pretrained import ModelFiles, read_config
 
 pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import json, sys
 sys.modules.update(torch=None, torchvision=None, timm=None)
-from embedstore.encoders.registry import requests
+from embedstore.encoders._registry import requests
 features = {request.name: request.build(True) for request in requests(sys.argv[1:])}
 for feature in features.values():
     feature.encoder.tokenise(["a dog"])

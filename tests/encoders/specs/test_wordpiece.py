@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from embedstore.encoders.specs._pretrained import ModelFiles, token_ids, truncating_tokenizer
 from embedstore.encoders.specs._wordpiece import tokenise_by_word, works_by_word
-from embedstore.encoders.specs.pretrained import ModelFiles, token_ids, truncating_tokenizer
 from tests import models
 
 AWKWARD = [

@@ -12,12 +12,12 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from embedstore._arrays.lazy import ArrayFeature, Block
-from embedstore.pca.gram import gram_matrix
+from embedstore.pca._gram import gram_matrix
 from judges import DNN, DecisionTree, LinearSVM, NaiveBayes, PolySVM
 from judges.classifiers._approximation import Chunks
-from judges.classifiers.registry import JUDGES
-from judges.classifiers.rows import MemoryRows, WithGram, copy_to_memory
-from judges.splitting import hold_out
+from judges.classifiers._registry import JUDGES
+from judges.classifiers._rows import MemoryRows, WithGram, copy_to_memory
+from judges.training._splitting import hold_out
 from tests.judges.classifiers.samples import TEST, TRAIN, flat
 from tests.judges.samples import make_rows, make_store, make_values
 

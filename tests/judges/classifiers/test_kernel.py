@@ -13,12 +13,13 @@ from sklearn.utils.estimator_checks import check_estimator
 import judges
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from judges.classifiers import _kernel_ridge, _sum_kernel, scaling
+from judges.classifiers import _kernel_ridge, _sum_kernel
+from judges.classifiers import _scaling as scaling
 from judges.classifiers._approximation import nystrom
+from judges.classifiers._base import search_c
+from judges.classifiers._kernel import KernelSVM, _split_classes
 from judges.classifiers._kernel_ridge import _inverse_root
-from judges.classifiers.base import search_c
-from judges.classifiers.kernel import KernelSVM, _split_classes
-from judges.classifiers.linear import Logistic
+from judges.classifiers._linear import Logistic
 from tests.judges.classifiers.samples import TEST, TRAIN, standardised
 from tests.judges.samples import make_rows, make_store, make_values
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from judges.classifiers.linear import Logistic
+from judges.classifiers._linear import Logistic
 from tests.judges.classifiers.samples import TEST, TRAIN, standardised
 from tests.judges.samples import make_values
 

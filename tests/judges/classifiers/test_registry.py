@@ -2,7 +2,7 @@ import pytest
 
 from embedstore import InputError
 from judges import PolySVM
-from judges.classifiers.registry import make_judge
+from judges.classifiers._registry import make_judge
 
 
 def test_options_by_name():

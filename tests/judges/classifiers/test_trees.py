@@ -7,8 +7,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from embedstore import InputError
 from judges import DecisionTree, GradientBoosting, RandomForest
-from judges.classifiers.registry import make_judge
-from judges.classifiers.trees import _class_shares, _losses_by_size, _Nodes
+from judges.classifiers._registry import make_judge
+from judges.classifiers._trees import _class_shares, _losses_by_size, _Nodes
 from tests.judges.samples import make_rows, make_values
 
 ROWS = make_rows()

@@ -8,7 +8,7 @@ from scipy.stats import binomtest, norm
 
 import judges
 from judges.curating._shares import ReferenceErrors, Share, WriterErrors
-from judges.curating.tally import BANDS, EDGES, SHAPE
+from judges.curating._tally import BANDS, EDGES, SHAPE
 from tests.benchmarks.audit import SHARES, mixed, with_writers_left_out
 
 TRAINING = judges.load("fast").training

@@ -11,12 +11,12 @@ from sklearn import metrics
 from sklearn.naive_bayes import GaussianNB
 
 import judges
-from embedstore.names import JOINS
+from embedstore._names import JOINS
 from embedstore_cli.main import commands
 from judges import evaluate
-from judges.classifiers.registry import JUDGES
+from judges.classifiers._registry import JUDGES
 from judges.evaluation._bootstrap import DETECTION_RATES, Bootstrap
-from judges.evaluation.metrics import calibration_curve, measure
+from judges.evaluation._metrics import calibration_curve, measure
 from tests.judges.samples import make_rows, make_store, make_values
 from tests.test_docs import run_examples
 

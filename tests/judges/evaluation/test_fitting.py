@@ -1,6 +1,6 @@
 import threading
 
-from judges.evaluation.fitting import _run_within
+from judges.evaluation._fitting import _run_within
 
 
 def test_tasks_run_together_only_as_far_as_memory_allows():

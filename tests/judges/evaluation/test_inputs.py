@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import embedstore
 from embedstore import InputError
-from embedstore.names import JOINS
+from embedstore._names import JOINS
 from judges import LinearSVM, evaluate
 from tests import fakes
 from tests.judges.samples import make_rows, make_store, make_values

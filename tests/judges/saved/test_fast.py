@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.table.words import split_words
-from judges.classifiers import fast
-from judges.classifiers.ngrams import N_SLOTS, ngram_slots
+from embedstore.text._words import split_words
+from judges.classifiers import _fast as fast
+from judges.classifiers._ngrams import N_SLOTS, ngram_slots
 from judges.saved import _fast
 from tests.conftest import ROOT
 

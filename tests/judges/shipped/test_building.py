@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from judges.saved.lengths import LengthCalibration
-from judges.shipped._captions import training_texts
-from judges.shipped._left_out import FOLDS, calibrated_state, left_out_scores
+from judges.saved._lengths import LengthCalibration
+from tools.shipped.captions import training_texts
+from tools.shipped.left_out import FOLDS, calibrated_state, left_out_scores
 
 
 def test_only_shippable_rows_are_cut_into_texts_and_first_sentences_lose_their_opening():

@@ -17,7 +17,7 @@ import judges
 from embedstore_cli.main import commands
 from judges import shipped
 from judges.saved import _scoring
-from judges.saved.lengths import error_rates
+from judges.saved._lengths import error_rates
 from tests.benchmarks.timing import DATA
 from tests.conftest import ROOT
 

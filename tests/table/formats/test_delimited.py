@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
-from embedstore.table.reading import load_table
+from embedstore.table._reading import load_table
 
 CLEAN = 'image,caption,label,fold\na.jpg,"None, café\nand ""more""",human,007\nb.jpg,null,machine,\n'
 ROWS = [["a.jpg", 'None, café\nand "more"', "human", "007"], ["b.jpg", "null", "machine", ""]]

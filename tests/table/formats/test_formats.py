@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from embedstore import InputError
-from embedstore.table.reading import read_chunks, read_table
+from embedstore.table._reading import read_chunks, read_table
 from tests.benchmarks.timing import DATA
 
 TRAPS = st.sampled_from(["None", "null", "007", "NaN", "1e3", 'a "b", c', '"a" b', "'tis", " é ", "a|b;c", "#1", "[a]"])

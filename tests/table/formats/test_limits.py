@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from embedstore import InputError
+from embedstore.photos._photos import find_photo, thumbnail
+from embedstore.table._reading import load_table, read_chunks, read_table
+from embedstore.table.formats import _base as base
 from embedstore.table.formats import _excel as excel
-from embedstore.table.formats import _json, base
-from embedstore.table.photos import find_photo, thumbnail
-from embedstore.table.reading import load_table, read_chunks, read_table
+from embedstore.table.formats import _json
 from tests.pca.samples import peak_bytes
 
 
@@ -118,7 +119,7 @@ def test_the_pieces_of_one_file_keep_their_names(tmp_path, monkeypatch):
 def test_a_file_that_memory_cannot_hold_is_refused_for_that(tmp_path):
     (path := tmp_path / "t.json").write_text('{"data": [' + '{"a":[]},' * 3_000_000 + "{}]}")
     program = (
-        "import resource, sys, psutil; from embedstore.table.reading import read_table;"
+        "import resource, sys, psutil; from embedstore.table._reading import read_table;"
         "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 200_000_000, -1));"
         "read_table(sys.argv[1], encoding='utf-8')"
     )

@@ -4,8 +4,8 @@ import tarfile
 import pytest
 
 from embedstore import InputError
-from embedstore.table.formats import tar
-from embedstore.table.reading import find_shards, read_shard, read_table
+from embedstore.table._reading import find_shards, read_shard, read_table
+from embedstore.table.formats import _tar as tar
 from tests.table.samples import png, webdataset, write_tar
 
 

@@ -1,0 +1,1 @@
+"""Plumbing that every folder shares: URLs, whole files, locks, workers, optional libraries and text tables."""

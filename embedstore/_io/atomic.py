@@ -1,0 +1,55 @@
+"""Files that appear whole or not at all, whenever the process is killed."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .._errors import InputError
+from .urls import Url, locate
+
+
+@contextmanager
+def whole_file(path: str | os.PathLike[str], draft: Path | None = None) -> Iterator[Path]:
+    """Yield a draft to write. It replaces ``path`` once it is safe on disk, and vanishes on any failure."""
+    if isinstance(url := locate(path), Url):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, url.name)
+            url.write(Path(folder, url.name))
+        return
+    draft = draft or Path(f"{path}.{os.getpid()}.partial")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_writable(path: str | os.PathLike[str], argument: str) -> None:
+    """Raise an InputError that names ``argument`` if ``path`` cannot be written. Call it before the work starts."""
+    path = locate(path)
+    if isinstance(path, Url):
+        path.require_bucket()
+        path.is_dir()  # so that a wrong key or bucket shows now
+        return
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a plain file. Give {argument} the name of a file.")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Give {argument} a file in a writable folder."
+        ) from None
+
+
+def sync_folder(folder: str | Path) -> None:
+    """Make the renames in a folder outlast a power cut. Windows offers no such call."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

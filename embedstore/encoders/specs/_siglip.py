@@ -1,0 +1,67 @@
+"""``siglip-image`` and ``siglip-text``: the two towers of a model that embeds photos and captions in one space."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._errors import InputError
+from ...store._format import Layout
+from .._interface import Feature, Items, well_formed
+from ._framing import transformers_preprocessing
+from ._image import PhotoEncoder
+from ._options import Options
+from ._pretrained import ModelFiles, TorchEncoder, load_tokenizer, read_config
+
+_SIGLIP = "google/siglip-base-patch16-224"
+
+
+def siglip_image(options: Options, normalise: bool) -> Feature:
+    files, _, layout = _two_tower_model(options)
+    encoder = ImageTower(files, *transformers_preprocessing(options, files))
+    return Feature(encoder, layout, {**files.identity, **encoder.frame.identity})
+
+
+def siglip_text(options: Options, normalise: bool) -> Feature:
+    files, config, layout = _two_tower_model(options)
+    # The tokenizer of the first SigLIP models reads this file, even where there is a tokenizer.json.
+    vocabulary = ("spiece.model",) if config.model_type == "siglip" and config.text_config.vocab_size == 32000 else ()
+    encoder = TextTower(files, vocabulary, config.text_config.max_position_embeddings, normalise)
+    return Feature(encoder, layout, files.identity)
+
+
+def _two_tower_model(options: Options) -> tuple[ModelFiles, Any, Layout]:
+    """The files and configuration of the model that the options name, and the layout of either tower's output."""
+    files = options.model(_SIGLIP)
+    config = read_config(files)
+    if config.model_type not in ("siglip", "clip"):
+        raise InputError(f"{files.name} is not a SigLIP or CLIP model. Name one such as {_SIGLIP}.")
+    width = config.projection_dim if config.model_type == "clip" else config.vision_config.hidden_size
+    return files, config, Layout((width,), "float32")
+
+
+@dataclass(frozen=True)
+class ImageTower(PhotoEncoder):
+    model_class = "siglip:ImageTowerModel"
+
+
+@dataclass(frozen=True)
+class TextTower(TorchEncoder):
+    """The text tower. SigLIP attends to its padding and is read at the last position, so every caption is padded."""
+
+    vocabulary: tuple[str, ...]
+    length: int
+    normalise: bool = True
+    model_class = "siglip:TextTowerModel"
+
+    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
+        tokenizer = load_tokenizer(self.files, *self.vocabulary)
+        tokens = tokenizer(well_formed(captions), verbose=False)["input_ids"] if captions else []
+        # A caption that is cut short keeps its closing token.
+        rows = [(ids[:-1][: self.length - 1] + ids[-1:] + [tokenizer.pad_token_id] * self.length) for ids in tokens]
+        cut = np.array([len(ids) > self.length for ids in tokens], bool)
+        return Items.of([ids[: self.length] for ids in rows]), cut
+
+    def fetch(self) -> None:
+        load_tokenizer(self.files, *self.vocabulary)
+        self.files.weights()

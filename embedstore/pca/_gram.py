@@ -1,0 +1,205 @@
+"""Gram matrices of lazy features, and the PCA scores that follow from them.
+
+Products are taken in float64: float32 would lose the variation in ids and in data with a large mean.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays.floats import check_finite
+from .._arrays.lazy import Block, LazyFeature
+from .._arrays.moments import Rescaled
+from .._arrays.products import assemble
+from .._errors import InputError
+from ._eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
+
+_TILE = 512  # rows of the result computed at once
+_NARROWEST, _WIDEST = 256, 2048  # columns in a panel
+
+
+def gram_matrix(X: LazyFeature, memory: int) -> np.ndarray:
+    """Return ``X @ X.T`` for flattened rows, float64 ``(n, n)``, using about ``memory`` bytes beside the result."""
+    return _sum_over_parts([(part, part) for part in X._parts()], memory)
+
+
+def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
+    """Return ``X @ Y.T`` for flattened rows, float64 ``(len(X), len(Y))``, using about ``memory`` bytes more."""
+    if X.n_columns != Y.n_columns:
+        raise InputError(
+            f"Rows of {X.n_columns:,} columns cannot be compared with rows of {Y.n_columns:,}. "
+            "Use the same feature for both."
+        )
+    alike = [part.n_columns for part in X._parts()] == [part.n_columns for part in Y._parts()]
+    return _sum_over_parts(list(zip(X._parts(), Y._parts(), strict=True)) if alike else [(X, Y)], memory)
+
+
+def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndarray:
+    """Return every row's scores, float64 ``(n, n_components)``, under the PCA of the rows ``train`` alone.
+
+    The first ``k`` columns are the scores for ``k`` components. Those beyond the data's rank are zero.
+    ``gram`` is only read, and may be a memmap.
+    """
+    train = np.arange(len(gram))[np.asarray(train)]
+    values, vectors = centred_eigenpairs(gram, train, n_components)
+    weights = vectors / np.sqrt(np.where(values > 0, values, np.inf))[:, None]
+    spread = np.zeros((len(gram), n_components))
+    np.add.at(spread, train, weights.T)
+    scores = np.asarray(gram @ spread)
+    return scores - scores[train].mean(axis=0)
+
+
+def centred_eigenpairs(gram: np.ndarray, train: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the squared singular values ``(k,)`` and left singular vectors ``(k, n_train)`` of the centred rows."""
+    size = len(train)
+    if not 1 <= k <= size:
+        raise InputError(f"{size:,} training rows cannot give {k:,} components. Ask for 1 to {size:,}.")
+    noise = rounding_noise(gram.diagonal()[train])
+    if is_small(size, k):
+        values, vectors = dense_eigenpairs(_centred(_centred(gram[np.ix_(train, train)]).T), k)
+    else:
+        # Multiplying by the whole matrix spares a copy of most of it.
+        if 2 * size < len(gram) or len(np.unique(train)) < size:
+            gram, train = gram[np.ix_(train, train)], np.arange(size)
+
+        def product(rows: np.ndarray) -> np.ndarray:
+            spread = np.zeros((len(rows), len(gram)))
+            spread[:, train] = _centred(rows)
+            return _centred((spread @ gram)[:, train])
+
+        values, vectors = krylov_eigenpairs(product, size, k, noise)
+    return np.where(values > noise, values, 0), _centred(signed(vectors))
+
+
+def _centred(rows: np.ndarray) -> np.ndarray:
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+class _ColumnPanels:
+    """A reader of a feature by ranges of columns, although it is stored by rows.
+
+    A row's ``reach`` is the column where its padding starts. Rows are sorted longest first (``order``, whose inverse
+    is ``rank``), so those that reach a column are always the first few. One pass over the feature keeps as many
+    columns as fit ``memory``, and asking for later ones starts another.
+    """
+
+    def __init__(self, X: LazyFeature, memory: int) -> None:
+        self._X = X
+        # Rescaling a panel at a time lets a pass keep the narrower stored values.
+        self._raw = X.raw if isinstance(X, Rescaled) else X
+        self._capacity = memory // self._raw.dtype.itemsize
+        self._reach = np.zeros(len(X), np.int64)
+        self._keep(0, self._capacity // max(1, len(X)))
+        self.order = np.argsort(-self._reach, kind="stable")
+        self.rank = np.argsort(self.order)
+        self.reach = self._reach[self.order]
+
+    def rows_reaching(self, column: int) -> int:
+        return int(np.count_nonzero(self.reach > column))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Return columns ``start:stop``, as float64, of the first ``rows_reaching(start)`` rows of ``order``."""
+        height = self.rows_reaching(start)
+        if start < self._kept.start or stop > self._kept.stop:
+            self._keep(start, max(stop, start + self._capacity // max(1, height)))
+        panel = assemble(self._blocks, self.rank, height, slice(start, stop))
+        if isinstance(self._X, Rescaled):
+            panel -= self._X.shift[start:stop]
+            panel /= self._X.scale[start:stop]
+        return panel
+
+    def _keep(self, start: int, stop: int) -> None:
+        self._kept = range(start, stop)
+        self._blocks: list[Block] = []
+        for rows, columns, values in self._raw.blocks():
+            self._reach[rows] = np.maximum(self._reach[rows], columns.stop)
+            first, last = max(start, columns.start), min(stop, columns.stop)
+            if first < last:
+                # A view would keep its whole block alive.
+                piece = values[:, first - columns.start : last - columns.start].copy()
+                self._blocks.append(Block(rows, slice(first, last), piece))
+
+
+def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -> np.ndarray:
+    """Return the sum of ``X @ Y.T`` over the pairs, multiplying repeated rows once where ``memory`` allows."""
+    result = np.zeros((len(pairs[0][0]), len(pairs[0][1])))
+    if not result.size:
+        return result
+    tile = int(np.clip(memory // (128 * max(result.shape)), 8, _TILE))
+    distinct = []
+    for X, Y in pairs:
+        unique_X, rows = X._distinct()
+        unique_Y, columns = (unique_X, rows) if Y is X else Y._distinct()
+        distinct.append((unique_X, rows, unique_Y, columns, (X, Y)))
+    # The first part is summed in the result itself, so let it be the largest.
+    distinct.sort(key=lambda part: -len(part[0]) * len(part[2]))
+    for number, (X, rows, Y, columns, with_repeats) in enumerate(distinct):
+        extra = 8 * len(X) * len(Y)
+        if number == 0:
+            a, b = _panels(X, Y, memory)
+            _add_products(result[: len(X), : len(Y)], a, b, memory, tile)
+            _rearrange(result, a.rank[rows], b.rank[columns], tile)
+        elif extra <= memory // 2:
+            a, b = _panels(X, Y, memory - extra)
+            products = np.zeros((len(X), len(Y)))
+            _add_products(products, a, b, memory - extra, tile)
+            for chosen in _tiles(len(result), tile):
+                result[chosen] += products[a.rank[rows[chosen]]].take(b.rank[columns], axis=1)
+            del products
+        else:
+            # No room for a second matrix: sum in the result, repeats and all.
+            a, b = _panels(*with_repeats, memory)
+            _rearrange(result, a.order, b.order, tile)
+            _add_products(result, a, b, memory, tile)
+            _rearrange(result, a.rank, b.rank, tile)
+        del a, b
+    return result
+
+
+def _panels(X: LazyFeature, Y: LazyFeature, memory: int) -> tuple[_ColumnPanels, _ColumnPanels]:
+    if Y is X:
+        panels = _ColumnPanels(X, memory * 5 // 8)
+        return panels, panels
+    share = memory * 5 // 8 // (len(X) + len(Y))
+    return _ColumnPanels(X, share * len(X)), _ColumnPanels(Y, share * len(Y))
+
+
+def _add_products(out: np.ndarray, a: _ColumnPanels, b: _ColumnPanels, memory: int, tile: int) -> None:
+    """Add the products of the rows of ``a`` and ``b``, each in its own ``order``, to ``out``."""
+    start, end = 0, min(a.reach[0], b.reach[0])
+    while start < end:
+        height = a.rows_reaching(start)
+        widest = np.clip(memory // (32 * (height + (0 if b is a else b.rows_reaching(start)))), 1, _WIDEST)
+        # End the panel where a tenth of its rows have ended: beyond, it would multiply their padding.
+        stop = int(min(max(a.reach[height * 9 // 10], start + _NARROWEST), start + widest, end))
+        left = a.read(start, stop)
+        right = left if b is a else b.read(start, stop)
+        check_finite(left)
+        if b is not a:
+            check_finite(right)
+        for rows in _tiles(height if left.any() else 0, tile):  # padding may lie inside a row, too
+            if b is a:
+                out[rows, : rows.start] += left[rows] @ left[: rows.start].T
+                out[rows, rows] += left[rows] @ left[rows].T
+            else:
+                out[rows, : len(right)] += left[rows] @ right.T
+        del left, right
+        start = stop
+    if b is a:
+        for rows in _tiles(len(out), tile):
+            out[: rows.start, rows] = out[rows, : rows.start].T
+
+
+def _rearrange(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, tile: int) -> None:
+    """Set ``matrix[:] = matrix[rows][:, columns]`` without making a second matrix."""
+    if not np.array_equal(columns, np.arange(len(columns))):
+        for chosen in _tiles(rows.max() + 1, tile):
+            matrix[chosen] = matrix[chosen].take(columns, axis=1)
+    if not np.array_equal(rows, np.arange(len(rows))):
+        for chosen in _tiles(len(columns), tile):
+            matrix[:, chosen] = matrix[rows, chosen]
+
+
+def _tiles(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))

@@ -1,0 +1,208 @@
+"""The ``reduce`` command: PCA of a stored feature, kept in the same store."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from tqdm import tqdm
+
+from .._arrays.lazy import Block, Join, LazyFeature, Spool, Stack, as_lazy, row_chunks
+from .._arrays.ranges import parse_size, whole_number
+from .._errors import InputError
+from .._names import canonical
+from ..store._derived import add_reduction, add_token_reduction, current_details
+from ..store._locations import PathLike
+from ..store._store import Store, catalogue_of
+from ..store._store import open as open_store
+from ._estimator import IncrementalPCA
+from ._solvers import check_components, choose_solver, gram_scores
+from ._tokens import check_token_dims, fit_tokens, real_tokens
+
+
+def reduce(
+    store: Store | PathLike,
+    feature: str,
+    dims: int | Iterable[int] = (10, 50, 100),
+    *,
+    token_dims: int | None = None,
+    standardize: bool = False,
+    memory: int | str = "1GB",
+    progress: bool = True,
+) -> list[str]:
+    """Store the PCA scores of all rows of a feature as float32 ``NAME@10`` and so on, and return those names.
+
+    A reduction that is stored already, up to date and made with the same settings is left as it is.
+
+    Parameters
+    ----------
+    store : Store or path
+        The store that holds the feature, and receives the scores.
+    feature : str
+        The feature to reduce. Its rows are flattened.
+    dims : int or iterable of int, default (10, 50, 100)
+        The numbers of components. Each gives a feature of shape ``(n_rows, size)``, and one fit gives them all.
+    token_dims : int, optional
+        First project each token of a sequence to this many values. With 20, they are stored as ``NAME@tokens20``,
+        which comes first in the returned names, and the scores are those of that feature.
+    standardize : bool, default False
+        Whether to divide each column by its standard deviation. It does not apply to the tokens' projection.
+    memory : int or str, default "1GB"
+        The working memory, in bytes or as ``"500MB"``, whatever the size of the store.
+    progress : bool, default True
+        Whether to show a bar for each pass, on standard error.
+
+    Returns
+    -------
+    list of str
+        The names under which the store holds the reductions.
+
+    Examples
+    --------
+    >>> import embedstore, numpy as np, pandas as pd
+    >>> store = embedstore.create("example.zarr", pd.DataFrame({"id": range(50)}))
+    >>> _ = store.add("vectors", np.random.default_rng(0).normal(size=(50, 8)))
+    >>> embedstore.reduce(store, "vectors", dims=[2, 5], progress=False)
+    ['vectors@2', 'vectors@5']
+    >>> store["vectors@5"].shape
+    (50, 5)
+    """
+    listed = dims if isinstance(dims, Iterable) else [dims]
+    sizes = list(dict.fromkeys(whole_number("Each of `dims`", size, 1) for size in listed))
+    token_dims = None if token_dims is None else whole_number("`token_dims`", token_dims, 1)
+    if not sizes and not token_dims:
+        raise InputError("There is nothing to reduce to. Give at least one size, such as `dims=100`.")
+    name, budget = canonical(feature), parse_size(memory)
+    source = f"{name}@tokens{token_dims}" if token_dims else name
+    settings = {"method": "two-stage pca" if token_dims else "pca", "standardize": bool(standardize), "source": source}
+    if not isinstance(store, Store):
+        store = open_store(store, "r+")
+
+    with catalogue_of(store).writing():
+        # Without its source, a stale or unfinished token feature says what is wrong when it is read.
+        can_redo = name in store or source not in store.features
+        redo_tokens = bool(token_dims) and current_details(store, source) is None and can_redo
+        X = store[name if redo_tokens else source]
+        if X.dtype.kind == "c":
+            raise InputError(f"'{name}' holds {X.dtype}, and PCA needs real numbers. Store it as such.")
+        width = X.n_columns
+        if token_dims and redo_tokens:
+            _check_replaceable(store, source)
+            width = _reduced_width(X, name, token_dims)
+
+        todo = []
+        for size in sizes:
+            check_components(size, len(store), width)
+            _check_replaceable(store, f"{name}@{size}")
+            old = current_details(store, f"{name}@{size}")
+            if redo_tokens or old is None or any(old.get(key) != value for key, value in settings.items()):
+                todo.append(size)
+            elif (
+                old["solver"] == "randomized" and choose_solver("auto", len(store), width, size, budget) != "randomized"
+            ):
+                todo.append(size)  # there is now room for the exact answer
+        solver = choose_solver("auto", len(store), width, max(todo), budget) if todo else ""
+
+        if token_dims and redo_tokens:
+            _store_tokens(store, name, source, token_dims, progress)
+        if todo:
+            with tqdm(desc=f"{source}: PCA", unit=" rows", disable=not progress, leave=False) as bar:
+                scores, ratio = _scores(_with_progress(store[source], bar), todo, solver, standardize, budget)
+            for size in todo:
+                found = {"solver": solver, "explained_variance": float(ratio[:size].sum())}
+                add_reduction(store, f"{name}@{size}", scores[size], source=source, details=settings | found)
+    names = [f"{name}@{size}" for size in sizes]
+    return [source, *names] if token_dims else names
+
+
+def _check_replaceable(store: Store, name: str) -> None:
+    """Raise InputError if ``name`` is an array that the user added, which could not be made again."""
+    if name in store.features and not catalogue_of(store).records[name].sources:
+        raise InputError(
+            f"{store.path} has a '{name}' that reduce did not make, and would not be able to make again. "
+            "Remove it first (`embedstore remove`), or choose another size."
+        )
+
+
+def _reduced_width(X: LazyFeature, name: str, token_dims: int) -> int:
+    """Return the width of a flattened row once each of its tokens has ``token_dims`` values."""
+    if X.ndim < 3:
+        raise InputError(
+            f"'{name}' has shape {X.shape}, so it has no tokens to reduce. "
+            "Leave out `token_dims`, or choose a sequence feature such as bert."
+        )
+    check_token_dims(token_dims, X.shape[-1])
+    return X.n_columns // X.shape[-1] * token_dims
+
+
+def _store_tokens(store: Store, name: str, target: str, token_dims: int, progress: bool) -> None:
+    """Fit one projection to all the tokens of the feature ``name``, and store them projected as ``target``."""
+    X = store[name]
+    with tqdm(desc=f"{target}: fitting", unit=" rows", disable=not progress, leave=False) as bar:
+        projection = fit_tokens(real_tokens(_with_progress(X, bar)), token_dims)
+    n_blocks = len(catalogue_of(store).records[name].blocks)
+    with tqdm(desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False) as bar:
+
+        def transform(values: np.ndarray) -> np.ndarray:
+            bar.update()
+            return projection.apply(values)
+
+        add_token_reduction(
+            store,
+            target,
+            source=name,
+            transform=transform,
+            width=token_dims,
+            dtype=np.float16 if X.dtype == np.float16 else np.float32,
+            details={
+                "method": "token pca",
+                "source": name,
+                "explained_variance": float(projection.explained_variance_ratio.sum()),
+            },
+            arrays={"mean": projection.mean, "components": projection.components},
+        )
+
+
+def _scores(
+    X: LazyFeature, sizes: list[int], solver: str, standardize: bool, memory: int
+) -> tuple[dict[int, LazyFeature], np.ndarray]:
+    """Return float32 scores for each size from one fit, and each component's share of the variance."""
+    k = max(sizes)
+    if solver == "gram" and 8 * k * X.n_columns > memory // 2:
+        whole, ratio = gram_scores(X, k, standardize, memory)
+        chunks: Iterable[np.ndarray] = [whole]
+    else:
+        pca = IncrementalPCA(k, standardize=standardize, solver=solver, memory=memory).fit(X)
+        ratio = pca.explained_variance_ratio_
+        chunks = (pca.transform(chunk) for _, chunk in row_chunks(X, memory // (64 * k)))
+    # With millions of rows, even the scores outgrow the memory.
+    spool = Spool(memory // 4)
+    kept: dict[int, list[LazyFeature]] = {size: [] for size in sizes}
+    for chunk in chunks:
+        for size in sizes:
+            kept[size].append(spool.copy(as_lazy(chunk[:, :size].astype(np.float32))))
+    return {size: Stack(batches) for size, batches in kept.items()}, ratio
+
+
+def _with_progress(X: LazyFeature, bar: tqdm) -> LazyFeature:
+    """Return ``X``, made to restart ``bar`` at each pass over it and to advance it as rows are read."""
+    parts = [_WithProgress(part, bar) for part in X._parts()]
+    return parts[0] if len(parts) == 1 else Join(parts, X.dtype)
+
+
+class _WithProgress(LazyFeature):
+    def __init__(self, inner: LazyFeature, bar: tqdm) -> None:
+        self._inner, self._bar = inner, bar
+        self.shape, self.dtype = inner.shape, inner.dtype
+
+    def blocks(self) -> Iterator[Block]:
+        self._bar.reset(len(self))
+        for block in self._inner.blocks():
+            yield block
+            if block.columns.start == 0:
+                self._bar.update(len(block.rows))
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return _WithProgress(self._inner._take(rows), self._bar)
+
+    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        unique, inverse = self._inner._distinct()
+        return _WithProgress(unique, self._bar), inverse

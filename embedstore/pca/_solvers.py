@@ -1,0 +1,176 @@
+"""The three PCA solvers, and the choice between them by shape and memory.
+
+The covariance solver is exact and suits narrow rows. The Gram solver is exact and suits few, wide rows. The
+randomised solver approximates the rest. Each takes ``k``, the number of components, and ``memory`` in bytes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from .._arrays.lazy import LazyFeature, row_chunks
+from .._arrays.moments import Moments, Scatter, column_moments, column_scale, gathered, rescaled
+from .._arrays.products import add_weighted_rows, project
+from .._arrays.ranges import format_size
+from .._errors import InputError
+from ._eigen import is_small, orthonormal, signed, top_eigenpairs
+from ._gram import centred_eigenpairs, gram_matrix
+
+SOLVERS = ("covariance", "gram", "randomized")
+_ALWAYS_ALLOWED = 64_000_000  # a few blocks of a feature, which any pass holds
+_ITERATIONS = 8  # of the randomised solver, at most
+_SETTLED = 1e-10  # a relative change in every variance, below which iterating stops early
+_BYTES = 24  # for each column and vector: the basis, its image, and a share for the rows being read
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A solver's result: ``components (k, n_columns)``, and the sum of the squared scores along each, in float64."""
+
+    solver: str
+    moments: Moments
+    components: np.ndarray
+    squares: np.ndarray
+
+
+def choose_solver(solver: str, n_rows: int, n_columns: int, k: int, memory: int) -> str:
+    """Return the solver to run, or raise InputError if it does not fit ``memory``.
+
+    ``"auto"`` is the exact solver with the smaller matrix if one fits, and otherwise the randomised one.
+    """
+    needs = {name: _least_memory(name, n_rows, n_columns, k) for name in SOLVERS}
+    if solver == "auto":
+        exact = ["covariance", "gram"] if n_columns <= n_rows else ["gram", "covariance"]
+        fitting = [name for name in [*exact, "randomized"] if needs[name] <= memory]
+        solver = fitting[0] if fitting else min(needs, key=needs.__getitem__)
+    if needs[solver] > max(memory, _ALWAYS_ALLOWED):
+        raise InputError(
+            f"PCA of {n_rows:,} rows and {n_columns:,} columns needs {format_size(needs[solver])} with the "
+            f"{solver} solver, but `memory` is {format_size(memory)}. Allow more memory, or reduce a "
+            "sequence's tokens first, with the `token_dims` of reduce."
+        )
+    return solver
+
+
+def covariance_fits(n_columns: int, memory: int) -> bool:
+    """Return whether the covariance solver can take rows of this width, however many there are."""
+    return _least_memory("covariance", 1, n_columns, 1) <= max(memory, _ALWAYS_ALLOWED)
+
+
+def _least_memory(solver: str, n_rows: int, n_columns: int, k: int) -> int:
+    if solver == "covariance":
+        return 32 * n_columns**2  # the matrix, a batch's products, and the eigensolver's copies
+    if solver == "randomized":
+        return _BYTES * n_columns * (k + 10)
+    if is_small(n_rows, k):
+        return 40 * n_rows**2
+    return max(10 * n_rows**2, 8 * n_rows * (n_rows + 8 * k))
+
+
+def check_components(k: int, n_rows: int, n_columns: int) -> None:
+    """Raise InputError if rows of this shape cannot give ``k`` components."""
+    if k > min(n_rows, n_columns):
+        raise InputError(
+            f"{n_rows:,} rows of {n_columns:,} columns cannot give {k:,} components. "
+            f"Ask for at most {min(n_rows, n_columns):,}."
+        )
+
+
+def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Solution:
+    """Return the exact PCA of the rows that were added to ``scatter``."""
+    variance = np.maximum(scatter.matrix.diagonal(), 0) / scatter.count
+    matrix = scatter.matrix
+    if standardize:
+        scale = column_scale(variance, standardize)
+        matrix = matrix / scale
+        matrix /= scale[:, None]
+    values, vectors = top_eigenpairs(matrix, k)
+    return Solution("covariance", Moments(scatter.mean.copy(), variance), signed(vectors), np.maximum(values, 0))
+
+
+def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
+    """Add the rows of ``X`` to the scatter matrix from which the covariance solver works."""
+    for rows in gathered(_whole_rows(X, memory)):
+        scatter.add(rows)
+
+
+def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:
+    """Yield dense rows in any order: as stored where a block holds them whole, and put together otherwise."""
+    done = np.zeros(len(X), bool)
+    if len(X._parts()) == 1:
+        for rows, _, values in X.blocks():
+            if values.shape[1] == X.n_columns:
+                done[rows] = True
+                yield values
+    if not done.all():
+        for _, chunk in row_chunks(X.take(~done), memory // (8 * X.n_columns * X.dtype.itemsize)):
+            yield np.asarray(chunk).reshape(len(chunk), -1)
+
+
+def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Solution:
+    """Return the exact PCA of ``X``, from the eigenvectors of the Gram matrix of its rows."""
+    moments = column_moments(X)
+    squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
+    rank = np.count_nonzero(squares)
+    components = np.zeros((k, X.n_columns))
+    weights = np.ascontiguousarray(vectors[:rank].T)
+    add_weighted_rows(components[:rank], weights, X, memory)
+    scale = column_scale(moments.variance, standardize)
+    for component, total in zip(components, weights.sum(axis=0), strict=False):
+        component -= total * moments.mean
+        component /= scale
+        component /= np.linalg.norm(component)
+    if rank < k:  # any directions that the data lacks will do
+        components[rank:] = orthonormal(components[rank:], components[:rank], np.random.default_rng(0))
+    return Solution("gram", moments, signed(components), squares)
+
+
+def gram_scores(X: LazyFeature, k: int, standardize: bool, memory: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return exact scores ``(n, k)`` and shares of the variance, without forming components too large to keep."""
+    moments = column_moments(X)
+    squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
+    return vectors.T * np.sqrt(squares), variance_ratio(squares, moments, len(X), standardize)
+
+
+def _gram_eigenpairs(
+    X: LazyFeature, moments: Moments, k: int, standardize: bool, memory: int
+) -> tuple[np.ndarray, np.ndarray]:
+    spare = max(memory - 8 * len(X) ** 2, memory // 5)
+    return centred_eigenpairs(gram_matrix(rescaled(X, moments, standardize), spare), np.arange(len(X)), k)
+
+
+def solve_randomized(X: LazyFeature, k: int, standardize: bool, memory: int, random: np.random.RandomState) -> Solution:
+    """Return an approximate PCA of ``X``, by subspace iteration from a random start."""
+    moments = column_moments(X)
+    scale = column_scale(moments.variance, standardize)
+    oversampling = int(np.clip(memory // (_BYTES * X.n_columns) - k, 10, max(20, k // 2)))
+    size = min(X.n_columns, k + oversampling)
+    image = random.standard_normal((size, X.n_columns))
+    previous = np.zeros(k)
+    for _ in range(_ITERATIONS):
+        basis = scipy.linalg.qr(image.T, mode="economic", overwrite_a=True, check_finite=False)[0].T
+        image = np.zeros_like(basis)
+        offset, totals = basis @ (moments.mean / scale), np.zeros(size)
+        for _, chunk in row_chunks(X, memory // (64 * size)):
+            scores = project(chunk, basis, memory // 4, scale)
+            scores -= offset
+            add_weighted_rows(image, scores, chunk, memory // 4)
+            totals += scores.sum(axis=0)
+        for row, total in zip(image, totals, strict=True):
+            row -= total * moments.mean
+        image /= scale
+        values, rotation = np.linalg.eigh(basis @ image.T)
+        squares = np.maximum(values[::-1][:k], 0)
+        if np.allclose(squares, previous, rtol=_SETTLED, atol=1e-14 * squares[0]):
+            break
+        previous = squares
+    del image
+    return Solution("randomized", moments, signed(rotation.T[::-1][:k].copy() @ basis), squares)
+
+
+def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
+    """Return each component's share of the total variance, from its sum of squared scores."""
+    total = np.count_nonzero(moments.variance) if standardize else moments.variance.sum()
+    return squares / (n_rows * total or 1)

@@ -1,0 +1,1 @@
+"""Photos: their names, and finding and decoding them, on disk or in archives."""

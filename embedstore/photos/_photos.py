@@ -1,0 +1,336 @@
+"""Photos: finding the file that a name means, identifying it by its content, and decoding it.
+
+A tar or a Parquet file that holds photos counts as a folder.
+"""
+
+import io
+import os
+import re
+import threading
+import unicodedata
+import warnings
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from PIL import Image, ImageOps
+
+from .._arrays.ranges import format_size
+from .._errors import InputError
+from .._io.urls import Location, Url, locate
+from ..table._files import format_suffix, is_file, matching, open_raw
+from ..table._shards import ARCHIVE_SUFFIXES
+from ._archives import open_archive, split_at_archive
+from ._names import is_coco, is_id, is_photo, member_name, plain_path, stem
+
+_ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
+PHOTO_BYTES = 10**9  # the largest file that is read
+_JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
+_PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
+_PNG_METADATA_BYTES = 1 << 20
+SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
+
+
+def image_folders(images: Folders) -> list[Location]:
+    """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
+    folders = [images] if isinstance(images, str | os.PathLike) else images or []
+    return [locate(folder) for folder in folders]
+
+
+def check_folders(folders: Sequence[Location]) -> None:
+    """Raise an InputError unless each of ``folders`` is a folder, or a tar or a Parquet file."""
+    for folder in folders:
+        if isinstance(folder, Url) and not folder.in_bucket:
+            continue  # a web server cannot say whether a folder is there
+        if not folder.is_dir() and not (folder.is_file() and open_archive(folder).photos):
+            raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
+
+
+class Photo(NamedTuple):
+    """A photo's absolute path, and the digest of its bytes."""
+
+    file: str
+    key: bytes
+
+
+class BadPhotoError(InputError):
+    """A file that cannot be used. ``reason`` does not name its folder, so a store may keep it."""
+
+    def __init__(self, file: Location | str, reason: str) -> None:
+        super().__init__(file, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot decode {self.args[0]}: {self.reason}. Replace the file and run the same command again; "
+            f"what was done is kept. {SKIP_ADVICE}"
+        )
+
+
+class PhotoFolders:
+    """The folders that hold the photos, in which names are looked up. Threads may share one."""
+
+    def __init__(self, folders: Sequence[Location]) -> None:
+        self._archives = [folder for folder in folders if folder.is_file()]
+        self._folders = [folder for folder in folders if folder not in self._archives]
+        self._lock = threading.Lock()
+        self._listings: dict[int, dict[str, list[Location]]] = {}
+        self._members: dict[str, list[Location]] | None = None
+        self._claimed: dict[Location, str] = {}
+
+    def files(self, name: str) -> list[Location]:
+        """Return every file that the name may mean, by the strictest rule that finds any."""
+        if not name:
+            return []
+        path = name.replace("\\", "/")
+        if "://" in name and not is_coco(name):
+            return self._in_archive(path)
+        if files := self._by_path(path) or self._in_archive(path) or self._by_path_end(path):
+            return files
+        return self._by_listing(path, 0) or self._by_listing(path, 1) or self._by_member(path)
+
+    def _in_archive(self, path: str) -> list[Location]:
+        """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
+        places = [split_at_archive(folder / path) for folder in self._folders] if "/" in path else []
+        if not any(places):
+            for archive in self._archives:
+                # The path may start with the archive's name, and with the folders above it.
+                above, name, member = f"/{path}".rpartition(f"/{archive.name}/")
+                if str(archive.absolute()).replace("\\", "/").endswith(f"{above}{name}".rstrip("/")):
+                    places.append((archive, member_name(member)))
+        return [archive / name for archive, name in filter(None, places) if name in open_archive(archive).photos]
+
+    def _by_member(self, path: str) -> list[Location]:
+        """Find a file's name or an id that does not say which of the folders' archives it is in."""
+        # A missing archive's photos may have been unpacked here, but 1.jpg of another archive must not stand in.
+        parts = path.split("/")
+        for number, part in enumerate(parts[:-1], 1):
+            if format_suffix(part) in ARCHIVE_SUFFIXES:
+                return self._by_path(member_name("/".join(parts[number:])))
+        with self._lock:
+            if self._members is None:
+                self._members = self._member_listing()
+        return self._members.get(f"id {stem(path)}" if is_id(path) else member_name(path), [])
+
+    def _member_listing(self) -> dict[str, list[Location]]:
+        beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
+        listing = defaultdict(list)
+        for archive in [*self._archives, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
+            # The name may have nothing to do with this file, so its damage is not the error to report.
+            with suppress(InputError):
+                for name in open_archive(archive).photos:
+                    listing[name].append(archive / name)
+                    listing[f"id {stem(name)}"].append(archive / name)
+        return listing
+
+    def _by_path(self, path: str, folders: Sequence[Location] = ()) -> list[Location]:
+        for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+            if files := [file for folder in folders or self._folders if is_file(file := folder / spelling)]:
+                return files
+        return []
+
+    def _by_path_end(self, path: str) -> list[Location]:
+        """Find a path that runs through the folder's own name, or an absolute one from another machine."""
+        parts = path.split("/")
+        for start in range(1, len(parts)):
+            entered = [folder for folder in self._folders if folder.resolve().name == parts[start - 1]]
+            if not entered and not _ABSOLUTE.match(path):
+                continue
+            if files := self._by_path("/".join(parts[start:]), entered):
+                self._claim(files[0], plain_path(path))
+                return files
+            # Its folder is here, so the photo is missing: 1.jpg must not stand in for train/1.jpg.
+            if parts[start:-1] and any((folder / "/".join(parts[start:-1])).is_dir() for folder in self._folders):
+                break
+        return []
+
+    def _claim(self, file: Location, path: str) -> None:
+        """Raise an InputError if two different paths end in the same file."""
+        if (other := self._claimed.setdefault(file, path)) != path:
+            raise InputError(
+                f"'{min(other, path)}' and '{max(other, path)}' would both be {file}, and may be different photos. "
+                "Write them as paths under the folder given as `images`."
+            )
+
+    def _by_listing(self, path: str, depth: int) -> list[Location]:
+        """Find a name by id, by COCO's other name or in another letter case, ``depth`` levels below the folders."""
+        with self._lock:
+            if depth not in self._listings:
+                self._listings[depth] = self._listing(depth)
+        if is_id(path):
+            return self._listings[depth].get(f"id {stem(path)}", [])
+        key = f"coco {stem(path)}" if is_coco(path) else _caseless(path)
+        return self._listings[depth].get(key, [])
+
+    def _listing(self, depth: int) -> dict[str, list[Location]]:
+        listing = defaultdict(list)
+        for folder in self._folders:
+            for name in sorted(matching(folder, "*/" * depth + "*")):
+                file = folder / name
+                if is_photo(file.name):
+                    listing[f"id {stem(file.name)}"].append(file)
+                    listing[_caseless(name)].append(file)
+                    if is_coco(file.name):
+                        listing[f"coco {stem(file.name)}"].append(file)
+        return listing
+
+
+def find_photo(name: str, folders: Sequence[Location] | PhotoFolders) -> Photo | None:
+    """Return the photo that a name means, or None if there is none. A name of two different photos is refused.
+
+    To look up many names, pass one `PhotoFolders`, which lists the folders only once.
+    """
+    photos = {}
+    for file in (folders if isinstance(folders, PhotoFolders) else PhotoFolders(folders)).files(name):
+        data = _read(file)
+        # A failed download is often a web page or empty. Better to learn that now than in mid-job.
+        if not data.startswith(_JPEG_OR_PNG):
+            with _decoding(file):
+                Image.open(io.BytesIO(data))
+        photos[xxhash.xxh3_128_digest(data)] = str(file.absolute())
+    if len(photos) > 1:
+        raise InputError(
+            f"'{name}' could be {' or '.join(photos.values())}, which differ. Put the folder and the file's whole "
+            "name into the image column, or pass only the right folder as `images`."
+        )
+    return next((Photo(file, key) for key, file in photos.items()), None)
+
+
+@dataclass(frozen=True)
+class Framing:
+    """A model's square input: the photo's short side scaled to ``scale`` and cropped, or all of it squashed."""
+
+    size: int
+    scale: int
+    squash: bool
+    interpolation: str
+
+    def __call__(self, photo: Photo) -> np.ndarray:
+        """Decode a photo into a uint8 array of shape ``(size, size, 3)``."""
+        image = _decode(photo)
+        short = min(image.size)
+        width, height = (self.scale if self.squash else int(self.scale * side / short) for side in image.size)
+        left, top = self.margin(width), self.margin(height)
+        method = Image.Resampling[self.interpolation.upper()]
+        if width * height <= 16 * self.scale**2:
+            return self.resized(image, width, height)[top : top + self.size, left : left + self.size]
+        # A thin strip could take gigabytes at that scale, so only the part that is kept is resized.
+        kept = np.array([[left, top], [left + self.size, top + self.size]]) / (width, height) * image.size
+        return np.asarray(image.resize((self.size, self.size), method, tuple(kept.ravel())))
+
+    def margin(self, side: int) -> int:
+        """Return how many pixels the centre crop leaves before it, on a side of this length."""
+        return round((side - self.size) / 2)
+
+    def resized(self, image: Image.Image, width: int, height: int) -> np.ndarray:
+        """Return an RGB image at another size, as uint8 ``(height, width, 3)``."""
+        return np.asarray(image.resize((width, height), Image.Resampling[self.interpolation.upper()]))
+
+
+def thumbnail(photo: Photo, size: int) -> Image.Image:
+    """Decode a photo to at most ``size`` pixels a side. It fails where a full decoding would, in less time."""
+    image = _decode(photo, size)
+    image.thumbnail((size, size))
+    return image
+
+
+@contextmanager
+def quiet_decoding() -> Iterator[None]:
+    """Silence Pillow's warnings of broken EXIF and large photos, which are handled. Enter it outside any threads."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+def _caseless(path: str) -> str:
+    return f"file {plain_path(path).casefold()}"
+
+
+def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
+    """Return a photo in upright RGB. With ``rough_size``, a JPEG may shrink towards that size, which is quicker."""
+    data = _read(locate(photo.file))
+    if xxhash.xxh3_128_digest(data) != photo.key:
+        raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
+    with _decoding(photo.file):
+        image: Image.Image = Image.open(io.BytesIO(_without_large_metadata(data)))
+        if rough_size:
+            image.draft(None, (rough_size, rough_size))
+        image.load()
+        # Broken EXIF raises errors of any kind. Viewers then show the photo as it lies.
+        with suppress(Exception):
+            ImageOps.exif_transpose(image, in_place=True)
+        return _as_rgb(image)
+
+
+def _without_large_metadata(data: bytes) -> bytes:
+    """Drop a PNG's colour profile and comments if they unpack to more than Pillow takes. No pixel depends on them."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start, position = [], 0, 8
+    while position < len(data):
+        kind, end = data[position + 4 : position + 8], position + 12 + int.from_bytes(data[position : position + 4])
+        if kind in _PNG_METADATA and _unpacked_size(kind, data[position + 8 : end - 4]) >= _PNG_METADATA_BYTES:
+            kept.append(data[start:position])
+            start = end
+        position = end
+    return b"".join([*kept, data[start:]])
+
+
+def _unpacked_size(kind: bytes, chunk: bytes) -> int:
+    """Return the size of a PNG's metadata chunk once unpacked, counting no further than Pillow's limit."""
+    # After the keyword comes a method of compression. An iTXt chunk has a flag before it, and two more names after.
+    after_keyword = chunk.partition(b"\0")[2]
+    packed = after_keyword[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else after_keyword[1:]
+    try:
+        return len(zlib.decompressobj().decompress(packed, _PNG_METADATA_BYTES))
+    except zlib.error:
+        return len(chunk)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F" and np.max(np.asarray(image)) < 2:
+        # Editors save white as 1, with some overshoot. Pillow takes 255 for white, and would give black.
+        image = Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _read(file: Location) -> bytes:
+    """Return the bytes of a photo's file, or of its member of an archive."""
+    try:
+        if not file.is_file() and (place := split_at_archive(file)):
+            data = open_archive(place[0]).read(place[1], PHOTO_BYTES)
+        else:
+            with open_raw(file) as binary:
+                is_too_large = binary.seek(0, os.SEEK_END) > PHOTO_BYTES
+                binary.seek(0)
+                data = None if is_too_large else binary.read()
+    except OSError as error:
+        raise BadPhotoError(file, f"it cannot be read ({error.strerror})") from None
+    if data is None:
+        raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")
+    return data
+
+
+@contextmanager
+def _decoding(file: Location | str) -> Iterator[None]:
+    """Turn Pillow's errors into a BadPhotoError."""
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise BadPhotoError(file, f"it is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
+    except Image.UnidentifiedImageError:
+        heic = str(file).lower().endswith((".heic", ".heif"))
+        raise BadPhotoError(file, "HEIC must be converted to JPEG first" if heic else "it is not an image") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        raise BadPhotoError(file, str(error)) from None

@@ -1,0 +1,183 @@
+"""A comparison of systems as text for a terminal, and as CSV, Markdown or LaTeX. Names stay text in each."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import groupby, zip_longest
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from .._errors import InputError
+from .._io.urls import Location
+from ..table._writing import csv_text
+from ._giveaways import HABITS, HABITS_LEGEND
+
+LEVEL = 0.05
+_TITLES = {f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)}
+_TITLES |= {"rouge_l": "ROUGE-L", "cider": "CIDEr", "clipscore": "CLIPScore"}
+_PHRASES_PRINTED = 5
+_MARKDOWN = str.maketrans({c: f"\\{c}" for c in "\\`*_[]|~$#"} | {"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_LATEX = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    # After a row's closing \\, these would be read as its options.
+    | {c: f"{{{c}}}" for c in "[]*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+
+
+class Scores(NamedTuple):
+    """The attributes of a ``SystemComparison``, the keys of its metrics, and what any unusual one means."""
+
+    systems: dict[str, dict[str, Any]]
+    comparisons: list[dict[str, Any]]
+    metrics: list[str]
+    notes: list[str]
+    definitions: list[str]
+
+
+class _Table(NamedTuple):
+    """A table with a column for each metric. A cell is a few short lines, and a row's first holds names."""
+
+    header: list[str]
+    rows: list[list[list[str]]]
+    legend: list[str]
+
+
+def table_format(path: Location) -> Callable[[Scores], str]:
+    """Return the function that gives the text of this file."""
+    formats = {".csv": _as_csv, ".md": _as_markdown, ".tex": _as_latex}
+    if path.suffix.lower() not in formats:
+        raise InputError(f"{path} names no format for a table. End its name in .csv, .md or .tex.")
+    return formats[path.suffix.lower()]
+
+
+def as_text(scores: Scores) -> str:
+    """Return the scores, the paired tests and what gives each system away. One system's scores are a plain list."""
+    first, *others = scores.systems.values()
+    paragraphs: list[Sequence[str]] = []
+    if others:
+        for table in _tables(scores):
+            lines = [line for cells in table.rows for line in zip_longest(*cells, fillvalue="")]
+            paragraphs += [_aligned([table.header, *lines]), table.legend]
+    else:
+        figures = {key: _number(first[key], ".1%" if key == "passes_as_human" else ".4f") for key in scores.metrics}
+        rows = [["images", f"{first['n_images']:,}"], *([_title(key), text] for key, text in figures.items())]
+        paragraphs += [_aligned(rows, gap=4), scores.definitions]
+    paragraphs += _giveaways({name: system["giveaways"] for name, system in scores.systems.items()})
+    return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines)
+
+
+def _giveaways(systems: dict[str, dict[str, Any]]) -> list[Sequence[str]]:
+    """Return paragraphs on the systems' habits beside people's, and on each system's phrases."""
+    writers = [(name, each["habits"]) for name, each in systems.items()]
+    writers.append(("(people)", next(iter(systems.values()))["people"]))
+    habits = [[name, *(form.format(own[key]) for key, (_, form) in HABITS.items())] for name, own in writers]
+    paragraphs: list[Sequence[str]] = [
+        ["What gives each system away"],
+        _aligned([["", *(heading for heading, _ in HABITS.values())], *habits]),
+        [*HABITS_LEGEND, "(people): one reference for each image. A phrase's figures are its uses in 1,000 words."],
+    ]
+    for name, each in systems.items():
+        for kind, whose in (("overuses", "its example"), ("avoids", "people's example")):
+            phrases = each[kind][:_PHRASES_PRINTED]
+            rows = [[f"{name} {kind}", "it", "people"]]
+            rows += [[f"  {p['phrase']}", f"{p['rate']:.1f}", f"{p['people_rate']:.1f}"] for p in phrases]
+            examples = [whose, *(phrase["example"] for phrase in phrases)]
+            lines = [f"{line}  {example}" for line, example in zip(_aligned(rows), examples, strict=True)]
+            paragraphs.append(lines if phrases else [f"{name} {kind} no phrase beyond chance."])
+    return paragraphs
+
+
+def _as_csv(scores: Scores) -> str:
+    rows = []
+    for name, system in scores.systems.items():
+        row = {"system": name, "n_images": system["n_images"], "n_left_out": system["n_left_out"]}
+        for key in scores.metrics:
+            low, high = system["intervals"][key] or (None, None)
+            row |= {key: system[key], f"{key}_low": low, f"{key}_high": high}
+        rows.append(row)
+    return csv_text(pd.DataFrame(rows))
+
+
+def _as_markdown(scores: Scores) -> str:
+    def escaped(text: str) -> str:
+        return _one_line(text).translate(_MARKDOWN)
+
+    paragraphs = []
+    for header, rows, legend in _tables(scores):
+        lines = [[*map(escaped, header)], [":--", *["--:"] * len(scores.metrics)]]
+        lines += [[escaped(" ".join(names)), *map(" ".join, cells)] for names, *cells in rows]
+        paragraphs += ["\n".join(f"| {' | '.join(line)} |" for line in lines), "\n".join(map(escaped, legend))]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _as_latex(scores: Scores) -> str:
+    """Return a float for each table. They need no package."""
+
+    def escaped(text: str) -> str:
+        return _one_line(text).translate(_LATEX)
+
+    lines = []
+    for header, rows, legend in _tables(scores):
+        lines += [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{3pt}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * len(scores.metrics)}}}", r"\hline"]
+        lines += [" & ".join(map(escaped, header)) + r" \\", r"\hline"]
+        for cells in rows:
+            for number, (name, *texts) in enumerate(zip_longest(*cells, fillvalue="")):
+                size = r"\scriptstyle " if number else ""
+                figures = [f"${size}{text.replace('*', '^*')}$" for text in texts]
+                lines.append(" & ".join([escaped(name), *figures]) + r" \\")
+            lines[-1] += "[4pt]"
+        lines += [r"\hline", r"\end{tabular}", rf"\caption{{{escaped(' '.join(legend))}}}", r"\end{table*}", ""]
+    return "\n".join(lines)
+
+
+def _tables(scores: Scores) -> list[_Table]:
+    """Return the table of systems and, if there are several, the table of pairs."""
+    titles = [*map(_title, scores.metrics)]
+    systems = [
+        [[name], *([_number(system[key], ".4f"), _bounds(system["intervals"][key], ".3f")] for key in scores.metrics)]
+        for name, system in scores.systems.items()
+    ]
+    pairs = [
+        [[first, f"minus {second}"], *map(_difference, comparisons)]
+        for (first, second), comparisons in groupby(scores.comparisons, lambda each: each["systems"])
+    ]
+    legend = [
+        "p is from a paired randomisation test, unadjusted: between equal systems, one in twenty is under 0.05.",
+        f"A * marks a gap with p under {LEVEL}"
+        + (f" even after Holm's adjustment for the {len(pairs):,} pairs." if len(pairs) > 1 else "."),
+        "Several metrics are multiple comparisons too, so choose the one that decides before you look.",
+    ]
+    tables = [_Table(["system", *titles], systems, scores.notes + scores.definitions)]
+    return [*tables, _Table(["difference", *titles], pairs, legend)] if pairs else tables
+
+
+def _difference(comparison: dict[str, Any]) -> list[str]:
+    mark, p = "*" if comparison["p_holm"] < LEVEL else "", comparison["p_value"]
+    p_text = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    return [_number(comparison["difference"], "+.4f") + mark, _bounds(comparison["interval"], "+.3f"), p_text]
+
+
+def _title(key: str) -> str:
+    return _TITLES.get(key, key.replace("_", " "))
+
+
+def _number(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _bounds(interval: list[float] | None, form: str) -> str:
+    return "-" if interval is None else f"[{interval[0]:{form}}, {interval[1]:{form}}]"
+
+
+def _one_line(text: str) -> str:
+    """Return text without line breaks, or any other character that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+
+
+def _aligned(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
+    """Return a table's lines, with its first column flush left and the others flush right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [(" " * gap).join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]

@@ -1,0 +1,221 @@
+"""Back ends: places that keep bytes under keys, and know nothing of what the bytes mean.
+
+A key is a relative name with forward slashes, such as ``coco.zarr/records/manifest.json``. Reading a store, and
+writing a whole new one, need only :class:`Backend`. Changing a store in place also needs renames, appends and a lock,
+which :class:`LocalBackend` adds.
+"""
+
+import errno
+import io
+import os
+import shutil
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+import xxhash
+
+from .._arrays.ranges import format_size
+from .._errors import InputError
+from .._io.atomic import sync_folder
+from .._io.locks import locked
+from ._format import checksum
+
+_CACHE_BYTES = 512 << 10
+
+Pieces = Iterable[bytes | memoryview]
+
+
+class BadBytes(Exception):
+    """A part of the store is missing or damaged. The text completes a sentence such as "block 3 ...".
+
+    A job recomputes what raises this, so a passing failure, such as a lack of rights, must raise something else.
+    """
+
+
+class Backend(ABC):
+    """Bytes by key. A back end must be safe on several threads, and picklable."""
+
+    @abstractmethod
+    def address(self, key: str) -> str:
+        """The full name of a key, as the user would write it."""
+
+    @abstractmethod
+    def size(self, key: str) -> int:
+        """The number of bytes under a key. Raises BadBytes if the key is missing."""
+
+    @abstractmethod
+    def get(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        """The bytes from ``start`` on, up to ``size`` of them. Raises BadBytes if the key is missing."""
+
+    @abstractmethod
+    def put(self, key: str, pieces: Pieces) -> None:
+        """Store the pieces, end to end, under a new key."""
+
+    @abstractmethod
+    def list(self, prefix: str) -> list[str]:
+        """The names one level below ``prefix``. A prefix that does not exist has none."""
+
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
+        """Fill ``buffer`` from ``start`` on, and return their checksum, which should be ``expected``."""
+        data = self.get(key, start, len(buffer))
+        if len(data) != len(buffer):
+            raise BadBytes("is cut short")
+        buffer[:] = data
+        return checksum(data)
+
+
+class LocalBackend(Backend):
+    """The files under a folder.
+
+    The first part of a key, which names a store, may be a link. Below it, no link is followed out of the store.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # Resolving takes as long as reading a small block, so each folder that is read from is resolved once.
+        self._checked_folders: set[str] = set()
+
+    def address(self, key: str) -> str:
+        return os.path.join(self._folder, key)
+
+    def size(self, key: str) -> int:
+        folder = key.rpartition("/")[0]
+        try:
+            status = os.lstat(self.address(key))
+            if stat.S_ISLNK(status.st_mode) or folder not in self._checked_folders:
+                if folder and (self._leads_out(folder) or self._leads_out(key)):
+                    raise BadBytes("is a link that leads out of the store")
+                self._checked_folders.add(folder)
+                status = os.stat(self.address(key))
+        except (FileNotFoundError, NotADirectoryError):
+            raise BadBytes("is missing") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise BadBytes("is not a file")
+        return status.st_size
+
+    def get(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        with self._reading(key, start) as (file, left):
+            return file.read(left if size is None else min(size, left))
+
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
+        """Read straight into ``buffer``, and add each piece to the checksum while it is in the CPU's cache."""
+        digest = xxhash.xxh3_64()
+        with self._reading(key, start) as (file, _):
+            for offset in range(0, len(buffer), _CACHE_BYTES):
+                piece = buffer[offset : offset + _CACHE_BYTES]
+                if file.readinto(piece) != len(piece):
+                    raise BadBytes("is cut short")
+                digest.update(piece)
+        return digest.hexdigest()
+
+    def put(self, key: str, pieces: Pieces) -> None:
+        self.make_folder(key.rpartition("/")[0])
+        self.create(key, pieces)
+
+    def list(self, prefix: str) -> list[str]:
+        try:
+            return os.listdir(self.address(prefix))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def create(self, key: str, pieces: Pieces) -> None:
+        """Write a new file in a folder that exists, and sync it."""
+        with open(self.address(key), "xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def append(self, key: str, data: bytes) -> None:
+        """Add to the end of a file. It outlasts a power cut only after :meth:`sync`."""
+        with open(self.address(key), "ab") as file:
+            file.write(data)
+
+    def sync(self, key: str) -> None:
+        """Make what was added to a file, or the renames in a folder, outlast a power cut."""
+        if os.path.isdir(self.address(key)):
+            sync_folder(self.address(key))
+        else:
+            with open(self.address(key), "ab") as file:
+                os.fsync(file.fileno())
+
+    def rename(self, targets: dict[str, str], sync: bool = True) -> None:
+        """Give each file its target's key, in order, in place of any file there."""
+        folders = {target.rpartition("/")[0] for target in targets.values()}
+        for folder in folders:
+            self.make_folder(folder)
+        for source, target in targets.items():
+            os.replace(self.address(source), self.address(target))
+        for folder in folders if sync else ():
+            self.sync(folder)
+
+    def exists(self, key: str) -> bool:
+        return self._inside(key).exists()
+
+    def delete(self, key: str) -> None:
+        """Delete a file or a whole folder, if it is there."""
+        path = self._inside(key)
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
+
+    def make_folder(self, key: str) -> None:
+        path = self._inside(key)
+        if not path.is_dir():
+            if key:
+                self.make_folder(key.rpartition("/")[0])
+            path.mkdir(exist_ok=True)
+            sync_folder(path.parent)
+
+    def lock(self, key: str, store: str) -> AbstractContextManager[None]:
+        """Hold the lock file ``key``. Errors name ``store``."""
+        self.make_folder(key.rpartition("/")[0])
+        return locked(self._inside(key), store)
+
+    @contextmanager
+    def _reading(self, key: str, start: int) -> Iterator[tuple[io.BufferedReader, int]]:
+        """Yield the file, open at ``start``, and the number of bytes left in it."""
+        self.size(key)
+        try:
+            with open(self.address(key), "rb") as file:
+                file.seek(start)
+                # Asked of the open file, as a writer may have replaced the one that was just checked.
+                yield file, max(0, os.fstat(file.fileno()).st_size - start)
+        except FileNotFoundError:
+            raise BadBytes("is missing") from None
+        except OSError as error:
+            # A bad sector is damage. A lack of rights or of file descriptors is not.
+            if error.errno != errno.EIO:
+                raise
+            raise BadBytes(f"cannot be read ({error.strerror})") from None
+
+    def _leads_out(self, key: str) -> bool:
+        store = self._folder / key.partition("/")[0]
+        return not (self._folder / key).resolve().is_relative_to(store.resolve())
+
+    def _inside(self, key: str) -> Path:
+        """The path of a key, unless writing there would follow a link out of the store."""
+        if self._leads_out(key):
+            raise InputError(
+                f"{self.address(key)} is a link that leads out of the store. Replace it with what it names."
+            )
+        return self._folder / key
+
+
+def check_space(path: str | Path, needed: int) -> int:
+    """Return the free bytes on the disk where ``path`` is or will be. Refuses if they are fewer than ``needed``."""
+    path = Path(path)
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if nearest != path and not nearest.is_dir():
+        raise InputError(f"{path} cannot be made, as {nearest} is a file. Choose another place.")
+    free = shutil.disk_usage(nearest).free
+    if needed > free:
+        raise InputError(
+            f"{path} needs {format_size(needed)} more, and its disk has {format_size(free)} free. "
+            "Free some space, choose another place, or store fewer features."
+        )
+    return free

@@ -1,0 +1,251 @@
+"""Batches of features and columns for a training loop, shuffled in bounded memory.
+
+Reading one row costs as much as reading its whole block, so an epoch is shuffled in two steps. *Runs* of rows that are
+stored together are put in a random order, in which any stretch draws evenly on all parts of the store. That order is
+cut into *windows* that fit in memory, and the rows of each window are shuffled.
+"""
+
+import copy
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays.lazy import Block, LazyFeature
+from .._arrays.ranges import parse_size, whole_number
+from .._errors import InputError, UnknownFeatureError
+from ._catalogue import Catalogue
+from ._reader import BlockReader, StoredFeature
+
+# A window draws on at least about this many places in the store.
+_STRATA = 64
+
+Batch = dict[str, np.ndarray]
+
+
+class _Window(NamedTuple):
+    """The numbers of the batches that are in memory, and a function that gives each by its position among them."""
+
+    numbers: range
+    batch: Callable[[int], Batch]
+
+
+class Batches:
+    """One epoch of batches, from :meth:`Store.batches`. It has a length, and can be iterated over again.
+
+    ``DataLoader(batches, batch_size=None, num_workers=4)`` divides it among the workers, and gives tensors.
+    """
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        names: Sequence[str],
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        rows: ArrayLike | slice | None,
+        drop_last: bool,
+        rank: int,
+        world_size: int,
+        memory: int | str,
+    ) -> None:
+        batch_size = whole_number("`batch_size`", batch_size, 1)
+        self._world_size = whole_number("`world_size`", world_size, 1)
+        self._rank, self._seed = whole_number("`rank`", rank, 0, world_size), whole_number("`seed`", seed, 0)
+        self._shuffle, self._epoch, self._names = shuffle, 0, list(names)
+        self._rows = _chosen_rows(rows, catalogue.manifest.n_rows)
+        self._features, self._columns = _features_and_columns(catalogue, self._names)
+
+        # The features that wait in a window without their padding.
+        self._padded: set[str] = set()
+        row_bytes = 0.0
+        stored_bytes: dict[BlockReader, float] = {}
+        for name, X in self._features.items():
+            parts = {
+                reader: _bytes_a_row(reader, self._rows) for reader in map(catalogue.reader, catalogue.parts(name))
+            }
+            stored_bytes |= parts
+            size: float = X.n_columns * X.dtype.itemsize
+            if sum(parts.values()) < size and any(reader.record.layout.positions for reader in parts):
+                size = sum(parts.values())
+                self._padded.add(name)
+            row_bytes += size
+        # The runs follow the blocks of the stored feature that costs most to read.
+        self._largest = max(stored_bytes, key=stored_bytes.__getitem__, default=None)
+        self._window_batches = max(1, int(parse_size(memory) / max(1, row_bytes) / batch_size))
+        self._window_rows = self._window_batches * batch_size
+        self._edges = _batch_edges(len(self._rows), batch_size, drop_last, rank, world_size)
+        self._window: _Window | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose another order for the next iteration. Every rank must pass the same number.
+
+        Parameters
+        ----------
+        epoch : int
+            From 0, which is the order before any call.
+        """
+        self._epoch, self._window = whole_number("`epoch`", epoch, 0), None
+        vars(self).pop("_order", None)
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        worker, n_workers = _worker()
+        # A copy has a window of its own, which is freed when the iteration ends.
+        return map(copy.copy(self).__getitem__, range(worker, len(self), n_workers))
+
+    def __getitem__(self, turn: int) -> Batch:
+        """The batch that is due at this turn. DataLoader's workers take turns, and each has a stretch of the epoch."""
+        n_workers = _worker()[1]
+        step, worker = divmod(range(len(self))[turn], n_workers)
+        each, extra = divmod(len(self), n_workers)
+        first, end = (place * each + min(place, extra) for place in (worker, worker + 1))
+        number = first + step
+        window = self._window  # read once, as another thread may replace it
+        if window is None or number not in window.numbers:
+            window = self._window = None  # so that two windows are never in memory
+            numbers = range(number, min(end, (number // self._window_batches + 1) * self._window_batches))
+            window = self._window = _Window(numbers, self._read(self._edges[numbers.start : numbers.stop + 1]))
+        return window.batch(number - window.numbers.start)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_window": None}
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """This rank's rows, in the order of this epoch."""
+        random, rows = np.random.default_rng([self._seed, self._epoch]), self._rows
+        if self._shuffle:
+            rows = random.permutation(rows)
+            if self._largest and len(rows) > self._window_rows:
+                window_rows = min(self._window_rows, math.ceil(len(rows) / self._world_size))
+                rows = _by_runs(rows, self._largest, window_rows, random)
+        rows = np.array_split(rows, self._world_size)[self._rank].copy()
+        for start in range(0, len(rows) if self._shuffle else 0, self._window_rows):
+            random.shuffle(rows[start : start + self._window_rows])
+        return rows
+
+    def _read(self, edges: np.ndarray) -> Callable[[int], Batch]:
+        """Read the batches between these places in the order. Returns a function that gives each by its position."""
+        rows, edges = self._order[edges[0] : edges[-1]], edges - edges[0]
+        padded = {name: _blocks_by_batch(self._features[name]._take(rows), edges) for name in self._padded}
+        dense = {name: np.asarray(X._take(rows)) for name, X in self._features.items() if name not in padded}
+        dense |= {name: column.take(rows).to_numpy() for name, column in self._columns.items()}
+        if "row" in self._names and "row" not in self._features:
+            dense.setdefault("row", rows)
+        for name, X in self._features.items():
+            if isinstance(X, StoredFeature) and X.reader.record.layout.positions:
+                dense[f"{name}_lengths"] = X.reader.entries(rows)[:, 1]
+        names, features = list(dict.fromkeys([*self._names, *dense])), self._features
+
+        def batch(number: int) -> Batch:
+            start, stop = edges[number : number + 2]
+            # Copies, since a view that the caller keeps would keep the whole window.
+            return {
+                name: dense[name][start:stop].copy()
+                if name in dense
+                else _with_padding(features[name], padded[name][number], stop - start)
+                for name in names
+            }
+
+        return batch
+
+
+def _worker() -> tuple[int, int]:
+    """This process's number among a DataLoader's workers, and their count. Torch is asked only if it is in use."""
+    data = sys.modules.get("torch.utils.data")
+    info = data.get_worker_info() if data else None
+    return (info.id, info.num_workers) if info else (0, 1)
+
+
+def _chosen_rows(rows: ArrayLike | slice | None, n_rows: int) -> np.ndarray:
+    if rows is None:
+        return np.arange(n_rows)
+    try:
+        chosen = np.arange(n_rows)[rows if isinstance(rows, slice) else np.asarray(rows)].reshape(-1)
+    except IndexError:
+        chosen = np.empty(0, np.intp)
+    if not len(chosen):
+        raise InputError(f"`rows` must choose some of the {n_rows:,} rows, by their numbers or by a mask that long.")
+    return chosen
+
+
+def _features_and_columns(catalogue: Catalogue, names: list[str]) -> tuple[dict[str, LazyFeature], dict[str, Any]]:
+    """The lazy features among these names, and the columns as Series."""
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"`names` takes the names of one or more features or columns, not {names!r}.")
+    in_table, features, columns = catalogue.columns(), {}, {}
+    for name in names:
+        if name in in_table and name not in catalogue.records:
+            columns[name] = catalogue.rows([name])[name]
+        elif name != "row" or name in catalogue.records:
+            try:
+                features[name] = catalogue.feature(name)
+            except UnknownFeatureError as error:
+                raise UnknownFeatureError(f"{error} Its columns are: {', '.join(in_table)}.") from None
+    return features, columns
+
+
+def _bytes_a_row(reader: BlockReader, rows: np.ndarray) -> float:
+    """The mean size of these rows as stored. Refuses now, not in mid-epoch, rows that the feature lacks."""
+    lengths = reader.entries(rows)[:, 1]
+    reader.require_rows(rows)
+    return float(lengths.mean()) * reader.record.layout.entry_bytes
+
+
+def _batch_edges(n_rows: int, batch_size: int, drop_last: bool, rank: int, world_size: int) -> np.ndarray:
+    """Where each of a rank's batches starts among its rows, and where the last ends.
+
+    Ranks wait for each other at every step, so they get equally many batches: one that is a row short divides its last.
+    """
+    if drop_last:
+        return np.arange(n_rows // world_size // batch_size + 1) * batch_size
+    n_batches = math.ceil(math.ceil(n_rows / world_size) / batch_size)
+    if n_rows // world_size < n_batches:
+        raise InputError(
+            f"{n_rows:,} rows do not give {world_size} ranks equally many batches of up to {batch_size}. "
+            "Pass `drop_last=True`, or a larger `batch_size`."
+        )
+    own, numbers = n_rows // world_size + (rank < n_rows % world_size), np.arange(n_batches + 1)
+    return np.minimum(numbers * batch_size, own - (n_batches - numbers))
+
+
+def _by_runs(rows: np.ndarray, reader: BlockReader, window_rows: int, random: np.random.Generator) -> np.ndarray:
+    """``rows`` with those of each run together, and the runs in an order that visits every stratum in turn."""
+    offsets, capacity = reader.entries(rows)[:, 0], reader.record.capacity
+    n_blocks = np.count_nonzero(np.bincount(offsets // capacity))
+    # A run is a block, or a share of one where a window holds too few blocks to mix well.
+    shares = max(1, round(_STRATA * len(rows) / n_blocks / window_rows))
+    runs = offsets // capacity * shares + np.arange(len(rows)) % shares
+    used = np.flatnonzero(np.bincount(runs))
+    times = np.zeros(used[-1] + 1)
+    for stratum in np.array_split(used, min(_STRATA, len(used))):
+        times[stratum] = (random.permutation(len(stratum)) + random.random(len(stratum))) / len(stratum)
+    return rows[np.argsort(times[runs], kind="stable")]
+
+
+def _blocks_by_batch(X: LazyFeature, edges: np.ndarray) -> list[list[Block]]:
+    """The values of ``X`` without their padding, for each batch. A block's rows count from its batch's start."""
+    batches: list[list[Block]] = [[] for _ in pairwise(edges)]
+    for rows, columns, values in X.blocks():
+        order = np.argsort(rows)
+        rows, values = rows[order], values[order]
+        cuts = np.searchsorted(rows, edges)
+        for number in np.flatnonzero(np.diff(cuts)):
+            inside = slice(cuts[number], cuts[number + 1])
+            batches[number].append(Block(rows[inside] - edges[number], columns, values[inside]))
+    return batches
+
+
+def _with_padding(X: LazyFeature, blocks: list[Block], n_rows: int) -> np.ndarray:
+    dense = np.zeros((n_rows, X.n_columns), X.dtype)
+    for rows, columns, values in blocks:
+        dense[rows, columns] = values
+    return dense.reshape(n_rows, *X.shape[1:])

@@ -1,0 +1,184 @@
+"""Copying a store, or some of its features, to another store or to a file that any program reads."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from .._arrays.lazy import LazyFeature
+from .._arrays.ranges import format_size
+from .._errors import DamagedStoreError, InputError
+from .._io.urls import locate
+from ._backends import check_space
+from ._catalogue import ROW_NUMBER, NumberedCatalogue
+from ._format import Chunk, checksum
+from ._locations import SUFFIXES, PathLike, drafting, new_form, require_absent
+from ._manifest import TablePart
+from ._store import Store, catalogue_of, open
+from ._upgrading import upgraded
+
+_EXPORT_STEP_BYTES = 128 << 20
+
+# Takes the number of bytes that were just copied.
+Advance = Callable[[int], object]
+
+
+def copy(
+    source: PathLike,
+    destination: PathLike,
+    features: str | Sequence[str] | None = None,
+    *,
+    writable: bool = False,
+    progress: bool = False,
+) -> int:
+    """Copy a store, checking every block. The destination appears only when it is whole.
+
+    Every value is copied bit for bit. The copy is in the newest format, and a store in an older one is compacted.
+
+    Parameters
+    ----------
+    source : str or path
+        The store to read. Like ``destination``, it may be at a URL.
+    destination : str or path
+        A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; or, to export one
+        feature of vectors with its rows, in ``.npy`` or ``.parquet``.
+    features : str or list of str, optional
+        The features to copy, by default all. A view brings the features that it is made of. Features that are
+        named here are copied even if the table is lost, with a warning and with row numbers in its place.
+    writable : bool, default False
+        For ``.h5``, write the form with a folder of blocks, which can be changed later.
+    progress : bool, default False
+        Show progress on standard error.
+
+    Returns
+    -------
+    int
+        The size of the table and the values, in bytes.
+
+    Examples
+    --------
+    >>> import embedstore, numpy as np, pandas as pd
+    >>> store = embedstore.create("pets.zarr", pd.DataFrame({"caption": ["a cat", "a dog"]}))
+    >>> store.add("sounds", np.eye(2))
+    >>> size = embedstore.copy("pets.zarr", "pets.h5")
+    >>> embedstore.open("pets.h5").features
+    ['sounds']
+    >>> size = embedstore.copy("pets.h5", "sounds.npy", "sounds")
+    >>> np.load("sounds.npy").shape
+    (2, 2)
+    """
+    store, path = open(source), locate(destination).absolute()
+    export = _EXPORTERS.get(path.suffix)
+    if not export and path.suffix not in SUFFIXES:
+        raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
+    names = [features] if isinstance(features, str) else list(features or [])
+    if lost := catalogue_of(store).lost_parts():
+        store = _without_table(store, lost, chosen=bool(names))
+    catalogue = catalogue_of(store)
+    for name in names:
+        catalogue.feature(name)  # refuses a stale reduction, which without its source would pass for current
+    names = names or store.features
+    if export and len(names) != 1:
+        raise InputError(
+            f"A {path.suffix} file holds one feature. Name one with `features`: {', '.join(store.features)}."
+        )
+    readers = {part: catalogue.reader(part) for name in names for part in catalogue.parts(name)}
+    for reader in readers.values():
+        reader.require_finished()
+    manifest, read_part, read_chunk = upgraded(catalogue, [] if export else list(readers))
+    table_size = sum(len(read_part(part)) for part in manifest.parts)
+    size = table_size + (_export_size(store, names[0]) if export else sum(r.nbytes for r in manifest.features.values()))
+    if isinstance(path, Path):
+        check_space(path, size)
+    require_absent(path)
+    if progress:
+        print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'the table'}", file=sys.stderr)
+    with tqdm(total=size, initial=table_size, unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
+
+        def read_with_progress(chunk: Chunk) -> np.ndarray:
+            bar.update(chunk.nbytes)
+            return read_chunk(chunk)
+
+        if export:
+            with drafting(path) as draft:
+                export(store, names[0], draft, bar.update)
+        else:
+            with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes())) as form:
+                form.write_new(manifest, read_part, read_with_progress)
+    return size
+
+
+def _without_table(store: Store, lost: list[TablePart], chosen: bool) -> Store:
+    """The store with row numbers in place of its damaged table. Refuses unless the user has ``chosen`` features."""
+    problem = f"{store.path}: the table of rows ({lost[0].file}) is damaged or missing"
+    if not chosen:
+        raise DamagedStoreError(
+            f"{problem}. Run `embedstore repair`. If that cannot restore it, name the features to copy without it "
+            f"with `features`: {', '.join(store.features)}."
+        )
+    warnings.warn(
+        f"{problem}, so the copy's table has only each row's number, as '{ROW_NUMBER}'. "
+        "Put the columns back from your input with `Store.set_column`.",
+        stacklevel=3,
+    )
+    return Store(NumberedCatalogue(catalogue_of(store)))
+
+
+def _export_size(store: Store, name: str) -> int:
+    """The size of a feature as a dense array. Refuses a feature that cannot be exported."""
+    feature = store[name]
+    if feature.ndim > 2:
+        raise InputError(
+            f"'{name}' is a sequence, of shape {feature.shape}, and only vectors can be exported. "
+            "Export a reduction of it, or copy it to a .zarr or .h5 store."
+        )
+    return len(feature) * feature.n_columns * feature.dtype.itemsize
+
+
+def _batches(feature: LazyFeature, advance: Advance) -> Iterator[tuple[slice, np.ndarray]]:
+    step = max(1, _EXPORT_STEP_BYTES // (feature.n_columns * feature.dtype.itemsize))
+    for start in range(0, len(feature), step):
+        rows = slice(start, start + step)
+        values = feature[rows]
+        yield rows, values
+        advance(values.nbytes)
+
+
+def _export_npy(store: Store, name: str, draft: Path, advance: Advance) -> None:
+    """Write the vectors to ``x.npy``, and the table to ``x.rows.csv``."""
+    from ..table._writing import write_csv
+
+    feature = store[name]
+    write_csv(store.rows, draft.with_suffix(".rows.csv"))
+    with draft.open("wb") as file:
+        header = {"descr": feature.dtype.str, "fortran_order": False, "shape": feature.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for _, values in _batches(feature, advance):
+            file.write(values.data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _export_parquet(store: Store, name: str, draft: Path, advance: Advance) -> None:
+    """Write the table, with the vectors as one more column."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table, feature = pa.Table.from_pandas(store.rows, preserve_index=False), store[name]
+    if name in table.column_names or feature.dtype.kind == "c":
+        raise InputError(f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy.")
+    vectors = pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns))
+    with draft.open("wb") as file:
+        with pq.ParquetWriter(file, table.schema.append(vectors), use_dictionary=False) as writer:
+            for rows, values in _batches(feature, advance):
+                column = pa.FixedSizeListArray.from_arrays(values.reshape(-1), feature.n_columns)
+                writer.write_table(table[rows].append_column(vectors, column))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+_EXPORTERS = {".npy": _export_npy, ".parquet": _export_parquet}

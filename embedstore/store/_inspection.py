@@ -1,0 +1,260 @@
+"""The state of a store: ``verify`` reads every byte, and the summary that ``info`` shows reads no values."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from .._arrays.ranges import format_size
+from .._errors import DamagedStoreError
+from ._catalogue import Catalogue
+from ._copies import copy_faults
+from ._locations import PathLike
+from ._reader import BlockReader, list_rows, repair_advice
+from ._store import Store, catalogue_of, open
+
+_MOST_LABELS = 6
+_MOST_PHOTOS = 10
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that :func:`verify` found.
+
+    Attributes
+    ----------
+    message : str
+        What is wrong, and where.
+    feature : str or None
+        The feature, or None for the table and the files that only plain zarr or h5py reads.
+    block : int or None
+        The block's number, if the fault is in one block.
+    rows : tuple of int
+        The rows that the blocks hold.
+    """
+
+    message: str
+    feature: str | None = None
+    block: int | None = None
+    rows: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The result of :func:`verify`. It is true if the store is whole, and prints as a report.
+
+    Attributes
+    ----------
+    damage : list of Fault
+        What was written, and is now wrong.
+    unfinished : list of Fault
+        What a job has yet to write.
+    advice : list of str
+        What to do about these, and about stale or partial features.
+    restored : list of str
+        The files that :func:`repair` wrote again.
+    ok : bool
+        Whether nothing is damaged or unfinished.
+    """
+
+    damage: list[Fault] = field(default_factory=list)
+    unfinished: list[Fault] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    restored: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage and not self.unfinished
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = [fault.message for fault in self.damage + self.unfinished] or ["Every block is intact."]
+        return "\n".join([f"Restored {file}." for file in self.restored] + lines + list(dict.fromkeys(self.advice)))
+
+
+def verify(path: PathLike, *, progress: bool = False) -> Verdict:
+    """Check every byte of a store against its checksum.
+
+    Parameters
+    ----------
+    path : str or path
+        The store. If no copy of its manifest can be read, this raises DamagedStoreError.
+    progress : bool, default False
+        Show progress on standard error.
+
+    Returns
+    -------
+    Verdict
+        True if the store is whole. Its ``damage`` and ``unfinished`` list the faults, each with a
+        ``message``, ``feature``, ``block`` and ``rows``.
+
+    Examples
+    --------
+    >>> import embedstore, os, pandas as pd
+    >>> embedstore.create("pets.zarr", pd.DataFrame({"caption": ["a cat", "a dog"]})).add("weight", [4.5, 20.0])
+    >>> print(embedstore.verify("pets.zarr"))
+    Every block is intact.
+    >>> os.remove("pets.zarr/features/weight/values/c.0")
+    >>> embedstore.verify("pets.zarr").damage[0].message
+    "'weight', block 0 is missing: rows 0-1."
+    """
+    catalogue, verdict = catalogue_of(open(path)), Verdict()
+    manifest, interrupted = catalogue.snapshot
+    for part in catalogue.lost_parts():
+        verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
+        verdict.advice.append(
+            "If `embedstore repair` cannot restore the table, copy that file again from where the store came. "
+            "Without it, `embedstore.open` still reads the features, and `embedstore copy` takes those that you name."
+        )
+    # While a job runs, or after it died, the files for plain readers may lag behind.
+    problems = [] if interrupted else catalogue.form.metadata_problems(manifest)
+    restorable = [Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems]
+    restorable += [Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(catalogue)]
+    if restorable:
+        verdict.damage.extend(restorable)
+        verdict.advice.append("Run `embedstore repair`, which restores such files from the rest of the store.")
+    total = sum(record.block(0).nbytes * len(record.committed) for record in manifest.features.values())
+    with tqdm(total=total, desc="verify", unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
+        for name, record in manifest.features.items():
+            _verify_feature(catalogue.reader(name), verdict, bar)
+            if manifest.is_stale(name):
+                verdict.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
+            elif record.finished and record.n_rows < manifest.n_rows:
+                verdict.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {manifest.n_rows:,} rows.")
+    return verdict
+
+
+def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
+    record, indexed = reader.record, True
+    for name in record.arrays:
+        try:
+            reader.array(name)
+        except DamagedStoreError:
+            indexed = indexed and name != "index"
+            fault = Fault(f"'{record.name}', all rows: its {name} array is damaged or missing.", record.name)
+            verdict.damage.append(fault)
+            verdict.advice.append(
+                f"If `embedstore repair` cannot restore it, copy the store again, or remove '{record.name}' and "
+                "store it again."
+            )
+
+    def fault_in(blocks: list[int], what: str, rows: np.ndarray) -> Fault:
+        block = blocks[0] if len(blocks) == 1 else None
+        return Fault(f"'{record.name}', {what}: {list_rows(rows, 40)}.", record.name, block, tuple(rows.tolist()))
+
+    for number, problem in reader.faults():
+        bar.update(record.block(0).nbytes)
+        if problem:
+            rows = reader.rows_in([number]) if indexed else np.arange(record.n_rows)
+            verdict.damage.append(fault_in([number], f"block {number} {problem}", rows))
+            verdict.advice.append(repair_advice(record))
+    if not record.finished:
+        rows = reader.lacking() if indexed else np.arange(record.n_rows)
+        rows = np.append(rows, np.arange(record.n_rows, record.planned_rows))
+        to_go = f", {len(record.pending):,} of {len(record.blocks):,} blocks to go"
+        what = "unfinished" + (to_go if record.n_rows >= record.planned_rows else "")
+        verdict.unfinished.append(fault_in(record.pending, what, rows))
+        verdict.advice.append("Run the same `embedstore embed` command again to finish the job.")
+
+
+def summarise(store: Store) -> dict[str, Any]:
+    """What ``info --json`` prints. This looks for each block, but reads none."""
+    catalogue = catalogue_of(store)
+    records, columns = catalogue.records, catalogue.columns()
+    labels: Counter[str] = Counter()
+    for part in catalogue.row_batches(["label"]) if "label" in columns else ():
+        if part.num_columns:
+            labels.update(part.to_pandas()["label"].astype(str).value_counts().to_dict())
+    table_size = sum(len(catalogue.part_bytes(part)) for part in catalogue.manifest.parts)
+    views = {name: {"shape": list(store[name].shape), "parts": catalogue.parts(name)} for name in catalogue.views()}
+    return {
+        "path": str(store.path),
+        "format_version": catalogue.manifest.version,
+        "back_end": catalogue.form.label,
+        "rows": len(store),
+        "columns": columns,
+        "labels": {label: int(count) for label, count in labels.most_common()},
+        "skipped": _skipped(store),
+        "bytes": table_size + sum(record.nbytes for record in records.values()),
+        "features": {
+            name: {
+                "shape": [len(store), *record.layout.row_shape],
+                "dtype": record.layout.dtype,
+                "bytes": record.nbytes,
+                "state": _state(catalogue, name),
+                "rows_covered": record.n_rows,
+                "blocks": len(record.blocks),
+                "blocks_committed": len(record.blocks) - len(record.pending),
+                "identity": record.identity,
+                "provenance": record.provenance,
+                "details": record.details,
+            }
+            for name, record in records.items()
+        },
+        "views": views,
+    }
+
+
+def _skipped(store: Store) -> list[dict[str, Any]]:
+    """For each photo that could not be used: why, and how many rows it has."""
+    from ._rows import REASON
+
+    rows = store.skipped
+    if rows.empty:
+        return []
+    counts = rows.groupby(["image", REASON], sort=False).size()
+    return [{"image": image, "reason": reason, "rows": int(count)} for (image, reason), count in counts.items()]
+
+
+def _state(catalogue: Catalogue, name: str) -> str:
+    reader = catalogue.reader(name)
+    try:
+        reader.require(reader.record.committed)
+        reader.entries(reader.rows_in([0]))
+    except DamagedStoreError:
+        return "damaged"
+    if not reader.record.finished:
+        return "unfinished"
+    if catalogue.manifest.is_stale(name):
+        return "stale"
+    return "complete" if reader.record.n_rows == catalogue.manifest.n_rows else "partial"
+
+
+def summary_text(summary: dict[str, Any]) -> str:
+    """A summary as the lines that ``info`` prints."""
+    labels = ", ".join(f"{count:,} {label}" for label, count in list(summary["labels"].items())[:_MOST_LABELS])
+    size = format_size(summary["bytes"])
+    lines = [
+        f"{summary['path']}: {summary['back_end']}, format {summary['format_version']}, {size}",
+        f"{summary['rows']:,} rows{f' ({labels})' if labels else ''}; columns: {', '.join(summary['columns'])}",
+    ]
+    table = []
+    for name, feature in summary["features"].items():
+        so_far = f" for the first {feature['rows_covered']:,} rows" if feature["rows_covered"] < summary["rows"] else ""
+        state = {
+            "complete": "complete",
+            "damaged": "damaged or half copied: run `embedstore verify`",
+            "unfinished": f"unfinished: {feature['blocks_committed']:,} of {feature['blocks']:,} blocks{so_far}",
+            "stale": "stale: run `embedstore reduce` again",
+            "partial": f"covers only the first {feature['rows_covered']:,} rows",
+        }[feature["state"]]
+        table.append([name, str(tuple(feature["shape"])), feature["dtype"], format_size(feature["bytes"]), state])
+    for name, view in summary["views"].items():
+        table.append([name, str(tuple(view["shape"])), "float32", "", f"view of {' and '.join(view['parts'])}"])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return "\n".join(lines + _skipped_lines(summary["skipped"]))
+
+
+def _skipped_lines(photos: list[dict[str, Any]]) -> list[str]:
+    if not photos:
+        return []
+    lines = [f"Skipped, and in no feature: {sum(photo['rows'] for photo in photos):,} rows"]
+    lines += [f"  {photo['image'] or '(blank)'}: {photo['reason']}" for photo in photos[:_MOST_PHOTOS]]
+    if len(photos) > _MOST_PHOTOS:
+        lines.append(f"  and {len(photos) - _MOST_PHOTOS:,} more photos: see `embedstore info --json`")
+    return lines

@@ -1,0 +1,152 @@
+"""From a user's path or URL to a form on a back end, and drafts, by which a new store appears whole or not at all."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .._errors import InputError
+from .._io.atomic import sync_folder
+from .._io.locks import locked
+from .._io.urls import Location, Url, locate
+from ._backends import Backend, LocalBackend, check_space
+from ._forms import Form, ZarrFolder
+from ._hdf5 import BLOCKS_SUFFIX, Hdf5Folder, Hdf5Packed, open_hdf5
+from ._manifest import MANIFEST
+from ._remote import RemoteBackend, unfinished_marker, uploading
+
+PathLike = str | os.PathLike[str]
+ZARR, HDF5 = SUFFIXES = (".zarr", ".h5")
+_claims: set[tuple[int, Path]] = set()
+
+
+def store_location(name: PathLike) -> Location:
+    """The absolute path or the URL of a store. Refuses a name that no store has."""
+    path = locate(name).absolute()
+    if path.suffix not in SUFFIXES:
+        raise InputError(f"{path}: a store's name ends in {ZARR} or {HDF5}.")
+    return path
+
+
+def store_path(name: PathLike) -> Path:
+    """The absolute path of a store that is to be made or changed, which takes a disk's locks and renames."""
+    path = store_location(name)
+    if isinstance(path, Url):
+        raise InputError(
+            f"A store at a URL can be read, but not made or changed there. Work on a local one, and upload it "
+            f"with `embedstore copy {path.name} {path}`."
+        )
+    return path
+
+
+def exists(path: Location) -> bool:
+    """Whether anything stands at ``path``. An empty folder made ready for a Zarr store does not count."""
+    if path.suffix == HDF5:
+        return path.exists() or path.with_name(path.name + BLOCKS_SUFFIX).exists()
+    return any(path.iterdir()) if isinstance(path, Path) and path.is_dir() else path.exists()
+
+
+def backend_at(path: Location) -> Backend:
+    """The back end on which ``path.name`` is the key of ``path``."""
+    return RemoteBackend(path.parent) if isinstance(path, Url) else LocalBackend(path.parent)
+
+
+def open_form(path: Location) -> Form:
+    """The form of the store at ``path``."""
+    if isinstance(path, Url) and path.in_bucket and unfinished_marker(path).is_file():
+        raise InputError(f"There is no store at {path} yet: a copy to it is unfinished. Run that `copy` again.")
+    # A web server has no folders to ask about.
+    is_web_folder = isinstance(path, Url) and not path.in_bucket and path.suffix == ZARR
+    if not exists(path / "records" / MANIFEST if is_web_folder else path):
+        raise InputError(f"There is no store at {path}. Check the path, or make one with `embedstore embed`.")
+    return (ZarrFolder if path.suffix == ZARR else open_hdf5)(backend_at(path), path.name)
+
+
+@contextmanager
+def new_form(path: Location, packed: bool = False, contents: str = "") -> Iterator[Form]:
+    """Yield the form to write a new store in, which appears at ``path`` afterwards. Only HDF5 can be ``packed``.
+
+    In a bucket, an interrupted store is continued if ``contents``, a digest of all that it will hold, is the same.
+    """
+    hdf5 = Hdf5Packed if packed else Hdf5Folder
+    form = ZarrFolder if path.suffix == ZARR else hdf5
+    if isinstance(path, Url):
+        require_absent(path)
+        roots = [path, path.with_name(path.name + BLOCKS_SUFFIX)]
+        with uploading(path, roots, f"{form.label} {contents}") as backend:
+            yield form(backend, path.name)
+    else:
+        with drafting(path) as draft:
+            yield form(backend_at(draft), draft.name)
+
+
+@contextmanager
+def drafting(path: Location) -> Iterator[Path]:
+    """Yield a draft path with the same name. What is built there and beside it moves into place once it is whole."""
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+            for draft in sorted(Path(folder).iterdir(), key=lambda draft: draft.name == path.name):
+                uploaded = path.with_name(draft.name)
+                # An interrupted run may have uploaded a companion already.
+                if uploaded.is_file() and uploaded.read_bytes() != draft.read_bytes():
+                    require_absent(uploaded)
+                uploaded.write(draft)
+        return
+    # A link to an empty folder, on a scratch disk say, is kept, and the store is built on that disk.
+    target = path.resolve() if path.suffix == ZARR else path
+    drafts = target.with_name(f"{target.name}.partial")
+    with claimed(path):
+        try:
+            require_absent(path)
+            shutil.rmtree(drafts, ignore_errors=True)
+            drafts.mkdir()
+            yield drafts / path.name
+            for folder, _, _ in os.walk(drafts):
+                sync_folder(folder)
+            # Companions first, so that ``path`` itself is the sign that all is there.
+            for companion in [draft for draft in drafts.iterdir() if draft.name != path.name]:
+                require_absent(path.with_name(companion.name))
+                os.replace(companion, path.with_name(companion.name))
+            if target.is_dir():
+                target.rmdir()  # Windows cannot replace a folder, even an empty one
+            os.replace(drafts / path.name, target)
+            sync_folder(target.parent)
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Keep other jobs off a path that does not exist yet. Calls may nest, and leave nothing behind."""
+    claim = (threading.get_ident(), path)
+    if claim in _claims:
+        yield
+        return
+    check_space(path, 0)
+    lock_file = path.with_name(f"{path.name}.partial.lock")
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(lock_file, path):
+        _claims.add(claim)
+        try:
+            yield
+        finally:
+            _claims.remove(claim)
+            with suppress(OSError):  # the folders hold the store by now, or Windows keeps an open file
+                lock_file.unlink()
+                for folder in new_folders:
+                    folder.rmdir()
+
+
+def require_absent(path: Location) -> None:
+    """Refuse a name that is taken. An unfinished copy to a bucket does not take it."""
+    if isinstance(path, Url):
+        path.require_bucket()
+        if unfinished_marker(path).is_file():
+            return
+    if exists(path):
+        raise InputError(f"{path} exists already. Choose another name, or delete it first.")

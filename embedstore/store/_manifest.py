@@ -1,0 +1,203 @@
+"""The manifest, which lists a store's table and features, and the journal of the blocks committed since.
+
+In memory a manifest is the same for every version of the format. The versions differ in their JSON, and in what a
+writer may do: format 1 has one part of the table, one chunk for each small array, and no mirror.
+"""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
+
+from .._errors import DamagedStoreError, InputError
+from ._format import DTYPES, FORMAT_VERSION, ArrayRecord, Chunk, FeatureRecord, Kept, Layout, checksum
+
+MANIFEST = "manifest.json"
+JOURNAL = "journal"
+# The folder among the records that has a second copy of everything but the blocks of values.
+MIRROR = "mirror"
+_FORMAT_1_FIELDS = ("name", "layout", "capacity", "blocks", "arrays", "identity", "provenance", "details", "sources")
+
+
+class TablePart(NamedTuple):
+    """A Parquet file with some consecutive rows of the table, or with the rows that were skipped."""
+
+    file: str
+    n_rows: int
+
+    @classmethod
+    def of(cls, data: bytes, n_rows: int, kind: str = "rows") -> "TablePart":
+        return cls(f"{kind}-{checksum(data)}.parquet", n_rows)
+
+    @property
+    def checksum(self) -> str:
+        return self.file.removesuffix(".parquet").partition("-")[2]
+
+
+@dataclass
+class Manifest:
+    """What a store holds: the parts of its table, and the record of each feature."""
+
+    table: list[TablePart]
+    # Format 1 keeps the skipped rows in the metadata of its table.
+    skipped: TablePart | None = None
+    features: dict[str, FeatureRecord] = field(default_factory=dict)
+    # Counts the rewrites, so that a journal line is never applied to a later plan.
+    generation: int = 0
+    version: int = FORMAT_VERSION
+
+    @property
+    def n_rows(self) -> int:
+        return sum(part.n_rows for part in self.table)
+
+    @property
+    def parts(self) -> list[TablePart]:
+        """Every Parquet file of the store, once."""
+        return list(dict.fromkeys([*self.table, *filter(None, [self.skipped])]))
+
+    @property
+    def finished(self) -> list[FeatureRecord]:
+        return [record for record in self.features.values() if record.finished]
+
+    def chunks(self) -> list[Chunk]:
+        return [chunk for record in self.features.values() for chunk in record.chunks()]
+
+    def small_chunks(self) -> dict[Chunk, str]:
+        """The chunks of every array but ``values``, with their checksums."""
+        return {
+            chunk: digest
+            for record in self.features.values()
+            for name in record.arrays
+            for chunk, digest in record.array_chunks(name).items()
+        }
+
+    def copies(self, name: str) -> list[str]:
+        """The names among the records under which the file ``name`` is kept."""
+        return [name] if self.version == 1 else [name, f"{MIRROR}/{name}"]
+
+    def is_stale(self, name: str) -> bool:
+        """Whether a reduction predates some of the table's rows, or the values it was made from."""
+        record = self.features[name]
+        if record.sources and record.n_rows != self.n_rows:
+            return True
+        return any(
+            self.features[source].digest() != digest or self.is_stale(source)
+            for source, digest in record.sources.items()
+            if source in self.features
+        )
+
+    def to_bytes(self) -> bytes:
+        body: dict[str, Any] = {"format_version": self.version}
+        if self.version == 1:
+            body |= {"n_rows": self.n_rows, "table_checksum": self.table[0].checksum}
+        else:
+            body |= {"table": [part._asdict() for part in self.table]}
+            body |= {"skipped": self.skipped and self.skipped._asdict()}
+        body["features"] = {name: _feature_json(record, self.version) for name, record in self.features.items()}
+        body["generation"] = self.generation
+        # A person may want to read it, but indenting is slow and makes a long list of blocks a third longer.
+        is_short = sum(len(record.blocks) for record in self.features.values()) < 1000
+        indent = 1 if is_short or self.version == 1 else None
+        return json.dumps({**body, "checksum": _body_checksum(body)}, indent=indent).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, store: str) -> "Manifest":
+        """Parse and check a manifest. Errors name ``store``."""
+        try:
+            # The checksum comes first, in every version, so that a damaged version number counts as damage.
+            if (body := sealed_json(data)) is None:
+                raise ValueError("its checksum does not match")
+            version = body["format_version"]
+            if version <= FORMAT_VERSION:
+                return _parse_manifest(body, version)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedStoreError(
+                f"{store}: the manifest is damaged ({error}), so no feature can be trusted. Run `embedstore repair`."
+            ) from None
+        raise InputError(
+            f"{store} is in store format {version}, and this embedstore reads formats up to {FORMAT_VERSION}. "
+            "Upgrade to a newer embedstore."
+        )
+
+    def journal_line(self, name: str, number: int, digest: str) -> bytes:
+        """The line that commits block ``number`` of a feature. It starts with its own checksum."""
+        entry = json.dumps([self.generation, name, number, digest]).encode()
+        return checksum(entry).encode() + b" " + entry + b"\n"
+
+    def replay(self, journal: bytes) -> None:
+        """Take in the journal. A torn or damaged line only means that its block is done again."""
+        for line in intact_lines(journal):
+            generation, name, number, digest = json.loads(line.partition(b" ")[2])
+            if generation == self.generation:
+                self.features[name].commit(number, digest)
+
+
+def intact_lines(journal: bytes) -> list[bytes]:
+    """The lines of a journal that match their checksums."""
+    return [line for line in journal.split(b"\n") if line[:17] == checksum(line[17:]).encode() + b" "]
+
+
+def sealed_json(data: bytes) -> dict[str, Any] | None:
+    """The JSON of a manifest of any version, or None if it does not match its checksum."""
+    try:
+        body = json.loads(data)
+        return body if body.pop("checksum") == _body_checksum(body) else None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _body_checksum(body: dict[str, Any]) -> str:
+    return checksum(json.dumps(body).encode())
+
+
+def _feature_json(record: FeatureRecord, version: int) -> dict[str, Any]:
+    names = _FORMAT_1_FIELDS if version == 1 else [each.name for each in fields(record) if each.name != "version"]
+    document = {name: getattr(record, name) for name in names} | {"layout": asdict(record.layout)}
+    if version == 1:
+        arrays = {key: {"shape": a.shape, "dtype": a.dtype, "checksum": a.checksum} for key, a in record.arrays.items()}
+        return document | {"arrays": arrays}
+    arrays = {key: asdict(array) for key, array in record.arrays.items()}
+    return document | {"arrays": arrays, "kept": {str(n): kept._asdict() for n, kept in record.kept.items()}}
+
+
+def _require(condition: Any) -> None:
+    if not condition:
+        raise ValueError("it holds a name, shape or type that no store has")
+
+
+def _parse_manifest(body: dict[str, Any], version: int) -> Manifest:
+    """Whatever becomes a path or a dtype is checked, as the store may be a stranger's."""
+    if version == 1:
+        table, skipped = [TablePart(f"rows-{body['table_checksum']}.parquet", body["n_rows"])], None
+    else:
+        table, skipped = [TablePart(**part) for part in body["table"]], body["skipped"] and TablePart(**body["skipped"])
+    features = {name: _parse_feature(name, document, version) for name, document in body["features"].items()}
+    manifest = Manifest(table, skipped, features, int(body["generation"]), version)
+    _require(table)
+    for part in manifest.parts:
+        _require(re.fullmatch(r"(rows|skipped)-[0-9a-f]{16}\.parquet", part.file) and type(part.n_rows) is int)
+    return manifest
+
+
+def _parse_feature(name: str, document: dict[str, Any], version: int) -> FeatureRecord:
+    layout = Layout(**{**document["layout"], "entry_shape": tuple(document["layout"]["entry_shape"])})
+    arrays = {key: _parse_array(array, version) for key, array in document["arrays"].items()}
+    kept = {int(number): Kept(**each) for number, each in document.get("kept", {}).items()}
+    record = FeatureRecord(**{**document, "layout": layout, "arrays": arrays, "kept": kept}, version=version)
+    _require(record.name == name and all(re.fullmatch(r"[a-z_]+", key) for key in arrays))
+    _require(arrays["index"].dtype == "int64" and arrays["index"].shape[1:] == (2,))
+    for dtype, shape in [(layout.dtype, record.block(0).shape), *((a.dtype, a.shape) for a in arrays.values())]:
+        _require(dtype in DTYPES and all(type(size) is int and size > 0 for size in shape))
+    return record
+
+
+def _parse_array(document: dict[str, Any], version: int) -> ArrayRecord:
+    shape = tuple(document["shape"])
+    _require(shape)
+    if version == 1:
+        capacity, checksums = shape[0], [document["checksum"]]
+    else:
+        capacity, checksums = document["capacity"], document["checksums"]
+    _require(type(capacity) is int and 0 < capacity <= shape[0] and len(checksums) == -(-shape[0] // capacity))
+    _require(all(re.fullmatch(r"[0-9a-f]{16}", digest) for digest in checksums))
+    return ArrayRecord(shape, document["dtype"], capacity, tuple(checksums))

@@ -1,0 +1,321 @@
+"""The commit protocol, by which a store changes in place and survives a kill at any point.
+
+Any process may stage a chunk under a temporary name. Only the process that holds the lock renames it, and lists it in
+the journal or the manifest. See "Commits" in docs/format.md.
+"""
+
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays.floats import first_not_finite
+from .._arrays.threads import map_ahead
+from .._errors import DamagedStoreError, InputError
+from .._io.locks import DISK_FULL
+from ._backends import BadBytes, LocalBackend, Pieces, check_space
+from ._format import ROW_ARRAYS, Chunk, FeatureRecord, as_bytes, checksum
+from ._forms import FolderForm, successor
+from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart
+
+# A power cut can cost the blocks of this last stretch of time. A kill costs none that were committed.
+_SYNC_SECONDS = 1.0
+_ADD_THREADS = 4
+
+
+class Staged(NamedTuple):
+    """A chunk that is safe on disk under a temporary key, and not yet part of the store."""
+
+    chunk: Chunk
+    key: str
+    checksum: str
+
+
+class Staging:
+    """The folder where chunks wait to be committed. A worker in another process needs only this to write."""
+
+    def __init__(self, form: FolderForm, backend: LocalBackend) -> None:
+        self.form, self.backend, self.folder = form, backend, f"{form.records}/staging"
+
+    def is_reachable(self) -> bool:
+        """Whether this machine sees the folder, which exists only while the store is being changed."""
+        return self.backend.exists(self.folder)
+
+    def stage(self, chunk: Chunk, values: np.ndarray) -> Staged:
+        return Staged(chunk, self.put(self.form.encode(chunk, values)), checksum(values))
+
+    def put(self, pieces: Pieces) -> str:
+        """Write a file, and return its key. Keys are unique, so two attempts at one block cannot mix."""
+        key = f"{self.folder}/{uuid.uuid4().hex}"
+        self.backend.create(key, pieces)
+        return key
+
+    def clear(self) -> None:
+        """Start with an empty folder, whatever a job that died has left in it."""
+        self.backend.delete(self.folder)
+        self.backend.make_folder(self.folder)
+
+    def replace_files(self, files: Mapping[str, Pieces]) -> None:
+        """Give each key these contents, in order. A kill leaves each file either as it was, or whole."""
+        self.backend.rename({self.put(pieces): key for key, pieces in files.items()})
+
+
+class Writer:
+    """Changes a store. Get one from :func:`writing`. ``manifest`` always shows what has been committed."""
+
+    def __init__(self, staging: Staging, manifest: Manifest) -> None:
+        self.staging, self.manifest = staging, manifest
+        self._form, self._backend = staging.form, staging.backend
+        self._journals = self._record_keys(JOURNAL)
+        self._begun = False
+        # An interrupt can strike after the manifest's mirror is replaced, and before the manifest is.
+        self._mirror_is_ahead = False
+        # Held while the journal or the manifest is written.
+        self._lock = threading.RLock()
+        # The folders that have had blocks moved into them since the last sync.
+        self._unsynced: set[str] = set()
+        self._synced_at = time.monotonic()
+        # The small chunks that may wait for their places, in the mirror or as successors, with their checksums.
+        self._waiting: set[tuple[Chunk, str]] = set()
+
+    def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
+        """List these features, in place of any with their names, and drop those named in ``without``."""
+        with self._lock:
+            self._begin()
+            features = self.manifest.features | {record.name: record for record in records}
+            listed = {name: record for name, record in features.items() if name not in without}
+            self._write_manifest(replace(self.manifest, features=listed))
+            self._tidy()
+
+    def put_block(self, name: str, number: int, values: np.ndarray) -> None:
+        """Stage and commit one block of a published feature. Safe on several threads."""
+        self.commit(name, self.staging.stage(self.manifest.features[name].block(number), values))
+
+    def commit(self, name: str, staged: Staged) -> None:
+        """Make a staged block of a published feature part of the store. Safe on several threads."""
+        number = staged.chunk.number
+        if number in self.manifest.features[name].kept:
+            staged = self._with_kept_entries(name, staged)
+        key = self._form.chunk_key(staged.chunk)
+        self._backend.rename({staged.key: key}, sync=False)
+        with self._lock:
+            for journal in self._journals:
+                self._backend.append(journal, self.manifest.journal_line(name, number, staged.checksum))
+            self.manifest.features[name].commit(number, staged.checksum)
+            self._unsynced.add(key.rpartition("/")[0])
+            if time.monotonic() - self._synced_at > _SYNC_SECONDS:
+                self._sync_blocks()
+                self._backend.sync(self._journals[0])
+
+    def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], start: int = 0) -> FeatureRecord:
+        """Write a feature's small arrays. They count once the returned record is published.
+
+        With ``start``, the row arrays among them replace only the rows from there on.
+        """
+        self._begin()
+        record = replace(record, version=self.manifest.version)
+        for name, array in arrays.items():
+            if name == "item_keys" and record.version == 1:
+                continue  # older releases would not keep it in step with the index
+            first = record.chunk_start(start) if name in ROW_ARRAYS else 0
+            if name in ROW_ARRAYS and first < start:
+                with self._reading(record.name):
+                    array = np.concatenate([*self._form.array_pieces(record, name, first, start), array])
+            record = record.with_arrays({name: array}, first)
+            for chunk, digest in record.array_chunks(name).items():
+                if chunk.start >= first:
+                    self._put_waiting(chunk, digest, array[chunk.start - first :][: chunk.capacity])
+        return record
+
+    def put_part(self, part: TablePart, data: bytes) -> TablePart:
+        """Write a part of the table. It counts once :meth:`put_table` lists it."""
+        self._begin()
+        if part not in self.manifest.parts:
+            self.staging.replace_files({key: [data] for key in self._record_keys(part.file)})
+        return part
+
+    def put_table(
+        self, table: list[TablePart], skipped: TablePart | None, records: Sequence[FeatureRecord] | None = None
+    ) -> None:
+        """Make these parts the table. ``records``, if given, replace all features in the same step."""
+        with self._lock:
+            self._begin()
+            features = self.manifest.features if records is None else {record.name: record for record in records}
+            self._write_manifest(replace(self.manifest, table=table, skipped=skipped, features=features))
+            if records is not None:
+                self._tidy()
+
+    def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
+        """Store a whole feature at once. A failure before its last block leaves the store as it was."""
+        check_space(self._form.address, record.nbytes + sum(array.nbytes for array in arrays.values()))
+        self._begin()
+        record = replace(record, version=self.manifest.version)
+
+        def stage(numbered: tuple[int, np.ndarray]) -> Staged:
+            number, values = numbered
+            if (entry := first_not_finite(values)) is not None:
+                entry += number * record.capacity
+                offsets, lengths = arrays["index"].T
+                row = np.flatnonzero((offsets <= entry) & (entry < offsets + lengths))[0]
+                raise InputError(
+                    f"'{record.name}', row {row}: NaN or infinity (as {values.dtype}). Nothing was stored. "
+                    "Replace such values, or use a wider dtype if they overflowed."
+                )
+            chunk = record.block(number)
+            return self.staging.stage(chunk, chunk.padded(values))
+
+        staged = list(map_ahead(stage, enumerate(blocks), _ADD_THREADS))
+        if record.name in self.manifest.features:
+            self.publish(without=[record.name])
+        self._backend.rename({block.key: self._form.chunk_key(block.chunk) for block in staged})
+        self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
+
+    def remove(self, name: str) -> None:
+        """Delete a feature, and the reductions of it that are stale, as nothing would show that afterwards."""
+        names = [name]
+        for record in self.manifest.features.values():
+            if self.manifest.is_stale(record.name) and record.sources.keys() & set(names):
+                names.append(record.name)
+        try:
+            self.publish(without=names)
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            # There is no room even for a manifest, until the values are gone.
+            self._backend.delete(f"{self._form.features}/{self.manifest.features[name].folder}/values")
+            self.publish(without=names)
+
+    def end(self) -> None:
+        """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
+        if self._begun:
+            if self._mirror_is_ahead or self._backend.size(self._journals[0]):
+                self._write_manifest(self.manifest)
+            self._waiting &= set(self.manifest.small_chunks().items())
+            self._tidy()
+            for journal in reversed(self._journals):
+                self._backend.delete(journal)
+
+    def _begin(self) -> None:
+        """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
+        with self._lock:
+            if self._begun:
+                return
+            self.staging.clear()
+            if any(map(self._backend.exists, self._journals)):
+                self._write_manifest(self.manifest)
+                self._waiting = set(self.manifest.small_chunks().items())
+                self._settle_arrays()
+            self.staging.replace_files({journal: [] for journal in self._journals})
+            self._begun = True
+
+    def _record_keys(self, name: str) -> list[str]:
+        return [f"{self._form.records}/{copy}" for copy in self.manifest.copies(name)]
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        """Turn damage to the stored part of a feature that is growing into advice."""
+        try:
+            yield
+        except BadBytes as fault:
+            raise DamagedStoreError(
+                f"{self._form.address}: '{name}' cannot grow, as its last chunk {fault}. Run `embedstore repair`."
+            ) from None
+
+    def _with_kept_entries(self, name: str, staged: Staged) -> Staged:
+        """Stage a block again, with the entries that it had before in front of its new ones."""
+        chunk, kept = staged.chunk, self.manifest.features[name].kept[staged.chunk.number]
+        with self._reading(name):
+            values = self._form.read_kept(chunk, kept)
+        new = np.frombuffer(self._backend.get(staged.key)[-chunk.nbytes :], chunk.dtype).reshape(chunk.shape)
+        if checksum(new) != staged.checksum:
+            raise DamagedStoreError(f"{self._backend.address(staged.key)} changed on the disk. Run the job again.")
+        values[kept.n_entries :] = new[kept.n_entries :]
+        return self.staging.stage(chunk, values)
+
+    def _put_waiting(self, chunk: Chunk, digest: str, values: np.ndarray) -> None:
+        """Write a small chunk beside its place, which it takes once the manifest that lists it is safe."""
+        if self.manifest.version == 1:
+            self.staging.replace_files({self._form.chunk_key(successor(chunk)): self._form.encode(chunk, values)})
+        else:
+            self.staging.replace_files({f"{self._form.records}/{MIRROR}/{digest}": [as_bytes(values)]})
+        self._waiting.add((chunk, digest))
+
+    def _sync_blocks(self) -> None:
+        while self._unsynced:
+            self._backend.sync(self._unsynced.pop())
+        self._synced_at = time.monotonic()
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        self._sync_blocks()
+        manifest = replace(manifest, generation=manifest.generation + 1)
+        data = manifest.to_bytes()
+        # The mirror goes first, so that it is never the older of the two.
+        self._mirror_is_ahead = True
+        self.staging.replace_files({key: [data] for key in reversed(self._record_keys(MANIFEST))})
+        self.manifest, self._mirror_is_ahead = manifest, False
+
+    def _tidy(self) -> None:
+        """Bring all other files into line with the manifest."""
+        self._settle_arrays()
+        for key in self._form.unfinished_metadata(self.manifest):
+            self._backend.delete(key)
+        self.staging.replace_files({key: [data] for key, data in self._form.outdated_metadata(self.manifest).items()})
+        for key in self._unlisted_keys():
+            self._backend.delete(key)
+
+    def _settle_arrays(self) -> None:
+        """Put the waiting chunks that the manifest lists in their places."""
+        form, version = self._form, self.manifest.version
+        for chunk, digest in self.manifest.small_chunks().items():
+            if (chunk, digest) in self._waiting:
+                # A chunk that is intact nowhere is left for `verify` to report.
+                with suppress(BadBytes):
+                    values = form.read_small(chunk, digest, version)
+                    if not form.has_chunk(chunk, values):
+                        self.staging.replace_files({form.chunk_key(chunk): form.encode(chunk, values)})
+                self._waiting.remove((chunk, digest))
+
+    def _unlisted_keys(self) -> Iterator[str]:
+        """Earlier parts of the table and versions of chunks, and the chunks of features that shrank or were removed."""
+        form, backend, manifest = self._form, self._backend, self.manifest
+        files = {part.file for part in manifest.parts} | set(manifest.small_chunks().values())
+        files |= {digest for _, digest in self._waiting}
+        successors = {form.chunk_key(successor(chunk)) for chunk, _ in self._waiting if manifest.version == 1}
+        for folder in (form.records, f"{form.records}/{MIRROR}"):
+            for name in set(backend.list(folder)) - files:
+                if re.fullmatch(r"(rows|skipped)-\w{16}\.parquet|[0-9a-f]{16}", name):
+                    yield f"{folder}/{name}"
+        for record in manifest.features.values():
+            last_chunks = [list(record.array_chunks(name))[-1] for name in record.arrays]
+            for last in (*last_chunks, record.block(len(record.blocks) - 1)):
+                later = (form.chunk_key(last._replace(number=number)) for number in count(last.number + 1))
+                yield from (key for key in takewhile(backend.exists, later) if key not in successors)
+        for folder in set(backend.list(form.features)) - {record.folder for record in manifest.features.values()}:
+            if {"index", "values"}.intersection(backend.list(f"{form.features}/{folder}")):
+                yield f"{form.features}/{folder}"
+
+
+@contextmanager
+def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
+    """Hold a store's lock, and yield its writer."""
+    with backend.lock(f"{form.records}/lock", form.address):
+        writer = Writer(Staging(form, backend), form.snapshot().manifest)
+        try:
+            yield writer
+        except BaseException:
+            # An interrupt can strike between a write and its note in memory, so only the disk is believed.
+            with suppress(OSError):
+                writer.manifest = form.snapshot().manifest
+                writer.end()
+            raise
+        else:
+            writer.end()
+        finally:
+            backend.delete(writer.staging.folder)

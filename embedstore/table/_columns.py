@@ -1,0 +1,249 @@
+"""Columns and labels under the names that people give them.
+
+Four columns have a meaning here, which is called their role: image, caption, label and source. The first half of this
+module finds them in a table. The second half turns the many spellings of a label into ``human`` and ``machine``.
+Throughout, ``named`` is the user's ``columns`` argument, which maps a role to the name of a column.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from difflib import get_close_matches
+
+import numpy as np
+import pandas as pd
+
+from .._errors import InputError, more
+from ._table import as_text, is_text
+
+OWN_COLUMNS = ("image", "caption", "label", "source")
+CHAT_COLUMNS = ("conversations", "conversation", "messages")
+TRAIN, VALIDATION, TEST = range(3)
+# What each word in a split column means, in any case.
+SPLIT_SIDES = {
+    **dict.fromkeys(["train", "training", "restval"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
+    "test": TEST,
+}
+# Without case, spaces, hyphens and underscores. For the image, the earlier name wins: a file before an id.
+_COMMON_NAMES = {
+    "image": "filename imagename imagefile imagefilename imagepath imgname imgpath filepath img photo picture images "
+    "file path imageid imgid photoid cocoid imageurl url",
+    "caption": "captions text captiontext sentence sentences comment response description alttext generatedcaption "
+    "generatedtext prediction txt",
+    "label": "labels class groundtruth truth type author origin target ismachine ishuman isai isgenerated",
+    "source": "model modelname system generator captioner",
+}
+_ROLES = {name: role for role, names in _COMMON_NAMES.items() for name in names.split()}
+_LABEL_WORDS = {
+    "human": "human humans h person people real manual reference ref gt groundtruth gold humanwritten humangenerated",
+    "machine": "machine machines m ai model generated synthetic fake bot llm computer auto automatic "
+    "machinegenerated aigenerated",
+}
+_LABELS = {word: label for label, words in _LABEL_WORDS.items() for word in words.split()}
+# Mechanical Turk writes Input.NAME and Answer.NAME, and a flattened record has names such as data.text.
+_PREFIXED = re.compile(r"[A-Za-z_]\w*\.(\w+)")
+_ANSWER = re.compile(r"Answer\.[\w.-]+", re.IGNORECASE)
+_CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
+
+
+def split_in_name(name: str) -> str:
+    """Return the split that a path such as train2017/ or data/test-00001.parquet names, or "" if it names none."""
+    return next((word for word in re.split(r"[^a-z]+", name.lower()) if word in SPLIT_SIDES), "")
+
+
+def tidy_name(name: str) -> str:
+    """Return a role's name in lower case, however it was typed, and any other name unchanged."""
+    return name.strip().lower() if name.strip().lower() in OWN_COLUMNS else name
+
+
+def role_of(name: str, named: Mapping[str, str]) -> str | None:
+    """Return the role that a column of this name is likely to have, or None."""
+    if tidy_name(name) in OWN_COLUMNS:
+        return tidy_name(name)
+    if role := next((role for role in named if same_name(name, named[role])), None):
+        return role
+    if role := next((role for role in named if same_name(name, path_steps(named[role])[0])), None):
+        return role
+    return _ROLES.get(_bare_name(name)) or _prefixed_role(name) or ("caption" if _ANSWER.fullmatch(name) else None)
+
+
+def path_steps(path: str) -> list[str]:
+    """Return the keys and positions in a path into a cell.
+
+    >>> path_steps("regions[].phrase"), path_steps("turns[-1].text")
+    (['regions', 'phrase'], ['turns', '-1', 'text'])
+    """
+    return [step for step in re.split(r"[.\[\]]", path) if step not in ("", "*", "$")] or [path]
+
+
+def check_roles(named: Mapping[str, str]) -> None:
+    """Raise an InputError if the user named a column for a role that does not exist."""
+    if wrong := [role for role in named if role not in OWN_COLUMNS]:
+        raise InputError(
+            f"`columns` maps {', '.join(OWN_COLUMNS)} to your names, as in {{'caption': 'text'}}. "
+            f"{wrong[0]!r} is none of those."
+        )
+
+
+def named_columns(names: Collection[str], named: Mapping[str, str]) -> dict[str, str]:
+    """Map each role to the column that the user named for it, where that is among ``names``."""
+    found = {role: [name for name in names if same_name(name, other)] for role, other in named.items()}
+    return {role: named[role] if named[role] in matches else matches[0] for role, matches in found.items() if matches}
+
+
+def guessed_columns(rows: pd.DataFrame, taken: Mapping[str, str], any_label: bool) -> dict[str, str]:
+    """Map each role that is neither present nor ``taken`` to a column with a common name for it.
+
+    Where two columns match, neither is chosen, except for the image. A label column must hold only known labels, unless
+    ``any_label`` is true.
+    """
+    if {"image", "caption", "label"} <= set(rows):
+        return {}
+    guesses = {}
+    for role in OWN_COLUMNS:
+        matches = [name for name in candidates(rows, role) if name not in taken.values()]
+        if role == "label" and not any_label:
+            matches = [name for name in matches if are_known_labels(rows[name])]
+        if role not in rows and role not in taken and (len(matches) == 1 or (matches and role == "image")):
+            guesses[role] = matches[0]
+    return guesses
+
+
+def candidates(names: Collection[str], role: str) -> list[str]:
+    """Return those of ``names`` that are common names for ``role``, the likeliest first."""
+    matches = [name for name in names if _ROLES.get(_bare_name(name)) == role]
+    # Beside another caption or a probability, this is the verdict that `predict` added.
+    if "prediction" in matches and (len(matches) > 1 or "p_machine" in names):
+        matches.remove("prediction")
+    # Beside another caption, this holds tags.
+    if "txt" in matches and len(matches) > 1:
+        matches.remove("txt")
+    answers = [name for name in names if _ANSWER.fullmatch(name)] if role == "caption" else []
+    # Beside workers' answers, a column such as Description describes their task.
+    if matches and not answers:
+        return sorted(matches, key=lambda name: list(_ROLES).index(_bare_name(name)))
+    # Beside a worker's other answers, a comment is a remark on the task.
+    return [name for name in names if _prefixed_role(name) == role and name.lower() != "answer.comment"] or answers
+
+
+def _prefixed_role(name: str) -> str | None:
+    """Return "image" or "caption" for a name such as Input.image_url or data.text, or else None."""
+    last = _bare_name(prefixed[1]) if (prefixed := _PREFIXED.fullmatch(name)) else ""
+    role = _ROLES.get(last, last)
+    return role if role in ("image", "caption") else None
+
+
+def rename_to_roles(rows: pd.DataFrame, roles: Mapping[str, str], kept: Collection[str]) -> pd.DataFrame:
+    """Rename each column in ``roles`` to its role. Those in ``kept`` stay under their old names too.
+
+    A column that already had the role's name becomes ``original_ROLE``.
+    """
+    roles = {role: name for role, name in roles.items() if role != name}
+    if not roles:
+        return rows
+    columns = {}
+    for name in rows:
+        its_roles = [role for role in roles if roles[role] == name]
+        if name in kept or not its_roles:
+            columns[f"original_{name}" if name in roles else name] = rows[name]
+        columns |= dict.fromkeys(its_roles, rows[name])
+    first = [] if kept else [name for name in OWN_COLUMNS if name in columns]
+    return pd.DataFrame({name: columns[name] for name in [*first, *columns]})
+
+
+def _bare_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name.lower())
+
+
+def same_name(name: str, other: str) -> bool:
+    return name.strip().lower() == other.strip().lower()
+
+
+def are_known_labels(column: pd.Series) -> bool:
+    """Return whether every cell is a known spelling of ``human`` or ``machine``."""
+    return bool(label_meanings(column).notna().all())
+
+
+def label_meanings(column: pd.Series) -> pd.Series:
+    """Return ``human`` or ``machine`` for each cell, or a missing value if it is blank or says neither."""
+    return _label_words(column).map(_LABELS)
+
+
+def has_own_classes(columns: Sequence[pd.Series], stored: pd.Series | None) -> bool:
+    """Return whether label columns hold classes of their own, and not ``human`` and ``machine``, well spelled or not.
+
+    ``stored`` is the label column of the store that the rows are for. Its kind of label decides, if it has one.
+    """
+    if stored is not None and (kinds := set(as_text(stored).unique()) - {""}):
+        return not kinds <= set(_LABEL_WORDS)
+    counts: Counter[str] = Counter()
+    for column in columns:
+        counts.update(_label_words(column).value_counts().to_dict())
+    counts.pop("", None)
+    others = {word: count for word, count in counts.items() if word not in _LABELS}
+    if not others:
+        return False
+    typed = {word for word in others if 3 < len(word) < 10 and get_close_matches(word, _LABEL_WORDS, 1, 0.8)}
+    others = {word: count for word, count in others.items() if word not in typed}
+    if 2 * sum(others.values()) >= counts.total():
+        return True
+    if typed:
+        return False
+    # A rare value beside both kinds is a slip. A common one, such as "edited", is a third class.
+    has_both = len({_LABELS[word] for word in counts if word in _LABELS and len(word) > 1}) == 2
+    return not has_both or all(count > 1 and 10 * count >= counts.total() for count in others.values())
+
+
+def own_labels(column: pd.Series) -> pd.Series:
+    """Return a user's own classes as they are, but for spaces around them."""
+    return as_text(column).str.strip() if is_text(column) else column
+
+
+def read_labels(column: pd.Series, machine_label: str | None, where: Callable[[int], str]) -> pd.Series:
+    """Return ``human`` or ``machine`` for each cell, or raise an InputError that names a row by ``where(row)``.
+
+    If ``machine_label`` is given, it means machine, and the column's one other value means human.
+    """
+    words, spellings = _label_words(column), _LABELS
+    if machine_label is not None:
+        machine = _label_words(pd.Series([machine_label]))[0]
+        other = _human_word(words.unique().tolist(), machine)
+        spellings = _LABELS | {other: "human", machine: "machine"}
+    labels = words.map(spellings)
+    if len(wrong := np.flatnonzero(labels.isna())):
+        advice = (
+            "Correct it, or for labels such as 0 and 1, say which is the machine's: `machine_label=1`."
+            if machine_label is None
+            else f"With `machine_label={machine_label!r}`, one other value beside it can mean human, and that is "
+            f"{other!r}. Give a file of one kind as `human` or `machine`."
+        )
+        raise InputError(
+            f"{where(wrong[0])}: the label is {as_text(column)[wrong[0]]!r}, not 'human' or 'machine'"
+            f"{more(len(wrong), 'like it')}. {advice} If it is a class of its own, give the column another name, and "
+            "evaluate with that name as the target."
+        )
+    return as_text(labels)
+
+
+def check_file_label(column: pd.Series, label: str, where: Callable[[int], str]) -> None:
+    """Raise an InputError if a row's own label contradicts the ``label`` that was given to its whole file."""
+    if len(wrong := np.flatnonzero(label_meanings(column).fillna(label) != label)):
+        raise InputError(
+            f"{where(wrong[0])}: the label is {column[wrong[0]]!r}{more(len(wrong), 'like it')}, but the file was "
+            f"given as `{label}`. Give it as an ordinary table to use its own labels."
+        )
+
+
+def _human_word(words: list[str], machine: str) -> str:
+    """Return the one of a column's distinct ``words`` that means human, given the one that means machine."""
+    others = [word for word in words if word not in (machine, "") and _LABELS.get(word) != "machine"]
+    # In a file without the machine's value, a word such as "blip" may well be another machine.
+    likely = [word for word in others if machine in words or _CODE.fullmatch(word) or word in _LABELS]
+    return min(likely, key=lambda word: word not in _LABELS, default="human")
+
+
+def _label_words(column: pd.Series) -> pd.Series:
+    """Return each cell without case, spacing or a final stop, and with 1.0 as 1."""
+    text = as_text(column)
+    return text.map({cell: re.sub(r"[\s_]|\b-\b|\.0?$", "", cell.lower().strip()) for cell in text.unique()})

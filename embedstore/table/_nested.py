@@ -1,0 +1,205 @@
+"""Captions that lie inside a cell: in a list, in a chat, or at the end of a path such as ``regions.phrase``."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._errors import InputError
+from ._columns import CHAT_COLUMNS, candidates, named_columns, path_steps, same_name
+from ._table import Piece, column_argument
+
+_STRING = r"""u?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+# As Python and JSON write a list of strings, or without commas, as NumPy does.
+_LIST_OF_STRINGS = re.compile(rf"\s*[\[(]\s*(?:{_STRING}\s*,?\s*)*+[\])]\s*", re.DOTALL)
+# Where an object stands for a caption, the keys that may hold its text.
+CAPTION_KEYS = ("caption", "raw", "text")
+_ASSISTANTS = ("assistant", "gpt", "model", "bot")
+
+
+def follow_paths(piece: Piece, named: Mapping[str, str], is_first: bool) -> Piece:
+    """Add a column for each path in ``named``. A path to captions that runs through lists gives a row for each."""
+    rows, found, roots = piece.rows, {}, {}
+    for role, path in named.items():
+        first, *steps = path_steps(path)
+        root = next((name for name in rows if same_name(str(name), first)), None)
+        if root is None or any(same_name(str(name), path) for name in rows):
+            continue
+        found[role], roots[role] = [_select(_parsed(cell), steps) for cell in rows[root]], root
+        if is_first and all(value is None for cell in found[role] for value in _as_list(cell)):
+            raise InputError(
+                f"{piece.where(0)} has nothing at '{path}', for {column_argument(role)}. "
+                f"It has text at: {', '.join(text_paths(rows))}."
+            )
+    if not found:
+        return piece
+    captions = found.get("caption", [None] * len(rows))
+    # A place in a list that lacks the key, such as another kind of annotation, is no caption.
+    places = [
+        (row, place)
+        for row, cell in enumerate(captions)
+        for place, caption in enumerate(_as_list(cell))
+        if caption is not None or not isinstance(cell, list)
+    ]
+    taken = [row for row, _ in places]
+    if any(isinstance(cell, list) for cell in captions):
+        rows = rows.drop(columns=roots["caption"])
+    rows = rows.iloc[taken].reset_index(drop=True)
+    for role, cells in found.items():
+        values = [_beside(cells[row], len(_as_list(captions[row])), place) for row, place in places]
+        rows[named[role]] = pd.Series(values, dtype=object)
+    return piece._replace(rows=rows, lines=piece.lines[taken])
+
+
+def text_paths(rows: pd.DataFrame) -> list[str]:
+    """Return the paths to the text in a table's first row, for a message."""
+    return list(dict.fromkeys(_paths({name: _parsed(cell) for name, cell in rows.iloc[0].items()})))[:20]
+
+
+def assistant_turns(piece: Piece, named: Mapping[str, str]) -> Piece:
+    """Take the assistant's turns in a chat as the captions, unless the rows have other captions."""
+    rows = piece.rows
+    names = [name for name in rows if isinstance(name, str)]
+    if not (chosen := named_columns(names, named).get("caption")):
+        has_captions = candidates(names, "caption") or any(same_name(name, "caption") for name in names)
+        chosen = None if has_captions else next((name for name in names if name.lower() in CHAT_COLUMNS), None)
+    if chosen is None or not any(_is_chat(_parsed(cell)) for cell in rows[chosen][:20]):
+        return piece
+    turns = [_answers(chat) if _is_chat(chat := _parsed(cell)) else chat for cell in rows[chosen]]
+    rows = rows.drop(columns=chosen).rename(columns={"caption": "original_caption"})
+    return piece._replace(
+        rows=rows.assign(caption=pd.Series(turns, dtype=object)),
+        original_names={**piece.original_names, "caption": chosen},
+    )
+
+
+def written_lists(captions: pd.Series) -> pd.Series:
+    """Return a column with lists in place of text such as ``['a dog', 'a cat']``, if most of its cells are so."""
+    if pd.api.types.infer_dtype(captions, skipna=True) != "string":
+        return captions
+    # The first cells are enough to rule out an ordinary column, which may have millions.
+    start = captions[:100].dropna()
+    if (start != "").any() and not start.str.startswith(("[", "(")).any():
+        return captions
+    half = (captions.notna() & (captions != "")).sum() / 2
+    if captions.str.startswith(("[", "(")).sum() <= half:
+        return captions
+    cells = [_written_list(cell) for cell in captions.tolist()]
+    return pd.Series(cells, dtype=object) if sum(isinstance(cell, list) for cell in cells) > half else captions
+
+
+def one_caption_each(piece: Piece) -> Piece:
+    """Turn a row with a list of captions into a row for each."""
+    if piece.rows["caption"].dtype != object:
+        return piece
+    # Hugging Face stores a list of objects as one object of lists.
+    cells = [unwrapped(cell, CAPTION_KEYS) if isinstance(cell, dict) else cell for cell in piece.rows["caption"]]
+    lists = [list(cell) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
+    taken = np.repeat(np.arange(len(lists)), [len(captions) for captions in lists])
+    captions = pd.Series([caption for captions in lists for caption in captions], dtype=object)
+    rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
+    return piece._replace(rows=rows, lines=piece.lines[taken])
+
+
+def unwrapped(cell: Any, keys: Sequence[str]) -> Any:
+    """Return the only item of a list, and an object's value under the first of ``keys`` that it has."""
+    if isinstance(cell, list) and len(cell) < 2:
+        cell = next(iter(cell), None)
+    return next((cell[key] for key in keys if key in cell), cell) if isinstance(cell, dict) else cell
+
+
+def _select(value: Any, steps: list[str]) -> Any:
+    """Return the value at a path, or None. Through a list, return the values in all its items, as one flat list."""
+    if isinstance(value, list):
+        if steps and re.fullmatch(r"-?\d{1,9}", steps[0]):
+            index = int(steps[0])
+            return _select(value[index], steps[1:]) if -len(value) <= index < len(value) else None
+        return [inner for item in value for inner in _as_list(_select(item, steps))]
+    if not steps:
+        return value
+    return _select(value.get(steps[0]), steps[1:]) if isinstance(value, dict) else None
+
+
+def _beside(cell: Any, n_captions: int, place: int) -> Any:
+    """Return the value that goes with one of a record's captions. A list that fits no caption stays a list."""
+    if not isinstance(cell, list):
+        return cell
+    if len(cell) == n_captions:
+        return cell[place]
+    return cell if any(value != cell[0] for value in cell) else next(iter(cell), None)
+
+
+def _as_list(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _paths(value: Any, path: str = "") -> Iterator[str]:
+    if isinstance(value, str):
+        yield path
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _paths(inner, f"{path}.{key}" if path else str(key))
+    elif isinstance(value, list):
+        for item in value[:5]:
+            yield from _paths(item, path)
+
+
+def _parsed(cell: Any) -> Any:
+    """Return the list or the object that a cell of text spells, in JSON or in Python, or else the cell."""
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError):
+            return json.loads(cell, strict=False)
+        with suppress(ValueError, SyntaxError, TypeError):
+            return _literal(cell)
+    return cell
+
+
+def _literal(text: str) -> Any:
+    # Python warns of a backslash that escapes nothing.
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(text)
+
+
+def _written_list(cell: Any) -> Any:
+    """Return the strings, or the objects with captions, that a cell lists. Any other cell is returned as it is."""
+    if isinstance(cell, str) and _LIST_OF_STRINGS.fullmatch(cell):
+        # Without commas, Python would join the strings into one.
+        listed = _parsed(f"[{','.join(re.findall(_STRING, cell, re.DOTALL))}]")
+        if isinstance(listed, list) and (cell.lstrip()[0] == "[" or len(listed) > 1 or cell.rstrip().endswith(",)")):
+            return listed
+    elif isinstance(listed := _parsed(cell), list) and listed and all(map(_holds_caption, listed)):
+        return listed
+    return cell
+
+
+def _holds_caption(item: Any) -> bool:
+    return isinstance(item, dict) and any(key in item for key in CAPTION_KEYS)
+
+
+def _is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and all(isinstance(turn, dict) and _speaker(turn) for turn in cell)
+
+
+def _speaker(turn: dict[str, Any]) -> str:
+    return str(turn.get("from") or turn.get("role") or "").lower()
+
+
+def _answers(chat: list[dict[str, Any]]) -> list[Any]:
+    """Return the text of each of the assistant's turns, as LLaVA and OpenAI lay them out."""
+    answers = []
+    for turn in chat:
+        if _speaker(turn) in _ASSISTANTS:
+            text = turn.get("value", turn.get("content"))
+            if isinstance(text, list):
+                parts = [part.get("text") if isinstance(part, dict) else part for part in text]
+                text = "\n".join(part for part in parts if isinstance(part, str))
+            answers.append(text)
+    return answers

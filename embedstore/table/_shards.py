@@ -1,0 +1,162 @@
+"""Finding the files of a data set, its shards, from the file, folder or glob that a user names."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .._errors import InputError, more
+from .._io.urls import Location, locate
+from ..photos._names import is_photo
+from ._columns import split_in_name
+from ._files import format_suffix, matching, uncompressed_name, walk
+
+METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+ARCHIVE_SUFFIXES = (".tar", ".parquet")
+_TABLE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
+# Files with these suffixes hold notes and settings more often than rows, unless they are compressed.
+_DOUBTFUL_SUFFIXES = (".json", ".txt")
+# These are never taken for shards, but are likely to hold rows.
+_UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq", ".xls")
+# What img2dataset, Hugging Face, Spark and Excel leave beside the shards, and the files of a store.
+_NO_SHARD = re.compile(
+    r"(?i)(^|/)([_~][^/]*|(readme|licen[cs]e)(\.[^/]*)?|([^/]*_stats|dataset_(infos?|dict)|state|sizes)\.json)$"
+    r"|(^|/)_temporary/|\.(zarr|h5\.blocks)(\.partial)?/"
+)
+_WILDCARD = re.compile(r"[*?[]")
+_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+
+
+class Shard(NamedTuple):
+    """One file of a data set, or a whole folder of photos."""
+
+    path: Location
+    # The shard's path relative to `folder`, which is the folder that the user named or the fixed part of a glob.
+    name: str
+    folder: Location
+    # The split that the name gives, in a data set whose shards are of several splits.
+    split: str = ""
+
+
+def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
+    """Return the shards of a file, a folder or a glob, sorted by name."""
+    try:
+        path, folder = locate(source), root_folder(source)
+    except OSError as error:
+        raise InputError(f"Cannot read {str(source)[:200]}: {error.strerror}. Check the path.") from None
+    if path.is_dir():
+        names = _in_folder(path)
+    elif is_pattern(source):
+        names = _matches(folder, path.relative_to(folder).as_posix(), source)
+    else:
+        return [Shard(path, path.name, folder)]
+    if not names:
+        return [Shard(path, path.name, folder)]
+    splits = [split_in_name(name) for name in names]
+    several = len(set(splits) - {""}) > 1
+    return [Shard(folder / n, n, folder, split if several else "") for n, split in zip(names, splits, strict=True)]
+
+
+def is_pattern(source: str | os.PathLike[str]) -> bool:
+    """Return whether a name is a glob or a range such as ``{00..99}.tar``. A file that has this very name wins."""
+    path = locate(source)
+    return _has_pattern(str(path)) and not path.is_file() and not path.is_dir()
+
+
+def root_folder(source: str | os.PathLike[str]) -> Location:
+    """Return the folder itself, the folder of a file, or the fixed part of a glob."""
+    path = locate(source)
+    if path.is_dir():
+        return path
+    return next(folder for folder in path.parents if not is_pattern(folder))
+
+
+def with_distinct_names(paths: Sequence[str | os.PathLike[str]]) -> list[Shard] | None:
+    """Name files such as train/0.tar and test/0.tar from their common folder. Returns None if no two share a name."""
+    files = [locate(path).absolute() for path in paths]
+    if len({file.name for file in files}) == len(set(files)) or not all(file.is_file() for file in files):
+        return None
+    folder = next((each for each in files[0].parents if all(each in file.parents for file in files)), None)
+    if folder is None:
+        return None
+    names = [str(file).removeprefix(str(folder)).replace(os.sep, "/").lstrip("/") for file in files]
+    return [Shard(locate(path), name, folder) for path, name in zip(paths, names, strict=True)]
+
+
+def _has_pattern(name: str) -> bool:
+    return bool(_WILDCARD.search(name) or _RANGE.search(name))
+
+
+def _in_folder(folder: Location) -> list[str]:
+    """Return the names of a folder's shards, or none if it is a folder of photos."""
+    names = sorted(walk(folder))
+    metadata = [name for name in names if name.count("/") < 2 and name.rpartition("/")[2] in METADATA_FILES]
+    archives = [name for name in names if format_suffix(name) in ARCHIVE_SUFFIXES and name not in metadata]
+    archives = [name for name in archives if not _NO_SHARD.search(name)]
+    # A published data set may have a few pictures for its README.
+    if sum(map(is_photo, names)) > len(archives):
+        return []
+    if metadata:
+        if archives:
+            warnings.warn(
+                f"The rows of {folder} are those that {metadata[0]} lists. To read the rows of {archives[0]} and its "
+                f"like in their place, name them with a glob such as '*{format_suffix(archives[0])}'.",
+                stacklevel=2,
+            )
+        return []
+    if tables := _tables(names, folder):
+        return tables
+    raise InputError(
+        f"{folder} holds no photo, and no shards such as .tar, .parquet or .jsonl. To read a file in it, name that."
+    )
+
+
+def _matches(folder: Location, pattern: str, source: object) -> list[str]:
+    """Return the names of the shards that a glob matches. A folder that it matches stands for the files in it."""
+    found = set()
+    for each in _expand_ranges(pattern):
+        # A file that a range names must exist, and reading it says so.
+        for name in matching(folder, each) if _WILDCARD.search(each) else [each]:
+            found |= {f"{name}/{inner}" for inner in walk(folder / name)} if (folder / name).is_dir() else {name}
+    if not found:
+        raise InputError(f"No file matches {source}. Check the path.")
+    names = sorted(found)
+    if format_suffix(pattern)[1:].isalnum():
+        return [name for name in names if not _NO_SHARD.search(name)] or names
+    return [name for name in names if is_photo(name)] or _tables(names, folder) or names
+
+
+def _expand_ranges(pattern: str) -> Iterator[str]:
+    """Yield a pattern for each number of WebDataset's ``{000..099}``."""
+    if not (numbers := _RANGE.search(pattern)):
+        yield pattern
+        return
+    for number in range(int(numbers[1]), int(numbers[2]) + 1):
+        yield from _expand_ranges(_RANGE.sub(str(number).zfill(len(numbers[1])), pattern, count=1))
+
+
+def _tables(names: Sequence[str], folder: Location) -> list[str]:
+    """Return those of ``names`` that are shards, and warn of others that may be."""
+    # img2dataset lists each tar's rows again in a Parquet file of the same name, with the downloads that failed.
+    repeats = {f"{uncompressed_name(name)[:-4]}.parquet" for name in names if format_suffix(name) == ".tar"}
+    names = [name for name in names if name not in repeats and not _NO_SHARD.search(name)]
+    doubtful = [name for name in names if name.lower().endswith(_DOUBTFUL_SUFFIXES)]
+    known = (*_TABLE_SUFFIXES, *_DOUBTFUL_SUFFIXES)
+    certain = [name for name in names if format_suffix(name) in known and not name.lower().endswith(_DOUBTFUL_SUFFIXES)]
+    shards = certain or doubtful
+    unread = [name for name in names if format_suffix(name) in _UNREAD_SUFFIXES] + (doubtful if certain else [])
+    if shards and unread:
+        warnings.warn(
+            f"{folder / unread[0]} is not read{more(len(unread), 'like it')}, as it does not look like a shard. "
+            "If it holds rows, name it too.",
+            stacklevel=2,
+        )
+    tables = [name for name in shards if format_suffix(name) != ".tar"]
+    if 0 < len(tables) < len(shards):
+        warnings.warn(
+            f"{folder} holds both tars and tables, such as {tables[0]}, and all are read. If the tables list the "
+            "tars' samples again, name only one kind, with a glob such as '**/*.tar'.",
+            stacklevel=2,
+        )
+    return shards

@@ -1,0 +1,152 @@
+"""Tables in memory: rows that remember which file and line they came from, so that an error can name both.
+
+A reader yields each file as one or more `Piece`s, and `Table.of` stacks them. The functions at the end work on single
+columns and DataFrames.
+"""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._errors import InputError
+from .._io.urls import Location
+from ._writing import unquote_formula
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A file's name, the format that it was read as, and what its positions count, such as "line" or "record"."""
+
+    name: str
+    form: str
+    unit: str
+    # The encoding of a text file.
+    encoding: str = ""
+    # The members of each sample of a tar that is read for copying, so that its headers are scanned only once.
+    samples: Sequence[Mapping[str, Any]] = field(default=(), compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of one file."""
+
+    rows: pd.DataFrame
+    # Each row's position in the file, in the origin's unit.
+    lines: np.ndarray
+    origin: Origin
+    # The subfolder that the image names are relative to, in a data set that has a folder for each split.
+    subfolder: str = ""
+    # The file's own name for each column that was renamed to image, caption, label or source.
+    original_names: Mapping[str, str] = MappingProxyType({})
+    # The name of the tar or the Parquet file that holds the rows' photos, if one does.
+    archive: str = ""
+    # Where else the rows' photos are looked for, besides the folder that the user named.
+    folders: tuple[Location, ...] = ()
+
+    def where(self, row: int) -> str:
+        """Return a row's place for a message, such as "captions.csv, line 12"."""
+        return f"{self.origin}, {self.origin.unit} {self.lines[row]}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of all input files, with the place that each came from."""
+
+    rows: pd.DataFrame
+    # For each row, its file (an Origin) or the store's name, and its position there.
+    origins: np.ndarray
+    lines: np.ndarray
+    folders: tuple[Location, ...]
+    # Each file's rows, and the columns that it really had.
+    files: tuple[tuple[slice, list[str]], ...] = ()
+    # How the files were read, for the user to check.
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece], folders: Sequence[Location]) -> Self:
+        """Stack pieces into a table, whose photos are looked for in ``folders`` by default."""
+        ends = np.cumsum([len(piece.rows) for piece in pieces])
+        return cls(
+            stack([piece.rows for piece in pieces]),
+            np.concatenate([np.full(len(piece.rows), piece.origin, object) for piece in pieces]),
+            np.concatenate([piece.lines for piece in pieces]),
+            tuple(dict.fromkeys([*folders, *(folder for piece in pieces for folder in piece.folders)])),
+            tuple((slice(end - len(p.rows), end), list(p.rows)) for p, end in zip(pieces, ends, strict=True)),
+        )
+
+    def where(self, row: int) -> str:
+        """Return a row's place for a message, such as "captions.csv, line 12"."""
+        return f"{self.origins[row]}, {getattr(self.origins[row], 'unit', 'row')} {self.lines[row]}"
+
+    def require(self, column: str, feature: str) -> None:
+        """Raise an InputError if the table lacks a column that ``feature`` is computed from."""
+        if column not in self.rows:
+            origin = self.origins[-1]
+            read_as = f", read as {origin.form}," if getattr(origin, "unit", "") == "photo" else ""
+            raise InputError(
+                f"{origin}{read_as} has no '{column}' column, which '{feature}' needs. Its columns are: "
+                f"{', '.join(self.rows.columns)}. Name one, or a path into one such as COLUMN.KEY, with "
+                f"{column_argument(column)}."
+            )
+
+    def keeping(self, kept: np.ndarray) -> Self:
+        """Return a table of the rows for which the boolean mask ``kept`` is true."""
+        before = np.concatenate([[0], np.cumsum(kept)])
+        return replace(
+            self,
+            rows=self.rows[kept].reset_index(drop=True),
+            origins=self.origins[kept],
+            lines=self.lines[kept],
+            files=tuple((slice(before[part.start], before[part.stop]), columns) for part, columns in self.files),
+        )
+
+
+def is_text(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column, skipna=True) == "string"
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return a column as strings, with an empty string for each missing cell."""
+    if isinstance(column.dtype, pd.StringDtype):
+        # Filling copies the column, which may be large.
+        return (column.fillna("") if column.hasnans else column).astype(str)
+    return column.astype(object).where(column.notna(), "").astype(str)
+
+
+def comparable(column: pd.Series) -> pd.Series:
+    """Return a column as text that is equal however a file composed its accents or quoted its formulas."""
+    text = as_text(column)
+    unusual = ~np.asarray(pc.string_is_ascii(pa.array(text, pa.large_string()))) | text.str.startswith("'").to_numpy()
+    if unusual.any():
+        text = text.copy()
+        text[unusual] = [unicodedata.normalize("NFC", unquote_formula(cell)) for cell in text[unusual].tolist()]
+    return text
+
+
+def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenate frames. A column that is text in one of them becomes text, and is blank where it was absent."""
+    if len(frames) == 1:
+        return frames[0]
+    text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
+    frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
+    # Beside missing cells, plain integers would become floats and lose their last digits.
+    everywhere = set.intersection(*(set(frame) for frame in frames))
+    for frame in frames:
+        for name in set(frame) - everywhere:
+            if frame[name].dtype.kind in "iub":
+                frame[name] = frame[name].convert_dtypes()
+    return pd.concat(frames, ignore_index=True)
+
+
+def column_argument(role: str) -> str:
+    """Return the argument that names the column for ``role``, as an error message quotes it."""
+    return f'`columns={{"{role}": ...}}`'

@@ -1,0 +1,136 @@
+"""The file formats that tables are read from, and the choice of a reader for a file.
+
+A reader yields `Piece`s under the file's own column names, each of at most ``options.chunk_size`` rows if the format
+can be read in parts. To add a binary format, write a module with a function ``read(path, binary, options)``, and add
+its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from importlib import import_module
+from itertools import product
+from typing import BinaryIO
+
+from ..._errors import InputError
+from ..._io.urls import Location
+from ...photos._names import PHOTO_SUFFIX, is_photo
+from .._columns import role_of
+from .._files import format_suffix, is_decompressed, open_input, temporary_copy, walk
+from .._table import Piece
+from . import _tar as tar
+from ._base import ReadOptions, TextFile, no_header_error
+from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
+from ._folders import metadata_files, one_photo, read_folder
+from ._json import read_json
+from ._lines import CERTAIN_ID, NAME_FIRST, PHOTO, PLAIN, find_line_format, fits, has_no_header, read_lines
+
+# A caption may start with a bracket too, as ["Untitled"] by a student does.
+_JSON_START = re.compile(r'\s*(\{\s*"|\[(?!\[?"?[^"\n]*"?\]+ +\w)\s*[\[{"])')
+_PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
+# A file with one of these suffixes is never plain captions, so a header that is not understood is reported.
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".html", ".htm", ".xml")
+# A pattern for a file's first bytes, and the module that reads such files. It is imported when first needed.
+_BINARY_FORMATS = {
+    rb"PK\x03\x04": "._excel",
+    rb"PAR1": "._parquet",
+    tar.SIGNATURE: "._tar",
+}
+# A file that is named so is never text, so that a failed download is reported as one.
+_BINARY_SUFFIXES = (".parquet", ".tar")
+_SIGNATURE_BYTES = 512
+_UNREADABLE = {
+    b"\xfd7zXZ": "is compressed with xz. Unpack it, or compress it with gzip or zstd",
+    b"BZh91AY": "is compressed with bzip2. Unpack it, or compress it with gzip or zstd",
+    b"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or as CSV",
+    b"version https://git-lfs": "is only Git's pointer to a large file. Get the file with `git lfs pull`",
+    b"ARROW1": "is in Arrow's own format. Save it as Parquet",
+    b"\xff\xff\xff\xff": "is in Arrow's own format, or damaged. Save it as Parquet",
+    b"%PDF-": "is a PDF. Save the table as CSV",
+}
+
+
+def read_path(path: Location, options: ReadOptions) -> Iterator[Piece]:
+    """Yield the rows of a file, of a folder's metadata files, or of a folder of photos."""
+    if not path.is_dir():
+        yield from _read_file(path, options)
+    elif files := metadata_files(path, names := sorted(walk(path))):
+        for file in files:
+            for piece in _read_file(path / file, options):
+                yield piece._replace(subfolder=file.rpartition("/")[0], archive="")
+    else:
+        yield from read_folder(path, names, options)
+
+
+def _read_file(path: Location, options: ReadOptions) -> Iterator[Piece]:
+    with open_input(path) as binary:
+        module = _binary_format(path, binary)
+        if is_photo(path.name):
+            yield one_photo(path)
+        elif module:
+            # Only a tar can be read from front to back.
+            with temporary_copy(binary) if module != "._tar" and is_decompressed(binary) else binary as file:
+                yield from import_module(module, __package__).read(path, file, options)
+        else:
+            with closing(TextFile(path, binary, options.encoding)) as text:
+                yield from _read_text(text, options)
+
+
+def _binary_format(path: Location, binary: BinaryIO) -> str | None:
+    """Return the name of the module that reads a file, or None for text."""
+    start = binary.read(_SIGNATURE_BYTES)
+    binary.seek(0)
+    for signature, fault in _UNREADABLE.items():
+        if start.startswith(signature):
+            raise InputError(f"{path} {fault}.")
+    suffix = format_suffix(path.name)
+    modules = (name for pattern, name in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL))
+    return next(modules, suffix if suffix in _BINARY_SUFFIXES else None)
+
+
+def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
+    """Read text as the first that fits of JSON, a known format of lines, a delimited table and plain captions."""
+    suffix, start = file.suffix, file.read(1000)
+    if start.lstrip().startswith("```"):
+        raise InputError(f"{file.path} starts with ```, as a block of Markdown does. Delete its first and last lines.")
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
+        return read_json(file, options)
+    head = file.head()
+    filled = [line for line in head if line.strip()]
+    line_format = find_line_format(head)
+    if line_format and has_no_header(head, line_format, options.columns):
+        return read_lines(file, line_format, options)
+    header = _implied_header(filled, options.columns) or delimited_header(head, options)
+    has_tabs = all("\t" in line.strip() for line in filled)
+    may_be_plain = suffix not in _TABLE_SUFFIXES and not line_format and not has_tabs
+    # Only .txt suggests plain captions more than a table. Under a suffix such as .dat, a first line may be a header.
+    is_first_line = header is not None and header.line <= 1 and suffix not in (".txt", "")
+    if header and (not may_be_plain or is_first_line or _is_certain_header(header, head, options)):
+        return read_delimited(file, header, options)
+    if not options.columns and fits(NAME_FIRST, filled) and " " in filled[0].partition("\t")[2].strip():
+        return read_lines(file, NAME_FIRST, options)
+    if may_be_plain and not all(_PHOTO_START.match(line) for line in filled):
+        return read_lines(file, PLAIN, options)
+    raise no_header_error(file.path, filled[0] if filled else None)
+
+
+def _implied_header(lines: Sequence[str], named: Mapping[str, str]) -> Header | None:
+    """Return a header for lines that have none, if each holds a photo or an id, and its caption."""
+    for separator, names in product(SEPARATORS, (["image", "caption"], ["caption", "image"])):
+        rows, at = [split_line(line, separator) for line in lines], names.index("image")
+        # After a caption, a number may be a score. Before the name of a column, it is part of a header.
+        may_be_id = not at and rows and not any(role_of(cell, named) for cell in rows[0])
+        pattern = f"{PHOTO}|{CERTAIN_ID}" if may_be_id else PHOTO
+        if rows and len(rows[0]) == 2 and all(len(cells) > 1 and re.fullmatch(pattern, cells[at]) for cells in rows):
+            return Header(0, names, list(names), separator)
+    return None
+
+
+def _is_certain_header(header: Header, head: Sequence[str], options: ReadOptions) -> bool:
+    """Return whether a header in a .txt file cannot be a plain caption, such as "a dog, photo, outdoors"."""
+    roles = set(header.roles) - {None}
+    if "caption" in header.names or len(roles) > 1 or roles & set(options.columns):
+        return True
+    if "image" in header.names and any(re.search(PHOTO, line[:1000]) for line in head[header.line :]):
+        return True
+    return not "".join(head[: header.line - 1]).strip() and (len(header.names) == 1 or "image" in header.names)

@@ -1,0 +1,248 @@
+"""Parquet files, whose columns keep their types. A column of photos is read as their names, without their bytes."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+
+from ..._errors import InputError
+from ..._io.urls import Location
+from ...photos._names import member_name
+from .._columns import role_of, same_name
+from .._table import Origin, Piece
+from ._base import CAPTION_CHARACTERS, ReadOptions
+
+FORM = "Parquet"
+# The name of a photo that has no path of its own.
+ROW_NAME = r"row-\d+"
+# About the most text that is decoded at once, and the most that one piece holds.
+_BATCH_BYTES = 1 << 26
+_BUFFER_BYTES = 1 << 20
+_PHOTO_COLUMNS = ("image", "img", "photo", "jpg", "jpeg", "png", "webp", "image_bytes", "image_data", "bytes")
+
+
+class Cell(NamedTuple):
+    """Where a photo's bytes are: a column, a row group, and a row in that group."""
+
+    column: str
+    group: int
+    row: int
+
+
+class _PhotoColumn(NamedTuple):
+    """A column of photos: Hugging Face's struct of bytes and path, a list of those, or plain bytes."""
+
+    name: str
+    bytes_leaf: str
+    path_leaf: str | None
+
+
+def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
+    with opened(path, binary) as file:
+        origin, photos = Origin(str(path), FORM, "row"), _photo_columns(file)
+        named = options.columns.get("image", "")
+        chosen = next((column for column in photos if same_name(column.name, named)), photos[0] if photos else None)
+        leaves = _leaves(file, photos, chosen, options)
+        names = _photo_names(file, chosen, chosen == photos[0]) if chosen and options.needs("image") else None
+        start = 0
+        for table in _tables(path, binary, file, leaves, options.chunk_size):
+            rows = pd.DataFrame(dict(enumerate(map(_column, table.columns))), index=pd.RangeIndex(len(table)))
+            piece = Piece(rows.set_axis(table.column_names, axis=1), start + 1 + np.arange(len(rows)), origin)
+            if chosen and names is not None:
+                rows = piece.rows.rename(columns={"image": "original_image"})
+                rows.insert(0, "image", pd.Series(names[start : start + len(rows)], dtype=str))
+                renamed = {} if chosen.name == "image" else {"image": chosen.name}
+                piece = piece._replace(rows=rows, archive=path.name, original_names=renamed)
+            yield piece
+            start += len(rows)
+
+
+def flat_row_count(path: Location, binary: BinaryIO, options: ReadOptions) -> int | None:
+    """Return the number of rows in the footer, or None if a needed column is nested and may hold several captions."""
+    with opened(path, binary) as file:
+        is_nested = any(pa.types.is_nested(field.type) and options.needs(field.name) for field in file.schema_arrow)
+        return None if is_nested else file.metadata.num_rows
+
+
+def photo_cells(path: Location, binary: BinaryIO) -> dict[str, Cell]:
+    """Return the place of each photo in a file, by the name that `read` gives it."""
+    cells: dict[str, Cell] = {}
+    with opened(path, binary) as file:
+        sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        places = [(group, row) for group, size in enumerate(sizes) for row in range(size)]
+        for number, column in enumerate(_photo_columns(file)):
+            for name, place in zip(_photo_names(file, column, not number), places, strict=True):
+                cells.setdefault(member_name(name), Cell(column.bytes_leaf, *place))
+    return cells
+
+
+def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray:
+    """Return the bytes of the photos in a cell's row group, which can only be decoded together."""
+    with opened(path, binary) as file:
+        batches = file.iter_batches(256, [cell.group], [cell.column], use_threads=False)
+        return pa.chunked_array([_leaf_by_row(batch) for batch in batches])
+
+
+@contextmanager
+def opened(path: Location, binary: BinaryIO, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+    try:
+        # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
+        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=as_dictionary or None)
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a readable Parquet file ({error}). Get or write it again.") from None
+
+
+def _leaves(
+    file: pq.ParquetFile, photos: Sequence[_PhotoColumn], chosen: _PhotoColumn | None, options: ReadOptions
+) -> list[str]:
+    """Return the columns to read: those that are needed, less pandas' row numbers and the bytes of any photo."""
+    others = {column.name for column in photos if column == chosen or not column.path_leaf}
+    fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_") and f.name not in others]
+    # If none is needed, the error that follows lists them all.
+    fields = [field for field in fields if options.needs(field.name)] or fields
+    leaves = (_leaf_named(file, f.name, "path") if _is_photo_struct(f.type) else f.name for f in fields)
+    return [leaf for leaf in leaves if leaf]
+
+
+def _tables(
+    path: Location, binary: BinaryIO, file: pq.ParquetFile, leaves: list[str], size: int | None
+) -> Iterator[pa.Table]:
+    """Yield the rows in tables of at most ``size`` rows, and fewer where the rows are long."""
+    if not file.metadata.num_rows:
+        return
+    longest = max(_row_bytes(path, binary, group, file, leaves) for group in range(file.num_row_groups))
+    step = max(1, min(size or file.metadata.num_rows, _BATCH_BYTES // max(1, longest)))
+    for batch in file.iter_batches(step, columns=leaves, use_threads=False):
+        yield pa.Table.from_batches([batch])
+
+
+def _row_bytes(path: Location, binary: BinaryIO, group: int, file: pq.ParquetFile, leaves: list[str]) -> int:
+    """Estimate the size of a row group's rows once decoded, which a tiny file can make gigabytes."""
+    about, total = file.metadata.row_group(group), 0
+    for chunk in map(about.column, range(about.num_columns)):
+        leaf, size = chunk.path_in_schema, chunk.total_uncompressed_size
+        if not chunk.num_values or not any(f"{leaf}.".startswith(f"{name}.") for name in leaves):
+            continue
+        value = size // chunk.num_values + 1
+        # A character takes at most four bytes, and a page has a header.
+        if value > 5 * CAPTION_CHARACTERS and role_of(leaf, {}) == "caption":
+            raise InputError(
+                f"{path}: the captions in '{leaf}' average {value:,} bytes, over the limit of {CAPTION_CHARACTERS:,} "
+                "characters. Shorten or delete them."
+            )
+        # Two encodings store a value once, however many rows repeat it. The first row brings any dictionary with it.
+        is_coded = any("DICTIONARY" in name for name in chunk.encodings)
+        may_repeat = chunk.physical_type == "BYTE_ARRAY" and (is_coded or "DELTA_BYTE_ARRAY" in chunk.encodings)
+        if may_repeat and size * chunk.num_values > _BATCH_BYTES:
+            with opened(path, binary, [leaf] if is_coded else []) as again:
+                first = _leaf(next(again.iter_batches(1, [group], [leaf], use_threads=False)))
+            if pa.types.is_dictionary(first.type):
+                value = max(value, pc.max(pc.binary_length(first.dictionary)).as_py() or 0)
+            else:
+                value = max(value, first.nbytes)
+        total += value * chunk.num_values // about.num_rows
+    return total
+
+
+def _leaf(batch: pa.RecordBatch | pa.Table) -> Any:
+    """Return the values of a batch's only column, from inside any structs and lists around them."""
+    values = batch.column(0)
+    while pa.types.is_nested(values.type) and not pa.types.is_map(values.type):
+        values = values.flatten()[0] if pa.types.is_struct(values.type) else pc.list_flatten(values)
+    return values
+
+
+def _leaf_by_row(batch: pa.RecordBatch | pa.Table) -> Any:
+    """Return one value for each row of a batch's only column. Of a list, that is the first."""
+    values = batch.column(0)
+    if not hasattr(values.type, "value_type"):
+        return _leaf(batch)
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    return _leaf(batch).take(pa.array(np.cumsum(lengths) - lengths, mask=lengths == 0))
+
+
+def _column(values: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_nested(values.type):
+        return pd.Series(values.to_pylist(), dtype=object)
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        # By way of a table, pandas 3 keeps the text in Arrow, and makes no Python string of any cell.
+        return pa.table([values], ["text"]).to_pandas(use_threads=False)["text"]
+    # Beside missing cells, plain integers would become floats and lose their last digits.
+    if pa.types.is_integer(values.type) and values.null_count:
+        nullable = pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()
+        return values.to_pandas(types_mapper=lambda _: nullable)
+    return values.to_pandas()
+
+
+def _is_photo_struct(kind: pa.DataType) -> bool:
+    """Return whether a type is Hugging Face's for a photo, or a list of those."""
+    kind = getattr(kind, "value_type", kind)
+    return pa.types.is_struct(kind) and {part.name for part in kind} in ({"bytes", "path"}, {"bytes"})
+
+
+def _leaf_named(file: pq.ParquetFile, column: str, key: str) -> str | None:
+    """Return the path to a key in a column of structs, or of lists of structs. Returns None if there is no such key."""
+    paths = (file.schema.column(number).path for number in range(len(file.schema)))
+    return next((path for path in paths if path.startswith(f"{column}.") and path.endswith(f".{key}")), None)
+
+
+def _photo_columns(file: pq.ParquetFile) -> list[_PhotoColumn]:
+    """Return the columns that hold the bytes of photos, the likeliest to be the image first."""
+    columns = []
+    for field in file.schema_arrow:
+        is_binary = field.type in (pa.binary(), pa.large_binary())
+        leaf = _is_photo_struct(field.type) and _leaf_named(file, field.name, "bytes")
+        if leaf and not field.name.startswith(("audio", "video")) and not _is_all_null(file, leaf):
+            columns.append(_PhotoColumn(field.name, leaf, _leaf_named(file, field.name, "path")))
+        elif is_binary and field.name.lower() in _PHOTO_COLUMNS and not _holds_names(file, field.name):
+            columns.append(_PhotoColumn(field.name, field.name, None))
+    return sorted(columns, key=lambda column: (*_PHOTO_COLUMNS, column.name.lower()).index(column.name.lower()))
+
+
+def _is_all_null(file: pq.ParquetFile, leaf: str) -> bool:
+    number = [file.schema.column(n).path for n in range(len(file.schema))].index(leaf)
+    chunks = (file.metadata.row_group(group).column(number) for group in range(file.num_row_groups))
+    return file.schema.column(number).logical_type.type == "UNKNOWN" or all(
+        chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values for chunk in chunks
+    )
+
+
+def _holds_names(file: pq.ParquetFile, name: str) -> bool:
+    """Return whether a binary column holds text, as some programs write it. Only ``image`` could be either."""
+    if name.lower() != "image":
+        return False
+    batches = file.iter_batches(16, columns=[name], use_threads=False)
+    first = next((cell for batch in batches for cell in batch.column(0).to_pylist() if cell), b"")
+    text = first.decode(errors="replace")
+    return text.isprintable() and "\ufffd" not in text
+
+
+def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> list[str]:
+    """Return a name for each row's photo: its path, unless it has none or a different photo has the same."""
+    paths = [""] * file.metadata.num_rows
+    if column.path_leaf:
+        table = file.read([column.path_leaf])
+        paths = [(path or "").strip() for path in _leaf_by_row(table).to_pylist()]
+        if is_first and len(_leaf(table)) > len(paths):
+            warnings.warn(f"Rows have several photos in '{column.name}'. Only each row's first is used.", stacklevel=2)
+    keys = [member_name(path) for path in paths]
+    unusable = {""}
+    if repeated := {key for key, count in Counter(keys).items() if key and count > 1}:
+        batches = file.iter_batches(64, columns=[column.bytes_leaf], use_threads=False)
+        photos = (photo for batch in batches for photo in _leaf_by_row(batch).to_pylist())
+        digests = (xxhash.xxh3_128_digest(photo or b"") for photo in photos)
+        distinct = {(key, digest) for key, digest in zip(keys, digests, strict=True) if key in repeated}
+        unusable |= {key for key, count in Counter(key for key, _ in distinct).items() if count > 1}
+    folder = "" if is_first else f"{column.name}/"
+    pairs = enumerate(zip(paths, keys, strict=True), 1)
+    return [folder + (f"row-{row}" if key in unusable else path) for row, (path, key) in pairs]

@@ -1,0 +1,1 @@
+"""Captions as text: normalising them, and numbering their words."""

@@ -1,0 +1,174 @@
+"""The judge ``fast``: logistic regression on hashed n-grams of words, for millions of rows."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from embedstore._arrays.lazy import LazyFeature
+
+from ._base import DEFAULT_MEMORY, ClassWeight, Judge, State, memory_budget
+from ._ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots, stored_words
+
+_LEAST_COUNT = 2  # an n-gram in fewer captions gets no weight
+_WORD_SCALE = 2.0  # single words carry over to new writers best, so they are penalised less
+_WORDS_AT_ONCE = 1 << 19
+_SOLVER_BYTES = 250 * N_SLOTS
+
+
+class NgramLogistic(Judge):
+    """Logistic regression on the n-grams of the feature ``words``: the kind of judge that ``load("fast")`` gives.
+
+    It weighs words, pairs of words, and runs of one to three word shapes. Once saved, it reads raw captions
+    directly, with NumPy alone. With more than two classes, each is fitted against the rest.
+
+    Parameters
+    ----------
+    C : float
+        The inverse of the penalty.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    max_iter : int
+        The most iterations of L-BFGS for one class.
+    memory : int or str
+        The memory for keeping n-grams, which take 20 bytes a word. Those that do not fit are worked out again in
+        every iteration. The ids themselves take 4 bytes a word besides.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    converged_ : bool
+        Whether the iterations were enough.
+
+    Examples
+    --------
+    >>> import pandas as pd, embedstore
+    >>> captions = ["my old dog", "my old cat", "a serene dog", "a serene cat", "a serene bus", "my old bus"]
+    >>> X = embedstore.encode(pd.DataFrame({"caption": captions}), "words")["words"]
+    >>> NgramLogistic().fit(X[:4], ["human", "human", "machine", "machine"]).predict(X[4:]).tolist()
+    ['machine', 'human']
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        class_weight: ClassWeight = "balanced",
+        max_iter: int = 300,
+        memory: int | str = DEFAULT_MEMORY,
+    ) -> None:
+        self.C = C
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.memory = memory
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("C", below=1e9)
+        self._require("max_iter", whole=True, below=2**31)
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        # The lengths are not known yet, so these are long captions of 100 words.
+        return min(2400 * n_rows, memory_budget(self.memory)) + min(_SOLVER_BYTES, 50_000 * n_rows)
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        counts = NgramCounts(stored_words(X), memory_budget(self.memory))
+        fitted = [1] if len(weights) == 2 else range(len(weights))
+        solutions = [counts.fit(codes == code, weights[codes], self.C, self.max_iter) for code in fitted]
+        self._weights = counts.weights([solution for solution, _ in solutions])
+        self.converged_ = all(converged for _, converged in solutions)
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        scores = np.concatenate([self._weights.scores(ids, counts) for ids, counts in stored_words(X)])
+        return np.pad(scores, ((0, 0), (1, 0))) if scores.shape[1] == 1 else scores
+
+    def _state(self) -> State:
+        return self._weights.state()
+
+    def _restore(self, state: State) -> None:
+        self._weights = NgramWeights.restored(state)
+
+
+class NgramCounts:
+    """The training rows as a sparse matrix of their n-grams, in pieces, and logistic regressions on it.
+
+    A row is divided by the root of its length, and a column is weighted by how rare it is, as in TF-IDF.
+    """
+
+    def __init__(self, words: Iterable[tuple[np.ndarray, np.ndarray]], memory: int) -> None:
+        self._pieces = [piece for ids, counts in words for piece in _cut(ids, counts)]
+        lengths = np.concatenate([counts for _, counts in self._pieces])
+        self._row_scale = 1 / np.sqrt(np.maximum(lengths, 1))
+        self._ones = np.ones(N_KINDS * max(len(ids) for ids, _ in self._pieces), np.float32)
+        self._kept: dict[int, csr_array] = {}
+
+        occurrences = np.zeros(N_SLOTS, np.int64)
+        for piece in self._pieces:
+            occurrences += np.bincount(distinct_slots(*piece).reshape(-1), minlength=N_SLOTS)
+        self._slots = np.flatnonzero(occurrences[:REPEAT] >= _LEAST_COUNT)
+        # Repeats and the rarer n-grams share one last column, whose weight stays 0.
+        self._columns = np.full(N_SLOTS, len(self._slots), np.int32)
+        self._columns[self._slots] = np.arange(len(self._slots))
+        rarity = np.log1p(lengths.sum() / np.maximum(occurrences[self._slots], 1e-5 * lengths.sum())) / 8
+        self._scale = np.append(rarity**2 * np.where(self._slots < PART_STARTS[1], _WORD_SCALE, 1), 0)
+
+        for number, (_, matrix) in enumerate(self._matrices()):
+            if (memory := memory - matrix.indices.nbytes) < 0:
+                break
+            self._kept[number] = matrix
+
+    def fit(self, targets: np.ndarray, weights: np.ndarray, C: float, max_iter: int) -> tuple[np.ndarray, bool]:
+        """Each column's weight, then the intercept; and whether the fit converged."""
+        shares, penalty = weights / weights.sum(), 1 / (C * weights.sum())
+        # L-BFGS works on weights that are scaled by the loss's rough curvature, which takes far fewer iterations.
+        curvature = self._transposed_times(shares * self._row_scale) * self._scale**2
+        steps = 1 / np.sqrt(np.append(0.1 * curvature + penalty, 0.1))
+
+        def loss(solution: np.ndarray) -> tuple[float, np.ndarray]:
+            slopes, intercept = solution[:-1] * steps[:-1], solution[-1] * steps[-1]
+            scores = self._times(slopes * self._scale) + intercept
+            errors = shares * (expit(scores) - targets)
+            gradient = np.append(self._transposed_times(errors) * self._scale + penalty * slopes, errors.sum())
+            return shares @ (
+                np.logaddexp(0, scores) - targets * scores
+            ) + penalty * slopes @ slopes / 2, gradient * steps
+
+        options = {"maxiter": max_iter, "maxcor": 5, "ftol": 1e-5}
+        result = minimize(loss, np.zeros(len(steps)), jac=True, method="L-BFGS-B", options=options)
+        return result.x * steps * np.append(self._scale, 1), result.status != 1
+
+    def weights(self, solutions: list[np.ndarray]) -> NgramWeights:
+        """The table that gives one score for each result of ``fit``."""
+        stacked = np.column_stack(solutions)
+        return NgramWeights(self._slots, stacked[:-2], stacked[-1])
+
+    def _times(self, weights: np.ndarray) -> np.ndarray:
+        weights = weights.astype(np.float32)
+        return np.concatenate([matrix @ weights for _, matrix in self._matrices()]) * self._row_scale
+
+    def _transposed_times(self, values: np.ndarray) -> np.ndarray:
+        values, total = (values * self._row_scale).astype(np.float32), np.zeros(len(self._scale))
+        for rows, matrix in self._matrices():
+            total += matrix.T @ values[rows]
+        return total
+
+    def _matrices(self) -> Iterator[tuple[slice, csr_array]]:
+        start = 0
+        for number, (ids, counts) in enumerate(self._pieces):
+            matrix = self._kept.get(number)
+            if matrix is None:
+                columns = self._columns[distinct_slots(ids, counts).T].reshape(-1)
+                offsets = np.append(0, N_KINDS * counts.cumsum()).astype(np.int32)
+                matrix = csr_array((self._ones[: len(columns)], columns, offsets), (len(counts), len(self._scale)))
+            yield slice(start, start + len(counts)), matrix
+            start += len(counts)
+
+
+def _cut(ids: np.ndarray, counts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the rows in pieces of about ``_WORDS_AT_ONCE`` words."""
+    ends = counts.cumsum()
+    cuts = np.flatnonzero(np.diff(ends // _WORDS_AT_ONCE)) + 1
+    yield from zip(np.split(ids, ends[cuts - 1]), np.split(counts, cuts), strict=True)

@@ -1,0 +1,302 @@
+"""The recommended judge: a least-squares SVM on a sum of kernels, tuned and calibrated on its own training rows.
+
+Machines differ from one another nearly as much as from people, so each class is split into subclasses by source.
+Kernel ridge regression learns a score for each subclass. A second stage (stacking), fitted on the scores of
+held-out groups, turns those into the probability of each class.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax, logsumexp
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import check_consistent_length
+
+from embedstore._arrays.lazy import LazyFeature, row_chunks
+
+from ..training._calibration import Calibration, sharpening
+from ..training._splitting import hold_out_every_class
+from ._approximation import nystrom
+from ._base import (
+    DEFAULT_MEMORY,
+    LEAST_GAIN,
+    ClassWeight,
+    ProbabilisticJudge,
+    Rows,
+    Seed,
+    State,
+    balanced_loss,
+    factorize,
+    generator,
+    memory_budget,
+    nested,
+    search_c,
+    section,
+)
+from ._kernel_ridge import CHUNK, ExactRidge, NystromRidge, Solution
+from ._rows import copy_to_memory, restored_rows, rows_state
+from ._scaling import Numbers, Parts, part_numbers
+from ._sum_kernel import WIDEST_DENSE, SumKernel
+
+MOST_LANDMARKS = 4096
+JITTER = 1.5e-3  # of the kernel's diagonal: above the rounding of float32
+MOST_SUBCLASSES = 32
+LEAST_GROUPS = 20  # a source in fewer groups is too rare to learn apart
+
+
+class KernelSVM(ProbabilisticJudge):
+    """A least-squares SVM on a weighted sum of Gaussian kernels, one for each part of a join.
+
+    Each part is standardised, or past 4,096 columns scaled as a whole. The scores of held-out groups calibrate
+    ``predict_proba``, and ``decision_function`` is in log-odds.
+
+    The fit is exact if about ``4 * n_rows * (2 * n_rows + n_columns)`` bytes fit in ``memory``, and the judge then
+    holds a copy of its training rows. If not, it works in the span of up to 4,096 of them.
+
+    Parameters
+    ----------
+    C : float, optional
+        The inverse of the penalty. By default it is chosen on held-out groups, between 0.1 and 100.
+    gamma : float
+        How fast each kernel falls with the squared distance. A part's rows have a mean squared length of 1.
+    parts : sequence of int, optional
+        The widths of the parts. By default they are those of the joined features, and an array is one part.
+    weights : sequence of float, optional
+        Each part's weight. By default it is 1, or 0.3 for a part of up to 32 columns.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    memory : int or str
+        The memory that a fit may take, in bytes or as "500MB".
+    random_state : int, RandomState or None
+        Seeds an approximate fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    C_ : float
+        The ``C`` that was used.
+    approximate_ : bool
+        Whether the exact fit exceeded ``memory``.
+    held_out_scores_ : ndarray of shape (n_rows,) or (n_rows, n_classes)
+        Each training row's ``decision_function`` with its group left out. Only an exact fit that beats chance has it.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], ["a", "a", "a", "b", "b", "b"]
+    >>> KernelSVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
+    """
+
+    _calibrates_itself = True
+    _holds_out_every_group = False  # in an approximate fit too, where that takes a second pass
+
+    def __init__(
+        self,
+        C: float | None = None,
+        *,
+        gamma: float = 0.5,
+        parts: Numbers = None,
+        weights: Numbers = None,
+        class_weight: ClassWeight = "balanced",
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.C = C
+        self.gamma = gamma
+        self.parts = parts
+        self.weights = weights
+        self.class_weight = class_weight
+        self.memory = memory
+        self.random_state = random_state
+
+    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None, sources: ArrayLike | None = None) -> Self:
+        """Learn from labelled rows, and return this judge.
+
+        Parameters
+        ----------
+        X : lazy feature or array of shape (n_rows, ...)
+            Each row is flattened.
+        y : array of shape (n_rows,)
+            The labels, of two classes or more.
+        groups : array of shape (n_rows,), optional
+            Rows with equal values here are held out together.
+        sources : array of shape (n_rows,), optional
+            Who or what wrote each row, so that each source is learned apart.
+        """
+        if sources is not None:
+            check_consistent_length(y, sources)
+        self._sources = None if sources is None else factorize(sources)
+        try:
+            return super().fit(X, y, groups)
+        finally:
+            del self._sources
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        if self.C is not None:
+            self._require("C", below=1e4)
+        self._require("gamma", below=1e3)
+        part_numbers("parts", self.parts)
+        part_numbers("weights", self.weights)
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        return min(_exact_bytes(n_rows, n_columns), memory_budget(self.memory))
+
+    def _fit_to_calibrate(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
+        judge = clone(self)
+        judge._holds_out_every_group = True
+        return judge.fit(X, y, groups, sources)
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        self.__dict__.pop("held_out_scores_", None)
+        if any(np.ptp(groups[codes == code]) == 0 for code in range(len(weights))):
+            groups = np.arange(len(X))  # a class in one group cannot be held out whole
+        subclasses = codes if self._sources is None else _split_classes(codes, self._sources, groups)
+        owners = codes[np.unique(subclasses, return_index=True)[1]]
+        self._kernel = SumKernel(Parts.fit(X, self.parts, self.weights), self.gamma)
+        ridge = self._ridge(X, subclasses, groups)
+        rows = ridge.held_out_rows
+
+        def validate(C: float) -> tuple[float, tuple[Solution, _Stacking]]:
+            solution = ridge.solve(C)
+            stack = _Stacking.fit(solution.held_out, subclasses[rows], owners)
+            return balanced_loss(stack.log_probabilities(solution.held_out), codes[rows]), (solution, stack)
+
+        start, least, most = (3.0, 0.1, 100.0) if self.C is None else (self.C, self.C, self.C)
+        self.C_, (solution, self._stack) = search_c(validate, start, least, most)
+        self._coefficients, self._priors = solution.coefficients(), np.log(weights * np.bincount(codes) / len(X))
+        self._basis = ridge.basis if self.approximate_ else copy_to_memory(ridge.basis)
+        if isinstance(ridge, ExactRidge):
+            fitted, order = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_, np.argsort(rows)
+            self._keep_held_out(solution.held_out[order], fitted[order], codes)
+        elif self._holds_out_every_group:
+            self._keep_held_out(*ridge.hold_out_every_group(self.C_, groups), codes)
+
+    def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray) -> None:
+        """Set ``held_out_scores_``, if they beat chance and do worse than the same rows do when trained on.
+
+        Leaving a row out moves its score away from its own label. Where a feature says little, that is all there
+        is to see, and the second stage learns to read it backwards: pure noise can then seem to be judged perfectly.
+        """
+        logs, trained = (self._stack.log_probabilities(scores) for scores in (held_out, fitted))
+        if balanced_loss(trained, codes) < balanced_loss(logs, codes) < math.log(len(self.classes_)) - LEAST_GAIN:
+            logs = logs + self._priors
+            self.held_out_scores_ = logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
+
+    def _ridge(self, X: LazyFeature, subclasses: np.ndarray, groups: np.ndarray) -> ExactRidge | NystromRidge:
+        """The exact regression if it fits the memory, and otherwise the approximate one."""
+        memory, targets = memory_budget(self.memory), np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
+        if _exact_bytes(len(X), X.n_columns) <= memory:
+            return ExactRidge(self._kernel, X, targets, groups)
+        rng, self.approximate_ = generator(self.random_state), True
+        size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
+        landmarks, whitening = nystrom(X, size, self._kernel, JITTER, rng)
+        held_out = hold_out_every_class(subclasses, groups, min(0.2, 2 * CHUNK / len(X)), rng)
+        rows = rng.permutation(np.flatnonzero(held_out))
+        scored = np.union1d(rows[: 2 * CHUNK], rows[np.unique(subclasses[rows], return_index=True)[1]])
+        return NystromRidge(self._kernel, X, targets, copy_to_memory(landmarks), whitening, held_out, scored)
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        scores = np.empty((len(X), self._coefficients.shape[1]))
+        for rows, chunk in row_chunks(X, CHUNK):
+            scores[rows] = self._kernel(chunk, self._basis) @ self._coefficients.astype(np.float64)
+        return self._stack.log_probabilities(scores) + self._priors
+
+    def _state(self) -> State:
+        return {
+            "C": self.C_,
+            "coefficients": self._coefficients,
+            "priors": self._priors,
+            **nested("parts", self._kernel.parts.state()),
+            **nested("basis", rows_state(self._basis)),
+            **nested("stack", self._stack.state()),
+        }
+
+    def _restore(self, state: State) -> None:
+        self.C_, self._coefficients, self._priors = state["C"], state["coefficients"], state["priors"]
+        self._kernel = SumKernel(Parts.restored(section("parts", state)), self.gamma)
+        self._basis, self._stack = restored_rows(section("basis", state)), _Stacking.restored(section("stack", state))
+
+
+def _exact_bytes(n_rows: int, n_columns: int) -> int:
+    """The memory of an exact fit: the kernel and its factor, or the kernel and one part's products and rows."""
+    streamed = n_columns > WIDEST_DENSE
+    return n_rows * ((12 if streamed else 8) * n_rows + 4 * min(n_columns, WIDEST_DENSE))
+
+
+def _split_classes(codes: np.ndarray, sources: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each row's subclass, numbered from 0 in the order of the classes: its class, split by its commonest sources."""
+    n_sources = int(sources.max()) + 1
+    pairs, pair = np.unique(codes * n_sources + sources, return_inverse=True)
+    # For each pair of a class and a source, the number of groups that it occurs in.
+    n_groups = np.bincount(np.unique(pair * (groups.max() + 1) + groups) // (groups.max() + 1))
+    common = (n_groups >= LEAST_GROUPS) & (np.argsort(np.argsort(-n_groups, kind="stable")) < MOST_SUBCLASSES)
+    kept = np.arange(len(pairs))
+    for code in range(int(codes.max()) + 1):
+        own = np.flatnonzero(pairs // n_sources == code)
+        rest = own[~common[own]]
+        if len(rest):
+            # The rare sources make one subclass, or join the commonest where even together they are rare.
+            together = len(np.unique(groups[np.isin(pair, rest)])) >= LEAST_GROUPS
+            kept[rest] = rest[0] if together else own[n_groups[own].argmax()]
+    return np.unique(kept[pair], return_inverse=True)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class _Stacking:
+    """The second stage: logistic regression over the subclasses' scores, summed by class.
+
+    Where no class is split, it is Platt scaling instead.
+    """
+
+    owners: np.ndarray  # each subclass's class
+    slopes: np.ndarray | None
+    offsets: np.ndarray | None
+    calibration: Calibration | None
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, subclasses: np.ndarray, owners: np.ndarray) -> Self:
+        """Learn from held-out scores ``(n, subclasses)``, with rows of every subclass. All classes weigh the same."""
+        codes = owners[subclasses]
+        if len(owners) == owners[-1] + 1:
+            return cls(owners, None, None, Calibration.fit(_margins(scores), codes))
+        counts = np.bincount(codes)
+        regression = LogisticRegression(C=10, solver="newton-cholesky" if len(owners) < 12 else "lbfgs", max_iter=1000)
+        regression.fit(scores.astype(np.float64), subclasses, (len(codes) / len(counts) / counts)[codes])
+        slopes, offsets = regression.coef_.T, regression.intercept_
+        if len(counts) == 2:
+            return cls(owners, slopes, offsets, None)
+
+        def sharpened(factor: float) -> np.ndarray:
+            return cls(owners, factor * slopes, factor * offsets, None).log_probabilities(scores)
+
+        # Among many classes, the penalty makes the regression too timid.
+        factor = sharpening(sharpened, codes)
+        return cls(owners, factor * slopes, factor * offsets, None)
+
+    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Log-probabilities ``(n, n_classes)``, at even odds."""
+        if self.calibration:
+            return log_softmax(self.calibration.logits(_margins(scores)), axis=1)
+        logs = log_softmax(scores @ self.slopes + self.offsets, axis=1)
+        return np.stack([logsumexp(logs[:, self.owners == code], axis=1) for code in np.unique(self.owners)], axis=1)
+
+    def state(self) -> State:
+        if self.calibration:
+            return {"owners": self.owners, **nested("calibration", self.calibration.state())}
+        return {"owners": self.owners, "slopes": self.slopes, "offsets": self.offsets}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        if "slopes" in state:
+            return cls(state["owners"], state["slopes"], state["offsets"], None)
+        return cls(state["owners"], None, None, Calibration.restored(section("calibration", state)))
+
+
+def _margins(scores: np.ndarray) -> np.ndarray:
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores

@@ -1,0 +1,271 @@
+"""The DNN judge: a small network, stopped early on groups held out of its training rows."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from embedstore._arrays.lazy import LazyFeature, row_chunks
+from embedstore._arrays.threads import one_blas_thread
+
+from ..training._splitting import hold_out
+from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
+from ._base import DEFAULT_MEMORY, LEAST_GAIN, ClassWeight, ProbabilisticJudge, Seed, State, generator, memory_budget
+from ._scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaler_for_kernels
+
+MOMENTUM, DECAY = 0.9, 0.99  # of Adam's running means of the gradient and of its square
+FIRST_LAYER_GAIN = 5  # its inputs have length 1, and the hidden layer's outputs several times that
+MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
+LATER_LAYERS = ("hidden_bias", "output_weights", "output_bias")
+
+# An endless stream of batches, each as its rows of X, their places in their chunk, and their inputs.
+Batches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+class DNN(ProbabilisticJudge):
+    """A network with one hidden ReLU layer and dropout, on rows scaled as in ``LinearSVM``.
+
+    Training stops early, and keeps the weights that did best on held-out groups. Rows of over 2,048 columns are
+    learned from their inner products, which takes ``12 * n_rows**2`` bytes.
+
+    Parameters
+    ----------
+    hidden : int
+        The number of hidden units.
+    dropout : float
+        The share of them that is switched off for each training row.
+    learning_rate : float
+        Adam's step size.
+    batch_size : int
+        The rows in one step.
+    max_iter : int
+        The most epochs. An epoch is one pass over the rows, but from 16 to 400 batches.
+    patience : int
+        Training stops after this many epochs without a gain on the held-out groups.
+    validation_fraction : float
+        The share of the ``groups`` given to ``fit`` that is held out.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    memory : int or str
+        The memory that a fit may take, in bytes or as "500MB".
+    random_state : int, RandomState or None
+        Seeds the held-out groups, the first weights, the batches and the dropout.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    approximate_ : bool
+        Whether the inner products exceeded ``memory``, or narrower rows had to be read in several chunks.
+    n_iter_ : int
+        The epochs that ran.
+    converged_ : bool
+        Whether training stopped before ``max_iter``.
+
+    Examples
+    --------
+    >>> X, y = [[value] * 2 for value in [0, 1, 5, 6] * 10], ["a", "a", "b", "b"] * 10
+    >>> DNN().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
+    """
+
+    def __init__(
+        self,
+        hidden: int = 128,
+        *,
+        dropout: float = 0.5,
+        learning_rate: float = 0.01,
+        batch_size: int = 128,
+        max_iter: int = 200,
+        patience: int = 5,
+        validation_fraction: float = 0.1,
+        class_weight: ClassWeight = "balanced",
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.dropout = dropout
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.class_weight = class_weight
+        self.memory = memory
+        self.random_state = random_state
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("hidden", whole=True, below=2**14)
+        for name in ("batch_size", "max_iter", "patience"):
+            self._require(name, whole=True)
+        self._require("dropout", zero=True, below=1)
+        self._require("learning_rate", below=10)
+        self._require("validation_fraction", below=1)
+
+    def _uses_gram(self) -> bool:
+        return True
+
+    def _is_dual(self, n_rows: int, n_columns: int) -> bool:
+        """Whether to learn from the inner products of the rows, and not from their columns."""
+        return n_columns > WIDE and kernel_bytes(n_rows, n_columns, 2) <= memory_budget(self.memory)
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        if self._is_dual(n_rows, n_columns):
+            return kernel_bytes(n_rows, n_columns, 2)
+        return min(16 * n_rows * (n_columns + self.hidden), stream_bytes(memory_budget(self.memory)))
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        rng, memory = generator(self.random_state), memory_budget(self.memory)
+        train, validation = hold_out(codes, groups, self.validation_fraction, rng)
+        inputs: RowFunction
+        dual = self._is_dual(len(X), X.n_columns)
+        if dual:
+            scaler, basis, max_rows = scaler_for_kernels(X, memory // 4), X.take(train), len(X)
+            inputs = partial(scaler.kernel, B=basis, kernel=None, dtype=np.float32)
+            first_layer = partial(scaler.expansion, basis, kernel=None)
+        else:
+            feature_map = FeatureMap(X, None, memory, rng)
+            inputs, max_rows = feature_map.transform, rows_per_chunk(len(X), feature_map.width, memory)
+            first_layer = partial(feature_map.linear)
+            self.approximate_ = feature_map.approximate or len(train) > max_rows
+        if len(validation) > max_rows:
+            validation = np.sort(rng.choice(validation, max_rows, replace=False))
+        held_out = validation, inputs(X.take(validation))
+        batches = self._batches(Chunks(X, train, inputs, max_rows, rng), rng)
+        _, places, batch = next(batches)
+        network = _Network(places, batch, self.hidden, len(weights), dual, rng)
+        steps = min(max(math.ceil(len(train) / self.batch_size), MIN_STEPS), MAX_STEPS)
+        # A batch is too small to share: on a busy machine, threads would mostly wait for each other.
+        with one_blas_thread():
+            first, *self._layers = self._train(network, batches, steps, held_out, codes, weights, rng)
+        del batches, held_out
+        self._first_layer = first_layer(first)
+
+    def _train(
+        self,
+        network: "_Network",
+        batches: Batches,
+        steps: int,
+        held_out: tuple[np.ndarray, np.ndarray],
+        codes: np.ndarray,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+    ) -> list[np.ndarray]:
+        """Run epochs of ``steps`` batches, and return the layers that did best on the ``held_out`` rows."""
+        weights = (weights[codes] / weights[codes].mean()).astype(np.float32)
+        validation, inputs = held_out
+        least, best, stale, self.n_iter_ = math.inf, network.layers, 0, 0
+        while stale < self.patience and self.n_iter_ < self.max_iter:
+            for rows, places, batch in islice(batches, steps):
+                kept = rng.random((len(rows), self.hidden), np.float32) >= self.dropout
+                mask = kept * np.float32(1 / (1 - self.dropout))
+                network.step(batch, places, codes[rows], weights[rows], mask, float(self.learning_rate))
+            scores = _log_probabilities(inputs @ network.layers[0], network.layers[1:])
+            loss = -np.average(scores[np.arange(len(scores)), codes[validation]], weights=weights[validation])
+            stale = 0 if loss < least - LEAST_GAIN else stale + 1
+            if loss < least:
+                least, best = loss, [layer.astype(np.float64) for layer in network.layers]
+            self.n_iter_ += 1
+        self.converged_ = stale >= self.patience
+        return best
+
+    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Batches:
+        while True:
+            for rows, inputs in chunks:
+                count = math.ceil(len(rows) / self.batch_size)
+                for places in np.array_split(rng.permutation(len(rows)), count):
+                    yield rows[places], places, inputs[places]
+
+    def _state(self) -> State:
+        return function_state(self._first_layer) | dict(zip(LATER_LAYERS, self._layers, strict=True))
+
+    def _restore(self, state: State) -> None:
+        self._first_layer = restored_function(state, None, memory_budget(self.memory) // 4)
+        self._layers = [state[name] for name in LATER_LAYERS]
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        pieces = (piece for _, piece in row_chunks(X, 1 << 14))  # so that the hidden layer stays small
+        return np.concatenate([_log_probabilities(self._first_layer(piece), self._layers) for piece in pieces])
+
+
+class _Network:
+    """One hidden ReLU layer and a softmax, trained by Adam with one step size for each unit, not each weight.
+
+    That makes training blind to a rotation of the input, so the first layer stays a combination of training
+    rows: ``first = rows.T @ A``. With ``dual``, the inputs are inner products with those rows and ``first``
+    is ``A``. It is the same network, at a cost that does not depend on the rows' width.
+    """
+
+    def __init__(
+        self, rows: np.ndarray, inputs: np.ndarray, hidden: int, n_classes: int, dual: bool, rng: np.random.Generator
+    ) -> None:
+        """Each unit starts as a random mix of one batch, with outputs of a modest size on that batch."""
+        mix = rng.standard_normal((len(rows), hidden), np.float32)
+        if dual:
+            first = np.zeros((inputs.shape[1], hidden), np.float32)
+            first[rows] = mix
+        else:
+            first = inputs.T @ mix
+        first *= 0.5 / (np.sqrt(np.square(inputs @ first).mean(axis=0)) + 1e-6)
+        self.dual = dual
+        self.layers = [
+            first,
+            np.zeros(hidden, np.float32),
+            np.zeros((hidden, n_classes), np.float32),
+            np.zeros(n_classes, np.float32),
+        ]
+        self._velocities = [np.zeros_like(layer) for layer in self.layers]
+        self._powers = [np.zeros(layer.shape[-1], np.float32) for layer in self.layers]
+        self._steps = 0
+
+    def step(
+        self,
+        inputs: np.ndarray,
+        rows: np.ndarray,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        kept: np.ndarray,
+        rate: float,
+    ) -> None:
+        """Learn from one batch. ``rows`` number it among the training rows; ``kept`` is the dropout mask."""
+        first, first_bias, second, second_bias = self.layers
+        hidden = np.maximum(inputs @ first + first_bias, 0) * kept
+        error = softmax(hidden @ second + second_bias, axis=1)
+        error[np.arange(len(codes)), codes] -= 1
+        error *= (weights / len(codes))[:, None]
+        hidden_error = (error @ second.T) * kept * (hidden > 0)
+
+        self._steps += 1
+        if self.dual:
+            power = np.einsum("ij,ij->j", hidden_error, inputs[:, rows] @ hidden_error)
+            self._update(0, hidden_error, power, rate * FIRST_LAYER_GAIN, rows)
+        else:
+            gradient = inputs.T @ hidden_error
+            self._update(0, gradient, np.einsum("ij,ij->j", gradient, gradient), rate * FIRST_LAYER_GAIN)
+        for layer, gradient in enumerate([hidden_error.sum(axis=0), hidden.T @ error, error.sum(axis=0)], 1):
+            power = np.square(np.atleast_2d(gradient)).sum(axis=0)
+            self._update(layer, gradient, power, rate)
+
+    def _update(
+        self, layer: int, gradient: np.ndarray, power: np.ndarray, rate: float, rows: np.ndarray | slice = slice(None)
+    ) -> None:
+        """One step of Adam on a layer's ``rows``. ``power`` is the squared length of each unit's gradient."""
+        velocity, mean_power = self._velocities[layer], self._powers[layer]
+        mean_power += (1 - DECAY) * (np.maximum(power, 0) - mean_power)
+        size = np.sqrt(mean_power / (1 - DECAY**self._steps)) + 1e-8
+        velocity *= MOMENTUM
+        velocity[rows] += gradient * ((1 - MOMENTUM) * rate / size)
+        self.layers[layer] -= velocity
+        if self._steps % 128 == 0:
+            # An idle unit's velocity would decay into subnormal floats, which are very slow.
+            velocity[np.abs(velocity) < 1e-20] = 0
+
+
+def _log_probabilities(projected: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
+    """The output for rows already multiplied by the first layer. ``layers`` are the other three arrays."""
+    first_bias, second, second_bias = layers
+    return log_softmax(np.maximum(projected + first_bias, 0) @ second + second_bias, axis=1)

@@ -1,0 +1,412 @@
+"""The linear and polynomial SVMs, and their three solvers.
+
+They are exact while they fit in memory: by an interior-point method for narrow rows without a kernel, and otherwise
+by libsvm. Beyond that they use stochastic gradient descent.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import sklearn
+from scipy.sparse import eye_array
+from sklearn.linear_model import SGDClassifier
+from sklearn.svm import SVC
+
+from embedstore import InputError
+from embedstore._arrays.lazy import LazyFeature, row_chunks
+
+from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
+from ._base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, State, generator, memory_budget
+from ._scaling import (
+    Kernel,
+    RowFunction,
+    UniformScaler,
+    function_state,
+    kernel_bytes,
+    restored_function,
+    scaler_for_kernels,
+)
+
+INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
+MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
+TOLERANCE, MAX_STEPS = 1e-7, 200  # of the interior-point method
+OWN_SHARE = 0.7  # of what Nyström's method misses of a row; the rest it has in common with rows like it
+
+
+class _SVM(Judge):
+    """An SVM with one machine for each pair of classes, as in libsvm. ``_function`` gives all their margins."""
+
+    C: float
+    max_iter: int
+    memory: int | str
+    random_state: Seed
+    _function: RowFunction
+
+    @abstractmethod
+    def _kernel(self) -> Kernel:
+        """The kernel as a function of inner products, or None for the linear one."""
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("C", below=1e9)
+        self._require("max_iter", whole=True, below=2**31)
+
+    def _uses_gram(self) -> bool:
+        return True
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        return self._plan(n_rows, n_columns, n_classes)[1]
+
+    def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[Callable[..., None], int]:
+        """The first solver that fits the memory, and the bytes that it takes."""
+        memory = memory_budget(self.memory)
+        narrow, square = 40 * n_rows * (n_columns + 8), kernel_bytes(n_rows, n_columns, n_classes)
+        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows) and narrow <= memory:
+            return self._fit_narrow, narrow
+        if square <= memory:
+            return self._fit_kernel, square
+        return self._fit_stream, stream_bytes(memory)
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        solver, _ = self._plan(len(X), X.n_columns, len(weights))
+        solver(X, codes, weights, memory_budget(self.memory))
+
+    def _fit_narrow(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+        scaler = UniformScaler(X, memory // 4)
+        dense = scaler.dense(X, np.float64)
+        solutions = [
+            _interior_point(dense[rows], signs, self.C * weights[codes[rows]], self.max_iter)
+            for rows, signs in self._pairs(codes)
+        ]
+        normals, intercepts, steps, converged = zip(*solutions, strict=True)
+        self._function, self._intercepts = scaler.linear(np.transpose(normals)), np.array(intercepts)
+        self.n_iter_, self.converged_ = max(steps), all(converged)
+
+    def _fit_kernel(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+        scaler = scaler_for_kernels(X, memory // 4)
+        kernel = scaler.kernel(X, X, self._kernel(), np.float64)
+        pairs = self._pairs(codes)
+        coefficients, self._intercepts, self.n_iter_ = np.zeros((len(X), len(pairs))), np.zeros(len(pairs)), 0
+        for pair, (rows, signs) in enumerate(pairs):
+            cache = max(1.0, 4 * len(rows) ** 2 / 2**20)
+            # The seed is unused, but without one SVC would draw from NumPy's global generator.
+            svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
+            with sklearn.config_context(assume_finite=True):
+                svc.fit(kernel if len(pairs) == 1 else kernel[np.ix_(rows, rows)], signs, weights[codes[rows]])
+            coefficients[rows[svc.support_], pair] = svc.dual_coef_[0]
+            self._intercepts[pair] = svc.intercept_[0]
+            self.n_iter_ = max(self.n_iter_, int(svc.n_iter_[0]))
+            self.converged_ &= not svc.fit_status_
+        del kernel
+        support = np.flatnonzero(coefficients.any(axis=1))
+        self._function = scaler.expansion(X.take(support), coefficients[support], self._kernel())
+
+    def _fit_stream(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+        """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
+        rng, kernel = generator(self.random_state), self._kernel()
+        feature_map = FeatureMap(X, kernel, memory, rng)
+        chunks = Chunks(
+            X, np.arange(len(X)), feature_map.transform, rows_per_chunk(len(X), feature_map.width, memory), rng
+        )
+        passes = min(4, math.ceil(30_000 / len(X)))
+        sweeps = math.ceil(min(40, max(2, 400_000 // len(X))) / passes)  # over each chunk, while it is at hand
+        self.n_iter_, self.approximate_ = passes * sweeps, True
+
+        length = float(kernel(np.ones(1))[0]) if kernel else 1.0
+        machines = [
+            _StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
+            for rows, _ in self._pairs(codes)
+        ]
+        diagonal = kernel(feature_map.scaler.squared_lengths(X)) if kernel else None
+        for _ in range(passes):
+            for chunk, inputs in chunks:
+                for machine, (rows, signs) in zip(machines, self._pairs(codes[chunk]), strict=True):
+                    if len(rows):
+                        pair_inputs, chosen = inputs if len(rows) == len(inputs) else inputs[rows], chunk[rows]
+                        pair_diagonal = None if diagonal is None else diagonal[chosen]
+                        machine.learn(pair_inputs, signs, weights[codes[chosen]], pair_diagonal, sweeps)
+        normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
+        self._function, self._intercepts = feature_map.linear(np.transpose(normals)), np.array(intercepts)
+
+    def _state(self) -> State:
+        return {**function_state(self._function), "intercepts": self._intercepts}
+
+    def _restore(self, state: State) -> None:
+        self._function = restored_function(state, self._kernel(), memory_budget(self.memory) // 4)
+        self._intercepts = state["intercepts"]
+
+    def _pairs(self, codes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each pair of classes, its rows and their signs: -1 for the first class, 1 for the second."""
+        pairs = []
+        for first, second in combinations(range(len(self.classes_)), 2):
+            rows = np.flatnonzero((codes == first) | (codes == second))
+            pairs.append((rows, np.where(codes[rows] == second, 1, -1)))
+        return pairs
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        k = len(self.classes_)
+        if k == 2:
+            return np.column_stack([np.zeros(len(X)), self._function(X) + self._intercepts])
+        first, second = (eye_array(k, format="csr")[side] for side in np.triu_indices(k, 1))  # pairs x classes
+        scores = np.empty((len(X), k))
+        for rows, piece in row_chunks(X, MARGINS_AT_ONCE // len(self._intercepts)):
+            margins = self._function(piece) + self._intercepts
+            votes = (margins <= 0) @ first + (margins > 0) @ second
+            margin_sums = margins @ (second - first)
+            scores[rows] = votes + margin_sums / (
+                3 * (np.abs(margin_sums) + 1)
+            )  # the margins only break ties, as in SVC
+        return scores
+
+
+class LinearSVM(_SVM):
+    """A linear SVM with the hinge loss: ``SVC(kernel="linear", C=C)`` on centred and scaled rows.
+
+    Rows are centred, and divided by the training rows' RMS distance from their mean. The fit is exact if
+    ``12 * n_rows**2`` bytes fit in ``memory`` (for up to 256 columns, ``40 * n_rows * n_columns``).
+
+    Parameters
+    ----------
+    C : float
+        The cost of a row on the wrong side of its margin.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    max_iter : int
+        The most iterations of an exact solver.
+    memory : int or str
+        The memory that a fit may take, in bytes or as "500MB".
+    random_state : int, RandomState or None
+        Seeds an approximate fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    approximate_ : bool
+        Whether the exact fit exceeded ``memory``.
+    n_iter_ : int
+        The most iterations that any pair of classes took.
+    converged_ : bool
+        Whether they were enough.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], ["a", "a", "a", "b", "b", "b"]
+    >>> LinearSVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        class_weight: ClassWeight = "balanced",
+        max_iter: int = 1_000_000,
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.C = C
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.memory = memory
+        self.random_state = random_state
+
+    def _kernel(self) -> Kernel:
+        return None
+
+
+class PolySVM(_SVM):
+    """An SVM with the kernel ``(gamma * <x, z> + coef0) ** degree``, on rows scaled as in ``LinearSVM``.
+
+    It equals ``SVC(kernel="poly")`` with the same four options on those rows. It is exact if ``12 * n_rows**2``
+    bytes fit in ``memory``. The fitted judge holds a copy of its support vectors, in their stored dtype and
+    without padding.
+
+    Parameters
+    ----------
+    C : float
+        The cost of a row on the wrong side of its margin.
+    degree : int
+        From 1 to 10.
+    gamma : float
+        On the scaled rows, 1 is what scikit-learn calls "scale".
+    coef0 : float
+        The kernel's constant term, from 0.
+    class_weight : "balanced", dict or None
+        Each class's weight. "balanced" makes all classes count the same, and None all rows.
+    max_iter : int
+        The most iterations of an exact solver.
+    memory : int or str
+        The memory that a fit may take, in bytes or as "500MB".
+    random_state : int, RandomState or None
+        Seeds an approximate fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    approximate_ : bool
+        Whether the exact fit exceeded ``memory``.
+    n_iter_ : int
+        The most iterations that any pair of classes took.
+    converged_ : bool
+        Whether they were enough.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], ["a", "a", "a", "b", "b", "b"]
+    >>> PolySVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
+    ['a', 'b']
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        degree: int = 3,
+        gamma: float = 1.0,
+        coef0: float = 1.0,
+        class_weight: ClassWeight = "balanced",
+        max_iter: int = 1_000_000,
+        memory: int | str = DEFAULT_MEMORY,
+        random_state: Seed = 0,
+    ) -> None:
+        self.C = C
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.memory = memory
+        self.random_state = random_state
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._require("degree", whole=True, below=11)
+        self._require("gamma")
+        self._require("coef0", zero=True)
+        if self.degree * math.log10(self.gamma + self.coef0) > 12:
+            raise InputError("`(gamma + coef0) ** degree` is over 1e12, and would overflow. Lower one of them.")
+
+    def _kernel(self) -> Kernel:
+        return _Polynomial(self.degree, float(self.gamma), float(self.coef0))
+
+
+@dataclass(frozen=True)
+class _Polynomial:
+    degree: int
+    gamma: float
+    coef0: float
+
+    def __call__(self, products: np.ndarray) -> np.ndarray:
+        result = base = self.gamma * products + self.coef0
+        for _ in range(self.degree - 1):  # far quicker than a power
+            result = result * base
+        return result
+
+
+def _interior_point(
+    X: np.ndarray, signs: np.ndarray, costs: np.ndarray, max_steps: int
+) -> tuple[np.ndarray, float, int, bool]:
+    """Minimise ``|w|^2 / 2 + sum(costs * max(0, 1 - signs * (X @ w + b)))``, in time linear in the rows.
+
+    Returns ``w``, ``b``, the steps taken and whether they were enough.
+
+    SMO, which libsvm uses, needs the n x n kernel and slows down as classes overlap or C grows. Mehrotra's
+    predictor-corrector method takes about twenty steps whatever the data, each a d x d system (Ferris and
+    Munson, "Interior-point methods for massive support vector machines").
+    """
+    Z = np.column_stack([X, np.ones(len(X))]) * signs[:, None]
+    penalised = np.append(np.ones(X.shape[1]), 0)
+    model = np.zeros(Z.shape[1])
+    # alpha is the dual variable and slack its distance to the cost; excess and hinge are their multipliers.
+    state = np.stack([costs / 2, costs / 2, np.ones(len(Z)), np.ones(len(Z))])
+    alpha, slack, excess, hinge = state
+
+    def direction(for_alpha: np.ndarray | float, for_slack: np.ndarray | float) -> tuple[np.ndarray, ...]:
+        """The Newton step towards ``alpha * excess = for_alpha`` and ``slack * hinge = for_slack``."""
+        residual = 1 - margins + for_alpha / alpha - for_slack / slack
+        d_model = np.linalg.solve(system, (residual * inverse_curvature + alpha) @ Z - penalised * model)
+        d_alpha = inverse_curvature * (residual - Z @ d_model)
+        d_excess = (for_alpha - excess * d_alpha) / alpha - excess
+        d_hinge = (for_slack + hinge * d_alpha) / slack - hinge
+        return d_model, np.stack([d_alpha, -d_alpha, d_excess, d_hinge])
+
+    def step_length(change: np.ndarray) -> float:
+        """The share of a step that keeps every variable positive."""
+        return 0.99 / max(0.99, -(change / state).min())
+
+    infeasible = 1.0  # a step of length t removes the share t of every residual
+    for steps in range(1, min(max_steps, MAX_STEPS) + 1):  # noqa: B007
+        margins = Z @ model
+        inverse_curvature = 1 / (excess / alpha + hinge / slack)
+        weighted = Z * np.sqrt(inverse_curvature)[:, None]
+        system = weighted.T @ weighted + np.diag(penalised)
+        system[np.diag_indices_from(system)] *= 1 + 1e-13  # a huge C would round the penalty away
+        _, predictor = direction(0.0, 0.0)
+        centre = _gap(state) * (_gap(state + step_length(predictor) * predictor) / _gap(state)) ** 3 / (2 * len(Z))
+        d_model, change = direction(centre - predictor[0] * predictor[2], centre - predictor[1] * predictor[3])
+        length = step_length(change)
+        model += length * d_model
+        state += length * change
+        infeasible *= 1 - length
+        converged = infeasible < TOLERANCE and _gap(state) < TOLERANCE * alpha.sum()
+        if converged:
+            break
+    return model[:-1], float(model[-1]), steps, bool(converged)
+
+
+def _gap(state: np.ndarray) -> float:
+    """The duality gap: the dual variables times their multipliers."""
+    return float(np.vdot(state[:2], state[2:]))
+
+
+class _StreamedSVM:
+    """An approximate SVM for one pair of classes, by averaged stochastic gradient descent.
+
+    Each of its ``n_rows`` rows will be visited ``visits`` times. ``length`` is a typical row's squared length.
+    ``softened`` says that ``learn`` will be given a diagonal.
+    """
+
+    def __init__(self, C: float, n_rows: int, visits: int, length: float, softened: bool, seed: int) -> None:
+        self._C = C
+        # Long enough for the penalty on the weights to act, and short enough not to overshoot a margin.
+        self._step = min(0.25 / length, 5 * C / visits)
+        self._sgd = SGDClassifier(
+            "squared_hinge" if softened else "hinge",
+            alpha=1 / (C * n_rows),
+            learning_rate="constant",
+            eta0=self._step,
+            average=max(2, n_rows * visits // 4),
+            random_state=np.random.RandomState(seed),
+        )
+
+    def learn(
+        self, inputs: np.ndarray, signs: np.ndarray, weights: np.ndarray, diagonal: np.ndarray | None, sweeps: int
+    ) -> None:
+        """Go over one chunk of rows ``sweeps`` times.
+
+        ``diagonal`` is each row's exact kernel with itself, of which ``inputs`` miss a residual. The exact machine
+        uses that residual to fit the row alone. So the row's hinge is rounded off into
+        ``shortfall**2 / (2 * residual)`` until that is as steep as the hinge: a squared hinge, reweighted.
+        """
+        if diagonal is not None:
+            lengths = np.einsum("ij,ij->i", inputs, inputs)
+            # The lower bound keeps a step from overshooting.
+            softness = np.maximum(self._C * OWN_SHARE * (diagonal - lengths), self._step * (lengths + 1))
+        with sklearn.config_context(assume_finite=True):
+            for _ in range(sweeps):
+                strength = weights
+                if diagonal is not None:
+                    started = hasattr(self._sgd, "coef_")
+                    shortfall = 1 - signs * self._sgd.decision_function(inputs) if started else 1
+                    strength = 0.5 / np.maximum(softness, shortfall / weights)
+                self._sgd.partial_fit(inputs, signs, [-1, 1], strength)
+
+    @property
+    def solution(self) -> tuple[np.ndarray, float]:
+        return self._sgd.coef_[0], float(self._sgd.intercept_[0])

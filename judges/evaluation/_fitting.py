@@ -1,0 +1,190 @@
+"""Fitting and testing every cell of an evaluation on every split, on as many threads as the memory allows."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from embedstore import InputError
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.threads import one_blas_thread
+
+from ..classifiers._base import Estimator
+from ..training._estimators import check_dense_size, counting_convergence_warnings, for_run
+from ..training._pipeline import Pipeline, Targets
+from ..training._splitting import Split, group_folds
+from ._inputs import Study
+from ._split_features import SplitFeatures
+
+_TASK_OVERHEAD = 64_000_000  # bytes of blocks in flight, and of tiles
+
+T = TypeVar("T")
+
+
+class Cell(NamedTuple):
+    """One line of the results: a feature, a number of PCA components or None, and a judge's name."""
+
+    feature: str
+    pca: int | None
+    judge: str
+
+
+class Outcome(NamedTuple):
+    """What one cell's judge made of the test rows of one split. ``scores`` are its decision function.
+
+    ``probabilities``, if there are any, are of the second of two classes, or else of the class predicted.
+    Only they are ever calibrated: ``predicted`` is the classifier's own verdict. Of a numeric target, both
+    ``predicted`` and ``scores`` are the numbers predicted.
+    """
+
+    cell: Cell
+    split: Split
+    predicted: np.ndarray
+    scores: np.ndarray
+    probabilities: np.ndarray | None
+    approximate: bool
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cells of an evaluation, each with its unfitted classifier, and how to fit them."""
+
+    study: Study
+    cells: dict[Cell, Estimator]
+    standardize: bool
+    calibrate: bool
+    memory: int
+    jobs: int
+
+    def fit(self, progress: bool) -> dict[Cell, list[Outcome]]:
+        """Each cell's outcome on each split. Every feature is checked before the first fit."""
+        waiting = [self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)]
+        targets = Targets(self.study.selection.codes, self.study.selection.groups, self.study.selection.sources)
+        outcomes: dict[Cell, list[Outcome]] = {cell: [] for cell in self.cells}
+        with _progress_bar(len(self.cells) * len(self._splits), progress) as bar, counting_convergence_warnings():
+            while waiting:
+                features = waiting.pop(0)  # so that its Gram matrix is freed before the next one is made
+                bar.set_description(features.name)
+                for outcome in self._fit_feature(features, targets):
+                    outcomes[outcome.cell].append(outcome)
+                    bar.update()
+        for cell, runs in outcomes.items():
+            if not all(run.converged for run in runs):
+                warnings.warn(
+                    f"{cell.judge} on {cell.feature} (PCA {cell.pca or 'none'}) reached its limit of iterations "
+                    "before converging. Raise its max_iter option.",
+                    ConvergenceWarning,
+                    stacklevel=3,
+                )
+        return outcomes
+
+    @property
+    def _splits(self) -> list[Split]:
+        return self.study.splits + self.study.left_out
+
+    def _cells_of(self, feature: str, reduced: bool) -> list[Cell]:
+        return [cell for cell in self.cells if cell.feature == feature and bool(cell.pca) == reduced]
+
+    def _uses_gram(self, feature: str) -> bool:
+        return any(classifier._uses_gram() for cell, classifier in self.cells.items() if cell.feature == feature)
+
+    def _prepare(self, feature: str) -> SplitFeatures:
+        X = self.study.read(feature)
+        for cell in self._cells_of(feature, reduced=False):
+            check_dense_size(self.cells[cell], feature, X, self.memory)
+        rows = [split.train for split in self._splits]
+        sizes = [cell.pca for cell in self.cells if cell.feature == feature and cell.pca]
+        return SplitFeatures(
+            feature, X, rows, self.study.n_classes, sizes, self.standardize, self.memory, self._uses_gram(feature)
+        )
+
+    def _fit_feature(self, features: SplitFeatures, targets: Targets) -> Iterator[Outcome]:
+        """The outcomes of one feature's cells: first those without a PCA, then those with one."""
+        memory = features.free_memory
+        if cells := self._cells_of(features.name, reduced=False):
+            X = features.unreduced(self._uses_gram(features.name))
+            tasks = [self._task(cell, split, X, targets, memory) for cell in cells for split in self._splits]
+            yield from _run_within(memory, self.jobs, tasks)
+        if cells := self._cells_of(features.name, reduced=True):
+            # An eighth of the memory holds the scores of as many splits as it can.
+            step = max(1, memory // 8 // (4 * len(features.X) * features.n_components))
+            memory, approximate = memory * 7 // 8, features.scores_are_approximate
+            for start in range(0, len(self._splits), step):
+                tasks = []
+                for split in self._splits[start : start + step]:
+                    scores = features.scores(split.train)
+                    for cell in cells:
+                        X = ArrayFeature(scores[:, : cell.pca])
+                        tasks.append(self._task(cell, split, X, targets, memory, approximate))
+                yield from _run_within(memory, self.jobs, tasks)
+
+    def _task(
+        self, cell: Cell, split: Split, X: LazyFeature, targets: Targets, memory: int, approximate_pca: bool = False
+    ) -> tuple[int, Callable[[], Outcome]]:
+        """The bytes that one cell needs on one split, and a function that trains and tests it there."""
+        seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
+        classifier = for_run(self.cells[cell], memory, seed)
+
+        @counting_convergence_warnings()
+        def train_and_test() -> Outcome:
+            X_train, training = X.take(split.train), targets._replace(codes=split.codes).take(split.train)
+            pipeline = Pipeline.fit(classifier, X_train, training, memory)
+            approximate, converged = approximate_pca or pipeline.approximate, pipeline.classifier.converged_
+            if pipeline.regresses:
+                numbers = pipeline.numbers(X.take(split.test))
+                return Outcome(cell, split, numbers, numbers, None, approximate, converged)
+            calibrate = self.calibrate and split.left_out is None
+            predicted, scores, probabilities = pipeline.uncalibrated(X.take(split.test))
+            # Over many classes, a judge's own probabilities are often far too low or too high.
+            if calibrate and (probabilities is None or (scores.ndim > 1 and not classifier._calibrates_itself)):
+                with suppress(InputError):  # a class in one training group cannot be held out, and gets no figure
+                    folds = group_folds(training.codes, training.groups, self.study.seed)
+                    pipeline = pipeline.calibrated(lambda _: X_train, training, folds, memory)
+            if pipeline.calibration:
+                probabilities = pipeline.calibration.probabilities(scores)
+            if probabilities is not None:
+                probabilities = probabilities[np.arange(len(scores)), 1 if scores.ndim == 1 else predicted]
+            return Outcome(cell, split, predicted, scores, probabilities, approximate, converged)
+
+        need = classifier._bytes_needed(len(split.train), X.n_columns, self.study.n_classes)
+        return need + _TASK_OVERHEAD, train_and_test
+
+
+def _run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T]]]) -> Iterator[T]:
+    """The results of ``(bytes needed, work)`` tasks, in order. One that needs more than there is runs alone.
+
+    Threads, so that tasks share a Gram matrix. Each gets one BLAS thread however many run, because the
+    number of threads changes rounding and results must not depend on ``jobs``.
+    """
+    free = memory
+    changed = threading.Condition()
+
+    def run(need: int, work: Callable[[], T]) -> T:
+        nonlocal free
+        with changed:
+            changed.wait_for(lambda: free >= need)
+            free -= need
+        try:
+            return work()
+        finally:
+            with changed:
+                free += need
+                changed.notify_all()
+
+    with one_blas_thread():
+        pool = Parallel(jobs, backend="threading", batch_size=1, return_as="generator")
+        yield from pool(delayed(run)(min(need, memory), work) for need, work in tasks)
+
+
+def _progress_bar(fits: int, shown: bool) -> tqdm:
+    interval = 0.1 if shown and sys.stderr.isatty() else 15  # a log keeps every redrawing
+    return tqdm(total=fits, unit="fit", disable=not shown, leave=False, mininterval=interval, miniters=1)

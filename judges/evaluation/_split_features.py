@@ -1,0 +1,103 @@
+"""What classifiers read on each split of a feature: the feature itself, or its scores under that split's PCA.
+
+A wide feature's Gram matrix serves all splits. It and the scores are kept between runs, in the cache on disk.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import xxhash
+
+from embedstore import IncrementalPCA, InputError
+from embedstore._arrays.cache import cached
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import column_moments, rescaled
+from embedstore.pca._gram import gram_matrix, pca_scores
+from embedstore.pca._solvers import choose_solver
+
+from ..classifiers._rows import WithGram
+from ..classifiers._scaling import FAR, WIDE, kernel_bytes
+
+_GRAM_WORKSPACE = 256_000_000
+_USUAL_COMPONENTS = 100  # always taken from a Gram matrix, so that one cache entry serves every smaller size
+
+
+class SplitFeatures:
+    """The feature ``X``, for splits that train on each of ``training_rows`` and for PCAs of up to ``max(sizes)``.
+
+    Making one checks the request and reads next to nothing: the work is done on first use. ``free_memory`` is
+    what the Gram matrix leaves of ``memory`` for the classifiers.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        X: LazyFeature,
+        training_rows: list[np.ndarray],
+        n_classes: int,
+        sizes: list[int],
+        standardize: bool,
+        memory: int,
+        classifiers_use_gram: bool = True,
+    ) -> None:
+        self.name, self.X, self._standardize = name, X, standardize
+        for part in X._parts():
+            next(iter(part.blocks()), None)  # an unfinished feature says so now
+
+        fewest, most = min(map(len, training_rows)), max(map(len, training_rows))
+        gram_bytes = 8 * len(X) ** 2
+        wanted = X.n_columns > WIDE and (classifiers_use_gram or bool(sizes))
+        self._has_gram = wanted and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
+        self.free_memory = memory - gram_bytes if self._has_gram else memory
+
+        self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)
+        if self.n_components > limit:
+            raise InputError(
+                f"`pca={self.n_components}` is too many for '{name}', which has {X.n_columns:,} columns and "
+                f"{fewest:,} training rows in its smallest split. Ask for at most {limit:,}."
+            )
+        self._solver = "shared gram"
+        if self._has_gram and not standardize:
+            self.n_components = max(self.n_components, min(_USUAL_COMPONENTS, limit))
+        elif sizes:
+            self._solver = choose_solver("auto", most, X.n_columns, self.n_components, self.free_memory)
+        self.scores_are_approximate = self._solver == "randomized"
+
+    def unreduced(self, with_gram: bool) -> LazyFeature:
+        """The feature itself, carrying its Gram matrix if that is wanted and there is room for it."""
+        return WithGram(self.X, self._gram, np.arange(len(self.X))) if with_gram and self._has_gram else self.X
+
+    def scores(self, train: np.ndarray) -> np.ndarray:
+        """Every row's float32 scores ``(n, n_components)`` under the PCA of the rows ``train``."""
+        shared = self._solver == "shared gram"
+
+        def compute() -> np.ndarray:
+            if shared:
+                return pca_scores(self._gram, train, self.n_components)
+            pca = IncrementalPCA(
+                self.n_components, standardize=self._standardize, solver=self._solver, memory=self.free_memory
+            )
+            return pca.fit(self.X.take(train)).transform(self.X)
+
+        method = (self._solver, self._standardize, self._workspace if shared else self.free_memory)
+        key = ("scores", self.X._fingerprint(), xxhash.xxh3_64_hexdigest(train.tobytes()), method)
+        return cached(key, (len(self.X), self.n_components), np.float32, compute)
+
+    @property
+    def _workspace(self) -> int:
+        """The bytes for computing the Gram matrix. They set the rounding of its sums, so cache keys hold them."""
+        return min(self.free_memory, _GRAM_WORKSPACE)
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        key = ("gram", self.X._fingerprint(), self._workspace)
+        return cached(key, (len(self.X),) * 2, np.float64, self._inner_products)
+
+    def _inner_products(self) -> np.ndarray:
+        """The Gram matrix. Rows far from zero are centred first, which changes no split's result but its rounding."""
+        gram = gram_matrix(self.X, self._workspace)
+        centre = gram.mean()
+        if centre <= FAR * (gram.diagonal().mean() - centre):
+            return gram
+        del gram
+        return gram_matrix(rescaled(self.X, column_moments(self.X), standardize=False), self._workspace)

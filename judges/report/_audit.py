@@ -1,0 +1,81 @@
+"""An audit's page: the distribution of the scores, the shares, and examples from both ends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+from scipy.special import expit, logit
+
+from embedstore._io.urls import Location
+
+from ..curating._result import Audit
+from ..curating._tally import EDGES, FIRST_FLAGGED, Example
+from ..evaluation._tables import Table
+from . import _charts
+from ._page import write_page
+
+_TICKS = [0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999]
+_HUMAN, _MACHINE = (colour for colour, _, _ in _charts.CLASS_MARKS[:2])
+_ESTIMATE = _charts.JUDGE_COLOURS[0]
+
+
+def write_audit_report(
+    found: Audit, scores: np.ndarray, examples: Sequence[Example], name: str, path: Location
+) -> None:
+    """Write the page. ``scores`` counts the captions in each bin, and ``examples`` are in rising order of score."""
+    with _charts.chart_style():
+        distribution = _distribution(scores) if found.judged else None
+        charts = [_shares(key, parts) for key, parts in (("words", found.by_length), ("value", found.by)) if parts]
+    tables = [Table(title, rows) for title, rows in found._tables().items()]
+    half = len(examples) // 2
+    write_page(
+        "audit.html",
+        path,
+        name=name,
+        found=found,
+        counts=found._counts(),
+        distribution=distribution,
+        breakdowns=zip(charts, tables, strict=True),
+        ends={"Most like a machine": examples[half:][::-1], "Most like a person": examples[:half]},
+        probability=_probability,
+    )
+
+
+def _probability(log_odds: float) -> str:
+    """Return a probability as text, without rounding it to certainty."""
+    text = f"{expit(log_odds):.4f}"
+    return {"0.0000": "under 0.0001", "1.0000": "over 0.9999"}.get(text, text)
+
+
+def _distribution(scores: np.ndarray) -> _charts.Chart:
+    axes, width = _charts._new_axes("p_machine", "share of the judged captions"), EDGES[1] - EDGES[0]
+    colours = np.where(np.arange(len(scores)) < FIRST_FLAGGED, _HUMAN, _MACHINE)
+    axes.bar(np.append(EDGES, EDGES[-1] + width) - width / 2, scores / scores.sum(), 0.88 * width, color=colours)
+    axes.set_xticks(logit(_TICKS), [f"{tick:g}" for tick in _TICKS])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    key = [_charts.KeyEntry(_HUMAN, "called human", "■"), _charts.KeyEntry(_MACHINE, "flagged", "■")]
+    remark = "Two heaps far apart give a narrow interval. The outer bars also hold all scores beyond them."
+    return _charts._chart("The distribution of scores", axes, key, remark)
+
+
+def _shares(name: str, parts: list[dict[str, Any]]) -> _charts.Chart | None:
+    """Draw each part's estimate with its interval, and the share flagged. ``name`` is the key that labels a part."""
+    judged = [each for each in parts if each["judged"]]
+    if not judged:
+        return None
+    shown = judged[: _charts.MOST_BARS]
+    axes = _charts._new_axes("share of the judged captions", "words" * (name == "words"), 0.9 + 0.27 * len(shown))
+    places = range(len(shown))
+    axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_ESTIMATE, linewidth=2)
+    axes.plot([each["share"] for each in shown], places, "o", color=_ESTIMATE)
+    axes.plot([each["flagged"] for each in shown], places, "x", color=_MACHINE)
+    axes.set_yticks(places, [_charts._shortened(each[name] or "(blank)") for each in shown])
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    key = [
+        _charts.KeyEntry(_ESTIMATE, "estimate, with 95% interval", "●"),
+        _charts.KeyEntry(_MACHINE, "flagged", "✕"),
+    ]
+    remark = f"The commonest {len(shown)} are shown." if len(judged) > len(shown) else ""
+    return _charts._chart("The share written by machines", axes, key, remark)

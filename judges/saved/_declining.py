@@ -1,0 +1,85 @@
+"""Which captions the shipped judges decline: those without words, those not in English, and code or addresses."""
+
+from collections.abc import Mapping
+from string import ascii_letters
+from typing import Any, Self
+
+import numpy as np
+
+from embedstore.text._words import NUMBER, SHAPE_BITS, Words, sums_by_caption
+
+from ._decisions import CODE, JUDGED, NO_WORDS, NOT_ENGLISH
+
+# Evidence is in tenths of a unit of log-odds, for English and against all other languages together.
+_UNKNOWN_WORD = -25
+_LEAST_EVIDENCE = -15
+# How much of its evidence a capitalised word keeps: one that may be a name, and one that is common in another language.
+_NAME_SHARE, _OTHER_LANGUAGE_SHARE = 0.25, 0.6
+_LONGEST_NUMBER = 8  # a longer word that starts with a digit is likelier a checksum
+
+# How strongly each mark suggests code. The joining ones do so only inside a word: "dog.jpg", "src/main", "print(x)".
+_MARKS = {"={}\\": 2, "<>_^@": 1, "[]|;+~": 0.5}
+_JOINING_MARKS = {"./": 1, "(": 2}
+_WORDS_FOR_A_MARK = 5
+
+
+class EnglishScreen:
+    """Adds up each word's evidence that its caption is English.
+
+    A listed word has its own ``evidence``. Any other counts against English, so that no language needs to be known
+    to be declined. Names are common in English captions, and so a capitalised word counts less against it.
+    """
+
+    def __init__(self, ids: np.ndarray, evidence: np.ndarray) -> None:
+        self._table = np.full(1 << (31 - SHAPE_BITS), _UNKNOWN_WORD, np.int8)
+        # Where two words share a slot, the later one is kept.
+        self._table[ids >> SHAPE_BITS] = evidence
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> Self | None:
+        """The screen in a judge's state, if it has one."""
+        return cls(state["english/ids"], state["english/evidence"]) if "english/ids" in state else None
+
+    def reasons(self, words: Words) -> np.ndarray:
+        """Each caption's reason code, which is ``JUDGED`` if there is nothing against it."""
+        # Bytes wrap around, so one comparison tests both ends of a range such as 0 to 9.
+        first_bytes = words.text.take(words.starts)
+        numbers = (first_bytes - ord("0") < 10) & (words.ends - words.starts <= _LONGEST_NUMBER)
+        evidence = self._table.take(words.ids >> SHAPE_BITS).astype(np.float32)
+        evidence[numbers] = 0
+        capitalised = first_bytes - ord("A") < 26
+        # Any sentence starts with a capital, so its first word passes for a name only if the second has one too.
+        firsts = (words.counts.cumsum() - words.counts)[words.counts > 1]
+        capitalised[firsts] &= capitalised[firsts + 1]
+        names = np.flatnonzero((evidence < 0) & capitalised)
+        names = names[words.ids[names].astype(np.uint8) != NUMBER]  # "DSC01234" is no name
+        evidence[names] *= np.where(evidence[names] < _UNKNOWN_WORD, _OTHER_LANGUAGE_SHARE, _NAME_SHARE)
+
+        reasons = np.full(len(words.counts), JUDGED, np.uint8)
+        reasons[sums_by_caption(evidence, words.counts) < _LEAST_EVIDENCE] = NOT_ENGLISH
+        reasons[_code_marks(words) > 0.5 + words.counts / _WORDS_FOR_A_MARK] = CODE
+        reasons[sums_by_caption(numbers.astype(np.float32), words.counts) == words.counts] = NO_WORDS
+        return reasons
+
+
+def _by_byte(weights: Mapping[str, float]) -> np.ndarray:
+    table = np.zeros(256)
+    for marks, weight in weights.items():
+        table[list(marks.encode())] = weight
+    return table
+
+
+_MARK_WEIGHTS, _JOINING_WEIGHTS = _by_byte(_MARKS), _by_byte(_JOINING_MARKS)
+_IS_LETTER = _by_byte({ascii_letters: 1}).astype(bool)
+
+
+def _code_marks(words: Words) -> np.ndarray:
+    """The total weight of each caption's marks that are more usual in code, paths and addresses than in prose."""
+    text, places = words.text, words.marks
+    marks = text[places]
+    before, after, next_after = (_IS_LETTER[text[places + step]] for step in (-1, 1, 2))
+    # Two letters must follow a full stop or a slash, which spares "U.S." and "w/o".
+    joins = np.where(marks == ord("("), before, (text[places - 1] > ord(" ")) & after & next_after)
+    weights = _MARK_WEIGHTS[marks] + _JOINING_WEIGHTS[marks] * joins
+    counted = np.flatnonzero(weights)
+    return np.bincount(np.searchsorted(words.caption_ends, places[counted]), weights[counted], len(words.counts))

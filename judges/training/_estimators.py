@@ -1,0 +1,203 @@
+"""Turning what a user names as a judge into a classifier: a name, one of our estimators, or any of scikit-learn's."""
+
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from embedstore import InputError
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.threads import SharedSetting
+
+from ..classifiers._base import Estimator, Judge
+from ..classifiers._registry import make_judge
+from ..classifiers._ridge import Ridge
+
+JudgeLike: TypeAlias = str | BaseEstimator
+Judges: TypeAlias = JudgeLike | Iterable[JudgeLike] | Mapping[str, JudgeLike] | None
+
+_LONGEST_NAME = 40
+_LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
+_this_thread = threading.local()
+
+
+def regresses(judges: Iterable[JudgeLike]) -> bool:
+    """Whether these judges predict a number. They may not be mixed with those that predict a class."""
+    kinds = {isinstance(make_judge(judge) if isinstance(judge, str) else judge, Ridge) for judge in judges}
+    if len(kinds) > 1:
+        raise InputError("'ridge' predicts a number, and the other judges a class. Evaluate them in separate runs.")
+    return any(kinds)
+
+
+def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True) -> Estimator:
+    """An unfitted judge of class numbers, or of a number. An estimator is copied, so the caller's is never changed."""
+    if isinstance(judge, str):
+        return make_judge(judge, weighted)
+    if isinstance(judge, Ridge):
+        judge._check_options()
+        return clone(judge)
+    # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
+    if not (isinstance(judge, BaseEstimator) and (isinstance(judge, ClassifierMixin) or is_classifier(judge))):
+        raise InputError(
+            f"{judge!r} is not a judge. Give a name, such as 'linear-svm:C=10', "
+            "or an instance of a scikit-learn classifier, such as LogisticRegression()."
+        )
+    if not isinstance(judge, Judge):
+        return EstimatorAdapter(judge, classes)
+    classifier = clone(judge)
+    classifier._check_options()
+    if isinstance(weights := classifier.class_weight, Mapping):
+        if unknown := [name for name in weights if str(name) not in classes]:
+            raise InputError(f"{judge!r} weighs {unknown[0]!r}, which is no class here. Use: {', '.join(classes)}.")
+        classifier.set_params(class_weight={classes.index(str(name)): weight for name, weight in weights.items()})
+    return classifier
+
+
+def for_run(classifier: Estimator, memory: int, seed: int = 0) -> Estimator:
+    """An unfitted copy that keeps within ``memory``, and draws from ``seed`` unless it has a seed of its own."""
+    return classifier._for_run(memory, getattr(classifier, "random_state", 0) or seed)
+
+
+def name_judges(judges: Judges) -> dict[str, JudgeLike]:
+    """One judge, several or none, each under the distinct name that a table of results shows."""
+    if isinstance(judges, Mapping):
+        return {str(name): judge for name, judge in judges.items()}
+    if judges is None:
+        return {}
+    # An ensemble can be iterated over, and is still one judge.
+    single = isinstance(judges, str) or hasattr(judges, "fit") or not isinstance(judges, Iterable)
+    named: dict[str, JudgeLike] = {}
+    for judge in [judges] if single else judges:
+        name = judge if isinstance(judge, str) else estimator_name(judge)
+        if name in named and not isinstance(judge, str):
+            name = f"{name}#{len(named) + 1}"
+        named[name] = judge
+    return named
+
+
+def estimator_name(estimator: BaseEstimator) -> str:
+    """A short name without spaces, such as ``SVC(C=2)`` or ``StandardScaler>LogisticRegression``."""
+    if isinstance(estimator, EstimatorAdapter):
+        estimator = estimator.estimator
+    if isinstance(estimator, Pipeline):
+        return ">".join(type(step).__name__ for _, step in estimator.steps if hasattr(step, "fit"))
+    spelled = "".join(repr(estimator).split()).removesuffix("()")
+    return spelled if len(spelled) <= _LONGEST_NAME else type(estimator).__name__
+
+
+def check_dense_size(classifier: Estimator, feature: str, X: LazyFeature, memory: int) -> None:
+    """Refuse a feature that an adapted estimator would read as one array larger than ``memory``."""
+    size = 4 * len(X) * X.n_columns
+    if isinstance(classifier, EstimatorAdapter) and size > memory:
+        raise InputError(
+            f"{estimator_name(classifier)} needs '{feature}' as one dense array of {size / 1e6:,.0f} MB, which is more "
+            f"than the memory of {memory / 1e6:,.0f} MB. Reduce it with `pca=100`, or raise `memory`."
+        )
+
+
+class EstimatorAdapter(Judge):
+    """Any scikit-learn classifier, with the interface of ours.
+
+    It fits a copy of ``estimator`` on dense, flattened rows, with the names in ``labels`` for classes.
+    ``random_state`` goes to whatever part of it has no seed of its own.
+    """
+
+    class_weight = None
+
+    def __init__(self, estimator: BaseEstimator, labels: list[str], random_state: int = 0) -> None:
+        self.estimator = estimator
+        self.labels = labels
+        self.random_state = random_state
+
+    def outputs(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Class numbers, scores ``(n, classes)`` and any probabilities. Its verdicts need not follow its scores."""
+        rows = _dense(X)
+        order = pd.Index(self._fitted.classes_).get_indexer(self.labels)
+        predicted = pd.Index(self.labels).get_indexer(np.ravel(self._fitted.predict(rows)))
+        probabilities = self._fitted.predict_proba(rows)[:, order] if hasattr(self._fitted, "predict_proba") else None
+        if hasattr(self._fitted, "decision_function"):
+            scores = np.nan_to_num(np.asarray(self._fitted.decision_function(rows), np.float64))
+            scores = (np.column_stack([np.zeros(len(X)), scores]) if scores.ndim == 1 else scores)[:, order]
+        elif probabilities is not None:
+            scores = np.log(np.maximum(probabilities, _LEAST_PROBABILITY, dtype=np.float64))
+        else:
+            scores = np.eye(len(order))[predicted]
+        return predicted, scores, probabilities
+
+    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+        self._fitted = clone(self.estimator)
+        for key, value in self._fitted.get_params().items():
+            if key.rpartition("__")[2] == "random_state" and value is None:
+                self._fitted.set_params(**{key: self.random_state})
+            elif key.rpartition("__")[2] == "decision_function_shape":  # a score for each class, not each pair
+                self._fitted.set_params(**{key: "ovr"})
+        keyword = _groups_keyword(self._fitted)
+        warned = _convergence_warnings()
+        self._fitted.fit(_dense(X), np.array(self.labels, object)[codes], **({keyword: groups} if keyword else {}))
+        self.converged_ = _convergence_warnings() == warned
+
+    def _scores(self, X: LazyFeature) -> np.ndarray:
+        return self.outputs(X)[1]
+
+    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        return (4 + 8) * n_rows * n_columns  # most estimators make a float64 copy
+
+
+def _dense(X: LazyFeature) -> np.ndarray:
+    return np.asarray(X, np.promote_types(X.dtype, np.float32)).reshape(len(X), X.n_columns)
+
+
+def _groups_keyword(estimator: BaseEstimator) -> str | None:
+    """The argument of ``fit`` by which an estimator that splits its rows can keep each image on one side."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = _groups_keyword(last)
+        return f"{name}__{inner}" if inner else None
+    routing = getattr(getattr(estimator, "cv", None), "get_metadata_routing", None)
+    takes_groups = has_fit_parameter(estimator, "groups") or (routing and routing().consumes("split", ["groups"]))
+    return "groups" if takes_groups else None
+
+
+@contextmanager
+def counting_convergence_warnings() -> Iterator[None]:
+    """Count this thread's convergence warnings in place of showing them. Other threads' are still shown.
+
+    A scikit-learn estimator has no other way to say that it stopped early, and several fit at once.
+    """
+    outer, _this_thread.count = _convergence_warnings(), 0
+    try:
+        with _watching_warnings():
+            yield
+    finally:
+        _this_thread.count = outer
+
+
+@SharedSetting
+@contextmanager
+def _watching_warnings() -> Iterator[None]:
+    """Pass the process's warnings through the counter of the thread that raised them, if it has one."""
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def count(message: Warning | str, category: type[Warning], *place: Any) -> None:
+            if issubclass(category, ConvergenceWarning) and _convergence_warnings() is not None:
+                _this_thread.count += 1
+            else:
+                show(message, category, *place)
+
+        warnings.simplefilter("always", ConvergenceWarning)
+        warnings.showwarning = count  # type: ignore[assignment]
+        yield
+
+
+def _convergence_warnings() -> int | None:
+    """How many convergence warnings this thread has raised, or None if they are not being counted."""
+    return getattr(_this_thread, "count", None)

@@ -1,0 +1,174 @@
+"""What a judge is made of: a PCA if wanted, a classifier, and a calibration if wanted.
+
+``evaluate`` and ``train`` both build theirs with ``Pipeline.fit`` and ``Pipeline.calibrated``. A saved judge needs
+the axes of its PCA. ``evaluate`` needs only the scores, which all cells of a split share, so it takes them from
+``split_features.py`` and fits on those.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from embedstore import IncrementalPCA, InputError
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks
+
+from ..classifiers._base import Estimator, State, nested, section
+from ..classifiers._registry import ESTIMATORS, judge_name
+from ..classifiers._ridge import Ridge
+from ..classifiers._scaling import Projection, function_state
+from ._calibration import Calibration
+from ._estimators import EstimatorAdapter, estimator_name, for_run
+from ._splitting import Fold
+
+_PROJECTION_MEMORY = 256_000_000
+_ROWS_AT_ONCE = 1 << 16
+
+
+class Targets(NamedTuple):
+    """What a classifier learns from besides the feature: each row's class or number, group and any source."""
+
+    codes: np.ndarray
+    groups: np.ndarray
+    sources: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        return Targets(self.codes[rows], self.groups[rows], None if self.sources is None else self.sources[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """A fitted judge of a feature's values.
+
+    ``approximate`` says whether the PCA or the classifier was approximated to save memory, and
+    ``held_out_scores`` are those that the calibration was learned from. A restored pipeline has neither.
+    For a numeric target the "classifier" is a regression, which has no calibration.
+    """
+
+    pca: Projection | None
+    classifier: Estimator
+    calibration: Calibration | None = None
+    approximate: bool = False
+    held_out_scores: np.ndarray | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        classifier: Estimator,
+        X: LazyFeature,
+        targets: Targets,
+        memory: int,
+        n_components: int | None = None,
+        to_calibrate: bool = False,
+    ) -> Self:
+        """Fit a PCA of ``n_components`` within ``memory``, if any is wanted, and then a copy of ``classifier``.
+
+        ``to_calibrate`` says that ``calibrated`` will follow, so that a classifier can prepare for it.
+        """
+        projection, randomized = None, False
+        if n_components:
+            pca = IncrementalPCA(n_components, memory=memory).fit(X)
+            projection = Projection(pca.components_.astype(np.float32), pca.mean_, _PROJECTION_MEMORY)
+            randomized = pca.solver_ == "randomized"
+        fit = classifier._fit_to_calibrate if to_calibrate and not projection else classifier._fit_copy
+        fitted = fit(_project(X, projection), *targets)
+        return cls(projection, fitted, approximate=bool(randomized or fitted.approximate_))
+
+    def calibrated(
+        self, inputs: Callable[[np.ndarray], LazyFeature], targets: Targets, folds: list[Fold], memory: int
+    ) -> Self:
+        """This pipeline with a calibration, learned from the scores that its training rows get when held out.
+
+        The classifier is fitted again on each fold, within ``memory``. ``inputs(train)`` gives what it reads for
+        all the rows, after any PCA of the rows ``train``.
+        """
+        # Some classifiers have such scores already. They would not do after a PCA, which has seen every row.
+        scores = None if self.pca else getattr(self.classifier, "held_out_scores_", None)
+        if scores is None:
+            n_rows, n_classes = len(targets.codes), len(self.classifier.classes_)
+            scores = np.empty(n_rows if n_classes == 2 else (n_rows, n_classes))
+            for train, test in folds:
+                X, absent = inputs(train), np.bincount(targets.codes[test], minlength=n_classes)
+                fitted = for_run(self.classifier, memory)._fit_fold(X.take(train), *targets.take(train), absent)
+                scores[test] = fitted.decision_function(X.take(test))
+        return replace(self, calibration=Calibration.fit(scores, targets.codes), held_out_scores=scores)
+
+    @property
+    def regresses(self) -> bool:
+        return isinstance(self.classifier, Ridge)
+
+    def numbers(self, X: LazyFeature) -> np.ndarray:
+        """The predictions ``(n,)`` of a regression."""
+        chunks = row_chunks(X, _ROWS_AT_ONCE)
+        return np.concatenate([self.classifier.predict(_project(chunk, self.pca)) for _, chunk in chunks])
+
+    def held_out_numbers(
+        self, inputs: Callable[[np.ndarray], LazyFeature], targets: Targets, folds: list[Fold], memory: int
+    ) -> np.ndarray:
+        """What a regression predicts for its training rows when held out. The arguments are as in ``calibrated``."""
+        numbers = np.empty(len(targets.codes))
+        for train, test in folds:
+            X = inputs(train)
+            fitted = for_run(self.classifier, memory)._fit_copy(X.take(train), *targets.take(train))
+            numbers[test] = fitted.predict(X.take(test))
+        return numbers
+
+    def uncalibrated(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The classifier's own class numbers, decision function and, if it has any, probabilities ``(n, classes)``."""
+        X = _project(X, self.pca)
+        if isinstance(self.classifier, EstimatorAdapter):
+            predicted, scores, probabilities = self.classifier.outputs(X)
+        else:
+            scores = self.classifier._class_scores(X)
+            predicted = scores.argmax(axis=1)
+            probabilities = softmax(scores, axis=1) if hasattr(self.classifier, "predict_proba") else None
+        return predicted, scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores, probabilities
+
+    def logits(self, X: LazyFeature) -> np.ndarray:
+        """Calibrated logits ``(n, classes)``, if all classes are equally common."""
+        assert self.calibration is not None
+        logits = np.empty((len(X), len(self.classifier.classes_)))
+        for rows, chunk in row_chunks(X, _ROWS_AT_ONCE):
+            logits[rows] = self.calibration.logits(self.classifier.decision_function(_project(chunk, self.pca)))
+        return logits
+
+    @property
+    def can_be_saved(self) -> bool:
+        """Whether the classifier is one that a file can name and hold as arrays, which a subclass is not."""
+        return type(self.classifier) in ESTIMATORS.values()
+
+    def state(self, classes: list[str]) -> State:
+        """The three steps as arrays and JSON values. A classifier that cannot be saved is left out."""
+        pca = nested("pca", function_state(self.pca) if self.pca else {})
+        calibration = nested("calibration", self.calibration.state() if self.calibration else {})
+        if not self.can_be_saved:
+            return {"judge": estimator_name(self.classifier), **pca, **calibration}
+        options = self.classifier.get_params()
+        if isinstance(options.get("class_weight"), dict):
+            options["class_weight"] = {classes[code]: weight for code, weight in options["class_weight"].items()}
+        if isinstance(options.get("random_state"), np.random.RandomState):
+            options["random_state"] = None  # JSON cannot hold it, and only fitting draws from it
+        classifier = nested("judge", self.classifier._state())
+        return {"judge": judge_name(self.classifier), "options": options, **pca, **classifier, **calibration}
+
+    @classmethod
+    def restored(cls, state: State, n_columns: int, classes: list[str], classifier: Estimator | None = None) -> Self:
+        """The pipeline that gave ``state``. ``classifier`` is the fitted one, if the state leaves it out."""
+        axes = section("pca", state)
+        pca = Projection(axes["axes"], axes["mean"], _PROJECTION_MEMORY) if axes else None
+        if classifier is None:
+            name, options = state["judge"], state["options"]
+            if name not in ESTIMATORS:
+                raise InputError(f"its judge, '{name}', is not in this release")
+            if unknown := options.keys() - ESTIMATORS[name]().get_params().keys():
+                raise InputError(f"{name} has no option '{min(unknown)}' in this release")
+            classifier = ESTIMATORS[name](**options)
+            classifier.classes_, classifier.n_features_in_ = np.array(classes), len(pca.axes) if pca else n_columns
+            classifier._restore(section("judge", state))
+        return cls(pca, classifier, Calibration.restored(section("calibration", state)) if classes else None)
+
+
+def _project(X: LazyFeature, pca: Projection | None) -> LazyFeature:
+    return ArrayFeature(pca(X).astype(np.float32)) if pca else X

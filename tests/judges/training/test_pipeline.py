@@ -1,0 +1,99 @@
+"""What ``evaluate`` and ``train`` share."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+
+import judges
+from embedstore import InputError
+from embedstore._arrays.lazy import ArrayFeature
+from judges.training._pipeline import Pipeline, Targets
+from judges.training._splitting import group_folds
+from tests.judges.samples import make_rows, make_store, make_values
+
+
+class OwnBayes(judges.NaiveBayes):
+    pass
+
+
+def test_held_out_scores_are_those_of_cross_validation():
+    rng = np.random.default_rng(0)
+    targets = Targets(rng.integers(2, size=200), np.arange(200) // 4, None)
+    X, folds = rng.normal(size=(200, 3)) + targets.codes[:, None], group_folds(targets.codes, targets.groups, 7)
+    logs = cross_val_predict(GaussianNB(priors=[0.5, 0.5]), X, targets.codes, cv=folds, method="predict_log_proba")
+    fitted = Pipeline.fit(judges.NaiveBayes(), ArrayFeature(X), targets, 10**8)
+    ours = fitted.calibrated(lambda _: ArrayFeature(X), targets, folds, 10**8).held_out_scores
+    np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_default_cells_end_with_the_judge_that_train_saves(tmp_path):
+    rows = make_rows(12)
+    store = make_store(tmp_path / "s.zarr", rows, **{"bert-mean": make_values(rows, (4,))})
+    *others, last = judges.evaluate(store, trials=1).results
+    assert repr(judges.train(store)).startswith(f"<saved judge: {last['judge']} on {last['feature']};")
+    named = judges.evaluate(store, judges=["linear-svm", "poly-svm", "naive-bayes", "dnn"], trials=1)
+    assert others == named.results and last["pca"] is None
+
+
+@pytest.mark.slow
+def test_the_added_cell_has_no_pca_and_can_be_reported(tmp_path):
+    rows = make_rows(8)
+    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (4,)))
+    cells = judges.evaluate(store, pca=[None, 2], trials=1, report=tmp_path / "r.html").results
+    assert [cell["pca"] for cell in cells] == [None] * 4 + [2] * 4 + [None]
+    assert "kernel-svm" in (tmp_path / "r.html").read_text()
+
+
+def test_calibrating_changes_no_verdict_of_evaluate(store):
+    plain, calibrated = (judges.evaluate(store, "narrow", "linear-svm", trials=1, calibrate=on) for on in (False, True))
+    assert plain.predictions.equals(calibrated.predictions)
+    assert plain.results[0]["calibration_error"] is None and calibrated.results[0]["calibration_error"] < 0.2
+
+
+def test_our_own_estimator_is_saved_as_its_name_would_be(store, tmp_path):
+    estimator = judges.LinearSVM(C=10)
+    for name, judge in [("object", estimator), ("name", "linear-svm:C=10")]:
+        judges.train(store, "narrow", judge, seed=3).save(tmp_path / name)
+    assert (tmp_path / "object").read_bytes() == (tmp_path / "name").read_bytes()
+    assert not hasattr(estimator, "classes_")
+
+
+def test_options_that_only_python_can_give_are_saved(store, tmp_path):
+    options = {"parts": np.array([5, 7]), "class_weight": {"human": 3}, "random_state": np.random.RandomState(1)}
+    trained = judges.train(store, "narrow", judges.Logistic(C=1, **options))
+    trained.save(tmp_path / "j")
+    np.testing.assert_array_equal(judges.load(tmp_path / "j").predict_proba(store), trained.predict_proba(store))
+
+
+@pytest.mark.parametrize("estimator", [GaussianNB(priors=[0.5, 0.5]), OwnBayes()])
+def test_any_classifier_is_trained_and_used_but_never_saved(store, tmp_path, estimator):
+    X, y = store["narrow"][:].astype(float), (store.rows["label"] == "machine").to_numpy().astype(int)
+    reference = make_pipeline(PCA(3), GaussianNB(priors=[0.5, 0.5]))
+    held_out = cross_val_predict(reference, X, y, cv=group_folds(y, np.arange(300) // 5, 0), method="predict_proba")
+    judge = judges.train(store, "narrow", estimator, pca=3)
+    assert judge.training["held_out"]["auroc"] == pytest.approx(roc_auc_score(y, held_out[:, 1]), abs=1e-4)
+    assert (judge.predict(X) == store.rows["label"]).mean() > 0.8 and type(estimator).__name__ in str(judge)
+    with pytest.raises(InputError, match=f"{type(estimator).__name__}.* cannot be saved"):
+        judge.save(tmp_path / "j")
+    assert not (tmp_path / "j").exists()
+
+
+def test_a_judge_that_cannot_be_saved_can_be_pickled(store):
+    judge = judges.train(store, "narrow", GaussianNB(), target="source")
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(judge)).predict_proba(store), judge.predict_proba(store))
+
+
+@pytest.mark.parametrize("judge", [LogisticRegression(max_iter=1), "linear-svm:max_iter=1"])
+def test_train_says_once_that_a_fit_stopped_early(store, judge):
+    with pytest.warns(ConvergenceWarning, match="limit of iterations") as caught:
+        assert not judges.train(store, "narrow", judge).training["converged"]
+    assert len(caught) == 1

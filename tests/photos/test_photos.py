@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from embedstore import InputError
+from embedstore.photos._photos import Framing, PhotoFolders, find_photo, quiet_decoding
+
+FRAME = Framing(8, 8, False, "nearest")
+GREY = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4
+
+
+def framed(image, file, **options):
+    image.save(file, **options)
+    return FRAME(find_photo(file.name, [file.parent]))
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("L", "png"), ("P", "gif"), ("RGBA", "png"), ("CMYK", "tiff"), ("I;16", "png")]
+)
+def test_every_mode_gives_the_same_pixels(tmp_path, mode, kind):
+    image = Image.fromarray(GREY.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(GREY).convert(mode)
+    np.testing.assert_array_equal(framed(image, tmp_path / "wrong.jpg", format=kind), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_floating_point_grey_gives_the_same_pixels(tmp_path, white):
+    image = Image.fromarray(GREY.astype(np.float32) / 255 * white)
+    np.testing.assert_allclose(framed(image, tmp_path / "a.tiff"), np.dstack([GREY] * 3), atol=1)
+
+
+def test_rotation_transparency_and_strips(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    np.testing.assert_array_equal(
+        framed(Image.fromarray(GREY), tmp_path / "a.png", exif=exif)[..., 0], np.rot90(GREY, -1)
+    )
+    assert (framed(Image.new("RGBA", (8, 8)), tmp_path / "b.png") == 255).all()
+    strip = np.tile(GREY, (1, 101))
+    np.testing.assert_array_equal(framed(Image.fromarray(strip), tmp_path / "c.png")[..., 0], GREY)
+
+
+def test_a_file_that_changes_after_planning_is_refused(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    photo = find_photo("a.png", [tmp_path])
+    Image.fromarray(GREY.T).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="changed while the job ran"):
+        FRAME(photo)
+
+
+@pytest.mark.parametrize(
+    "exif", [b"Exif\0\0junk", b"Exif\0\0II*\0\xff\xff\0\0", b"Exif\0\0II*\0\x08\0\0\0\x05\0\x12\x01"]
+)
+@pytest.mark.parametrize("kind", ["png", "webp", "jpeg"])
+def test_broken_exif_is_ignored(tmp_path, kind, exif):
+    image = Image.fromarray(GREY)
+    with quiet_decoding():
+        np.testing.assert_array_equal(
+            framed(image, tmp_path / f"a.{kind}", exif=exif), framed(image, tmp_path / f"b.{kind}")
+        )
+
+
+def test_a_single_pixel_fills_the_frame(tmp_path):
+    assert (framed(Image.new("RGB", (1, 1), (1, 2, 3)), tmp_path / "a.webp", lossless=True) == (1, 2, 3)).all()
+
+
+def test_a_broken_avif_is_a_bad_photo(tmp_path):
+    Image.fromarray(GREY).save(file := tmp_path / "a.avif")
+    start = file.read_bytes().index(b"mdat") + 4
+    file.write_bytes(file.read_bytes()[:start].ljust(file.stat().st_size, b"\0"))
+    with pytest.raises(InputError, match=r"Cannot decode .*a.avif"):
+        FRAME(find_photo(file.name, [tmp_path]))
+
+
+def test_where_a_name_leads(tmp_path):
+    coco, folder = "val2014/COCO_val2014_000000000042.jpg", tmp_path / "photos"
+    for number, name in enumerate([coco, "000000000007.jpg", "cafe\u0301.JPG", "a/1.jpg", "b/1.jpg", "2.jpg"]):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (1, 1), 40 * number).save(folder / name)
+    places = PhotoFolders([folder])
+    leads = {
+        "42": coco,
+        "000000000042.jpg": coco,
+        "val2014/COCO_val2014_000000000007.jpg": "000000000007.jpg",
+        "caf\u00e9.jpg": "cafe\u0301.JPG",
+        "C:\\Users\\ann\\a\\1.jpg": "a/1.jpg",
+        "data/photos/b/1.jpg": "b/1.jpg",
+        "C:\\ann\\2.jpg": "2.jpg",
+    }
+    assert {name: find_photo(name, places).file for name in leads} == {n: str(folder / f) for n, f in leads.items()}
+    assert [find_photo(name, places) for name in ("c/2.jpg", "7.jpg", "x" * 300, "http://example.org/2.jpg")] == [
+        None
+    ] * 4
+    assert find_photo("/home/ann/a/2.jpg", places) is None
+    with pytest.raises(InputError, match=r"'1' could be .*a/1.jpg or .*b/1.jpg"):
+        find_photo("1", places)
+    with pytest.raises(InputError, match=r"'C:/ann/2.jpg' and 'C:/bob/2.jpg' would both be"):
+        find_photo("C:\\bob\\2.jpg", places)

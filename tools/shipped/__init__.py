@@ -1,0 +1,1 @@
+"""The scripts that build the two shipped judges. They are not installed."""
