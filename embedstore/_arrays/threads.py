@@ -24,26 +24,35 @@ def cpu_count() -> int:
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
     """Yield ``work(item)`` for each item, in order. Unlike ``Executor.map``, keep only ``2 * threads`` results."""
     pool = ThreadPoolExecutor(threads)
-    running: deque[Future[R]] = deque()
-    source, failure = iter(items), None
     try:
-        while True:
-            try:
-                running.append(pool.submit(work, next(source)))
-            except StopIteration:
-                break
-            except Exception as error:
-                # The items that came before it are good, and their work is worth keeping.
-                failure = error
-                break
-            while running and (len(running) >= 2 * threads or running[0].done()):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-        if failure:
-            raise failure
+        yield from results_ahead(lambda item: pool.submit(work, item), items, lambda: 2 * threads)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def results_ahead(
+    submit: Callable[[T], Future[R]], items: Iterable[T], most: Callable[[], int]
+) -> Generator[R, None, None]:
+    """Yield the result of the future ``submit(item)`` for each item, in order, with at most ``most()`` under way."""
+    running: deque[Future[R]] = deque()
+    source, failure = iter(items), None
+    while True:
+        try:
+            item = next(source)
+        except StopIteration:
+            break
+        except Exception as error:
+            # The items that came before it are good, and their work is worth keeping.
+            failure = error
+            break
+        running.append(submit(item))
+        # One result goes out for each item that comes in, so that a slow consumer never finds the workers idle.
+        if len(running) >= most() or running[0].done():
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+    if failure:
+        raise failure
 
 
 class SharedSetting:

@@ -1,0 +1,76 @@
+"""Work on a Dask cluster: reaching or starting one, keeping its workers fed, and explaining how it failed."""
+
+import logging
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._arrays.threads import results_ahead
+from .._errors import EmbedstoreError, InputError
+from .extras import needing
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+R = TypeVar("R")
+_QUEUED_PER_WORKER = 4
+GO_ON = "then run the same command again; what was done is kept."
+
+
+@contextmanager
+def dask_client(scheduler: str | None, n_workers: int = 1) -> Iterator["Client"]:
+    """Join the cluster at ``scheduler``, or without one, start ``n_workers`` processes that listen on loopback."""
+    with needing("dask", "`scheduler`" if scheduler else "A job on several devices"):
+        from distributed import Client, KilledWorker, LocalCluster
+        from distributed.comm import CommClosedError
+
+    with ExitStack() as stack:
+        address = scheduler or stack.enter_context(
+            LocalCluster(
+                n_workers=n_workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = stack.enter_context(Client(address, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address.") from None
+        try:
+            yield client
+        except KilledWorker as error:
+            raise EmbedstoreError(
+                f"{error.allowed_failures + 1} workers in turn died on the same task, perhaps for lack of memory. "
+                f"See their logs, {GO_ON}"
+            ) from None
+        except Exception as error:
+            # What Dask raises depends on the call that the loss interrupts.
+            lost = isinstance(error, CancelledError | CommClosedError) or client.status != "running"
+            if isinstance(error, EmbedstoreError) or not lost:
+                raise
+            raise EmbedstoreError(
+                f"The connection to the Dask scheduler{f' at {scheduler}' if scheduler else ''} was lost, or it "
+                f"cancelled the job. Check that it is running, {GO_ON}"
+            ) from error
+
+
+def queued_results(client: "Client", submit: Callable[[T], Any], items: Iterable[T]) -> Generator[Any, None, None]:
+    """Yield the result of the future ``submit(item)`` for each item, in order, with a few queued for each worker."""
+    # The workers are counted anew each time, as a queueing system adds some while a job runs.
+    return results_ahead(submit, items, lambda: _QUEUED_PER_WORKER * max(1, sum(client.nthreads().values())))
+
+
+def map_on_cluster(work: Callable[[T], R], items: Iterable[T], scheduler: str) -> Generator[R, None, None]:
+    """Yield ``work(item)`` for each item, in order, as computed by the cluster at ``scheduler``."""
+    with dask_client(scheduler) as client:
+        # As a task's result, the function travels to each worker once, and is made again if that worker is lost.
+        shared = client.submit(lambda: work, pure=False)
+        # The item is in a lambda, so that Dask does not look inside it for tasks of its own.
+        yield from queued_results(client, lambda item: client.submit(lambda f: f(item), shared, pure=False), items)
