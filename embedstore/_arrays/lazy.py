@@ -75,19 +75,22 @@ class LazyFeature(ABC):
         rows : array of int, array of bool, or slice
             Row numbers, which may repeat and come in any order, or a mask with one entry for each row.
         """
-        if not isinstance(rows, slice):
-            rows = np.asarray(rows) if np.size(rows) else np.empty(0, np.intp)
-        return self._take(np.arange(len(self))[rows].reshape(-1))
+        if isinstance(rows, slice):
+            return self._take(np.arange(*rows.indices(len(self))))
+        rows = np.asarray(rows) if np.size(rows) else np.empty(0, np.intp)
+        # Plain numbers are used as they are, so that a small batch of a large feature costs little.
+        plain = rows.dtype == np.intp and rows.min(initial=0) >= 0 and rows.max(initial=-1) < len(self)
+        return self._take(rows.flatten() if plain else np.arange(len(self))[rows].reshape(-1))
 
-    def _parts(self) -> "list[LazyFeature]":
+    def parts(self) -> "list[LazyFeature]":
         """Return the features that lie side by side in a row. Only a join has more than one."""
         return [self]
 
-    def _distinct(self) -> "tuple[LazyFeature, np.ndarray]":
+    def distinct(self) -> "tuple[LazyFeature, np.ndarray]":
         """Return ``(unique, inverse)`` with ``unique.take(inverse)`` equal to this, to work on repeated rows once."""
         return self, np.arange(len(self))
 
-    def _fingerprint(self) -> str | None:
+    def fingerprint(self) -> str | None:
         """Return a digest of these values and rows for use as a cache key, or None if none is recorded."""
         return None
 
@@ -165,10 +168,10 @@ class Ones(ArrayFeature):
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return Ones(len(rows), self.n_columns)
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
         return Ones(min(len(self), 1), self.n_columns), np.zeros(len(self), np.intp)
 
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         return f"ones{self.shape}"
 
 
@@ -176,7 +179,7 @@ class Join(LazyFeature):
     """Features flattened and laid side by side."""
 
     def __init__(self, parts: Sequence[LazyFeature], dtype: DTypeLike | None = None) -> None:
-        self._joined = [leaf for part in parts for leaf in part._parts()]
+        self._joined = [leaf for part in parts for leaf in part.parts()]
         self.shape = (len(parts[0]), sum(part.n_columns for part in parts))
         self.dtype = np.result_type(*(part.dtype for part in parts)) if dtype is None else np.dtype(dtype)
 
@@ -188,13 +191,13 @@ class Join(LazyFeature):
             shift += part.n_columns
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return Join([part._take(rows) for part in self._joined], self.dtype)
+        return Join([part.take(rows) for part in self._joined], self.dtype)
 
-    def _parts(self) -> list[LazyFeature]:
+    def parts(self) -> list[LazyFeature]:
         return list(self._joined)
 
-    def _fingerprint(self) -> str | None:
-        return _combined_digest([part._fingerprint() for part in self._joined])
+    def fingerprint(self) -> str | None:
+        return _combined_digest([part.fingerprint() for part in self._joined])
 
 
 class Stack(LazyFeature):
@@ -215,17 +218,17 @@ class Stack(LazyFeature):
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return Stack(self._sources, self._rows[rows])
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
         uniques, inverse, start = [], np.empty(len(self), np.intp), 0
         for places, source in self._by_source():
-            unique, within = source._distinct()
+            unique, within = source.distinct()
             uniques.append(unique)
             inverse[places] = start + within
             start += len(unique)
         return Stack(uniques) if uniques else self, inverse
 
-    def _fingerprint(self) -> str | None:
-        digests = [source._fingerprint() for source in self._sources]
+    def fingerprint(self) -> str | None:
+        digests = [source.fingerprint() for source in self._sources]
         return _combined_digest([*digests, xxhash.xxh3_64_hexdigest(self._rows.tobytes())])
 
     def _by_source(self) -> Iterator[tuple[np.ndarray, LazyFeature]]:
@@ -284,7 +287,7 @@ def as_lazy(X: LazyFeature | ArrayLike) -> LazyFeature:
 
 def stacked(upper: LazyFeature, lower: LazyFeature) -> LazyFeature:
     """Return the rows of ``upper``, then those of ``lower``. Two joins are stacked part by part, and stay a join."""
-    parts = [Stack(pair) for pair in zip(upper._parts(), lower._parts(), strict=True)]
+    parts = [Stack(pair) for pair in zip(upper.parts(), lower.parts(), strict=True)]
     return parts[0] if len(parts) == 1 else Join(parts, upper.dtype)
 
 

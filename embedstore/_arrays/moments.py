@@ -69,15 +69,15 @@ class Rescaled(LazyFeature):
             yield Block(rows, columns, (values - self.shift[columns]) / self.scale[columns])
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return Rescaled(self.raw._take(rows), self.shift, self.scale)
+        return Rescaled(self.raw.take(rows), self.shift, self.scale)
 
-    def _parts(self) -> list[LazyFeature]:
-        parts = self.raw._parts()
+    def parts(self) -> list[LazyFeature]:
+        parts = self.raw.parts()
         edges = np.cumsum([part.n_columns for part in parts])[:-1]
         return list(map(Rescaled, parts, np.split(self.shift, edges), np.split(self.scale, edges)))
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        unique, inverse = self.raw._distinct()
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        unique, inverse = self.raw.distinct()
         return Rescaled(unique, self.shift, self.scale), inverse
 
 

@@ -21,7 +21,7 @@ _NARROWEST, _WIDEST = 256, 2048  # columns in a panel
 
 def gram_matrix(X: LazyFeature, memory: int) -> np.ndarray:
     """Return ``X @ X.T`` for flattened rows, float64 ``(n, n)``, using about ``memory`` bytes beside the result."""
-    return _sum_over_parts([(part, part) for part in X._parts()], memory)
+    return _sum_over_parts([(part, part) for part in X.parts()], memory)
 
 
 def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
@@ -31,8 +31,8 @@ def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
             f"Rows of {X.n_columns:,} columns cannot be compared with rows of {Y.n_columns:,}. "
             "Use the same feature for both."
         )
-    alike = [part.n_columns for part in X._parts()] == [part.n_columns for part in Y._parts()]
-    return _sum_over_parts(list(zip(X._parts(), Y._parts(), strict=True)) if alike else [(X, Y)], memory)
+    alike = [part.n_columns for part in X.parts()] == [part.n_columns for part in Y.parts()]
+    return _sum_over_parts(list(zip(X.parts(), Y.parts(), strict=True)) if alike else [(X, Y)], memory)
 
 
 def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndarray:
@@ -129,8 +129,8 @@ def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -
     tile = int(np.clip(memory // (128 * max(result.shape)), 8, _TILE))
     distinct = []
     for X, Y in pairs:
-        unique_X, rows = X._distinct()
-        unique_Y, columns = (unique_X, rows) if Y is X else Y._distinct()
+        unique_X, rows = X.distinct()
+        unique_Y, columns = (unique_X, rows) if Y is X else Y.distinct()
         distinct.append((unique_X, rows, unique_Y, columns, (X, Y)))
     # The first part is summed in the result itself, so let it be the largest.
     distinct.sort(key=lambda part: -len(part[0]) * len(part[2]))

@@ -184,7 +184,7 @@ def _scores(
 
 def _with_progress(X: LazyFeature, bar: tqdm) -> LazyFeature:
     """Return ``X``, made to restart ``bar`` at each pass over it and to advance it as rows are read."""
-    parts = [_WithProgress(part, bar) for part in X._parts()]
+    parts = [_WithProgress(part, bar) for part in X.parts()]
     return parts[0] if len(parts) == 1 else Join(parts, X.dtype)
 
 
@@ -201,8 +201,8 @@ class _WithProgress(LazyFeature):
                 self._bar.update(len(block.rows))
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return _WithProgress(self._inner._take(rows), self._bar)
+        return _WithProgress(self._inner.take(rows), self._bar)
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        unique, inverse = self._inner._distinct()
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        unique, inverse = self._inner.distinct()
         return _WithProgress(unique, self._bar), inverse

@@ -99,7 +99,7 @@ def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
 def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:
     """Yield dense rows in any order: as stored where a block holds them whole, and put together otherwise."""
     done = np.zeros(len(X), bool)
-    if len(X._parts()) == 1:
+    if len(X.parts()) == 1:
         for rows, _, values in X.blocks():
             if values.shape[1] == X.n_columns:
                 done[rows] = True

@@ -151,7 +151,7 @@ class _Clusters:
 
 def _cluster_labels(X: LazyFeature, threshold: float, most_rows: int, progress: bool) -> np.ndarray:
     """For each row, a number that its whole cluster shares."""
-    distinct, inverse = X._distinct()
+    distinct, inverse = X.distinct()
     if len(distinct) <= EXACT_ROWS:
         groups = [np.arange(len(distinct))]
     else:

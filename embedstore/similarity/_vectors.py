@@ -30,11 +30,11 @@ def whole_rows(X: LazyFeature) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return
     # The blocks of a join or a sequence hold only some of a row's columns.
     # Their rows are read in the order in which the widest part stores them, so that few blocks are read twice.
-    order = np.argsort(max(X._parts(), key=lambda part: part.n_columns)._distinct()[1], kind="stable")
+    order = np.argsort(max(X.parts(), key=lambda part: part.n_columns).distinct()[1], kind="stable")
     step = max(1, _CHUNK_VALUES // X.n_columns)
     for start in range(0, len(X), step):
         rows = order[start : start + step]
-        yield rows, np.asarray(X._take(rows)).reshape(len(rows), -1)
+        yield rows, np.asarray(X.take(rows)).reshape(len(rows), -1)
 
 
 def with_scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -135,8 +135,8 @@ class Batches:
     def _read(self, edges: np.ndarray) -> Callable[[int], Batch]:
         """Read the batches between these places in the order. Returns a function that gives each by its position."""
         rows, edges = self._order[edges[0] : edges[-1]], edges - edges[0]
-        padded = {name: _blocks_by_batch(self._features[name]._take(rows), edges) for name in self._padded}
-        dense = {name: np.asarray(X._take(rows)) for name, X in self._features.items() if name not in padded}
+        padded = {name: _blocks_by_batch(self._features[name].take(rows), edges) for name in self._padded}
+        dense = {name: np.asarray(X.take(rows)) for name, X in self._features.items() if name not in padded}
         dense |= {name: column.take(rows).to_numpy() for name, column in self._columns.items()}
         if "row" in self._names and "row" not in self._features:
             dense.setdefault("row", rows)

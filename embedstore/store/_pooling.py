@@ -67,14 +67,14 @@ class Pooled(LazyFeature):
         return [self._sequence]
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return Pooled(self._sequence._take(rows), self.pooling)
+        return Pooled(self._sequence.take(rows), self.pooling)
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        unique, inverse = self._sequence._distinct()
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        unique, inverse = self._sequence.distinct()
         return Pooled(unique, self.pooling), inverse
 
-    def _fingerprint(self) -> str | None:
-        digest = self._sequence._fingerprint()
+    def fingerprint(self) -> str | None:
+        digest = self._sequence.fingerprint()
         return digest and f"{self.pooling.method}{self._span}{digest}"
 
 

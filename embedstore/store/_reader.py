@@ -189,12 +189,12 @@ class StoredFeature(LazyFeature):
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return StoredFeature(self.reader, self._rows[rows])
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
         offsets, lengths = self.reader.entries(self._rows).T
         _, first, inverse = np.unique(np.where(lengths, offsets, -1), return_index=True, return_inverse=True)
         return self._take(first), inverse
 
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         return self.reader.digest + checksum(self._rows)
 
 

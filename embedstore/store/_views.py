@@ -75,10 +75,10 @@ class Agreement(LazyFeature):
         return [self._text, self._image]
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return Agreement(self._text._take(rows), self._image._take(rows), self._summed)
+        return Agreement(self._text.take(rows), self._image.take(rows), self._summed)
 
-    def _fingerprint(self) -> str | None:
-        digests = self._text._fingerprint(), self._image._fingerprint()
+    def fingerprint(self) -> str | None:
+        digests = self._text.fingerprint(), self._image.fingerprint()
         return None if None in digests else f"agreement{digests}{self._summed}"
 
 

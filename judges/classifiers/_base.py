@@ -37,40 +37,41 @@ T = TypeVar("T")
 class Estimator(BaseEstimator, ABC):
     """What classifiers and regressors share: they read lazy features, keep within a memory, and can be saved."""
 
+    _to_calibrate = False  # these two are as `fit_copy` was told
+    _absent: np.ndarray | None = None
+
     @abstractmethod
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
 
     @abstractmethod
-    def _check_options(self) -> None:
+    def check_options(self) -> None:
         """Raise InputError for a value that cannot work."""
 
-    def _fit_copy(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
-        """A fitted copy. Each row's source goes to the judges that learn from it."""
-        extra = {"sources": sources} if has_fit_parameter(self, "sources") else {}
-        return clone(self).fit(X, y, groups, **extra)
-
-    def _fit_to_calibrate(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
-        """A fitted copy, with ``held_out_scores_`` if this judge can find them for less than folds would cost."""
-        return self._fit_copy(X, y, groups, sources)
-
-    def _fit_fold(
-        self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None, absent: np.ndarray
+    def fit_copy(
+        self,
+        X: LazyFeature,
+        y: np.ndarray,
+        groups: np.ndarray,
+        sources: np.ndarray | None,
+        to_calibrate: bool = False,
+        absent: np.ndarray | None = None,
     ) -> Self:
-        """A fitted copy, to stand in for a judge that has ``absent`` more rows of each class."""
-        return self._fit_copy(X, y, groups, sources)
+        """A fitted copy, which learns from the groups and each row's source as far as it can use them.
 
-    def _for_run(self, memory: int, seed: int) -> Self:
-        """An unfitted copy with this memory and seed, as far as it takes them."""
-        settings = {"memory": max(memory, LEAST_MEMORY), "random_state": seed}
-        return clone(self).set_params(**{key: settings[key] for key in settings.keys() & self.get_params()})
+        With ``to_calibrate`` it gets ``held_out_scores_``, if this judge can find them for less than folds would
+        cost. With ``absent`` it is such a fold, and stands in for a judge that has so many more rows of each class.
+        """
+        copy, extra = clone(self), {"groups": groups, "sources": sources}
+        copy._to_calibrate, copy._absent = to_calibrate, absent
+        return copy.fit(X, y, **{name: values for name, values in extra.items() if has_fit_parameter(self, name)})
 
-    def _state(self) -> State:
+    def state(self) -> State:
         """All that predicting needs, as arrays and JSON values. Saved files fix these names for good."""
         raise NotImplementedError
 
-    def _restore(self, state: State) -> None:
-        """Take back what ``_state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
+    def restore(self, state: State) -> None:
+        """Take back what ``state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
         raise NotImplementedError
 
     def _uses_gram(self) -> bool:
@@ -102,12 +103,12 @@ class Estimator(BaseEstimator, ABC):
 class Judge(ClassifierMixin, Estimator):
     """A scikit-learn classifier that takes lazy features, and arrays of any shape.
 
-    A subclass implements ``_fit``, ``_scores`` and ``_bytes_needed``, and extends ``_check_options``.
-    It can be saved if it also implements ``_state`` and ``_restore``.
+    A subclass implements ``_fit``, ``_scores`` and ``bytes_needed``, and extends ``check_options``.
+    It can be saved if it also implements ``state`` and ``restore``.
     """
 
     class_weight: ClassWeight
-    _calibrates_itself = False
+    calibrates_itself = False
 
     def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn from labelled rows, and return this judge.
@@ -121,7 +122,7 @@ class Judge(ClassifierMixin, Estimator):
         groups : array of shape (n_rows,), optional
             A judge that holds out rows to validate on keeps rows with equal values here together.
         """
-        self._check_options()
+        self.check_options()
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         X, labels = self._as_feature(X, reset=True), column_or_1d(y, warn=True)
@@ -146,12 +147,12 @@ class Judge(ClassifierMixin, Estimator):
 
     def decision_function(self, X: Rows) -> np.ndarray:
         """Scores ``(n, n_classes)``, or for two classes ``(n,)``, positive for ``classes_[1]``."""
-        scores = self._class_scores(X)
+        scores = self.class_scores(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Rows) -> np.ndarray:
         """The class with the highest score, for each row."""
-        best = self._class_scores(X).argmax(axis=1)
+        best = self.class_scores(X).argmax(axis=1)
         return self.classes_[best]
 
     @abstractmethod
@@ -165,12 +166,12 @@ class Judge(ClassifierMixin, Estimator):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         """Float64 scores ``(n, n_classes)``, highest for the likeliest class."""
 
-    def _class_scores(self, X: Rows) -> np.ndarray:
+    def class_scores(self, X: Rows) -> np.ndarray:
         """``_scores`` of any input that ``predict`` takes."""
         check_is_fitted(self)
         return self._scores(self._as_feature(X, reset=False))
 
-    def _check_options(self) -> None:
+    def check_options(self) -> None:
         if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
             raise InputError(f"`class_weight` must be balanced, none or a dict, not {self.class_weight!r}.")
 
@@ -180,7 +181,7 @@ class ProbabilisticJudge(Judge):
 
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Probabilities ``(n, n_classes)``. With balanced class weights, all classes are taken to be equally common."""
-        return softmax(self._class_scores(X), axis=1)
+        return softmax(self.class_scores(X), axis=1)
 
 
 def nested(prefix: str, state: Mapping[str, Any]) -> State:

@@ -1,10 +1,7 @@
 """Gaussian naive Bayes, in one pass to fit and one to score."""
 
-from typing import Self
-
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.base import clone
 
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import class_moments
@@ -40,34 +37,25 @@ class NaiveBayes(ProbabilisticJudge):
     ['a', 'b']
     """
 
-    _absent: np.ndarray | None = None  # in a fold, how many of each class's rows are held out
-
     def __init__(self, *, var_smoothing: float = 1e-9, class_weight: ClassWeight = "balanced") -> None:
         self.var_smoothing = var_smoothing
         self.class_weight = class_weight
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("var_smoothing")
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return 96 * n_classes * n_columns
-
-    def _fit_fold(
-        self, X: LazyFeature, codes: np.ndarray, groups: np.ndarray, sources: np.ndarray | None, absent: np.ndarray
-    ) -> Self:
-        fold = clone(self)
-        if len(absent) > 2:
-            fold._absent = np.where(np.bincount(codes) + absent <= FEW_ROWS, absent, 0)
-        return fold.fit(X, codes, groups)
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         mean, variance = class_moments(X, codes, len(weights))
         shares = np.bincount(codes) / len(codes)
         centre = shares @ mean
         overall = shares @ (variance + (mean - centre) ** 2)
-        if self._absent is not None:
-            variance = _with_borrowed_rows(X, codes, mean, variance, self._absent)
+        if self._absent is not None and len(weights) > 2:
+            absent = np.where(np.bincount(codes) + self._absent <= FEW_ROWS, self._absent, 0)
+            variance = _with_borrowed_rows(X, codes, mean, variance, absent)
         variance += self.var_smoothing * (overall.max() or 1)
         # Squaring a column this far from zero would round its variation away. Padding never leaves one so.
         self._shift = np.where(centre**2 > 1e12 * overall, centre, 0)
@@ -79,10 +67,10 @@ class NaiveBayes(ProbabilisticJudge):
         self._square, self._slope = square.T.copy(), slope.T.copy()
         self._level = level.sum(axis=1) + np.log(shares * weights)
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return {"shift": self._shift, "square": self._square, "slope": self._slope, "level": self._level}
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self._shift, self._level = state["shift"], state["level"]
         self._square, self._slope = state["square"], state["slope"]
 

@@ -65,12 +65,12 @@ class NgramLogistic(Judge):
         self.max_iter = max_iter
         self.memory = memory
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("C", below=1e9)
         self._require("max_iter", whole=True, below=2**31)
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         # The lengths are not known yet, so these are long captions of 100 words.
         return min(2400 * n_rows, memory_budget(self.memory)) + min(_SOLVER_BYTES, 50_000 * n_rows)
 
@@ -85,10 +85,10 @@ class NgramLogistic(Judge):
         scores = np.concatenate([self._weights.scores(ids, counts) for ids, counts in stored_words(X)])
         return np.pad(scores, ((0, 0), (1, 0))) if scores.shape[1] == 1 else scores
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return self._weights.state()
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self._weights = NgramWeights.restored(state)
 
 

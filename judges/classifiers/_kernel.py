@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax, logsumexp
-from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_consistent_length
 
@@ -92,8 +91,7 @@ class KernelSVM(ProbabilisticJudge):
     ['a', 'b']
     """
 
-    _calibrates_itself = True
-    _holds_out_every_group = False  # in an approximate fit too, where that takes a second pass
+    calibrates_itself = True
 
     def __init__(
         self,
@@ -136,21 +134,16 @@ class KernelSVM(ProbabilisticJudge):
         finally:
             del self._sources
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         if self.C is not None:
             self._require("C", below=1e4)
         self._require("gamma", below=1e3)
         part_numbers("parts", self.parts)
         part_numbers("weights", self.weights)
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return min(_exact_bytes(n_rows, n_columns), memory_budget(self.memory))
-
-    def _fit_to_calibrate(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
-        judge = clone(self)
-        judge._holds_out_every_group = True
-        return judge.fit(X, y, groups, sources)
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         self.__dict__.pop("held_out_scores_", None)
@@ -174,7 +167,7 @@ class KernelSVM(ProbabilisticJudge):
         if isinstance(ridge, ExactRidge):
             fitted, order = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_, np.argsort(rows)
             self._keep_held_out(solution.held_out[order], fitted[order], codes)
-        elif self._holds_out_every_group:
+        elif self._to_calibrate:  # only then is a second pass worth its time
             self._keep_held_out(*ridge.hold_out_every_group(self.C_, groups), codes)
 
     def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray) -> None:
@@ -207,7 +200,7 @@ class KernelSVM(ProbabilisticJudge):
             scores[rows] = self._kernel(chunk, self._basis) @ self._coefficients.astype(np.float64)
         return self._stack.log_probabilities(scores) + self._priors
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return {
             "C": self.C_,
             "coefficients": self._coefficients,
@@ -217,7 +210,7 @@ class KernelSVM(ProbabilisticJudge):
             **nested("stack", self._stack.state()),
         }
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self.C_, self._coefficients, self._priors = state["C"], state["coefficients"], state["priors"]
         self._kernel = SumKernel(Parts.restored(section("parts", state)), self.gamma)
         self._basis, self._stack = restored_rows(section("basis", state)), _Stacking.restored(section("stack", state))

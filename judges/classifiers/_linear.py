@@ -95,15 +95,15 @@ class Logistic(ProbabilisticJudge):
         self.memory = memory
         self.random_state = random_state
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         if self.C is not None:
             self._require("C", below=1e9)
         self._require("max_iter", whole=True, below=2**31)
         part_numbers("parts", self.parts)
         part_numbers("weights", self.weights)
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         dense = 4 * n_rows * n_columns
         return (dense if dense <= memory_budget(self.memory) else WORKSPACE) + 250 * n_columns * n_classes
 
@@ -161,10 +161,10 @@ class Logistic(ProbabilisticJudge):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         return _logits(project(X, self._axes, WORKSPACE) + self._intercepts)
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return {"C": self.C_, "axes": self._axes, "intercepts": self._intercepts}
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self.C_, self._axes, self._intercepts = state["C"], state["axes"], state["intercepts"]
 
 

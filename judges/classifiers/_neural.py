@@ -97,8 +97,8 @@ class DNN(ProbabilisticJudge):
         self.memory = memory
         self.random_state = random_state
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("hidden", whole=True, below=2**14)
         for name in ("batch_size", "max_iter", "patience"):
             self._require(name, whole=True)
@@ -113,7 +113,7 @@ class DNN(ProbabilisticJudge):
         """Whether to learn from the inner products of the rows, and not from their columns."""
         return n_columns > WIDE and kernel_bytes(n_rows, n_columns, 2) <= memory_budget(self.memory)
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         if self._is_dual(n_rows, n_columns):
             return kernel_bytes(n_rows, n_columns, 2)
         return min(16 * n_rows * (n_columns + self.hidden), stream_bytes(memory_budget(self.memory)))
@@ -180,10 +180,10 @@ class DNN(ProbabilisticJudge):
                 for places in np.array_split(rng.permutation(len(rows)), count):
                     yield rows[places], places, inputs[places]
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return function_state(self._first_layer) | dict(zip(LATER_LAYERS, self._layers, strict=True))
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self._first_layer = restored_function(state, None, memory_budget(self.memory) // 4)
         self._layers = [state[name] for name in LATER_LAYERS]
 

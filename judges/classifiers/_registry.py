@@ -43,7 +43,7 @@ def make_judge(text: str, weighted: bool = True) -> Estimator:
             raise InputError(f"{name} has no option '{key}'. Its options are: {', '.join(known)}.")
         judge.set_params(**{key.replace("-", "_"): _value(value)})
     try:
-        judge._check_options()
+        judge.check_options()
     except InputError as error:
         raise InputError(f"'{text}': {error}") from None
     return judge

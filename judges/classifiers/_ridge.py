@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator, lsqr
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
@@ -68,7 +68,7 @@ class Ridge(RegressorMixin, Estimator):
         y : array of shape (n_rows,)
             The numbers to predict.
         """
-        self._check_options()
+        self.check_options()
         if y is None:
             raise InputError("Ridge requires y to be passed, but the target y is None.")
         X, values = self._as_feature(X, reset=True), column_or_1d(y, dtype=np.float64, warn=True)
@@ -133,24 +133,21 @@ class Ridge(RegressorMixin, Estimator):
         except np.linalg.LinAlgError:  # values so large that the penalty is lost in their rounding
             return scipy.linalg.lstsq(matrix, right)[0]
 
-    def _check_options(self) -> None:
+    def check_options(self) -> None:
         self._require("alpha", zero=True)
         self._require("max_iter", whole=True, below=2**31)
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         direct = _direct_bytes(n_rows, n_columns)
         return 4 * WORKSPACE + (direct if direct <= memory_budget(self.memory) else 0)
-
-    def _fit_copy(self, X: LazyFeature, y: np.ndarray, groups: np.ndarray, sources: np.ndarray | None) -> Self:
-        return clone(self).fit(X, y)
 
     def _uses_gram(self) -> bool:
         return True
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return {"weights": self.coef_, "intercept": self.intercept_}
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self.coef_, self.intercept_ = state["weights"], state["intercept"]
 
 

@@ -29,7 +29,7 @@ class MemoryRows(LazyFeature):
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return MemoryRows(self._blocks, self._items[rows], self.n_columns, self.dtype)
 
-    def _distinct(self) -> tuple[LazyFeature, np.ndarray]:
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
         _, first, inverse = np.unique(self._items, return_index=True, return_inverse=True)
         return self._take(first), inverse
 
@@ -37,8 +37,8 @@ class MemoryRows(LazyFeature):
 def copy_to_memory(X: LazyFeature) -> LazyFeature:
     """A copy of ``X`` that reads nothing from disk. It keeps the stored dtype, and repeated rows once."""
     parts = []
-    for part in X._parts():
-        unique, inverse = part._distinct()
+    for part in X.parts():
+        unique, inverse = part.distinct()
         blocks = [Block(rows, columns, np.array(values)) for rows, columns, values in unique.blocks()]
         parts.append(MemoryRows(blocks, inverse, part.n_columns, part.dtype))
     return Join(parts, X.dtype)
@@ -46,10 +46,10 @@ def copy_to_memory(X: LazyFeature) -> LazyFeature:
 
 def rows_state(X: LazyFeature) -> State:
     """The rows as arrays to save: for each part, its distinct rows end to end, without their padding."""
-    parts = X._parts()
+    parts = X.parts()
     state: State = {"widths": [part.n_columns for part in parts]}
     for number, part in enumerate(parts):
-        unique, items = part._distinct()
+        unique, items = part.distinct()
         lengths = np.zeros(len(unique), np.int64)
         for rows, columns, _ in unique.blocks():
             lengths[rows] = np.maximum(lengths[rows], columns.stop)
@@ -91,5 +91,5 @@ class WithGram(LazyFeature):
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return WithGram(self._whole, self.gram, self.rows[rows])
 
-    def _parts(self) -> list[LazyFeature]:
-        return self._whole.take(self.rows)._parts()
+    def parts(self) -> list[LazyFeature]:
+        return self._whole.take(self.rows).parts()

@@ -87,7 +87,7 @@ class Parts:
     @classmethod
     def fit(cls, X: LazyFeature, widths: Numbers, weights: Numbers) -> Self:
         """Learn from the training rows. ``widths`` and ``weights`` are a judge's options, and may be None."""
-        sizes = [int(width) for width in part_numbers("parts", widths)] or [part.n_columns for part in X._parts()]
+        sizes = [int(width) for width in part_numbers("parts", widths)] or [part.n_columns for part in X.parts()]
         if sum(sizes) != X.n_columns or min(sizes) < 1:
             raise InputError(f"`parts` gives the widths {sizes}, and the rows have {X.n_columns:,} columns in all.")
         shares = part_numbers("weights", weights) or [NARROW_WEIGHT if size <= NARROW else 1.0 for size in sizes]
@@ -108,8 +108,8 @@ class Parts:
 
     def split(self, X: LazyFeature) -> list[LazyFeature]:
         """Each part of ``X`` as a feature of its own."""
-        if [part.n_columns for part in X._parts()] == self.widths:
-            return X._parts()
+        if [part.n_columns for part in X.parts()] == self.widths:
+            return X.parts()
         if len(self.widths) == 1:
             return [X]
         dense = np.asarray(X).reshape(len(X), -1)

@@ -57,7 +57,7 @@ class SumKernel:
 
 def _repeats(X: LazyFeature) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each distinct value, in rising order, and which of those each row is."""
-    inverse = pd.factorize(X._distinct()[1])[0]
+    inverse = pd.factorize(X.distinct()[1])[0]
     return np.unique(inverse, return_index=True)[1], inverse
 
 

@@ -50,15 +50,15 @@ class _SVM(Judge):
     def _kernel(self) -> Kernel:
         """The kernel as a function of inner products, or None for the linear one."""
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("C", below=1e9)
         self._require("max_iter", whole=True, below=2**31)
 
     def _uses_gram(self) -> bool:
         return True
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return self._plan(n_rows, n_columns, n_classes)[1]
 
     def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[Callable[..., None], int]:
@@ -132,10 +132,10 @@ class _SVM(Judge):
         normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
         self._function, self._intercepts = feature_map.linear(np.transpose(normals)), np.array(intercepts)
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return {**function_state(self._function), "intercepts": self._intercepts}
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self._function = restored_function(state, self._kernel(), memory_budget(self.memory) // 4)
         self._intercepts = state["intercepts"]
 
@@ -284,8 +284,8 @@ class PolySVM(_SVM):
         self.memory = memory
         self.random_state = random_state
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("degree", whole=True, below=11)
         self._require("gamma")
         self._require("coef0", zero=True)

@@ -57,18 +57,18 @@ class _Trees(ProbabilisticJudge):
         """The logits for the values of the leaves that a row reaches, summed over the trees."""
         return sums
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("min_samples_leaf", whole=True, below=2**31)
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         # The rows are held twice while some are held out, and the nodes both by scikit-learn and by us.
         return 8 * n_rows * (n_columns + 4 * n_classes) + self._node_count(n_rows, n_classes) * (128 + 24 * n_classes)
 
     def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
         varying = np.flatnonzero(column_moments(X).variance)
         columns = varying if len(varying) else np.zeros(1, np.intp)
-        need, memory = self._bytes_needed(len(X), len(columns), len(weights)), memory_budget(self.memory)
+        need, memory = self.bytes_needed(len(X), len(columns), len(weights)), memory_budget(self.memory)
         if need > memory:
             raise InputError(
                 f"{type(self).__name__} needs its rows dense, and {len(X):,} rows of {len(columns):,} varying columns "
@@ -82,10 +82,10 @@ class _Trees(ProbabilisticJudge):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         return log_softmax(self._logits(self._nodes.sums(X)), axis=1)
 
-    def _state(self) -> State:
+    def state(self) -> State:
         return self._nodes.state()
 
-    def _restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:
         self._nodes = _Nodes.restored(state)
 
 
@@ -174,8 +174,8 @@ class DecisionTree(_Trees):
             waiting += [(nodes.right[node], depth + 1, "else:"), (nodes.left[node], depth + 1, test)]
         return "\n".join(lines)
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("max_leaf_nodes", whole=True, below=2**16)
         self._require("validation_fraction", zero=True, below=1)
         if self.max_leaf_nodes < 2:
@@ -205,11 +205,11 @@ class DecisionTree(_Trees):
     def _logits(self, sums: np.ndarray) -> np.ndarray:
         return np.log(sums)
 
-    def _state(self) -> State:
-        return {**super()._state(), "rows": self._rows}
+    def state(self) -> State:
+        return {**super().state(), "rows": self._rows}
 
-    def _restore(self, state: State) -> None:
-        super()._restore(state)
+    def restore(self, state: State) -> None:
+        super().restore(state)
         self._rows = state["rows"]
 
 
@@ -278,8 +278,8 @@ class RandomForest(_Trees):
         self.memory = memory
         self.random_state = random_state
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("n_estimators", whole=True, below=100_000)
         _columns_per_split(self.max_features)
 
@@ -371,8 +371,8 @@ class GradientBoosting(_Trees):
         self.memory = memory
         self.random_state = random_state
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         self._require("n_estimators", whole=True, below=100_000)
         self._require("learning_rate", below=10)
         self._require("max_depth", whole=True, below=32)

@@ -145,7 +145,7 @@ class Grid:
             calibrate = self.calibrate and split.left_out is None
             predicted, scores, probabilities = pipeline.uncalibrated(X.take(split.test))
             # Over many classes, a judge's own probabilities are often far too low or too high.
-            if calibrate and (probabilities is None or (scores.ndim > 1 and not classifier._calibrates_itself)):
+            if calibrate and (probabilities is None or (scores.ndim > 1 and not classifier.calibrates_itself)):
                 with suppress(InputError):  # a class in one training group cannot be held out, and gets no figure
                     folds = group_folds(training.codes, training.groups, self.study.seed)
                     pipeline = pipeline.calibrated(lambda _: X_train, training, folds, memory)
@@ -155,7 +155,7 @@ class Grid:
                 probabilities = probabilities[np.arange(len(scores)), 1 if scores.ndim == 1 else predicted]
             return Outcome(cell, split, predicted, scores, probabilities, approximate, converged)
 
-        need = classifier._bytes_needed(len(split.train), X.n_columns, self.study.n_classes)
+        need = classifier.bytes_needed(len(split.train), X.n_columns, self.study.n_classes)
         return need + _TASK_OVERHEAD, train_and_test
 
 

@@ -41,7 +41,7 @@ class SplitFeatures:
         classifiers_use_gram: bool = True,
     ) -> None:
         self.name, self.X, self._standardize = name, X, standardize
-        for part in X._parts():
+        for part in X.parts():
             next(iter(part.blocks()), None)  # an unfinished feature says so now
 
         fewest, most = min(map(len, training_rows)), max(map(len, training_rows))
@@ -80,7 +80,7 @@ class SplitFeatures:
             return pca.fit(self.X.take(train)).transform(self.X)
 
         method = (self._solver, self._standardize, self._workspace if shared else self.free_memory)
-        key = ("scores", self.X._fingerprint(), xxhash.xxh3_64_hexdigest(train.tobytes()), method)
+        key = ("scores", self.X.fingerprint(), xxhash.xxh3_64_hexdigest(train.tobytes()), method)
         return cached(key, (len(self.X), self.n_components), np.float32, compute)
 
     @property
@@ -90,7 +90,7 @@ class SplitFeatures:
 
     @cached_property
     def _gram(self) -> np.ndarray:
-        key = ("gram", self.X._fingerprint(), self._workspace)
+        key = ("gram", self.X.fingerprint(), self._workspace)
         return cached(key, (len(self.X),) * 2, np.float64, self._inner_products)
 
     def _inner_products(self) -> np.ndarray:

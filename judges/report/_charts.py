@@ -193,7 +193,7 @@ def sample_in_two_dimensions(X: LazyFeature, seed: int) -> tuple[np.ndarray, np.
     """
     rows = np.random.default_rng([seed, 5]).permutation(len(X))[:MOST_POINTS]
     total = np.zeros((len(rows), len(rows)))
-    for part in X.take(rows)._parts():
+    for part in X.take(rows).parts():
         gram = gram_matrix(part, WORKSPACE)
         variance = gram.diagonal().mean() - gram.mean()
         if variance > 1e-12 * gram.mean():  # a view's separator has none

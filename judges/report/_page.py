@@ -61,7 +61,7 @@ def _charts_of_classes(ranked: list[Evidence], study: Study) -> list[_charts.Cha
         _charts.roc(judges, classes),
         _charts.calibration(judges, classes),
         _charts.by_pca_size(judges, len(classes)),
-        _charts.scatter(points, study.selection.codes[rows], classes, feature, joined=len(X._parts()) > 1),
+        _charts.scatter(points, study.selection.codes[rows], classes, feature, joined=len(X.parts()) > 1),
     ]
 
 

@@ -17,7 +17,7 @@ from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import SharedSetting
 
-from ..classifiers._base import Estimator, Judge
+from ..classifiers._base import LEAST_MEMORY, Estimator, Judge
 from ..classifiers._registry import make_judge
 from ..classifiers._ridge import Ridge
 
@@ -42,7 +42,7 @@ def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True)
     if isinstance(judge, str):
         return make_judge(judge, weighted)
     if isinstance(judge, Ridge):
-        judge._check_options()
+        judge.check_options()
         return clone(judge)
     # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
     if not (isinstance(judge, BaseEstimator) and (isinstance(judge, ClassifierMixin) or is_classifier(judge))):
@@ -53,7 +53,7 @@ def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True)
     if not isinstance(judge, Judge):
         return EstimatorAdapter(judge, classes)
     classifier = clone(judge)
-    classifier._check_options()
+    classifier.check_options()
     if isinstance(weights := classifier.class_weight, Mapping):
         if unknown := [name for name in weights if str(name) not in classes]:
             raise InputError(f"{judge!r} weighs {unknown[0]!r}, which is no class here. Use: {', '.join(classes)}.")
@@ -63,7 +63,8 @@ def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True)
 
 def for_run(classifier: Estimator, memory: int, seed: int = 0) -> Estimator:
     """An unfitted copy that keeps within ``memory``, and draws from ``seed`` unless it has a seed of its own."""
-    return classifier._for_run(memory, getattr(classifier, "random_state", 0) or seed)
+    settings = {"memory": max(memory, LEAST_MEMORY), "random_state": getattr(classifier, "random_state", 0) or seed}
+    return clone(classifier).set_params(**{key: settings[key] for key in settings.keys() & classifier.get_params()})
 
 
 def name_judges(judges: Judges) -> dict[str, JudgeLike]:
@@ -147,7 +148,7 @@ class EstimatorAdapter(Judge):
     def _scores(self, X: LazyFeature) -> np.ndarray:
         return self.outputs(X)[1]
 
-    def _bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+    def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return (4 + 8) * n_rows * n_columns  # most estimators make a float64 copy
 
 

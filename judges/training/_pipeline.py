@@ -72,8 +72,7 @@ class Pipeline:
             pca = IncrementalPCA(n_components, memory=memory).fit(X)
             projection = Projection(pca.components_.astype(np.float32), pca.mean_, _PROJECTION_MEMORY)
             randomized = pca.solver_ == "randomized"
-        fit = classifier._fit_to_calibrate if to_calibrate and not projection else classifier._fit_copy
-        fitted = fit(_project(X, projection), *targets)
+        fitted = classifier.fit_copy(_project(X, projection), *targets, to_calibrate and not projection)
         return cls(projection, fitted, approximate=bool(randomized or fitted.approximate_))
 
     def calibrated(
@@ -91,7 +90,7 @@ class Pipeline:
             scores = np.empty(n_rows if n_classes == 2 else (n_rows, n_classes))
             for train, test in folds:
                 X, absent = inputs(train), np.bincount(targets.codes[test], minlength=n_classes)
-                fitted = for_run(self.classifier, memory)._fit_fold(X.take(train), *targets.take(train), absent)
+                fitted = for_run(self.classifier, memory).fit_copy(X.take(train), *targets.take(train), absent=absent)
                 scores[test] = fitted.decision_function(X.take(test))
         return replace(self, calibration=Calibration.fit(scores, targets.codes), held_out_scores=scores)
 
@@ -111,7 +110,7 @@ class Pipeline:
         numbers = np.empty(len(targets.codes))
         for train, test in folds:
             X = inputs(train)
-            fitted = for_run(self.classifier, memory)._fit_copy(X.take(train), *targets.take(train))
+            fitted = for_run(self.classifier, memory).fit_copy(X.take(train), *targets.take(train))
             numbers[test] = fitted.predict(X.take(test))
         return numbers
 
@@ -121,7 +120,7 @@ class Pipeline:
         if isinstance(self.classifier, EstimatorAdapter):
             predicted, scores, probabilities = self.classifier.outputs(X)
         else:
-            scores = self.classifier._class_scores(X)
+            scores = self.classifier.class_scores(X)
             predicted = scores.argmax(axis=1)
             probabilities = softmax(scores, axis=1) if hasattr(self.classifier, "predict_proba") else None
         return predicted, scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores, probabilities
@@ -150,7 +149,7 @@ class Pipeline:
             options["class_weight"] = {classes[code]: weight for code, weight in options["class_weight"].items()}
         if isinstance(options.get("random_state"), np.random.RandomState):
             options["random_state"] = None  # JSON cannot hold it, and only fitting draws from it
-        classifier = nested("judge", self.classifier._state())
+        classifier = nested("judge", self.classifier.state())
         return {"judge": judge_name(self.classifier), "options": options, **pca, **classifier, **calibration}
 
     @classmethod
@@ -166,7 +165,7 @@ class Pipeline:
                 raise InputError(f"{name} has no option '{min(unknown)}' in this release")
             classifier = ESTIMATORS[name](**options)
             classifier.classes_, classifier.n_features_in_ = np.array(classes), len(pca.axes) if pca else n_columns
-            classifier._restore(section("judge", state))
+            classifier.restore(section("judge", state))
         return cls(pca, classifier, Calibration.restored(section("calibration", state)) if classes else None)
 
 

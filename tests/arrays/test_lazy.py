@@ -11,7 +11,7 @@ from tests.pca.samples import decaying, ragged
 def test_a_stack_is_the_concatenation_of_its_sources(rows):
     sources = [ragged(), ragged().take([]), as_lazy(decaying(20, 480).reshape(20, 12, 40)), ragged(seed=1)]
     X, expected = Stack(sources).take(rows), np.concatenate([np.asarray(source) for source in sources])[rows]
-    unique, inverse = X._distinct()
+    unique, inverse = X.distinct()
     np.testing.assert_array_equal(np.asarray(X), expected, strict=True)
     np.testing.assert_array_equal(np.asarray(unique)[inverse], expected)
 
@@ -20,7 +20,7 @@ def test_stacked_joins_keep_their_parts_and_repeats():
     upper, lower = (Join([ragged(n_items=10, seed=seed), Ones(90, 3)]) for seed in (0, 1))
     X = stacked(upper, lower)
     np.testing.assert_array_equal(np.asarray(X), np.vstack([np.asarray(upper), np.asarray(lower)]))
-    assert [len(part._distinct()[0]) for part in X._parts()] == [20, 2]
+    assert [len(part.distinct()[0]) for part in X.parts()] == [20, 2]
 
 
 def test_a_stacks_fingerprint_follows_its_values_and_rows(tmp_path):
@@ -29,9 +29,9 @@ def test_a_stacks_fingerprint_follows_its_values_and_rows(tmp_path):
     store.add("b", 2 * np.eye(3))
     a, b = store["a"], store["b"]
     different = [stacked(a, b), stacked(b, a), stacked(a, b).take([0, 3]), stacked(a, b).take([3, 0])]
-    assert len({X._fingerprint() for X in different}) == 4
-    assert stacked(a, b)._fingerprint() == different[0]._fingerprint()
-    assert stacked(a, as_lazy(np.eye(3)))._fingerprint() is None
+    assert len({X.fingerprint() for X in different}) == 4
+    assert stacked(a, b).fingerprint() == different[0].fingerprint()
+    assert stacked(a, as_lazy(np.eye(3))).fingerprint() is None
 
 
 @pytest.mark.parametrize("memory", [0, 10**6])

@@ -26,7 +26,7 @@ class Ragged(LazyFeature):
     def _take(self, rows):
         return Ragged(self.items, self.lengths, self.index[rows])
 
-    def _distinct(self):
+    def distinct(self):
         unique, inverse = np.unique(self.index, return_inverse=True)
         return Ragged(self.items, self.lengths, unique), inverse
 

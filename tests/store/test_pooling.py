@@ -36,7 +36,7 @@ def test_every_pooling_of_every_span_of_any_rows(store, monkeypatch):
             assert (X.shape, X.dtype) == ((80, 8), np.float32)
             np.testing.assert_allclose(X, expected, atol=1e-6)
             np.testing.assert_allclose(X[rows], expected[rows], atol=1e-6)
-            unique, inverse = X._distinct()
+            unique, inverse = X.distinct()
             np.testing.assert_allclose(unique[inverse], expected, atol=1e-6)
     assert len(list(X.blocks())) > 1
 
@@ -69,7 +69,7 @@ def test_joined_reduced_copied_and_exported(store, tmp_path):
 
 def test_views_of_one_sequence_never_share_a_cache_key(store):
     names = ["fake", "fake@mean", "fake@max", "fake@1..@mean", "fake@..1@mean"]
-    assert len({store[name]._fingerprint() for name in names}) == len(names)
+    assert len({store[name].fingerprint() for name in names}) == len(names)
 
 
 def test_a_saved_judge_pools_stores_and_raw_rows_alike(store, tmp_path):

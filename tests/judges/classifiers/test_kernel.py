@@ -69,7 +69,7 @@ def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
 def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
     monkeypatch.setattr(scaling, "WIDEST_STANDARDISED", 100)
     monkeypatch.setattr(_sum_kernel, "WIDEST_DENSE", 100)
-    X = padded[0]._parts()[0]
+    X = padded[0].parts()[0]
     dense = np.asarray(X, np.float64).reshape(len(X), -1)
     X = ArrayFeature(dense + shift) if shift else X
     expected = 1 + rbf_kernel(dense, gamma=0.5 / dense[TRAIN].var(axis=0).sum())

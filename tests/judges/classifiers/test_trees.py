@@ -103,7 +103,7 @@ def test_values_beyond_float32_are_refused():
 
 
 def test_nodes_that_loop_are_refused():
-    state = DecisionTree().fit(X, ROWS["label"])._state()
+    state = DecisionTree().fit(X, ROWS["label"]).state()
     with pytest.raises(ValueError, match="before its parent"):
         _Nodes.restored(state | {"left": np.zeros_like(state["left"])})
 

@@ -214,7 +214,7 @@ def test_the_recommended_join_gets_the_kernel_svm_with_its_parts_and_sources(tmp
     rows, given, fit = make_rows(12), [], JUDGES["kernel-svm"].fit
 
     def recording(self, X, y, groups=None, sources=None):
-        given.append(([part.n_columns for part in X._parts()], sorted(set(sources))))
+        given.append(([part.n_columns for part in X.parts()], sorted(set(sources))))
         return fit(self, X, y, groups, sources)
 
     monkeypatch.setattr(JUDGES["kernel-svm"], "fit", recording)

@@ -67,10 +67,10 @@ def test_threads_that_share_a_new_judge_get_their_own_rows_probabilities(name, m
 
 
 def through_a_file(fitted, path):
-    write_archive(path, fitted._state())
+    write_archive(path, fitted.state())
     copy = type(fitted)(**fitted.get_params())
     copy.classes_, copy.n_features_in_ = fitted.classes_, fitted.n_features_in_
-    copy._restore(read_archive(path))
+    copy.restore(read_archive(path))
     return copy
 
 
@@ -101,13 +101,13 @@ def test_wide_rows_far_from_zero_score_the_same_from_their_state(tmp_path, judge
     rows = make_rows(12)
     X = make_values(rows, (2100,)) + 1.7e9 * (np.arange(2100) == 2)
     restored = through_a_file(judge.fit(X, rows["source"]), tmp_path / "state")
-    assert judge._state()["shift"].any()
+    assert judge.state()["shift"].any()
     np.testing.assert_allclose(restored.decision_function(X), judge.decision_function(X), atol=1e-9)
 
 
 def test_support_vectors_are_saved_without_their_padding(padded):
     X, rows = padded
-    state = judges.PolySVM().fit(X, rows["label"])._state()
+    state = judges.PolySVM().fit(X, rows["label"]).state()
     values, lengths = state["basis/0/values"], state["basis/0/lengths"]
     assert values.dtype == np.float16 and len(values) == lengths.sum() < 0.7 * len(lengths) * 12 * 180
     assert np.count_nonzero(values) > 0.99 * len(values)
