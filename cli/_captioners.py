@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from embedstore import captioners
+from embedstore._io.extras import needing
 from embedstore.captioners._settings import ARCHITECTURES, CELLS, EMBEDDINGS, Decoding, Settings
 
 from ._options import Command
@@ -121,7 +122,8 @@ def generate(model: str, photos: str, output: Path | None, device: str, **option
     Example:
       embedstore captioner generate models/merge stores/coco.zarr --unseen -o results.json
     """
-    from embedstore.captioners._captioner import check_results_suffix, write_results
+    with needing("embed", "A captioner"):
+        from embedstore.captioners._captioner import check_results_suffix, write_results
     from embedstore.table._writing import csv_text
     from judges.training._arguments import checked_output
 

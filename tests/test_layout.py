@@ -1,5 +1,6 @@
 """What is private, by one rule: a name is private if its import path has a part that starts with an underscore."""
 
+import ast
 from importlib import import_module
 from pathlib import Path
 
@@ -16,3 +17,16 @@ def test_three_packages_export_names():
     packages = [".".join(file.parent.parts) for file in SOURCE if file.name == "__init__.py"]
     exporting = {package for package in packages if hasattr(import_module(package), "__all__")}
     assert exporting == {"embedstore", "embedstore.captioners", "judges"}
+
+
+def test_no_code_reads_another_object_s_private_attribute():
+    own = ("self", "cls", "super()")
+    named_tuples = ("_replace", "_asdict", "_make", "_fields")
+    found = [
+        f"{file}:{node.lineno}: {ast.unparse(node)}"
+        for file in SOURCE
+        for node in ast.walk(ast.parse((ROOT / file).read_text()))
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.endswith("__")
+        if ast.unparse(node.value) not in own and node.attr not in named_tuples
+    ]
+    assert found == []

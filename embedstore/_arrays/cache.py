@@ -6,8 +6,6 @@ import re
 import threading
 import uuid
 from collections.abc import Callable
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +13,7 @@ import platformdirs
 import xxhash
 from numpy.typing import DTypeLike
 
+from .. import __version__
 from .ranges import parse_size
 
 _DEFAULT_SIZE = "4GB"
@@ -31,7 +30,7 @@ def cached(
     if None in key:
         return np.ascontiguousarray(compute(), dtype)
     folder = Path(os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore"))
-    described = repr((_CACHE_FORMAT, _release(), key, shape, np.dtype(dtype).str))
+    described = repr((_CACHE_FORMAT, __version__, key, shape, np.dtype(dtype).str))
     path = folder / f"{xxhash.xxh3_128_hexdigest(described.encode())}.array"
     array = _read(path, shape, dtype)
     if array is None:
@@ -40,11 +39,6 @@ def cached(
         if array.nbytes <= limit // 2:
             _write(path, array, limit)
     return array
-
-
-@cache
-def _release() -> str:
-    return version("embedstore")
 
 
 def _checksum(path: Path, array: np.ndarray) -> bytes:

@@ -4,21 +4,16 @@
 ``_training``) and saves it in a folder (``_files``). A `Captioner` then writes captions with it (``_decoding``).
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._settings import Decoding, Settings, require_torch
+import lazy_loader
 
-if TYPE_CHECKING:
-    from ._captioner import Captioner, load
-    from ._training import train
+from .._io.extras import needing
 
-__all__ = ["Captioner", "Decoding", "Settings", "load", "train"]
+# The public names are in __init__.pyi. Each is imported on first use, as most of them need torch.
+_import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> Any:
-    """Import the names that need torch when they are first used."""
-    if name not in __all__:
-        raise AttributeError(f"module '{__name__}' has no attribute {name!r}")
-    require_torch()
-    return getattr(import_module("._training" if name == "train" else "._captioner", __name__), name)
+    with needing("embed", "A captioner"):
+        return _import(name)

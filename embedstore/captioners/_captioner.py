@@ -49,6 +49,8 @@ class Captioner:
         The validation perplexity after each epoch. The weights are those of the lowest.
     n_parameters : int
         The number of its weights.
+    training_seconds : float
+        How long its epochs took.
 
     Examples
     --------
@@ -74,6 +76,7 @@ class Captioner:
         self._network.to(device).eval()
         self.settings, self.feature, self.perplexities = record.settings, record.recipe.feature, record.perplexities
         self.n_parameters = sum(weight.numel() for weight in self._network.parameters())
+        self.training_seconds = record.seconds
 
     def generate(
         self,

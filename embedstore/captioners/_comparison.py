@@ -53,7 +53,7 @@ class Comparison:
             "perplexity": min(captioner.perplexities),
             "parameters": captioner.n_parameters,
             "epochs": len(captioner.perplexities),
-            "training_seconds": captioner._record.seconds,
+            "training_seconds": captioner.training_seconds,
         }
         return self._score(name, captioner.describe(self._vectors, decoding), figures)
 

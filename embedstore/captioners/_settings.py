@@ -1,7 +1,6 @@
-"""The settings of training and decoding, and checks for the optional packages that they need. It imports no torch."""
+"""The settings of training and decoding. It imports no torch."""
 
 from dataclasses import dataclass
-from importlib import import_module
 
 from .._arrays.ranges import number_below, whole_number
 from .._errors import InputError
@@ -113,18 +112,3 @@ class Decoding:
         number_below("`length_penalty`", self.length_penalty, 10)
         if self.temperature is not None and not number_below("`temperature`", self.temperature):
             raise InputError("`temperature` must be above 0. For the likeliest word at each step, use `beam=1`.")
-
-
-def require(who: str, extra: str, *packages: str) -> None:
-    """Raise an InputError that says how to install ``extra``, if one of the packages that ``who`` needs is missing."""
-    for package in packages:
-        try:
-            import_module(package)
-        except ModuleNotFoundError:
-            raise InputError(
-                f'{who} need {package}, which is not installed. Run pip install ".[{extra}]" in the embedstore folder.'
-            ) from None
-
-
-def require_torch() -> None:
-    require("Captioners", "embed", "torch", "safetensors")

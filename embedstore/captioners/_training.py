@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from .._errors import InputError
+from .._io.extras import needing
 from .._io.urls import local_path
 from ..encoders.models._device import choose_device
 from ..store._locations import PathLike, claimed
@@ -24,7 +25,7 @@ from ._captioner import Captioner, load
 from ._data import END, START, TRAIN, VALIDATION, Corpus, Vocabulary, read_corpus
 from ._files import CHECKPOINT, DESCRIPTION, Record, read_checkpoint, read_model, write_checkpoint, write_model
 from ._network import Network
-from ._settings import PHOTO_COUNTS, Settings, require
+from ._settings import PHOTO_COUNTS, Settings
 
 # Training reads no more of a caption. One pasted page would otherwise set the memory that a batch needs.
 MAX_TRAINING_WORDS = 100
@@ -99,7 +100,8 @@ def train_on(corpus: Corpus, folder: Path, settings: Settings, device: str, prog
 def new_record(corpus: Corpus, settings: Settings) -> Record:
     """Return the Record of a run that has not started, with its vocabulary."""
     if settings.embeddings == "skip-gram":
-        require("Skip-gram embeddings", "skip-gram", "gensim")
+        with needing("skip-gram", "`embeddings='skip-gram'`"):
+            import gensim  # noqa: F401  (so that a comparison fails before it trains anything)
     words = Vocabulary.of(corpus.side(TRAIN)["words"], settings.min_count).words
     return Record(settings, corpus.recipe, corpus.digest, words, sorted(set(corpus.seen["image"])))
 

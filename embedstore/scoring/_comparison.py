@@ -210,7 +210,7 @@ class SystemComparison:
     def __repr__(self) -> str:
         return tables.as_text(self._scores())
 
-    def _annotate(self, name: str, details: Mapping[str, Any], lines: list[str]) -> None:
+    def annotate(self, name: str, details: Mapping[str, Any], lines: list[str]) -> None:
         """Add to a system's figures, and to the lines under the table. Call it before ``systems`` is read."""
         self._details[name] = details
         self._definitions += lines

@@ -1,6 +1,5 @@
 """A comparison of systems as text for a terminal, and as CSV, Markdown or LaTeX. Names stay text in each."""
 
-import re
 from collections.abc import Callable, Sequence
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from .._errors import InputError
+from .._io.text_tables import aligned, one_line
 from .._io.urls import Location
 from ..table._writing import csv_text
 from ._giveaways import HABITS, HABITS_LEGEND
@@ -36,7 +36,7 @@ class Scores(NamedTuple):
     definitions: list[str]
 
 
-class _Table(NamedTuple):
+class _MetricTable(NamedTuple):
     """A table with a column for each metric. A cell is a few short lines, and a row's first holds names."""
 
     header: list[str]
@@ -59,13 +59,13 @@ def as_text(scores: Scores) -> str:
     if others:
         for table in _tables(scores):
             lines = [line for cells in table.rows for line in zip_longest(*cells, fillvalue="")]
-            paragraphs += [_aligned([table.header, *lines]), table.legend]
+            paragraphs += [aligned([table.header, *lines]), table.legend]
     else:
         figures = {key: _number(first[key], ".1%" if key == "passes_as_human" else ".4f") for key in scores.metrics}
         rows = [["images", f"{first['n_images']:,}"], *([_title(key), text] for key, text in figures.items())]
-        paragraphs += [_aligned(rows, gap=4), scores.definitions]
+        paragraphs += [aligned(rows), scores.definitions]
     paragraphs += _giveaways({name: system["giveaways"] for name, system in scores.systems.items()})
-    return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines)
+    return "\n\n".join("\n".join(map(one_line, lines)) for lines in paragraphs if lines)
 
 
 def _giveaways(systems: dict[str, dict[str, Any]]) -> list[Sequence[str]]:
@@ -75,7 +75,7 @@ def _giveaways(systems: dict[str, dict[str, Any]]) -> list[Sequence[str]]:
     habits = [[name, *(form.format(own[key]) for key, (_, form) in HABITS.items())] for name, own in writers]
     paragraphs: list[Sequence[str]] = [
         ["What gives each system away"],
-        _aligned([["", *(heading for heading, _ in HABITS.values())], *habits]),
+        aligned([["", *(heading for heading, _ in HABITS.values())], *habits]),
         [*HABITS_LEGEND, "(people): one reference for each image. A phrase's figures are its uses in 1,000 words."],
     ]
     for name, each in systems.items():
@@ -84,7 +84,7 @@ def _giveaways(systems: dict[str, dict[str, Any]]) -> list[Sequence[str]]:
             rows = [[f"{name} {kind}", "it", "people"]]
             rows += [[f"  {p['phrase']}", f"{p['rate']:.1f}", f"{p['people_rate']:.1f}"] for p in phrases]
             examples = [whose, *(phrase["example"] for phrase in phrases)]
-            lines = [f"{line}  {example}" for line, example in zip(_aligned(rows), examples, strict=True)]
+            lines = [f"{line}  {example}" for line, example in zip(aligned(rows), examples, strict=True)]
             paragraphs.append(lines if phrases else [f"{name} {kind} no phrase beyond chance."])
     return paragraphs
 
@@ -102,7 +102,7 @@ def _as_csv(scores: Scores) -> str:
 
 def _as_markdown(scores: Scores) -> str:
     def escaped(text: str) -> str:
-        return _one_line(text).translate(_MARKDOWN)
+        return one_line(text).translate(_MARKDOWN)
 
     paragraphs = []
     for header, rows, legend in _tables(scores):
@@ -116,7 +116,7 @@ def _as_latex(scores: Scores) -> str:
     """Return a float for each table. They need no package."""
 
     def escaped(text: str) -> str:
-        return _one_line(text).translate(_LATEX)
+        return one_line(text).translate(_LATEX)
 
     lines = []
     for header, rows, legend in _tables(scores):
@@ -133,7 +133,7 @@ def _as_latex(scores: Scores) -> str:
     return "\n".join(lines)
 
 
-def _tables(scores: Scores) -> list[_Table]:
+def _tables(scores: Scores) -> list[_MetricTable]:
     """Return the table of systems and, if there are several, the table of pairs."""
     titles = [*map(_title, scores.metrics)]
     systems = [
@@ -150,8 +150,8 @@ def _tables(scores: Scores) -> list[_Table]:
         + (f" even after Holm's adjustment for the {len(pairs):,} pairs." if len(pairs) > 1 else "."),
         "Several metrics are multiple comparisons too, so choose the one that decides before you look.",
     ]
-    tables = [_Table(["system", *titles], systems, scores.notes + scores.definitions)]
-    return [*tables, _Table(["difference", *titles], pairs, legend)] if pairs else tables
+    tables = [_MetricTable(["system", *titles], systems, scores.notes + scores.definitions)]
+    return [*tables, _MetricTable(["difference", *titles], pairs, legend)] if pairs else tables
 
 
 def _difference(comparison: dict[str, Any]) -> list[str]:
@@ -170,14 +170,3 @@ def _number(value: float | None, form: str) -> str:
 
 def _bounds(interval: list[float] | None, form: str) -> str:
     return "-" if interval is None else f"[{interval[0]:{form}}, {interval[1]:{form}}]"
-
-
-def _one_line(text: str) -> str:
-    """Return text without line breaks, or any other character that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
-
-
-def _aligned(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
-    """Return a table's lines, with its first column flush left and the others flush right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [(" " * gap).join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import pyarrow as pa
 import xxhash
 from tqdm import tqdm
 
-from embedstore import InputError, Store
+from embedstore import InputError, Store, __version__
 from embedstore._io.urls import Location, locate
 from embedstore.store._locations import SUFFIXES
 from embedstore.table._files import COMPRESSED_SUFFIXES
@@ -258,4 +257,4 @@ def _digest(judge: str | None, judging: Judging) -> str:
     """A digest of all that decides the output, besides the input: the judge's file, the options and the release."""
     options = {field.name: getattr(judging, field.name) for field in fields(judging) if field.name != "judge"}
     options |= {"columns": sorted(judging.columns.items())}
-    return xxhash.xxh3_128_hexdigest(judge_file(judge).read_bytes() + repr([options, version("embedstore")]).encode())
+    return xxhash.xxh3_128_hexdigest(judge_file(judge).read_bytes() + repr([options, __version__]).encode())

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections import Counter
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from embedstore import InputError, Store
+from embedstore import InputError, Store, __version__
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import whole_number
 from embedstore._recipe import Recipe
@@ -142,7 +141,7 @@ def train(
         "approximate": pipeline.approximate,
         "converged": bool(pipeline.classifier.converged_),
         "notes": [*selection.notes, *projection_notes(store, feature), *_split_notes(selection)],
-        "embedstore": version("embedstore"),
+        "embedstore": __version__,
     }
     state = {
         "recipe": Recipe.of(store, feature).to_json(),

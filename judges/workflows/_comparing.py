@@ -13,8 +13,10 @@ import pandas as pd
 
 import embedstore
 from embedstore._arrays.ranges import whole_number
+from embedstore._io.extras import needing
+from embedstore._io.text_tables import aligned
 from embedstore._io.urls import local_path
-from embedstore.captioners._settings import PHOTO_COUNTS, Decoding, Settings, require_torch
+from embedstore.captioners._settings import PHOTO_COUNTS, Decoding, Settings
 from embedstore.photos._photos import Folders
 
 from ._scoring import SHIPPED, TuringTest
@@ -53,8 +55,8 @@ def compare(
 
     Runs that the folder ``output`` holds already are not trained again.
     """
-    require_torch()
-    from embedstore.captioners._comparison import Comparison  # needs torch
+    with needing("embed", "A captioner"):
+        from embedstore.captioners._comparison import Comparison
 
     variants = {name: replace(settings, architecture=name) for name in architectures}
     variants["blind"] = replace(settings, architecture=architectures[0], blind=True)
@@ -89,16 +91,14 @@ def compare(
 def format_comparison(document: dict[str, Any]) -> str:
     """Return the result of `compare` as a table with a legend."""
     results, seeds = document["results"], len(document["seeds"])
-    table = pd.DataFrame(
-        {title: [_cell(row, name) for row in results] for name, (title, *_) in _COLUMNS.items() if name in results[0]},
-        index=[row["model"] for row in results],
-    )
+    titles = {name: title for name, (title, *_) in _COLUMNS.items() if name in results[0]}
+    table = [["", *titles.values()], *([row["model"], *(_cell(row, name) for name in titles)] for row in results)]
     lines = [
         f"{document['feature']}, {document['settings']['cell']}, beam {document['decoding']['beam']}. "
         + PHOTO_COUNTS.format(**document["photos"])
         + (f" Mean ± standard deviation of {seeds} seeds." if seeds > 1 else " One seed."),
         "",
-        table.to_string(),
+        *aligned(table),
         "",
         _LEGEND.format(results[0]["model"]),
     ]

@@ -1,8 +1,6 @@
 """``score``: a comparison of captioning systems, with the share of their captions that a judge takes for human."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,18 +38,10 @@ def score_files(
     if judge is None:
         return SystemComparison(names, matched, {}, resamples, seed, fit)
     test = TuringTest(judge, images or matched.folders, device)
-    compare = partial(SystemComparison, names, matched, {"passes_as_human": test.passing}, resamples, seed)
-    try:
-        comparison = compare(fit)
-    except InputError as error:
-        if fit is None or fit_model:
-            raise
-        # The photos may have been given for the judge alone, on a machine that lacks the model for the fit.
-        comparison = compare(None)
-        warnings.warn(f"The captions' fit to their photos is left out. {error}", stacklevel=2)
+    comparison = SystemComparison(names, matched, {"passes_as_human": test.passing}, resamples, seed, fit)
     for name, captions in zip(names, matched.results, strict=True):
         figures = test.figures(pd.DataFrame({"image": matched.images, "caption": captions}))
-        comparison._annotate(name, figures, _judge_note(name, figures))
+        comparison.annotate(name, figures, _judge_note(name, figures))
     return comparison
 
 

@@ -203,9 +203,10 @@ def test_impossible_settings_are_refused(make):
         make()
 
 
-def test_a_model_of_format_1_still_writes_the_same():
-    """The fixture was trained on the photos of samples.py."""
-    assert captioners.load(FIXTURE).describe(np.eye(3) * 200 + 10) == RIGHT[:3]
+@pytest.mark.parametrize("fixture", [FIXTURE, FIXTURE.with_name("captioner-1-release-2")])
+def test_a_released_model_still_writes_the_same(fixture):
+    """Each release trained one on the photos of samples.py."""
+    assert captioners.load(fixture).describe(np.eye(3) * 200 + 10) == RIGHT[:3]
 
 
 @pytest.mark.parametrize(

@@ -94,8 +94,8 @@ def test_the_share_that_passes_is_the_judges(tmp_path):
     expected = (judge.predict_proba(results.caption.tolist())[:, 0] > 0.5).mean()
     assert 0 < expected < 1 and expected != 0.5
     assert json.loads(run(*arguments, tmp_path / "j.judge"))["passes_as_human"] == expected
-    with pytest.warns(UserWarning, match="fit to their photos is left out"):
-        assert json.loads(run(*arguments, tmp_path / "j.judge", "--images", tmp_path))["passes_as_human"] == expected
+    for_the_judge_alone = ["--images", tmp_path, "--fit-model", "none"]
+    assert json.loads(run(*arguments, tmp_path / "j.judge", *for_the_judge_alone))["passes_as_human"] == expected
     judges.train(store, "fake-mean", "naive-bayes", target="source").save(tmp_path / "sources.judge")
     with pytest.raises(InputError, match="no class 'human'"):
         run(*arguments, tmp_path / "sources.judge")

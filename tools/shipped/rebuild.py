@@ -9,7 +9,6 @@ annotators on the same photos. Both are calibrated on writers that were left out
 
 import sys
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import embedstore
+from embedstore import __version__
 from embedstore._recipe import Part, Recipe
 from embedstore.text._captions import NORMALISATION, normalise
 from embedstore.text._words import WORD_IDS, split_words
@@ -206,7 +206,7 @@ def _judge(recipe: Recipe, model: State, texts: pd.DataFrame, figures: dict[str,
         "approximate": False,
         "converged": True,
         "notes": ["Most of those rows are single sentences. It does far better on long captions."],
-        "embedstore": version("embedstore"),
+        "embedstore": __version__,
     }
     classes = {"classes": ["human", "machine"], "threshold": 0.5}
     return SavedJudge({"recipe": recipe.to_json(), **classes, "training": record, **model})
