@@ -42,7 +42,9 @@ def test_the_results_before_a_bad_item_are_kept():
 @pytest.mark.slow
 def test_a_cluster_maps_in_order_and_takes_items_as_they_are():
     items = [(abs, -number) for number in range(20)]  # each of which looks like a task to Dask
-    with LocalCluster(n_workers=2, processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+    with LocalCluster(
+        n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
         assert list(map_on_cluster(lambda item: item[1], items, cluster.scheduler_address)) == list(range(0, -20, -1))
 
 
