@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,8 +19,10 @@ from numpy.typing import ArrayLike
 from .._arrays.lazy import Block, LazyFeature
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError, UnknownFeatureError
-from ._catalogue import Catalogue
 from ._reader import BlockReader, StoredFeature
+
+if TYPE_CHECKING:
+    from ._store import Store
 
 # A window draws on at least about this many places in the store.
 _STRATA = 64
@@ -43,7 +45,7 @@ class Batches:
 
     def __init__(
         self,
-        catalogue: Catalogue,
+        store: "Store",
         names: Sequence[str],
         batch_size: int,
         shuffle: bool,
@@ -58,8 +60,8 @@ class Batches:
         self._world_size = whole_number("`world_size`", world_size, 1)
         self._rank, self._seed = whole_number("`rank`", rank, 0, world_size), whole_number("`seed`", seed, 0)
         self._shuffle, self._epoch, self._names = shuffle, 0, list(names)
-        self._rows = _chosen_rows(rows, catalogue.manifest.n_rows)
-        self._features, self._columns = _features_and_columns(catalogue, self._names)
+        self._rows = _chosen_rows(rows, len(store))
+        self._features, self._columns = _features_and_columns(store, self._names)
 
         # The features that wait in a window without their padding.
         self._padded: set[str] = set()
@@ -67,7 +69,7 @@ class Batches:
         stored_bytes: dict[BlockReader, float] = {}
         for name, X in self._features.items():
             parts = {
-                reader: _bytes_a_row(reader, self._rows) for reader in map(catalogue.reader, catalogue.parts(name))
+                reader: _bytes_a_row(reader, self._rows) for reader in map(store.reader, store.parts(name))
             }
             stored_bytes |= parts
             size: float = X.n_columns * X.dtype.itemsize
@@ -177,17 +179,17 @@ def _chosen_rows(rows: ArrayLike | slice | None, n_rows: int) -> np.ndarray:
     return chosen
 
 
-def _features_and_columns(catalogue: Catalogue, names: list[str]) -> tuple[dict[str, LazyFeature], dict[str, Any]]:
+def _features_and_columns(store: "Store", names: list[str]) -> tuple[dict[str, LazyFeature], dict[str, Any]]:
     """The lazy features among these names, and the columns as Series."""
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"`names` takes the names of one or more features or columns, not {names!r}.")
-    in_table, features, columns = catalogue.columns(), {}, {}
+    in_table, features, columns = store.columns(), {}, {}
     for name in names:
-        if name in in_table and name not in catalogue.records:
-            columns[name] = catalogue.rows([name])[name]
-        elif name != "row" or name in catalogue.records:
+        if name in in_table and name not in store.records:
+            columns[name] = store.read_columns([name])[name]
+        elif name != "row" or name in store.records:
             try:
-                features[name] = catalogue.feature(name)
+                features[name] = store[name]
             except UnknownFeatureError as error:
                 raise UnknownFeatureError(f"{error} Its columns are: {', '.join(in_table)}.") from None
     return features, columns

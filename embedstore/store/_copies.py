@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ._backends import BadBytes
-from ._catalogue import Catalogue
-from ._forms import FolderForm
+from ._forms import FolderForm, Form, Snapshot
 from ._manifest import MANIFEST, MIRROR, Manifest, sealed_json
 
 
@@ -39,9 +38,9 @@ def wrong_copies(form: FolderForm, manifest: Manifest, in_place: bool = True) ->
                 yield WrongCopy(mirrored, data, names[chunk.folder])
 
 
-def copy_faults(catalogue: Catalogue) -> list[tuple[str, str | None]]:
+def copy_faults(form: Form, snapshot: Snapshot) -> list[tuple[str, str | None]]:
     """The name and the feature of each file that is wrong while its other copy is right."""
-    form, (manifest, interrupted) = catalogue.form, catalogue.snapshot
+    manifest, interrupted = snapshot
     if not isinstance(form, FolderForm):
         return []
     faults = [(copy.key, copy.feature) for copy in wrong_copies(form, manifest, in_place=not interrupted)]

@@ -2,8 +2,8 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +11,16 @@ from tqdm import tqdm
 
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import format_size
-from .._errors import DamagedStoreError, InputError
+from .._errors import InputError
 from .._io.urls import locate
 from ._backends import check_space
-from ._catalogue import ROW_NUMBER, NumberedCatalogue
 from ._format import Chunk, checksum
+from ._forms import ChunkSource
 from ._locations import SUFFIXES, PathLike, drafting, new_form, require_absent
-from ._manifest import TablePart
-from ._store import Store, catalogue_of, open
-from ._upgrading import upgraded
+from ._manifest import Manifest
+from ._reader import BlockReader
+from ._store import Store, open
+from ._upgrading import BlockSource, compacted, upgraded
 
 _EXPORT_STEP_BYTES = 128 << 20
 
@@ -47,8 +48,7 @@ def copy(
         A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; or, to export one
         feature of vectors with its rows, in ``.npy`` or ``.parquet``.
     features : str or list of str, optional
-        The features to copy, by default all. A view brings the features that it is made of. Features that are
-        named here are copied even if the table is lost, with a warning and with row numbers in its place.
+        The features to copy, by default all. A view brings the features that it is made of.
     writable : bool, default False
         For ``.h5``, write the form with a folder of blocks, which can be changed later.
     progress : bool, default False
@@ -76,21 +76,18 @@ def copy(
     if not export and path.suffix not in SUFFIXES:
         raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
     names = [features] if isinstance(features, str) else list(features or [])
-    if lost := catalogue_of(store).lost_parts():
-        store = _without_table(store, lost, chosen=bool(names))
-    catalogue = catalogue_of(store)
     for name in names:
-        catalogue.feature(name)  # refuses a stale reduction, which without its source would pass for current
+        store[name]  # refuses a stale reduction, which without its source would pass for current
     names = names or store.features
     if export and len(names) != 1:
         raise InputError(
             f"A {path.suffix} file holds one feature. Name one with `features`: {', '.join(store.features)}."
         )
-    readers = {part: catalogue.reader(part) for name in names for part in catalogue.parts(name)}
+    readers = {part: store.reader(part) for name in names for part in store.parts(name)}
     for reader in readers.values():
         reader.require_finished()
-    manifest, read_part, read_chunk = upgraded(catalogue, [] if export else list(readers))
-    table_size = sum(len(read_part(part)) for part in manifest.parts)
+    manifest, read_chunk = _contents(store, [] if export else list(readers))
+    table_size = sum(len(store.part_bytes(part)) for part in manifest.parts)
     size = table_size + (_export_size(store, names[0]) if export else sum(r.nbytes for r in manifest.features.values()))
     if isinstance(path, Path):
         check_space(path, size)
@@ -108,24 +105,27 @@ def copy(
                 export(store, names[0], draft, bar.update)
         else:
             with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes())) as form:
-                form.write_new(manifest, read_part, read_with_progress)
+                form.write_new(manifest, store.part_bytes, read_with_progress)
     return size
 
 
-def _without_table(store: Store, lost: list[TablePart], chosen: bool) -> Store:
-    """The store with row numbers in place of its damaged table. Refuses unless the user has ``chosen`` features."""
-    problem = f"{store.path}: the table of rows ({lost[0].file}) is damaged or missing"
-    if not chosen:
-        raise DamagedStoreError(
-            f"{problem}. Run `embedstore repair`. If that cannot restore it, name the features to copy without it "
-            f"with `features`: {', '.join(store.features)}."
-        )
-    warnings.warn(
-        f"{problem}, so the copy's table has only each row's number, as '{ROW_NUMBER}'. "
-        "Put the columns back from your input with `Store.set_column`.",
-        stacklevel=3,
-    )
-    return Store(NumberedCatalogue(catalogue_of(store)))
+def _contents(store: Store, names: Sequence[str]) -> tuple[Manifest, ChunkSource]:
+    """The manifest of a copy with these features, in the newest format, and the function that gives its chunks."""
+    manifest = replace(store.manifest, features={name: store.records[name] for name in names})
+    blocks: dict[str, BlockSource] = {name: store.reader(name).block for name in names}
+    if manifest.version == 1:
+        manifest = upgraded(store.form, manifest)
+        for name, record in manifest.features.items():
+            manifest.features[name], blocks[name] = compacted(store.form, store.records[name], record)
+    readers = {record.folder: BlockReader(store.form, record) for record in manifest.features.values()}
+
+    def read_chunk(chunk: Chunk) -> np.ndarray:
+        reader = readers[chunk.folder]
+        if chunk.array == "values":
+            return blocks[reader.record.name](chunk.number)
+        return reader.array(chunk.array, chunk.start, chunk.start + chunk.capacity)
+
+    return manifest, read_chunk
 
 
 def _export_size(store: Store, name: str) -> int:

@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from .._arrays.lazy import LazyFeature
 from ._format import BLOCK_BYTES, FeatureRecord
-from ._store import Store, catalogue_of
+from ._store import Store
 
 
 def add_reduction(
     store: Store, name: str, array: np.ndarray | LazyFeature, *, source: str, details: dict[str, Any]
 ) -> None:
     """Store an ``(n_rows, k)`` projection of ``source``, in place of any earlier one."""
-    with catalogue_of(store).writing():
-        catalogue_of(store).put_array(name, array, details=details, sources=_digests(store, source))
+    with store.writing() as writer:
+        writer.add_array(name, array, details=details, sources=_digests(store, source))
 
 
 def add_token_reduction(
@@ -37,10 +37,9 @@ def add_token_reduction(
     ``transform`` gets each distinct caption's real tokens once, as ``(k, source width)``. For an
     array that a user added it gets whole rows, ``(k, positions, source width)``, zeros included.
     """
-    catalogue = catalogue_of(store)
-    with catalogue.writing() as writer:
-        (part,) = catalogue.parts(source)
-        reader = catalogue.reader(part)
+    with store.writing() as writer:
+        (part,) = store.parts(source)
+        reader = store.reader(part)
         old, index = reader.record, reader.entries(np.arange(len(store)))
         reader.require_finished()
         layout = replace(old.layout, entry_shape=(*old.layout.entry_shape[:-1], width), dtype=np.dtype(dtype).name)
@@ -71,7 +70,7 @@ def add_token_reduction(
 
 def current_details(store: Store, name: str) -> dict[str, Any] | None:
     """What was recorded with a reduction, or None if it is absent, unfinished or stale."""
-    manifest = catalogue_of(store).manifest
+    manifest = store.manifest
     record = manifest.features.get(name)
     if record is None or not record.finished or record.n_rows != len(store) or manifest.is_stale(name):
         return None
@@ -80,9 +79,9 @@ def current_details(store: Store, name: str) -> dict[str, Any] | None:
 
 def projection_notes(store: Store, name: str) -> list[str]:
     """The notes that a score on this feature must carry: one for each part whose PCA saw the test rows."""
-    catalogue, notes = catalogue_of(store), []
-    for part in catalogue.parts(name):
-        record = catalogue.records[part]
+    notes = []
+    for part in store.parts(name):
+        record = store.records[part]
         if record.sources or "components" in record.arrays:
             seen = "all rows" if record.sources else "a sample of all rows"
             notes.append(f"'{part}' is a stored projection: its PCA saw {seen}, test rows included, but no labels.")
@@ -90,5 +89,4 @@ def projection_notes(store: Store, name: str) -> list[str]:
 
 
 def _digests(store: Store, source: str) -> dict[str, str]:
-    catalogue = catalogue_of(store)
-    return {part: catalogue.records[part].digest() for part in catalogue.parts(source)}
+    return {part: store.records[part].digest() for part in store.parts(source)}

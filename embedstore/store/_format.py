@@ -220,7 +220,7 @@ class FeatureRecord:
 
     def chunk_start(self, row: int) -> int:
         """The first row of the chunk that holds ``row`` in the row arrays."""
-        return 0 if self.version == 1 else row - row % CHUNK_ROWS
+        return row - row % CHUNK_ROWS
 
     def with_arrays(self, arrays: Mapping[str, np.ndarray], start: int = 0) -> "FeatureRecord":
         """A copy of this record that lists these small arrays, in place of any with their names.
@@ -230,23 +230,23 @@ class FeatureRecord:
         listed = dict(self.arrays)
         for name, array in arrays.items():
             length = start + len(array)
-            capacity = min(length, CHUNK_ROWS) if self.version > 1 and name in ROW_ARRAYS else length
+            capacity = min(length, CHUNK_ROWS) if name in ROW_ARRAYS else length
             earlier = listed[name].checksums[: start // capacity] if start else ()
             later = (checksum(array[row : row + capacity]) for row in range(0, len(array), capacity))
             listed[name] = ArrayRecord((length, *array.shape[1:]), array.dtype.name, capacity, (*earlier, *later))
         return replace(self, arrays=listed)
 
-    def place(self, counts: np.ndarray, refill: bool = True) -> tuple["FeatureRecord", np.ndarray]:
+    def place(self, counts: np.ndarray) -> tuple["FeatureRecord", np.ndarray]:
         """Find room for new items of ``counts`` entries each. Returns the longer record, and the items' offsets.
 
-        The items follow the stored ones in order, and none lies across two blocks. With ``refill`` they start in the
-        last block, if the format allows that.
+        The items follow the stored ones in order, and none lies across two blocks. They start in the last block,
+        if that can take more.
         """
         ends = np.cumsum(counts, dtype=np.int64)
         offsets, first = ends - counts, 0
         if not len(counts):
             return self, offsets
-        free = self.end if refill and self.end else self.values_shape[0]
+        free = self.end or self.values_shape[0]
         while first < len(counts):
             start, room = int(offsets[first]), self.capacity - free % self.capacity
             if counts[first] > self.capacity:
@@ -258,8 +258,7 @@ class FeatureRecord:
         number = int(offsets[0]) // self.capacity
         if digest := blocks[number]:
             blocks[number], kept[number] = None, Kept(int(offsets[0]) % self.capacity, digest)
-        end = int(offsets[-1] + counts[-1]) if self.version > 1 else None
-        return replace(self, blocks=blocks, kept=kept, end=end), offsets
+        return replace(self, blocks=blocks, kept=kept, end=int(offsets[-1] + counts[-1])), offsets
 
     def holds(self, offsets: np.ndarray) -> np.ndarray:
         """Whether the entry at each of these offsets is committed."""

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from .._arrays.threads import cpu_count, map_ahead
 from .._errors import DamagedStoreError
 from ._backends import Backend, BadBytes
-from ._format import ROW_ARRAYS, Chunk, FeatureRecord, Kept, as_bytes, checksum, fill_value
+from ._format import FORMAT_VERSION, ROW_ARRAYS, Chunk, FeatureRecord, Kept, as_bytes, checksum, fill_value
 from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart, sealed_json
 
 # A writing thread mostly waits for the disk, so even a small machine has four.
@@ -48,6 +48,8 @@ class Form(ABC):
     def __init__(self, backend: Backend, name: str) -> None:
         self.backend, self.name = backend, name
         self.address = backend.address(name)
+        # Files among the records that are only in memory so far, by name. They are read as if they were stored.
+        self.unwritten: dict[str, bytes] = {}
 
     @abstractmethod
     def read_record(self, name: str) -> bytes:
@@ -91,12 +93,12 @@ class Form(ABC):
             raise BadBytes(MISMATCH)
         return values
 
-    def read_small(self, chunk: Chunk, digest: str, version: int) -> np.ndarray:
+    def read_small(self, chunk: Chunk, digest: str, version: int = FORMAT_VERSION) -> np.ndarray:
         """A chunk of a small array, from whichever place has it intact. Raises BadBytes."""
         if version == 1:
-            # A writer moves a successor into place, so that is where to look first.
+            # In format 1, the next version of a small array waited as its chunk 1, where a killed job may have left it.
             with suppress(BadBytes):
-                return self.read(successor(chunk), digest)
+                return self.read(chunk._replace(number=1), digest)
         try:
             return self.read(chunk, digest)
         except BadBytes:
@@ -105,11 +107,15 @@ class Form(ABC):
                 raise
         return np.frombuffer(data, chunk.dtype).reshape(chunk.shape).copy()
 
-    def array_pieces(self, record: FeatureRecord, name: str, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Yield the rows from ``start`` to ``stop`` of a small array, a chunk at a time. Raises BadBytes."""
+    def read_array(self, record: FeatureRecord, name: str, start: int, stop: int | None) -> np.ndarray:
+        """The rows from ``start`` to ``stop`` of a small array. Raises BadBytes."""
+        array = record.arrays[name]
+        pieces, stop = [np.empty((0, *array.shape[1:]), array.dtype)], array.shape[0] if stop is None else stop
         for chunk, digest in record.array_chunks(name).items():
             if start < chunk.start + chunk.shape[0] and chunk.start < stop:
-                yield self.read_small(chunk, digest, record.version)[max(0, start - chunk.start) : stop - chunk.start]
+                values = self.read_small(chunk, digest, record.version)
+                pieces.append(values[max(0, start - chunk.start) : stop - chunk.start])
+        return np.concatenate(pieces)
 
     def read_part(self, part: TablePart) -> bytes:
         """A part of the table as Parquet, from whichever place has it intact. Raises BadBytes."""
@@ -121,9 +127,22 @@ class Form(ABC):
                 fault = "does not match its checksum"
         raise BadBytes(fault)
 
+    def hold_part(self, part: TablePart, data: bytes) -> TablePart:
+        """Make a part of the table readable without writing it."""
+        self.unwritten[part.file] = data
+        return part
+
+    def hold_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
+        """A copy of ``record`` that lists these small arrays, which are made readable without writing them."""
+        record = record.with_arrays(arrays)
+        for name, array in arrays.items():
+            for chunk, digest in record.array_chunks(name).items():
+                self.unwritten[f"{MIRROR}/{digest}"] = array[chunk.start :][: chunk.capacity].tobytes()
+        return record
+
     def record_or_none(self, name: str) -> bytes | None:
         try:
-            return self.read_record(name)
+            return self.unwritten.get(name) or self.read_record(name)
         except BadBytes:
             return None
 
@@ -150,11 +169,6 @@ class Form(ABC):
                 "If it was copied here, copy all of it again. `embedstore repair` says what is left."
             )
         return data
-
-
-def successor(chunk: Chunk) -> Chunk:
-    """Where, in format 1, a small array's next version waits until the manifest that lists it is safe."""
-    return chunk._replace(number=1)
 
 
 class FolderForm(Form):

@@ -9,11 +9,11 @@ from tqdm import tqdm
 
 from .._arrays.ranges import format_size
 from .._errors import DamagedStoreError
-from ._catalogue import Catalogue
+from .._io.text_tables import aligned
 from ._copies import copy_faults
 from ._locations import PathLike
 from ._reader import BlockReader, list_rows, repair_advice
-from ._store import Store, catalogue_of, open
+from ._store import Store, open
 
 _MOST_LABELS = 6
 _MOST_PHOTOS = 10
@@ -102,25 +102,28 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     >>> embedstore.verify("pets.zarr").damage[0].message
     "'weight', block 0 is missing: rows 0-1."
     """
-    catalogue, verdict = catalogue_of(open(path)), Verdict()
-    manifest, interrupted = catalogue.snapshot
-    for part in catalogue.lost_parts():
-        verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
-        verdict.advice.append(
-            "If `embedstore repair` cannot restore the table, copy that file again from where the store came. "
-            "Without it, `embedstore.open` still reads the features, and `embedstore copy` takes those that you name."
-        )
+    store, verdict = open(path), Verdict()
+    manifest, interrupted = store.snapshot
+    for part in manifest.parts:
+        try:
+            store.part_bytes(part)
+        except DamagedStoreError:
+            verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
+            verdict.advice.append(
+                "Copy the table's file again from where the store came. Without it, `embedstore.open` still reads "
+                "the features."
+            )
     # While a job runs, or after it died, the files for plain readers may lag behind.
-    problems = [] if interrupted else catalogue.form.metadata_problems(manifest)
+    problems = [] if interrupted else store.form.metadata_problems(manifest)
     restorable = [Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems]
-    restorable += [Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(catalogue)]
+    restorable += [Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(store.form, store.snapshot)]
     if restorable:
         verdict.damage.extend(restorable)
         verdict.advice.append("Run `embedstore repair`, which restores such files from the rest of the store.")
     total = sum(record.block(0).nbytes * len(record.committed) for record in manifest.features.values())
     with tqdm(total=total, desc="verify", unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
         for name, record in manifest.features.items():
-            _verify_feature(catalogue.reader(name), verdict, bar)
+            _verify_feature(store.reader(name), verdict, bar)
             if manifest.is_stale(name):
                 verdict.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
             elif record.finished and record.n_rows < manifest.n_rows:
@@ -163,18 +166,17 @@ def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
 
 def summarise(store: Store) -> dict[str, Any]:
     """What ``info --json`` prints. This looks for each block, but reads none."""
-    catalogue = catalogue_of(store)
-    records, columns = catalogue.records, catalogue.columns()
+    records, columns = store.records, store.columns()
     labels: Counter[str] = Counter()
-    for part in catalogue.row_batches(["label"]) if "label" in columns else ():
+    for part in store.row_batches(["label"]) if "label" in columns else ():
         if part.num_columns:
             labels.update(part.to_pandas()["label"].astype(str).value_counts().to_dict())
-    table_size = sum(len(catalogue.part_bytes(part)) for part in catalogue.manifest.parts)
-    views = {name: {"shape": list(store[name].shape), "parts": catalogue.parts(name)} for name in catalogue.views()}
+    table_size = sum(len(store.part_bytes(part)) for part in store.manifest.parts)
+    views = {name: {"shape": list(store[name].shape), "parts": store.parts(name)} for name in store.views()}
     return {
         "path": str(store.path),
-        "format_version": catalogue.manifest.version,
-        "back_end": catalogue.form.label,
+        "format_version": store.manifest.version,
+        "back_end": store.form.label,
         "rows": len(store),
         "columns": columns,
         "labels": {label: int(count) for label, count in labels.most_common()},
@@ -185,7 +187,7 @@ def summarise(store: Store) -> dict[str, Any]:
                 "shape": [len(store), *record.layout.row_shape],
                 "dtype": record.layout.dtype,
                 "bytes": record.nbytes,
-                "state": _state(catalogue, name),
+                "state": _state(store, name),
                 "rows_covered": record.n_rows,
                 "blocks": len(record.blocks),
                 "blocks_committed": len(record.blocks) - len(record.pending),
@@ -210,8 +212,8 @@ def _skipped(store: Store) -> list[dict[str, Any]]:
     return [{"image": image, "reason": reason, "rows": int(count)} for (image, reason), count in counts.items()]
 
 
-def _state(catalogue: Catalogue, name: str) -> str:
-    reader = catalogue.reader(name)
+def _state(store: Store, name: str) -> str:
+    reader = store.reader(name)
     try:
         reader.require(reader.record.committed)
         reader.entries(reader.rows_in([0]))
@@ -219,9 +221,9 @@ def _state(catalogue: Catalogue, name: str) -> str:
         return "damaged"
     if not reader.record.finished:
         return "unfinished"
-    if catalogue.manifest.is_stale(name):
+    if store.manifest.is_stale(name):
         return "stale"
-    return "complete" if reader.record.n_rows == catalogue.manifest.n_rows else "partial"
+    return "complete" if reader.record.n_rows == store.manifest.n_rows else "partial"
 
 
 def summary_text(summary: dict[str, Any]) -> str:
@@ -245,8 +247,7 @@ def summary_text(summary: dict[str, Any]) -> str:
         table.append([name, str(tuple(feature["shape"])), feature["dtype"], format_size(feature["bytes"]), state])
     for name, view in summary["views"].items():
         table.append([name, str(tuple(view["shape"])), "float32", "", f"view of {' and '.join(view['parts'])}"])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    lines += [f"  {line}" for line in aligned(table, names=5)] if table else []
     return "\n".join(lines + _skipped_lines(summary["skipped"]))
 
 

@@ -1,7 +1,7 @@
 """The manifest, which lists a store's table and features, and the journal of the blocks committed since.
 
-In memory a manifest is the same for every version of the format. The versions differ in their JSON, and in what a
-writer may do: format 1 has one part of the table, one chunk for each small array, and no mirror.
+In memory a manifest is the same for every version of the format. Format 1, which is only read, has one part
+of the table, one chunk for each small array, and no mirror.
 """
 
 import json
@@ -16,7 +16,6 @@ MANIFEST = "manifest.json"
 JOURNAL = "journal"
 # The folder among the records that has a second copy of everything but the blocks of values.
 MIRROR = "mirror"
-_FORMAT_1_FIELDS = ("name", "layout", "capacity", "blocks", "arrays", "identity", "provenance", "details", "sources")
 
 
 class TablePart(NamedTuple):
@@ -73,7 +72,7 @@ class Manifest:
 
     def copies(self, name: str) -> list[str]:
         """The names among the records under which the file ``name`` is kept."""
-        return [name] if self.version == 1 else [name, f"{MIRROR}/{name}"]
+        return [name] if self.version == 1 or name.startswith(MIRROR) else [name, f"{MIRROR}/{name}"]
 
     def is_stale(self, name: str) -> bool:
         """Whether a reduction predates some of the table's rows, or the values it was made from."""
@@ -87,18 +86,16 @@ class Manifest:
         )
 
     def to_bytes(self) -> bytes:
-        body: dict[str, Any] = {"format_version": self.version}
-        if self.version == 1:
-            body |= {"n_rows": self.n_rows, "table_checksum": self.table[0].checksum}
-        else:
-            body |= {"table": [part._asdict() for part in self.table]}
-            body |= {"skipped": self.skipped and self.skipped._asdict()}
-        body["features"] = {name: _feature_json(record, self.version) for name, record in self.features.items()}
-        body["generation"] = self.generation
+        body = {
+            "format_version": self.version,
+            "table": [part._asdict() for part in self.table],
+            "skipped": self.skipped and self.skipped._asdict(),
+            "features": {name: _feature_json(record) for name, record in self.features.items()},
+            "generation": self.generation,
+        }
         # A person may want to read it, but indenting is slow and makes a long list of blocks a third longer.
         is_short = sum(len(record.blocks) for record in self.features.values()) < 1000
-        indent = 1 if is_short or self.version == 1 else None
-        return json.dumps({**body, "checksum": _body_checksum(body)}, indent=indent).encode()
+        return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1 if is_short else None).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, store: str) -> "Manifest":
@@ -150,12 +147,9 @@ def _body_checksum(body: dict[str, Any]) -> str:
     return checksum(json.dumps(body).encode())
 
 
-def _feature_json(record: FeatureRecord, version: int) -> dict[str, Any]:
-    names = _FORMAT_1_FIELDS if version == 1 else [each.name for each in fields(record) if each.name != "version"]
-    document = {name: getattr(record, name) for name in names} | {"layout": asdict(record.layout)}
-    if version == 1:
-        arrays = {key: {"shape": a.shape, "dtype": a.dtype, "checksum": a.checksum} for key, a in record.arrays.items()}
-        return document | {"arrays": arrays}
+def _feature_json(record: FeatureRecord) -> dict[str, Any]:
+    document = {each.name: getattr(record, each.name) for each in fields(record) if each.name != "version"}
+    document["layout"] = asdict(record.layout)
     arrays = {key: asdict(array) for key, array in record.arrays.items()}
     return document | {"arrays": arrays, "kept": {str(n): kept._asdict() for n, kept in record.kept.items()}}
 

@@ -15,10 +15,10 @@ from ._forms import Form
 
 
 class BlockReader:
-    """Checked reads of one feature's chunks. ``unwritten`` has the small arrays that are only in memory so far."""
+    """Checked reads of one feature's chunks."""
 
-    def __init__(self, form: Form, record: FeatureRecord, unwritten: dict[str, np.ndarray] | None = None) -> None:
-        self._form, self.record, self._unwritten = form, record, unwritten or {}
+    def __init__(self, form: Form, record: FeatureRecord) -> None:
+        self._form, self.record = form, record
         self._index_chunks: dict[int, np.ndarray] = {}
 
     @property
@@ -42,23 +42,14 @@ class BlockReader:
     def digest(self) -> str:
         return self.record.digest()
 
-    def array_chunks(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
-        """Yield some rows of a small array, such as ``index``, in consecutive pieces."""
-        if name in self._unwritten:
-            yield self._unwritten[name][start:stop]
-            return
-        stop = self.record.arrays[name].shape[0] if stop is None else stop
+    def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """A small array, such as ``index``, or some of its rows."""
         try:
-            yield from self._form.array_pieces(self.record, name, start, stop)
+            return self._form.read_array(self.record, name, start, stop)
         except BadBytes as fault:
             raise DamagedStoreError(
                 f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Run `embedstore repair`."
             ) from None
-
-    def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """A small array, or some of its rows."""
-        array = self.record.arrays[name]
-        return np.concatenate([np.empty((0, *array.shape[1:]), array.dtype), *self.array_chunks(name, start, stop)])
 
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """These ``rows`` of a small array, in ascending order. Only the chunks that hold them are read."""

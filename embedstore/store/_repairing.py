@@ -6,14 +6,12 @@ Every file is replaced by a rename, and only with bytes that match a checksum, s
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ._backends import BadBytes, LocalBackend
+from ._backends import LocalBackend
 from ._copies import wrong_copies
 from ._format import checksum
 from ._forms import FolderForm
-from ._guessing import corrected, corrected_manifest
 from ._inspection import Fault, Verdict, verify
 from ._locations import PathLike, open_form, store_location
-from ._lost_chunks import recovered_chunk
 from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, intact_lines, sealed_json
 from ._writer import Staging
 
@@ -24,9 +22,8 @@ File = tuple[str, bytes]
 def repair(path: PathLike, *, progress: bool = False) -> Verdict:
     """Restore a store's damaged or lost files from the rest of it, and then verify it.
 
-    This needs no model and no input. Any one file other than a block of values is restored exactly. In a format 1
-    store, which keeps no second copies, or after worse damage, it restores what a checksum can prove and leaves the
-    rest as it is. It never deletes a feature.
+    This needs no model and no input. Any one file other than a block of values is restored exactly, from its
+    second copy, which a store in format 1 lacks. It never deletes a feature.
 
     Parameters
     ----------
@@ -62,7 +59,7 @@ def repair(path: PathLike, *, progress: bool = False) -> Verdict:
     if not form.backend.list(form.records):
         return _without_manifest(form)
     with form.backend.lock(f"{form.records}/lock", form.address):
-        if not (data := _right_manifest(form)):
+        if not (data := _newest_manifest(form)):
             return _without_manifest(form)
         staging = Staging(form, form.backend)
         try:
@@ -76,12 +73,12 @@ def repair(path: PathLike, *, progress: bool = False) -> Verdict:
         return replace(verify(path, progress=progress), restored=restored)
 
 
-def _right_manifest(form: FolderForm) -> bytes | None:
-    """The newest intact copy of the manifest, or else one that can be corrected."""
-    copies = [data for name in (MANIFEST, f"{MIRROR}/{MANIFEST}") if (data := form.record_or_none(name))]
-    if intact := [data for data in copies if sealed_json(data)]:
-        return max(intact, key=lambda data: Manifest.from_bytes(data, form.address).generation)
-    return next(filter(None, map(corrected_manifest, copies)), None)
+def _newest_manifest(form: FolderForm) -> bytes | None:
+    """The newest intact copy of the manifest, if there is one."""
+    copies = [form.record_or_none(name) or b"" for name in (MANIFEST, f"{MIRROR}/{MANIFEST}")]
+    return max(
+        filter(sealed_json, copies), key=lambda data: Manifest.from_bytes(data, form.address).generation, default=None
+    )
 
 
 def _right_files(form: FolderForm, manifest_data: bytes) -> Iterator[File]:
@@ -93,30 +90,8 @@ def _right_files(form: FolderForm, manifest_data: bytes) -> Iterator[File]:
         lines = dict.fromkeys(line for journal in sorted(journals, key=len, reverse=True) for line in journal)
         yield from ((f"{form.records}/{name}", b"".join(line + b"\n" for line in lines)) for name in copies(JOURNAL))
     manifest = form.snapshot().manifest
-    yield from _parts_without_a_copy(form, manifest)
-    yield from _chunks_without_a_copy(form, manifest)
     yield from ((copy.key, copy.data) for copy in wrong_copies(form, manifest))
     yield from form.outdated_metadata(manifest).items()
-
-
-def _parts_without_a_copy(form: FolderForm, manifest: Manifest) -> Iterator[File]:
-    for part in manifest.parts:
-        try:
-            form.read_part(part)
-        except BadBytes:
-            remains = filter(None, map(form.record_or_none, manifest.copies(part.file)))
-            if data := next(filter(None, (corrected(data, part.checksum) for data in remains)), None):
-                yield f"{form.records}/{part.file}", data
-
-
-def _chunks_without_a_copy(form: FolderForm, manifest: Manifest) -> Iterator[File]:
-    for record in manifest.features.values():
-        for chunk, digest in (item for name in record.arrays for item in record.array_chunks(name).items()):
-            try:
-                form.read_small(chunk, digest, manifest.version)
-            except BadBytes:
-                if (values := recovered_chunk(form, record, chunk, digest)) is not None:
-                    yield form.chunk_key(chunk), b"".join(form.encode(chunk, values))
 
 
 def _without_manifest(form: FolderForm) -> Verdict:

@@ -16,9 +16,6 @@ REASON = "skip_reason"
 PART_ROWS = 1 << 17
 # New rows join a last part that is shorter than this, so that small appends do not leave many small files.
 SHORT_PART_ROWS = 1 << 13
-# Format 1 keeps the skipped rows in its table's metadata.
-_SKIPPED_KEY = b"embedstore.skipped"
-_SKIPPED_VERSION = 1
 
 Frames: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
 # A part of the table, and the bytes of its file.
@@ -42,15 +39,6 @@ def table_files(rows: Frames) -> Iterator[PartFile]:
 def skipped_file(skipped: pd.DataFrame | None) -> PartFile | None:
     """The file that lists the skipped rows, if there are any."""
     return None if skipped is None or skipped.empty else _part_file(_to_arrow(skipped), "skipped")
-
-
-def format_1_file(rows: Frames, skipped: pd.DataFrame) -> PartFile:
-    """A whole table with its skipped rows, as the one file that format 1 has."""
-    table = _to_arrow(joined(list(each_frame(rows))))
-    if file := skipped_file(skipped):
-        listed = {"version": _SKIPPED_VERSION, "parquet": base64.b64encode(file[1]).decode()}
-        table = table.replace_schema_metadata(table.schema.metadata | {_SKIPPED_KEY: json.dumps(listed)})
-    return _part_file(table)
 
 
 def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -92,18 +80,12 @@ def _unstorable(error: Exception) -> InputError:
     return InputError(f"The table cannot be stored: {error}. Give each column one plain type.")
 
 
-def skipped_from_parquet(data: bytes, store: object) -> pd.DataFrame:
-    """The skipped rows in a part's metadata, with the table's columns and a reason. Errors name ``store``."""
+def skipped_from_parquet(data: bytes) -> pd.DataFrame:
+    """The skipped rows that format 1 lists in a part's metadata, if any, with the table's columns and a reason."""
     schema = _file(data).schema_arrow
-    if _SKIPPED_KEY not in (schema.metadata or {}):
-        return schema.empty_table().to_pandas().assign(**{REASON: ""})
-    listed = json.loads(schema.metadata[_SKIPPED_KEY])
-    if listed["version"] > _SKIPPED_VERSION:
-        raise InputError(
-            f"{store} lists its skipped rows in version {listed['version']}, and this embedstore reads versions up "
-            f"to {_SKIPPED_VERSION}. Upgrade to a newer embedstore."
-        )
-    return read_part(base64.b64decode(listed["parquet"])).to_pandas()
+    if listed := (schema.metadata or {}).get(b"embedstore.skipped"):
+        return read_part(base64.b64decode(json.loads(listed)["parquet"])).to_pandas()
+    return schema.empty_table().to_pandas().assign(**{REASON: ""})
 
 
 def _file(data: bytes) -> pq.ParquetFile:

@@ -1,28 +1,39 @@
-"""The store as users' programs see it."""
+"""An open store: its rows, its features and their views, and the changes that can be made to them."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.lazy import LazyFeature
-from .._errors import InputError
+from .._errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
 from .._io.urls import locate
-from .._names import canonical, pooling_of
+from .._names import POOLINGS, SPANS, VIEWS, canonical, pooling_of, split_reduction
+from ._backends import BadBytes, LocalBackend
 from ._batches import Batches
-from ._catalogue import ROW_NUMBER, Catalogue
-from ._forms import FolderForm
+from ._format import FeatureRecord
+from ._forms import FolderForm, Form
 from ._locations import SUFFIXES, PathLike, new_form, open_form, store_location, store_path
 from ._manifest import Manifest, TablePart
 from ._pooling import Pooled
+from ._reader import BlockReader, StoredFeature
+from ._views import assemble, stored_parts
+from ._writer import Writer, writing
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
     from ._rows import Frames, PartFile
+
+# So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
+_CACHED_TABLE_BYTES = 64 << 20
 
 
 class Store:
@@ -52,37 +63,69 @@ class Store:
     (['sounds'], ['caption', 'label'])
     """
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self.path = locate(catalogue.form.address)
+    def __init__(self, form: Form, writable: bool = False) -> None:
+        self.form, self.path, self._writable = form, locate(form.address), writable
+        self._writer: Writer | None = None
+        # Threads take turns to write. Other processes are kept out by the store's lock file.
+        self._turn = threading.RLock()
+        self._cached_parts: dict[TablePart, bytes] = {}
+        # The parts of the table, and the table as parsed from them.
+        self._parsed: tuple[list[TablePart], pd.DataFrame] | None = None
+        self._look()
 
     @property
     def rows(self) -> "pd.DataFrame":
         """The table, in input order. Changing this DataFrame changes nothing: see :meth:`set_column`."""
-        return self._catalogue.rows()
+        parsed = self._parsed
+        while parsed is None or parsed[0] != self.manifest.table:
+            parts = self.manifest.table
+            try:
+                parsed = self._parsed = (parts, self.read_columns(None))
+            except DamagedStoreError:
+                if parts == self.manifest.table:  # or else another thread has just replaced the table
+                    raise
+        return parsed[1].copy()
 
     @property
     def skipped(self) -> "pd.DataFrame":
         """The rows that ``on_error="skip"`` left out, each with its ``skip_reason``. No feature has them."""
-        return self._catalogue.skipped()
+        from ._rows import read_part, skipped_from_parquet
+
+        manifest = self.manifest
+        if manifest.skipped:
+            return read_part(self.part_bytes(manifest.skipped)).to_pandas()
+        return skipped_from_parquet(self.part_bytes(manifest.table[-1]))
 
     @property
     def features(self) -> list[str]:
         """The names of the stored features. Views and joins of them can be read too."""
-        return list(self._catalogue.records)
+        return list(self.records)
 
     def __len__(self) -> int:
-        return self._catalogue.manifest.n_rows
+        return self.manifest.n_rows
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.features)
 
     def __contains__(self, name: str) -> bool:
-        return self._catalogue.has(name)
+        if not all(part in self.records for part in stored_parts(name, self.records)):
+            return False
+        try:
+            self._assembled(name)
+        except UnknownFeatureError:  # it pools something other than a sequence
+            return False
+        return True
 
     def __getitem__(self, name: str) -> LazyFeature:
         """A lazy ``(n_rows, ...)`` feature: a stored one, a view, or several joined by ``+``."""
-        return self._catalogue.feature(name)
+        for part in self.parts(name):
+            if self.manifest.is_stale(part):
+                raise IncompleteFeatureError(
+                    f"{self.path}: '{part}' is stale. It was computed for {self.records[part].n_rows:,} "
+                    f"rows (the table has {len(self):,}), and its source has changed since. "
+                    "Run `embedstore reduce` again."
+                )
+        return self._assembled(name, len(self))
 
     def batches(
         self,
@@ -136,7 +179,7 @@ class Store:
         (1, 3) ['cat']
         """
         names = [names] if isinstance(names, str) else names
-        return Batches(self._catalogue, names, batch_size, shuffle, seed, rows, drop_last, rank, world_size, memory)
+        return Batches(self, names, batch_size, shuffle, seed, rows, drop_last, rank, world_size, memory)
 
     def add(self, name: str, array: ArrayLike | LazyFeature) -> None:
         """Store an array as a feature, a few megabytes at a time.
@@ -150,11 +193,11 @@ class Store:
         """
         if not isinstance(name, str) or not name.strip() or "+" in name:
             raise InputError(f"{name!r} cannot name a feature. Use some text without '+', which joins names.")
-        with self._catalogue.writing():
+        with self.writing() as writer:
             # An array may take the name of a pooled view, which saves pooling it at each read.
             if name in self and (not pooling_of(name) or canonical(name) in self.features):
                 raise InputError(f"{self.path} has '{name}' already. Choose another name, or remove it first.")
-            self._catalogue.put_array(canonical(name), array)
+            writer.add_array(canonical(name), array)
 
     def remove(self, name: str) -> None:
         """Delete a stored feature. Its reductions stay, unless they were stale.
@@ -164,9 +207,9 @@ class Store:
         name : str
             One of :attr:`features`.
         """
-        with self._catalogue.writing() as writer:
-            parts = self._catalogue.parts(name)
-            if len(parts) > 1 or isinstance(self._catalogue.assembled(name), Pooled):
+        with self.writing() as writer:
+            parts = self.parts(name)
+            if len(parts) > 1 or isinstance(self._assembled(name), Pooled):
                 raise InputError(f"'{name}' is a view and takes no space. Remove its parts: {', '.join(parts)}.")
             writer.remove(parts[0])
 
@@ -180,17 +223,15 @@ class Store:
         values : array-like of shape (n_rows,)
             One value for each row, taken by position.
         """
-        with self._catalogue.writing():
+        with self.writing():
             rows = self.rows
-            is_encoded = name in ("caption", "image") and any(r.identity for r in self._catalogue.records.values())
-            was_lost = ROW_NUMBER in rows and name not in rows
-            if is_encoded and not was_lost:
+            if name in ("caption", "image") and any(record.identity for record in self.records.values()):
                 raise InputError(f"Features were encoded from '{name}'. To change it, embed into a new store.")
             if np.shape(values) != (len(rows),):
                 raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")
             # By position: a Series would otherwise be aligned by its own index.
             rows[name] = getattr(values, "array", values)
-            self._catalogue.put_rows(rows)
+            self.put_rows(rows)
 
     def __enter__(self) -> Self:
         return self
@@ -200,6 +241,185 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<store {self.path}: {len(self):,} rows; {', '.join(self.features) or 'no features'}>"
+
+    # The rest of the project uses the methods below. They are not in the manual, and may change with any release.
+
+    @property
+    def manifest(self) -> Manifest:
+        writer = self._writer  # read once, as another thread may be ending it
+        return writer.manifest if writer else self.snapshot.manifest
+
+    @property
+    def records(self) -> dict[str, FeatureRecord]:
+        """The record of each stored feature, by name."""
+        return self.manifest.features
+
+    def part_bytes(self, part: TablePart) -> bytes:
+        """A part of the table as it is stored, in Parquet."""
+        try:
+            return self._cached_parts.get(part) or self.form.read_part(part)
+        except BadBytes as fault:
+            replaced = part not in self.form.snapshot().manifest.parts
+            cure = "Another job has changed it: open the store again" if replaced else "Run `embedstore repair`"
+            raise DamagedStoreError(f"{self.path}: the table of rows ({part.file}) {fault}. {cure}.") from None
+
+    def row_batches(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
+        """Yield the table's parts in order, with those of ``columns`` that each has."""
+        from ._rows import read_part
+
+        for part in self.manifest.table:
+            yield read_part(self.part_bytes(part), columns)
+
+    def columns(self) -> list[str]:
+        """The names of the table's columns. New rows have them all, so the last part knows."""
+        from ._rows import column_names
+
+        return column_names(self.part_bytes(self.manifest.table[-1]))
+
+    def read_columns(self, columns: Sequence[str] | None) -> "pd.DataFrame":
+        """Some columns of the table, or with None all of them."""
+        from ._rows import joined
+
+        return joined([batch.to_pandas() for batch in self.row_batches(columns)])
+
+    def parts(self, name: str) -> list[str]:
+        """The stored features behind a feature, view or join. Refuses if one is absent."""
+        if not isinstance(name, str):
+            raise InputError(f"A feature is given by its name, such as 'bert-mean' or 'bert-mean+vit', not {name!r}.")
+        parts = stored_parts(name, self.records)
+        for part in parts:
+            if part not in self.records:
+                choices = ", ".join([*self.records, *self.views()]) or "none"
+                needed = "" if len(parts) == 1 else f", which '{name}' needs"
+                raise UnknownFeatureError(
+                    f"{self.path} has no feature '{part}'{needed}. It has: {choices}. {self._cure(part)}"
+                )
+        return parts
+
+    def views(self) -> list[str]:
+        """The names of the views that can be read."""
+        return [view for view in VIEWS if view in self and view not in self.records]
+
+    def reader(self, name: str) -> BlockReader:
+        """The reader of a stored feature's blocks and small arrays."""
+        return BlockReader(self.form, self.records[name])
+
+    def photo_digests(self) -> np.ndarray | None:
+        """The digest of each row's photo, as ``(n, 16)`` uint8, or None if no feature read photos.
+
+        They cover only the first ``n`` rows, if later ones were added without reading photos.
+        """
+        records = [record for record in self.records.values() if "image_keys" in record.arrays]
+        if not records:
+            return None
+        return self.reader(max(records, key=lambda record: record.n_rows).name).array("image_keys")
+
+    def photo_groups(self) -> np.ndarray | None:
+        """A number for each row, which rows with identical photos share. A photo that was never read has its own."""
+        digests = self.photo_digests()
+        if digests is None:
+            return None
+        _, groups = np.unique(digests, axis=0, return_inverse=True)
+        return np.concatenate([groups, np.arange(len(digests), len(self))])
+
+    def needs_tidying(self) -> bool:
+        """Whether a job died before its last step, or the files for plain zarr or h5py are wrong."""
+        return self.snapshot.interrupted or bool(self.form.metadata_problems(self.snapshot.manifest))
+
+    @contextmanager
+    def writing(self) -> Iterator[Writer]:
+        """Hold the lock, see the store as it now is, and yield its writer. Calls may nest."""
+        form = self.form
+        if not (self._writable and isinstance(form, FolderForm) and isinstance(form.backend, LocalBackend)):
+            raise InputError(f"{form.address} was opened read-only. To write, use embedstore.open(path, 'r+').")
+        with self._turn:
+            if self._writer:
+                yield self._writer
+                return
+            with writing(form, form.backend) as writer:
+                self._look()
+                self._writer = writer
+                try:
+                    yield writer
+                finally:
+                    if writer.has_begun:
+                        self.snapshot = self.snapshot._replace(manifest=writer.manifest)
+                    self._writer = None
+
+    def put_rows(
+        self,
+        rows: "Frames",
+        skipped: "pd.DataFrame | None" = None,
+        records: list[FeatureRecord] | None = None,
+        start: int = 0,
+    ) -> None:
+        """Replace the table from row ``start`` on, in one step.
+
+        ``skipped``, if given, replaces the list of skipped rows, and ``records`` replace all features.
+        """
+        from ._rows import SHORT_PART_ROWS, each_frame, joined, read_part, skipped_file, table_files
+
+        with self.writing() as writer:
+            frames, listed = iter(each_frame(rows)), writer.manifest.skipped
+            table: list[TablePart] = []
+            # The parts before ``start`` stay. The rows of one that is cut, or is last and short, join the new ones.
+            for part in writer.manifest.table:
+                if part.n_rows <= start and not part.n_rows == start < SHORT_PART_ROWS:
+                    table.append(part)
+                elif start > 0:
+                    earlier = read_part(self.part_bytes(part)).to_pandas()[:start]
+                    frames = chain([joined([earlier, *islice(frames, 1)])], frames)
+                start -= part.n_rows
+            table += [writer.put_part(*file) for file in table_files(frames)]
+            if skipped is not None:
+                listed = writer.put_part(*file) if (file := skipped_file(skipped)) else None
+            writer.put_table(table, listed, records)
+            self._hold_parts(writer.manifest)
+
+    def __getstate__(self) -> dict[str, Any]:
+        snapshot = self.snapshot._replace(manifest=self.manifest)
+        return vars(self) | {"snapshot": snapshot, "_writer": None, "_turn": None, "_parsed": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _turn=threading.RLock())
+
+    def _look(self) -> None:
+        """See the store as it is now, again if another job replaced a part of the table meanwhile."""
+        snapshot = self.form.snapshot()
+        while not self._hold_parts(snapshot.manifest):
+            snapshot, earlier = self.form.snapshot(), snapshot
+            if snapshot.manifest.generation == earlier.manifest.generation:
+                break  # the damage is reported to whoever asks for the table
+        self.snapshot = snapshot
+
+    def _hold_parts(self, manifest: Manifest) -> bool:
+        """Keep the end of the table in memory. Returns whether it could be read."""
+        cached: dict[TablePart, bytes] = {}
+        for part in reversed(manifest.parts):
+            if sum(map(len, cached.values())) > _CACHED_TABLE_BYTES:
+                break
+            try:
+                cached[part] = self._cached_parts.get(part) or self.form.read_part(part)
+            except BadBytes:
+                return False
+        self._cached_parts = cached
+        return True
+
+    def _assembled(self, name: str, n_rows: int = 0) -> LazyFeature:
+        """The first rows of a feature, view or join whose parts are stored, stale or not. Nothing is read yet."""
+        return assemble(name, self.records, lambda part: StoredFeature(self.reader(part), np.arange(n_rows)))
+
+    def _cure(self, part: str) -> str:
+        """What to do about a name that is not stored."""
+        base = split_reduction(part)[0]
+        if part in self:
+            return "Only a stored sequence can be pooled, and this is a view."
+        if "@" in base and not pooling_of(base):
+            return (
+                f"To pool a sequence, end its name with one of @{', @'.join(POOLINGS)}. "
+                f"A span goes before that: @{', @'.join(SPANS)} or @START..STOP."
+            )
+        return f"Choose one of those, or store it with `embedstore {'reduce' if '@' in part else 'embed'}`."
 
 
 def open(path: PathLike, mode: str = "r") -> Store:
@@ -232,7 +452,7 @@ def open(path: PathLike, mode: str = "r") -> Store:
             f"{form.address} is a packed file, which is read-only. Write to a copy of it: "
             f"`embedstore copy {form.name} NEW.zarr`."
         )
-    return Store(Catalogue(form, writable=mode != "r"))
+    return Store(form, writable=mode != "r")
 
 
 def create(path: PathLike, rows: "pd.DataFrame") -> Store:
@@ -287,6 +507,5 @@ def as_store(source: object) -> Store | None:
     return source if isinstance(source, Store) else None
 
 
-def catalogue_of(store: Store) -> Catalogue:
-    """The catalogue behind a store. This is the project's only way past a store's public methods."""
-    return store._catalogue
+def catalogue_of(store: Store) -> Store:
+    return store

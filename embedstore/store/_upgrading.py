@@ -1,69 +1,75 @@
-"""What a copy of a store holds: the same rows and values, in the newest format.
+"""From format 1 to the newest: a store's first write upgrades its records in place, and a copy packs its blocks too.
 
 In format 1 every append began a new block, so a store that grew in small steps is mostly unused tails. Its copy
 packs the entries into as few blocks as one job would have written.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from ._catalogue import Catalogue
-from ._format import FORMAT_VERSION, Chunk, FeatureRecord, checksum
-from ._forms import ChunkSource, PartSource
+from .._errors import DamagedStoreError
+from ._backends import BadBytes, LocalBackend
+from ._format import FORMAT_VERSION, FeatureRecord, checksum
+from ._forms import FolderForm, Form
 from ._manifest import Manifest
 from ._reader import BlockReader
+from ._rows import read_part, skipped_file, skipped_from_parquet, table_files
 
 BlockSource = Callable[[int], np.ndarray]
 
 
-def upgraded(catalogue: Catalogue, names: Sequence[str]) -> tuple[Manifest, PartSource, ChunkSource]:
-    """The manifest of a copy with these finished features, and the functions that give its contents."""
-    manifest, readers = catalogue.manifest, [catalogue.reader(name) for name in names]
-    read_part: PartSource = catalogue.part_bytes
-    features: list[tuple[BlockReader, BlockSource]] = [(reader, reader.block) for reader in readers]
-    if manifest.version < FORMAT_VERSION:
-        from ._rows import skipped_file, table_files
-
-        table, skipped = list(table_files(catalogue.rows())), skipped_file(catalogue.skipped())
-        manifest = Manifest([part for part, _ in table], skipped[0] if skipped else None, generation=1)
-        read_part = dict([*table, *filter(None, [skipped])]).__getitem__
-        features = [_upgraded_feature(catalogue, reader) for reader in readers]
-    by_folder = {reader.record.folder: (reader, read_block) for reader, read_block in features}
-
-    def read_chunk(chunk: Chunk) -> np.ndarray:
-        reader, read_block = by_folder[chunk.folder]
-        if chunk.array == "values":
-            return read_block(chunk.number)
-        return reader.array(chunk.array, chunk.start, chunk.start + chunk.capacity)
-
-    records = {reader.record.name: reader.record for reader, _ in features}
-    return replace(manifest, features=records), read_part, read_chunk
+def upgraded(form: Form, old: Manifest) -> Manifest:
+    """The manifest in the newest format, whose new files ``form`` holds unwritten. Damaged ones stay as they are."""
+    manifest = replace(old, version=FORMAT_VERSION, features={})
+    with suppress(BadBytes):
+        data = form.read_part(old.table[0])
+        manifest.table = [form.hold_part(*file) for file in table_files(read_part(data).to_pandas())]
+        manifest.skipped = form.hold_part(*file) if (file := skipped_file(skipped_from_parquet(data))) else None
+    for name, record in old.features.items():
+        arrays = {}
+        for key in record.arrays:
+            with suppress(DamagedStoreError):
+                arrays[key] = BlockReader(form, record).array(key)
+        new = form.hold_arrays(replace(record, version=FORMAT_VERSION, blocks=list(record.blocks)), arrays)
+        manifest.features[name] = _with_digest_of(record, new)
+    return manifest
 
 
-def _upgraded_feature(catalogue: Catalogue, reader: BlockReader) -> tuple[BlockReader, BlockSource]:
-    """A reader with the feature's new record and small arrays, and the function that gives its new blocks."""
-    old, arrays = reader.record, {name: reader.array(name) for name in reader.record.arrays}
-    has_values = reader.index[:, 1] > 0
-    offsets, first_rows, items = np.unique(reader.index[has_values, 0], return_index=True, return_inverse=True)
-    counts = reader.index[has_values, 1][first_rows]
-    record, packed = replace(old, blocks=[], version=FORMAT_VERSION).place(counts)
-    read_block: BlockSource = reader.block
-    if 0 < len(record.blocks) < len(old.blocks):
-        read_block = _packed_blocks(reader, record, offsets, packed, counts)
-        # A packed file starts with its manifest, so these blocks are made twice: now for their checksums.
-        record = replace(record, blocks=[checksum(read_block(number)) for number in range(len(record.blocks))])
-        arrays["index"][~has_values, 0] = 0
-        arrays["index"][has_values, 0] = packed[items]
-    else:
-        end = int(reader.index.sum(axis=1).max())
-        record = replace(old, version=FORMAT_VERSION, end=end if _is_unused_from(reader, end) else None)
-    record = record.with_arrays(arrays)
-    # Reductions and saved judges know a feature by its digest, so that must outlast the new layout.
-    record = replace(record, copy_of=[record.digest(), old.digest()])
-    return BlockReader(catalogue.form, record, arrays), read_block
+def upgraded_in_place(form: FolderForm, backend: LocalBackend, old: Manifest) -> Manifest:
+    """The same, for a writer. The few names that format 1 gave another folder, such as ``aux``, get its blocks."""
+    manifest = upgraded(form, old)
+    for before, record in zip(old.features.values(), manifest.features.values(), strict=True):
+        for number in record.committed if record.folder != before.folder else ():
+            backend.delete(key := form.chunk_key(record.block(number)))
+            with suppress(BadBytes):
+                backend.put(key, [backend.get(form.chunk_key(before.block(number)))])
+    return manifest
+
+
+def compacted(form: Form, old: FeatureRecord, record: FeatureRecord) -> tuple[FeatureRecord, BlockSource]:
+    """For a copy: the upgraded ``record`` without unused tails, and the function that gives its blocks."""
+    reader = BlockReader(form, old)
+    index, has_values = reader.array("index"), reader.index[:, 1] > 0
+    offsets, first_rows, items = np.unique(index[has_values, 0], return_index=True, return_inverse=True)
+    counts = index[has_values, 1][first_rows]
+    packed, places = replace(record, blocks=[]).place(counts)
+    if not 0 < len(packed.blocks) < len(old.blocks):
+        end = int(index.sum(axis=1).max())
+        return replace(record, end=end if _is_unused_from(reader, end) else None), reader.block
+    read_block = _packed_blocks(reader, packed, offsets, places, counts)
+    # A packed file starts with its manifest, so these blocks are made twice: now for their checksums.
+    packed = replace(packed, blocks=[checksum(read_block(number)) for number in range(len(packed.blocks))])
+    index[~has_values, 0], index[has_values, 0] = 0, places[items]
+    return _with_digest_of(old, form.hold_arrays(packed, {"index": index})), read_block
+
+
+def _with_digest_of(old: FeatureRecord, new: FeatureRecord) -> FeatureRecord:
+    """Reductions and saved judges know a feature by its digest, so that must outlast a new layout."""
+    return replace(new, copy_of=[replace(new, copy_of=[]).digest(), old.digest()])
 
 
 def _is_unused_from(reader: BlockReader, offset: int) -> bool:

@@ -4,6 +4,7 @@ Any process may stage a chunk under a temporary name. Only the process that hold
 the journal or the manifest. See "Commits" in docs/format.md.
 """
 
+import math
 import re
 import threading
 import time
@@ -12,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from .._arrays.threads import map_ahead
 from .._errors import DamagedStoreError, InputError
 from .._io.locks import DISK_FULL
 from ._backends import BadBytes, LocalBackend, Pieces, check_space
-from ._format import ROW_ARRAYS, Chunk, FeatureRecord, as_bytes, checksum
-from ._forms import FolderForm, successor
+from ._format import BLOCK_BYTES, DTYPES, ROW_ARRAYS, Chunk, FeatureRecord, Layout, as_bytes, checksum
+from ._forms import FolderForm
 from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart
 
 # A power cut can cost the blocks of this last stretch of time. A kill costs none that were committed.
@@ -74,7 +75,7 @@ class Writer:
         self.staging, self.manifest = staging, manifest
         self._form, self._backend = staging.form, staging.backend
         self._journals = self._record_keys(JOURNAL)
-        self._begun = False
+        self.has_begun = False
         # An interrupt can strike after the manifest's mirror is replaced, and before the manifest is.
         self._mirror_is_ahead = False
         # Held while the journal or the manifest is written.
@@ -82,7 +83,7 @@ class Writer:
         # The folders that have had blocks moved into them since the last sync.
         self._unsynced: set[str] = set()
         self._synced_at = time.monotonic()
-        # The small chunks that may wait for their places, in the mirror or as successors, with their checksums.
+        # The small chunks that may wait for their places, in the mirror, with their checksums.
         self._waiting: set[tuple[Chunk, str]] = set()
 
     def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
@@ -120,14 +121,11 @@ class Writer:
         With ``start``, the row arrays among them replace only the rows from there on.
         """
         self._begin()
-        record = replace(record, version=self.manifest.version)
         for name, array in arrays.items():
-            if name == "item_keys" and record.version == 1:
-                continue  # older releases would not keep it in step with the index
             first = record.chunk_start(start) if name in ROW_ARRAYS else 0
             if name in ROW_ARRAYS and first < start:
                 with self._reading(record.name):
-                    array = np.concatenate([*self._form.array_pieces(record, name, first, start), array])
+                    array = np.concatenate([self._form.read_array(record, name, first, start), array])
             record = record.with_arrays({name: array}, first)
             for chunk, digest in record.array_chunks(name).items():
                 if chunk.start >= first:
@@ -156,7 +154,6 @@ class Writer:
         """Store a whole feature at once. A failure before its last block leaves the store as it was."""
         check_space(self._form.address, record.nbytes + sum(array.nbytes for array in arrays.values()))
         self._begin()
-        record = replace(record, version=self.manifest.version)
 
         def stage(numbered: tuple[int, np.ndarray]) -> Staged:
             number, values = numbered
@@ -177,6 +174,20 @@ class Writer:
         self._backend.rename({block.key: self._form.chunk_key(block.chunk) for block in staged})
         self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
 
+    def add_array(self, name: str, array: Any, **fields: Any) -> None:
+        """Store an ``(n_rows, ...)`` array, in place of any feature called ``name``. ``fields`` go in its record."""
+        n_rows = self.manifest.n_rows
+        array = checked_array(name, array, n_rows)
+        layout = Layout(tuple(map(int, array.shape[1:])), array.dtype.name)
+        n_blocks = math.ceil(n_rows / max(1, BLOCK_BYTES // layout.entry_bytes))
+        capacity = math.ceil(n_rows / n_blocks)
+        starts = range(0, n_rows, capacity)
+        self.add(
+            FeatureRecord(name, layout, capacity, [None] * len(starts), **fields),
+            {"index": np.stack([np.arange(n_rows, dtype=np.int64), np.ones(n_rows, np.int64)], axis=1)},
+            (np.ascontiguousarray(array[start : start + capacity], layout.dtype) for start in starts),
+        )
+
     def remove(self, name: str) -> None:
         """Delete a feature, and the reductions of it that are stale, as nothing would show that afterwards."""
         names = [name]
@@ -194,7 +205,7 @@ class Writer:
 
     def end(self) -> None:
         """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
-        if self._begun:
+        if self.has_begun:
             if self._mirror_is_ahead or self._backend.size(self._journals[0]):
                 self._write_manifest(self.manifest)
             self._waiting &= set(self.manifest.small_chunks().items())
@@ -205,17 +216,24 @@ class Writer:
     def _begin(self) -> None:
         """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
         with self._lock:
-            if self._begun:
+            if self.has_begun:
                 return
             self.staging.clear()
-            if any(map(self._backend.exists, self._journals)):
+            # A store in format 1 is upgraded as one whose job died, so that the next job ends a killed upgrade.
+            if self._form.unwritten or any(map(self._backend.exists, self._journals)):
+                self._backend.append(self._journals[0], b"")
+                self.staging.replace_files(
+                    {key: [data] for name, data in self._form.unwritten.items() for key in self._record_keys(name)}
+                )
                 self._write_manifest(self.manifest)
                 self._waiting = set(self.manifest.small_chunks().items())
                 self._settle_arrays()
+                self._form.unwritten.clear()
             self.staging.replace_files({journal: [] for journal in self._journals})
-            self._begun = True
+            self.has_begun = True
 
     def _record_keys(self, name: str) -> list[str]:
+        """The keys of a file among the records, and of its copy in the mirror."""
         return [f"{self._form.records}/{copy}" for copy in self.manifest.copies(name)]
 
     @contextmanager
@@ -240,11 +258,8 @@ class Writer:
         return self.staging.stage(chunk, values)
 
     def _put_waiting(self, chunk: Chunk, digest: str, values: np.ndarray) -> None:
-        """Write a small chunk beside its place, which it takes once the manifest that lists it is safe."""
-        if self.manifest.version == 1:
-            self.staging.replace_files({self._form.chunk_key(successor(chunk)): self._form.encode(chunk, values)})
-        else:
-            self.staging.replace_files({f"{self._form.records}/{MIRROR}/{digest}": [as_bytes(values)]})
+        """Write a small chunk to the mirror. It takes its place once the manifest that lists it is safe."""
+        self.staging.replace_files({f"{self._form.records}/{MIRROR}/{digest}": [as_bytes(values)]})
         self._waiting.add((chunk, digest))
 
     def _sync_blocks(self) -> None:
@@ -272,12 +287,12 @@ class Writer:
 
     def _settle_arrays(self) -> None:
         """Put the waiting chunks that the manifest lists in their places."""
-        form, version = self._form, self.manifest.version
+        form = self._form
         for chunk, digest in self.manifest.small_chunks().items():
             if (chunk, digest) in self._waiting:
                 # A chunk that is intact nowhere is left for `verify` to report.
                 with suppress(BadBytes):
-                    values = form.read_small(chunk, digest, version)
+                    values = form.read_small(chunk, digest)
                     if not form.has_chunk(chunk, values):
                         self.staging.replace_files({form.chunk_key(chunk): form.encode(chunk, values)})
                 self._waiting.remove((chunk, digest))
@@ -287,7 +302,6 @@ class Writer:
         form, backend, manifest = self._form, self._backend, self.manifest
         files = {part.file for part in manifest.parts} | set(manifest.small_chunks().values())
         files |= {digest for _, digest in self._waiting}
-        successors = {form.chunk_key(successor(chunk)) for chunk, _ in self._waiting if manifest.version == 1}
         for folder in (form.records, f"{form.records}/{MIRROR}"):
             for name in set(backend.list(folder)) - files:
                 if re.fullmatch(r"(rows|skipped)-\w{16}\.parquet|[0-9a-f]{16}", name):
@@ -296,7 +310,7 @@ class Writer:
             last_chunks = [list(record.array_chunks(name))[-1] for name in record.arrays]
             for last in (*last_chunks, record.block(len(record.blocks) - 1)):
                 later = (form.chunk_key(last._replace(number=number)) for number in count(last.number + 1))
-                yield from (key for key in takewhile(backend.exists, later) if key not in successors)
+                yield from takewhile(backend.exists, later)
         for folder in set(backend.list(form.features)) - {record.folder for record in manifest.features.values()}:
             if {"index", "values"}.intersection(backend.list(f"{form.features}/{folder}")):
                 yield f"{form.features}/{folder}"
@@ -306,7 +320,12 @@ class Writer:
 def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
     """Hold a store's lock, and yield its writer."""
     with backend.lock(f"{form.records}/lock", form.address):
-        writer = Writer(Staging(form, backend), form.snapshot().manifest)
+        manifest = form.snapshot().manifest
+        if manifest.version == 1:
+            from ._upgrading import upgraded_in_place
+
+            manifest = upgraded_in_place(form, backend, manifest)
+        writer = Writer(Staging(form, backend), manifest)
         try:
             yield writer
         except BaseException:
@@ -319,3 +338,18 @@ def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
             writer.end()
         finally:
             backend.delete(writer.staging.folder)
+
+
+def checked_array(name: str, array: Any, n_rows: int) -> Any:
+    """Refuse what cannot be a feature. Memmaps and lazy features are returned unread."""
+    if not isinstance(getattr(array, "dtype", None), np.dtype) or hasattr(array, "iloc"):
+        array = np.asarray(array)
+    if hasattr(array, "toarray"):
+        raise InputError(f"'{name}' is a sparse matrix, and a store is dense. Pass its toarray().")
+    if np.ma.is_masked(array):
+        raise InputError(f"'{name}' has masked values, and a store keeps no mask. Fill them first.")
+    if array.dtype.name not in DTYPES:
+        raise InputError(f"'{name}' holds {array.dtype}, and a feature holds numbers. Convert it first.")
+    if array.shape[:1] != (n_rows,) or 0 in array.shape:
+        raise InputError(f"'{name}' has shape {array.shape}; it needs values for the {n_rows:,} rows.")
+    return array
