@@ -67,17 +67,13 @@ def _print_with_cells(found: "pd.DataFrame", store: "embedstore.Store", columns:
     """Print a result beside its rows' images, captions and these columns, or all columns if it has none of those."""
     import pandas as pd
 
-    from embedstore.store._store import catalogue_of
     from embedstore.table._writing import csv_text
 
-    catalogue = catalogue_of(store)
-    others = [name for name in catalogue.columns() if name not in found]
+    others = [name for name in store.columns() if name not in found]
     shown = [name for name in others if name in ("image", "caption")] or others
     cells, start = [], 0
     for part in (
-        catalogue.row_batches(list(dict.fromkeys([*shown, *(name for name in columns if name in others)])))
-        if shown
-        else ()
+        store.row_batches(list(dict.fromkeys([*shown, *(name for name in columns if name in others)]))) if shown else ()
     ):
         rows = found["row"][found["row"].between(start, start + len(part) - 1)]
         cells.append(part.take(rows.to_numpy() - start).to_pandas().set_axis(rows.index))

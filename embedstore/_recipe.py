@@ -19,7 +19,7 @@ from .encoders._registry import FEATURES, Request, stored_request
 from .store._format import FeatureRecord
 from .store._pooling import Pooled
 from .store._reader import StoredFeature
-from .store._store import Store, catalogue_of
+from .store._store import Store
 from .store._views import Agreement, assemble, sides, stored_parts
 from .text._captions import normalise
 
@@ -69,9 +69,7 @@ class Recipe:
 
     @classmethod
     def of(cls, store: Store, feature: str) -> Self:
-        parts = [
-            Part.of(catalogue_of(store).records[name]) for name in dict.fromkeys(catalogue_of(store).parts(feature))
-        ]
+        parts = [Part.of(store.records[name]) for name in dict.fromkeys(store.parts(feature))]
         return cls(feature, sides(feature, store.features), parts)
 
     def to_json(self) -> dict[str, Any]:
@@ -191,7 +189,7 @@ def _poolings(X: LazyFeature) -> list[str]:
 
 def _find(part: Part, store: Store) -> str:
     """The name under which ``store`` has this part. One with no identity must have its own name."""
-    stored = {name: Part.of(record) for name, record in catalogue_of(store).records.items()}
+    stored = {name: Part.of(record) for name, record in store.records.items()}
     for name in sorted(stored, key=lambda name: name != part.name):
         if part.matches(stored[name]) and (part.identity or name == part.name):
             return name

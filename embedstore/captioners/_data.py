@@ -19,7 +19,7 @@ from .._arrays.ranges import number_below
 from .._errors import InputError
 from .._recipe import Recipe
 from ..photos._names import image_keys
-from ..store._store import Store, catalogue_of
+from ..store._store import Store
 from ..table._columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
 from ..table._table import as_text
 from ..text._captions import normalise
@@ -149,7 +149,7 @@ def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarra
 
 def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
     """Number each row's photo. Photos are told apart by their bytes if an encoder read them, and else by name."""
-    digests = catalogue_of(store).photo_digests()
+    digests = store.photo_digests()
     # The digests need not cover the generated captions that were added since.
     if digests is not None and len(digests) > rows.index.max():
         return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]

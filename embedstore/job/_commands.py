@@ -19,7 +19,7 @@ from ..photos._photos import Folders, image_folders
 from ..store._backends import check_space
 from ..store._locations import PathLike, claimed, exists, store_path
 from ..store._reader import unpack
-from ..store._store import Store, catalogue_of, open, start
+from ..store._store import Store, open, start
 from ..store._views import assemble
 from ..store._writer import Writer
 from ..table._reading import NamedSources, Sources, load_table, read_inputs
@@ -122,7 +122,7 @@ def embed(
                 columns=columns,
                 machine_label=machine_label,
                 common_images=common_images,
-                stored_columns=catalogue_of(store).columns() if store else (),
+                stored_columns=store.columns() if store else (),
             )
             wanted = wanted or _recommended(inputs.has("caption"), bool(folders))
             reads_photos = inputs.has("image") and any("image" in request.columns for request in wanted)
@@ -156,9 +156,9 @@ def embed(
                 store = start(path, rows.table.rows, rows.skipped)
             else:
                 rows.write(store)
-            writer = stack.enter_context(catalogue_of(store).writing())
+            writer = stack.enter_context(store.writing())
             reservation.close()  # the store exists now, and its own lock takes over
-            publish_first_waves(writer, plan, provenance, catalogue_of(store).needs_tidying())
+            publish_first_waves(writer, plan, provenance, store.needs_tidying())
             for task in plan.tasks:
                 if task.needs_model:
                     _run_task(task, plan, engine, writer, watch, progress)
@@ -237,7 +237,7 @@ def _open_and_lock(path: Path, dry_run: bool, stack: ExitStack, reservation: Exi
         reservation.enter_context(claimed(path))
     store = open(path, "r" if dry_run else "r+") if exists(path) else None
     if store and not dry_run:
-        stack.enter_context(catalogue_of(store).writing())
+        stack.enter_context(store.writing())
     return store
 
 

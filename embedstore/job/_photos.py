@@ -20,7 +20,7 @@ from ..photos._photos import (
     quiet_decoding,
     thumbnail,
 )
-from ..store._store import Store, catalogue_of
+from ..store._store import Store
 from ..table._merging import Merged
 from ..table._table import Table, as_text
 
@@ -81,7 +81,7 @@ def encoded_digests(store: Store | None, numbers: np.ndarray) -> tuple[np.ndarra
     Any other row's photo may still be replaced.
     """
     encoded, digests = np.zeros(len(numbers), bool), np.zeros((len(numbers), 16), np.uint8)
-    for reader in map(catalogue_of(store).reader, store.features) if store else ():
+    for reader in map(store.reader, store.features) if store else ():
         if "image_keys" in reader.record.arrays:
             rows = np.flatnonzero((numbers < reader.record.n_rows) & ~encoded)
             rows = rows[reader.record.holds(reader.take("index", numbers[rows])[:, 0])]

@@ -11,9 +11,9 @@ from .._io.urls import Location
 from .._names import split_reduction
 from ..encoders._interface import Encoder, Feature
 from ..encoders._registry import Request, build_features
-from ..store._format import BLOCK_BYTES, FORMAT_VERSION, FeatureRecord, Layout
+from ..store._format import BLOCK_BYTES, FeatureRecord, Layout
 from ..store._reader import BlockReader
-from ..store._store import Store, catalogue_of
+from ..store._store import Store
 from ..table._table import Table
 from ._items import ItemSource
 from ._photos import row_photos
@@ -141,9 +141,8 @@ def make_plan(
         if store and request.name in stored:
             target = _stored_target(store, request, feature, *stored[request.name])
         else:
-            version = catalogue_of(store).manifest.version if store else FORMAT_VERSION
             capacity = _capacity(feature.layout)
-            record = FeatureRecord(request.name, feature.layout, capacity, identity=feature.identity, version=version)
+            record = FeatureRecord(request.name, feature.layout, capacity, identity=feature.identity)
             target = Target(feature, record)
         groups.setdefault((feature.encoder, request.columns), {})[request.name] = target
 
@@ -161,7 +160,7 @@ def make_plan(
 
 def _checked_reader(store: Store, name: str, rows: JobRows) -> tuple[BlockReader, int]:
     """A stored feature's reader, to which its damaged blocks are pending, and the number of those."""
-    reader = catalogue_of(store).reader(name)
+    reader = store.reader(name)
     if not reader.record.identity:
         raise InputError(
             f"{store.path} has a '{name}' that was not made by `embed`. Remove it, or to store both, "

@@ -13,9 +13,9 @@ import pandas as pd
 from .._errors import InputError, more
 from .._io.urls import Location
 from ..encoders._registry import Request
-from ..store._catalogue import PrunedCatalogue
+from ..store._pruning import PrunedStore
 from ..store._rows import REASON
-from ..store._store import Store, catalogue_of
+from ..store._store import Store
 from ..table._merging import Merged, merge, related_rows
 from ..table._reading import Inputs
 from ..table._table import Table, as_text, is_text, stack
@@ -60,8 +60,8 @@ class JobRows:
 
     def write(self, store: Store) -> None:
         """Put the rows into the store that they were merged with."""
-        planned = catalogue_of(self.store or store)
-        if isinstance(planned, PrunedCatalogue):
+        planned = self.store or store
+        if isinstance(planned, PrunedStore):
             planned.commit(self.table.rows, self.skipped)
         elif not self.is_whole:
             planned.put_rows(self.table.rows.iloc[-self.merged.n_new :], self.skipped, start=len(store))
@@ -85,7 +85,7 @@ def job_rows(inputs: Inputs, store: Store | None, wanted: Sequence[Request], ski
     if store is None:
         return _without_bad_rows(merge(None, inputs.table(), ""), None, np.arange(0), skipping)
     if _may_append(inputs, store, wanted):
-        related = related_rows((part.to_pandas() for part in catalogue_of(store).row_batches()), inputs.frames)
+        related = related_rows((part.to_pandas() for part in store.row_batches()), inputs.frames)
         rows = _over_stored(inputs, store, related, skipping)
         if rows.merged.n_new and not rows.merged.corrections and rows.table.rows.dtypes.equals(related.dtypes):
             return rows
@@ -94,17 +94,16 @@ def job_rows(inputs: Inputs, store: Store | None, wanted: Sequence[Request], ski
 
 def _may_append(inputs: Inputs, store: Store, wanted: Sequence[Request]) -> bool:
     """Whether a small input meets a large store, whose features need nothing but the new rows."""
-    catalogue = catalogue_of(store)
     if len(store) < max(LARGE_STORE_ROWS, 4 * sum(map(len, inputs.frames))):
         return False
-    for column in {"image", "caption"}.intersection(catalogue.columns()):
+    for column in {"image", "caption"}.intersection(store.columns()):
         if any(column not in rows for rows in inputs.frames):
             return False
     for request in wanted:
-        record = catalogue.records.get(request.name)
+        record = store.records.get(request.name)
         if not (record and record.finished and record.n_rows == len(store) and "item_keys" in record.arrays):
             return False
-        if any(fault for _, fault in catalogue.reader(request.name).faults(record.unsealed)):
+        if any(fault for _, fault in store.reader(request.name).faults(record.unsealed)):
             return False
     return True
 
@@ -139,7 +138,7 @@ def _without_bad_rows(merged: Merged, store: Store | None, stored: np.ndarray, s
     numbers = np.concatenate([stored, n_before + np.arange(left.n_new)])
     if store and not kept[:n_stored].all():
         _check_loses_nothing(store, merged, out[out < n_stored])
-        store, numbers = Store(PrunedCatalogue(catalogue_of(store), kept[:n_stored])), np.arange(kept.sum())
+        store, numbers = PrunedStore(store, kept[:n_stored]), np.arange(kept.sum())
     same_list = kept[:n_stored].all() and reasons[out].tolist() == earlier[REASON].tolist()
     notes = [f"{len(out):,} rows are skipped, and listed in the store (the first: {first})."] if len(out) else []
     return JobRows(left, numbers, store, skipped, bool(left.n_new or merged.corrections or not same_list), notes)
@@ -156,7 +155,7 @@ def _reasons(
     if skipping.reads_photos:
         tried = names[recheck & (skipping.skip | names.isin(faults))].unique().tolist()
         faults = photo_faults(tried, skipping.folders or merged.table.folders, skipping.skip, skipping.progress)
-    elif store and not any("image_keys" in record.arrays for record in catalogue_of(store).records.values()):
+    elif store and not any("image_keys" in record.arrays for record in store.records.values()):
         faults = {}
     reasons = np.full(len(names), "", object)
     reasons[listed] = earlier
@@ -165,7 +164,7 @@ def _reasons(
 
 
 def _check_loses_nothing(store: Store, merged: Merged, rows: np.ndarray) -> None:
-    for name, record in catalogue_of(store).records.items():
+    for name, record in store.records.items():
         if not record.identity and not record.sources and rows[0] < record.n_rows:
             raise InputError(
                 f"{merged.table.where(rows[0])}: the image '{merged.table.rows['image'][rows[0]]}' cannot be used"

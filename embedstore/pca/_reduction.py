@@ -11,7 +11,7 @@ from .._errors import InputError
 from .._names import canonical
 from ..store._derived import add_reduction, add_token_reduction, current_details
 from ..store._locations import PathLike
-from ..store._store import Store, catalogue_of
+from ..store._store import Store
 from ..store._store import open as open_store
 from ._estimator import IncrementalPCA
 from ._solvers import check_components, choose_solver, gram_scores
@@ -76,7 +76,7 @@ def reduce(
     if not isinstance(store, Store):
         store = open_store(store, "r+")
 
-    with catalogue_of(store).writing():
+    with store.writing():
         # Without its source, a stale or unfinished token feature says what is wrong when it is read.
         can_redo = name in store or source not in store.features
         redo_tokens = bool(token_dims) and current_details(store, source) is None and can_redo
@@ -115,7 +115,7 @@ def reduce(
 
 def _check_replaceable(store: Store, name: str) -> None:
     """Raise InputError if ``name`` is an array that the user added, which could not be made again."""
-    if name in store.features and not catalogue_of(store).records[name].sources:
+    if name in store.features and not store.records[name].sources:
         raise InputError(
             f"{store.path} has a '{name}' that reduce did not make, and would not be able to make again. "
             "Remove it first (`embedstore remove`), or choose another size."
@@ -138,7 +138,7 @@ def _store_tokens(store: Store, name: str, target: str, token_dims: int, progres
     X = store[name]
     with tqdm(desc=f"{target}: fitting", unit=" rows", disable=not progress, leave=False) as bar:
         projection = fit_tokens(real_tokens(_with_progress(X, bar)), token_dims)
-    n_blocks = len(catalogue_of(store).records[name].blocks)
+    n_blocks = len(store.records[name].blocks)
     with tqdm(desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False) as bar:
 
         def transform(values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import parse_size
 from .._errors import InputError
 from ..store._locations import PathLike
-from ..store._store import Store, catalogue_of, open
+from ..store._store import Store, open
 from ._vectors import read_units, real_feature, unit, whole_rows
 
 EXACT_ROWS = 100_000
@@ -91,7 +91,7 @@ def duplicates(
     clusters[order] = pd.factorize(labels[order])[0]
     found = pd.DataFrame({"row": np.flatnonzero(has_twin), "cluster": clusters[has_twin]})
     if across is not None:
-        cells = catalogue_of(store).rows([across])[across][has_twin]
+        cells = store.read_columns([across])[across][has_twin]
         sides = cells.astype(str).where(cells.notna() & (cells.astype(str) != ""))
         found = found[sides.groupby(clusters[has_twin]).transform("nunique").to_numpy() > 1]
     if save is not None:
@@ -101,7 +101,7 @@ def duplicates(
 
 def _check_columns(store: Store, across: str | None, save: str | None, overwrite: bool) -> None:
     """Refuse, before the long work, a column that cannot be read or written."""
-    columns = catalogue_of(store).columns()
+    columns = store.columns()
     if across is not None and across not in columns:
         raise InputError(f"{store.path} has no column '{across}'. Give `across` one of: {', '.join(columns)}.")
     if save is None:
@@ -110,7 +110,7 @@ def _check_columns(store: Store, across: str | None, save: str | None, overwrite
         raise InputError(f"`save` takes the name of a column, such as 'cluster', not {save!r}.")
     if save in columns and not overwrite:
         raise InputError(f"{store.path} has a column '{save}'. Give `save` another name, or pass `overwrite=True`.")
-    with catalogue_of(store).writing():
+    with store.writing():
         pass
 
 

@@ -68,9 +68,7 @@ class Batches:
         row_bytes = 0.0
         stored_bytes: dict[BlockReader, float] = {}
         for name, X in self._features.items():
-            parts = {
-                reader: _bytes_a_row(reader, self._rows) for reader in map(store.reader, store.parts(name))
-            }
+            parts = {reader: _bytes_a_row(reader, self._rows) for reader in map(store.reader, store.parts(name))}
             stored_bytes |= parts
             size: float = X.n_columns * X.dtype.itemsize
             if sum(parts.values()) < size and any(reader.record.layout.positions for reader in parts):

@@ -254,11 +254,15 @@ class FeatureRecord:
             stop = int(np.searchsorted(ends, start + room, "right"))
             offsets[first:stop] += free - start
             first, free = stop, free + room
-        blocks, kept = [*self.blocks, *[None] * (free // self.capacity - len(self.blocks))], dict(self.kept)
-        number = int(offsets[0]) // self.capacity
+        return self.extended(int(offsets[0]), int(offsets[-1] + counts[-1])), offsets
+
+    def extended(self, start: int, stop: int) -> "FeatureRecord":
+        """A copy of this record whose blocks wait for the entries from ``start`` to ``stop``."""
+        blocks, kept = [*self.blocks, *[None] * (math.ceil(stop / self.capacity) - len(self.blocks))], dict(self.kept)
+        number, n_kept = divmod(start, self.capacity)
         if digest := blocks[number]:
-            blocks[number], kept[number] = None, Kept(int(offsets[0]) % self.capacity, digest)
-        return replace(self, blocks=blocks, kept=kept, end=int(offsets[-1] + counts[-1])), offsets
+            blocks[number], kept[number] = None, Kept(n_kept, digest)
+        return replace(self, blocks=blocks, kept=kept, end=stop)
 
     def holds(self, offsets: np.ndarray) -> np.ndarray:
         """Whether the entry at each of these offsets is committed."""

@@ -116,7 +116,9 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     # While a job runs, or after it died, the files for plain readers may lag behind.
     problems = [] if interrupted else store.form.metadata_problems(manifest)
     restorable = [Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems]
-    restorable += [Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(store.form, store.snapshot)]
+    restorable += [
+        Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(store.form, store.snapshot)
+    ]
     if restorable:
         verdict.damage.extend(restorable)
         verdict.advice.append("Run `embedstore repair`, which restores such files from the rest of the store.")

@@ -505,7 +505,3 @@ def as_store(source: object) -> Store | None:
     if isinstance(source, str | os.PathLike) and Path(source).suffix in SUFFIXES:
         return open(source)
     return source if isinstance(source, Store) else None
-
-
-def catalogue_of(store: Store) -> Store:
-    return store

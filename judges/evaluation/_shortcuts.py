@@ -13,7 +13,6 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from embedstore import Store
-from embedstore.store._store import catalogue_of
 
 from ..classifiers._bayes import NaiveBayes
 from ..training._selection import column_text
@@ -61,7 +60,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
     images = pd.factorize(column_text(table, "image"))[0] if "image" in table else None
     if images is not None and _photo_is_beside_the_point(study, images):
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
-        parts = (part for feature in features for part in catalogue_of(study.selection.store).parts(feature))
+        parts = (part for feature in features for part in study.selection.store.parts(feature))
         photo = next((part for part in parts if not _what_it_reads(study.selection.store, [part]).text), None)
         if photo and _is_uneven(found["photo_ceiling"], study):
             found["photo"] = _score(study, _naive_bayes(study, photo))
@@ -71,7 +70,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
 def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
     """Return the shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
     reads, chance = (
-        _what_it_reads(study.selection.store, catalogue_of(study.selection.store).parts(cell["feature"])),
+        _what_it_reads(study.selection.store(study.selection.store).parts(cell["feature"])),
         1 / study.n_classes,
     )
     uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
@@ -175,7 +174,7 @@ def _class_shares(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
 def _what_it_reads(store: Store, parts: list[str]) -> _Reads:
     """Return what any of these stored features may have read. A derived one has read what its sources did."""
     found = []
-    for record in map(catalogue_of(store).records.get, parts):
+    for record in map(store.records.get, parts):
         if record and record.sources:
             found.append(_what_it_reads(store, list(record.sources)))
         elif record and record.identity:

@@ -10,7 +10,6 @@ from scipy.sparse.csgraph import connected_components
 
 from embedstore import InputError, Store
 from embedstore.photos._names import image_keys
-from embedstore.store._store import catalogue_of
 from embedstore.table._columns import SPLIT_SIDES, TRAIN, VALIDATION
 from embedstore.text._captions import normalise
 
@@ -196,13 +195,11 @@ def _numbers(table: pd.DataFrame, target: str, rows: np.ndarray) -> np.ndarray:
 def _photo_numbers(store: Store, test: Store | None) -> np.ndarray | None:
     """A number for each row that copies of one photo share, in one store or across both."""
     if test is None:
-        return catalogue_of(store).photo_groups()
-    first, second = catalogue_of(store).photo_digests(), catalogue_of(test).photo_digests()
+        return store.photo_groups()
+    first, second = store.photo_digests()(test).photo_digests()
     if first is not None and second is not None and (len(first), len(second)) == (len(store), len(test)):
         return np.unique(np.concatenate([first, second]), axis=0, return_inverse=True)[1]
-    own = [
-        np.arange(len(each)) if (keys := catalogue_of(each).photo_groups()) is None else keys for each in (store, test)
-    ]
+    own = [np.arange(len(each)) if (keys := each.photo_groups()) is None else keys for each in (store, test)]
     return np.concatenate([own[0], len(store) + own[1]])
 
 

@@ -16,7 +16,6 @@ import embedstore
 from embedstore._arrays.threads import map_ahead
 from embedstore.store._format import FeatureRecord, Layout
 from embedstore.store._forms import WRITE_THREADS
-from embedstore.store._store import catalogue_of
 
 from .timing import seconds
 
@@ -33,19 +32,19 @@ def table(start, n_rows):
 def grow(path, n_rows, feature=VECTORS):
     """Add rows and their values as a job does, to a new store or a stored one."""
     first = len(embedstore.open(path)) if path.exists() else 0
-    catalogue = catalogue_of(embedstore.open(path, "r+") if first else embedstore.create(path, table(0, n_rows)))
+    store = embedstore.open(path, "r+") if first else embedstore.create(path, table(0, n_rows))
     block = np.ones(feature.block(0).shape, "float16")
 
     def put(number):
         chunk = record.block(number)
         writer.put_block("x", number, chunk.padded(block[: record.end - chunk.start]))
 
-    with catalogue.writing() as writer:
+    with store.writing() as writer:
         if first:
-            catalogue.put_rows(table(first, n_rows), start=first)
+            store.put_rows(table(first, n_rows), start=first)
         for start in range(first, first + n_rows, WAVE_ROWS):
             counts = np.ones(min(WAVE_ROWS, first + n_rows - start), np.int64)
-            record, offsets = replace(catalogue.records.get("x", feature), planned_rows=first + n_rows).place(counts)
+            record, offsets = replace(store.records.get("x", feature), planned_rows=first + n_rows).place(counts)
             writer.publish(writer.with_arrays(record, {"index": np.stack([offsets, counts], axis=1)}, start))
             list(map_ahead(put, record.pending, WRITE_THREADS))
 

@@ -11,8 +11,6 @@ import embedstore
 from embedstore import InputError, embed
 from embedstore.job import _rows
 from embedstore.store import _rows as parquet
-from embedstore.store._catalogue import Catalogue
-from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.job.test_growth import draw
 from tests.store.files import chunk_file
@@ -33,8 +31,8 @@ def _every_store_is_large(monkeypatch):
 @pytest.fixture
 def whole_reads(monkeypatch):
     """A list that grows each time that a store's whole table is read."""
-    reads, rows = [], Catalogue.rows
-    monkeypatch.setattr(Catalogue, "rows", lambda *arguments: reads.append(1) or rows(*arguments))
+    reads, rows = [], embedstore.Store.read_columns
+    monkeypatch.setattr(embedstore.Store, "read_columns", lambda *arguments: reads.append(1) or rows(*arguments))
     return reads
 
 
@@ -110,7 +108,7 @@ def test_photos_are_checked_skipped_and_not_encoded_again(tmp_path, encoded, who
 
 @pytest.mark.parametrize("block", [0, -1])
 def test_damage_is_repaired_by_the_same_command(tmp_path, block):
-    record = catalogue_of(embed(TABLE, path := tmp_path / "s.zarr", "fake")).records["fake"]
+    record = embed(TABLE, path := tmp_path / "s.zarr", "fake").records["fake"]
     chunk_file(path, record.block(block % len(record.blocks))).unlink()
     embed(NEW, path, "fake")
     assert embedstore.verify(path).ok == (block == -1)  # an append reads only the block that it goes on in

@@ -21,7 +21,6 @@ import embedstore
 from embedstore import EmbedstoreError
 from embedstore.job import _cluster
 from embedstore.store._locations import open_form
-from embedstore.store._store import catalogue_of
 from embedstore.store._writer import Staging
 from tests import fakes
 from tests.conftest import ROOT
@@ -138,7 +137,7 @@ def test_several_devices_start_a_worker_each_on_loopback_only(tmp_path):
 
 
 def test_a_slow_twin_cannot_touch_a_committed_block(path):
-    record = catalogue_of(embedstore.embed(TABLE, path, "fake")).records["fake"]
+    record = embedstore.embed(TABLE, path, "fake").records["fake"]
     before, form, staging = chunks(path), open_form(path), records_folder(path) / "staging"
     staging.mkdir()
     Staging(form, form.backend).stage(record.block(0), record.empty_block())

@@ -16,7 +16,6 @@ import embedstore
 from embedstore import EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
 from embedstore.job import _commands as commands
 from embedstore.store._locations import exists
-from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.conftest import ROOT
 from tests.store.files import chunk_file, records_folder
@@ -40,12 +39,12 @@ def until(condition):
 
 
 def committed(path):
-    records = catalogue_of(embedstore.open(path)).records if exists(path) else {}
+    records = embedstore.open(path).records if exists(path) else {}
     return {(name, n) for name, record in records.items() for n, digest in enumerate(record.blocks) if digest}
 
 
 def chunks(path):
-    manifest = catalogue_of(embedstore.open(path)).manifest
+    manifest = embedstore.open(path).manifest
     return {chunk: chunk_file(path, chunk).read_bytes() for chunk in manifest.chunks()}
 
 
@@ -72,7 +71,7 @@ def test_kills_at_random_moments_end_as_an_unbroken_run(path, small_waves):
         kept = {}
         if exists(broken):
             assert not embedstore.verify(broken).damage
-            records = catalogue_of(embedstore.open(broken)).records
+            records = embedstore.open(broken).records
             # Only a last block is ever written again, when it takes more rows.
             sealed = [(name, n) for name, n in committed(broken) if n not in records[name].unsealed]
             files = [chunk_file(broken, records[name].block(n)) for name, n in sealed]

@@ -7,7 +7,6 @@ from PIL import Image
 
 import embedstore
 from embedstore import IncompleteFeatureError, InputError, embed
-from embedstore.store._store import catalogue_of
 from tests import fakes
 
 TABLE = fakes.table(48)
@@ -92,7 +91,7 @@ def test_what_was_not_extended_says_so(path, capsys):
 def test_new_rows_use_the_stored_token_projection(path):
     first = embed(TABLE[:30], path, "fake@tokens3")["fake@tokens3"][:]
     store = embed(TABLE, path, "fake@tokens3")
-    mean, components = map(catalogue_of(store).reader("fake@tokens3").array, ("mean", "components"))
+    mean, components = map(store.reader("fake@tokens3").array, ("mean", "components"))
     full = fakes.expected(TABLE.caption)
     np.testing.assert_array_equal(store["fake@tokens3"][:30], first)
     np.testing.assert_allclose(store["fake@tokens3"], (full - mean) @ components.T * full.any(-1)[..., None], atol=5e-3)

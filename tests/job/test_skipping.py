@@ -9,7 +9,6 @@ import embedstore
 from embedstore import InputError
 from embedstore.store import _rows as parquet
 from embedstore.store._inspection import summarise, summary_text
-from embedstore.store._store import catalogue_of
 from embedstore.store._writer import Writer
 from tests import fakes
 from tests.conftest import ROOT
@@ -53,8 +52,8 @@ def test_bad_photos_are_listed_and_come_back_when_repaired(embed, path, tmp_path
     cut(tmp_path, 27)
     check(store := embed(path, on_error="skip"), 0, 7, 27)
     assert "12 rows\n  0-0.png: it was not found\n  0-7.png: it is not an image" in summary_text(summarise(store))
-    generation, _ = catalogue_of(store).manifest.generation, encoded()
-    assert (catalogue_of(embed(path, on_error="skip")).manifest.generation, encoded()) == (generation, 0)
+    generation, _ = store.manifest.generation, encoded()
+    assert (embed(path, on_error="skip").manifest.generation, encoded()) == (generation, 0)
     draw(tmp_path, 0, 7)
     with pytest.raises(InputError, match=r'0-27.png.*`on_error="skip"`'):
         embed(path)

@@ -14,7 +14,6 @@ import embedstore
 from embedstore import IncompleteFeatureError, InputError, embed
 from embedstore.job import _items
 from embedstore.job._commits import Commits
-from embedstore.store._store import catalogue_of
 from embedstore.store._writer import Writer
 from tests import fakes
 from tests.conftest import ROOT
@@ -41,7 +40,7 @@ def test_each_caption_is_normalised_once_and_encoded_once(path, encoded, monkeyp
     assert (encoded(), len(normalised)) == (TABLE.caption.nunique(), len(TABLE))
     np.testing.assert_array_equal(store["surface"][:][:, 1], TABLE.caption.str.len())
     # No wave leaves a gap behind it.
-    assert len(catalogue_of(store).records["fake-mean"].blocks) == -(-TABLE.caption.nunique() // 8)
+    assert len(store.records["fake-mean"].blocks) == -(-TABLE.caption.nunique() // 8)
 
 
 def test_a_block_is_committed_before_the_last_captions_are_tokenised(tmp_path, monkeypatch):
@@ -99,7 +98,7 @@ def test_a_dry_run_counts_every_wave_and_a_job_says_that_it_estimates(tmp_path, 
     note = "2 of the captions are too long, and only their start is encoded (the first: the table, row 90)."
     embed(table, path := tmp_path / "s.zarr", "fake", dry_run=True)
     exact = capsys.readouterr().out
-    record = catalogue_of(embed(table, path, "fake")).records["fake"]
+    record = embed(table, path, "fake").records["fake"]
     said = capsys.readouterr().err
     assert f"{table.caption.nunique()} distinct captions to encode, {record.nbytes / 1000:.1f} KB" in exact
     assert float(re.search(r"It will write up to about ([\d.]+) KB", said)[1]) >= record.nbytes / 1000
@@ -154,8 +153,8 @@ def test_a_store_without_keys_grows_and_encodes_nothing_twice(tmp_path, encoded,
     store = embed(added, path, "fake")
     check(store, ["fake"])
     assert encoded() == len(set(TABLE.caption) - set(old.caption))
-    record = catalogue_of(store).records["fake"]
-    assert (record.version, "item_keys" in record.arrays) == ((2, True) if upgraded else (1, False))
+    record = store.records["fake"]
+    assert (record.version, "item_keys" in record.arrays) == (2, True)
 
 
 @given(st.lists(st.lists(st.integers(0, 300), max_size=30), max_size=12))

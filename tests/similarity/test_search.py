@@ -13,7 +13,7 @@ import embedstore
 from embedstore import InputError
 from embedstore.similarity import _search as nearest
 from embedstore.similarity import _vectors
-from embedstore.store import _catalogue as catalogue
+from embedstore.store import _writer as writer
 from embedstore_cli.main import commands
 from tests import fakes
 
@@ -22,7 +22,7 @@ VALUES = np.random.default_rng(0).normal(size=(500, 12)) * np.random.default_rng
 
 @pytest.fixture
 def store(path, monkeypatch):
-    monkeypatch.setattr(catalogue, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(writer, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(nearest, "_TILE", 100)
     monkeypatch.setattr(_vectors, "_CHUNK_VALUES", 500)
     store = embedstore.create(path, pd.DataFrame({"id": [f"={row}+1" for row in range(len(VALUES))]}))

@@ -7,10 +7,9 @@ import pytest
 import embedstore
 from embedstore import DamagedStoreError, InputError
 from embedstore.store._backends import Backend, BadBytes, LocalBackend
-from embedstore.store._catalogue import Catalogue
 from embedstore.store._forms import ZarrFolder
 from embedstore.store._hdf5 import Hdf5Folder, Hdf5Packed, open_hdf5
-from embedstore.store._store import Store, catalogue_of
+from embedstore.store._store import Store
 from tests import fakes
 
 TABLE = fakes.table(30)
@@ -60,7 +59,7 @@ def test_bytes_by_key_and_range(kind, tmp_path):
 
 @pytest.mark.parametrize(("form", "name"), [(ZarrFolder, "s.zarr"), (Hdf5Folder, "s.h5"), (Hdf5Packed, "s.h5")])
 def test_a_store_needs_no_file_system(form, name, tmp_path, small_blocks):
-    source = catalogue_of(embedstore.embed(TABLE, tmp_path / "source.zarr", "fake", progress=False))
+    source = embedstore.embed(TABLE, tmp_path / "source.zarr", "fake", progress=False)
     record = source.records["fake"]
     checksums = {"values": record.blocks} | {name: array.checksums for name, array in record.arrays.items()}
     backend = MemoryBackend()
@@ -72,7 +71,7 @@ def test_a_store_needs_no_file_system(form, name, tmp_path, small_blocks):
     assert list(backend.objects)[-1].endswith(name if form is Hdf5Packed else "manifest.json")
 
     opened = ZarrFolder(backend, name) if form is ZarrFolder else open_hdf5(backend, name)
-    store, expected = Store(Catalogue(opened, writable=True)), fakes.expected(TABLE.caption)
+    store, expected = Store(opened, writable=True), fakes.expected(TABLE.caption)
     assert type(opened) is form
     pd.testing.assert_frame_equal(store.rows, TABLE)
     backend.bytes_read = 0

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import embedstore
 from embedstore import IncompleteFeatureError, InputError
-from embedstore.store import _catalogue as catalogue
+from embedstore.store import _writer as writer
 from tests import fakes
 
 N_ROWS = 4000
@@ -22,7 +22,7 @@ def store(tmp_path_factory):
     rows = pd.DataFrame({"label": np.arange(N_ROWS) // 400, "name": [f"n{row}" for row in range(N_ROWS)]})
     store = embedstore.create(tmp_path_factory.mktemp("batches") / "x.zarr", rows)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(catalogue, "BLOCK_BYTES", VALUES[:20].nbytes)
+        patch.setattr(writer, "BLOCK_BYTES", VALUES[:20].nbytes)
         store.add("v", VALUES)
     return store
 

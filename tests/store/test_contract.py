@@ -11,7 +11,7 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, IncompleteFeatureError, InputError
-from embedstore.store import _catalogue as catalogue
+from embedstore.store import _writer as writer
 from tests import fakes
 
 TABLE = fakes.table(30)
@@ -20,7 +20,7 @@ VECTORS = np.random.default_rng(0).normal(size=(30, 5)).astype(np.float32)
 
 @pytest.fixture(autouse=True)
 def _several_blocks(monkeypatch, small_blocks):
-    monkeypatch.setattr(catalogue, "BLOCK_BYTES", 150)
+    monkeypatch.setattr(writer, "BLOCK_BYTES", 150)
 
 
 @pytest.fixture(params=["a.zarr", "a.h5", "packed.h5"])
@@ -148,7 +148,7 @@ def test_any_name_stays_inside_and_apart(path):
 
 @pytest.mark.slow
 def test_a_memmap_is_streamed(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(catalogue, "BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(writer, "BLOCK_BYTES", 1 << 20)
     big = np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (300, 50_000))
     big[:] = np.arange(300)[:, None]
     store = embedstore.create(path, fakes.table(300))

@@ -4,7 +4,6 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, InputError
-from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.store.files import chunk_file
 
@@ -28,9 +27,7 @@ def test_a_round_trip_through_every_form_is_bit_for_bit(source, tmp_path):
     assert len(originals) > 20
     for file in originals:
         assert (tmp_path / "back.zarr" / file.relative_to(source)).read_bytes() == file.read_bytes()
-    assert (
-        catalogue_of(embedstore.open(tmp_path / "back.zarr")).records == catalogue_of(embedstore.open(source)).records
-    )
+    assert embedstore.open(tmp_path / "back.zarr").records == embedstore.open(source).records
 
 
 @pytest.mark.slow
@@ -79,7 +76,7 @@ def test_refusals_leave_nothing(source, tmp_path, name, features, message):
 
 @pytest.mark.parametrize("name", ["x.zarr", "x.h5", "x.npy"])
 def test_damage_is_not_copied(source, tmp_path, name):
-    file = chunk_file(source, catalogue_of(embedstore.open(source)).records["fake-mean"].block(2))
+    file = chunk_file(source, embedstore.open(source).records["fake-mean"].block(2))
     file.write_bytes(file.read_bytes()[::-1])
     with pytest.raises(DamagedStoreError, match="block 2"):
         embedstore.copy(source, tmp_path / name, "fake-mean")

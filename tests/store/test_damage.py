@@ -10,7 +10,6 @@ import pytest
 import embedstore
 from embedstore import DamagedStoreError, EmbedstoreError, InputError
 from embedstore.store._format import checksum
-from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.store.files import chunk_file, flip, records_folder
 
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 def block_file(path, name, number):
-    return chunk_file(path, catalogue_of(embedstore.open(path)).records[name].block(number))
+    return chunk_file(path(embedstore.open(path)).records[name].block(number))
 
 
 @pytest.mark.parametrize("form", ["a.zarr", "a.h5", "packed.h5"])

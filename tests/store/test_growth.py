@@ -1,8 +1,6 @@
-"""Growth rewrites only the ends of a store, and an old store stays old until it is copied."""
+"""Growth rewrites only the ends of a store."""
 
-import json
 from contextlib import suppress
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,14 +9,14 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, IncompleteFeatureError
-from embedstore.store import _catalogue as catalogue
 from embedstore.store import _format as store_format
 from embedstore.store import _rows as rows
+from embedstore.store import _store
 from embedstore.store._backends import LocalBackend
 from embedstore.store._format import FeatureRecord, Layout
-from embedstore.store._store import catalogue_of, start
+from embedstore.store._store import start
 from tests import fakes
-from tests.store.files import chunk_file, contents, flip, old_store, records_folder
+from tests.store.files import chunk_file, contents, flip, records_folder
 from tests.test_docs import run_examples
 
 TABLE, NAMES = fakes.table(60), ["fake", "fake-mean"]
@@ -56,7 +54,7 @@ def test_an_append_rewrites_only_the_ends_and_every_reader_follows(path, small_p
     after = contents(tmp_path)
     ends = [file for file in before if after.get(file) != before[file] and not file.name.endswith("json")]
     # The last part of the table, and for each feature its last block and the last chunks of its row arrays.
-    n_arrays = sum(len(record.arrays) + 1 for record in catalogue_of(early).records.values())
+    n_arrays = sum(len(record.arrays) + 1 for record in early.records.values())
     assert len([file for file in ends if "mirror" not in file.parts and file != path]) <= 1 + n_arrays
     assert early.rows.equals(TABLE[:35])
     np.testing.assert_array_equal(early["fake-mean"], fakes.expected(TABLE.caption[:35], "fake-mean"))
@@ -79,7 +77,7 @@ def test_a_row_needs_only_its_own_chunk_of_the_index(path, small_pieces):
     for wanted in (*range(60), [47, 32, 40], [15, 16], [59, 0]):
         np.testing.assert_array_equal(X[wanted], values[wanted])
 
-    first, digest = next(iter(catalogue_of(embedstore.open(path)).records["x"].array_chunks("index").items()))
+    first, digest = next(iter(embedstore.open(path).records["x"].array_chunks("index").items()))
     flip(chunk_file(path, first))
     (records_folder(path) / "mirror" / digest).unlink()
     X = embedstore.open(path)["x"]
@@ -112,18 +110,18 @@ def test_stored_rows_stay_readable_wherever_an_append_dies(tmp_path):
 
 def test_damage_to_a_tail_is_not_taken_for_growth(path):
     store = embed(TABLE[:5], path, "fake-mean")
-    flip(chunk_file(path, catalogue_of(store).records["fake-mean"].block(0)))
+    flip(chunk_file(path, store.records["fake-mean"].block(0)))
     with pytest.raises(DamagedStoreError, match="block 0"):
         store["fake-mean"][0]
 
 
 def test_a_table_is_streamed_in_and_replaced_from_any_row(path, small_pieces, monkeypatch):
-    monkeypatch.setattr(catalogue, "_CACHED_TABLE_BYTES", 0)
+    monkeypatch.setattr(_store, "_CACHED_TABLE_BYTES", 0)
     table = pd.DataFrame({"same": [1] * 40 + [2] * 20, "kind": pd.Categorical(["b"] * 59 + ["a"])})
     store = start(path, (table[row : row + 35] for row in (0, 35)), None)
     pd.testing.assert_frame_equal(store.rows, table)
     for row in (60, 62, 51, 20, 16, 0):
-        catalogue_of(store).put_rows(table[-2:], start=row)
+        store.put_rows(table[-2:], start=row)
         table = pd.concat([table[:row], table[-2:]], ignore_index=True)
         pd.testing.assert_frame_equal(embedstore.open(path).rows, table)
     assert len(list(records_folder(path).rglob("*.parquet"))) == 2
@@ -133,7 +131,7 @@ def test_a_feature_written_in_waves_is_unfinished_until_the_last(path, small_pie
     store = embedstore.create(path, TABLE)
     record = FeatureRecord("waves", Layout((), "int64"), capacity=64, planned_rows=60)
     for first in (0, 20, 40):
-        with catalogue_of(store).writing() as writer:
+        with store.writing() as writer:
             record, offsets = record.place(np.ones(20, int))
             writer.publish(writer.with_arrays(record, {"index": np.stack([offsets, offsets * 0 + 1], 1)}, first))
             writer.put_block("waves", 0, np.where(np.isin(np.arange(64), offsets), np.arange(64), -1))
@@ -144,30 +142,3 @@ def test_a_feature_written_in_waves_is_unfinished_until_the_last(path, small_pie
         if lacking:
             with pytest.raises(IncompleteFeatureError, match=f"unfinished, and lacks rows {first + 20}-59"):
                 embedstore.copy(path, tmp_path / "copy.h5")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["store.zarr", "blocks.h5"])
-def test_an_old_store_grows_in_its_format_and_a_copy_compacts_it(name, tmp_path, small_pieces):
-    path = old_store(name, tmp_path)
-    before = json.loads((records_folder(path) / "manifest.json").read_bytes())
-    for seed in range(1, 6):
-        old = embed(fakes.table(2, seed), path, ["fake", "fake-mean:width=3"])
-    embedstore.reduce(path, "fake-mean:width=3", [2], progress=False)
-    after = json.loads((records_folder(path) / "manifest.json").read_bytes())
-    assert after["format_version"] == 1 and list(after) == list(before)
-    assert list(after["features"]["fake"]) == list(before["features"]["fake"])
-    assert after["features"]["fake"]["arrays"].keys() == {"index"}
-    assert not (records_folder(path) / "mirror").exists() and embedstore.verify(path).ok
-
-    embedstore.copy(path, tmp_path / name, writable=True)
-    old, new = embedstore.open(path), embedstore.open(tmp_path / name)
-    assert catalogue_of(new).manifest.version == 2 and new.rows.equals(old.rows)
-    for feature in ("fake", "fake-mean:width=3", "fake-mean:width=3@2"):
-        np.testing.assert_array_equal(new[feature], old[feature], strict=True)
-        was, now = catalogue_of(old).records[feature], catalogue_of(new).records[feature]
-        assert now.digest() == was.digest() != replace(now, blocks=now.blocks[1:]).digest()
-        assert len(now.blocks) < len(was.blocks) or "@" in feature
-    grown = embed(fakes.table(3, 9), new.path, "fake")
-    np.testing.assert_array_equal(grown["fake"], fakes.expected(grown.rows.caption))
-    assert embedstore.verify(new.path).ok

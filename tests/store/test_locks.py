@@ -14,7 +14,6 @@ import pytest
 
 import embedstore
 from embedstore import EmbedstoreError, InputError, StoreBusyError
-from embedstore.store._store import catalogue_of
 from tests import fakes
 from tests.store.files import records_folder
 
@@ -72,7 +71,7 @@ def test_without_flock_a_killed_job_does_not_block_for_ever(tmp_path, monkeypatc
     subprocess.run([sys.executable, "-c", KILLED_JOB, lock], check=True, capture_output=True)
     refuse_flock(monkeypatch, errno.ENOSYS)
     store.add("a", np.ones(20))
-    with catalogue_of(store).writing(), pytest.raises(StoreBusyError, match=f"process {os.getpid()}"):
+    with store.writing(), pytest.raises(StoreBusyError, match=f"process {os.getpid()}"):
         embedstore.open(store.path, "r+").add("b", np.ones(20))
 
     lock.write_text("77\nanother-machine\n")

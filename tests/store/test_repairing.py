@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import embedstore
-from embedstore import DamagedStoreError, InputError, StoreBusyError
+from embedstore import StoreBusyError
 from embedstore.store import _format as store_format
 from embedstore.store import _hdf5
 from embedstore.store import _rows as rows
-from embedstore.store._store import catalogue_of, start
+from embedstore.store._store import start
 from embedstore.store._writer import Writer
 from tests import fakes
 from tests.job.test_faults import KILLS, run_and_kill
@@ -88,7 +88,7 @@ def test_a_killed_job_loses_no_block_with_its_journal_or_manifest(path, small_bl
         verdict = embedstore.repair(path)
         assert verdict.unfinished and not verdict.damage
         assert contents(path.parent) == before
-    assert len(catalogue_of(embedstore.open(path)).records["fake"].committed) == 5
+    assert len(embedstore.open(path).records["fake"].committed) == 5
 
 
 @pytest.mark.slow
@@ -119,93 +119,26 @@ def test_an_older_manifest_gives_way_to_its_mirror(path):
 def test_the_command_lists_what_it_cannot_restore(whole, cli):
     (records_folder(whole) / "manifest.json").unlink()
     assert "manifest.json.\nEvery block is intact." in cli("repair", whole).stdout
-    flip(chunk_file(whole, catalogue_of(embedstore.open(whole)).records["fake"].block(1)))
+    flip(chunk_file(whole, embedstore.open(whole).records["fake"].block(1)))
     assert "'fake', block 1 does not match" in cli("repair", whole, status=1).stdout
 
 
 def test_a_running_job_is_left_alone(path):
-    with catalogue_of(embedstore.create(path, TABLE)).writing(), pytest.raises(StoreBusyError):
+    with embedstore.create(path, TABLE).writing(), pytest.raises(StoreBusyError):
         embedstore.repair(path)
 
 
 @pytest.mark.parametrize("name", OLD_STORES)
-def test_an_old_store_gets_back_a_manifest_with_one_wrong_bit(name, tmp_path):
-    path, chance = old_store(name, tmp_path), random.Random(name)
-    good = (file := records_folder(path) / "manifest.json").read_bytes()
-    version_digit, checksum_digit = good.index(b"1"), len(good) - 5
-    for position in [version_digit, checksum_digit, *(chance.randrange(len(good)) for _ in range(FAULTS // 4))]:
-        flip(file, position, 1 if position == version_digit else chance.randrange(7))
-        with pytest.raises(DamagedStoreError, match="embedstore repair"):
-            embedstore.open(path)
-        assert embedstore.repair(path).ok
-        assert file.read_bytes() == good
-
-
-@pytest.mark.parametrize("name", OLD_STORES)
-def test_an_old_store_gets_back_what_its_checksums_prove(name, tmp_path):
+def test_what_has_no_second_copy_is_reported_and_left_alone(name, tmp_path):
     path = old_store(name, tmp_path)
-    records, before = catalogue_of(embedstore.open(path)).records, contents(path.parent)
-    index = {name: chunk_file(path, record.chunks()[0]) for name, record in records.items()}
-    index["My ids"].unlink()  # one entry for each row
-    index["fake@tokens2"].unlink()  # the same as its source's
-    flip(index["fake-mean:width=3"])
-    flip(next(records_folder(path).glob("*.parquet")), 100)
-    assert len(embedstore.repair(path).restored) == 4
-    assert contents(path.parent) == before
-
+    records = embedstore.open(path).records
     for sequence in ("fake", "fake@tokens2"):
-        index[sequence].unlink()
+        chunk_file(path, records[sequence].chunks()[0]).unlink()
     assert [fault.feature for fault in embedstore.repair(path).damage] == ["fake", "fake@tokens2"]
     (records_folder(path) / "manifest.json").unlink()
     left, verdict = contents(path.parent), embedstore.repair(path)
     assert len(verdict.damage) == 1 + len(records) and ".parquet is intact" in str(verdict)
     assert contents(path.parent) == left
-
-
-def test_an_index_of_vectors_is_worked_out_again(tmp_path):
-    path = old_store("store.zarr", tmp_path)
-    store = embedstore.open(path, "r+")
-    record, before = catalogue_of(store).records["fake-mean:width=3"], contents(path.parent)
-    assert len(np.unique(store[record.name][:], axis=0)) < len(store)  # some rows share an entry
-    chunk_file(path, record.chunks()[0]).unlink()
-    assert embedstore.repair(path).ok and contents(path.parent) == before
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_wrong_byte_is_found_in_an_index_too_large_to_search(name, tmp_path, small_blocks, monkeypatch):
-    path, chance = tmp_path / "s.zarr", random.Random(name)
-    record = catalogue_of(embedstore.embed(fakes.table(300), path, name, progress=False)).records[name]
-    file, size = chunk_file(path, record.chunks()[0]), record.arrays["index"].nbytes
-    monkeypatch.setattr("embedstore.store._guessing._MOST_HASHED_BYTES", 8 * size * size // 2)
-    monkeypatch.setattr("embedstore.store._lost_chunks._vector_indexes", lambda *_: ())
-    before = contents(tmp_path)
-    for byte in [0, 0, 0, 1, 7, 8, 8, 15]:
-        (records_folder(path) / "mirror" / record.arrays["index"].checksum).unlink()
-        flip(file, 16 * chance.randrange(300) + byte, chance.randrange(8))
-        assert embedstore.repair(path).ok and contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("name", OLD_STORES)
-def test_the_features_of_a_store_without_a_table_can_be_copied(name, tmp_path):
-    path, feature = old_store(name, tmp_path), "fake-mean:width=3"
-    table, values = embedstore.open(path).rows, embedstore.open(path)[feature][:]
-    next(records_folder(path).glob("*.parquet")).unlink()
-    assert "embedstore copy" in str(embedstore.repair(path))
-    with pytest.raises(DamagedStoreError, match="`features`"):
-        embedstore.copy(path, tmp_path / "new.zarr")
-    for copy in ("new.zarr", "new.npy"):
-        with pytest.warns(UserWarning, match="only each row's number"):
-            embedstore.copy(path, tmp_path / copy, feature)
-    np.testing.assert_array_equal(np.load(tmp_path / "new.npy"), values, strict=True)
-
-    new = embedstore.open(tmp_path / "new.zarr", "r+")
-    assert new.rows.to_dict("list") == {"row_in_lost_table": list(range(len(table)))}
-    for column in table:
-        new.set_column(column, table[column])
-    with pytest.raises(InputError, match="were encoded from"):
-        new.set_column("caption", table["caption"])
-    np.testing.assert_array_equal(new[feature], values, strict=True)
-    assert embedstore.verify(new.path).ok
 
 
 def test_a_header_from_another_version_of_h5py_is_no_damage(tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ from embedstore.encoders._registry import requests
 from embedstore.encoders.models import _combined_vit as combined_vit
 from embedstore.encoders.models._combined_vit import seeded
 from embedstore.photos import _photos as photos
-from embedstore.store._store import catalogue_of
 from tests import models
 from tests.test_docs import run_examples
 
@@ -67,7 +66,7 @@ def test_a_cpu_with_bfloat16_still_runs_it_in_float32(tmp_path, pairs, small_vit
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
     name = f"combined-vit:model={small_vit},size=32"
     store = embedstore.embed(pairs[:1], tmp_path / "s.zarr", name, device="cpu")
-    assert catalogue_of(store).records[name].provenance[0]["precision"] == "float32"
+    assert store.records[name].provenance[0]["precision"] == "float32"
 
 
 @pytest.mark.parametrize("size", [32, 80])

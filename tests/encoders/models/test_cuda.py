@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import embedstore
-from embedstore.store._store import catalogue_of
 from tests import fakes, models
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
@@ -29,7 +28,7 @@ def test_full_size_combined_vit(tmp_path, pairs):
     name = f"combined-vit:model={vit}"
     store = embedstore.embed(pairs, tmp_path / "s.h5", [name, f"{name}@tokens20"])
     plain = models.PlainCombinedVit(vit).cuda()
-    mean, components = map(catalogue_of(store).reader(f"{name}@tokens20").array, ("mean", "components"))
+    mean, components = map(store.reader(f"{name}@tokens20").array, ("mean", "components"))
     for row, pair in enumerate(pairs.itertuples()):
         exact, real = plain.one(pair.image, pair.caption)
         assert models.cosines(store[name][row][real], exact[real]).min() > 0.999

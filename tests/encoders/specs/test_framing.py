@@ -14,7 +14,6 @@ from embedstore import InputError
 from embedstore._recipe import Part, Recipe
 from embedstore.encoders._registry import requests
 from embedstore.photos._photos import find_photo
-from embedstore.store._store import catalogue_of
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +62,7 @@ def test_an_earlier_feature_grows_and_is_remade_as_it_was_made(tmp_path, large, 
     name, settings = f"vit:model={dino}", {"precision": "float32", "progress": False}
     earlier = f"{name},crop=round,resizing=pillow,name=mine"
     old = embedstore.embed(large[:1], tmp_path / "old.zarr", earlier, **settings)
-    assert not {"crop", "resizing"} & set(catalogue_of(old).records["mine"].identity)  # as the first release wrote it
+    assert not {"crop", "resizing"} & set(old.records["mine"].identity)  # as the first release wrote it
     [expected] = embedstore.encode(large, earlier, **settings).values()
 
     old = embedstore.embed(large, old.path, f"{name},name=mine", **settings)
