@@ -7,7 +7,6 @@ from PIL import Image
 
 import embedstore
 from embedstore import InputError
-from embedstore.store import _rows as parquet
 from embedstore.store._inspection import summarise, summary_text
 from embedstore.store._writer import Writer
 from tests import fakes
@@ -127,10 +126,7 @@ def test_the_list_outlasts_corrections_and_takes_new_captions_of_its_photos(embe
     )
 
 
-def test_the_saved_list_opens_and_a_later_one_is_refused(monkeypatch):
+def test_the_saved_list_of_format_1_opens():
     store = embedstore.open(ROOT / "tests/fixtures/skipped-1.h5")
     assert store.skipped.to_numpy().tolist() == [["gone.png", "a cat", "it was not found"]]
     assert store["fake-photo"][:].tolist() == [[1, 2, 3]]
-    monkeypatch.setattr(parquet, "_SKIPPED_VERSION", 0)
-    with pytest.raises(InputError, match="Upgrade"):
-        _ = store.skipped

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 def block_file(path, name, number):
-    return chunk_file(path(embedstore.open(path)).records[name].block(number))
+    return chunk_file(path, embedstore.open(path).records[name].block(number))
 
 
 @pytest.mark.parametrize("form", ["a.zarr", "a.h5", "packed.h5"])
