@@ -294,7 +294,7 @@ def _notes(
             *errors.flag_rates(counts).ravel()
         )
     ]
-    short = counts[:_SHORT_BANDS].sum() / n if "caption" in judge._scorer.recipe.columns else 0
+    short = counts[:_SHORT_BANDS].sum() / n if "caption" in judge.columns else 0
     if is_wide and (short > 0.2 or not few):
         weak = f"{short:.0%} of the captions are short, under 25 words, where the judge is weak"
         notes.append(f"The interval is wide because {weak if short > 0.2 else 'the errors differ so between writers'}.")

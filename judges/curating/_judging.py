@@ -58,16 +58,16 @@ class Judging:
 
     @cached_property
     def rule(self) -> DecisionRule | NumberRule:
-        return self.judge._rule(self.prior, self.max_fpr)
+        return self.judge.rule(self.prior, self.max_fpr)
 
     @property
     def reads(self) -> Sequence[str]:
         """The columns that the judge needs: ``caption``, ``image`` or both."""
-        return list(self.judge._scorer.recipe.columns)
+        return list(self.judge.columns)
 
     def tables(self, source: Source, also: Sequence[str] | None = (), for_copying: bool = False) -> Iterator[Table]:
         """A source's rows in chunks, with the judge's columns and ``also``, or with all if that is None."""
-        only, size = None if also is None else [*self.reads, *also], self.judge._scorer.chunk_rows
+        only, size = None if also is None else [*self.reads, *also], self.judge.chunk_rows
         if isinstance(source, Shard):
             yield from read_shard(
                 source, size, only=only, columns=self.columns, encoding=self.encoding, for_copying=for_copying
@@ -82,14 +82,14 @@ class Judging:
     def assess(self, table: Table, source: Source | None = None) -> Assessment:
         """Judge some rows. Those of a store are judged by its stored feature."""
         if isinstance(source, Store):
-            return self.judge._scorer.assess_stored(source, table.lines, table.rows)
-        return self.judge._assess(table, self.images)
+            return self.judge.assess_stored(source, table.lines, table.rows)
+        return self.judge.assess(table, self.images)
 
     def verdicts(self, table: Table, found: Assessment) -> pd.DataFrame:
         """The columns that ``predict`` adds to these rows."""
         added = self.rule.verdicts(found)
         if self.explain:
-            added["explanation"] = self.judge._scorer.explanations(table, self.images, found)
+            added["explanation"] = self.judge.explanations(table, self.images, found)
         return added
 
     def kept(self, found: Assessment) -> np.ndarray:

@@ -79,14 +79,13 @@ class DecisionRule:
 
     Of two classes, the second is predicted where its log-odds are above the cut for the row's length: ``cuts[i]``
     holds from ``bands[i]`` words on. ``shift`` is the prior's log-odds. A declined row gets the prior, and no
-    prediction. With ``gives_reasons``, the verdicts say why.
+    prediction.
     """
 
     classes: list[str]
     shift: float
     cuts: np.ndarray
     bands: Sequence[int] = (0,)
-    gives_reasons: bool = False
 
     @classmethod
     def of(
@@ -97,18 +96,15 @@ class DecisionRule:
         prior: float | None,
         max_fpr: float | None,
         bands: Sequence[int] = (0,),
-        gives_reasons: bool = False,
     ) -> Self:
         """The rule for a request. ``negatives`` has the first class's held-out log-odds in each band, rising."""
         for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
-            if share is not None and len(classes) > 2:
-                raise InputError(f"{argument} is for a judge of two classes, and this one has {len(classes)}. Drop it.")
             if share is not None:
                 number_below(f"{argument}, a share such as 0.05 for 5%,", share, 1, zero=False)
         shift = 0.0 if prior is None else _logit(prior)
         if max_fpr is None:
-            return cls(classes, shift, np.full(len(bands), _logit(threshold) - shift), bands, gives_reasons)
-        return cls(classes, shift, _cuts(negatives, max_fpr, classes[0]), bands, gives_reasons)
+            return cls(classes, shift, np.full(len(bands), _logit(threshold) - shift), bands)
+        return cls(classes, shift, _cuts(negatives, max_fpr, classes[0]), bands)
 
     def probabilities(self, found: Assessment) -> np.ndarray:
         """Probabilities ``(n, classes)``."""
@@ -129,31 +125,26 @@ class DecisionRule:
         return np.array([*self.classes, NO_VERDICT])[np.where(found.reasons == JUDGED, codes, -1)]
 
     def verdicts(self, found: Assessment) -> "pd.DataFrame":
-        """The columns ``p_machine`` (or a ``p_CLASS`` for each class), ``prediction`` and any ``declined_because``."""
+        """The columns ``p_machine`` (or a ``p_CLASS`` for each class), ``prediction`` and ``declined_because``."""
         import pandas as pd
 
         columns = dict(zip([f"p_{name}" for name in self.classes], self.probabilities(found).T, strict=True))
         if self.classes == ["human", "machine"]:
             del columns["p_human"]
-        columns["prediction"] = self.predictions(found)
-        if self.gives_reasons:
-            columns["declined_because"] = found.declined_because
-        return pd.DataFrame(columns)
+        return pd.DataFrame(
+            columns | {"prediction": self.predictions(found), "declined_because": found.declined_because}
+        )
 
 
+@dataclass(frozen=True)
 class NumberRule:
     """Stands in for a ``DecisionRule`` where the judge predicts a number: that is its assessment's only column."""
 
+    target: str
     classes: Sequence[str] = ()
 
-    def __init__(self, target: str, prior: float | None, max_fpr: float | None) -> None:
-        self._reason = f"this one predicts '{target}' as a number"
-        for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
-            if share is not None:
-                raise InputError(f"{argument} is for a judge of two classes, and {self._reason}. Drop it.")
-
     def probabilities(self, found: Assessment) -> np.ndarray:
-        raise InputError(f"Only a judge of classes gives probabilities, and {self._reason}. Use its predict method.")
+        raise InputError(f"This judge predicts '{self.target}' as a number, and has no probabilities. Use its predict.")
 
     def predictions(self, found: Assessment) -> np.ndarray:
         """Each row's number, which is NaN where it is declined."""

@@ -1,22 +1,29 @@
 """A ``fast`` judge on raw captions: no table, no encoder, and no library slower to import than NumPy."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import cpu_count, map_ahead
 from embedstore.text._words import WORD_IDS, split_words, sums_by_caption
 
 from ..classifiers._ngrams import NgramWeights, stored_words
 from ._decisions import NO_WORDS, Assessment
-from ._declining import EnglishScreen
 from ._lengths import LengthCalibration
+from ._scorer import Scorer, log_odds_of
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from embedstore import Store
+    from embedstore.photos._photos import Folders
+    from embedstore.table._table import Table
+
     from ..training._calibration import Calibration
 
 # Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
@@ -24,12 +31,14 @@ _CHARACTERS_AT_ONCE = 1 << 19
 _MOST_CAPTIONS_AT_ONCE = 1 << 13
 
 
-class FastScorer:
+class FastScorer(Scorer):
     """Scores captions of any length by their n-grams. It keeps nothing between calls, so threads can share it."""
 
+    runs_models, chunk_rows = False, 1 << 16
+
     def __init__(self, state: Mapping[str, Any]) -> None:
+        super().__init__(state)
         self._weights = NgramWeights.restored(state, "judge/")
-        self._screen = EnglishScreen.restored(state)
         self._calibration = _calibration(state)
 
     @staticmethod
@@ -38,19 +47,14 @@ class FastScorer:
         identities = [part["identity"].get("ids") for part in state["recipe"]["parts"]]
         return state["judge"] == "fast" and identities == [WORD_IDS] and len(state["recipe"]["sides"]) == 1
 
-    def assess(self, captions: Sequence[str]) -> Assessment:
-        """Judge the captions, on several threads if they are many."""
-        pieces = list(_pieces(captions))
-        if len(pieces) == 1 or _threads() == 1:
-            return Assessment.joined([self._assess(captions[rows]) for rows in pieces])
-        return Assessment.joined(list(map_ahead(lambda rows: self._assess(captions[rows]), pieces, _threads())))
+    def assess_stored(self, store: Store, rows: slice | np.ndarray, own: pd.DataFrame) -> Assessment:
+        if "caption" in own:
+            return self.assess(own["caption"], None)
+        return self._assess_values(self.recipe.read(store).take(rows))
 
-    def assess_values(self, X: LazyFeature) -> Assessment:
-        """Judge rows of the feature ``words``."""
-        return Assessment.joined([self._of_ids(ids, counts) for ids, counts in stored_words(X)])
-
-    def word_effects(self, captions: Sequence[str]) -> Iterator[tuple[list[str], np.ndarray]]:
+    def word_effects(self, table: Table, images: Folders) -> Iterator[tuple[list[str], np.ndarray]]:
         """For each caption, its words as it spaces them, and each one's share of the log-odds."""
+        captions = self._captions(table)
         for rows in _pieces(captions):
             spaced = [caption.split() for caption in captions[rows]]
             words = split_words(captions[rows])
@@ -61,7 +65,20 @@ class FastScorer:
             effects = sums_by_caption(effects, split_words([word for own in spaced for word in own]).counts)
             yield from zip(spaced, np.split(effects, np.cumsum([len(own) for own in spaced])[:-1]), strict=True)
 
-    def _assess(self, captions: Sequence[str]) -> Assessment:
+    def _assess_captions(self, captions: list[str]) -> Assessment:
+        pieces = [captions[rows] for rows in _pieces(captions)]
+        alone = len(pieces) == 1 or _threads() == 1
+        return Assessment.joined(
+            list(map(self._of_piece, pieces) if alone else map_ahead(self._of_piece, pieces, _threads()))
+        )
+
+    def _assess_table(self, table: Table, images: Folders) -> Assessment:
+        return self._assess_captions(self._captions(table))
+
+    def _assess_values(self, X: LazyFeature) -> Assessment:
+        return Assessment.joined([self._of_ids(ids, counts) for ids, counts in stored_words(X)])
+
+    def _of_piece(self, captions: Sequence[str]) -> Assessment:
         words = split_words(captions)
         found = self._of_ids(words.ids, words.counts)
         return found.declining(self._screen.reasons(words)) if self._screen else found
@@ -94,50 +111,13 @@ class FastScorer:
         return slopes
 
 
-def _calibration(state: Mapping[str, Any]) -> "LengthCalibration | Calibration":
+def _calibration(state: Mapping[str, Any]) -> LengthCalibration | Calibration:
     if "lengths/knots" in state:
         return LengthCalibration.restored(state)
     from ..classifiers._base import section
     from ..training._calibration import Calibration  # only a judge that `train` made waits for SciPy
 
     return Calibration.restored(section("calibration", state))
-
-
-def log_odds_of(logits: np.ndarray, classes: np.ndarray | int) -> np.ndarray:
-    """Each row's log-odds of one class against all the others."""
-    rows, others = np.arange(len(logits)), logits.copy()
-    others[rows, classes] = -np.inf
-    return logits[rows, classes] - np.logaddexp.reduce(others, axis=1)
-
-
-def caption_list(X: Any) -> list[str] | None:
-    """``X`` as a list of strings, if it is one caption or a column of them. Missing ones become blank."""
-    if isinstance(X, os.PathLike) or (isinstance(X, str) and os.path.splitext(X)[1][1:] and os.path.exists(X)):
-        raise InputError(
-            f"{X} is a path, and would be judged as a caption. Give embedstore.open(path) for a store, "
-            "embedstore.read_table(path) for a table, or captions in a list."
-        )
-    if isinstance(X, str):
-        return [X]
-    if hasattr(X, "to_pylist") and hasattr(X, "null_count"):  # an Arrow array
-        X = X.to_pylist()
-    elif getattr(X, "ndim", 0) == 1 and getattr(getattr(X, "dtype", None), "kind", "") in tuple("OUT"):
-        X = X.tolist()
-    elif not isinstance(X, list | tuple) or (X and not any(cell is None or isinstance(cell, str) for cell in X)):
-        return None
-    if set(map(type, X)) <= {str}:
-        return X if isinstance(X, list) else list(X)
-    return [cell if isinstance(cell, str) else _blank(row, cell) for row, cell in enumerate(X)]
-
-
-def _blank(row: int, cell: Any) -> str:
-    """The empty caption that a missing cell stands for."""
-    if cell is not None:
-        import pandas as pd
-
-        if pd.isna(cell) is not True:
-            raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
-    return ""
 
 
 def _pieces(captions: Sequence[str]) -> Iterator[slice]:

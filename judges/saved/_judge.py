@@ -6,12 +6,15 @@ needs them only where it is used.
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
+import pickle
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
@@ -19,9 +22,9 @@ from embedstore import InputError
 
 from .. import shipped
 from ._archive import damaged, read_archive, write_archive
-from ._decisions import Assessment, DecisionRule, NumberRule, declined_note, least_rate
-from ._declining import EnglishScreen
-from ._fast import FastScorer, caption_list
+from ._decisions import JUDGED, Assessment, DecisionRule, NumberRule, declined_note, least_rate
+from ._fast import FastScorer
+from ._scorer import Scorer, caption_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,10 +37,10 @@ if TYPE_CHECKING:
 
     from ..classifiers._base import Estimator, State
     from ..classifiers._trees import DecisionTree
-    from ..training._pipeline import Pipeline
-    from ._scoring import Scorer
 
     Judged: TypeAlias = str | Sequence[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
+
+_WORDS_SHOWN = 10
 
 
 class SavedJudge:
@@ -71,7 +74,7 @@ class SavedJudge:
     >>> rows = pd.DataFrame({"image": [f"{n // 2}.jpg" for n in range(40)], "label": ["human", "machine"] * 20})
     >>> store = embedstore.create("toy.zarr", rows)
     >>> _ = store.add("x", np.random.default_rng(0).normal(size=(40, 3)) + np.tile([[0], [9]], (20, 1)))
-    >>> judges.train(store, "x", "naive-bayes").verdicts([[0, 0, 0], [9, 9, 9]]).round()
+    >>> judges.train(store, "x", "naive-bayes").verdicts([[0, 0, 0], [9, 9, 9]]).round().iloc[:, :2]
        p_machine prediction
     0        0.0      human
     1        1.0    machine
@@ -80,9 +83,30 @@ class SavedJudge:
     def __init__(self, state: State, device: str = "auto", classifier: Estimator | None = None) -> None:
         self._state, self._device = state, device
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
-        self._fast = FastScorer(state) if FastScorer.suits(state) else None
+        self._scorer = _scorer(state, device, classifier)
         self.classes_, self.feature = np.array(state["classes"], str), state["recipe"]["feature"]
         self.training, self.declines = state["training"], "english/ids" in state
+        self._fast, self._scorer.require_words = None if self._scorer.runs_models else True, self.require_words  # TEMP
+        self.is_shipped = "left_out" in self.training
+        self.runs_models, self.chunk_rows = self._scorer.runs_models, self._scorer.chunk_rows
+
+    @property
+    def recipe(self) -> Recipe:
+        """How the judge's feature is made."""
+        return self._scorer.recipe
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of a table that the judge reads: ``image``, ``caption``, both or neither."""
+        return self.recipe.columns
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the judge's contents."""
+        entries = json.dumps(
+            self._state, sort_keys=True, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest()
+        )
+        return hashlib.sha256(entries.encode() + pickle.dumps(self._unsavable)).hexdigest()
 
     def predict_proba(self, X: Judged, images: Folders = None, *, prior: float | None = None) -> np.ndarray:
         """Calibrated probabilities ``(n, n_classes)``, in the order of ``classes_``.
@@ -96,7 +120,7 @@ class SavedJudge:
         prior : float, optional
             The share of machine captions that you expect. By default, all classes are equally common.
         """
-        return self._rule(prior, None).probabilities(self._assess_and_warn(X, images))
+        return self.rule(prior, None).probabilities(self.assess(X, images, warn=True))
 
     def predict(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None
@@ -110,18 +134,18 @@ class SavedJudge:
         max_fpr : float, optional
             Call at most this share of human captions machine. By default, the likeliest label is given.
         """
-        return self._rule(prior, max_fpr).predictions(self._assess_and_warn(X, images))
+        return self.rule(prior, max_fpr).predictions(self.assess(X, images, warn=True))
 
     def verdicts(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None
     ) -> pd.DataFrame:
-        """Probabilities and labels from one pass: the columns ``p_machine`` (or each ``p_CLASS``) and ``prediction``.
+        """The columns ``p_machine`` (or each ``p_CLASS``), ``prediction`` and ``declined_because``, from one pass.
 
-        A shipped judge adds ``declined_because``. The parameters are those of :meth:`predict`.
+        The parameters are those of :meth:`predict`.
         """
         import pandas as pd
 
-        verdicts = self._rule(prior, max_fpr).verdicts(self._assess_and_warn(X, images))
+        verdicts = self.rule(prior, max_fpr).verdicts(self.assess(X, images, warn=True))
         if isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(verdicts):  # a cell may list several captions
             verdicts.index = X.index
         return verdicts
@@ -141,24 +165,22 @@ class SavedJudge:
         """
         import pandas as pd
 
-        from ._scoring import caption_table
-
         if not isinstance(caption, str):
             raise InputError(f"explain takes one caption, not {type(caption).__name__}.")
-        if self._fast:
-            [(words, effects)] = self._fast.word_effects([caption])
-        else:
-            [(words, effects)] = self._scorer.word_effects(caption_table([caption], image), None)
+        self.require_words()
+        [(words, effects)] = self._scorer.word_effects(caption_table([caption], image), None)
         return pd.DataFrame({"word": words, "effect": effects})
 
     def rules(self) -> str:
         """The rules of a ``tree`` judge, as nested ``if`` and ``else`` over the feature's named columns."""
-        if not (judge := self._tree):
-            raise InputError(
-                f"Only a tree has rules, and this judge is {self._state['judge']}. Train one named 'tree'."
-            )
-        components = [f"component {number + 1}" for number in range(judge.n_features_in_)]
-        return judge.rules(components if self._pipeline.pca else self._recipe.column_names)
+        from ..training._pipeline import Pipeline
+
+        if (kind := self._state["judge"]) != "tree":
+            raise InputError(f"Only a tree has rules, and this judge is {kind}. Train one named 'tree'.")
+        pipeline = Pipeline.restored(self._state, self.recipe.n_columns, self._state["classes"])
+        tree = cast("DecisionTree", pipeline.classifier)
+        components = [f"component {number + 1}" for number in range(tree.n_features_in_)]
+        return tree.rules(components if pipeline.pca else self.recipe.column_names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the judge as one file of arrays and JSON, whole or not at all.
@@ -182,8 +204,55 @@ class SavedJudge:
             )
         write_archive(checked_output(path, [], "`path`"), self._state)
 
+    def assess(self, X: Judged | Table, images: Folders = None, *, warn: bool = False) -> Assessment:
+        """The logits, length and reason for declining of each row. With ``warn``, declined rows get a warning."""
+        if isinstance(images, Real):
+            raise InputError(
+                f"The second argument is the photos' folder. Write `prior={images}` or `max_fpr={images}`."
+            )
+        found = self._scorer.assess(X, images)
+        if warn and found.reasons.any():
+            warnings.warn(declined_note(found.reason_counts), stacklevel=3)
+        return found
+
+    def assess_stored(self, store: Store, rows: slice | np.ndarray, own: pd.DataFrame) -> Assessment:
+        """:meth:`assess` for some ``rows`` of a store, whose columns are ``own``."""
+        return self._scorer.assess_stored(store, rows, own)
+
+    def rule(self, prior: float | None = None, max_fpr: float | None = None) -> DecisionRule | NumberRule:
+        """What turns assessments into verdicts. The parameters are those of :meth:`predict`."""
+        state = self._state
+        if len(self.classes_) != 2 and (prior, max_fpr) != (None, None):
+            own = (
+                f"has {len(self.classes_)}" if state["classes"] else f"predicts '{self.training['target']}' as a number"
+            )
+            argument = "`max_fpr`" if prior is None else "`prior`"
+            raise InputError(f"{argument} is for a judge of two classes, and this one {own}. Drop it.")
+        if not state["classes"]:
+            return NumberRule(self.training["target"])
+        negatives = np.split(state["negatives"], np.cumsum(state.get("negatives/counts", []), dtype=int)[:-1])
+        bands = state.get("negatives/bands", (0,))
+        return DecisionRule.of(state["classes"], state["threshold"], negatives, prior, max_fpr, bands)
+
+    def explanations(self, table: Table, images: Folders, found: Assessment) -> np.ndarray:
+        """A cell for each row, with its strongest words as in ``sitting +1.20; a -0.41``. A declined row's is empty."""
+        cells, judged = np.full(len(table.rows), "", object), found.reasons == JUDGED
+        if judged.any():
+            cells[judged] = [_strongest(*row) for row in self._scorer.word_effects(table.keeping(judged), images)]
+        return cells
+
+    def require_words(self) -> None:
+        """Refuse to explain a judge that does not encode captions."""
+        if not self.recipe.encodable:
+            raise InputError(
+                f"An explanation encodes each caption again, and '{self.feature}' cannot be computed here. "
+                "Train on a feature that `embed` made, with `pca` in place of a stored projection."
+            )
+        if "caption" not in self.columns:
+            raise InputError(f"'{self.feature}' reads no caption, so no word moves it. Use a text judge.")
+
     def __str__(self) -> str:
-        rules = f"\n\n{self.rules()}" if self._tree else ""
+        rules = f"\n\n{self.rules()}" if self._state["judge"] == "tree" else ""
         return _summary(self._state) + rules
 
     def __repr__(self) -> str:
@@ -192,75 +261,6 @@ class SavedJudge:
     def __reduce__(self) -> tuple[type, tuple[State, str, Estimator | None]]:
         """Pickle the state, and leave any loaded encoders behind."""
         return SavedJudge, (self._state, self._device, self._unsavable)
-
-    def _rule(self, prior: float | None, max_fpr: float | None) -> DecisionRule | NumberRule:
-        if not self._state["classes"]:
-            return NumberRule(self.training["target"], prior, max_fpr)
-        classes, threshold, bands = self._state["classes"], self._state["threshold"], self._state.get("negatives/bands")
-        return DecisionRule.of(classes, threshold, self._negatives, prior, max_fpr, bands or (0,), self.declines)
-
-    def _assess(self, X: Judged | Table, images: Folders = None) -> Assessment:
-        """What the judge finds in each row, of which it warns nobody. ``X`` may also be a Table or an Arrow array."""
-        captions = caption_list(X)
-        if captions is None:
-            return self._scorer.assess(X, images)
-        if self._fast:
-            return self._fast.assess(captions)
-        from ._scoring import caption_table
-
-        return self._scorer.assess(caption_table(captions) if captions else [], images)
-
-    def _assess_and_warn(self, X: Judged, images: Folders) -> Assessment:
-        if isinstance(images, Real):
-            raise InputError(
-                f"The second argument is the photos' folder. Write `prior={images}` or `max_fpr={images}`."
-            )
-        found = self._assess(X, images)
-        if found.reasons.any():
-            warnings.warn(declined_note(found.reason_counts), stacklevel=3)
-        return found
-
-    @cached_property
-    def _negatives(self) -> list[np.ndarray]:
-        """The held-out log-odds of people's captions, in each band of length."""
-        return np.split(self._state["negatives"], np.cumsum(self._state.get("negatives/counts", []), dtype=int)[:-1])
-
-    @cached_property
-    def _recipe(self) -> Recipe:
-        from embedstore._recipe import Recipe
-
-        return Recipe.from_json(self._state["recipe"])
-
-    @cached_property
-    def _pipeline(self) -> Pipeline:
-        """The steps of a judge that ``train`` made. A shipped judge has a calibration by length instead."""
-        from ..training._pipeline import Pipeline
-
-        return Pipeline.restored(self._state, self._recipe.n_columns, self._state["classes"], self._unsavable)
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        from ._scoring import LinearByLength, Scorer
-
-        recipe, n_classes = self._recipe, len(self.classes_)
-        if self._fast:
-            return Scorer(recipe, self._fast.assess_values, n_classes, self._device, fast=self._fast)
-        if self.declines:
-            screen = EnglishScreen.restored(self._state)
-            return Scorer(recipe, LinearByLength(self._state), n_classes, self._device, screen)
-        pipeline = self._pipeline
-        if pipeline.regresses:
-            return Scorer(recipe, lambda X: Assessment.of(pipeline.numbers(X)[:, None]), 1, self._device)
-        return Scorer(recipe, lambda X: Assessment.of(pipeline.logits(X)), n_classes, self._device)
-
-    @property
-    def _tree(self) -> DecisionTree | None:
-        if self._fast or self.declines:
-            return None
-        from ..classifiers._trees import DecisionTree
-
-        classifier = self._pipeline.classifier
-        return classifier if isinstance(classifier, DecisionTree) else None
 
 
 def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") -> SavedJudge:
@@ -291,14 +291,28 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     try:
         judge = SavedJudge(state, device)
         # Arrays that do not fit each other fail now, and not in the middle of a long table.
-        judge._assess(["a dog"] if judge._fast else np.zeros((1, judge._recipe.n_columns), np.int32))
-        judge._rule(None, None)
+        judge.assess(np.zeros((1, judge.recipe.n_columns), np.int32) if judge.runs_models else ["a dog"])
+        judge.rule(None, None)
         str(judge)
     except InputError as error:
         raise InputError(f"{file} cannot be used: {str(error).rstrip('.')}. Upgrade embedstore.") from None
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise damaged(file, error) from None
     return judge
+
+
+def _scorer(state: State, device: str, classifier: Estimator | None) -> Scorer:
+    if FastScorer.suits(state):
+        return FastScorer(state)
+    from ._scoring import FeatureScorer
+
+    return FeatureScorer(state, device, classifier)
+
+
+def _strongest(words: list[str], effects: np.ndarray) -> str:
+    """The words with the largest effects, as one cell of a table."""
+    order = np.argsort(-np.abs(effects), kind="stable")[:_WORDS_SHOWN]
+    return "; ".join(f"{words[place]} {effects[place]:+z.2f}" for place in order)
 
 
 def _summary(state: State) -> str:

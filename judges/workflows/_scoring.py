@@ -105,11 +105,11 @@ class TuringTest:
 
     def _verdicts(self, results: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Each caption's prediction, and its length."""
-        columns = ["image", "caption"] if "image" in self._judge._recipe.columns else ["caption"]
+        columns = ["image", "caption"] if "image" in self._judge.columns else ["caption"]
         rows = list(results[columns].itertuples(index=False, name=None))
         if new := [row for row in dict.fromkeys(rows) if row not in self._found]:
-            found = self._judge._assess_and_warn(pd.DataFrame(new, columns=columns), self._images)
-            verdicts = zip(self._judge._rule(None, None).predictions(found), found.words, strict=True)
+            found = self._judge.assess(pd.DataFrame(new, columns=columns), self._images, warn=True)
+            verdicts = zip(self._judge.rule().predictions(found), found.words, strict=True)
             self._found.update(zip(new, verdicts, strict=True))
         predictions, words = zip(*(self._found[row] for row in rows), strict=True)
         return np.array(predictions), np.array(words)

@@ -112,7 +112,7 @@ def parquet(scratch, n_rows):
     tenth, n_tenth = files[: SHARDS // 10], n_rows // 10
     theirs = fasttext_seconds(tenth, scratch)
     judge, captions = judges.load("fast"), pq.read_table(tenth, columns=["TEXT"])["TEXT"].to_pylist()
-    in_memory = seconds(lambda: judge._assess(captions), 3)
+    in_memory = seconds(lambda: judge.assess(captions), 3)
     line(f"`fast` on a list of {n_tenth:,} in memory", n_tenth, in_memory)
     line("pyarrow and fastText, a process for each core, a tenth of the shards", n_tenth, theirs)
     line("`audit`, a tenth of the shards", n_tenth, *run_measured([*COMMAND, "audit", *tenth]))

@@ -114,7 +114,7 @@ def main(only=None):
 
     tests = tests_of(sets)
     for name, rows in tests.items():
-        print(f"fast, {name}: {summary(rows, fast._assess(rows['caption']).log_odds)}")
+        print(f"fast, {name}: {summary(rows, fast.assess(rows['caption']).log_odds)}")
     limited = pd.Series(fast.predict(sets["long"]["caption"], max_fpr=0.01) == "machine", sets["long"].index)
     print("fast, long, flagged at max_fpr=0.01:", limited.groupby(sets["long"]["set"]).mean().round(3).to_dict())
 
@@ -122,11 +122,11 @@ def main(only=None):
         return
     store = embedstore.open("stores/turing.zarr")
     rows = store.rows.assign(set="turing", kind=store.rows["label"].replace("machine", "captioner"))
-    print(f"default, Turing: {summary(rows, default._assess(store).log_odds)}")
+    print(f"default, Turing: {summary(rows, default.assess(store).log_odds)}")
     for name, rows in samples_of(tests).items():
         captions = rows["caption"].tolist()
-        print(f"{name}, {len(rows)} captions:\n  fast: {summary(rows, fast._assess(captions).log_odds)}")
-        print(f"  default: {summary(rows, default._assess(captions).log_odds)}")
+        print(f"{name}, {len(rows)} captions:\n  fast: {summary(rows, fast.assess(captions).log_odds)}")
+        print(f"  default: {summary(rows, default.assess(captions).log_odds)}")
         print(f"  detector: {summary(rows, detector_log_odds(captions))}", flush=True)
 
 

@@ -108,7 +108,7 @@ def default_judge(texts: pd.DataFrame, english: State, captioners: SavedJudge, e
 
     Its chat score reads only the cheapest parts of ``style``, so that it can learn from thousands of long captions.
     """
-    recipe, names = captioners._recipe, np.array(captioners._recipe.column_names)
+    recipe, names = captioners.recipe, np.array(captioners.recipe.column_names)
     state_columns, ngram_columns = (np.char.startswith(names, f"{part}[") for part in (_STATES, "ngrams"))
     captioner_axis, captioner_intercept = captioners._state["judge/axes"][0], captioners._state["judge/intercepts"][0]
 

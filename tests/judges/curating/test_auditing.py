@@ -51,9 +51,9 @@ def test_a_sample_is_even_over_unequal_shards_and_the_rest_is_not_judged(monkeyp
     pd.DataFrame({"caption": [machine] * 300, "part": "small"}).to_parquet("a.parquet")
     pd.DataFrame({"caption": person, "part": np.repeat(["front", "back"], 1350)}).to_csv("b.csv", index=False)
     judge, sizes = judges.load("fast"), []
-    assess = judge._assess
-    monkeypatch.setattr(judge, "_assess", lambda table, images: sizes.append(len(table.rows)) or assess(table, images))
-    monkeypatch.setattr(judge._scorer, "chunk_rows", 500)
+    assess = judge.assess
+    monkeypatch.setattr(judge, "assess", lambda table, images: sizes.append(len(table.rows)) or assess(table, images))
+    monkeypatch.setattr(judge, "chunk_rows", 500)
     found = judges.audit(".", judge=judge, sample=600, by="part")
     assert (found.rows, found.sampled, found.judged, sum(sizes)) == (3000, 600, 600, 600)
     assert {each["value"]: each["rows"] for each in found.by} == pytest.approx(

@@ -18,6 +18,8 @@ from embedstore.text._words import split_words
 from judges.classifiers import _fast as fast
 from judges.classifiers._ngrams import N_SLOTS, ngram_slots
 from judges.saved import _fast
+from judges.saved._archive import read_archive
+from judges.training._pipeline import Pipeline
 from tests.conftest import ROOT
 
 FIXTURE = ROOT / "tests/fixtures/judges-2/fast.judge"
@@ -67,15 +69,16 @@ def test_it_is_scikit_learn_s_logistic_regression_on_the_same_counts(monkeypatch
 def test_a_user_s_own_judge_answers_in_their_language(judge, store):
     assert (judge.feature, judge.declines) == ("words", False)
     assert (judge.predict(CAPTIONS) == NEW["label"]).mean() > 0.8
-    assert list(judge.verdicts(CAPTIONS)) == ["p_machine", "prediction"]
+    assert list(judge.verdicts(CAPTIONS)) == ["p_machine", "prediction", "declined_because"]
     [cell] = judges.evaluate(store, "words", trials=1).results
     assert cell["judge"] == "fast" and cell["balanced_accuracy"] > 0.8
 
 
 def test_every_form_of_input_gives_what_the_classifier_and_its_calibration_give(judge, tmp_path):
     new = embedstore.embed(NEW, tmp_path / "new.zarr", "words")
-    expected = expit(np.diff(judge._pipeline.logits(new["words"])))[:, 0]
     judge.save(tmp_path / "mine.judge")
+    pipeline = Pipeline.restored(read_archive(tmp_path / "mine.judge"), 1000, ["human", "machine"])
+    expected = expit(np.diff(pipeline.logits(new["words"])))[:, 0]
     arrow = pa.chunked_array([CAPTIONS[:7], CAPTIONS[7:]])
     for X in (CAPTIONS, np.array(CAPTIONS), NEW["caption"], arrow, NEW, new, new["words"], new["words"][:]):
         np.testing.assert_allclose(judge.predict_proba(X)[:, 1], expected, atol=1e-6)
@@ -96,7 +99,7 @@ def test_pieces_and_threads_change_nothing(judge, monkeypatch):
 def test_it_reads_a_caption_to_its_end(judge):
     start = "im schnee " * 2000
     human, machine = (" ".join(NEW["caption"][NEW["label"] == label]) for label in judge.classes_)
-    odds = judge._assess([start + human, start + machine]).log_odds
+    odds = judge.assess([start + human, start + machine]).log_odds
     assert odds[0] < odds[1]
 
 

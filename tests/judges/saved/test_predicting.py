@@ -133,7 +133,15 @@ def test_a_table_and_a_store_are_judged_in_chunks_with_one_load_of_the_model(jud
 def test_text_stays_text_and_earlier_verdicts_are_kept(judge, tmp_path):
     (tmp_path / "in.csv").write_text("caption,prediction,label\n=w1+w2,old,0\nNone,older,\n")
     output = parsed(run("predict", tmp_path / "in.csv", "--judge", "mine.judge", "--explain").stdout)
-    assert list(output) == ["caption", "input_prediction", "label", "p_machine", "prediction", "explanation"]
+    assert list(output) == [
+        "caption",
+        "input_prediction",
+        "label",
+        "p_machine",
+        "prediction",
+        "declined_because",
+        "explanation",
+    ]
     assert output["caption"].tolist() == ["'=w1+w2", "None"] and output["explanation"][0].startswith("'=")
     assert output["label"].tolist() == ["0", ""]
 
@@ -176,7 +184,7 @@ def test_other_targets_get_a_column_for_each_class(judge, tmp_path):
     done = run("train", "train.zarr", "-o", file, "-f", "fake", "-j", "naive-bayes", "--pca", 3, "--target", "source")
     assert "reduced to 3 components" in done.stdout and "40 s0, 40 s1" in done.stdout
     output = parsed(run("predict", "--text", "w1 w2", "--text", "w3", "--judge", file, "--explain").stdout)
-    assert list(output) == ["caption", "p_s0", "p_s1", "p_s2", "p_s3", "prediction", "explanation"]
+    assert list(output) == ["caption", "p_s0", "p_s1", "p_s2", "p_s3", "prediction", "declined_because", "explanation"]
     np.testing.assert_allclose(output.filter(like="p_s").sum(axis=1), 1)
     with pytest.raises(InputError, match="two classes"):
         judges.load(file).predict(["w1"], prior=0.1)
@@ -207,7 +215,7 @@ def test_train_prints_a_tree_s_rules_over_named_columns(judge, tmp_path):
     tree = judges.load(tmp_path / "tree")
     rules = tree.rules()
     assert rules in printed and "Held out" in printed and ": human (" in rules and ": machine (" in rules
-    assert rules.removeprefix("if ").partition(" <= ")[0] in tree._recipe.column_names and "[" not in rules
+    assert rules.removeprefix("if ").partition(" <= ")[0] in tree.recipe.column_names and "[" not in rules
     with pytest.raises(InputError, match="Only a tree"):
         judge.rules()
 

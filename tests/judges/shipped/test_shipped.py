@@ -16,7 +16,7 @@ import embedstore
 import judges
 from embedstore_cli.main import commands
 from judges import shipped
-from judges.saved import _scoring
+from judges.saved._archive import read_archive
 from judges.saved._lengths import error_rates
 from tests.benchmarks.timing import DATA
 from tests.conftest import ROOT
@@ -100,8 +100,10 @@ def test_effects_add_up_to_the_log_odds_but_for_a_constant_of_the_length(fast):
 @pytest.mark.parametrize("rate", [0.001, 0.01, 0.1])
 def test_a_limit_on_false_positives_holds_in_each_band_of_left_out_people(name, rate):
     judge = judges.load(name)
-    cuts = judge._rule(None, rate).cuts
-    shares = np.array([(scores > cut).mean() for scores, cut in zip(judge._negatives, cuts, strict=True)])
+    cuts = judge.rule(None, rate).cuts
+    state = read_archive(shipped.judge_file(name))
+    negatives = np.split(state["negatives"], np.cumsum(state["negatives/counts"])[:-1])
+    shares = np.array([(scores > cut).mean() for scores, cut in zip(negatives, cuts, strict=True)])
     assert (shares <= rate).all() and (rate < 0.1 or (shares > rate / 2).all())
     # At the lowest rate, a band may have too few rows for a cut of its own.
     assert len(set(cuts)) > 1 or rate < 0.01
@@ -113,11 +115,11 @@ def test_every_length_has_error_rates_and_the_first_release_s_lowest_limit_is_ta
     for words in (1, 10, 20, 30, 60, 500):
         rates = error_rates(judge.training["left_out"], np.array([words]))
         assert all(0 <= own["least"] <= own["mean"] + 1e-9 <= own["most"] + 2e-9 < 1 for own in rates.values())
-    assert (judge._rule(None, 0.00041).cuts >= judge._rule(None, 0.01).cuts).all()
+    assert (judge.rule(None, 0.00041).cuts >= judge.rule(None, 0.01).cuts).all()
 
 
 def test_the_cut_is_that_of_the_caption_s_length(fast):
-    rule, found = fast._rule(None, 0.01), fast._assess(["a dog on a sofa", CHAT * 2])
+    rule, found = fast.rule(None, 0.01), fast.assess(["a dog on a sofa", CHAT * 2])
     between = found._replace(logits=np.array([[0, (rule.cuts[0] + rule.cuts[-1]) / 2]] * 2))
     assert rule.flagged(between).tolist() == [rule.cuts[0] < rule.cuts[-1], rule.cuts[-1] < rule.cuts[0]]
 
@@ -155,7 +157,7 @@ def test_predict_and_score_count_the_declined_apart(tmp_path):
 
 
 @pytest.mark.slow
-def test_fast_imports_nothing_but_numpy_and_the_default_names_it_when_torch_is_missing():
+def test_fast_imports_nothing_but_numpy_and_the_heavy_judge_names_the_extra_that_it_needs():
     program = """
 import sys
 sys.modules["torch"] = None
@@ -171,11 +173,11 @@ sys.meta_path.insert(0, NoTorch())
 judges.load().predict(["a dog on a sofa"])
 """
     error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr.splitlines()[-1]
-    assert "InputError" in error and "[embed]" in error and "'fast'" in error
+    assert "InputError" in error and "[embed]" in error
 
 
 @pytest.mark.slow
-def test_the_default_with_the_real_models_from_four_threads_a_store_and_an_array(tmp_path, monkeypatch):
+def test_the_default_with_the_real_models_from_four_threads_a_store_and_an_array(tmp_path):
     judge, captions = judges.load(), [CHAT, PLAIN, "a group of people standing around a table", "Grandma wins again"]
     batches = [captions[start:] for start in range(4)] * 2
     with ThreadPoolExecutor(4) as pool:
@@ -189,10 +191,6 @@ def test_the_default_with_the_real_models_from_four_threads_a_store_and_an_array
         np.testing.assert_allclose(probabilities, expected[-len(batch) :], atol=0.02)
     with pytest.warns(UserWarning, match="not English: 1"):
         np.testing.assert_allclose(judge.predict_proba(store), [*expected, [0.5, 0.5]], atol=1e-6)
-
-    monkeypatch.setattr(_scoring, "_SLOW_WORDS", 5)
-    with pytest.warns(UserWarning, match="'fast' reads the same captions"):
-        judge.predict(captions[2:])
 
 
 @pytest.mark.slow
