@@ -22,7 +22,7 @@ def column_option(role: str, text: str = "") -> Callable[[Command], Command]:
 
 def reading_options(command: Command) -> Command:
     """Add the options that say how to read a table. The command gets them as ``columns`` and ``encoding``."""
-    encoding = click.option("--encoding", help="The files' text encoding, if not UTF-8, UTF-16 or Windows-1252.")
+    encoding = click.option("--encoding", help="The files' text encoding, such as cp1252, if it is not UTF-8.")
     return column_option("image")(column_option("caption")(encoding(command)))
 
 

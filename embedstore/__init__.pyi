@@ -23,6 +23,6 @@ from .store._repairing import repair as repair
 from .store._store import Store as Store
 from .store._store import create as create
 from .store._store import open as open
-from .table._reading import read_table as read_table
+from .table._inputs import read_table as read_table
 
 __version__: str

@@ -19,6 +19,10 @@ class InputError(EmbedstoreError, ValueError):
     """
 
 
+class MissingColumnError(InputError):
+    """A table lacks a column that is needed, or that was named."""
+
+
 class UnknownFeatureError(InputError, KeyError):
     """The store has no feature of that name. It is also a ``KeyError``."""
 

@@ -20,8 +20,8 @@ from ..photos._names import image_id, keys_by_name
 from ..photos._photos import Folders
 from ..store._locations import PathLike
 from ..store._store import Store, as_store
-from ..table._reading import load_table
-from ..table._sources import Source
+from ..table._inputs import Inputs
+from ..table._reading import Source
 from ..table._table import Table, as_text
 from ..table._writing import write_csv
 from ._data import Vocabulary, image_vectors, rows_with_images
@@ -214,7 +214,7 @@ def load(path: PathLike, *, device: str = "auto") -> Captioner:
 
 
 def _image_table(photos: Any) -> Table:
-    table = load_table(photos, check_labels=False)
+    table = Inputs(photos, check_labels=False).table()
     if "image" not in table.rows:
         raise InputError(f"{table.origins[0]} has no 'image' column. Give a store, a folder, a photo, or such a table.")
     return table

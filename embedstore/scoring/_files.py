@@ -3,20 +3,19 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from .._errors import InputError
+from .._errors import InputError, MissingColumnError
 from .._io.urls import Location
 from ..photos._names import image_keys, is_id
 from ..store._store import Store, as_store
 from ..table._columns import label_meanings
 from ..table._nested import written_lists
-from ..table._sources import ColumnGuessing, Source, check_columns, folder_of, read_source
-from ..table._table import Origin, Piece, Table, as_text, column_argument
+from ..table._reading import Source, check_columns, read_pieces
+from ..table._table import Origin, Piece, Table, as_frame, as_text, column_argument, is_frame
 from ..table.formats._base import ReadOptions
 from ._metrics import caption_scores
 from ._treebank import lacks_spaces
@@ -185,44 +184,43 @@ def _read(
     """Read the results and the references. A column that is named for both may be in any of them."""
     common = {role: name for role, name in columns.items() if role not in _REFERENCE_ROLES}
     own = {role: columns[key] for key, role in _REFERENCE_ROLES.items() if key in columns}
-    read = [_pieces(data, ReadOptions(encoding, common)) for data in results]
+    read = [_pieces(data, common, encoding) for data in results]
     try:
-        read.append(_pieces(references, ReadOptions(encoding, common | own)))
-        check_columns(own, read[-1][0])
-        _require_images_and_captions(read[-1][0])
-    except InputError as error:
-        message = str(error)
-        for key, role in _REFERENCE_ROLES.items():
-            message = message.replace(column_argument(role), column_argument(key))
-        raise InputError(message) from None
-    all_pieces = [piece for pieces, _ in read for piece in pieces]
+        read.append(_pieces(references, common | own, encoding))
+        if not own:
+            _require_images_and_captions(read[-1])
+    except MissingColumnError as error:
+        flags = " and ".join(map(column_argument, _REFERENCE_ROLES))
+        raise MissingColumnError(f"{error} For the references alone, use {flags}.") from None
+    check_columns(own, read[-1], {role: key for key, role in _REFERENCE_ROLES.items()})
+    all_pieces = [piece for pieces in read for piece in pieces]
     _require_images_and_captions(all_pieces)
     check_columns(common, all_pieces)
-    return [Table.of(pieces, [folder]) for pieces, folder in read]
+    return [Table.of(pieces) for pieces in read]
 
 
 def _require_images_and_captions(pieces: Sequence[Piece]) -> None:
     for piece in pieces:
         for column in ("image", "caption"):
             if column not in piece.rows:
-                raise InputError(
+                raise MissingColumnError(
                     f"{piece.origin} has no '{column}' column. Its columns are: {', '.join(piece.rows.columns)}. "
                     f"Rename one, or name it with {column_argument(column)}."
                 )
 
 
-def _pieces(data: Any, options: ReadOptions) -> tuple[list[Piece], Location]:
-    """Read a table, a mapping or a store. Returns its pieces, and the folder that may hold its photos."""
+def _pieces(data: Any, columns: Mapping[str, str], encoding: str | None) -> list[Piece]:
+    """Read a table, a mapping or a store."""
     if isinstance(data, Mapping):
         data = pd.DataFrame({"image": list(data), "caption": list(data.values())}).explode("caption")
-    elif isinstance(data, pd.DataFrame):
+    elif is_frame(data):
         # A DataFrame that was read from a CSV has its lists of references as text.
-        data = data.reset_index(drop=True).apply(written_lists)
-    store = as_store(data)
-    if store is None:
-        return list(read_source(data, options, ColumnGuessing())), folder_of(data)
+        data = as_frame(data).reset_index(drop=True).apply(written_lists)
+    options = ReadOptions(encoding, columns, may_lack_columns=True, label_column="known")
+    if (store := as_store(data)) is None:
+        return list(read_pieces(data, options))
     origin = Origin(str(store.path), "a store", "row")
-    return [piece._replace(origin=origin) for piece in read_source(store.rows, options, ColumnGuessing())], Path()
+    return [piece._replace(origin=origin) for piece in read_pieces(store.rows, options)]
 
 
 def _is_reference(table: Table) -> pd.Series | bool:

@@ -9,13 +9,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from difflib import get_close_matches
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from .._errors import InputError, more
-from ._table import as_text, is_text
+from ._table import as_text
 
+# Which column with a common name for a label is taken for it: "none", one of "known" labels only, or "any".
+LabelColumn: TypeAlias = Literal["none", "known", "any"]
 OWN_COLUMNS = ("image", "caption", "label", "source")
 CHAT_COLUMNS = ("conversations", "conversation", "messages")
 TRAIN, VALIDATION, TEST = range(3)
@@ -35,10 +38,10 @@ _COMMON_NAMES = {
     "source": "model modelname system generator captioner",
 }
 _ROLES = {name: role for role, names in _COMMON_NAMES.items() for name in names.split()}
+# Only words that can mean nothing else. Pairs such as real and fake, or manual and automatic, are classes of their own.
 _LABEL_WORDS = {
-    "human": "human humans h person people real manual reference ref gt groundtruth gold humanwritten humangenerated",
-    "machine": "machine machines m ai model generated synthetic fake bot llm computer auto automatic "
-    "machinegenerated aigenerated",
+    "human": "human humans humanwritten humangenerated",
+    "machine": "machine machines machinewritten machinegenerated ai aiwritten aigenerated llm llmgenerated",
 }
 _LABELS = {word: label for label, words in _LABEL_WORDS.items() for word in words.split()}
 # Mechanical Turk writes Input.NAME and Answer.NAME, and a flattened record has names such as data.text.
@@ -92,20 +95,26 @@ def named_columns(names: Collection[str], named: Mapping[str, str]) -> dict[str,
     return {role: named[role] if named[role] in matches else matches[0] for role, matches in found.items() if matches}
 
 
-def guessed_columns(rows: pd.DataFrame, taken: Mapping[str, str], any_label: bool) -> dict[str, str]:
+def guessed_columns(
+    rows: pd.DataFrame, taken: Mapping[str, str], label_column: LabelColumn, stored: Collection[str]
+) -> dict[str, str]:
     """Map each role that is neither present nor ``taken`` to a column with a common name for it.
 
-    Where two columns match, neither is chosen, except for the image. A label column must hold only known labels, unless
-    ``any_label`` is true.
+    Where two columns match, neither is chosen, except for the image. ``stored`` is the columns of any store that the
+    rows join. A column that it holds under its own name keeps that name, and a store without images gains none.
     """
     if {"image", "caption", "label"} <= set(rows):
         return {}
     guesses = {}
     for role in OWN_COLUMNS:
+        if role in rows or role in taken:
+            continue
         matches = [name for name in candidates(rows, role) if name not in taken.values()]
-        if role == "label" and not any_label:
-            matches = [name for name in matches if are_known_labels(rows[name])]
-        if role not in rows and role not in taken and (len(matches) == 1 or (matches and role == "image")):
+        if role == "label" and label_column != "any":
+            matches = [name for name in matches if label_column == "known" and are_known_labels(rows[name])]
+        if stored and role not in stored:
+            matches = [name for name in matches if name not in stored and role != "image"]
+        if len(matches) == 1 or (matches and role == "image"):
             guesses[role] = matches[0]
     return guesses
 
@@ -134,22 +143,13 @@ def _prefixed_role(name: str) -> str | None:
     return role if role in ("image", "caption") else None
 
 
-def rename_to_roles(rows: pd.DataFrame, roles: Mapping[str, str], kept: Collection[str]) -> pd.DataFrame:
-    """Rename each column in ``roles`` to its role. Those in ``kept`` stay under their old names too.
-
-    A column that already had the role's name becomes ``original_ROLE``.
-    """
-    roles = {role: name for role, name in roles.items() if role != name}
-    if not roles:
+def rename_to_roles(rows: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
+    """Rename each column in ``roles`` to its role, and put it first. One that had that name gains ``original_``."""
+    if all(role == name for role, name in roles.items()):
         return rows
-    columns = {}
-    for name in rows:
-        its_roles = [role for role in roles if roles[role] == name]
-        if name in kept or not its_roles:
-            columns[f"original_{name}" if name in roles else name] = rows[name]
-        columns |= dict.fromkeys(its_roles, rows[name])
-    first = [] if kept else [name for name in OWN_COLUMNS if name in columns]
-    return pd.DataFrame({name: columns[name] for name in [*first, *columns]})
+    columns = {f"original_{name}" if name in roles else name: rows[name] for name in rows if name not in roles.values()}
+    columns |= {role: rows[name] for role, name in roles.items()}
+    return pd.DataFrame({name: columns[name] for name in [*OWN_COLUMNS, *columns] if name in columns})
 
 
 def _bare_name(name: str) -> str:
@@ -177,43 +177,30 @@ def has_own_classes(columns: Sequence[pd.Series], stored: pd.Series | None) -> b
     """
     if stored is not None and (kinds := set(as_text(stored).unique()) - {""}):
         return not kinds <= set(_LABEL_WORDS)
-    counts: Counter[str] = Counter()
-    for column in columns:
-        counts.update(_label_words(column).value_counts().to_dict())
-    counts.pop("", None)
-    others = {word: count for word, count in counts.items() if word not in _LABELS}
-    if not others:
-        return False
-    typed = {word for word in others if 3 < len(word) < 10 and get_close_matches(word, _LABEL_WORDS, 1, 0.8)}
-    others = {word: count for word, count in others.items() if word not in typed}
-    if 2 * sum(others.values()) >= counts.total():
-        return True
-    if typed:
-        return False
+    counts = sum((Counter(_label_words(column).value_counts().to_dict()) for column in columns), Counter[str]())
+    del counts[""]
+    spelled = {word: get_close_matches(word, _LABEL_WORDS, 1, 0.8) for word in counts if 3 < len(word) < 10}
+    kinds = {word: _LABELS.get(word) or next(iter(spelled.get(word, [])), "") for word in counts}
+    others = [count for word, count in counts.items() if not kinds[word]]
     # A rare value beside both kinds is a slip. A common one, such as "edited", is a third class.
-    has_both = len({_LABELS[word] for word in counts if word in _LABELS and len(word) > 1}) == 2
-    return not has_both or all(count > 1 and 10 * count >= counts.total() for count in others.values())
+    is_slip = min(others, default=0) < max(2, counts.total() / 10) and 2 * sum(others) < counts.total()
+    return bool(others) and not (is_slip and len(set(kinds.values())) == 3)
 
 
-def own_labels(column: pd.Series) -> pd.Series:
-    """Return a user's own classes as they are, but for spaces around them."""
-    return as_text(column).str.strip() if is_text(column) else column
-
-
-def read_labels(column: pd.Series, machine_label: str | None, where: Callable[[int], str]) -> pd.Series:
+def read_labels(column: pd.Series, machine_label: str | int | None, where: Callable[[int], str]) -> pd.Series:
     """Return ``human`` or ``machine`` for each cell, or raise an InputError that names a row by ``where(row)``.
 
-    If ``machine_label`` is given, it means machine, and the column's one other value means human.
+    If ``machine_label`` is given, it means machine, and the column's one other value means human. Blanks stay.
     """
-    words, spellings = _label_words(column), _LABELS
+    words, spellings = _label_words(column), _LABELS | {"": ""}
     if machine_label is not None:
-        machine = _label_words(pd.Series([machine_label]))[0]
+        machine = _label_words(pd.Series([str(machine_label)]))[0]
         other = _human_word(words.unique().tolist(), machine)
-        spellings = _LABELS | {other: "human", machine: "machine"}
+        spellings |= {other: "human", machine: "machine"}
     labels = words.map(spellings)
     if len(wrong := np.flatnonzero(labels.isna())):
         advice = (
-            "Correct it, or for labels such as 0 and 1, say which is the machine's: `machine_label=1`."
+            "Correct it, or for labels such as 0 and 1 or real and fake, say which is the machine's: `machine_label=1`."
             if machine_label is None
             else f"With `machine_label={machine_label!r}`, one other value beside it can mean human, and that is "
             f"{other!r}. Give a file of one kind as `human` or `machine`."

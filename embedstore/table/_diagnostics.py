@@ -6,57 +6,12 @@ import numpy as np
 import pandas as pd
 
 from .._errors import InputError
+from .._io.text_tables import aligned
 from ..photos._names import keys_by_name, synonyms, with_possible_synonyms
-from ._columns import OWN_COLUMNS, candidates
-from ._table import Piece, Table, as_text, column_argument, is_text
-from .formats._base import PLAIN_LINES
+from ._columns import candidates
+from ._table import Table, as_text, column_argument
 
 _MOST_LISTED = 30
-_ROWS_LOOKED_AT = 1000
-# The start of an object, a set, a list of several strings or of lists, or Python's bytes.
-_WRITTEN_DATA = r"""[\[(]*\{\s*["'][^"']*["']\s*[:,]|\[\s*["'].*["']\s*,\s*["']|\[\[["']|b["'].*["']$"""
-
-
-def caption_warnings(piece: Piece, is_named: bool) -> Iterator[str]:
-    """Yield a sentence for each sign in a file's first rows that what was read as captions is something else.
-
-    ``is_named`` says that the user chose the column.
-    """
-    rows = piece.rows[:_ROWS_LOOKED_AT]
-    if "caption" not in rows:
-        return
-    captions = rows["caption"]
-    if not is_named and len(rows) > 1 and captions.nunique() == 1 and (name := _column_of_sentences(rows)):
-        yield (
-            f"{piece.origin}: the caption, from '{piece.original_names.get('caption', 'caption')}', is "
-            f"{captions[0][:60]!r} in each of the first {len(rows):,} rows. If the captions are in "
-            f"'{name}', pass `columns={{'caption': {name!r}}}`."
-        )
-    # Web text has a little of everything, so a few such cells say nothing.
-    if (is_data := captions.str.match(_WRITTEN_DATA)).sum() > max(1, len(rows) / 10):
-        yield (
-            f"{piece.where(is_data.argmax())}: the caption {captions[is_data.argmax()][:60]!r} looks like JSON or "
-            f"Python, and is read as it stands. To take text out of it, give a path with {column_argument('caption')}."
-        )
-    if len(rows) > 2 * len(set(piece.lines[: len(rows)])) and captions.str.fullmatch(r"[!-~]+").all():
-        yield f"{piece.origin} has lists of single words, and each word is read as a caption. Join each list's words."
-    if piece.origin.form.startswith(PLAIN_LINES):
-        if captions[0].startswith(("# ", "// ")):
-            yield f"{piece.where(0)}: {captions[0][:60]!r} is read as a caption. If it is a comment, delete it."
-        numbers = captions.str.extract(r"^(\d+)(?:[.,:;)] ?| )[^\W\d]", expand=False).dropna().astype(float)
-        if 10 * len(numbers) > 9 * len(rows) and numbers.nunique() > 2 and numbers.is_monotonic_increasing:
-            yield (
-                f"{piece.origin}: the lines start with rising numbers, which are read as part of each caption. "
-                "If they are ids, put a tab after them."
-            )
-
-
-def _column_of_sentences(rows: pd.DataFrame) -> str | None:
-    """Return the name of a column without a role whose cells are sentences that differ, if there is one."""
-    for name in rows.columns.difference(OWN_COLUMNS, sort=False):
-        if is_text(rows[name]) and rows[name].nunique() > 1 and as_text(rows[name]).str.count(" ").median() > 1:
-            return name
-    return None
 
 
 def table_warnings(table: Table) -> Iterator[str]:
@@ -104,11 +59,9 @@ def coverage_lines(rows: pd.DataFrame) -> list[str]:
     named = images.where(images != "")
     counts = named.groupby(sources.replace("", "(none)"), sort=False).agg(["nunique", "size"])
     total, common = named.nunique(), images[_common(images, sources)].nunique()
-    width = max(map(len, ["source", *counts.index[:_MOST_LISTED]]))
+    cells = [[source, f"{covered:,}", f"{size:,}"] for source, covered, size in counts[:_MOST_LISTED].itertuples()]
     lines = [f"{len(counts):,} sources cover {total:,} {'image' if total == 1 else 'images'}, {common:,} in common:"]
-    lines.append(f"  {'source':<{width}}  {'images':>9}  {'rows':>9}")
-    for source, covered, size in counts[:_MOST_LISTED].itertuples():
-        lines.append(f"  {source:<{width}}  {covered:>9,}  {size:>9,}")
+    lines += [f"  {line}" for line in aligned([["source", "images", "rows"], *cells])]
     if len(counts) > _MOST_LISTED:
         lines.append(f"  and {len(counts) - _MOST_LISTED:,} more")
     elif 0 < common < total:

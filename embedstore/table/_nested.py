@@ -1,4 +1,4 @@
-"""Captions that lie inside a cell: in a list, in a chat, or at the end of a path such as ``regions.phrase``."""
+"""Text that lies inside a cell: in a list, in a chat, or at the end of a path such as ``regions.phrase``."""
 
 import ast
 import json
@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._errors import InputError
+from .._errors import InputError, MissingColumnError
 from ._columns import CHAT_COLUMNS, candidates, named_columns, path_steps, same_name
-from ._table import Piece, column_argument
+from ._table import DATAFRAME, Piece, as_text, column_argument
+from .formats._base import CAPTION_CHARACTERS
 
 _STRING = r"""u?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # As Python and JSON write a list of strings, or without commas, as NumPy does.
 _LIST_OF_STRINGS = re.compile(rf"\s*[\[(]\s*(?:{_STRING}\s*,?\s*)*+[\])]\s*", re.DOTALL)
 # Where an object stands for a caption, the keys that may hold its text.
-CAPTION_KEYS = ("caption", "raw", "text")
+_CAPTION_KEYS = ("caption", "raw", "text")
 _ASSISTANTS = ("assistant", "gpt", "model", "bot")
 
 
@@ -33,7 +34,7 @@ def follow_paths(piece: Piece, named: Mapping[str, str], is_first: bool) -> Piec
             continue
         found[role], roots[role] = [_select(_parsed(cell), steps) for cell in rows[root]], root
         if is_first and all(value is None for cell in found[role] for value in _as_list(cell)):
-            raise InputError(
+            raise MissingColumnError(
                 f"{piece.where(0)} has nothing at '{path}', for {column_argument(role)}. "
                 f"It has text at: {', '.join(text_paths(rows))}."
             )
@@ -94,20 +95,70 @@ def written_lists(captions: pd.Series) -> pd.Series:
     return pd.Series(cells, dtype=object) if sum(isinstance(cell, list) for cell in cells) > half else captions
 
 
-def one_caption_each(piece: Piece) -> Piece:
+def cells_as_text(piece: Piece) -> Piece:
+    """Return the piece with one caption in each row, and with text in place of whatever else a file has nested."""
+    is_file = piece.origin is not DATAFRAME
+    if "caption" in piece.rows:
+        piece = _one_caption_each(piece, written_lists(piece.rows["caption"]) if is_file else piece.rows["caption"])
+    rows = piece.rows.copy(deep=False)
+    for name in rows:
+        if name in ("image", "caption"):
+            rows[name] = _image_or_caption(piece, name) if is_file else as_text(rows[name])
+        elif is_file and rows[name].dtype == object:
+            rows[name] = _of_one_type(rows[name])
+    if "image" in rows:
+        rows["image"] = rows["image"].str.strip()
+    if is_file and "caption" in rows and (sizes := rows["caption"].str.len()).max() > CAPTION_CHARACTERS:
+        raise InputError(
+            f"{piece.where(sizes.argmax())}: the caption has {sizes.max():,} characters, over the limit of "
+            f"{CAPTION_CHARACTERS:,}. Shorten or delete it."
+        )
+    return piece._replace(rows=rows)
+
+
+def _one_caption_each(piece: Piece, captions: pd.Series) -> Piece:
     """Turn a row with a list of captions into a row for each."""
-    if piece.rows["caption"].dtype != object:
+    if captions.dtype != object:
         return piece
     # Hugging Face stores a list of objects as one object of lists.
-    cells = [unwrapped(cell, CAPTION_KEYS) if isinstance(cell, dict) else cell for cell in piece.rows["caption"]]
+    cells = [_unwrapped(cell, _CAPTION_KEYS) if isinstance(cell, dict) else cell for cell in captions]
     lists = [list(cell) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
-    taken = np.repeat(np.arange(len(lists)), [len(captions) for captions in lists])
-    captions = pd.Series([caption for captions in lists for caption in captions], dtype=object)
+    taken = np.repeat(np.arange(len(lists)), [len(each) for each in lists])
+    captions = pd.Series([caption for each in lists for caption in each], dtype=object)
     rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
     return piece._replace(rows=rows, lines=piece.lines[taken])
 
 
-def unwrapped(cell: Any, keys: Sequence[str]) -> Any:
+def _image_or_caption(piece: Piece, name: str) -> pd.Series:
+    """Return a file's image or caption column as text."""
+    cells = piece.rows[name]
+    if cells.dtype != object:
+        return as_text(cells).str.removesuffix(".0") if name == "image" and cells.dtype.kind == "f" else as_text(cells)
+    inner = [_unwrapped(cell, ["path"] if name == "image" else _CAPTION_KEYS) for cell in cells]
+    for row, cell in enumerate(inner):
+        if isinstance(cell, dict | list):
+            raise InputError(
+                f"{piece.where(row)}: the {name} is {_as_json(cell)[:80]}, and not text. Correct it, or name another "
+                f"column, or a path such as COLUMN.KEY, with {column_argument(name)}."
+            )
+    return as_text(pd.Series([c.decode(errors="replace") if isinstance(c, bytes) else c for c in inner], dtype=object))
+
+
+def _of_one_type(cells: pd.Series) -> pd.Series:
+    """Give a column of mixed values one type: float if all are numbers that a float holds exactly, or else text."""
+    kind = pd.api.types.infer_dtype(cells, skipna=True)
+    if kind == "mixed-integer-float" and all(abs(cell) <= 2**53 for cell in cells if isinstance(cell, int)):
+        return cells.astype(float)
+    if not kind.startswith(("mixed", "integer")):
+        return cells
+    return as_text(pd.Series([_as_json(c) if isinstance(c, dict | list) else c for c in cells], dtype=object))
+
+
+def _as_json(cell: Any) -> str:
+    return json.dumps(cell, ensure_ascii=False, default=str)
+
+
+def _unwrapped(cell: Any, keys: Sequence[str]) -> Any:
     """Return the only item of a list, and an object's value under the first of ``keys`` that it has."""
     if isinstance(cell, list) and len(cell) < 2:
         cell = next(iter(cell), None)
@@ -157,15 +208,10 @@ def _parsed(cell: Any) -> Any:
     if isinstance(cell, str) and cell.startswith(("[", "{")):
         with suppress(ValueError):
             return json.loads(cell, strict=False)
-        with suppress(ValueError, SyntaxError, TypeError):
-            return _literal(cell)
+        # Python warns of a backslash that escapes nothing.
+        with suppress(ValueError, SyntaxError, TypeError), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(cell)
     return cell
-
-
-def _literal(text: str) -> Any:
-    # Python warns of a backslash that escapes nothing.
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(text)
 
 
 def _written_list(cell: Any) -> Any:
@@ -181,7 +227,7 @@ def _written_list(cell: Any) -> Any:
 
 
 def _holds_caption(item: Any) -> bool:
-    return isinstance(item, dict) and any(key in item for key in CAPTION_KEYS)
+    return isinstance(item, dict) and any(key in item for key in _CAPTION_KEYS)
 
 
 def _is_chat(cell: Any) -> bool:

@@ -14,11 +14,11 @@ from ._files import format_suffix, matching, uncompressed_name, walk
 
 METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 ARCHIVE_SUFFIXES = (".tar", ".parquet")
-_TABLE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
+_TABLE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".xls", ".ods")
 # Files with these suffixes hold notes and settings more often than rows, unless they are compressed.
 _DOUBTFUL_SUFFIXES = (".json", ".txt")
 # These are never taken for shards, but are likely to hold rows.
-_UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq", ".xls")
+_UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq")
 # What img2dataset, Hugging Face, Spark and Excel leave beside the shards, and the files of a store.
 _NO_SHARD = re.compile(
     r"(?i)(^|/)([_~][^/]*|(readme|licen[cs]e)(\.[^/]*)?|([^/]*_stats|dataset_(infos?|dict)|state|sizes)\.json)$"

@@ -8,16 +8,24 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._errors import InputError
+from .._errors import MissingColumnError
 from .._io.urls import Location
 from ._writing import unquote_formula
+
+
+class _ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+# A table of pandas, polars or Arrow.
+Frame: TypeAlias = pd.DataFrame | _ArrowStream
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,9 @@ class Origin:
         return self.name
 
 
+DATAFRAME = Origin("the table", "a DataFrame", "row")
+
+
 class Piece(NamedTuple):
     """Consecutive rows of one file."""
 
@@ -49,7 +60,7 @@ class Piece(NamedTuple):
     original_names: Mapping[str, str] = MappingProxyType({})
     # The name of the tar or the Parquet file that holds the rows' photos, if one does.
     archive: str = ""
-    # Where else the rows' photos are looked for, besides the folder that the user named.
+    # Where the rows' photos are looked for, unless the user names other folders.
     folders: tuple[Location, ...] = ()
 
     def where(self, row: int) -> str:
@@ -72,14 +83,14 @@ class Table:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], folders: Sequence[Location]) -> Self:
-        """Stack pieces into a table, whose photos are looked for in ``folders`` by default."""
+    def of(cls, pieces: Sequence[Piece]) -> Self:
+        """Stack pieces into a table."""
         ends = np.cumsum([len(piece.rows) for piece in pieces])
         return cls(
             stack([piece.rows for piece in pieces]),
             np.concatenate([np.full(len(piece.rows), piece.origin, object) for piece in pieces]),
             np.concatenate([piece.lines for piece in pieces]),
-            tuple(dict.fromkeys([*folders, *(folder for piece in pieces for folder in piece.folders)])),
+            tuple(dict.fromkeys(folder for piece in pieces for folder in piece.folders)),
             tuple((slice(end - len(p.rows), end), list(p.rows)) for p, end in zip(pieces, ends, strict=True)),
         )
 
@@ -88,11 +99,11 @@ class Table:
         return f"{self.origins[row]}, {getattr(self.origins[row], 'unit', 'row')} {self.lines[row]}"
 
     def require(self, column: str, feature: str) -> None:
-        """Raise an InputError if the table lacks a column that ``feature`` is computed from."""
+        """Raise an error if the table lacks a column that ``feature`` is computed from."""
         if column not in self.rows:
             origin = self.origins[-1]
             read_as = f", read as {origin.form}," if getattr(origin, "unit", "") == "photo" else ""
-            raise InputError(
+            raise MissingColumnError(
                 f"{origin}{read_as} has no '{column}' column, which '{feature}' needs. Its columns are: "
                 f"{', '.join(self.rows.columns)}. Name one, or a path into one such as COLUMN.KEY, with "
                 f"{column_argument(column)}."
@@ -108,6 +119,33 @@ class Table:
             lines=self.lines[kept],
             files=tuple((slice(before[part.start], before[part.stop]), columns) for part, columns in self.files),
         )
+
+
+def is_frame(data: object) -> bool:
+    """Return whether something is a table of pandas, polars or Arrow, and not one column of it."""
+    return isinstance(data, pd.DataFrame) or (hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"))
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a table of pandas, polars or Arrow as a DataFrame, in which no integer has lost a digit."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    table = pa.table(data)
+    rows = pd.DataFrame(dict(enumerate(map(_as_series, table.columns))), index=pd.RangeIndex(len(table)))
+    return rows.set_axis(table.column_names, axis=1)
+
+
+def _as_series(values: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_nested(values.type):
+        return pd.Series(values.to_pylist(), dtype=object)
+    if pa.types.is_string_view(values.type):
+        values = values.cast(pa.large_string())
+    # Beside missing cells, plain integers would become floats.
+    if pa.types.is_integer(values.type) and values.null_count:
+        nullable = pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()
+        return values.to_pandas(types_mapper=lambda _: nullable)
+    # By way of a table, pandas 3 keeps text in Arrow, and makes no Python string of any cell.
+    return pa.table([values], ["cells"]).to_pandas(use_threads=False)["cells"]
 
 
 def is_text(column: pd.Series) -> bool:

@@ -16,7 +16,7 @@ from embedstore.encoders._registry import requests
 from embedstore.job._commands import encode_requests
 from embedstore.job._engines import LocalEngine
 from embedstore.store._views import Agreement
-from embedstore.table._reading import load_table
+from embedstore.table._inputs import Inputs
 from tests.benchmarks.timing import DATA, seconds
 
 PAIRS, IMAGES = DATA / "coco/pairs-7000.csv", DATA / "coco/images"
@@ -89,12 +89,12 @@ def costs():
     """With the models loaded, on the first 210 rows (30 photos), or for the slow model 42."""
     rows = embedstore.read_table(PAIRS)
     for name in [*FAMILIES, SLOW]:
-        engine, table = LocalEngine("cpu", "float32"), load_table(rows[: 42 if name == SLOW else 210])
+        engine, table = LocalEngine("cpu", "float32"), Inputs(rows[: 42 if name == SLOW else 210]).table()
 
         def run(table=table, name=name, engine=engine):
             return encode_requests(table, requests([name]), IMAGES, True, engine, False)
 
-        size = sum(values[0].nbytes for values in run(load_table(rows[-1:])).values())
+        size = sum(values[0].nbytes for values in run(Inputs(rows[-1:]).table()).values())
         print(
             f"{name}: {seconds(run) * 1000 / len(table.rows):.3g} s for 1,000 rows; {size / 1000:.1f} KB a row",
             flush=True,

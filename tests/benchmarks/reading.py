@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from embedstore.table._reading import read_table
+from embedstore import read_table
 from tests.benchmarks.timing import report, seconds
 
 N_IMAGES, PER_IMAGE = 120_000, 5

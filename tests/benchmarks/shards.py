@@ -17,7 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from embedstore.table._reading import find_shards, read_shard
+from embedstore.table._reading import read_pieces
+from embedstore.table.formats._base import ReadOptions
 from tests.benchmarks.reading import WORDS
 from tests.table.samples import write_tar
 
@@ -42,7 +43,7 @@ def captions(count):
 
 def compare(title, folder, name, theirs):
     start = time.process_time()
-    rows = sum(len(table.rows) for shard in find_shards(folder) for table in read_shard(shard, only=["caption"]))
+    rows = sum(len(piece.rows) for piece in read_pieces(folder, ReadOptions(chunk_size=20_000, only=["caption"])))
     middle = time.process_time()
     assert rows == sum(theirs(path) for path in folder.iterdir())
     ours, other = middle - start, time.process_time() - middle

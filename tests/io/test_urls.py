@@ -16,8 +16,9 @@ from PIL import Image
 import embedstore
 from embedstore import InputError
 from embedstore._io.urls import RemoteError, locate
-from embedstore.table._reading import read_chunks
+from embedstore.table._reading import read_pieces
 from embedstore.table._shards import shards_of
+from embedstore.table.formats._base import ReadOptions
 from tests import object_storage
 
 
@@ -80,7 +81,7 @@ def test_only_the_needed_columns_are_fetched(bucket, relay):
     noise = [np.random.default_rng(n).bytes(50_000) for n in range(100)]
     locate(f"{bucket}/0.parquet").write(pd.DataFrame({"blob": noise, "TEXT": ["a dog"] * 100}).to_parquet())
     relay.passed = 0
-    (table,) = read_chunks(f"{bucket}/0.parquet", 1000, only=["caption"])
+    (table,) = read_pieces(f"{bucket}/0.parquet", ReadOptions(chunk_size=1000, only=["caption"]))
     assert table.rows["caption"].tolist() == ["a dog"] * 100 and relay.passed < 500_000
 
 

@@ -10,7 +10,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from embedstore.table._inputs import Inputs
+from embedstore.table._reading import read_pieces
+from embedstore.table.formats._base import ReadOptions
+
 CASES = Path(__file__).parents[1] / "fixtures/cases"
+
+
+def load_table(data, encoding=None, stored=None):
+    return Inputs(data, encoding=encoding).table(stored)
+
+
+def read_chunks(data, size=20_000, **options):
+    return read_pieces(data, ReadOptions(chunk_size=size, **options))
 
 
 def png(shade):

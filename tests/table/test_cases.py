@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from PIL import Image, PngImagePlugin
 
-from embedstore import InputError
+from embedstore import InputError, read_table
 from embedstore.photos._photos import find_photo, thumbnail
 from embedstore.table._diagnostics import table_warnings
-from embedstore.table._reading import find_shards, load_table, read_chunks, read_shard, read_table
-from tests.table.samples import CASES
+from embedstore.table._reading import find_shards
+from tests.table.samples import CASES, load_table, read_chunks
 
 CAT, TRAM = "A grey cat sleeps on a sofa.", "A red tram crosses a bridge."
 NAPS, STONE = "A cat naps on the couch.", "A tram on a stone bridge."
@@ -60,7 +60,7 @@ def test_a_case_gives_its_rows(file, columns, first_image, captions):
     assert (rows.get("image", [None])[0], rows.caption.tolist()) == (first_image, captions)
     chunks = (
         read_chunks(CASES / file, 1, columns=columns),
-        read_shard(find_shards(CASES / file)[0], 1, only=["caption"], columns=columns),
+        read_chunks(find_shards(CASES / file)[0], 1, only=["caption"], columns=columns),
     )
     for tables in chunks:
         assert [table.rows.caption[0] for table in tables] == captions
@@ -134,8 +134,6 @@ def test_a_chat_in_openais_layout(read):
 
 
 def test_a_constant_caption_is_pointed_out(read):
-    with pytest.warns(UserWarning, match="from 'Description', is 'Do it' in each of the first 2 rows.*'essay'"):
-        read("t.csv", f"Description,essay\nDo it,{CAT}\nDo it,{TRAM}\n")
     assert read("t.csv", f"Description,Answer.essay\nDo it,{CAT}\n")["caption"] == [CAT]
     same = load_table(pd.DataFrame({"caption": ["Do it"] * 2}))
     assert any(line.startswith("Every row has the caption 'Do it'") for line in table_warnings(same))
@@ -212,21 +210,9 @@ def test_a_workers_comment_is_not_taken_for_the_caption(read):
     assert "caption" not in read("t.csv", "Input.image_url,Answer.summary,Answer.comment\na.jpg,a dog,nice task\n")
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "warning"),
-    [
-        ("t.csv", 'name,caption\nalpha,"open all night\nbeta,a mug\ngamma,a 12"\n', "lines 2 to 4 are read as one row"),
-        ("t.csv", "caption\nb'a dog'\nb'a cat'\n", "line 2: .* looks like JSON or Python"),
-        ("t.json", [{"caption": '{"en": "a dog"}'}, {"caption": '{"en": "a cat"}'}], "looks like JSON or Python"),
-        ("t.json", [{"caption": ["a", "dog", "runs"]}], "lists of single words"),
-        ("t.txt", "# written by blip\na dog\n", "If it is a comment"),
-        ("t.txt", "1. Dogs play\n2. Cats nap\n3. Boys run\n", "rising numbers"),
-        ("t.txt", "1,a dog\n2,a cat\n3,a bus\n", "rising numbers"),
-    ],
-)
-def test_captions_that_may_be_something_else_are_pointed_out(read, name, content, warning):
-    with pytest.warns(UserWarning, match=warning):
-        read(name, content)
+def test_quotes_that_may_join_rows_are_pointed_out(read):
+    with pytest.warns(UserWarning, match="lines 2 to 4 are read as one row"):
+        read("t.csv", 'name,caption\nalpha,"open all night\nbeta,a mug\ngamma,a 12"\n')
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import json
 import pandas as pd
 import pytest
 
-from embedstore import InputError
+from embedstore import InputError, read_table
 from embedstore.photos._names import image_id, image_keys
-from embedstore.table._reading import load_table, read_table
+from tests.table.samples import load_table
 
 COCO = "COCO_val2014_000000000042.jpg"
 
@@ -26,7 +26,7 @@ def table(*images, **columns):
 
 
 def test_common_names_and_spellings(read):
-    rows = read("Model,File Name,text,Class\ngit,1.jpg,a,AI-generated\ncoco,1.jpg,b, Real.\n")
+    rows = read("Model,File Name,text,Class\ngit,1.jpg,a,AI-generated\ncoco,1.jpg,b, Human.\n")
     assert rows == {
         "image": ["1.jpg"] * 2,
         "caption": ["a", "b"],
@@ -43,7 +43,7 @@ def test_a_csv_in_our_layout_keeps_every_column(read):
         "model",
         "text",
     ]
-    assert list(read("image_id,caption,class\n1,a,cat\n")) == ["image_id", "image", "caption", "class"]
+    assert list(read("image_id,caption,class\n1,a,cat\n")) == ["image", "caption", "class"]
 
 
 def test_named_columns_win_and_doubt_is_not_guessed(read):
@@ -80,6 +80,10 @@ def test_the_user_says_which_number_is_the_machine(read):
     [
         "pos neg pos",
         "0 1 1",
+        "manual automatic",
+        "person computer",
+        "real fake real",
+        "human model",
         "person dog person person",
         "h m l h m",
         "human cat dog",
@@ -92,21 +96,25 @@ def test_other_classes_are_kept(read, labels):
     assert read("caption,label\n" + "".join(f"a,{label} \n" for label in labels.split()))["label"] == labels.split()
 
 
-@pytest.mark.parametrize(
-    "labels", ["human machine machien", "human human humna", "humna machien", "AI real AI robot", "human machine _"]
-)
+@pytest.mark.parametrize("labels", ["human machine machien", "human human humna", "humna machien", "AI human AI robot"])
 def test_a_slip_among_human_and_machine_is_caught(read, labels):
     with pytest.raises(InputError, match="not 'human' or 'machine'"):
-        read("caption,label\n" + "".join(f"a,{label.strip('_')}\n" for label in labels.split()))
+        read("caption,label\n" + "".join(f"a,{label}\n" for label in labels.split()))
 
 
 def test_the_kind_of_label_is_that_of_all_files_and_of_the_store():
-    people, pets = table("1", label="person"), table("2", "3", label=["cat", "dog"])
-    assert read_table(people).label.tolist() == ["human"]
-    assert read_table([people, pets]).label.tolist() == ["person", "cat", "dog"]
-    assert load_table(people, stored=pets).rows.label.tolist() == ["person"]
+    robots, pets = table("1", label="AI"), table("2", "3", label=["cat", "dog"])
+    assert read_table(robots).label.tolist() == ["machine"]
+    assert read_table([robots, pets]).label.tolist() == ["AI", "cat", "dog"]
+    assert load_table(robots, stored=pets).rows.label.tolist() == ["AI"]
     with pytest.raises(InputError, match="the label is 'cat'"):
         load_table(pets, stored=table("1", label="human"))
+
+
+def test_labels_that_are_stored_under_another_word_are_reported_and_blanks_stay():
+    loaded = load_table(table("1", "2", "3", label=["Human", "AI", ""]))
+    assert loaded.rows.label.tolist() == ["human", "machine", ""]
+    assert loaded.notes[-1] == "The labels are read: 'AI' as 'machine'"
 
 
 def test_a_label_for_the_whole_file_keeps_the_files_own_classes():

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import embedstore
-from embedstore import InputError
+from embedstore import InputError, read_table
 from embedstore.table import _files as files
-from embedstore.table._reading import find_shards, load_table, read_chunks, read_shard, read_table
-from tests.table.samples import CASES, compress, hugging_face, webdataset, write_tar
+from embedstore.table._reading import find_shards
+from tests.table.samples import CASES, compress, hugging_face, load_table, read_chunks, webdataset, write_tar
 
 
 def touch(folder, names):
@@ -140,10 +140,10 @@ def test_captions_are_read_without_the_photos(tmp_path, monkeypatch, form):
 def test_a_shard_is_read_in_chunks_that_know_their_records(tmp_path):
     table = pa.table({"url": list("abc"), "text": [["a", "b"], [], ["c"]], "site": list("xyz"), "size": [1, 2, 3]})
     pq.write_table(table, tmp_path / "0.parquet")
-    chunks = list(read_shard(find_shards(tmp_path)[0], 2, only=["caption", "site"]))
+    chunks = list(read_chunks(find_shards(tmp_path)[0], 2, only=["caption", "site"]))
     assert [chunk.lines.tolist() for chunk in chunks] == [[1, 1], [3]]
     assert chunks[1].rows.to_dict("list") == {"caption": ["c"], "site": ["z"]}
-    (only,) = read_shard(find_shards(hugging_face(tmp_path / "1.parquet", [5]))[0], only=["caption"])
+    (only,) = read_chunks(find_shards(hugging_face(tmp_path / "1.parquet", [5]))[0], only=["caption"])
     assert only.rows.to_dict("list") == {"caption": ["shade 5"]}
 
 

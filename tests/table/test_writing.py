@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedstore.table._reading import load_table
 from embedstore.table._writing import write_csv
+from tests.table.samples import load_table
 
 
 def test_written_text_cannot_run_as_a_formula(tmp_path):

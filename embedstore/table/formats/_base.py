@@ -1,19 +1,19 @@
 """What the readers of all formats share: their options, the limits on input, and a file of text."""
 
+import codecs
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice, starmap
 from typing import BinaryIO, TypeVar
 
-import chardet
 import numpy as np
 import pandas as pd
 
-from ..._errors import InputError
+from ..._errors import InputError, MissingColumnError
 from ..._io.urls import Location
-from .._columns import CHAT_COLUMNS, OWN_COLUMNS, role_of, same_name
+from .._columns import CHAT_COLUMNS, OWN_COLUMNS, LabelColumn, role_of, same_name
 from .._files import format_suffix
 from .._table import Origin, Piece, column_argument
 
@@ -24,40 +24,38 @@ T = TypeVar("T")
 # A file's layout is recognised from this many lines.
 HEAD_LINES = 20
 CSV = "CSV"
-PLAIN_LINES = "one caption to a line"
-_SAMPLE_BYTES = 1 << 23
 _RECORDS_AT_ONCE = 50_000
 # Where a longer file's parts differ in their columns, they are stacked as shards are.
 _MOST_PARTS_READ_AGAIN = 10
-# Short files fit many code pages. Only those in which captions are commonly saved may be guessed.
-_GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_ADVICE = 'Save it as UTF-8 text, or name its encoding, as in `encoding="cp1252"`.'
+# A zero, as UTF-16 and binary files have, or the stand-in for a byte that could not be decoded.
+_NOT_TEXT = re.compile(r"[\0\udc00-\udcff]")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How a file is to be read."""
 
-    encoding: str | None
+    # That of text files, if it is not UTF-8.
+    encoding: str | None = None
     # The user's names for the image, caption, label and source columns.
-    columns: Mapping[str, str]
-    # The most rows in a piece, where the format can be read in parts.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    # The most rows in a piece, for a command that streams.
     chunk_size: int | None = None
     # The roles and the other columns that are needed, or None for all. A reader may leave out the rest.
-    only: frozenset[str] | None = None
+    only: Collection[str] | None = None
     # Whether the file will be written again, with some of its records.
     for_copying: bool = False
-    # Whether JSON's escape for half a character is read as U+FFFD. Rows that will be stored are refused for it.
-    replace_halves: bool = False
+    # Whether a piece may lack one of `columns`, because the caller checks all pieces together.
+    may_lack_columns: bool = False
+    label_column: LabelColumn = "none"
+    # The columns of the store that the rows are for, if any.
+    stored_columns: Collection[str] = ()
 
     def needs(self, name: str) -> bool:
         """Return whether a file's column is needed, or may turn out to be."""
         if self.only is None or name in self.only or role_of(name, self.columns) in {*self.only, *self.columns}:
             return True
         return name.lower() in CHAT_COLUMNS or any(same_name(name, other) for other in self.only)
-
-    def needs_more_than(self, *roles: str) -> bool:
-        return self.only is None or not self.only <= set(roles)
 
 
 def numbered_batches(items: Iterable[tuple[int, T]], size: int | None) -> Iterator[tuple[np.ndarray, list[T]]]:
@@ -88,9 +86,9 @@ def read_records(
         yield from starmap(to_piece, numbered_batches(records(), None))
 
 
-def no_header_error(name: object, first: str | None) -> InputError:
+def no_header_error(name: object, first: str | None) -> MissingColumnError:
     """Return the error for a file that has neither captions nor images. ``first`` is its first line."""
-    return InputError(
+    return MissingColumnError(
         f"{name} has no 'caption' or 'image' column: it {f'starts {first.strip()[:80]!r}' if first else 'is empty'}. "
         f"Name yours with {column_argument('caption')} or {column_argument('image')}, or give it a header such as "
         f"{','.join(OWN_COLUMNS)}."
@@ -101,10 +99,10 @@ class TextFile:
     """A decoded file that can be read many times, each time from its start. Its errors name the line."""
 
     def __init__(self, path: Location, binary: BinaryIO, encoding: str | None) -> None:
-        self.path, self.suffix, self._line = path, format_suffix(path.name), 1
-        self.encoding = encoding or _detect_encoding(binary.read(_SAMPLE_BYTES))
+        self.path, self.suffix = path, format_suffix(path.name)
+        self.encoding = "utf-8-sig" if binary.read(3) == codecs.BOM_UTF8 else encoding or "utf-8"
         try:
-            self._file = io.TextIOWrapper(binary, self.encoding, newline="")
+            self._file = io.TextIOWrapper(binary, self.encoding, "surrogateescape", newline="")
         except LookupError:
             raise InputError(f"There is no encoding named '{encoding}'. Try utf-8, cp1252 or utf-16.") from None
 
@@ -112,32 +110,28 @@ class TextFile:
         self._file.close()
 
     def origin(self, form: str, unit: str = "line") -> Origin:
-        """Return the Origin of rows in the format ``form``, with the encoding noted unless it is UTF-8."""
-        usual = self.encoding.lower().startswith(("utf-8", "utf8"))
-        return Origin(str(self.path), form if usual else f"{form} in {self.encoding}", unit, self.encoding)
+        """Return the Origin of rows in the format ``form``."""
+        return Origin(str(self.path), form, unit, self.encoding)
 
     def read(self, most: int = -1) -> str:
-        with self._from_start():
-            return self._file.read(most).removeprefix("\ufeff")
+        self._file.seek(0)
+        return self._decoded(self._file.read, most, 1).removeprefix("\ufeff")
 
     def head(self) -> list[str]:
         return list(islice(self.lines(), HEAD_LINES))
 
     def lines(self) -> Iterator[str]:
         """Yield each line with its line break."""
-        with self._from_start():
-            while line := self._file.readline(LINE_CHARACTERS + 1):
-                if "\0" in line:
-                    raise InputError(
-                        f"{self.path}, line {self._line} holds a zero byte: it is not {self.encoding} text. {_ADVICE}"
-                    )
-                if len(line) > LINE_CHARACTERS:
-                    raise InputError(
-                        f"{self.path}, line {self._line} is over the limit of {LINE_CHARACTERS:,} characters. "
-                        "Check that the file is a table of captions."
-                    )
-                yield (line.removeprefix("\ufeff") if self._line == 1 else line).removesuffix("\x1a")
-                self._line += 1
+        self._file.seek(0)
+        number = 1
+        while line := self._decoded(self._file.readline, LINE_CHARACTERS + 1, number):
+            if len(line) > LINE_CHARACTERS:
+                raise InputError(
+                    f"{self.path}, line {number} is over the limit of {LINE_CHARACTERS:,} characters. "
+                    "Check that the file is a table of captions."
+                )
+            yield (line.removeprefix("\ufeff") if number == 1 else line).removesuffix("\x1a")
+            number += 1
 
     def filled_lines(self) -> Iterator[tuple[int, str]]:
         """Yield the number and the text of each line that is not blank, without its line break."""
@@ -145,18 +139,16 @@ class TextFile:
         lines = (line.lstrip("\ufeff").rstrip("\r\n") for line in self.lines())
         return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
-    @contextmanager
-    def _from_start(self) -> Iterator[None]:
-        self._file.seek(0)
-        self._line = 1
+    def _decoded(self, read: Callable[[int], str], most: int, line: int) -> str:
+        """Return what ``read`` gives from the start of ``line``, or refuse it if it is no text in this encoding."""
         try:
-            yield
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                self._line += error.object.count(b"\n", 0, error.start)
-            raise InputError(f"{self.path}, line {self._line} is not {self.encoding} text. {_ADVICE}") from None
-
-
-def _detect_encoding(sample: bytes) -> str:
-    name = chardet.detect(sample, max_bytes=len(sample) or 1, include_encodings=_GUESSED)["encoding"]
-    return name if name and name != "ascii" else "utf-8"
+            text = read(most)
+            if (text.isascii() and "\0" not in text) or not (fault := _NOT_TEXT.search(text)):
+                return text
+            line += len(re.findall(r"\r\n?|\n", text[: fault.start()]))
+        except UnicodeError:  # UTF-16 and its like have faults that no stand-in can mark
+            pass
+        raise InputError(
+            f"{self.path}, line {line} is not {self.encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
+            'its encoding, as in `encoding="cp1252"` for a CSV from Excel, or `encoding="utf-16"`.'
+        )

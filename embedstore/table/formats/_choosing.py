@@ -1,23 +1,22 @@
 """The file formats that tables are read from, and the choice of a reader for a file.
 
-A reader yields `Piece`s under the file's own column names, each of at most ``options.chunk_size`` rows if the format
-can be read in parts. To add a binary format, write a module with a function ``read(path, binary, options)``, and add
-its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
+A reader yields `Piece`s under the file's own column names. To add a binary format, write a module with a function
+``read(path, binary, options)``, and add its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
 """
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from importlib import import_module
 from itertools import product
-from typing import BinaryIO
 
 from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIX, is_photo
-from .._columns import role_of
+from .._columns import OWN_COLUMNS, role_of
 from .._files import format_suffix, is_decompressed, open_input, temporary_copy, walk
-from .._table import Piece
+from .._table import Piece, column_argument
+from . import _excel as excel
+from . import _parquet as parquet
 from . import _tar as tar
 from ._base import ReadOptions, TextFile, no_header_error
 from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
@@ -30,22 +29,20 @@ _JSON_START = re.compile(r'\s*(\{\s*"|\[(?!\[?"?[^"\n]*"?\]+ +\w)\s*[\[{"])')
 _PHOTO_START = re.compile(rf"\s*\S+{PHOTO_SUFFIX}\b")
 # A file with one of these suffixes is never plain captions, so a header that is not understood is reported.
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".html", ".htm", ".xml")
-# A pattern for a file's first bytes, and the module that reads such files. It is imported when first needed.
-_BINARY_FORMATS = {
-    rb"PK\x03\x04": "._excel",
-    rb"PAR1": "._parquet",
-    tar.SIGNATURE: "._tar",
-}
+# A cell that is no tag and no phrase: a number, an id, a photo or a label.
+_TABLE_CELL = re.compile(rf"\s*(?:[-+.\d]+|{PHOTO}|{CERTAIN_ID}|(?i:human|machine))\s*")
+# A pattern for a file's first bytes, and the reader of such files.
+_BINARY_FORMATS = {rb"PK\x03\x04|\xd0\xcf\x11\xe0": excel.read, rb"PAR1": parquet.read, tar.SIGNATURE: tar.read}
 # A file that is named so is never text, so that a failed download is reported as one.
-_BINARY_SUFFIXES = (".parquet", ".tar")
+_BINARY_SUFFIXES = {".parquet": parquet.read, ".tar": tar.read}
 _SIGNATURE_BYTES = 512
 _UNREADABLE = {
     b"\xfd7zXZ": "is compressed with xz. Unpack it, or compress it with gzip or zstd",
     b"BZh91AY": "is compressed with bzip2. Unpack it, or compress it with gzip or zstd",
-    b"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or as CSV",
     b"version https://git-lfs": "is only Git's pointer to a large file. Get the file with `git lfs pull`",
     b"ARROW1": "is in Arrow's own format. Save it as Parquet",
     b"\xff\xff\xff\xff": "is in Arrow's own format, or damaged. Save it as Parquet",
+    b"```": "starts with ```, as a block of Markdown does. Delete its first and last lines",
     b"%PDF-": "is a PDF. Save the table as CSV",
 }
 
@@ -64,36 +61,25 @@ def read_path(path: Location, options: ReadOptions) -> Iterator[Piece]:
 
 def _read_file(path: Location, options: ReadOptions) -> Iterator[Piece]:
     with open_input(path) as binary:
-        module = _binary_format(path, binary)
+        start = binary.read(_SIGNATURE_BYTES)
+        binary.seek(0)
+        if fault := next((fault for signature, fault in _UNREADABLE.items() if start.startswith(signature)), None):
+            raise InputError(f"{path} {fault}.")
+        readers = (read for pattern, read in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL))
         if is_photo(path.name):
             yield one_photo(path)
-        elif module:
+        elif read := next(readers, _BINARY_SUFFIXES.get(format_suffix(path.name))):
             # Only a tar can be read from front to back.
-            with temporary_copy(binary) if module != "._tar" and is_decompressed(binary) else binary as file:
-                yield from import_module(module, __package__).read(path, file, options)
+            with temporary_copy(binary) if read is not tar.read and is_decompressed(binary) else binary as file:
+                yield from read(path, file, options)
         else:
             with closing(TextFile(path, binary, options.encoding)) as text:
                 yield from _read_text(text, options)
 
 
-def _binary_format(path: Location, binary: BinaryIO) -> str | None:
-    """Return the name of the module that reads a file, or None for text."""
-    start = binary.read(_SIGNATURE_BYTES)
-    binary.seek(0)
-    for signature, fault in _UNREADABLE.items():
-        if start.startswith(signature):
-            raise InputError(f"{path} {fault}.")
-    suffix = format_suffix(path.name)
-    modules = (name for pattern, name in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL))
-    return next(modules, suffix if suffix in _BINARY_SUFFIXES else None)
-
-
 def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Read text as the first that fits of JSON, a known format of lines, a delimited table and plain captions."""
-    suffix, start = file.suffix, file.read(1000)
-    if start.lstrip().startswith("```"):
-        raise InputError(f"{file.path} starts with ```, as a block of Markdown does. Delete its first and last lines.")
-    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
+    if file.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(file.read(1000)):
         return read_json(file, options)
     head = file.head()
     filled = [line for line in head if line.strip()]
@@ -102,10 +88,8 @@ def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
         return read_lines(file, line_format, options)
     header = _implied_header(filled, options.columns) or delimited_header(head, options)
     has_tabs = all("\t" in line.strip() for line in filled)
-    may_be_plain = suffix not in _TABLE_SUFFIXES and not line_format and not has_tabs
-    # Only .txt suggests plain captions more than a table. Under a suffix such as .dat, a first line may be a header.
-    is_first_line = header is not None and header.line <= 1 and suffix not in (".txt", "")
-    if header and (not may_be_plain or is_first_line or _is_certain_header(header, head, options)):
+    may_be_plain = file.suffix not in _TABLE_SUFFIXES and not line_format and not has_tabs
+    if header and (not may_be_plain or _heads_a_table(header, head, file, options)):
         return read_delimited(file, header, options)
     if not options.columns and fits(NAME_FIRST, filled) and " " in filled[0].partition("\t")[2].strip():
         return read_lines(file, NAME_FIRST, options)
@@ -126,11 +110,28 @@ def _implied_header(lines: Sequence[str], named: Mapping[str, str]) -> Header | 
     return None
 
 
-def _is_certain_header(header: Header, head: Sequence[str], options: ReadOptions) -> bool:
-    """Return whether a header in a .txt file cannot be a plain caption, such as "a dog, photo, outdoors"."""
-    roles = set(header.roles) - {None}
-    if "caption" in header.names or len(roles) > 1 or roles & set(options.columns):
+def _heads_a_table(header: Header, head: Sequence[str], file: TextFile, options: ReadOptions) -> bool:
+    """Return whether a line of a file such as a .txt is a header, and no list of tags such as "caption, meme, joke".
+
+    Its words cannot tell, so the lines under it must: some column holds only numbers, photos or labels.
+    """
+    if not header.line or set(header.roles) & set(options.columns):
         return True
-    if "image" in header.names and any(re.search(PHOTO, line[:1000]) for line in head[header.line :]):
+    rows = [cells for line in head[header.line :] if header.is_data(cells := split_line(line, header.separator))]
+    whole = [cells for cells in rows if len(cells) == len(header.names)]
+    is_grid, is_first = 2 * len(whole) > len(rows), not "".join(head[: header.line - 1]).strip()
+    has_values = any(all(map(_TABLE_CELL.fullmatch, column)) for column in zip(*whole, strict=True))
+    # Only a header at the top has no lines above it to lose, so one row under it is not enough for any other.
+    if is_grid and has_values and (is_first or len(whole) > 1 or set(header.names) <= set(OWN_COLUMNS)):
         return True
-    return not "".join(head[: header.line - 1]).strip() and (len(header.names) == 1 or "image" in header.names)
+    if not is_first or f"{header.separator} " in head[header.line - 1]:
+        return False
+    if set(header.names) <= set(OWN_COLUMNS) and ("caption" in header.names or is_grid):
+        return True
+    if is_grid and len(header.names) > 1:
+        raise InputError(
+            f"{file.path}, line {header.line}: {head[header.line - 1].strip()[:80]!r} may be a header or a caption. "
+            f"If it is a header, name the captions' column with {column_argument('caption')}. If not, put a space "
+            f"after each {header.separator!r} in it."
+        )
+    return False

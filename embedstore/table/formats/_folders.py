@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +10,11 @@ from ..._errors import InputError, more
 from ..._io.urls import Location
 from ...photos._names import is_photo
 from .._columns import SPLIT_SIDES, split_in_name
-from .._files import format_suffix, open_raw
+from .._files import format_suffix
 from .._shards import METADATA_FILES
 from .._table import Origin, Piece
-from ._base import ReadOptions, TextFile, numbered_batches
-from ._json import parse_json
-from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
+from ._base import ReadOptions, numbered_batches
+from ._samples import CAPTION_EXTENSIONS, file_content, samples_piece, text_extensions
 
 
 def metadata_files(folder: Location, names: Sequence[str]) -> list[str]:
@@ -59,7 +56,10 @@ def read_folder(folder: Location, names: Sequence[str], options: ReadOptions) ->
     places = _folder_columns(photos)
     origin = Origin(str(folder), f"a folder of photos{_unread(names, sidecars)}", "photo")
     for lines, batch in numbered_batches(enumerate(zip(photos, sidecars, strict=True), 1), options.chunk_size):
-        contents = [{kind: _content(folder / name, options) for kind, name in files.items()} for _, files in batch]
+        contents = [
+            {kind: file_content(folder, name, (folder / name).read_bytes(), options) for kind, name in files.items()}
+            for _, files in batch
+        ]
         piece = samples_piece([photo for photo, _ in batch], contents, captions, lines, origin, options)
         if captions and 2 * sum("\n" in files.get(captions, "").strip() for files in contents) > len(contents):
             warnings.warn(
@@ -91,12 +91,6 @@ def _unread(names: Sequence[str], sidecars: Sequence[dict[str, str]]) -> str:
     read = {name for files in sidecars for name in files.values()}
     kinds = sorted({format_suffix(name) for name in names if name not in read and not is_photo(name)} - {""})
     return f", without its {', '.join(kinds[:6])} files" if kinds else ""
-
-
-def _content(path: Location, options: ReadOptions) -> Any:
-    with open_raw(path) as binary, closing(TextFile(path, binary, options.encoding)) as file:
-        text = "".join(file.lines()).rstrip("\r\n")
-        return parse_json(text, file, 1) if path.suffix.lower() == ".json" else text
 
 
 def _folder_columns(photos: Sequence[str]) -> dict[str, list[str]]:

@@ -32,7 +32,8 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of JSON Lines or of a long list in pieces, and those of any other JSON document in one."""
-    prepared = _without_halves if options.replace_halves else str
+    # Half a character is no reason to stop a stream, but rows that are read whole, to be stored, are refused for it.
+    prepared = _without_halves if options.chunk_size else str
     if _is_json_lines(file):
         yield from read_records(
             lambda: ((number, parse_json(prepared(line), file, number)) for number, line in file.filled_lines()),

@@ -11,7 +11,7 @@ from ..._errors import InputError
 from ...photos._names import PHOTO_SUFFIX
 from .._columns import role_of
 from .._table import Piece
-from ._base import PLAIN_LINES, ReadOptions, TextFile, read_records
+from ._base import ReadOptions, TextFile, read_records
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.
@@ -61,7 +61,7 @@ _ID_FIRST = LineFormat(
 NAME_FIRST = LineFormat(
     "ids and captions", re.compile(r'(?P<image>[^\s"]+) *\t(?P<caption>[^\t]*)\t*'), "ID, a tab, CAPTION"
 )
-PLAIN = LineFormat(PLAIN_LINES, re.compile(r"(?P<caption>.*)"), "CAPTION")
+PLAIN = LineFormat("one caption to a line", re.compile(r"(?P<caption>.*)"), "CAPTION")
 
 
 def find_line_format(head: Sequence[str]) -> LineFormat | None:

@@ -16,14 +16,16 @@ import xxhash
 from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import member_name
-from .._columns import role_of, same_name
-from .._table import Origin, Piece
-from ._base import CAPTION_CHARACTERS, ReadOptions
+from .._columns import same_name
+from .._files import compression_of, open_input
+from .._table import Origin, Piece, as_frame
+from ._base import ReadOptions
 
 FORM = "Parquet"
 # The name of a photo that has no path of its own.
 ROW_NAME = r"row-\d+"
-# About the most text that is decoded at once, and the most that one piece holds.
+_ROWS_AT_ONCE = 1000
+# About the most that one piece holds.
 _BATCH_BYTES = 1 << 26
 _BUFFER_BYTES = 1 << 20
 _PHOTO_COLUMNS = ("image", "img", "photo", "jpg", "jpeg", "png", "webp", "image_bytes", "image_data", "bytes")
@@ -53,9 +55,9 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
         leaves = _leaves(file, photos, chosen, options)
         names = _photo_names(file, chosen, chosen == photos[0]) if chosen and options.needs("image") else None
         start = 0
-        for table in _tables(path, binary, file, leaves, options.chunk_size):
-            rows = pd.DataFrame(dict(enumerate(map(_column, table.columns))), index=pd.RangeIndex(len(table)))
-            piece = Piece(rows.set_axis(table.column_names, axis=1), start + 1 + np.arange(len(rows)), origin)
+        for table in _tables(file, leaves, options.chunk_size):
+            rows = as_frame(table)
+            piece = Piece(rows, start + 1 + np.arange(len(rows)), origin)
             if chosen and names is not None:
                 rows = piece.rows.rename(columns={"image": "original_image"})
                 rows.insert(0, "image", pd.Series(names[start : start + len(rows)], dtype=str))
@@ -65,9 +67,11 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
             start += len(rows)
 
 
-def flat_row_count(path: Location, binary: BinaryIO, options: ReadOptions) -> int | None:
+def flat_row_count(path: Location, options: ReadOptions) -> int | None:
     """Return the number of rows in the footer, or None if a needed column is nested and may hold several captions."""
-    with opened(path, binary) as file:
+    if not path.is_file() or compression_of(path):
+        return None
+    with open_input(path) as binary, opened(path, binary) as file:
         is_nested = any(pa.types.is_nested(field.type) and options.needs(field.name) for field in file.schema_arrow)
         return None if is_nested else file.metadata.num_rows
 
@@ -92,10 +96,10 @@ def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray
 
 
 @contextmanager
-def opened(path: Location, binary: BinaryIO, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+def opened(path: Location, binary: BinaryIO) -> Iterator[pq.ParquetFile]:
     try:
         # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
-        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=as_dictionary or None)
+        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False)
     except MemoryError:
         raise
     except (pa.ArrowException, OSError) as error:
@@ -114,44 +118,18 @@ def _leaves(
     return [leaf for leaf in leaves if leaf]
 
 
-def _tables(
-    path: Location, binary: BinaryIO, file: pq.ParquetFile, leaves: list[str], size: int | None
-) -> Iterator[pa.Table]:
+def _tables(file: pq.ParquetFile, leaves: list[str], size: int | None) -> Iterator[pa.Table]:
     """Yield the rows in tables of at most ``size`` rows, and fewer where the rows are long."""
-    if not file.metadata.num_rows:
-        return
-    longest = max(_row_bytes(path, binary, group, file, leaves) for group in range(file.num_row_groups))
-    step = max(1, min(size or file.metadata.num_rows, _BATCH_BYTES // max(1, longest)))
+    # The footer does not say how large rows are once decoded, so they are decoded a few at a time.
+    step, batches, n_bytes = min(size or _ROWS_AT_ONCE, _ROWS_AT_ONCE), [], 0
     for batch in file.iter_batches(step, columns=leaves, use_threads=False):
-        yield pa.Table.from_batches([batch])
-
-
-def _row_bytes(path: Location, binary: BinaryIO, group: int, file: pq.ParquetFile, leaves: list[str]) -> int:
-    """Estimate the size of a row group's rows once decoded, which a tiny file can make gigabytes."""
-    about, total = file.metadata.row_group(group), 0
-    for chunk in map(about.column, range(about.num_columns)):
-        leaf, size = chunk.path_in_schema, chunk.total_uncompressed_size
-        if not chunk.num_values or not any(f"{leaf}.".startswith(f"{name}.") for name in leaves):
-            continue
-        value = size // chunk.num_values + 1
-        # A character takes at most four bytes, and a page has a header.
-        if value > 5 * CAPTION_CHARACTERS and role_of(leaf, {}) == "caption":
-            raise InputError(
-                f"{path}: the captions in '{leaf}' average {value:,} bytes, over the limit of {CAPTION_CHARACTERS:,} "
-                "characters. Shorten or delete them."
-            )
-        # Two encodings store a value once, however many rows repeat it. The first row brings any dictionary with it.
-        is_coded = any("DICTIONARY" in name for name in chunk.encodings)
-        may_repeat = chunk.physical_type == "BYTE_ARRAY" and (is_coded or "DELTA_BYTE_ARRAY" in chunk.encodings)
-        if may_repeat and size * chunk.num_values > _BATCH_BYTES:
-            with opened(path, binary, [leaf] if is_coded else []) as again:
-                first = _leaf(next(again.iter_batches(1, [group], [leaf], use_threads=False)))
-            if pa.types.is_dictionary(first.type):
-                value = max(value, pc.max(pc.binary_length(first.dictionary)).as_py() or 0)
-            else:
-                value = max(value, first.nbytes)
-        total += value * chunk.num_values // about.num_rows
-    return total
+        batches.append(batch)
+        n_bytes += batch.get_total_buffer_size()
+        if n_bytes > _BATCH_BYTES or (size and (len(batches) + 1) * step > size):
+            yield pa.Table.from_batches(batches).combine_chunks()
+            batches, n_bytes = [], 0
+    if batches:
+        yield pa.Table.from_batches(batches).combine_chunks()
 
 
 def _leaf(batch: pa.RecordBatch | pa.Table) -> Any:
@@ -169,19 +147,6 @@ def _leaf_by_row(batch: pa.RecordBatch | pa.Table) -> Any:
         return _leaf(batch)
     lengths = pc.list_value_length(values).fill_null(0).to_numpy()
     return _leaf(batch).take(pa.array(np.cumsum(lengths) - lengths, mask=lengths == 0))
-
-
-def _column(values: pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_nested(values.type):
-        return pd.Series(values.to_pylist(), dtype=object)
-    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-        # By way of a table, pandas 3 keeps the text in Arrow, and makes no Python string of any cell.
-        return pa.table([values], ["text"]).to_pandas(use_threads=False)["text"]
-    # Beside missing cells, plain integers would become floats and lose their last digits.
-    if pa.types.is_integer(values.type) and values.null_count:
-        nullable = pd.UInt64Dtype() if values.type == pa.uint64() else pd.Int64Dtype()
-        return values.to_pandas(types_mapper=lambda _: nullable)
-    return values.to_pandas()
 
 
 def _is_photo_struct(kind: pa.DataType) -> bool:

@@ -3,11 +3,14 @@
 Each kind of file gives a column, which is named after its extension, and a JSON file gives one for each of its keys.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..._errors import InputError
+from ..._io.urls import Location
 from .._columns import same_name
 from .._table import Origin, Piece
 from ._base import ReadOptions
@@ -22,6 +25,21 @@ def text_extensions(options: ReadOptions) -> list[str]:
     named = [name.lower().lstrip(".") for role, name in options.columns.items() if role != "image"]
     others = [name for name in ("tags", "cls") if options.needs(name)]
     return list(dict.fromkeys([*CAPTION_EXTENSIONS, *others, *(name for name in named if name != "json")]))
+
+
+def file_content(place: Location, name: str, content: bytes, options: ReadOptions) -> Any:
+    """Return the text of the file ``name`` in a folder or a tar, or the value of its JSON."""
+    encoding = options.encoding or "utf-8"
+    try:
+        text = content.decode(encoding).removeprefix("\ufeff")
+        return json.loads(text, strict=False) if name.lower().endswith(".json") else text.rstrip("\r\n")
+    except (UnicodeError, LookupError) as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f'{place}: {name!r}, line {line} is not {encoding} text. Name its encoding, as in `encoding="cp1252"`.'
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{place}: {name!r} is not valid JSON ({error}). Correct it, or write it again.") from None
 
 
 def samples_piece(

@@ -4,18 +4,17 @@ Only the headers and the members that hold text are read. The headers are parsed
 times as long over them, and a shard has tens of thousands.
 """
 
-import json
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIXES, member_name
 from .._table import Origin, Piece
 from ._base import LINE_CHARACTERS, ReadOptions, numbered_batches
-from ._samples import CAPTION_EXTENSIONS, samples_piece, text_extensions
+from ._samples import CAPTION_EXTENSIONS, file_content, samples_piece, text_extensions
 
 FORM = "WebDataset tar"
 # The mark in a first header, or the zeros of a tar without members.
@@ -55,7 +54,7 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
     """Yield a row for each sample."""
     extensions = text_extensions(options)
     # The JSON members are passed over if the caption is all that is needed, and every sample has it in a text member.
-    text_only = not options.needs_more_than("image", "caption") and not options.columns
+    text_only = options.only is not None and set(options.only) <= {"image", "caption"} and not options.columns
     found = samples(path, binary, extensions if text_only else [*extensions, "json"])
     if text_only and any("json" in sample and sample.keys().isdisjoint(CAPTION_EXTENSIONS) for sample in found):
         found = samples(path, binary, [*extensions, "json"])
@@ -75,7 +74,7 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
         images = [_photo(sample) for sample in batch] if has_photos else None
         contents = [
             {
-                name: _decode(path, name, member, options)
+                name: file_content(path, member.name, member.content, options)
                 for name, member in sample.items()
                 if member.content is not None
             }
@@ -208,17 +207,3 @@ def _photo(sample: dict[str, Member]) -> str:
         if extension in sample:
             return sample[extension].name
     return next((member.name for extension, member in sample.items() if extension.endswith(PHOTO_SUFFIXES)), "")
-
-
-def _decode(path: Location, extension: str, member: Member, options: ReadOptions) -> Any:
-    """Return a member's text, or the value of its JSON."""
-    encoding = options.encoding or "utf-8"
-    try:
-        text = (member.content or b"").decode(encoding).removeprefix("\ufeff")
-        return json.loads(text, strict=False) if extension.endswith("json") else text.rstrip("\r\n")
-    except (UnicodeError, LookupError):
-        raise InputError(
-            f'{path}: {member.name!r} is not {encoding} text. Name its encoding, as in `encoding="cp1252"`.'
-        ) from None
-    except ValueError as error:
-        raise InputError(f"{path}: {member.name!r} is not valid JSON ({error}). Write the shard again.") from None

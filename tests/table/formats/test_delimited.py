@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
-from embedstore.table._reading import load_table
+from tests.table.samples import load_table
 
 CLEAN = 'image,caption,label,fold\na.jpg,"None, café\nand ""more""",human,007\nb.jpg,null,machine,\n'
 ROWS = [["a.jpg", 'None, café\nand "more"', "human", "007"], ["b.jpg", "null", "machine", ""]]
@@ -38,11 +38,17 @@ def test_files_as_people_save_them(tmp_path, content):
     assert (list(rows), rows.to_numpy().tolist()) == (["image", "caption", "label", "fold"], ROWS)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "mac_roman"])
+def test_other_encodings_must_be_named(tmp_path, encoding):
     with pytest.raises(InputError, match=r"line \d is not utf-8 text.*`encoding="):
-        read(tmp_path, CLEAN.encode(encoding), "utf-8")
-    assert read(tmp_path, CLEAN.encode(encoding)).rows.to_numpy().tolist() == ROWS
+        read(tmp_path, CLEAN.encode(encoding))
+    assert read(tmp_path, CLEAN.encode(encoding), encoding).rows.to_numpy().tolist() == ROWS
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_one_stray_byte_is_refused_with_its_line(tmp_path, ending):
+    with pytest.raises(InputError, match="line 5002 is not utf-8"):
+        read(tmp_path, f"caption{ending}{f'a café{ending}' * 5000}".encode() + b"a caf\xe9")
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from embedstore import InputError
-from embedstore.table._reading import read_chunks, read_table
+from embedstore import InputError, read_table
 from tests.benchmarks.timing import DATA
+from tests.table.samples import read_chunks
 
 TRAPS = st.sampled_from(["None", "null", "007", "NaN", "1e3", 'a "b", c', '"a" b', "'tis", " é ", "a|b;c", "#1", "[a]"])
 ONE_LINE = (TRAPS | st.text(st.characters(exclude_categories=["C", "Zl", "Zp"]), max_size=12)).map(lambda t: f"{t}.")
@@ -77,8 +77,8 @@ def frame(rows):
 FORMS = {
     "a.csv": (ANY_TEXT, delimited(",", "utf-8")),
     "bom.csv": (ANY_TEXT, delimited(";", "utf-8-sig", ("IMAGE_ID", "Sentence"))),
-    "utf16.tsv": (ANY_TEXT, delimited("\t", "utf-16")),
-    "windows.txt": (st.text('abc ,"\néèüñß£€’“”–°', max_size=12), delimited(",", "cp1252")),  # noqa: RUF001
+    "utf-16.tsv": (ANY_TEXT, delimited("\t", "utf-16")),
+    "cp1252.txt": (st.text('abc ,"\néèüñß£€’“”–°', max_size=12), delimited(",", "cp1252")),  # noqa: RUF001
     "a.xlsx": (IN_A_SHEET, xlsx),
     "a.parquet": (ANY_TEXT, lambda path, rows: frame(rows).to_parquet(path)),
     "a.jsonl": (ANY_TEXT, text(lambda rows: [json.dumps({"file_name": i, "text": c}) for i, c in rows])),
@@ -103,15 +103,16 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 @settings(max_examples=12)
 @given(st.data())
-@pytest.mark.filterwarnings("ignore:.*(read as one row|looks like JSON|is a comment|rising numbers)")
+@pytest.mark.filterwarnings("ignore:.*read as one row")
 def test_a_random_table_comes_back(tmp_path_factory, name, data):
     captions, write = FORMS[name]
     images = st.sampled_from(["1.jpg", "01.jpg", "a/1.png", "é.JPG"])
     rows = sorted(data.draw(st.lists(st.tuples(images, captions), min_size=1, max_size=6)), key=lambda row: row[0])
     write(path := tmp_path_factory.getbasetemp() / name, rows)
     columns = ["caption"] if name == "plain.txt" else ["image", "caption"]
-    assert read_table(path)[columns].to_dict("list") == frame(rows)[columns].to_dict("list")
-    chunks = [chunk.rows[columns] for chunk in read_chunks(path, 4)]
+    encoding = path.stem if path.stem in ("utf-16", "cp1252") else None
+    assert read_table(path, encoding=encoding)[columns].to_dict("list") == frame(rows)[columns].to_dict("list")
+    chunks = [chunk.rows[columns] for chunk in read_chunks(path, 4, encoding=encoding)]
     assert max(map(len, chunks)) <= 4
     assert pd.concat(chunks).to_dict("list") == frame(rows)[columns].to_dict("list")
 
@@ -165,6 +166,30 @@ def test_odd_layouts(tmp_path, name, content, expected):
     assert read(tmp_path, name, content)["caption"] == expected
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["dog, grass, ball", "caption, meme, joke", "cat, sofa, nap"],
+        ["caption, meme, joke", "dog, grass, ball", "cat, sofa, nap"],
+        ["photo, caption, label", "dog, grass, ball"],
+        ["dog,grass", "image,text,meme", "cat,sofa,nap"],
+        ["a dog", "caption", "a cat"],
+        ["text", "a dog"],
+        ["1girl, solo", "text, poster", "2020, calendar"],
+    ],
+)
+def test_a_list_of_tags_is_no_header(tmp_path, lines):
+    assert read(tmp_path, "t.txt", "\n".join(lines)) == {"caption": lines}
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["caption\na dog", "caption,source\na dog,blip", "text, score\na dog, 0.5", "Mine\n\nimage,caption\n1.jpg,a dog"],
+)
+def test_a_txt_may_still_hold_a_table(tmp_path, content):
+    assert read(tmp_path, "t.txt", content)["caption"] == ["a dog"]
+
+
 def test_the_name_of_a_list_of_captions_is_no_image(tmp_path):
     assert read(tmp_path, "t.json", {"predictions": ["a", "b"]}) == {"caption": ["a", "b"]}
 
@@ -207,6 +232,7 @@ def test_other_json_values_are_kept(tmp_path):
         ("t.csv", 'image,caption\n1.jpg,"a dog\n2.jpg,a screen of 40"\n', "line 2: a quote opens here"),
         ("t.csv", "image,caption\n1.jpg,a\ncaption,image\nb,2.jpg\n", "line 3 is the header again"),
         ("t.txt", "a.jpg#0\ta\na.jpg#1\tb\nsecond line\n", "line 3: 'second line' is not like the other lines"),
+        ("t.txt", "caption,meme\ndog,grass\n", "line 1: 'caption,meme' may be a header or a caption"),
         ("t.xlsx", "PK\x03\x04 cut short", "not a readable Excel workbook"),
         ("t.parquet", "PAR1 cut short", "not a readable Parquet file"),
     ],
@@ -222,13 +248,12 @@ def test_a_workbook_gives_what_its_one_visible_table_shows(tmp_path):
     for name in ("new", "old"):
         for row in [["image", "caption"], [42.0, 7], [], [43, True, "extra"]]:
             (book[name] if name in book else book.create_sheet(name)).append(row)
-    book["new"]["B2"].number_format = "000"
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="the sheets 'new' and 'old'"):
         read_table(tmp_path / "t.xlsx")
     book["old"].sheet_state = "hidden"
     book.save(tmp_path / "t.xlsx")
-    assert read_table(tmp_path / "t.xlsx").to_numpy().tolist() == [["42", "007", ""], ["43", "True", "extra"]]
+    assert read_table(tmp_path / "t.xlsx").to_numpy().tolist() == [["42", "7", ""], ["43", "True", "extra"]]
 
 
 def test_hugging_face_parquet_and_folders(tmp_path):
@@ -258,11 +283,11 @@ def test_a_folder_of_photos(tmp_path):
     assert read_table(tmp_path).caption.tolist() == ["", "a dog"]
 
 
-def test_chunks_share_their_columns_and_leave_labels_alone(tmp_path):
+def test_chunks_leave_labels_alone(tmp_path):
     (path := tmp_path / "t.jsonl").write_text('{"text": "a", "label": "AI"}\n{"text": "b", "label": "?", "x": "y"}\n')
     first, second = read_chunks(path, 1)
-    assert first.rows.to_dict("list") == {"caption": ["a"], "label": ["AI"], "x": [""]}
+    assert first.rows.to_dict("list") == {"caption": ["a"], "label": ["AI"]}
     assert second.where(0) == f"{path}, line 2"
     path.write_text('{"text": "a"}\n{"text": "b"}\n{')
     with pytest.raises(InputError, match="line 3"):
-        next(read_chunks(path, 1))
+        list(read_chunks(path, 1))

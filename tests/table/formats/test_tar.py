@@ -3,10 +3,10 @@ import tarfile
 
 import pytest
 
-from embedstore import InputError
-from embedstore.table._reading import find_shards, read_shard, read_table
+from embedstore import InputError, read_table
+from embedstore.table._reading import find_shards
 from embedstore.table.formats import _tar as tar
-from tests.table.samples import png, webdataset, write_tar
+from tests.table.samples import png, read_chunks, webdataset, write_tar
 
 
 @pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -43,7 +43,7 @@ def test_any_member_or_key_can_be_the_caption(tmp_path):
     }.items():
         assert read_table(path, columns={"caption": name, "image": "png"}).caption.tolist() == [caption]
     write_tar(path, {"1.png": png(1), "1.json": about})
-    assert next(read_shard(find_shards(path)[0], only=["caption"])).rows.caption.tolist() == ["alt"]
+    assert next(read_chunks(find_shards(path)[0], only=["caption"])).rows.caption.tolist() == ["alt"]
 
 
 @pytest.mark.parametrize(
