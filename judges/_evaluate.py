@@ -10,16 +10,19 @@ from embedstore._arrays.ranges import whole_number
 from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, check_folders, image_folders
 from embedstore.store._locations import PathLike
+from embedstore.table._where import Where
 from embedstore.table._writing import write_csv
 
 from .classifiers._base import DEFAULT_MEMORY, memory_budget
+from .evaluation._document import describe
+from .evaluation._evidence import cell_evidence
 from .evaluation._fitting import Cell, Grid
-from .evaluation._inputs import Study
 from .evaluation._result import CellName, Evaluation, find_pairs
+from .evaluation._study import Study
 from .training._arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
 from .training._estimators import Judges, make_classifier, name_judges, regresses
 from .training._recommended import default_features, default_judge, default_judges
-from .training._selection import Where, select, split_or_regress
+from .training._selection import select
 
 
 def evaluate(
@@ -122,25 +125,21 @@ def evaluate(
     seed, sizes, memory = whole_number("`seed`", seed, 0), pca_sizes(pca), memory_budget(memory)
     if split is not None and test is not None:
         raise InputError("`split` and `test` each say which rows to test on. Give one of them.")
-    store, test = open_store(store), None if test is None else open_store(test)
-    folders, stores = image_folders(images), [each.path for each in (store, test) if each is not None]
-    predictions, report = _checked_outputs(predictions, report, folders, stores)
+    stores, folders = [open_store(each) for each in (store, test) if each is not None], image_folders(images)
+    predictions, report = _checked_outputs(predictions, report, folders, [each.path for each in stores])
     if report is not None:
         from .report._page import write_report  # slow to import, so only when asked; but before the work
     named_features, named_judges = feature_names(features), name_judges(judges)
-    features = named_features or default_features(store, test, list(named_judges.values()))
+    features = named_features or default_features(stores, list(named_judges.values()))
 
     # 2. Choose the rows, and split them.
-    selection, study = split_or_regress(
-        select(store, target, group, where, split, test, regresses(named_judges.values())),
-        lambda selection: Study(selection, trials, seed, shuffle_labels, leave_one_out),
-        may_regress=not named_judges,
-    )
+    selection = select(stores, target, group, where, split, regresses(named_judges.values()))
+    study = Study(selection, trials, seed, shuffle_labels, leave_one_out)
 
     # 3. List the cells, then train and test each on every split.
     cells, numeric = {}, not selection.classes
     for feature, size in product(features, sizes):
-        for name, judge in (named_judges or name_judges(default_judges(store, feature, numeric))).items():
+        for name, judge in (named_judges or name_judges(default_judges(stores[0], feature, numeric))).items():
             cells[Cell(feature, size, name)] = make_classifier(judge, selection.classes, weighted=not thesis)
     if not (named_features or named_judges or thesis) and None in sizes and len(features) == 1:
         # The defaults include the judge that `train` saves by default.
@@ -156,13 +155,15 @@ def evaluate(
         notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
     if shuffle_labels:
         notes.append("The labels were shuffled, as a control: every judge should be at chance.")
-    result = Evaluation(outcomes, study, notes, pairs)
+    evidence = {cell: cell_evidence(study, fits) for cell, fits in outcomes.items()}
+    document = describe(study, evidence, pairs, notes)
+    result = Evaluation(document, selection, evidence)
 
     # 5. Write the files that were asked for.
     if predictions is not None:
         write_csv(result.predictions, predictions)
     if report is not None:
-        write_report(result, report, folders)
+        write_report(document, study, list(evidence.values()), report, folders)
     return result
 
 

@@ -6,17 +6,19 @@ error, and a breakdown by generator.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ._bootstrap import DETECTION_RATES, Draws, estimate, interval, mean_of_defined
 from ._fitting import Cell, Outcome
-from ._inputs import Generators, Study
-from ._metrics import CalibrationCurve, Figures, calibration_curve, measure, summarise
+from ._metrics import CalibrationCurve, Figures, calibration_curve, measure, regression_metrics, summarise
+from ._study import Generators, Study
 
 UNSEEN, LEFT_OUT = "unseen_balanced_accuracy", "left_out_balanced_accuracy"
 _PLAIN = ("accuracy", "balanced_accuracy", "false_positive_rate", "false_negative_rate", "auroc")
+_RESAMPLED = (*_PLAIN, *DETECTION_RATES, UNSEEN, LEFT_OUT)
 _OF_A_GENERATOR = ("passes_as_human", "balanced_accuracy", LEFT_OUT)
 
 
@@ -40,9 +42,9 @@ def cell_evidence(study: Study, outcomes: list[Outcome]) -> Evidence:
         **trials[0].cell._asdict(),
         "approximate": any(outcome.approximate for outcome in outcomes),
         "converged": all(outcome.converged for outcome in outcomes),
-        **summarise([_trial_figures(trial, each) for trial, each in zip(trials, by_trial, strict=True)]),
-        LEFT_OUT: estimate(draws.get(LEFT_OUT)),
-        "intervals": {name: interval(draws.get(name)) for name in (*_PLAIN, *DETECTION_RATES, UNSEEN, LEFT_OUT)},
+        **summarise([_trial_figures(study, trial, each) for trial, each in zip(trials, by_trial, strict=True)]),
+        **({LEFT_OUT: estimate(draws.get(LEFT_OUT))} if study.n_classes else {}),
+        "intervals": {name: interval(draws.get(name)) for name in (_RESAMPLED if study.n_classes else draws)},
         "generators": [{"source": name, **_estimates(each, _OF_A_GENERATOR)} for name, each in by_generator.items()],
     }
     return Evidence(figures, draws, trials)
@@ -66,6 +68,8 @@ def pooled_calibration(trials: list[Outcome]) -> CalibrationCurve | None:
 
 def _trial_draws(study: Study, trial: Outcome) -> dict[str, Draws]:
     bootstrap, rows, truth, predicted = study.bootstrap, trial.split.test, trial.split.truth, trial.predicted
+    if not study.n_classes:
+        return regression_metrics(truth, predicted, partial(bootstrap.mean, rows))
     draws = {
         "accuracy": bootstrap.accuracy(rows, truth, predicted),
         "balanced_accuracy": bootstrap.balanced_accuracy(rows, truth, predicted, study.n_classes),
@@ -78,10 +82,11 @@ def _trial_draws(study: Study, trial: Outcome) -> dict[str, Draws]:
     return draws
 
 
-def _trial_figures(trial: Outcome, draws: dict[str, Draws]) -> Figures:
-    curve = pooled_calibration([trial])
-    return {
-        **measure(trial.split.truth, trial.predicted, trial.scores),
+def _trial_figures(study: Study, trial: Outcome, draws: dict[str, Draws]) -> Figures:
+    figures, curve = measure(trial.split.truth, trial.predicted, trial.scores), pooled_calibration([trial])
+    if not study.n_classes:
+        return figures
+    return figures | {
         **{name: estimate(draws.get(name)) for name in (*DETECTION_RATES, UNSEEN)},
         "calibration_error": None if curve is None else curve.error,
     }

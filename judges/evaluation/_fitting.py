@@ -4,8 +4,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,16 +13,16 @@ from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.threads import one_blas_thread
 
 from ..classifiers._base import Estimator
+from ..training._calibration import Calibration
 from ..training._estimators import check_dense_size, counting_convergence_warnings, for_run
-from ..training._pipeline import Pipeline, Targets
-from ..training._splitting import Split, group_folds
-from ._inputs import Study
+from ..training._pipeline import Pipeline, Supervision
+from ..training._splitting import Split, group_folds, groups_per_class
 from ._split_features import SplitFeatures
+from ._study import Study
 
 _TASK_OVERHEAD = 64_000_000  # bytes of blocks in flight, and of tiles
 
@@ -68,13 +68,12 @@ class Grid:
     def fit(self, progress: bool) -> dict[Cell, list[Outcome]]:
         """Each cell's outcome on each split. Every feature is checked before the first fit."""
         waiting = [self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)]
-        targets = Targets(self.study.selection.codes, self.study.selection.groups, self.study.selection.sources)
         outcomes: dict[Cell, list[Outcome]] = {cell: [] for cell in self.cells}
-        with _progress_bar(len(self.cells) * len(self._splits), progress) as bar, counting_convergence_warnings():
+        with _progress_bar(len(self.cells) * len(self._splits), progress) as bar:
             while waiting:
                 features = waiting.pop(0)  # so that its Gram matrix is freed before the next one is made
                 bar.set_description(features.name)
-                for outcome in self._fit_feature(features, targets):
+                for outcome in self._fit_feature(features):
                     outcomes[outcome.cell].append(outcome)
                     bar.update()
         for cell, runs in outcomes.items():
@@ -90,6 +89,10 @@ class Grid:
     @property
     def _splits(self) -> list[Split]:
         return self.study.splits + self.study.left_out
+
+    @cached_property
+    def _supervision(self) -> Supervision:
+        return Supervision(self.study.selection.truth, self.study.selection.groups, self.study.selection.sources)
 
     def _cells_of(self, feature: str, reduced: bool) -> list[Cell]:
         return [cell for cell in self.cells if cell.feature == feature and bool(cell.pca) == reduced]
@@ -107,12 +110,12 @@ class Grid:
             feature, X, rows, self.study.n_classes, sizes, self.standardize, self.memory, self._uses_gram(feature)
         )
 
-    def _fit_feature(self, features: SplitFeatures, targets: Targets) -> Iterator[Outcome]:
+    def _fit_feature(self, features: SplitFeatures) -> Iterator[Outcome]:
         """The outcomes of one feature's cells: first those without a PCA, then those with one."""
         memory = features.free_memory
         if cells := self._cells_of(features.name, reduced=False):
             X = features.unreduced(self._uses_gram(features.name))
-            tasks = [self._task(cell, split, X, targets, memory) for cell in cells for split in self._splits]
+            tasks = [self._task(cell, split, X, memory) for cell in cells for split in self._splits]
             yield from _run_within(memory, self.jobs, tasks)
         if cells := self._cells_of(features.name, reduced=True):
             # An eighth of the memory holds the scores of as many splits as it can.
@@ -124,11 +127,11 @@ class Grid:
                     scores = features.scores(split.train)
                     for cell in cells:
                         X = ArrayFeature(scores[:, : cell.pca])
-                        tasks.append(self._task(cell, split, X, targets, memory, approximate))
+                        tasks.append(self._task(cell, split, X, memory, approximate))
                 yield from _run_within(memory, self.jobs, tasks)
 
     def _task(
-        self, cell: Cell, split: Split, X: LazyFeature, targets: Targets, memory: int, approximate_pca: bool = False
+        self, cell: Cell, split: Split, X: LazyFeature, memory: int, approximate_pca: bool = False
     ) -> tuple[int, Callable[[], Outcome]]:
         """The bytes that one cell needs on one split, and a function that trains and tests it there."""
         seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
@@ -136,21 +139,17 @@ class Grid:
 
         @counting_convergence_warnings()
         def train_and_test() -> Outcome:
-            X_train, training = X.take(split.train), targets._replace(codes=split.codes).take(split.train)
+            X_train, training = X.take(split.train), self._supervision._replace(y=split.y).take(split.train)
             pipeline = Pipeline.fit(classifier, X_train, training, memory)
             approximate, converged = approximate_pca or pipeline.approximate, pipeline.classifier.converged_
-            if pipeline.regresses:
-                numbers = pipeline.numbers(X.take(split.test))
-                return Outcome(cell, split, numbers, numbers, None, approximate, converged)
-            calibrate = self.calibrate and split.left_out is None
             predicted, scores, probabilities = pipeline.uncalibrated(X.take(split.test))
+            wanted = self.calibrate and split.left_out is None and not pipeline.regresses
             # Over many classes, a judge's own probabilities are often far too low or too high.
-            if calibrate and (probabilities is None or (scores.ndim > 1 and not classifier.calibrates_itself)):
-                with suppress(InputError):  # a class in one training group cannot be held out, and gets no figure
-                    folds = group_folds(training.codes, training.groups, self.study.seed)
-                    pipeline = pipeline.calibrated(lambda _: X_train, training, folds, memory)
-            if pipeline.calibration:
-                probabilities = pipeline.calibration.probabilities(scores)
+            needed = probabilities is None or (scores.ndim > 1 and not classifier.calibrates_itself)
+            if wanted and needed and groups_per_class(training.y, training.groups).min() > 1:
+                folds = group_folds(training.y, training.groups, self.study.seed)
+                held_out = pipeline.held_out_scores(lambda _: X_train, training, folds, memory)
+                probabilities = Calibration.fit(held_out, training.y).probabilities(scores)
             if probabilities is not None:
                 probabilities = probabilities[np.arange(len(scores)), 1 if scores.ndim == 1 else predicted]
             return Outcome(cell, split, predicted, scores, probabilities, approximate, converged)

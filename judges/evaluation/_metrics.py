@@ -1,9 +1,13 @@
 """The plain metrics of one trial, their summary over trials, and the calibration curve."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.metrics import confusion_matrix, roc_auc_score
+
+from ._bootstrap import Draws, estimate
 
 CALIBRATION_BINS = 10
 
@@ -14,8 +18,11 @@ def measure(truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> Fig
     """Return one trial's metrics. Classes are numbered from 0, and each must occur in ``truth``.
 
     With two classes ``scores`` is (n,) and class 1 is the positive one. With more it is (n, classes), AUROC
-    is the mean of each class against the rest, and the two error rates are None.
+    is the mean of each class against the rest, and the two error rates are None. A ``truth`` of floats is a number's.
     """
+    if truth.dtype.kind == "f":
+        draws = regression_metrics(truth, predicted, lambda values: values.mean(keepdims=True))
+        return {name: estimate(values) for name, values in draws.items()}
     binary = scores.ndim == 1
     # The rates all come from one confusion matrix. Each of scikit-learn's scorers would build it again.
     confusion = confusion_matrix(truth, predicted)
@@ -28,6 +35,28 @@ def measure(truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> Fig
         "auroc": float(np.mean([roc_auc_score(*each) for each in one_against_rest(truth, scores)])),
         "macro_f1": float(np.mean(2 * correct / (actual + called))),
         "confusion": confusion.tolist(),
+    }
+
+
+def regression_metrics(
+    truth: np.ndarray, predicted: np.ndarray, mean: Callable[[np.ndarray], Draws]
+) -> dict[str, Draws]:
+    """Return draws of R², the mean absolute error and Spearman's correlation. ``mean`` gives those of a mean.
+
+    Spearman's correlation is Pearson's of the ranks, which a resample does not work out again.
+    """
+
+    def variance(values: np.ndarray) -> Draws:
+        """NaN where the values are all equal, but for rounding."""
+        squares = mean((centred := values - values.mean()) ** 2)
+        spread = squares - mean(centred) ** 2
+        return np.where(spread > 1e-12 * squares, spread, np.nan)
+
+    a, b = (rankdata(values) - (len(values) + 1) / 2 for values in (truth, predicted))
+    return {
+        "r2": 1 - mean((truth - predicted) ** 2) / variance(truth),
+        "mae": mean(np.abs(truth - predicted)),
+        "spearman": ((mean(a * b) - mean(a) * mean(b)) / np.sqrt(variance(a) * variance(b))).clip(-1, 1),
     }
 
 

@@ -11,13 +11,11 @@ import pandas as pd
 
 from embedstore import InputError
 
-from ._evidence import cell_evidence, difference
+from ..training._selection import Selection
+from ._document import Document
+from ._evidence import Evidence, difference
 from ._fitting import Cell, Outcome
-from ._inputs import Study
-from ._metrics import Figures, measure, summarise
-from ._regression import regression_baseline, regression_evidence
-from ._shortcuts import measure_shortcuts, possible_shortcuts, shortcut_warnings
-from ._tables import Document, as_text
+from ._tables import as_text
 
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
 
@@ -57,26 +55,10 @@ class Evaluation:
     True
     """
 
-    def __init__(
-        self, outcomes: dict[Cell, list[Outcome]], study: Study, notes: list[str], pairs: list[tuple[Cell, Cell]]
-    ) -> None:
-        # The HTML report reads `_study`, `_evidence` and `_document` too.
-        self._study, self._selection = study, study.selection
-        if self._selection.classes:
-            self._evidence = {cell: cell_evidence(study, fits) for cell, fits in outcomes.items()}
-            self.shortcuts = measure_shortcuts(study, [cell.feature for cell in outcomes])
-            self.results = [
-                {**each.figures, "shortcuts": possible_shortcuts(study, self.shortcuts, each.figures)}
-                for each in self._evidence.values()
-            ]
-            self.baseline = self._baseline()
-        else:
-            self._evidence = {cell: regression_evidence(study, fits) for cell, fits in outcomes.items()}
-            self.shortcuts, self.results = {}, [each.figures for each in self._evidence.values()]
-            self.baseline = regression_baseline(study)
-        self._comparisons = [difference(a, b, self._evidence) for a, b in pairs]
-        self.warnings = study.warnings + shortcut_warnings(self.shortcuts, self.results)
-        self.notes = notes
+    def __init__(self, document: Document, selection: Selection, evidence: dict[Cell, Evidence]) -> None:
+        self._document, self._selection, self._evidence = document, selection, evidence
+        self.results, self.baseline, self.shortcuts = document["results"], document["baseline"], document["shortcuts"]
+        self.warnings, self.notes = document["warnings"], document["notes"]
 
     def compare(self, a: CellName, b: CellName) -> dict[str, Any]:
         """Return the difference between two cells, with paired 95% intervals.
@@ -97,7 +79,7 @@ class Evaluation:
 
     def to_json(self) -> str:
         """Return the attributes, the comparisons and the run's settings as JSON, with null for undefined figures."""
-        return json.dumps(self._document(), indent=2, allow_nan=False)
+        return json.dumps(self._document, indent=2, allow_nan=False)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -112,7 +94,7 @@ class Evaluation:
         return pd.concat(frames, ignore_index=True)
 
     def __repr__(self) -> str:
-        return as_text(self._document())
+        return as_text(self._document)
 
     def _trial_predictions(self, trial: Outcome) -> pd.DataFrame:
         classes, test = np.array(self._selection.classes, object), trial.split.test
@@ -125,46 +107,6 @@ class Evaluation:
         own = self._selection.table.iloc[test].reset_index(drop=True)
         own = own.rename(columns={name: f"input_{name}" for name in [*keys, *verdicts]})
         return pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1)
-
-    def _document(self) -> Document:
-        study, classes = self._study, self._selection.classes
-        return {
-            "results": self.results,
-            "baseline": self.baseline,
-            "notes": self.notes,
-            "warnings": self.warnings,
-            "shortcuts": self.shortcuts,
-            "comparisons": self._comparisons,
-            "target": study.selection.target,
-            "classes": classes,
-            "positive_class": classes[1] if len(classes) == 2 else None,
-            "n_rows": len(self._selection.rows),
-            "group": self._selection.grouped_by,
-            "n_groups": int(self._selection.groups.max()) + 1,
-            "seed": study.seed,
-            "split": study.selection.split_column,
-            "test": None if study.selection.test_store is None else str(study.selection.test_store.path),
-            "n_train": [len(split.train) for split in study.splits],
-            "n_test": [len(split.test) for split in study.splits],
-            "seen_captions": self._seen_captions(),
-        }
-
-    def _seen_captions(self) -> dict[str, float] | None:
-        """Return, for each class, the share of its test rows whose caption is among the training rows."""
-        if not self._selection.classes or self._study.unseen is None:
-            return None
-        truth = np.concatenate([split.truth for split in self._study.splits])
-        shares = np.bincount(truth, ~np.concatenate(self._study.unseen)) / np.bincount(truth)
-        return dict(zip(self._selection.classes, shares.tolist(), strict=True))
-
-    def _baseline(self) -> Figures:
-        """Return the metrics for always answering "machine", or without such a class the commonest one."""
-        classes = self._selection.classes
-        answer = classes.index("machine") if "machine" in classes else int(np.bincount(self._selection.codes).argmax())
-        width = () if len(classes) == 2 else (len(classes),)
-        truths = [split.truth for split in self._study.splits]
-        trials = [measure(truth, np.full(len(truth), answer), np.zeros((len(truth), *width))) for truth in truths]
-        return {"always": classes[answer], **summarise(trials)}
 
 
 def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[tuple[Cell, Cell]]:

@@ -13,13 +13,13 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from embedstore import Store
+from embedstore.table._where import column_text
 
 from ..classifiers._bayes import NaiveBayes
-from ..training._selection import column_text
 from ..training._splitting import Split
 from ._bootstrap import estimate, interval, mean_of_defined
-from ._inputs import Study
 from ._metrics import Figures
+from ._study import Study
 
 LEAVES = 16
 UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter
@@ -49,7 +49,7 @@ class _Reads(NamedTuple):
 
 def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
     """Return the balanced accuracy and its interval for each shortcut that the table's columns allow."""
-    table, found = study.selection.table, {}
+    table, store, found = study.selection.table, study.selection.stores[0], {}
     if study.captions is not None:
         texts, distinct = study.captions
         lengths = np.array([(text.count(" "), len(text)) for text in distinct])
@@ -60,8 +60,8 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
     images = pd.factorize(column_text(table, "image"))[0] if "image" in table else None
     if images is not None and _photo_is_beside_the_point(study, images):
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
-        parts = (part for feature in features for part in study.selection.store.parts(feature))
-        photo = next((part for part in parts if not _what_it_reads(study.selection.store, [part]).text), None)
+        parts = (part for feature in features for part in store.parts(feature))
+        photo = next((part for part in parts if not _what_it_reads(store, [part]).text), None)
         if photo and _is_uneven(found["photo_ceiling"], study):
             found["photo"] = _score(study, _naive_bayes(study, photo))
     return found
@@ -69,10 +69,7 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
 
 def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
     """Return the shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
-    reads, chance = (
-        _what_it_reads(study.selection.store(study.selection.store).parts(cell["feature"])),
-        1 / study.n_classes,
-    )
+    reads, chance = _what_it_reads(study.selection.stores[0], [cell["feature"]]), 1 / study.n_classes
     uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
     visible = {
         "length": reads.text,
@@ -142,7 +139,7 @@ def _tree(cues: np.ndarray, of_row: np.ndarray) -> _Predictor:
     patterns, of_row = cues[np.unique(pattern, return_index=True)[1]], pattern[of_row]
 
     def predict(split: Split) -> np.ndarray:
-        keys, classes, shares = _class_shares(of_row[split.train], split.codes[split.train])
+        keys, classes, shares = _class_shares(of_row[split.train], split.y[split.train])
         tree = DecisionTreeClassifier(max_leaf_nodes=LEAVES, min_weight_fraction_leaf=0.01, random_state=0)
         # Each row twice gives the same tree, and no warning that there are few rows for so many classes.
         tree.fit(patterns[keys.repeat(2)], classes.repeat(2), shares.repeat(2))
@@ -153,7 +150,7 @@ def _tree(cues: np.ndarray, of_row: np.ndarray) -> _Predictor:
 
 def _naive_bayes(study: Study, feature: str) -> _Predictor:
     X = study.read(feature)
-    return lambda split: NaiveBayes().fit(X.take(split.train), split.codes[split.train]).predict(X.take(split.test))
+    return lambda split: NaiveBayes().fit(X.take(split.train), split.y[split.train]).predict(X.take(split.test))
 
 
 def _best_possible(keys: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -171,10 +168,12 @@ def _class_shares(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
     return pairs // len(totals), pairs % len(totals), counts / totals[pairs % len(totals)]
 
 
-def _what_it_reads(store: Store, parts: list[str]) -> _Reads:
-    """Return what any of these stored features may have read. A derived one has read what its sources did."""
+def _what_it_reads(store: Store, features: list[str]) -> _Reads:
+    """Return what any of these features may have read. A derived one has read what its sources did."""
     found = []
-    for record in map(store.records.get, parts):
+    for record in (
+        store.records.get(part) for name in features for part in store.parts(name)
+    ):
         if record and record.sources:
             found.append(_what_it_reads(store, list(record.sources)))
         elif record and record.identity:

@@ -3,13 +3,14 @@
 The functions take ``document``, which is the evaluation as its JSON holds it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from embedstore._io.text_tables import aligned
+
+from ._document import Document
 from ._evidence import LEFT_OUT, UNSEEN
 from ._fitting import Cell
 from ._metrics import Figures
-
-Document = dict[str, Any]
 
 # For each table, the header of each metric's column.
 _TWO_CLASSES = {
@@ -33,7 +34,7 @@ _COMPARED = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen"
 _PHOTO_SHORTCUTS = {"photo": "the photo", "photo_ceiling": "the photo at most"}
 
 
-class Table(NamedTuple):
+class FigureTable(NamedTuple):
     """A table whose first row is its header, and whose first ``n_names`` columns hold names, not figures."""
 
     title: str
@@ -51,12 +52,14 @@ def as_text(document: Document) -> str:
         *generators(document),
         *comparisons(document),
     ]
-    paragraphs = [lines for table in tables for lines in ([table.title], _aligned(table), table.legend)]
+    paragraphs = [
+        lines for table in tables for lines in ([table.title], aligned(table.rows, table.n_names), table.legend)
+    ]
     paragraphs += [document["notes"], [f"Warning: {warning}" for warning in document["warnings"]]]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def scores(document: Document) -> Table:
+def scores(document: Document) -> FigureTable:
     """Return the main table: each cell's metrics and their spread over the trials, and then the baseline's."""
     results, baseline, classes = document["results"], document["baseline"], document["classes"]
     metrics = {0: _NUMBERS, 2: _TWO_CLASSES}.get(len(classes), _MORE_CLASSES)
@@ -71,10 +74,10 @@ def scores(document: Document) -> Table:
         legend.append("~ Approximate: the exact method needs more than `memory` allows.")
     if not all(cell["converged"] for cell in results):
         legend.append("! Stopped at its limit of iterations: raise the judge's max_iter option.")
-    return Table(_what_was_tested(document), rows, 3, tuple(legend))
+    return FigureTable(_what_was_tested(document), rows, 3, tuple(legend))
 
 
-def evidence(document: Document) -> Table:
+def evidence(document: Document) -> FigureTable:
     """Return the table of how far each cell's score can be trusted. A column that no cell fills is left out."""
     results = document["results"]
     leading = {"balanced_accuracy": "balanced"} if document["classes"] else _NUMBERS
@@ -95,10 +98,10 @@ def evidence(document: Document) -> Table:
         legend.append(f"Balanced accuracy of each shortcut alone: {', '.join(alone)}.")
     rows = [[*_names(cell), *texts] for cell, *texts in zip(results, *columns.values(), strict=True)]
     title = f"Evidence, with 95% intervals from resampling the test rows by {document['group']}."
-    return Table(title, [[*Cell._fields, *columns], *rows], 3, tuple(legend))
+    return FigureTable(title, [[*Cell._fields, *columns], *rows], 3, tuple(legend))
 
 
-def generators(document: Document) -> list[Table]:
+def generators(document: Document) -> list[FigureTable]:
     """Return the table of generators as the best cell judges them, or no table if the rows name none."""
     best = max(document["results"], key=merit)
     if not best["generators"]:
@@ -106,26 +109,28 @@ def generators(document: Document) -> list[Table]:
     columns = {name: header for name, header in _GENERATORS.items() if name != LEFT_OUT or best[name] is not None}
     rows = [[each["source"], *(_with_interval(each, name) for name in columns)] for each in ranked_generators(best)]
     judge = f"the best cell: {cell_label(best)}" if len(document["results"]) > 1 else cell_label(best)
-    return [Table(f"Generators, as judged by {judge}.", [["source", *columns.values()], *rows])]
+    return [FigureTable(f"Generators, as judged by {judge}.", [["source", *columns.values()], *rows])]
 
 
-def comparisons(document: Document) -> list[Table]:
+def comparisons(document: Document) -> list[FigureTable]:
     """Return a table of differences for each pair of cells that was compared."""
     tables = []
     for pair in document["comparisons"]:
         rows = [[text, _with_interval(pair, key, "+")] for key, text in _COMPARED.items() if pair.get(key) is not None]
         title = f"({cell_label(pair['a'])}) less ({cell_label(pair['b'])}). An interval that holds 0 may be chance."
-        tables.append(Table(title, [["figure", "difference"], *rows]))
+        tables.append(FigureTable(title, [["figure", "difference"], *rows]))
     return tables
 
 
-def confusions(document: Document, cells: list[Figures]) -> list[Table]:
+def confusions(document: Document, cells: list[Figures]) -> list[FigureTable]:
     """Return each cell's confusion matrix, or none for two classes, whose error rates say the same."""
     classes, tables = document["classes"], []
     if len(classes) > 2:
         for cell in cells:
             rows = [[name, *map(str, counts)] for name, counts in zip(classes, cell["confusion"], strict=True)]
-            tables.append(Table(f"{cell_label(cell)}: test rows of all trials", [["true \\ called", *classes], *rows]))
+            tables.append(
+                FigureTable(f"{cell_label(cell)}: test rows of all trials", [["true \\ called", *classes], *rows])
+            )
     return tables
 
 
@@ -182,12 +187,3 @@ def _with_interval(figures: Figures, name: str, sign: str = "") -> str:
     bounds = figures["intervals"][name]
     ends = ", ".join(number(bound, name, sign) for bound in bounds or ())
     return _plain(figures, name, sign) + (f" [{ends}]" if ends else "")
-
-
-def _aligned(table: Table) -> list[str]:
-    """Return the table's lines, with names flush left and figures flush right."""
-    columns = []
-    for place, texts in enumerate(zip(*table.rows, strict=True)):
-        pad, width = str.ljust if place < table.n_names else str.rjust, max(map(len, texts))
-        columns.append([pad(text, width) for text in texts])
-    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]

@@ -7,16 +7,17 @@ import pandas as pd
 
 from embedstore.scoring._giveaways import HABITS, HABITS_LEGEND, Giveaways, find_giveaways
 from embedstore.table._columns import label_meanings
+from embedstore.table._where import column_text
 
-from ..evaluation._inputs import MOST_GENERATORS
-from ..evaluation._tables import Table
-from ..training._selection import Selection, column_text
+from ..evaluation._study import MOST_GENERATORS
+from ..evaluation._tables import FigureTable
+from ..training._selection import Selection
 
 MOST_CHARACTERS = 10_000_000  # of captions; beyond, images are sampled
 
 
 class GiveawaySection(NamedTuple):
-    habits: Table
+    habits: FigureTable
     by_generator: dict[str, Giveaways]
 
 
@@ -45,16 +46,16 @@ def generator_giveaways(selection: Selection, seed: int) -> GiveawaySection | No
     return GiveawaySection(_habits(title, found), found)
 
 
-def _habits(title: str, found: dict[str, Giveaways]) -> Table:
+def _habits(title: str, found: dict[str, Giveaways]) -> FigureTable:
     rows, legend = [["source", "captions", *(heading for heading, _ in HABITS.values())]], HABITS_LEGEND
     for name, each in found.items():
         own, people = each["habits"], each["people"]
         cells = [f"{form.format(own[key])} ({form.format(people[key])})" for key, (_, form) in HABITS.items()]
         rows.append([name + ("" if each["same_images"] else " †"), f"{own['n_captions']:,}", *cells])
     if all(each["same_images"] for each in found.values()):
-        return Table(title, rows, 1, legend)
+        return FigureTable(title, rows, 1, legend)
     caution = "† People describe few or none of its images, so a difference may be one of subject and not of style."
-    return Table(title, rows, 1, (*legend, caution))
+    return FigureTable(title, rows, 1, (*legend, caution))
 
 
 def _image_numbers(table: pd.DataFrame) -> np.ndarray:

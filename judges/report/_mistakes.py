@@ -9,9 +9,10 @@ import pandas as pd
 
 from embedstore import InputError
 from embedstore.photos._photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
+from embedstore.table._where import column_text
 
 from ..evaluation._fitting import Outcome
-from ..training._selection import Selection, column_text
+from ..training._selection import Selection
 
 SHOWN = 16  # mistakes in all
 THUMBNAIL = 280  # pixels

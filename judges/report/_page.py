@@ -10,17 +10,18 @@ from embedstore._io.urls import Location
 from embedstore.photos._photos import PhotoFolders
 
 from ..evaluation import _tables as tables
+from ..evaluation._document import Document
 from ..evaluation._evidence import Evidence
-from ..evaluation._inputs import Study
-from ..evaluation._result import Evaluation
+from ..evaluation._study import Study
 from . import _charts
 from ._giveaways import generator_giveaways
 from ._mistakes import worst_mistakes
 
 
-def write_report(evaluation: Evaluation, path: Location, folders: list[Location]) -> None:
+def write_report(
+    document: Document, study: Study, cells: list[Evidence], path: Location, folders: list[Location]
+) -> None:
     """Write the page whole or not at all, with the photos that ``folders`` hold."""
-    document, study, cells = evaluation._document(), evaluation._study, list(evaluation._evidence.values())
     ranked = sorted(cells, key=lambda cell: -tables.merit(cell.figures))
     best, classes = ranked[0].figures, document["classes"]
     with _charts.chart_style():
@@ -32,7 +33,7 @@ def write_report(evaluation: Evaluation, path: Location, folders: list[Location]
     write_page(
         "page.html",
         path,
-        store=study.selection.store.path.name,
+        store=study.selection.stores[0].path.name,
         document=document,
         best=best,
         best_name=tables.cell_label(best),

@@ -29,12 +29,12 @@ _LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
 _this_thread = threading.local()
 
 
-def regresses(judges: Iterable[JudgeLike]) -> bool:
-    """Whether these judges predict a number. They may not be mixed with those that predict a class."""
+def regresses(judges: Iterable[JudgeLike]) -> bool | None:
+    """Whether these judges predict a number, or None if there are none. All must be of one kind."""
     kinds = {isinstance(make_judge(judge) if isinstance(judge, str) else judge, Ridge) for judge in judges}
     if len(kinds) > 1:
         raise InputError("'ridge' predicts a number, and the other judges a class. Evaluate them in separate runs.")
-    return any(kinds)
+    return next(iter(kinds), None)
 
 
 def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True) -> Estimator:

@@ -1,12 +1,11 @@
 """What a judge is made of: a PCA if wanted, a classifier, and a calibration if wanted.
 
-``evaluate`` and ``train`` both build theirs with ``Pipeline.fit`` and ``Pipeline.calibrated``. A saved judge needs
-the axes of its PCA. ``evaluate`` needs only the scores, which all cells of a split share, so it takes them from
-``split_features.py`` and fits on those.
+``evaluate`` and ``train`` both build theirs with ``Pipeline.fit``. A saved judge needs the axes of its PCA.
+``evaluate`` needs only the scores, which all cells of a split share, so it fits on those of ``SplitFeatures``.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,23 +26,22 @@ _PROJECTION_MEMORY = 256_000_000
 _ROWS_AT_ONCE = 1 << 16
 
 
-class Targets(NamedTuple):
+class Supervision(NamedTuple):
     """What a classifier learns from besides the feature: each row's class or number, group and any source."""
 
-    codes: np.ndarray
+    y: np.ndarray
     groups: np.ndarray
     sources: np.ndarray | None
 
-    def take(self, rows: np.ndarray) -> "Targets":
-        return Targets(self.codes[rows], self.groups[rows], None if self.sources is None else self.sources[rows])
+    def take(self, rows: np.ndarray) -> "Supervision":
+        return Supervision(self.y[rows], self.groups[rows], None if self.sources is None else self.sources[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     """A fitted judge of a feature's values.
 
-    ``approximate`` says whether the PCA or the classifier was approximated to save memory, and
-    ``held_out_scores`` are those that the calibration was learned from. A restored pipeline has neither.
+    ``approximate`` says whether the PCA or the classifier was approximated to save memory, and is not saved.
     For a numeric target the "classifier" is a regression, which has no calibration.
     """
 
@@ -51,48 +49,48 @@ class Pipeline:
     classifier: Estimator
     calibration: Calibration | None = None
     approximate: bool = False
-    held_out_scores: np.ndarray | None = None
 
     @classmethod
     def fit(
         cls,
         classifier: Estimator,
         X: LazyFeature,
-        targets: Targets,
+        supervision: Supervision,
         memory: int,
         n_components: int | None = None,
         to_calibrate: bool = False,
     ) -> Self:
         """Fit a PCA of ``n_components`` within ``memory``, if any is wanted, and then a copy of ``classifier``.
 
-        ``to_calibrate`` says that ``calibrated`` will follow, so that a classifier can prepare for it.
+        ``to_calibrate`` says that ``held_out_scores`` will follow, so that a classifier can prepare for it.
         """
         projection, randomized = None, False
         if n_components:
             pca = IncrementalPCA(n_components, memory=memory).fit(X)
             projection = Projection(pca.components_.astype(np.float32), pca.mean_, _PROJECTION_MEMORY)
             randomized = pca.solver_ == "randomized"
-        fitted = classifier.fit_copy(_project(X, projection), *targets, to_calibrate and not projection)
+        fitted = classifier.fit_copy(_project(X, projection), *supervision, to_calibrate and not projection)
         return cls(projection, fitted, approximate=bool(randomized or fitted.approximate_))
 
-    def calibrated(
-        self, inputs: Callable[[np.ndarray], LazyFeature], targets: Targets, folds: list[Fold], memory: int
-    ) -> Self:
-        """This pipeline with a calibration, learned from the scores that its training rows get when held out.
+    def held_out_scores(
+        self, inputs: Callable[[np.ndarray], LazyFeature], supervision: Supervision, folds: list[Fold], memory: int
+    ) -> np.ndarray:
+        """The scores, or the numbers, that the training rows get when they are held out.
 
         The classifier is fitted again on each fold, within ``memory``. ``inputs(train)`` gives what it reads for
         all the rows, after any PCA of the rows ``train``.
         """
         # Some classifiers have such scores already. They would not do after a PCA, which has seen every row.
-        scores = None if self.pca else getattr(self.classifier, "held_out_scores_", None)
-        if scores is None:
-            n_rows, n_classes = len(targets.codes), len(self.classifier.classes_)
-            scores = np.empty(n_rows if n_classes == 2 else (n_rows, n_classes))
-            for train, test in folds:
-                X, absent = inputs(train), np.bincount(targets.codes[test], minlength=n_classes)
-                fitted = for_run(self.classifier, memory).fit_copy(X.take(train), *targets.take(train), absent=absent)
-                scores[test] = fitted.decision_function(X.take(test))
-        return replace(self, calibration=Calibration.fit(scores, targets.codes), held_out_scores=scores)
+        if not self.pca and hasattr(self.classifier, "held_out_scores_"):
+            return self.classifier.held_out_scores_
+        scores, unfitted = [], for_run(self.classifier, memory)
+        for train, test in folds:
+            X, y = inputs(train), supervision.y
+            absent = None if self.regresses else np.bincount(y) - np.bincount(y[train])
+            scores.append(
+                _scores(unfitted.fit_copy(X.take(train), *supervision.take(train), absent=absent), X.take(test))
+            )
+        return np.concatenate(scores)[np.argsort(np.concatenate([test for _, test in folds]))]
 
     @property
     def regresses(self) -> bool:
@@ -100,23 +98,16 @@ class Pipeline:
 
     def numbers(self, X: LazyFeature) -> np.ndarray:
         """The predictions ``(n,)`` of a regression."""
-        chunks = row_chunks(X, _ROWS_AT_ONCE)
-        return np.concatenate([self.classifier.predict(_project(chunk, self.pca)) for _, chunk in chunks])
-
-    def held_out_numbers(
-        self, inputs: Callable[[np.ndarray], LazyFeature], targets: Targets, folds: list[Fold], memory: int
-    ) -> np.ndarray:
-        """What a regression predicts for its training rows when held out. The arguments are as in ``calibrated``."""
-        numbers = np.empty(len(targets.codes))
-        for train, test in folds:
-            X = inputs(train)
-            fitted = for_run(self.classifier, memory).fit_copy(X.take(train), *targets.take(train))
-            numbers[test] = fitted.predict(X.take(test))
-        return numbers
+        return self.logits(X)[:, 0]
 
     def uncalibrated(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """The classifier's own class numbers, decision function and, if it has any, probabilities ``(n, classes)``."""
+        """The classifier's own class numbers, decision function and, if it has any, probabilities ``(n, classes)``.
+
+        A regression gives its numbers for the first two.
+        """
         X = _project(X, self.pca)
+        if self.regresses:
+            return (numbers := self.classifier.predict(X)), numbers, None
         if isinstance(self.classifier, EstimatorAdapter):
             predicted, scores, probabilities = self.classifier.outputs(X)
         else:
@@ -126,11 +117,11 @@ class Pipeline:
         return predicted, scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores, probabilities
 
     def logits(self, X: LazyFeature) -> np.ndarray:
-        """Calibrated logits ``(n, classes)``, if all classes are equally common."""
-        assert self.calibration is not None
-        logits = np.empty((len(X), len(self.classifier.classes_)))
+        """Calibrated logits ``(n, classes)``, if all classes are equally common; or a regression's ``(n, 1)``."""
+        logits = np.empty((len(X), 1 if self.regresses else len(self.classifier.classes_)))
         for rows, chunk in row_chunks(X, _ROWS_AT_ONCE):
-            logits[rows] = self.calibration.logits(self.classifier.decision_function(_project(chunk, self.pca)))
+            scores = _scores(self.classifier, _project(chunk, self.pca))
+            logits[rows] = self.calibration.logits(scores) if self.calibration else scores.reshape(len(scores), -1)
         return logits
 
     @property
@@ -171,3 +162,7 @@ class Pipeline:
 
 def _project(X: LazyFeature, pca: Projection | None) -> LazyFeature:
     return ArrayFeature(pca(X).astype(np.float32)) if pca else X
+
+
+def _scores(classifier: Estimator, X: LazyFeature) -> np.ndarray:
+    return classifier.predict(X) if isinstance(classifier, Ridge) else classifier.decision_function(X)

@@ -12,11 +12,12 @@ _BEST = ("style-and-fit", "style")
 _THESIS_JUDGES = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
 
 
-def default_features(store: Store, test: Store | None = None, judges: Sequence[object] = ()) -> list[str]:
-    """The best feature that ``store`` holds (and ``test`` too, if any), or else all its features but reductions.
+def default_features(stores: list[Store], judges: Sequence[object] = ()) -> list[str]:
+    """The best feature that all these stores hold, or else all the first one's features but reductions.
 
     The judge ``fast`` reads only word ids, so it gets those.
     """
+    store = stores[0]
     if judges and all(map(_is_fast, judges)):
         if not (words := [name for name in store.features if _is_words(name)]):
             raise InputError(
@@ -28,14 +29,14 @@ def default_features(store: Store, test: Store | None = None, judges: Sequence[o
         raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
     ranked = [name for name in (*_recommended_joins(store), "bert-mean") if name in store]
     if ranked:
-        in_both = [name for name in ranked if test is None or name in test]
+        in_both = [name for name in ranked if name in stores[-1]]
         return (in_both or ranked)[:1]
     return [name for name in store.features if not split_reduction(name)[1]] or store.features
 
 
 def default_feature(store: Store, judge: object = None) -> str:
     """The feature that ``train`` uses: the default of ``evaluate``, if that is a single one."""
-    first, *others = default_features(store, judges=[judge])
+    first, *others = default_features([store], [judge])
     if others:
         raise InputError(
             f"{store.path} has no recommended feature. Name one with `feature`: {', '.join(store.features)}."

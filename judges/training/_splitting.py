@@ -3,7 +3,7 @@
 They all work alike: rank the groups at random, then hold out the lowest ranks or every n-th rank.
 ``codes`` and ``groups`` give each row's class and group as a number from 0.
 
-- ``trial_splits`` draws the test rows of ``evaluate``.
+- ``trial_fold`` draws the test rows of ``evaluate``.
 - ``group_folds`` draws the folds that calibrate a judge.
 - ``hold_out`` and ``hold_out_every_class`` draw the rows on which a classifier tunes itself or stops early.
 """
@@ -18,13 +18,9 @@ from embedstore import InputError
 
 QUARTERS = 4
 _CALIBRATION_FOLDS = 5
-_TRIAL_REDRAWS, _FOLD_REDRAWS = 200, 50
+_FOLD_REDRAWS = 50
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
-
-
-class RareClassError(InputError):
-    """A class is in too few groups to be on both sides of a split."""
 
 
 class Split(NamedTuple):
@@ -32,55 +28,42 @@ class Split(NamedTuple):
 
     train: np.ndarray
     test: np.ndarray
-    codes: np.ndarray  # every row's class in this trial, or its number if the target is one
+    y: np.ndarray  # what is to be predicted for every row in this trial
     trial: int = 0
     left_out: int | None = None  # the number of a generator that is tested but not trained on
 
     @property
     def truth(self) -> np.ndarray:
         """The classes, or numbers, of the test rows."""
-        return self.codes[self.test]
+        return self.y[self.test]
 
 
-def trial_splits(
-    codes: np.ndarray, groups: np.ndarray, classes: list[str], trials: int, seed: int, shuffle_labels: bool
-) -> list[Split]:
-    """One split for each trial, with a quarter of the groups held out and every class on both sides.
+def trial_fold(codes: np.ndarray, groups: np.ndarray, classes: list[str], trial: int, seed: int) -> Fold:
+    """The rows of one trial, with a quarter of the groups held out and every class on both sides.
 
-    Four trials in a row hold out the four quarters of one shuffle, so that every row is tested. A split
-    that would leave a class on one side only is drawn again, and dealt class by class if that keeps failing.
+    Four trials in a row hold out the four quarters of one shuffle, so that every row is tested. Where that
+    would leave a class on one side only, the groups are dealt class by class.
     """
     if groups.max() + 1 < QUARTERS:
         raise InputError(
             f"The rows form only {groups.max() + 1} group(s), and holding out a quarter takes at least {QUARTERS}. "
             "Add rows of other images or captions, or choose another `group`."
         )
-    splits = []
-    for trial in range(trials):
-        labels, rng = trial_labels(codes, trial, seed, shuffle_labels)
-        totals, quarter = np.bincount(labels), trial % QUARTERS
-        ranks = first_ranks = _random_ranks(groups, _shared_rng(trial, seed))
-        for _ in range(_TRIAL_REDRAWS if totals.min() > 1 else 0):
-            held_out = ranks % QUARTERS == quarter
-            tested = np.bincount(labels[held_out], minlength=len(totals))
-            if ((tested > 0) & (tested < totals)).all():
-                break
-            ranks = _random_ranks(groups, rng)
-        else:
-            held_out = _deal_by_class(labels, groups, classes, first_ranks, quarter, rng)
-        splits.append(Split(*_sides(held_out), labels, trial))
-    return splits
-
-
-def trial_labels(codes: np.ndarray, trial: int, seed: int, shuffle: bool) -> tuple[np.ndarray, np.random.Generator]:
-    """Every row's class in a trial, shuffled if asked, and the generator of the trial's further draws."""
-    rng = np.random.default_rng([seed, 1, trial])
-    return rng.permutation(codes) if shuffle else codes, rng
+    ranks, quarter = _random_ranks(groups, _shared_rng(trial, seed)), trial % QUARTERS
+    held_out = ranks % QUARTERS == quarter
+    if not (np.bincount(codes, held_out).all() and np.bincount(codes, ~held_out).all()):
+        held_out = _deal_by_class(codes, groups, classes, ranks, quarter, np.random.default_rng([seed, 1, trial]))
+    return _fold(held_out)
 
 
 def trial_quarter(groups: np.ndarray, trial: int, seed: int) -> np.ndarray:
     """The quarter of these distinct groups that a trial holds out."""
     return _shared_rng(trial, seed).permutation(groups)[trial % QUARTERS :: QUARTERS]
+
+
+def groups_per_class(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The number of groups that each class occurs in. It takes two to both train on a class and hold it out."""
+    return np.diff(csr_array((np.ones(len(codes), bool), (codes, groups))).indptr)
 
 
 def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int) -> list[Fold]:
@@ -90,10 +73,10 @@ def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int) -> list[Fold]:
     rng = np.random.default_rng([seed, 3])
     for _ in range(_FOLD_REDRAWS):
         ranks = _rarest_class_first(_random_ranks(groups, rng), codes, counts)
-        folds = [_sides(ranks % n_folds == fold) for fold in range(n_folds)]
+        folds = [_fold(ranks % n_folds == fold) for fold in range(n_folds)]
         if all(np.bincount(codes[train], minlength=len(counts)).all() for train, _ in folds):
             return folds
-    raise RareClassError(
+    raise InputError(
         "A class is in too few groups to be both trained on and held out. "
         "Add rows of it, leave it out with `where`, or choose another `group`."
     )
@@ -106,7 +89,7 @@ def hold_out(codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.ran
     """
     held_out = _random_ranks(groups, rng) < math.ceil(fraction * (int(groups.max()) + 1))
     untrained = np.bincount(codes, ~held_out) == 0
-    train, validation = _sides(held_out & ~np.isin(groups, groups[untrained[codes]]))
+    train, validation = _fold(held_out & ~np.isin(groups, groups[untrained[codes]]))
     return train, validation if len(validation) else train
 
 
@@ -131,7 +114,7 @@ def _rarest_class_first(ranks: np.ndarray, codes: np.ndarray, class_sizes: np.nd
     return np.argsort(np.argsort(rarest, kind="stable"))[ranks]
 
 
-def _sides(held_out: np.ndarray) -> Fold:
+def _fold(held_out: np.ndarray) -> Fold:
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
@@ -162,7 +145,7 @@ def _deal_by_class(
                 held_out[group], tested[present] = step > 0, after
                 break
         else:
-            raise RareClassError(
+            raise InputError(
                 f"No split has every class in both its training and its test rows: '{classes[code]}' is in "
                 f"only {n_groups[code]} of the {len(held_out):,} groups. "
                 "Add rows of that class, leave it out with `where`, or choose another `group`."

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import whole_number
 from embedstore._recipe import Recipe
 from embedstore.store._derived import projection_notes
+from embedstore.table._where import Where, column_text
 
 from ..classifiers._base import DEFAULT_MEMORY, memory_budget
 from ..evaluation._metrics import measure
-from ..evaluation._regression import measure_numbers
 from ..evaluation._split_features import SplitFeatures
 from ..saved._judge import SavedJudge
 from . import _recommended as recommended
 from ._arguments import open_store, pca_sizes
+from ._calibration import Calibration
 from ._estimators import (
     JudgeLike,
     check_dense_size,
@@ -32,9 +34,9 @@ from ._estimators import (
     make_classifier,
     regresses,
 )
-from ._pipeline import Pipeline, Targets
-from ._selection import Selection, Where, column_text, select, split_or_regress
-from ._splitting import Fold, RareClassError, group_folds
+from ._pipeline import Pipeline, Supervision
+from ._selection import Selection, select
+from ._splitting import Fold, group_folds, groups_per_class
 
 _THRESHOLD = 0.5
 _MOST_SOURCES = 100  # a column with more values is no list of generators, and may hold private text
@@ -102,10 +104,10 @@ def train(
     feature = feature or recommended.default_feature(store, judge)
 
     # 2. Choose the rows, and deal them into folds.
-    named = [] if judge is None or judge == "" else [judge]
-    selection = select(store, target, group, where, numeric=regresses(named))
-    selection, folds = split_or_regress(selection, lambda selection: _folds(selection, seed), may_regress=not named)
-    judge = named[0] if named else recommended.default_judge(feature, numeric=not selection.classes)
+    selection = select([store], target, group, where, None, regresses([] if judge in (None, "") else [judge]))
+    folds = _folds(selection, seed)
+    if judge in (None, ""):
+        judge = recommended.default_judge(feature, numeric=not selection.classes)
     classifier, X = make_classifier(judge, selection.classes), store[feature].take(selection.rows)
     if not size:
         check_dense_size(classifier, feature, X, memory)
@@ -113,7 +115,7 @@ def train(
     features = SplitFeatures(feature, X, [rows for rows, _ in folds], len(selection.classes), sizes, False, memory)
 
     # 3. Fit on all the rows, then calibrate on the folds. A regression is only tested on them.
-    targets = Targets(selection.truth, selection.groups, selection.sources)
+    supervision = Supervision(selection.truth, selection.groups, selection.sources)
     bar = tqdm(desc=feature, total=1 + len(folds), unit="fit", disable=None if progress else True, leave=False)
 
     def fold_inputs(rows: np.ndarray) -> LazyFeature:
@@ -121,14 +123,12 @@ def train(
         return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier._uses_gram())
 
     with bar, counting_convergence_warnings():
-        pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, targets, memory, size, to_calibrate=True)
+        pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, supervision, memory, size, to_calibrate=True)
         bar.update()
-        if pipeline.regresses:
-            held_out = pipeline.held_out_numbers(fold_inputs, targets, folds, features.free_memory)
-            figures, negatives = measure_numbers(selection.truth, held_out), np.empty(0)
-        else:
-            pipeline = pipeline.calibrated(fold_inputs, targets, folds, features.free_memory)
-            figures, negatives = _held_out_figures(pipeline, selection.codes)
+        scores = pipeline.held_out_scores(fold_inputs, supervision, folds, features.free_memory)
+    calibration = Calibration.fit(scores, selection.truth) if selection.classes else None
+    pipeline = replace(pipeline, calibration=calibration)
+    figures, negatives = _held_out_figures(selection.truth, scores, calibration)
     if not pipeline.classifier.converged_:
         message = f"{estimator_name(classifier)} reached its limit of iterations before converging. Raise max_iter."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -155,25 +155,26 @@ def train(
 
 
 def _folds(selection: Selection, seed: int) -> list[Fold]:
-    if not selection.classes and not selection.groups.any():
-        raise InputError(f"All rows share one {selection.grouped_by}, so none can be held out. Choose another `group`.")
-    for code, name in enumerate(selection.classes):
-        if len(np.unique(selection.groups[selection.codes == code])) < 2:
-            raise RareClassError(
-                f"All rows of '{name}' share one {selection.grouped_by}, and calibrating on held-out groups takes "
-                "two or more. Add rows of that class, leave it out with `where`, or choose another `group`."
-            )
+    if len(rare := np.flatnonzero(groups_per_class(selection.codes, selection.groups) < 2)):
+        name = selection.classes[rare[0]] if selection.classes else selection.target
+        raise InputError(
+            f"All rows of '{name}' share one {selection.grouped_by}, and holding some out takes two or more. "
+            "Add more such rows, leave them out with `where`, or choose another `group`."
+        )
     return group_folds(selection.codes, selection.groups, seed)
 
 
-def _held_out_figures(pipeline: Pipeline, codes: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+def _held_out_figures(
+    truth: np.ndarray, scores: np.ndarray, calibration: Calibration | None
+) -> tuple[dict[str, Any], np.ndarray]:
     """The figures on held-out rows and, of two classes, the first one's log-odds in rising order."""
-    assert pipeline.calibration is not None and pipeline.held_out_scores is not None
-    logits = pipeline.calibration.logits(pipeline.held_out_scores)
+    if calibration is None:
+        return measure(truth, scores, scores), np.empty(0)
+    logits = calibration.logits(scores)
     if logits.shape[1] > 2:
-        return measure(codes, logits.argmax(axis=1), log_softmax(logits, axis=1)), np.empty(0)
+        return measure(truth, logits.argmax(axis=1), log_softmax(logits, axis=1)), np.empty(0)
     odds = logits[:, 1] - logits[:, 0]
-    return measure(codes, (odds > 0).astype(int), odds), np.sort(odds[codes == 0])
+    return measure(truth, (odds > 0).astype(int), odds), np.sort(odds[truth == 0])
 
 
 def _split_notes(selection: Selection) -> list[str]:

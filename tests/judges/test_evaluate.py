@@ -285,7 +285,7 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"report": "r.html", "images": "no/such/folder"}, "no image folder"),
         ({"images": "."}, "Add `report`"),
         ({"split": "nope"}, "no column 'nope'.*`split`"),
-        ({"split": "source"}, "holds 'human', 'git', 'blip'"),
+        ({"split": "source"}, "Row 0 has the split 'human'"),
         ({"split": "source", "test": "other.zarr"}, "Give one of them"),
         ({"leave_one_out": True, "target": "source"}, "needs the two classes"),
         ({"leave_one_out": True, "where": "source=human,git"}, "without 'git'"),

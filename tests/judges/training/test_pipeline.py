@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 import judges
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature
-from judges.training._pipeline import Pipeline, Targets
+from judges.training._pipeline import Pipeline, Supervision
 from judges.training._splitting import group_folds
 from tests.judges.samples import make_rows, make_store, make_values
 
@@ -26,11 +26,11 @@ class OwnBayes(judges.NaiveBayes):
 
 def test_held_out_scores_are_those_of_cross_validation():
     rng = np.random.default_rng(0)
-    targets = Targets(rng.integers(2, size=200), np.arange(200) // 4, None)
-    X, folds = rng.normal(size=(200, 3)) + targets.codes[:, None], group_folds(targets.codes, targets.groups, 7)
-    logs = cross_val_predict(GaussianNB(priors=[0.5, 0.5]), X, targets.codes, cv=folds, method="predict_log_proba")
+    targets = Supervision(rng.integers(2, size=200), np.arange(200) // 4, None)
+    X, folds = rng.normal(size=(200, 3)) + targets.y[:, None], group_folds(targets.y, targets.groups, 7)
+    logs = cross_val_predict(GaussianNB(priors=[0.5, 0.5]), X, targets.y, cv=folds, method="predict_log_proba")
     fitted = Pipeline.fit(judges.NaiveBayes(), ArrayFeature(X), targets, 10**8)
-    ours = fitted.calibrated(lambda _: ArrayFeature(X), targets, folds, 10**8).held_out_scores
+    ours = fitted.held_out_scores(lambda _: ArrayFeature(X), targets, folds, 10**8)
     np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
 
 

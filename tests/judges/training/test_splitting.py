@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
-from judges.training._splitting import group_folds, hold_out, hold_out_every_class, trial_splits
+from judges.training._splitting import group_folds, hold_out, hold_out_every_class, trial_fold
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(2, 30)), max_size=60), st.integers(0, 99))
@@ -39,8 +39,7 @@ def test_a_seed_draws_the_groups_that_it_drew_in_the_first_release():
     def drawn(rows):
         return np.unique(groups[rows]).tolist()
 
-    splits = trial_splits(codes, groups, ["a", "b"], 2, 7, False)
-    assert [drawn(split.test) for split in splits] == [[0, 3, 6], [4, 9, 10]]
+    assert [drawn(trial_fold(codes, groups, ["a", "b"], trial, 7)[1]) for trial in (0, 1)] == [[0, 3, 6], [4, 9, 10]]
     assert [drawn(test) for _, test in group_folds(codes, groups, 7)] == [
         [2, 7, 8],
         [6, 9, 11],

@@ -10,9 +10,10 @@ from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, stacked
 from embedstore._recipe import Recipe
 from embedstore.store._derived import projection_notes
+from embedstore.table._columns import TRAIN
 
 from ..training._selection import Selection, normalised_captions
-from ..training._splitting import QUARTERS, RareClassError, Split, trial_labels, trial_quarter, trial_splits
+from ..training._splitting import QUARTERS, Split, trial_fold, trial_quarter
 from ._bootstrap import Bootstrap
 
 _USUAL_TRIALS = 5
@@ -43,37 +44,28 @@ class Study:
     def __init__(self, selection: Selection, trials: int | None, seed: int, shuffle: bool, leave_one_out: bool) -> None:
         self.selection, self.seed, self.n_classes = selection, seed, len(selection.classes)
         self.warnings: list[str] = []
-        if selection.for_test is None:
-            trials = trials or _USUAL_TRIALS
-            self.splits = trial_splits(selection.codes, selection.groups, selection.classes, trials, seed, shuffle)
+        self._shuffle = shuffle
+        if selection.sides is None:
+            self.splits = [self._random_split(trial) for trial in range(trials or _USUAL_TRIALS)]
         else:
-            self.splits, self.warnings = _fixed_splits(selection, trials, seed, shuffle)
-        if (numbers := selection.numbers) is not None:
-            self.splits = [
-                each._replace(codes=trial_labels(numbers, each.trial, seed, shuffle)[0]) for each in self.splits
-            ]
+            self.splits = self._fixed_splits(selection.sides, trials)
         self.generators = _find_generators(selection)
         self.left_out = _leave_one_out_splits(self.splits, self.generators) if leave_one_out else []
 
     def read(self, feature: str) -> LazyFeature:
         """The selected rows of a feature. A second store must hold it under the same identity."""
-        store, test = self.selection.store, self.selection.test_store
-        rows, for_test = self.selection.rows, self.selection.for_test
-        if test is None or for_test is None:
-            return store[feature].take(rows)
-        other = Recipe.of(store, feature).read(test)
-        return stacked(store[feature].take(rows[~for_test]), other.take(rows[for_test]))
+        store, *others = self.selection.stores
+        X = stacked(store[feature], Recipe.of(store, feature).read(others[0])) if others else store[feature]
+        return X.take(self.selection.table.index.to_numpy())
 
     def notes_on(self, feature: str) -> list[str]:
         """The sentences that must stand beside a score on this feature."""
-        notes = projection_notes(self.selection.store, feature)
-        if self.selection.test_store is not None:
-            notes += [
-                f"'{part.name}' was added as an array, so only its name and shape were checked across the stores."
-                for part in Recipe.of(self.selection.store, feature).parts
-                if not part.identity
-            ]
-        return notes
+        store, *others = self.selection.stores
+        return projection_notes(store, feature) + [
+            f"'{part.name}' was added as an array, so only its name and shape were checked across the stores."
+            for part in Recipe.of(store, feature).parts
+            if others and not part.identity
+        ]
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -93,46 +85,50 @@ class Study:
         texts = self.captions[0]
         return [~np.isin(texts[split.test], texts[split.train], kind="table") for split in self.splits]
 
+    def _order(self, trial: int) -> np.ndarray | slice:
+        """For each row, the row whose label it gets in this trial."""
+        rng = np.random.default_rng([self.seed, 1, trial])
+        return rng.permutation(len(self.selection.truth)) if self._shuffle else slice(None)
 
-def _fixed_splits(selection: Selection, trials: int | None, seed: int, shuffle: bool) -> tuple[list[Split], list[str]]:
-    """The splits that a column or a second store decides, and warnings of groups that are on both sides.
+    def _random_split(self, trial: int) -> Split:
+        selection, order = self.selection, self._order(trial)
+        train, test = trial_fold(selection.codes[order], selection.groups, selection.classes, trial, self.seed)
+        return Split(train, test, selection.truth[order], trial)
 
-    Such a group is never trained on in a trial that tests it.
-    """
-    groups, for_test, column = selection.groups, selection.for_test, selection.split_column
-    assert for_test is not None
-    on_both = np.intersect1d(groups[for_test], groups[~for_test])
-    shared = np.isin(groups, on_both)
-    lost, n_training = np.count_nonzero(shared & ~for_test), np.count_nonzero(~for_test)
-    where = f"on both sides of '{column}'" if column else "in both stores"
-    overlap = f"{len(on_both):,} of the groups (by {selection.grouped_by}) are {where}"
+    def _fixed_splits(self, sides: np.ndarray, trials: int | None) -> list[Split]:
+        """The splits that a column or a second store decides. A group is never trained on in a trial that tests it."""
+        selection, trained, tested = self.selection, sides == TRAIN, sides == sides.max()
+        groups, column = selection.groups, selection.split_column
+        on_both = np.intersect1d(groups[tested], groups[trained])
+        shared = np.isin(groups, on_both)
+        lost, where = np.count_nonzero(shared & trained), f"on both sides of '{column}'" if column else "in both stores"
+        overlap = f"{len(on_both):,} of the groups (by {selection.grouped_by}) are {where}"
 
-    if lost * QUARTERS <= n_training:
-        masks = [shared] * (trials or 1)
-        warnings = [f"{overlap}. Their {lost:,} training rows were left out, and the test rows kept."] if lost else []
-    elif column:
-        raise InputError(
-            f"{overlap}, with {lost:,} of the {n_training:,} training rows, so the test would not be on new ones. "
-            "Give each group one split, choose another `group`, or drop `split`."
-        )
-    else:
-        masks = [np.isin(groups, trial_quarter(on_both, trial, seed)) for trial in range(trials or QUARTERS)]
-        warnings = [f"{overlap}. Each trial tests on a quarter of those, and trains only on the others."]
+        if lost * QUARTERS <= trained.sum():
+            masks = [shared] * (trials or 1)
+            if lost:
+                self.warnings.append(f"{overlap}. Their {lost:,} training rows were left out, and the test rows kept.")
+        elif column:
+            raise InputError(
+                f"{overlap}, with {lost:,} of the {trained.sum():,} training rows, so the test would not be on new "
+                "ones. Give each group one split, choose another `group`, or drop `split`."
+            )
+        else:
+            masks = [np.isin(groups, trial_quarter(on_both, trial, self.seed)) for trial in range(trials or QUARTERS)]
+            self.warnings.append(f"{overlap}. Each trial tests on a quarter of those, and trains only on the others.")
 
-    splits = []
-    for trial, held_out in enumerate(masks):
-        train, test = np.flatnonzero(~for_test & ~held_out), np.flatnonzero(for_test & (held_out | ~shared))
-        codes, _ = trial_labels(selection.codes, trial, seed, shuffle)
-        for side, rows in (("training", train), ("test", test)):
-            absent = np.setdiff1d(np.arange(len(selection.classes)), codes[rows])
-            if len(absent):
-                raise RareClassError(
-                    f"The {side} rows have no '{selection.classes[absent[0]]}'{f' ({overlap})' if lost else ''}, and "
-                    "every class must be both trained on and tested. Add such rows, or leave the class out with "
-                    "`where`. To score rows of one class, use `embedstore train` and `embedstore predict`."
-                )
-        splits.append(Split(train, test, codes, trial))
-    return splits, warnings
+        splits = []
+        for trial, held_out in enumerate(masks):
+            train, test = np.flatnonzero(trained & ~held_out), np.flatnonzero(tested & (held_out | ~shared))
+            splits.append(Split(train, test, selection.truth[self._order(trial)], trial))
+            for side, rows in (("training", train), ("test", test)):
+                if len(absent := np.setdiff1d(np.arange(self.n_classes), splits[-1].y[rows])):
+                    raise InputError(
+                        f"The {side} rows have no '{selection.classes[absent[0]]}', and every class must be both "
+                        "trained on and tested. Add such rows, or leave the class out with `where`. "
+                        "To score rows of one class, use `embedstore train` and `embedstore predict`."
+                    )
+        return splits
 
 
 def _find_generators(selection: Selection) -> Generators | None:
@@ -162,7 +158,7 @@ def _leave_one_out_splits(splits: list[Split], generators: Generators | None) ->
         trained, tested = generators.codes[split.train], generators.codes[split.test]
         for code in np.intersect1d(tested, range(len(generators.names))).tolist():
             train, test = split.train[trained != code], split.test[(tested == code) | (tested == generators.human)]
-            if all(np.ptp(split.codes[rows]) for rows in (train, test)):
+            if all(np.ptp(split.y[rows]) for rows in (train, test)):
                 result.append(split._replace(train=train, test=test, left_out=code))
     if not result:
         raise InputError(

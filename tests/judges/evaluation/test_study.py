@@ -71,7 +71,7 @@ def test_an_image_on_both_sides_is_not_trained_on(tmp_path):
     [
         (["train", "test"] * 100, "40 of the groups .* both sides of 'split'"),
         (["train"] * 200, "holds only train"),
-        (["train"] * 199 + [None], "holds ''"),
+        (["train"] * 199 + [None], "holds only train"),
         (["train"] * 199 + ["test"], "test rows have no 'human'"),
     ],
 )
