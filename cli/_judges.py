@@ -9,11 +9,18 @@ from ._flags import with_flags
 _target = click.option(
     "--target", default="label", show_default=True, metavar="COLUMN", help="What to predict: classes, or a number."
 )
-_where = click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
+where_option = click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
 _group = click.option(
     "--group",
     metavar="COLUMN",
     help="Rows that share a value stay on one side of a split.  [default: image, or else the caption]",
+)
+_memory = click.option(
+    "--memory",
+    default="1.5GB",
+    show_default=True,
+    metavar="SIZE",
+    help="For all arrays together. A fit that needs more is approximated, and marked.",
 )
 
 
@@ -44,7 +51,7 @@ _group = click.option(
 @click.option("--seed", default=0, show_default=True, help="Decides the splits, and the judges' draws.")
 @_target
 @_group
-@_where
+@where_option
 @click.option("--split", metavar="COLUMN", help="Train on its train and restval rows, and test on its test rows.")
 @click.option("--test", metavar="STORE", help="Train on all of the first store, and test on this one.")
 @click.option("--leave-one-out", is_flag=True, help="Also test on each generator after training without it.")
@@ -67,13 +74,7 @@ _group = click.option(
 @click.option("--predictions", metavar="FILE", help="Write every test row's score to this CSV file.")
 @click.option("--report", metavar="FILE", help="Write tables, charts and the worst mistakes to this HTML file.")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the report finds the photos. Repeatable.")
-@click.option(
-    "--memory",
-    default="1.5GB",
-    show_default=True,
-    metavar="SIZE",
-    help="For all arrays together. Cells that need more are approximated, and marked.",
-)
+@_memory
 @click.option("--jobs", type=int, help="The most fits to run at once.  [default: one for each core]")
 def evaluate(store: str, as_json: bool, **options: Any) -> None:
     """Train and test judges on a store's features, and print their scores.
@@ -105,11 +106,9 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
 @click.option("--pca", metavar="N", help="Reduce the feature to N components first.  [default: none]")
 @_target
 @_group
-@_where
+@where_option
 @click.option("--seed", default=0, show_default=True, help="Decides the folds, and the judge's draws.")
-@click.option(
-    "--memory", default="1.5GB", show_default=True, metavar="SIZE", help="A fit that needs more is approximated."
-)
+@_memory
 def train(store: str, output: str, **options: Any) -> None:
     """Train a judge on a store, calibrate it on held-out images, and save it as one file.
 

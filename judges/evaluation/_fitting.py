@@ -1,11 +1,10 @@
 """Fitting and testing every cell of an evaluation on every split, on as many threads as the memory allows."""
 
-import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from embedstore._arrays.threads import one_blas_thread
 
 from ..classifiers._base import Estimator
 from ..training._calibration import Calibration
-from ..training._estimators import check_dense_size, counting_convergence_warnings, for_run
+from ..training._estimators import check_dense_size, hiding_convergence_warnings, for_run
 from ..training._pipeline import Pipeline, Supervision
 from ..training._splitting import Split, group_folds, groups_per_class
 from ._split_features import SplitFeatures
@@ -69,7 +68,8 @@ class Grid:
         """Each cell's outcome on each split. Every feature is checked before the first fit."""
         waiting = [self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)]
         outcomes: dict[Cell, list[Outcome]] = {cell: [] for cell in self.cells}
-        with _progress_bar(len(self.cells) * len(self._splits), progress) as bar:
+        fits = len(self.cells) * len(self._splits)
+        with tqdm(total=fits, unit="fit", disable=None if progress else True, leave=False) as bar:
             while waiting:
                 features = waiting.pop(0)  # so that its Gram matrix is freed before the next one is made
                 bar.set_description(features.name)
@@ -137,7 +137,7 @@ class Grid:
         seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
         classifier = for_run(self.cells[cell], memory, seed)
 
-        @counting_convergence_warnings()
+        @hiding_convergence_warnings()
         def train_and_test() -> Outcome:
             X_train, training = X.take(split.train), self._supervision._replace(y=split.y).take(split.train)
             pipeline = Pipeline.fit(classifier, X_train, training, memory)
@@ -164,26 +164,7 @@ def _run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], 
     Threads, so that tasks share a Gram matrix. Each gets one BLAS thread however many run, because the
     number of threads changes rounding and results must not depend on ``jobs``.
     """
-    free = memory
-    changed = threading.Condition()
-
-    def run(need: int, work: Callable[[], T]) -> T:
-        nonlocal free
-        with changed:
-            changed.wait_for(lambda: free >= need)
-            free -= need
-        try:
-            return work()
-        finally:
-            with changed:
-                free += need
-                changed.notify_all()
-
     with one_blas_thread():
-        pool = Parallel(jobs, backend="threading", batch_size=1, return_as="generator")
-        yield from pool(delayed(run)(min(need, memory), work) for need, work in tasks)
-
-
-def _progress_bar(fits: int, shown: bool) -> tqdm:
-    interval = 0.1 if shown and sys.stderr.isatty() else 15  # a log keeps every redrawing
-    return tqdm(total=fits, unit="fit", disable=not shown, leave=False, mininterval=interval, miniters=1)
+        for at_once, alike in groupby(tasks, lambda task: min(jobs, max(1, memory // task[0]))):
+            pool = Parallel(at_once, backend="threading", batch_size=1, return_as="generator")
+            yield from pool([delayed(work)() for _, work in alike])

@@ -1,9 +1,9 @@
 """Turning what a user names as a judge into a classifier: a name, one of our estimators, or any of scikit-learn's."""
 
-import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,7 +26,7 @@ Judges: TypeAlias = JudgeLike | Iterable[JudgeLike] | Mapping[str, JudgeLike] | 
 
 _LONGEST_NAME = 40
 _LEAST_PROBABILITY = np.finfo(np.float64).tiny  # keeps every score finite
-_this_thread = threading.local()
+_hidden: ContextVar[list[Warning | str] | None] = ContextVar("hidden", default=None)  # each thread has its own
 
 
 def regresses(judges: Iterable[JudgeLike]) -> bool | None:
@@ -141,9 +141,9 @@ class EstimatorAdapter(Judge):
             elif key.rpartition("__")[2] == "decision_function_shape":  # a score for each class, not each pair
                 self._fitted.set_params(**{key: "ovr"})
         keyword = _groups_keyword(self._fitted)
-        warned = _convergence_warnings()
-        self._fitted.fit(_dense(X), np.array(self.labels, object)[codes], **({keyword: groups} if keyword else {}))
-        self.converged_ = _convergence_warnings() == warned
+        with hiding_convergence_warnings() as hidden:
+            self._fitted.fit(_dense(X), np.array(self.labels, object)[codes], **({keyword: groups} if keyword else {}))
+        self.converged_ = not hidden
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         return self.outputs(X)[1]
@@ -168,37 +168,32 @@ def _groups_keyword(estimator: BaseEstimator) -> str | None:
 
 
 @contextmanager
-def counting_convergence_warnings() -> Iterator[None]:
-    """Count this thread's convergence warnings in place of showing them. Other threads' are still shown.
+def hiding_convergence_warnings() -> Iterator[list[Warning | str]]:
+    """Collect this thread's convergence warnings in place of showing them. Other threads' are still shown.
 
     A scikit-learn estimator has no other way to say that it stopped early, and several fit at once.
     """
-    outer, _this_thread.count = _convergence_warnings(), 0
+    hidden: list[Warning | str] = []
+    token = _hidden.set(hidden)
     try:
         with _watching_warnings():
-            yield
+            yield hidden
     finally:
-        _this_thread.count = outer
+        _hidden.reset(token)
 
 
 @SharedSetting
 @contextmanager
 def _watching_warnings() -> Iterator[None]:
-    """Pass the process's warnings through the counter of the thread that raised them, if it has one."""
-    with warnings.catch_warnings():
+    """Pass the process's convergence warnings to the list of the thread that raised them, if it has one."""
+    with warnings.catch_warnings(action="always", category=ConvergenceWarning):
         show = warnings.showwarning
 
-        def count(message: Warning | str, category: type[Warning], *place: Any) -> None:
-            if issubclass(category, ConvergenceWarning) and _convergence_warnings() is not None:
-                _this_thread.count += 1
+        def collect(message: Warning | str, category: type[Warning], *place: Any) -> None:
+            if issubclass(category, ConvergenceWarning) and (hidden := _hidden.get()) is not None:
+                hidden.append(message)
             else:
                 show(message, category, *place)
 
-        warnings.simplefilter("always", ConvergenceWarning)
-        warnings.showwarning = count  # type: ignore[assignment]
+        warnings.showwarning = collect  # type: ignore[assignment]
         yield
-
-
-def _convergence_warnings() -> int | None:
-    """How many convergence warnings this thread has raised, or None if they are not being counted."""
-    return getattr(_this_thread, "count", None)

@@ -28,7 +28,7 @@ from ._calibration import Calibration
 from ._estimators import (
     JudgeLike,
     check_dense_size,
-    counting_convergence_warnings,
+    hiding_convergence_warnings,
     estimator_name,
     for_run,
     make_classifier,
@@ -122,7 +122,7 @@ def train(
         bar.update()
         return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier._uses_gram())
 
-    with bar, counting_convergence_warnings():
+    with bar, hiding_convergence_warnings():
         pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, supervision, memory, size, to_calibrate=True)
         bar.update()
         scores = pipeline.held_out_scores(fold_inputs, supervision, folds, features.free_memory)
