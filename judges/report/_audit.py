@@ -11,7 +11,7 @@ from embedstore._io.urls import Location
 
 from ..curating._result import Audit
 from ..curating._tally import EDGES, FIRST_FLAGGED, Example
-from ..evaluation._tables import Table
+from ..evaluation._tables import FigureTable
 from . import _charts
 from ._page import write_page
 
@@ -27,7 +27,7 @@ def write_audit_report(
     with _charts.chart_style():
         distribution = _distribution(scores) if found.judged else None
         charts = [_shares(key, parts) for key, parts in (("words", found.by_length), ("value", found.by)) if parts]
-    tables = [Table(title, rows) for title, rows in found._tables().items()]
+    tables = [FigureTable(title, rows) for title, rows in found._tables().items()]
     half = len(examples) // 2
     write_page(
         "audit.html",
