@@ -9,7 +9,9 @@ from ._flags import with_flags
 _target = click.option(
     "--target", default="label", show_default=True, metavar="COLUMN", help="What to predict: classes, or a number."
 )
-where_option = click.option("--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable.")
+where_option = click.option(
+    "--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable."
+)
 _group = click.option(
     "--group",
     metavar="COLUMN",

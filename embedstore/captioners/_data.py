@@ -17,10 +17,10 @@ import xxhash
 
 from .._arrays.ranges import number_below
 from .._errors import InputError
+from .._holding_out import declared_sides, group_sides, photo_numbers
 from .._recipe import Recipe
-from ..photos._names import image_keys
 from ..store._store import Store
-from ..table._columns import SPLIT_SIDES, TEST, TRAIN, VALIDATION, label_meanings
+from ..table._columns import TEST, TRAIN, VALIDATION, label_meanings
 from ..table._table import as_text
 from ..text._captions import normalise
 
@@ -70,7 +70,7 @@ def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
     recipe = _image_recipe(store, feature)
     vectors = image_vectors(recipe, store, rows)
     rows["vector"] = pd.factorize(rows["image"])[0]
-    rows["side"] = split_photos(rows, _photo_numbers(store, rows), test_share)
+    rows["side"] = split_photos(rows, photo_numbers(rows, [store]), test_share)
     if not np.ptp(vectors, axis=0).any():
         raise InputError(
             f"'{recipe.feature}' is the same for every photo, so it cannot tell them apart. Choose another."
@@ -147,15 +147,6 @@ def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarra
     return vectors
 
 
-def _photo_numbers(store: Store, rows: pd.DataFrame) -> np.ndarray:
-    """Number each row's photo. Photos are told apart by their bytes if an encoder read them, and else by name."""
-    digests = store.photo_digests()
-    # The digests need not cover the generated captions that were added since.
-    if digests is not None and len(digests) > rows.index.max():
-        return np.unique(digests[rows.index], axis=0, return_inverse=True)[1]
-    return pd.factorize(image_keys(rows["image"], rows.get("image_id")))[0]
-
-
 def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> np.ndarray:
     """Return each row's side. ``photos`` has a number for each row, which copies of one photo share.
 
@@ -163,8 +154,8 @@ def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> n
     """
     first_names = rows["image"].groupby(photos).transform("min").to_numpy(object)
     names, photos = np.unique(first_names, return_inverse=True)
-    declared, sides = _declared_sides(rows), np.full(len(names), TRAIN)
-    np.maximum.at(sides, photos, declared)
+    declared = declared_sides(rows, "split") if "split" in rows else np.full(len(rows), TRAIN)
+    sides = group_sides(declared, photos)
     if len(moved := names[photos[sides[photos] != declared]]):
         warnings.warn(
             f"The split column puts {len(set(moved)):,} photos, such as '{moved[0]}', on two sides. Each is held out.",
@@ -183,19 +174,6 @@ def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> n
             "Add photos, lower `test_share`, or correct the split column."
         )
     return sides[photos]
-
-
-def _declared_sides(rows: pd.DataFrame) -> np.ndarray:
-    """Return the side that the split column names for each row. A blank, or no such column, means TRAIN."""
-    if "split" not in rows:
-        return np.full(len(rows), TRAIN)
-    names = rows["split"].astype("string").fillna("").str.strip().str.lower().replace("", "train")
-    if len(wrong := names[~names.isin(SPLIT_SIDES)]):
-        raise InputError(
-            f"Row {wrong.index[0]} has the split '{wrong.iloc[0]}', not train, val or test. "
-            "Correct that column with store.set_column."
-        )
-    return names.map(SPLIT_SIDES).to_numpy(int)
 
 
 class Vocabulary:

@@ -314,14 +314,6 @@ class Store:
             return None
         return self.reader(max(records, key=lambda record: record.n_rows).name).array("image_keys")
 
-    def photo_groups(self) -> np.ndarray | None:
-        """A number for each row, which rows with identical photos share. A photo that was never read has its own."""
-        digests = self.photo_digests()
-        if digests is None:
-            return None
-        _, groups = np.unique(digests, axis=0, return_inverse=True)
-        return np.concatenate([groups, np.arange(len(digests), len(self))])
-
     def needs_tidying(self) -> bool:
         """Whether a job died before its last step, or the files for plain zarr or h5py are wrong."""
         return self.snapshot.interrupted or bool(self.form.metadata_problems(self.snapshot.manifest))

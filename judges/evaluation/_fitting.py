@@ -17,7 +17,7 @@ from embedstore._arrays.threads import one_blas_thread
 
 from ..classifiers._base import Estimator
 from ..training._calibration import Calibration
-from ..training._estimators import check_dense_size, hiding_convergence_warnings, for_run
+from ..training._estimators import check_dense_size, for_run, hiding_convergence_warnings
 from ..training._pipeline import Pipeline, Supervision
 from ..training._splitting import Split, group_folds, groups_per_class
 from ._split_features import SplitFeatures

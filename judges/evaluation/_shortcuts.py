@@ -171,9 +171,7 @@ def _class_shares(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
 def _what_it_reads(store: Store, features: list[str]) -> _Reads:
     """Return what any of these features may have read. A derived one has read what its sources did."""
     found = []
-    for record in (
-        store.records.get(part) for name in features for part in store.parts(name)
-    ):
+    for record in (store.records.get(part) for name in features for part in store.parts(name)):
         if record and record.sources:
             found.append(_what_it_reads(store, list(record.sources)))
         elif record and record.identity:

@@ -28,9 +28,9 @@ from ._calibration import Calibration
 from ._estimators import (
     JudgeLike,
     check_dense_size,
-    hiding_convergence_warnings,
     estimator_name,
     for_run,
+    hiding_convergence_warnings,
     make_classifier,
     regresses,
 )
