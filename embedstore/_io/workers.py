@@ -1,12 +1,19 @@
-"""Work on a Dask cluster: reaching or starting one, keeping its workers fed, and explaining how it failed."""
+"""Work in other processes or on a Dask cluster: starting them, keeping them fed, and explaining how they failed."""
 
 import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._arrays.threads import results_ahead
+from .._arrays.threads import cpu_count, results_ahead
 from .._errors import EmbedstoreError, InputError
 from .extras import needing
 
@@ -17,6 +24,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 _QUEUED_PER_WORKER = 4
 GO_ON = "then run the same command again; what was done is kept."
+
+# In a worker process: the function that it runs on each item.
+_work: Callable[[Any], Any]
 
 
 @contextmanager
@@ -67,6 +77,15 @@ def queued_results(client: "Client", submit: Callable[[T], Any], items: Iterable
     return results_ahead(submit, items, lambda: _QUEUED_PER_WORKER * max(1, sum(client.nthreads().values())))
 
 
+def map_on_workers(
+    work: Callable[[T], R], items: Iterable[T], scheduler: str | None, processes: int = 1
+) -> Generator[R, None, None]:
+    """Yield ``work(item)`` for each item, in order: from a cluster, from several processes, or from this one."""
+    if scheduler:
+        return map_on_cluster(work, items, scheduler)
+    return _map_on_processes(work, items, processes) if processes > 1 else (work(item) for item in items)
+
+
 def map_on_cluster(work: Callable[[T], R], items: Iterable[T], scheduler: str) -> Generator[R, None, None]:
     """Yield ``work(item)`` for each item, in order, as computed by the cluster at ``scheduler``."""
     with dask_client(scheduler) as client:
@@ -74,3 +93,42 @@ def map_on_cluster(work: Callable[[T], R], items: Iterable[T], scheduler: str) -
         shared = client.submit(lambda: work, pure=False)
         # The item is in a lambda, so that Dask does not look inside it for tasks of its own.
         yield from queued_results(client, lambda item: client.submit(lambda f: f(item), shared, pure=False), items)
+
+
+def _map_on_processes(work: Callable[[Any], R], items: Iterable[Any], count: int) -> Generator[R, None, None]:
+    # Unlike the standard library's pool, this one does not run the user's script again in each worker.
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    # A fork is ready at once, where a new process spends over a second on imports. But it is safe only without other
+    # threads, and the client for object storage has some that Python does not count.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1 and "obstore" not in sys.modules
+    pool = ProcessPoolExecutor(
+        count,
+        context=multiprocessing.get_context("fork") if can_fork else None,
+        initializer=_start_worker,
+        initargs=(work, os.getpid(), max(1, cpu_count() // count)),
+    )
+    try:
+        yield from results_ahead(partial(pool.submit, _run), items, lambda: _QUEUED_PER_WORKER * count)
+    except BrokenExecutor:
+        raise EmbedstoreError(f"A worker died, perhaps for lack of memory. Allow more, {GO_ON}") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_worker(work: Callable[[Any], Any], parent: int, threads: int) -> None:
+    """Keep the function, and see to it that the worker does not go on writing after its command is killed."""
+    global _work
+    _work, os.environ["OMP_NUM_THREADS"] = work, str(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # at Ctrl-C, the command stops its workers
+
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _run(item: Any) -> Any:
+    return _work(item)

@@ -2,13 +2,10 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable
 
 import pandas as pd
-import pyarrow as pa
 
-from .._errors import InputError
 from .._io.atomic import whole_file
 
 # A cell that a spreadsheet would run, behind any number of protecting quotes.
@@ -21,53 +18,6 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Path
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for number, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
             file.write(csv_text(frame, header=not number))
-
-
-def write_parquet(tables: Iterable[pa.Table], path: str | os.PathLike[str]) -> None:
-    """Write one or more tables as one file. A column that a table lacks is null, and one of clashing types is text."""
-    import pyarrow.parquet as pq
-
-    # The types are known only after the last table, so the tables wait in a temporary file.
-    with whole_file(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as waiting:
-        types: dict[str, pa.Field] = {}
-        starts: list[int] = []
-        metadata = None
-        for table in tables:
-            for field in table.schema:
-                types[field.name] = _common_field(types.get(field.name, field), field)
-            metadata = metadata if starts else table.schema.metadata
-            starts.append(waiting.tell())
-            with pa.ipc.new_stream(waiting, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as stream:
-                stream.write_table(table)
-        # What pandas noted of the first table's types may not hold for all.
-        notes = {key: value for key, value in (metadata or {}).items() if key != b"pandas"}
-        schema = pa.schema([field.with_nullable(True) for field in types.values()], notes)
-        with pq.ParquetWriter(draft, schema) as writer:
-            for start in starts:
-                waiting.seek(start)
-                if len(table := pa.ipc.open_stream(waiting).read_all()):
-                    writer.write_table(pa.table([_column_as(field, table) for field in schema], schema))
-
-
-def _common_field(first: pa.Field, second: pa.Field) -> pa.Field:
-    try:
-        return pa.unify_schemas([pa.schema([first]), pa.schema([second])], promote_options="permissive")[0]
-    except pa.ArrowException:
-        return first.with_type(pa.large_string())
-
-
-def _column_as(field: pa.Field, table: pa.Table) -> pa.Array | pa.ChunkedArray:
-    if field.name not in table.column_names:
-        return pa.nulls(len(table), field.type)
-    column = table[field.name]
-    try:
-        # Even a cast to the same type spoils a list of structs with a field of nulls.
-        return column if column.type == field.type else column.cast(field.type)
-    except pa.ArrowException:
-        raise InputError(
-            f"The column '{field.name}' is {column.type} in one shard, and of another type in another, so "
-            "one file cannot hold it. Give `output` a folder."
-        ) from None
 
 
 def csv_text(frame: pd.DataFrame, header: bool = True) -> str:

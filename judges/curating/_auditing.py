@@ -117,23 +117,22 @@ def audit(
         predicted = ", ".join(saved.classes_) or "a number"
         raise InputError(f"An audit needs a `judge` of human and machine, and this one predicts {predicted}.")
     judging = Judging(saved, absolute_folders(images), named, encoding)
-    workers = Workers.of(sources, judging, scheduler, on_error, progress)
+    workers = Workers(sources, scheduler, on_error, not saved.runs_models, progress)
 
     errors: WriterErrors | ReferenceErrors = WriterErrors(saved.training)
     if reference is not None:
         table = _read_reference(reference, references[0], judging, columns or {}, machine_label)
         errors = ReferenceErrors(_reference_counts(table, references[0], judging), WriterErrors(saved.training))
 
-    counted = _counted(sources, judging, workers) if sample else []
-    tasks = _drawn(counted, sample, seed) if sample else [(each,) for each in sources]
-    tally = _tally(tasks, judging, by, workers)
-    workers.require_some(len(sources))
+    sizes = _sizes(sources, judging, workers) if sample else []
+    drawn = _drawn(sizes, sample, seed) if sample else [(each, None) for each in sources]
+    tally = _tally(drawn, judging, by, workers)
     if not tally.groups:
         raise InputError("`data` has no rows. Check the path.")
     if workers.skipped:
         warnings.warn(skipped_note(workers.skipped), stacklevel=2)
 
-    n_rows = sum(size for each, size in counted if not isinstance(each, Shard) or str(each.path) not in workers.skipped)
+    n_rows = sum(size for each, size in sizes if not isinstance(each, Shard) or str(each.path) not in workers.skipped)
     found = _result(tally, errors, n_rows, by, saved, workers.skipped)
     if page:
         from ..report._audit import write_audit_report
@@ -142,10 +141,11 @@ def audit(
     return found
 
 
-def _tally(tasks: Sequence[tuple[Any, ...]], judging: Judging, by: str | None, workers: Workers) -> Tally:
-    """Judge the rows of all tasks, and stop at a column ``by`` that is absent or has too many values."""
+def _tally(drawn: Sequence[tuple[Source, Any]], judging: Judging, by: str | None, workers: Workers) -> Tally:
+    """Judge the drawn rows of each source, and stop at a column ``by`` that is absent or has too many values."""
     tally, with_rows = Tally(), []
-    for source, part in workers.each_source(partial(tally_source, judging, by), tasks):
+    sources, rows = [source for source, _ in drawn], [chosen for _, chosen in drawn]
+    for source, part in workers.each_source(partial(tally_source, judging, by), sources, rows):
         tally.add(part)
         if len(tally.groups) > MOST_GROUPS:
             raise InputError(f"The column '{by}' has over {MOST_GROUPS:,} values. Give `by` one with fewer.")
@@ -159,14 +159,14 @@ def _tally(tasks: Sequence[tuple[Any, ...]], judging: Judging, by: str | None, w
     return tally
 
 
-def _counted(sources: Sequence[Source], judging: Judging, workers: Workers) -> list[tuple[Source, int]]:
+def _sizes(sources: Sequence[Source], judging: Judging, workers: Workers) -> list[tuple[Source, int]]:
     """Each source that can be read, with its number of rows."""
     if pipe := next((each for each in sources if isinstance(each, Shard) and is_pipe(each.path)), None):
         raise InputError(f"`sample` reads the data twice, and {pipe.path} is a pipe. Save it as a file.")
-    return list(workers.each_source(partial(_count_rows, judging), [(source,) for source in sources]))
+    return list(workers.each_source(partial(_count_rows, judging), sources))
 
 
-def _drawn(counted: list[tuple[Source, int]], sample: int, seed: int) -> list[tuple[Any, ...]]:
+def _drawn(counted: list[tuple[Source, int]], sample: int, seed: int) -> list[tuple[Source, Any]]:
     """Each source that the sample draws from, with the numbers of its drawn rows."""
     starts = np.cumsum([0, *(size for _, size in counted)])
     rows = np.sort(np.random.default_rng(seed).choice(starts[-1], min(sample, starts[-1]), replace=False))

@@ -1,13 +1,16 @@
 """A judge with a command's options, and the sources that it reads: shards, a store or a DataFrame."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import xxhash
 
 import embedstore
 from embedstore import InputError, Store
@@ -16,12 +19,15 @@ from embedstore.photos._photos import Folders, image_folders
 from embedstore.table._reading import find_shards, read_chunks, read_shard
 from embedstore.table._shards import Shard
 from embedstore.table._table import Table
+from embedstore.table.formats._copying import Verdicts
 
-from ..saved._decisions import JUDGED, Assessment, DecisionRule, NumberRule
+from ..saved._decisions import JUDGED, REASONS, Assessment, DecisionRule, NumberRule
 from ..saved._judge import SavedJudge
 from ..training._arguments import is_store
 
 Source: TypeAlias = Shard | Store | pd.DataFrame
+# The key under which kept rows are counted. Each row is also counted under its entry of REASONS.
+KEPT = "kept"
 _STORED_ROWS_AT_ONCE = 1 << 16
 
 
@@ -56,18 +62,34 @@ class Judging:
     explain: bool = False
     keep: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.keep not in (None, *self.rule.classes):
+            classes = " or ".join(self.rule.classes) or "no class"
+            raise InputError(f"`keep` takes {classes} with this judge, not {self.keep!r}.")
+        if self.explain:
+            self.judge.require_words()
+
     @cached_property
     def rule(self) -> DecisionRule | NumberRule:
         return self.judge.rule(self.prior, self.max_fpr)
 
-    @property
-    def reads(self) -> Sequence[str]:
-        """The columns that the judge needs: ``caption``, ``image`` or both."""
-        return list(self.judge.columns)
+    @cached_property
+    def digest(self) -> str:
+        """A digest of all that decides the output, besides the input: the judge, the options and the release."""
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        options |= {"judge": self.judge.digest, "columns": sorted(self.columns.items())}
+        return xxhash.xxh3_128_hexdigest(repr([options, embedstore.__version__]).encode())
+
+    @cached_property
+    def verdict_schema(self) -> pa.Schema:
+        """The columns that are added to the rows. Even a shard without rows gets them."""
+        added = self.rule.verdicts(Assessment.of(np.zeros((1, len(self.rule.classes) or 1))))
+        fields = [(name, pa.float64() if added[name].dtype.kind == "f" else pa.string()) for name in added]
+        return pa.schema(fields + [("explanation", pa.string())] * self.explain)
 
     def tables(self, source: Source, also: Sequence[str] | None = (), for_copying: bool = False) -> Iterator[Table]:
         """A source's rows in chunks, with the judge's columns and ``also``, or with all if that is None."""
-        only, size = None if also is None else [*self.reads, *also], self.judge.chunk_rows
+        only, size = None if also is None else [*self.judge.columns, *also], self.judge.chunk_rows
         if isinstance(source, Shard):
             yield from read_shard(
                 source, size, only=only, columns=self.columns, encoding=self.encoding, for_copying=for_copying
@@ -85,18 +107,38 @@ class Judging:
             return self.judge.assess_stored(source, table.lines, table.rows)
         return self.judge.assess(table, self.images)
 
-    def verdicts(self, table: Table, found: Assessment) -> pd.DataFrame:
-        """The columns that ``predict`` adds to these rows."""
-        added = self.rule.verdicts(found)
-        if self.explain:
-            added["explanation"] = self.judge.explanations(table, self.images, found)
-        return added
+    def judged(
+        self, source: Source, counts: Counter[str], also: Sequence[str] | None = (), for_copying: bool = False
+    ) -> Iterator[tuple[Table, pd.DataFrame, np.ndarray]]:
+        """Yield each of `tables` with its verdicts and the mask of its kept rows, and add it to ``counts``."""
+        for table in self.tables(source, also, for_copying):
+            found = self.assess(table, source)
+            added, kept = self.rule.verdicts(found), np.ones(len(table.rows), bool)
+            if self.explain:
+                added["explanation"] = self.judge.explanations(table, self.images, found)
+            if self.keep is not None:
+                kept = (found.reasons != JUDGED) | (self.rule.predictions(found) == self.keep)
+            counts.update(dict(zip(REASONS, found.reason_counts.tolist(), strict=True)) | {KEPT: int(kept.sum())})
+            yield table, added, kept
 
-    def kept(self, found: Assessment) -> np.ndarray:
-        """Whether each row is written. One that the judge declines always is."""
-        if self.keep is None:
-            return np.ones(len(found.reasons), bool)
-        return (found.reasons != JUDGED) | (self.rule.predictions(found) == self.keep)
+    def record_verdicts(self, shard: Shard, counts: Counter[str]) -> Verdicts:
+        """A verdict for each of a shard's records, with which it can be copied."""
+        lines, masks, columns, origin = (
+            [np.zeros(0, int)],
+            [np.zeros(0, bool)],
+            [self.verdict_schema.empty_table()],
+            None,
+        )
+        for table, added, kept in self.judged(shard, counts, for_copying=True):
+            lines.append(table.lines)
+            masks.append(kept)
+            columns.append(pa.Table.from_pandas(added, self.verdict_schema, preserve_index=False))
+            origin = table.origins[0]
+        captions = Verdicts(np.concatenate(lines), np.concatenate(masks), pa.concat_tables(columns), origin)
+        # A record may hold several captions, and they are kept only if all of them are wanted.
+        records = captions.by_record()
+        counts[KEPT] = int(records.kept[np.searchsorted(records.lines, captions.lines)].sum())
+        return records
 
 
 def _names_store(source: object) -> bool:

@@ -5,6 +5,8 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from embedstore._io.text_tables import aligned
+
 _MOST_LINES = 40
 _LONGEST_NAME = 40
 
@@ -74,7 +76,7 @@ class Audit:
             lines.append(f"The judge flagged {flagged}, before its errors are corrected for.")
         paragraphs = ["\n".join(lines)]
         for table in self._tables().values():
-            lines = _aligned(table[: _MOST_LINES + 1])
+            lines = aligned([[name[:_LONGEST_NAME], *cells] for name, *cells in table[: _MOST_LINES + 1]])
             if len(table) > len(lines):
                 lines.append(f"({len(table) - len(lines):,} more are in the JSON and the report)")
             paragraphs.append("\n".join(lines))
@@ -107,13 +109,3 @@ def _figures(part: dict[str, Any]) -> list[str]:
     if not part["judged"]:
         return ["-"] * 3
     return [f"{part['flagged']:.1%}", f"{part['share']:.1%}", "{:.1%} to {:.1%}".format(*part["interval"])]
-
-
-def _aligned(table: list[list[str]]) -> list[str]:
-    """A table's lines. A name is cut short, and loses any character that a terminal would act on."""
-    names = ["".join(each if each.isprintable() else " " for each in row[0][:_LONGEST_NAME]) for row in table]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  ".join([name.ljust(max(map(len, names))), *map(str.rjust, row[1:], widths[1:])])
-        for name, row in zip(names, table, strict=True)
-    ]

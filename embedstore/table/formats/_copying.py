@@ -6,12 +6,12 @@ generator, and what writes stays outside it, so that a full disk is not reported
 
 import codecs
 import csv
-import io
 import json
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
-from itertools import chain, tee
+from contextlib import closing, contextmanager
+from itertools import chain, compress, tee
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -48,11 +48,6 @@ class Verdicts(NamedTuple):
     # None if the shard has no rows.
     origin: Origin | None = None
 
-    @classmethod
-    def joined(cls, parts: Sequence["Verdicts"]) -> "Verdicts":
-        lines, kept, columns, origins = zip(*parts, strict=True)
-        return cls(np.concatenate(lines), np.concatenate(kept), pa.concat_tables(columns), origins[-1])
-
     def by_record(self) -> "Verdicts":
         """Return one verdict for a record with several captions: of one that is not kept, or else the highest."""
         if (np.diff(self.lines) > 0).all():
@@ -83,13 +78,12 @@ def is_parquet(path: Location) -> bool:
     return format_suffix(path.name) == ".parquet" and not path.is_dir()
 
 
-def copy_shard(path: Location, file: BinaryIO, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> None:
-    """Write a shard's kept records to ``file``, compressed as the shard is. ``named`` is the user's ``columns``.
+def copy_shard(path: Location, draft: Path, verdicts: Verdicts, named: Mapping[str, str], is_filtered: bool) -> None:
+    """Write a shard's kept records to ``draft``, compressed as the shard is. ``named`` is the user's ``columns``.
 
     A format that has no place for a verdict is written only if it ``is_filtered``, and a filtered tar gains none.
     """
-    codec = compression_of(path)
-    with pa.CompressedOutputStream(_KeptOpen(file), codec) if codec else nullcontext(file) as sink:
+    with pa.output_stream(draft, compression_of(path), _COPY_BYTES) as sink:
         if (verdicts.origin.form == parquet.FORM) if verdicts.origin else is_parquet(path):
             tables = parquet_tables(path, verdicts)
             first = next(tables)
@@ -119,7 +113,8 @@ def parquet_tables(path: Location, verdicts: Verdicts) -> Iterator[pa.Table]:
                 kept[listed] = verdicts.kept[first:last]
                 cells = verdicts.columns[first:last].take(pa.array(rows[kept], mask=rows[kept] < 0))
                 index = [] if ids is None else [pa.array(ids[start - 1 :][: len(batch)], pa.int64()).filter(kept)]
-                yield pa.Table.from_arrays([*_filtered(batch, kept).columns, *index, *cells.columns], schema=schema)
+                own = [_filtered(column, kept) for column in batch.columns]
+                yield pa.Table.from_arrays([*own, *index, *cells.columns], schema=schema)
                 start += len(batch)
 
 
@@ -140,13 +135,11 @@ def _with_named_range(file: pq.ParquetFile) -> tuple[pa.Schema, range | None]:
     return schema, None
 
 
-def _filtered(batch: pa.RecordBatch, kept: np.ndarray) -> pa.RecordBatch | pa.Table:
+def _filtered(column: pa.Array, kept: np.ndarray) -> pa.Array:
     try:
-        return batch.filter(kept)
-    except pa.ArrowNotImplementedError:
-        # Arrow cannot filter every type, such as string views, but it can join the runs of kept rows.
-        runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
-        return pa.Table.from_batches([batch[start:stop] for start, stop in runs], batch.schema)
+        return column.filter(kept)
+    except pa.ArrowNotImplementedError:  # Arrow cannot filter every type, such as string views
+        return pa.array(compress(column, kept), column.type)
 
 
 @contextmanager
@@ -297,16 +290,3 @@ def _with_cells(record: dict[str, Any], cells: dict[str, Any]) -> dict[str, Any]
 
 def _cannot_write(origin: Origin, fault: str = "cannot be written again as a shard. Instead") -> InputError:
     return InputError(f"{origin} ({origin.form}) {fault} give `output` a name that ends in .csv or .parquet.")
-
-
-class _KeptOpen(io.RawIOBase):
-    """Passes bytes to a file, which Arrow's compressor would otherwise close."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, content: Any) -> int:
-        return self._file.write(content)

@@ -255,7 +255,7 @@ def test_an_output_outlives_its_input_and_a_folder_has_one_writer():
     before = visible()
     Path("in/001.parquet").unlink()
     assert "001.parquet" in clean("in/{000..002}.parquet", "--on-error", "skip").stderr
-    with FileLock("out/.embedstore/lock"), pytest.raises(InputError, match="Another command"):
+    with FileLock("out/.embedstore/lock"), pytest.raises(embedstore.StoreBusyError, match="another job is writing"):
         clean("in", "--prior", 0.1)
     assert visible() == before
 
@@ -280,7 +280,7 @@ def test_a_killed_run_leaves_whole_shards_and_no_process_and_resumes():
     assert 5 <= len(visible()) < 60 and all(len(pq.read_table(f"out/{name}")) == 200 for name in visible())
     assert "were done already" in clean("in").stderr
     clean("in", output="fresh/")
-    assert visible() == visible("fresh") and not os.path.exists("out/.embedstore/drafts")
+    assert visible() == visible("fresh") and not os.path.exists("out/.embedstore/.drafts")
 
 
 @pytest.mark.slow
