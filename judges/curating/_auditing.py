@@ -12,13 +12,16 @@ import pandas as pd
 
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
+from embedstore._errors import MissingColumnError
 from embedstore._io.urls import locate
 from embedstore.photos._photos import Folders
 from embedstore.table._columns import read_labels
 from embedstore.table._files import is_pipe
-from embedstore.table._reading import count_rows, load_table
+from embedstore.table._inputs import Inputs
+from embedstore.table._reading import count_rows
 from embedstore.table._shards import Shard
 from embedstore.table._table import Table
+from embedstore.table.formats._base import ReadOptions
 
 from ..saved._decisions import REASONS
 from ..saved._judge import SavedJudge, load
@@ -82,7 +85,7 @@ def audit(
     machine_label : str or int, optional
         The value that means machine, if the reference's labels are such as 0 and 1.
     encoding : str, optional
-        The encoding of text files, if it is not UTF-8, UTF-16 or Windows-1252.
+        The encoding of text files, if it is not UTF-8.
     on_error : {"stop", "skip"}, default "stop"
         Whether a broken shard raises an InputError, or is left out and listed.
     scheduler : str, optional
@@ -116,7 +119,7 @@ def audit(
     if saved.classes_.tolist() != _LABELS:
         predicted = ", ".join(saved.classes_) or "a number"
         raise InputError(f"An audit needs a `judge` of human and machine, and this one predicts {predicted}.")
-    judging = Judging(saved, absolute_folders(images), named, encoding)
+    judging = Judging(saved, absolute_folders(images), ReadOptions(encoding, named))
     workers = Workers(sources, scheduler, on_error, not saved.runs_models, progress)
 
     errors: WriterErrors | ReferenceErrors = WriterErrors(saved.training)
@@ -176,7 +179,7 @@ def _drawn(counted: list[tuple[Source, int]], sample: int, seed: int) -> list[tu
 
 def _count_rows(judging: Judging, source: Source) -> int:
     if isinstance(source, Shard):
-        return count_rows(source, judging.columns, judging.encoding)
+        return count_rows(source, judging.reading)
     return sum(len(table.rows) for table in judging.tables(source))
 
 
@@ -186,13 +189,11 @@ def _read_reference(
     """The reference's rows. Its caption is under the name that was given for the data's, or else a usual one."""
     if isinstance(first, Store):
         return Table(first.rows, np.full(len(first.rows), str(first.path)), np.arange(len(first.rows)), ())
-    read = partial(load_table, reference, judging.encoding, machine_label=machine_label)
+    read = partial(Inputs, reference, encoding=judging.reading.encoding, machine_label=machine_label)
     try:
-        return read(columns=columns)
-    except InputError as error:
-        if not judging.columns or "has no column" not in str(error):
-            raise
-        return read(columns={role: name for role, name in columns.items() if role == "label"})
+        return read(columns=columns).table()
+    except MissingColumnError:
+        return read(columns={role: name for role, name in columns.items() if role == "label"}).table()
 
 
 def _reference_counts(table: Table, first: Source, judging: Judging) -> np.ndarray:

@@ -60,7 +60,7 @@ class OutputFolder:
         described, counts, record = self._describe(shard), Counter[str](), f"{_RECORDS}/{_record_name(shard)}"
         verdicts = self._judging.record_verdicts(shard, counts)
         with self._drafting(shard.name) as draft:
-            copy_shard(shard.path, draft, verdicts, self._judging.columns, self._judging.keep is not None)
+            copy_shard(shard.path, draft, verdicts, self._judging.reading.columns, self._judging.keep is not None)
             # After a kill between the shard and its record, the shard must not look like a file of the user's.
             self._save(record, {})
         output = _stamp(self._path / shard.name)

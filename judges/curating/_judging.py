@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,9 +16,10 @@ import embedstore
 from embedstore import InputError, Store
 from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, image_folders
-from embedstore.table._reading import find_shards, read_chunks, read_shard
+from embedstore.table._reading import as_list, find_shards, read_pieces
 from embedstore.table._shards import Shard
-from embedstore.table._table import Table
+from embedstore.table._table import Table, as_frame, is_frame
+from embedstore.table.formats._base import ReadOptions
 from embedstore.table.formats._copying import Verdicts
 
 from ..saved._decisions import JUDGED, REASONS, Assessment, DecisionRule, NumberRule
@@ -33,7 +34,9 @@ _STORED_ROWS_AT_ONCE = 1 << 16
 
 def find_sources(data: Any, columns: Mapping[str, str]) -> Sequence[Source]:
     """The shards that ``data`` names, or else the one store or DataFrame that it is."""
-    named = list(data) if isinstance(data, list | tuple) else [data]
+    named = (
+        [data] if isinstance(data, Store) else [as_frame(each) if is_frame(each) else each for each in as_list(data)]
+    )
     whole = [each for each in named if isinstance(each, Store | pd.DataFrame) or _names_store(each)]
     if not whole:
         return find_shards(named)
@@ -55,8 +58,7 @@ class Judging:
 
     judge: SavedJudge
     images: list[Location]
-    columns: Mapping[str, str]
-    encoding: str | None
+    reading: ReadOptions
     prior: float | None = None
     max_fpr: float | None = None
     explain: bool = False
@@ -77,7 +79,10 @@ class Judging:
     def digest(self) -> str:
         """A digest of all that decides the output, besides the input: the judge, the options and the release."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
-        options |= {"judge": self.judge.digest, "columns": sorted(self.columns.items())}
+        options |= {
+            "judge": self.judge.digest,
+            "reading": (sorted(self.reading.columns.items()), self.reading.encoding),
+        }
         return xxhash.xxh3_128_hexdigest(repr([options, embedstore.__version__]).encode())
 
     @cached_property
@@ -89,13 +94,10 @@ class Judging:
 
     def tables(self, source: Source, also: Sequence[str] | None = (), for_copying: bool = False) -> Iterator[Table]:
         """A source's rows in chunks, with the judge's columns and ``also``, or with all if that is None."""
-        only, size = None if also is None else [*self.judge.columns, *also], self.judge.chunk_rows
-        if isinstance(source, Shard):
-            yield from read_shard(
-                source, size, only=only, columns=self.columns, encoding=self.encoding, for_copying=for_copying
-            )
-        elif isinstance(source, pd.DataFrame):
-            yield from read_chunks(source, size, columns=self.columns)
+        if not isinstance(source, Store):
+            only = None if also is None else [*self.judge.columns, *also]
+            options = replace(self.reading, chunk_size=self.judge.chunk_rows, only=only, for_copying=for_copying)
+            yield from (Table.of([piece]) for piece in read_pieces(source, options))
         else:
             for start in range(0, len(source.rows), _STORED_ROWS_AT_ONCE):
                 own = source.rows.iloc[start : start + _STORED_ROWS_AT_ONCE].reset_index(drop=True)
@@ -123,12 +125,8 @@ class Judging:
 
     def record_verdicts(self, shard: Shard, counts: Counter[str]) -> Verdicts:
         """A verdict for each of a shard's records, with which it can be copied."""
-        lines, masks, columns, origin = (
-            [np.zeros(0, int)],
-            [np.zeros(0, bool)],
-            [self.verdict_schema.empty_table()],
-            None,
-        )
+        lines, masks, origin = [np.zeros(0, int)], [np.zeros(0, bool)], None
+        columns = [self.verdict_schema.empty_table()]
         for table, added, kept in self.judged(shard, counts, for_copying=True):
             lines.append(table.lines)
             masks.append(kept)

@@ -12,6 +12,7 @@ import pandas as pd
 from embedstore import InputError
 from embedstore._io.urls import locate
 from embedstore.table._shards import Shard
+from embedstore.table.formats._base import ReadOptions
 from embedstore.text._surrogates import without_surrogates
 
 from ..saved._decisions import REASONS, declined_note
@@ -37,6 +38,7 @@ def predict(
     scheduler: str | None,
     on_error: str,
     columns: Mapping[str, str],
+    encoding: str | None,
     **options: Any,
 ) -> None:
     """Write the rows of ``data``, or ``texts``, with their verdicts. ``options`` are the other fields of `Judging`."""
@@ -46,7 +48,7 @@ def predict(
         raise InputError(f'`columns={{"{min(columns)}": ...}}` names a column of a table, not of `texts`. Drop it.')
     sources = find_sources(data or _as_rows(texts, image), columns)
     shards = [source for source in sources if isinstance(source, Shard)]
-    judging = Judging(load(judge, device=device), absolute_folders(images), columns, **options)
+    judging = Judging(load(judge, device=device), absolute_folders(images), ReadOptions(encoding, columns), **options)
     if not data and image is None and "image" in judging.judge.columns:
         raise InputError(f"This judge looks at the photo too ({judging.judge.feature}). Give it with `image`.")
 

@@ -69,39 +69,41 @@ class Audit:
         return json.dumps(asdict(self), indent=2)
 
     def __str__(self) -> str:
-        lines = [self._counts()]
+        lines = [counts_sentence(self)]
         if self.judged:
             flagged, share, interval = _figures(asdict(self))
             lines.append(f"Machines wrote about {share} of those judged (95% interval: {interval}).")
             lines.append(f"The judge flagged {flagged}, before its errors are corrected for.")
         paragraphs = ["\n".join(lines)]
-        for table in self._tables().values():
+        for table in breakdowns(self).values():
             lines = aligned([[name[:_LONGEST_NAME], *cells] for name, *cells in table[: _MOST_LINES + 1]])
             if len(table) > len(lines):
                 lines.append(f"({len(table) - len(lines):,} more are in the JSON and the report)")
             paragraphs.append("\n".join(lines))
         return "\n\n".join(paragraphs + [textwrap.fill(note, 110, break_on_hyphens=False) for note in self.notes])
 
-    def _counts(self) -> str:
-        """A sentence on how many rows were read, judged and declined."""
-        drawn = "" if self.sampled is None else f", of which {self.sampled:,} were drawn at random"
-        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.declined_because.items())
-        declined = f"{self.declined:,} declined" + (f" ({reasons})" if reasons else "")
-        return f"{self.rows:,} captions{drawn}: {self.judged:,} judged, {declined}."
 
-    def _tables(self) -> dict[str, list[list[str]]]:
-        """The tables that have rows, by their titles. Each starts with its header."""
-        header = ["flagged", "machine", "95% interval"]
-        lengths = [[each["words"], f"{each['judged']:,}", *_figures(each)] for each in self.by_length]
-        groups = [
-            [each["value"] or "(blank)", f"{each['judged']:,}", f"{each['declined']:,}", *_figures(each)]
-            for each in self.by
-        ]
-        tables = {
-            "By length": [["words", "judged", *header], *lengths],
-            f"By the column {self.by_column}": [[str(self.by_column), "judged", "declined", *header], *groups],
-        }
-        return {title: table for title, table in tables.items() if len(table) > 1}
+def counts_sentence(found: Audit) -> str:
+    """A sentence on how many rows were read, judged and declined."""
+    drawn = "" if found.sampled is None else f", of which {found.sampled:,} were drawn at random"
+    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in found.declined_because.items())
+    declined = f"{found.declined:,} declined" + (f" ({reasons})" if reasons else "")
+    return f"{found.rows:,} captions{drawn}: {found.judged:,} judged, {declined}."
+
+
+def breakdowns(found: Audit) -> dict[str, list[list[str]]]:
+    """The tables that have rows, by their titles. Each starts with its header."""
+    header = ["flagged", "machine", "95% interval"]
+    lengths = [[each["words"], f"{each['judged']:,}", *_figures(each)] for each in found.by_length]
+    groups = [
+        [each["value"] or "(blank)", f"{each['judged']:,}", f"{each['declined']:,}", *_figures(each)]
+        for each in found.by
+    ]
+    tables = {
+        "By length": [["words", "judged", *header], *lengths],
+        f"By the column {found.by_column}": [[str(found.by_column), "judged", "declined", *header], *groups],
+    }
+    return {title: table for title, table in tables.items() if len(table) > 1}
 
 
 def _figures(part: dict[str, Any]) -> list[str]:

@@ -108,15 +108,14 @@ def _chosen_rows(tables: Iterator[Table], chosen: np.ndarray | None) -> Iterator
     start = 0
     for table in tables:
         if (kept := np.isin(start + np.arange(len(table.rows)), chosen)).any():
-            part = table.keeping(kept)
-            yield Table(part.rows.reset_index(drop=True), part.origins, part.lines, part.folders)
+            yield table.keeping(kept)
         if (start := start + len(kept)) > chosen.max():
             return
 
 
 def _by_column(table: Table, by: str, judging: Judging) -> pd.Series | None:
     """The column as text, if it is there. Reading may have renamed it to its role, as ``model`` to ``source``."""
-    for name in (by, *(name for name in table.rows if same_name(name, by)), role_of(by, judging.columns)):
+    for name in (by, *(name for name in table.rows if same_name(name, by)), role_of(by, judging.reading.columns)):
         if name in table.rows:
             # Whole numbers are floats in a shard where one is missing, and must fall in the same groups.
             column = table.rows[name]

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from embedstore._io.urls import Location
 
-from ..curating._result import Audit
+from ..curating._result import Audit, breakdowns, counts_sentence
 from ..curating._tally import EDGES, FIRST_FLAGGED, Example
 from ..evaluation._tables import FigureTable
 from . import _charts
@@ -27,14 +27,14 @@ def write_audit_report(
     with _charts.chart_style():
         distribution = _distribution(scores) if found.judged else None
         charts = [_shares(key, parts) for key, parts in (("words", found.by_length), ("value", found.by)) if parts]
-    tables = [FigureTable(title, rows) for title, rows in found._tables().items()]
+    tables = [FigureTable(title, rows) for title, rows in breakdowns(found).items()]
     half = len(examples) // 2
     write_page(
         "audit.html",
         path,
         name=name,
         found=found,
-        counts=found._counts(),
+        counts=counts_sentence(found),
         distribution=distribution,
         breakdowns=zip(charts, tables, strict=True),
         ends={"Most like a machine": examples[half:][::-1], "Most like a person": examples[:half]},

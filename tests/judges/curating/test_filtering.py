@@ -113,7 +113,7 @@ def test_a_delimited_file_keeps_its_cells_separator_and_encoding(separator, enco
         csv.writer(file, delimiter=separator).writerows(
             [["id", "text", "p_machine"], *rows[:3], [], rows[3][:2], *rows[4:]]
         )
-    clean("a.csv")
+    clean("a.csv", "--encoding", encoding)
     header, *written = csv.reader(io.StringIO(Path("out/a.csv").read_bytes().decode(encoding), ""), delimiter=separator)
     rows[3][2] = ""
     assert header == ["id", "text", "input_p_machine", *VERDICTS]
