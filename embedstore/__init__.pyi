@@ -8,7 +8,7 @@ from ._errors import StoreBusyError as StoreBusyError
 from ._errors import UnknownFeatureError as UnknownFeatureError
 from .encoders._registry import register_encoder as register_encoder
 from .job._commands import embed as embed
-from .job._commands import encode as encode
+from .job._encoding import encode as encode
 from .pca._estimator import IncrementalPCA as IncrementalPCA
 from .pca._reduction import reduce as reduce
 from .scoring._comparison import SystemComparison as SystemComparison

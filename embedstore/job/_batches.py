@@ -1,4 +1,4 @@
-"""Running work through a model: from items to batches to whole blocks.
+"""Running items through a model: from items to batches, and from batches to staged blocks.
 
 Decoding photos, the model and writing overlap. On a cluster, each worker runs this same pipeline.
 """
@@ -7,22 +7,52 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
 from .._arrays.floats import first_not_finite
 from .._arrays.threads import map_ahead
 from .._errors import EmbedstoreError
-from ..encoders._interface import Model
+from ..encoders._interface import Encoder, Feature, Items, Model
 from ..photos._photos import Framing, Photo, quiet_decoding
 from ..store._format import Chunk, fill_value
 from ..store._forms import WRITE_THREADS
-from ._work import Output, Work, entry_counts
+from ..store._writer import Staged, Staging
 
 T = TypeVar("T")
+# Views of batches, each with its offset in the block that it belongs to.
+_Pieces = list[tuple[int, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Work:
+    """One encoder's items, in the order in which they run. It can be cut up, and sent to workers."""
+
+    encoder: Encoder
+    features: dict[str, Feature]
+    items: Items
+    # The first row that has each item, for messages.
+    rows: np.ndarray
+    # For a store: each item's offset in each feature's values, or -1 where the feature does not want it.
+    offsets: dict[str, np.ndarray] = field(default_factory=dict)
+    first_blocks: dict[str, Chunk] = field(default_factory=dict)
+    wave: int = 0
+
+    def placed(self, offsets: dict[str, np.ndarray]) -> Self:
+        """The work with these offsets, less the items that no feature wants and the features that want no item."""
+        wanted = np.any([each >= 0 for each in offsets.values()], axis=0)
+        offsets = {name: each for name, each in offsets.items() if (each >= 0).any()}
+        work = replace(self, features={name: self.features[name] for name in offsets}, offsets=offsets)
+        return work if wanted.all() else work.take(np.flatnonzero(wanted))
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """The work on the items at the positions ``chosen``."""
+        offsets = {name: each[chosen] for name, each in self.offsets.items()}
+        return replace(self, items=self.items.take(chosen), rows=self.rows[chosen], offsets=offsets)
 
 
 class Stopwatch:
@@ -41,13 +71,11 @@ class Stopwatch:
             self._switch(outer)
 
     def each(self, name: str, items: Iterable[T]) -> Iterator[T]:
-        """Yield the items, and count the wait for each as the stage ``name``."""
+        """Yield the items, of which none is None, and count the wait for each as the stage ``name``."""
         source = iter(items)
         while True:
             with self.stage(name):
-                try:
-                    item = next(source)
-                except StopIteration:
+                if (item := next(source, None)) is None:
                     return
             yield item
 
@@ -59,65 +87,65 @@ class Stopwatch:
         return previous
 
 
-class Block(NamedTuple):
-    """A full block of one of a work's outputs. Its ``pieces`` are views of batches, each with its offset in it."""
-
-    work: Work
-    output: Output
-    number: int
-    pieces: list[tuple[int, np.ndarray]]
-
-    @property
-    def chunk(self) -> Chunk:
-        return self.output.first_block._replace(number=self.number)
-
-    def values(self) -> np.ndarray:
-        """The block as it is stored. Refuses NaN and infinity."""
-        output, layout = self.output, self.output.feature.layout
-        values = np.zeros((output.capacity, *layout.entry_shape), layout.dtype)
-        for offset, piece in self.pieces:
-            values[offset : offset + len(piece)] = piece
-        used = max(offset + len(piece) for offset, piece in self.pieces)
-        if (entry := first_not_finite(values[:used])) is not None:
-            item = np.where(output.offsets <= self.number * output.capacity + entry, output.offsets, -1).argmax()
-            raise EmbedstoreError(
-                f"'{output.name}', row {self.work.rows[item]}: the model gave NaN or infinity, or a value too large "
-                f"for {layout.dtype}, and its block was not stored. If it ran in half precision, run again with "
-                '`precision="float32"`; otherwise check its weights.'
-            )
-        values[used:] = fill_value(layout.dtype)
-        return values
+def entry_counts(feature: Feature, items: Items) -> np.ndarray:
+    """How many entries of a feature's values each item takes."""
+    is_sequence = feature.layout.positions is not None
+    return feature.encoder.lengths(items) if is_sequence else np.ones(len(items), np.int64)
 
 
-def run_works(
+def check_values(name: str, values: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> None:
+    """Refuse NaN and infinity. ``starts`` says where in ``values`` each of ``rows`` starts, or is negative."""
+    if (entry := first_not_finite(values)) is not None:
+        raise EmbedstoreError(
+            f"'{name}', row {rows[np.where(starts <= entry, starts, -1).argmax()]}: the model gave NaN or "
+            f"infinity, or a value too large for {values.dtype}, which is not kept. If it ran in half precision, run "
+            'again with `precision="float32"`; otherwise check its weights.'
+        )
+
+
+def stage_blocks(
     works: Iterable[Work],
     model: Model,
-    write: Callable[[Block, np.ndarray], T],
+    staging: Staging,
+    keep: Callable[[int, str, Staged], object],
     watch: Stopwatch,
     advance: Callable[[int], object] = lambda count: None,
-) -> list[T]:
-    """Call ``write(block, values)`` on a writing thread as each block fills, and return the results."""
-    blocks = (block for work in works for block in _full_blocks(work, model, watch, advance))
+) -> None:
+    """Stage each block as it fills, and call ``keep(wave, feature's name, block)``, both on a writing thread."""
+
+    def write(work: Work, name: str, number: int, pieces: _Pieces) -> None:
+        chunk = work.first_blocks[name]._replace(number=number)
+        values, used = np.zeros(chunk.shape, chunk.dtype), max(offset + len(piece) for offset, piece in pieces)
+        for offset, piece in pieces:
+            values[offset : offset + len(piece)] = piece
+        check_values(name, values[:used], work.rows, work.offsets[name] - chunk.start)
+        values[used:] = fill_value(chunk.dtype)
+        keep(work.wave, name, staging.stage(chunk, values))
+
+    blocks = ((work, *block) for work in works for block in _full_blocks(work, model, watch, advance))
     with watch.stage("writing"), quiet_decoding():
-        return list(map_ahead(lambda block: write(block, block.values()), blocks, WRITE_THREADS))
+        list(map_ahead(lambda block: write(*block), blocks, WRITE_THREADS))
 
 
-def _full_blocks(work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]) -> Iterator[Block]:
-    """Yield each block as soon as the batches so far have filled it."""
-    counts = [entry_counts(output.feature, work.items) for output in work.outputs]
-    lacking = [
-        np.bincount(output.offsets[output.offsets >= 0] // output.capacity, count[output.offsets >= 0])
-        for output, count in zip(work.outputs, counts, strict=True)
-    ]
-    pieces: dict[tuple[str, int], list[tuple[int, np.ndarray]]] = defaultdict(list)
+def _full_blocks(
+    work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]
+) -> Iterator[tuple[str, int, _Pieces]]:
+    """Yield the feature's name, number and pieces of each block, as soon as the batches so far have filled it."""
+    counts = {name: entry_counts(feature, work.items) for name, feature in work.features.items()}
+    lacking = {
+        name: np.bincount(offsets[offsets >= 0] // work.first_blocks[name].capacity, counts[name][offsets >= 0])
+        for name, offsets in work.offsets.items()
+    }
+    pieces: dict[tuple[str, int], _Pieces] = defaultdict(list)
     for batch, results in encoded_batches(work, model, watch):
-        for output, count, lacks, values in zip(work.outputs, counts, lacking, results, strict=True):
-            for offset, piece in _runs(output.offsets[batch], count[batch], output.capacity, values):
-                number, within = divmod(offset, output.capacity)
-                pieces[output.name, number].append((within, piece))
-                lacks[number] -= len(piece)
-                if not lacks[number]:
-                    yield Block(work, output, number, pieces.pop((output.name, number)))
+        for name, values in zip(work.features, results, strict=True):
+            capacity = work.first_blocks[name].capacity
+            for offset, piece in _runs(work.offsets[name][batch], counts[name][batch], capacity, values):
+                number, within = divmod(offset, capacity)
+                pieces[name, number].append((within, piece))
+                lacking[name][number] -= len(piece)
+                if not lacking[name][number]:
+                    yield name, number, pieces.pop((name, number))
         advance(batch.stop - batch.start)
 
 
@@ -136,15 +164,14 @@ def _runs(
 
 
 def encoded_batches(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """Yield each batch's items and every output's values. The next batch runs while one is copied back."""
+    """Yield each batch's items and every feature's values. The next batch runs while one is copied back."""
     started = _started(work, model, watch)
     return watch.each("model", map_ahead(lambda batch: (batch[0], batch[1]()), started, model.threads))
 
 
 def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice, Callable[[], list[np.ndarray]]]]:
     """Start one batch after another, and yield its items with a function that waits for its values."""
-    lengths, framing = work.encoder.lengths(work.items), work.encoder.framing
-    features = [output.feature for output in work.outputs]
+    lengths, framing, features = work.encoder.lengths(work.items), work.encoder.framing, list(work.features.values())
     decoded = watch.each("decoding", _decoded(work.items.photos, framing, model.decoders)) if framing else None
     pixels: list[np.ndarray] = []
     start = 0
@@ -159,9 +186,8 @@ def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice
         except MemoryError:
             if size == 1:
                 raise EmbedstoreError(
-                    f"'{', '.join(output.name for output in work.outputs)}' ran out of memory on row "
-                    f"{work.rows[start]} alone. Free the device or use another, and run the same command again; "
-                    "what was done is kept."
+                    f"'{', '.join(work.features)}' ran out of memory on row {work.rows[start]} alone. Free the device "
+                    "or use another, and run the same command again; what was done is kept."
                 ) from None
             model.batch_tokens = int(lengths[start : start + size].sum()) // 2
             continue

@@ -1,38 +1,27 @@
-"""``embed`` stores features, ``encode`` returns them in memory, and ``fetch`` downloads their models."""
+"""``embed`` stores features, and ``fetch`` downloads their models."""
 
 import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
-from .._arrays.lazy import ArrayFeature
 from .._errors import InputError
-from .._names import canonical
 from ..encoders._registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
 from ..photos._photos import Folders, image_folders
-from ..store._backends import check_space
 from ..store._locations import PathLike, claimed, exists, store_path
-from ..store._reader import unpack
 from ..store._store import Store, open, start
-from ..store._views import assemble
 from ..store._writer import Writer
-from ..table._reading import NamedSources, Sources, load_table, read_inputs
-from ..table._table import Table
-from ._arguments import check_precision, device_names, feature_names
-from ._batches import Block, Stopwatch, run_works
-from ._commits import Commits, publish_first_waves
-from ._engines import Engine, LocalEngine, choose_engine
-from ._messages import announcement, closing_summary, progress_bar
-from ._plan import Plan, Task, make_plan
-from ._projections import fit_projections
-from ._rows import JobRows, Skipping, job_rows
-from ._work import Work
+from ..table._inputs import Inputs, NamedSources
+from ..table._reading import Sources
+from ._batches import Stopwatch, Work
+from ._engines import Engine, Provenance, cluster_engine, device_engines
+from ._plan import Plan
+from ._rows import Skipping, job_rows
+from ._waves import Commits, EncoderTask, publish_first_waves
 
 
 def embed(
@@ -68,8 +57,8 @@ def embed(
     path : path
         The store, ending in ``.zarr`` or ``.h5``.
     features : str or list of str, optional
-        Names with any options, such as ``"bert-mean:layer=6"``. The default is ``style`` and ``bert-mean``, and with
-        ``images`` also ``style-and-fit`` and ``resnet18``.
+        Names with any options, such as ``"bert-mean:layer=6"``. The default is ``style``, and with ``images`` also
+        ``style-and-fit``.
     images : path or list of paths, optional
         The folders of the photos. By default they are looked for beside the table.
     human, machine, columns, machine_label, common_images, encoding
@@ -108,15 +97,15 @@ def embed(
     with ExitStack() as stack:
         with watch.stage("planning"):
             # 1. Check the arguments, and keep other jobs away from the store.
-            engine_context = choose_engine(device, precision, scheduler)
-            wanted = requests(feature_names(features)) if features else None
+            engines = device_engines(device, precision, scheduler)
+            wanted = requests([features] if isinstance(features, str) else list(features)) if features else None
             reservation = stack.enter_context(ExitStack())
             store = _open_and_lock(path, dry_run, stack, reservation)
 
             # 2. Read the rows, merge them with the stored ones, and set aside those whose photo is bad.
-            inputs = read_inputs(
+            inputs = Inputs(
                 table,
-                encoding,
+                encoding=encoding,
                 human=human,
                 machine=machine,
                 columns=columns,
@@ -130,25 +119,24 @@ def embed(
             del inputs  # a large table is held only once
 
             # 3. Check the features, the photos, the devices and the disk, and say what will be done.
-            plan = make_plan(rows, wanted, folders, normalise)
-            encoders = [task.stream.encoder for task in plan.tasks if task.needs_model]
-            for encoder, name in product(encoders, [] if scheduler else device_names(device)):
-                encoder.check_device(name)
-            # An estimate of the size will do only where the disk has room to spare.
-            if plan.is_estimate and (dry_run or 2 * plan.nbytes > check_space(path, 0)):
-                plan.count_exactly()
-            plan_text = announcement(plan, path, store, check_space(path, plan.nbytes))
+            plan = Plan(rows, wanted, folders, normalise)
+            tasks = [task for task in plan.tasks if task.needs_model]
+            for task, local in product(tasks, [] if scheduler else engines):
+                task.encoder.check_device(local.device)
+            announcement, noted = plan.announce(path, exact=dry_run), plan.warnings()
         if dry_run:
-            print(plan_text)
+            print(*announcement, *noted, sep="\n")
             return None
-        _say(plan_text, progress)
+        _say([*announcement, *noted], progress)
 
         # 4. Load the models, so that a fault in one shows before anything is written.
         with watch.stage("loading"):
-            engine = stack.enter_context(engine_context) if encoders else LocalEngine(device, precision)
-            provenance = engine.load(encoders)
+            engine: Engine = engines[0]
+            if tasks and (scheduler or len(engines) > 1):
+                engine = stack.enter_context(cluster_engine(scheduler, engines))
+            provenance = engine.load([task.encoder for task in tasks])
         with watch.stage("model"):
-            fit_projections(plan, engine)
+            plan.items.fit_projections(engine)
 
         # 5. Write the rows, then pass them through each model in waves, and commit the blocks as they fill.
         with watch.stage("writing"):
@@ -158,69 +146,13 @@ def embed(
                 rows.write(store)
             writer = stack.enter_context(store.writing())
             reservation.close()  # the store exists now, and its own lock takes over
-            publish_first_waves(writer, plan, provenance, store.needs_tidying())
-            for task in plan.tasks:
-                if task.needs_model:
-                    _run_task(task, plan, engine, writer, watch, progress)
+            publish_first_waves(writer, plan.tasks, provenance, store.needs_tidying())
+            for task in tasks:
+                _run_task(task, engine, writer, watch, progress)
             stack.close()
-    _say(closing_summary(plan, watch, list(provenance.values())), progress)
+    summary = _summary(plan.n_to_do, watch, provenance) if tasks else ["Nothing needed encoding."]
+    _say([*(note for note in plan.items.caption_notes() if note not in noted), *summary], progress)
     return open(path)
-
-
-def encode(
-    table: Sources,
-    features: str | Sequence[str],
-    *,
-    images: Folders = None,
-    device: str = "auto",
-    precision: str = "auto",
-    normalise: bool = True,
-    encoding: str | None = None,
-    progress: bool = False,
-) -> dict[str, np.ndarray]:
-    """Encode captions and photos, and return the features that :func:`embed` would store.
-
-    Parameters
-    ----------
-    table : path, DataFrame or a list of them
-        The rows, which are read as by :func:`read_table`. They need only the columns that the features read.
-    features : str or list of str
-        Names with any options, such as ``"bert-mean:layer=6"``. Joins such as ``"ngrams+surface"`` work too.
-    images, precision, normalise, encoding
-        As in :func:`embed`.
-    device : str, default "auto"
-        One device, such as ``"cpu"`` or ``"cuda:0"``.
-    progress : bool, default False
-        Whether to show progress bars.
-
-    Returns
-    -------
-    dict of str to ndarray
-        An array of shape ``(n_rows, ...)`` for each name in ``features``. Sequences are padded to their full length,
-        and everything is held in memory, so use :func:`embed` for large tables.
-
-    Examples
-    --------
-    >>> import pandas as pd, embedstore
-    >>> arrays = embedstore.encode(pd.DataFrame({"caption": ["a dog on a beach", "a red bus"]}), "surface")
-    >>> arrays["surface"][:, 0].tolist()  # the first column counts words
-    [5.0, 3.0]
-    """
-    check_precision(precision)
-    names, engine = feature_names(features), LocalEngine(device, precision)
-    loaded = load_table(table, encoding, check_labels=False)
-    plan = _plan_in_memory(loaded, requests(names), images, normalise)
-    for note in plan.notes.lines(only_cut=True):
-        warnings.warn(note, stacklevel=2)
-    arrays = _run_in_memory(plan, engine, progress)
-    return {name: np.asarray(assemble(canonical(name), arrays, lambda n: ArrayFeature(arrays[n]))) for name in names}
-
-
-def encode_requests(
-    table: Table, wanted: Sequence[Request], images: Folders, normalise: bool, engine: LocalEngine, progress: bool
-) -> dict[str, np.ndarray]:
-    """Each request's values for the table, by its stored name. ``engine`` keeps the models for the next call."""
-    return _run_in_memory(_plan_in_memory(table, wanted, images, normalise), engine, progress)
 
 
 def fetch(features: Sequence[str]) -> list[str]:
@@ -247,56 +179,41 @@ def _recommended(captions: bool, images: bool) -> list[Request]:
     return requests(RECOMMENDED_TEXT + RECOMMENDED_IMAGE if images else RECOMMENDED_TEXT)
 
 
-def _run_task(task: Task, plan: Plan, engine: Engine, writer: Writer, watch: Stopwatch, progress: bool) -> None:
+def _run_task(task: EncoderTask, engine: Engine, writer: Writer, watch: Stopwatch, progress: bool) -> None:
     """Run one encoder's waves. Each is planned on another thread, while the model runs the one before it."""
-    commits, later = Commits(writer, task.first, plan.rows.n_rows), plan.later_waves(task)
+    commits, first = Commits(writer, task), task.work(task.first, 0)
 
-    def works(planner: ThreadPoolExecutor, bar: tqdm) -> Iterator[Work]:
-        work = task.first.work
-        while True:
-            upcoming = planner.submit(next, later, None)
-            if work.outputs:
+    def works() -> Iterator[Work]:
+        work, start = first, task.first.stop
+        for number in count(1):
+            upcoming = planner.submit(next, task.later, None)
+            if work.features:
                 yield work
             with watch.stage("planning"):
-                wave = upcoming.result()
-            if wave is None:
-                return
+                if (wave := upcoming.result()) is None:
+                    return
             commits.add_wave(wave)
-            bar.update(wave.n_rows - len(wave.work.items))  # the repeats need no model
-            work = wave.work
+            work = task.work(wave, number)
+            bar.update(wave.stop - start - len(work.items))  # the repeats need no model
+            start = wave.stop
 
-    with ThreadPoolExecutor(1) as planner, progress_bar(task, progress) as bar:
-        engine.run(task.stream.encoder, works(planner, bar), commits, watch, bar.update)
-
-
-def _plan_in_memory(table: Table, wanted: Sequence[Request], images: Folders, normalise: bool) -> Plan:
-    """A plan with all rows in one wave, as their values are all held at once anyway."""
-    return make_plan(JobRows.of(table), wanted, image_folders(images), normalise, first_size=len(table.rows))
+    total, title = len(first.items) + task.n_later_rows, ", ".join(task.features)
+    bar = tqdm(total=total, desc=title, unit=f" {task.noun}", disable=not progress, mininterval=0.5)
+    with ThreadPoolExecutor(1) as planner, bar:
+        engine.run(task.encoder, works(), writer.staging, commits.add_block, watch, bar.update)
 
 
-def _run_in_memory(plan: Plan, engine: LocalEngine, progress: bool) -> dict[str, np.ndarray]:
-    engine.load([task.stream.encoder for task in plan.tasks])
-    fit_projections(plan, engine)
-    indexes = {growth.name: growth.arrays["index"] for task in plan.tasks for growth in task.first.growths}
-    arrays = {
-        name: np.zeros((plan.rows.n_rows, *target.record.layout.row_shape), target.record.layout.dtype)
-        for name, target in plan.targets.items()
-    }
-
-    def keep(block: Block, values: np.ndarray) -> None:
-        output, index = block.output, indexes[block.output.name]
-        first = block.number * output.capacity
-        inside = np.flatnonzero((first <= index[:, 0]) & (index[:, 0] < first + output.capacity))
-        flat = arrays[output.name].reshape(len(index), -1)
-        for part in unpack(output.feature.layout, values, inside, index[inside] - (first, 0)):
-            flat[part.rows, part.columns] = part.values
-
-    for task in plan.tasks:
-        with progress_bar(task, progress) as bar:
-            run_works([task.first.work], engine.models[task.stream.encoder], keep, Stopwatch(), bar.update)
-    return arrays
+def _summary(n_rows: int, watch: Stopwatch, provenance: Provenance) -> list[str]:
+    total = sum(watch.seconds.values())
+    stages = dict.fromkeys(("planning", "loading", "decoding", "model", "writing"), 0.0) | watch.seconds
+    places = dict.fromkeys(f"{p['device']} in {p['precision']}" for p in provenance.values() if "precision" in p)
+    return [
+        f"Embedded {n_rows:,} rows in {total:.1f} s ({n_rows / total:,.1f} rows/s)"
+        f"{' on ' if places else ''}{', '.join(places)}.",
+        f"Time spent on or waiting for: {', '.join(f'{name} {seconds:.1f} s' for name, seconds in stages.items())}.",
+    ]
 
 
-def _say(text: str, progress: bool) -> None:
+def _say(lines: list[str], progress: bool) -> None:
     if progress:
-        print(text, file=sys.stderr)
+        print(*lines, sep="\n", file=sys.stderr)

@@ -1,165 +1,97 @@
-"""A job's plan: its features, checked against the store, and each encoder's first wave. Nothing is written here."""
+"""A job's plan: its features, checked against the store, each encoder's first wave, and what it says of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from .._arrays.ranges import format_size
 from .._errors import InputError
 from .._io.urls import Location
 from .._names import split_reduction
-from ..encoders._interface import Encoder, Feature
+from ..encoders._interface import Feature
 from ..encoders._registry import Request, build_features
-from ..store._format import BLOCK_BYTES, FeatureRecord, Layout
-from ..store._reader import BlockReader
+from ..photos._photos import check_folders
+from ..store._backends import check_space
+from ..store._format import BLOCK_BYTES, FeatureRecord
 from ..store._store import Store
-from ..table._table import Table
-from ._items import ItemSource
-from ._photos import row_photos
-from ._rows import JobRows
-from ._waves import Stream, Target, Wave
+from ..table._diagnostics import coverage_lines, table_warnings
+from ._items import RowPhotos, TableItems, require_columns
+from ._rows import JobRows, encoded_digests
+from ._waves import EncoderTask, FeatureBefore, Wave
 
 # A block is also the most work that an interruption loses.
 VECTORS_PER_BLOCK = 512
 TOKENS_PER_BLOCK = 1 << 15
 # What a row adds to a feature's index and keys, at most.
 _ROW_ARRAY_BYTES = 48
-_BLANK, _CUT = "have no words", "are too long, and only their start is encoded"
 
 
-@dataclass
-class Size:
-    """How much of a feature there is to do."""
-
-    # The distinct items to encode, and the rows that wait for them.
-    n_items: int = 0
-    n_rows: int = 0
-    # The blocks to write, those that the feature will have, and the bytes to write.
-    n_pending: int = 0
-    n_blocks: int = 0
-    nbytes: int = 0
-    # An estimate takes every row after the first wave for a new item.
-    is_estimate: bool = False
-
-
-@dataclass
-class Task:
-    """What one encoder has to do. Its first wave is planned, and the others are planned as they are asked for."""
-
-    stream: Stream
-    first: Wave
-    later: Iterator[Wave]
-
-    @property
-    def needs_model(self) -> bool:
-        return bool(self.first.work.outputs or self.first.n_later_rows)
-
-    @property
-    def noun(self) -> str:
-        columns = self.stream.columns
-        return "captions" if "image" not in columns else "pairs" if "caption" in columns else "photos"
-
-
-class CaptionNotes:
-    """Counts the captions that have no words or are cut short, as the waves go by."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        # The number of such rows and the first of them, by encoder and by what is wrong.
-        self._found: dict[tuple[Encoder, str], tuple[int, int]] = {}
-
-    def count(self, wave: Wave) -> Wave:
-        """Count a wave's captions, and return it."""
-        for rows, what in ((wave.blank_rows, _BLANK), (wave.cut_rows, _CUT)):
-            if len(rows):
-                count, first = self._found.get((wave.work.encoder, what), (0, rows[0]))
-                self._found[wave.work.encoder, what] = (count + len(rows), first)
-        return wave
-
-    def lines(self, only_cut: bool = False) -> list[str]:
-        lines = [
-            f"{count:,} of the captions {what} (the first: {self._table.where(first)})."
-            for (_, what), (count, first) in self._found.items()
-            if what == _CUT or not only_cut
-        ]
-        return list(dict.fromkeys(lines))
-
-
-@dataclass
 class Plan:
-    """The rows, each encoder's task, and each feature's target and size by name."""
+    """The ``wanted`` features for the rows. What their store has committed is not encoded again. Nothing is written."""
 
-    rows: JobRows
-    tasks: list[Task]
-    notes: CaptionNotes
-    sizes: dict[str, Size] = field(default_factory=dict)
+    def __init__(self, rows: JobRows, wanted: Sequence[Request], folders: Sequence[Location], normalise: bool) -> None:
+        table, store, photos = rows.table, rows.store, None
+        stored = {r.name: _stored(store, r.name, rows) for r in wanted if store and r.name in store.features}
+        if require_columns(table, wanted):
+            needed = np.any([_rows_to_do(stored.get(r.name), rows) for r in wanted if "image" in r.columns], axis=0)
+            digests = encoded_digests(store, rows.numbers)
+            photos = RowPhotos(table, check_folders(folders or table.folders), digests, needed, rows.merged.in_input)
+        features = build_features(wanted, normalise, {name: each.record.identity for name, each in stored.items()})
+        for request in wanted:
+            if store and request.name in stored:
+                features[request.name] = _continued(store, request, features[request.name])
+        before = {name: stored.get(name) or _new(name, feature) for name, feature in features.items()}
+        self.rows, self.items = rows, TableItems(table, photos, wanted, features)
+        self.tasks = [
+            EncoderTask(encoder, {name: before[name] for name in names}, self.items, rows)
+            for encoder, names in self.items.features.items()
+        ]
+        # The most rows that any feature has no values for.
+        self.n_to_do = max(int(_rows_to_do(each, rows).sum()) for each in before.values())
 
-    @property
-    def targets(self) -> dict[str, Target]:
-        return {name: target for task in self.tasks for name, target in task.stream.targets.items()}
+    def announce(self, path: Path, exact: bool) -> list[str]:
+        """Check that the disk has room, and return the lines that say what will be written.
 
-    @property
-    def nbytes(self) -> int:
-        return sum(size.nbytes for size in self.sizes.values())
-
-    @property
-    def is_estimate(self) -> bool:
-        return any(size.is_estimate for size in self.sizes.values())
-
-    def count_exactly(self) -> None:
-        """Replace the estimates by planning every wave, which takes as long as tokenising the whole table."""
-        self.notes = CaptionNotes(self.rows.table)
+        Sizes are estimated from the first waves, unless they must be ``exact`` or the disk has little room to spare.
+        Then every wave is planned, which takes as long as tokenising the whole table.
+        """
+        rows, merged, lines, total, estimated = self.rows, self.rows.merged, [], 0, False
         for task in self.tasks:
-            waves = task.stream.waves() if task.first.n_later_rows else [task.first]
-            self.sizes |= _sizes(task.stream, map(self.notes.count, waves))
+            estimated |= (estimates := bool(task.n_later_rows) and not exact)
+            waves = task.waves() if task.n_later_rows and exact else [task.first]
+            for name, (n_items, nbytes) in _sizes(task, waves).items():
+                layout, n_damaged = task.before[name].record.layout, task.before[name].n_damaged
+                up_to, about = ("up to ", "about ") if estimates else ("", "")
+                to_do = f"{up_to}{n_items:,} distinct {task.noun} to encode, {about}{format_size(nbytes)}"
+                lines.append(
+                    f"  {name} {(rows.n_rows, *layout.row_shape)} {layout.dtype}: "
+                    f"{to_do if n_items else 'nothing to encode'}{f' ({n_damaged:,} damaged)' if n_damaged else ''}"
+                )
+                total += nbytes
+        if estimated and 2 * total > check_space(path, 0):
+            return self.announce(path, exact=True)
+        free = check_space(path, total)
+        head = [*rows.input.notes, *coverage_lines(rows.input.rows)]
+        new = f", {merged.n_new:,} of them new" if rows.store else " in a new store"
+        head += [f"{path}: {rows.n_rows:,} rows{new}"]
+        head += [f"  column '{name}': set in {count:,} stored rows" for name, count in merged.corrections.items()]
+        if absent := rows.n_rows - int(merged.in_input.sum()):
+            head.append(f"  {absent:,} stored rows are not in this input, and stay")
+        names = {name for task in self.tasks for name in task.features}
+        if rows.store and merged.n_new and (others := [name for name in rows.store.features if name not in names]):
+            lines.append(f"  not extended to the new rows: {', '.join(others)}")
+        size = f"{'up to about ' if estimated else ''}{format_size(total)}"
+        return [*head, *lines, f"It will write {size}; the disk has {format_size(free)} free."]
 
-    def later_waves(self, task: Task) -> Iterator[Wave]:
-        """The task's waves after the first. Their captions are counted in `notes`, unless that has been done."""
-        return map(self.notes.count, task.later) if self.is_estimate else task.later
-
-
-def make_plan(
-    rows: JobRows, wanted: Sequence[Request], folders: Sequence[Location], normalise: bool, first_size: int = 0
-) -> Plan:
-    """Plan the ``wanted`` features for the rows. What their store has committed is not encoded again."""
-    table, store = rows.table, rows.store
-    for request in wanted:
-        for column in request.columns:
-            table.require(column, request.name)
-    stored = {r.name: _checked_reader(store, r.name, rows) for r in wanted if store and r.name in store.features}
-    photos = None
-    if names := [request.name for request in wanted if "image" in request.columns]:
-        needed = np.any([_rows_to_do(stored[n][0] if n in stored else None, rows) for n in names], axis=0)
-        photos = row_photos(rows.merged, folders or table.folders, store, rows.numbers, needed)
-
-    identities = {name: reader.record.identity for name, (reader, _) in stored.items()}
-    features = build_features(wanted, normalise, identities)
-    groups: dict[tuple[Encoder, tuple[str, ...]], dict[str, Target]] = {}
-    for request in wanted:
-        feature = features[request.name]
-        if store and request.name in stored:
-            target = _stored_target(store, request, feature, *stored[request.name])
-        else:
-            capacity = _capacity(feature.layout)
-            record = FeatureRecord(request.name, feature.layout, capacity, identity=feature.identity)
-            target = Target(feature, record)
-        groups.setdefault((feature.encoder, request.columns), {})[request.name] = target
-
-    n_normalising = sum(encoder.normalise and "caption" in columns for encoder, columns in groups)
-    source = ItemSource(table, photos, shared=n_normalising > 1)
-    plan = Plan(rows, [], CaptionNotes(table))
-    for (encoder, columns), targets in groups.items():
-        task = _task(Stream(encoder, columns, targets, source, rows), first_size)
-        plan.tasks.append(task)
-        plan.sizes |= _sizes(task.stream, [plan.notes.count(task.first)])
-        if task.first.n_later_rows:
-            _add_estimates(plan.sizes, task)
-    return plan
+    def warnings(self) -> list[str]:
+        """What is amiss in the rows, as far as the waves that were planned show."""
+        return [*self.items.caption_notes(), *self.rows.notes, *table_warnings(self.rows.input)]
 
 
-def _checked_reader(store: Store, name: str, rows: JobRows) -> tuple[BlockReader, int]:
-    """A stored feature's reader, to which its damaged blocks are pending, and the number of those."""
+def _stored(store: Store, name: str, rows: JobRows) -> FeatureBefore:
+    """A stored feature, with its damaged blocks taken as pending."""
     reader = store.reader(name)
     if not reader.record.identity:
         raise InputError(
@@ -168,19 +100,27 @@ def _checked_reader(store: Store, name: str, rows: JobRows) -> tuple[BlockReader
         )
     damaged = [number for number, fault in reader.faults() if fault] if rows.is_whole else []
     reader.record = reader.record.without_blocks(damaged)
-    return reader, len(damaged)
+    return FeatureBefore(reader.record, reader, len(damaged), reader.record.n_rows, reader.lacking())
 
 
-def _rows_to_do(reader: BlockReader | None, rows: JobRows) -> np.ndarray:
+def _new(name: str, feature: Feature) -> FeatureBefore:
+    layout = feature.layout
+    most = VECTORS_PER_BLOCK if layout.positions is None else TOKENS_PER_BLOCK
+    capacity = max(layout.positions or 1, min(most, BLOCK_BYTES // layout.entry_bytes))
+    return FeatureBefore(FeatureRecord(name, layout, capacity, identity=feature.identity))
+
+
+def _rows_to_do(before: FeatureBefore | None, rows: JobRows) -> np.ndarray:
     """A mask of the table's rows that a feature has no values for."""
-    to_do = rows.numbers >= (reader.record.n_rows if reader else 0)
-    if reader:
-        to_do[reader.lacking()] = True
+    to_do = rows.numbers >= (before.n_placed if before else 0)
+    if before:
+        to_do[before.lacking] = True
     return to_do
 
 
-def _stored_target(store: Store, request: Request, feature: Feature, reader: BlockReader, n_damaged: int) -> Target:
+def _continued(store: Store, request: Request, feature: Feature) -> Feature:
     """Refuse to mix values of two kinds under one name, and go on with the stored projection if there is one."""
+    reader = store.reader(request.name)
     old, new = reader.record.identity, feature.identity
     if changes := [f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]:
         pinned = {"revision": old["revision"]} if old.get("model", "local") != "local" else {}
@@ -190,55 +130,27 @@ def _stored_target(store: Store, request: Request, feature: Feature, reader: Blo
             f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. To go on with it, use "
             f"the stored settings under its name: `features={same!r}`. To store both: `features={both!r}`."
         )
-    if request.token_dims is not None:
-        feature = replace(feature, projection=(reader.array("mean"), reader.array("components")))
-    return Target(feature, reader.record, reader, n_damaged, reader.lacking())
+    if request.token_dims is None:
+        return feature
+    return replace(feature, projection=(reader.array("mean"), reader.array("components")))
 
 
-def _capacity(layout: Layout) -> int:
-    most = VECTORS_PER_BLOCK if layout.positions is None else TOKENS_PER_BLOCK
-    return max(layout.positions or 1, min(most, BLOCK_BYTES // layout.entry_bytes))
-
-
-def _task(stream: Stream, first_size: int) -> Task:
-    """Plan the first wave. It is made longer until each feature has a block, without which none can be stored."""
-    later = stream.waves(first_size)
-    first = next(later)
-    if empty := [growth.name for growth in first.growths if not growth.n_blocks]:
-        if first.n_later_rows:
-            return _task(stream, 4 * first.n_rows)
-        raise InputError(f"Every caption is blank, so '{empty[0]}' has nothing to encode. Check the column.")
-    return Task(stream, first, later)
-
-
-def _sizes(stream: Stream, waves: Iterable[Wave]) -> dict[str, Size]:
-    """Add up what these waves do to each feature."""
-    sizes = {name: Size() for name in stream.targets}
-    pending: dict[str, set[int]] = {name: set() for name in stream.targets}
-    for growth in chain.from_iterable(wave.growths for wave in waves):
-        size = sizes[growth.name]
-        size.n_items += growth.n_items
-        size.n_rows += growth.n_rows
-        size.n_blocks = growth.n_blocks
-        size.nbytes += sum(array.nbytes for array in growth.arrays.values())
-        pending[growth.name].update(growth.blocks, growth.unused)
-    for name, size in sizes.items():
-        size.n_pending = len(pending[name])
-        size.nbytes += size.n_pending * stream.targets[name].record.block(0).nbytes
-    return sizes
-
-
-def _add_estimates(sizes: dict[str, Size], task: Task) -> None:
-    """Add the rows after the first wave. A sequence is taken to be as long as those so far, for its characters."""
-    stream, first = task.stream, task.first
-    characters, end = stream.source.characters(), len(stream.numbers) - first.n_later_rows
-    longer = max(1.0, characters[end:].mean() / max(1.0, characters[max(0, end - first.n_rows) : end].mean()))
-    for growth in first.growths:
-        size, target = sizes[growth.name], stream.targets[growth.name]
-        layout = target.record.layout
-        n_rows = int((stream.numbers[end:] >= target.n_covered).sum())
-        entries = min(layout.positions or 1, longer * growth.counts.mean() if len(growth.counts) else np.inf)
-        size.n_items += n_rows
-        size.n_rows += n_rows
-        size.nbytes += int(n_rows * (entries * layout.entry_bytes + _ROW_ARRAY_BYTES))
-        size.is_estimate = True
+def _sizes(task: EncoderTask, waves: Iterable[Wave]) -> dict[str, tuple[int, int]]:
+    """The items to encode and the bytes to write for each feature. Each row after ``waves`` counts as a new item."""
+    sizes, blocks = {name: np.zeros(2) for name in task.before}, {name: set[int]() for name in task.before}
+    for wave in waves:
+        for name, append in wave.appends.items():
+            sizes[name] += (append.offsets >= 0).sum(), sum(array.nbytes for array in append.arrays.values())
+            blocks[name].update(append.blocks)
+    for name, before in task.before.items():
+        layout = before.record.layout
+        sizes[name][1] += len(blocks[name]) * before.record.block(0).nbytes
+        if n_rows := (task.rows.numbers[wave.stop :] >= before.n_placed).sum():
+            entries = 1.0
+            if layout.positions:
+                # A sequence is taken to be as long as those so far, for its characters.
+                characters, lengths = task.items.characters(), task.encoder.lengths(wave.distinct.items)
+                longer = characters[wave.stop :].mean() / max(1, characters[wave.distinct.first_rows].mean())
+                entries = min(layout.positions, max(1, longer) * lengths.mean())
+            sizes[name] += n_rows, n_rows * (entries * layout.entry_bytes + _ROW_ARRAY_BYTES)
+    return {name: (int(n_items), int(nbytes)) for name, (n_items, nbytes) in sizes.items()}

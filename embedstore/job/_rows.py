@@ -6,20 +6,22 @@ has a place for such a row, so no reader needs to know of it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from .._errors import InputError, more
 from .._io.urls import Location
 from ..encoders._registry import Request
+from ..photos._photos import BadPhotoError, PhotoFolders, check_folders, each_photo, identify, thumbnail
 from ..store._pruning import PrunedStore
 from ..store._rows import REASON
 from ..store._store import Store
+from ..table._inputs import Inputs
 from ..table._merging import Merged, merge, related_rows
-from ..table._reading import Inputs
 from ..table._table import Table, as_text, is_text, stack
-from ._photos import encoded_digests, photo_faults
 
 # A store of fewer rows is always read and checked whole, which takes it no time.
 LARGE_STORE_ROWS = 10_000
@@ -40,14 +42,14 @@ class JobRows:
     changed: bool = True
     notes: list[str] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, table: Table) -> "JobRows":
-        """The rows of a table that is for no store."""
-        return cls(merge(None, table, ""), np.arange(len(table.rows)))
-
     @property
     def table(self) -> Table:
         return self.merged.table
+
+    @cached_property
+    def input(self) -> Table:
+        """The rows to describe to the user, which of an append to a large store are only the input's."""
+        return self.table if self.is_whole else self.table.keeping(self.merged.in_input)
 
     @property
     def n_rows(self) -> int:
@@ -151,16 +153,47 @@ def _reasons(
     names, listed = as_text(merged.table.rows["image"]), slice(len(stored), len(stored) + len(earlier))
     faults = dict(zip(names[listed], earlier, strict=True))
     recheck = merged.in_input.copy()
-    recheck[: len(stored)] = bool(skipping.skip and skipping.reads_photos) & ~encoded_digests(store, stored)[0]
+    recheck[: len(stored)] = bool(skipping.skip and skipping.reads_photos) & ~encoded_digests(store, stored).any(axis=1)
     if skipping.reads_photos:
         tried = names[recheck & (skipping.skip | names.isin(faults))].unique().tolist()
-        faults = photo_faults(tried, skipping.folders or merged.table.folders, skipping.skip, skipping.progress)
+        faults = _photo_faults(tried, check_folders(skipping.folders or merged.table.folders), skipping)
     elif store and not any("image_keys" in record.arrays for record in store.records.values()):
         faults = {}
     reasons = np.full(len(names), "", object)
     reasons[listed] = earlier
     reasons[recheck] = [faults.get(name, "") for name in names[recheck]]
     return reasons
+
+
+def _photo_faults(names: Sequence[str], folders: PhotoFolders, skipping: Skipping) -> dict[str, str]:
+    """Decode these photos, and say what is wrong with each bad one. Unless it is skipped, a bad file is an error."""
+
+    def fault(name: str) -> str:
+        try:
+            if files := folders.files(name):
+                thumbnail(identify(name, files), 8)
+        except BadPhotoError as error:
+            if not skipping.skip:
+                raise
+            return error.reason
+        return "" if files or not skipping.skip else "it was not found" if name else "the row names no image"
+
+    faults = tqdm(each_photo(fault, names), "Checking", len(names), disable=not skipping.progress, delay=2)
+    return {name: reason for name, reason in zip(names, faults, strict=True) if reason}
+
+
+def encoded_digests(store: Store | None, numbers: np.ndarray) -> np.ndarray:
+    """The digests of the photos of the store's rows ``numbers``, as ``(n, 16)`` uint8.
+
+    They are zeros for a photo that is in no committed block, and so may still be replaced.
+    """
+    digests = np.zeros((len(numbers), 16), np.uint8)
+    for reader in map(store.reader, store.features) if store else ():
+        if "image_keys" in reader.record.arrays:
+            rows = np.flatnonzero((numbers < reader.record.n_rows) & ~digests.any(axis=1))
+            rows = rows[reader.record.holds(reader.take("index", numbers[rows])[:, 0])]
+            digests[rows] = reader.take("image_keys", numbers[rows])
+    return digests
 
 
 def _check_loses_nothing(store: Store, merged: Merged, rows: np.ndarray) -> None:

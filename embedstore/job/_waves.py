@@ -1,185 +1,176 @@
-"""Planning an encoder's work in *waves* of rows, so that the model starts at once and memory stays bounded.
+"""An encoder's work in *waves* of rows, so that the model starts at once and memory stays bounded.
 
 For each wave, the rows become distinct items, and every item that is new to a feature gets a place in its blocks.
-The first wave also takes in the stored rows that an earlier job left unfinished. Nothing is written here.
+The first wave also takes in the stored rows that an earlier job left unfinished. Only `Commits` writes.
 """
 
-from collections.abc import Iterator
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from .._errors import InputError
-from ..encoders._interface import Encoder, Feature
+from ..encoders._interface import Encoder
 from ..store._format import FeatureRecord
 from ..store._reader import BlockReader
-from ._items import DistinctItems, ItemSource, Places
+from ..store._writer import Staged, Writer
+from ._batches import Work, entry_counts
+from ._engines import Provenance
+from ._items import FIRST_WAVE_PHOTOS, DistinctItems, TableItems, as_strings
 from ._rows import JobRows
-from ._work import Output, Work, entry_counts
 
 # Waves double from the first size to the last. Long captions make them shorter.
 FIRST_WAVE_ROWS = 1 << 14
 WAVE_ROWS = 1 << 16
 _WAVE_CHARACTERS = 1 << 23
+# Merging takes three times a run's memory, so longer runs of keys stay as they are.
+_LONGEST_MERGED_RUN = 1 << 20
 
 
-@dataclass
-class Target:
+@dataclass(frozen=True)
+class FeatureBefore:
     """A feature that the job is to fill, as it is before the job."""
 
-    feature: Feature
     # A stored feature's record lists its damaged blocks as pending. A new one's lists no block.
     record: FeatureRecord
     reader: BlockReader | None = None
     n_damaged: int = 0
-    # The table's rows whose stored place still waits for its values.
+    # The number of the store's rows that have a place already, and those of them that still wait for their values.
+    n_placed: int = 0
     lacking: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-
-    @property
-    def n_covered(self) -> int:
-        """The number of the store's rows that have a place already."""
-        return self.record.n_rows if self.reader else 0
 
 
 @dataclass(frozen=True)
-class Growth:
-    """What one wave does to one feature."""
+class FeatureAppend:
+    """The index rows and blocks that one wave adds to a feature."""
 
-    name: str
-    # The number of entries of each new item, in the order of their places.
-    counts: np.ndarray
+    # The offset of each of the wave's items in the feature's values, or -1 if it need not be encoded.
+    offsets: np.ndarray
+    # The entries that its new items take up.
+    entries: range
     # The row arrays, such as `index`, from the store's row `start` on.
     start: int
     arrays: dict[str, np.ndarray]
-    # The blocks that the model fills, and the pending ones that no row needs any longer.
+    # The blocks that the model fills.
     blocks: list[int]
-    unused: list[int]
-    # The blocks that the feature then has, the items to encode, and the rows that wait for them.
-    n_blocks: int
-    n_items: int
-    n_rows: int
 
 
 @dataclass(frozen=True)
 class Wave:
-    """An encoder's work on some rows, and how its features grow by it."""
+    """The distinct items of the table's rows up to ``stop``, and how each feature grows by them."""
 
-    work: Work
-    growths: list[Growth]
-    # The number of rows in it, and the number that later waves will take.
-    n_rows: int
-    n_later_rows: int
-    # The rows whose caption has no words, and those whose caption is cut short.
-    blank_rows: np.ndarray
-    cut_rows: np.ndarray
+    distinct: DistinctItems
+    appends: dict[str, FeatureAppend]
+    stop: int
 
 
-@dataclass(frozen=True)
-class Stream:
-    """The waves of one encoder, for all the features that it makes."""
+class EncoderTask:
+    """What one encoder has to do. Its ``first`` wave is planned at once, and the ``later`` ones when asked for."""
 
-    encoder: Encoder
-    columns: tuple[str, ...]
-    targets: dict[str, Target]
-    source: ItemSource
-    rows: JobRows
+    def __init__(self, encoder: Encoder, before: dict[str, FeatureBefore], items: TableItems, rows: JobRows) -> None:
+        self.encoder, self.before, self.items, self.rows = encoder, before, items, rows
+        self.features, self.columns = items.features[encoder], items.columns[encoder]
+        self._first_size = min(FIRST_WAVE_PHOTOS, FIRST_WAVE_ROWS) if "image" in self.columns else FIRST_WAVE_ROWS
+        # The first wave is made longer until each feature has a block, without which none can be stored.
+        while True:
+            self.later = self.waves()
+            self.first = next(self.later)
+            empty = [name for name, new in self.first.appends.items() if not (new.entries or before[name].reader)]
+            if not empty:
+                break
+            if not self.n_later_rows:
+                raise InputError(f"Every caption is blank, so '{empty[0]}' has nothing to encode. Check the column.")
+            self._first_size *= 4
 
     @property
-    def numbers(self) -> np.ndarray:
-        """The store's number for each of the table's rows."""
-        return self.rows.numbers
+    def n_later_rows(self) -> int:
+        return len(self.rows.numbers) - self.first.stop
 
-    def waves(self, first_size: int = 0) -> Iterator[Wave]:
-        """Plan one wave after another. ``first_size`` gives the first another number of rows than usual."""
-        start = int(np.searchsorted(self.numbers, min(target.n_covered for target in self.targets.values())))
-        ends = self._ends(start, first_size or FIRST_WAVE_ROWS)
+    @property
+    def needs_model(self) -> bool:
+        return bool(self.n_later_rows or any(append.blocks for append in self.first.appends.values()))
+
+    @property
+    def noun(self) -> str:
+        return "captions" if "image" not in self.columns else "pairs" if "caption" in self.columns else "photos"
+
+    def waves(self) -> Iterator[Wave]:
+        """Plan one wave after another, from the beginning."""
+        start = int(np.searchsorted(self.rows.numbers, min(before.n_placed for before in self.before.values())))
+        stops = self._stops(start)
         # Some stored rows go along, which shows whether they are still tokenised as they were.
         stored = np.flatnonzero(self.rows.merged.in_input[:start] | self.rows.is_whole)[-FIRST_WAVE_ROWS:]
-        lacking = [target.lacking for target in self.targets.values()]
-        rows = np.unique(np.concatenate([stored, *lacking, np.arange(start, ends[0])]))
-        distinct = self.source.distinct(self.encoder, self.columns, rows)
-        placers = [_Placer(self, name, distinct.keys if len(ends) == 1 else None) for name in self.targets]
-        yield self._wave(0, rows, ends[0], distinct, placers)
-        for number, (first, stop) in enumerate(pairwise(ends), 1):
-            rows = np.arange(first, stop)
-            yield self._wave(number, rows, stop, self.source.distinct(self.encoder, self.columns, rows), placers)
+        lacking = [before.lacking for before in self.before.values()]
+        rows = np.unique(np.concatenate([stored, *lacking, np.arange(start, stops[0])]))
+        distinct = self.items.distinct(self.encoder, rows)
+        placers = {name: _Placer(self, name, distinct.keys if len(stops) == 1 else None) for name in self.before}
+        yield Wave(distinct, {name: each.grow(rows, stops[0], distinct) for name, each in placers.items()}, stops[0])
+        for start, stop in pairwise(stops):
+            distinct = self.items.distinct(self.encoder, rows := np.arange(start, stop))
+            yield Wave(distinct, {name: each.grow(rows, stop, distinct) for name, each in placers.items()}, stop)
 
-    def keys(self, rows: np.ndarray) -> np.ndarray:
-        """The keys of these rows' items, worked out a wave at a time."""
-        parts = np.split(rows, range(WAVE_ROWS, len(rows), WAVE_ROWS))
-        return np.concatenate([self.source.keys(self.encoder, self.columns, part) for part in parts])
+    def work(self, wave: Wave, number: int) -> Work:
+        """What the model has to do for a wave."""
+        blocks = {name: before.record.block(0) for name, before in self.before.items()}
+        rows = self.rows.numbers[wave.distinct.first_rows]
+        work = Work(self.encoder, self.features, wave.distinct.items, rows, first_blocks=blocks, wave=number)
+        return work.placed({name: append.offsets for name, append in wave.appends.items()})
 
-    def _ends(self, start: int, first_size: int) -> list[int]:
+    def _stops(self, start: int) -> list[int]:
         """The row at which each wave ends."""
-        ends: list[int] = []
-        n_rows, size = len(self.numbers), first_size
-        characters = np.cumsum(self.source.characters()) if n_rows - start > size else None
-        while not ends or start < n_rows:
-            stop = min(start + size, n_rows)
-            if characters is not None and ends:
-                stop = min(stop, int(np.searchsorted(characters, characters[start] + _WAVE_CHARACTERS, "right")))
-            ends.append(start := stop)
-            size = min(2 * size, WAVE_ROWS)
-        return ends
-
-    def _wave(
-        self, number: int, rows: np.ndarray, stop: int, distinct: DistinctItems, placers: list["_Placer"]
-    ) -> Wave:
-        outputs, growths = zip(*(placer.grow(rows, stop, distinct, number == 0) for placer in placers), strict=True)
-        work = Work(self.encoder, distinct.items, self.numbers[distinct.first_rows], list(outputs), number)
-        blank, cut = rows[distinct.blank[distinct.of_row]], rows[distinct.cut[distinct.of_row]]
-        return Wave(work.wanted(), list(growths), len(rows), len(self.numbers) - stop, blank, cut)
+        n_rows, size = len(self.rows.numbers), self._first_size
+        stops = [start := min(start + size, n_rows)]
+        characters = np.cumsum(self.items.characters()) if start < n_rows else np.zeros(0)
+        while start < n_rows:
+            size, most = min(2 * size, WAVE_ROWS), characters[start] + _WAVE_CHARACTERS
+            stops.append(start := min(start + size, int(np.searchsorted(characters, most, "right"))))
+        return stops
 
 
 class _Placer:
     """Gives a feature's items their places, wave after wave. ``only_keys`` are all that it will meet, if known."""
 
-    def __init__(self, stream: Stream, name: str, only_keys: np.ndarray | None) -> None:
-        self._stream, self._name, self._target = stream, name, stream.targets[name]
-        self._record, self._places = self._target.record, Places()
+    def __init__(self, task: EncoderTask, name: str, only_keys: np.ndarray | None) -> None:
+        self._task, self._name, self._before, self._numbers = task, name, task.before[name], task.rows.numbers
+        self._record, self._reader, self._places = self._before.record, self._before.reader, Places()
+        self._photos = task.items.photos if "image" in task.columns else None
         # The table's rows before this one have a place.
-        self._covered = int(np.searchsorted(stream.numbers, self._target.n_covered))
-        self._replaced = self._replaced_photos()
-        # A feature that was copied from a format 1 store gains the keys of all its rows when it first grows.
-        self._lacks_keys = self._record.version > 1 and "item_keys" not in self._record.arrays
-        if self._target.reader and (self._covered < len(stream.numbers) or len(self._replaced)):
-            self._learn_stored_places(self._target.reader, only_keys)
+        self._placed = int(np.searchsorted(self._numbers, self._before.n_placed))
+        # The rows whose photo was replaced while they waited for their turn. They give up their places.
+        self._replaced = (lacking := self._before.lacking)[:0]
+        if self._reader and self._photos:
+            planned = self._reader.take("image_keys", self._numbers[lacking])
+            self._replaced = lacking[(planned != self._photos.digests(lacking)).any(axis=1)]
+        # A feature from the first release has no keys. It gains those of all its rows when it first grows.
+        self._lacks_keys = "item_keys" not in self._record.arrays
+        if self._reader and (self._placed < len(self._numbers) or len(self._replaced)):
+            self._learn_stored_places(self._reader, only_keys)
 
-    def grow(self, rows: np.ndarray, stop: int, distinct: DistinctItems, is_first: bool) -> tuple[Output, Growth]:
+    def grow(self, rows: np.ndarray, stop: int, distinct: DistinctItems) -> FeatureAppend:
         """Place the items of ``rows``, and extend the feature up to the table's row ``stop``."""
-        counts = entry_counts(self._target.feature, distinct.items)
+        counts = entry_counts(self._task.features[self._name], distinct.items)
         places = self._known_places(rows, distinct, counts)
         new = (places[:, 0] < 0) & (counts > 0)
         self._record, offsets = self._record.place(counts[new])
         places[new, 0], places[counts == 0, 0], places[:, 1] = offsets, 0, counts
         self._places.add(distinct.keys[new], places[new])
-
-        wanted = ~self._record.holds(places[:, 0]) & (counts > 0) if is_first and self._record.blocks else new
+        wanted, waiting = new.copy(), distinct.of_row[np.isin(rows, self._before.lacking)]
+        wanted[waiting] = ~self._record.holds(places[waiting, 0])
+        entries = range(offsets[0], self._record.end or 0) if len(offsets) else range(0)
+        start, arrays = self._row_arrays(rows, stop, places[distinct.of_row], distinct.keys[distinct.of_row])
         blocks = np.unique(places[wanted, 0] // self._record.capacity).tolist()
-        start, arrays = self._row_arrays(rows, stop, places[distinct.of_row], distinct.keys[distinct.of_row], is_first)
-        growth = Growth(
-            self._name,
-            counts[new],
-            start,
-            arrays,
-            blocks,
-            unused=sorted(set(self._record.pending) - set(blocks)) if is_first else [],
-            n_blocks=len(self._record.blocks),
-            n_items=int(wanted.sum()),
-            n_rows=int(wanted[distinct.of_row].sum()),
-        )
-        output = Output(self._name, self._target.feature, self._record.block(0), np.where(wanted, places[:, 0], -1))
-        return output, growth
+        return FeatureAppend(np.where(wanted, places[:, 0], -1), entries, start, arrays, blocks)
 
     def _known_places(self, rows: np.ndarray, distinct: DistinctItems, counts: np.ndarray) -> np.ndarray:
         """The offset and length of each item that has a place already, and -1 for the others."""
         places = self._places.find(distinct.keys)
         differ = ((places[:, 0] >= 0) & (places[:, 1] != counts)).any()
-        if reader := self._target.reader:
-            numbers = self._stream.numbers[rows]
-            stored = (numbers < self._target.n_covered) & ~np.isin(rows, self._replaced)
-            items, index = distinct.of_row[stored], reader.take("index", numbers[stored])
+        if self._reader:
+            stored = (self._numbers[rows] < self._before.n_placed) & ~np.isin(rows, self._replaced)
+            items, index = distinct.of_row[stored], self._reader.take("index", self._numbers[rows[stored]])
             places[items, 0], places[items, 1] = index[:, 0], counts[items]
             differ |= not np.array_equal(places[items], index)
         if differ:
@@ -190,43 +181,35 @@ class _Placer:
         return places
 
     def _row_arrays(
-        self, rows: np.ndarray, stop: int, index: np.ndarray, keys: np.ndarray, is_first: bool
+        self, rows: np.ndarray, stop: int, index: np.ndarray, keys: np.ndarray
     ) -> tuple[int, dict[str, np.ndarray]]:
         """The store's first row whose arrays change, and the arrays from it on, given those of ``rows``."""
-        stream, reader, start = self._stream, self._target.reader, self._covered
+        start, replaced = self._placed, self._replaced
         added = (start <= rows) & (rows < stop)
         arrays = {"index": index[added], "item_keys": keys[added]}
-        self._covered = max(start, stop)
-        replaced = self._replaced if is_first else self._replaced[:0]
-        if reader and (len(replaced) or (self._lacks_keys and added.any())):
+        self._placed, self._replaced = max(start, stop), replaced[:0]
+        if self._reader and (len(replaced) or (self._lacks_keys and added.any())):
             earlier = np.arange(start)
-            stored = {"index": reader.take("index", earlier), "item_keys": stream.keys(earlier)}
+            stored = {"index": self._reader.take("index", earlier), "item_keys": self._keys(earlier)}
             stored["index"][replaced] = index[np.searchsorted(rows, replaced)]
             start, arrays = 0, {name: np.concatenate([stored[name], arrays[name]]) for name in arrays}
             self._lacks_keys = False
-        if start == self._covered:
+        if start == self._placed:
             return 0, {}
-        if "image" in stream.columns and (photos := stream.source.photos):
-            arrays["image_keys"] = photos.digests(np.arange(start, self._covered))
-        return int(stream.numbers[start]), arrays
+        if self._photos:
+            arrays["image_keys"] = self._photos.digests(np.arange(start, self._placed))
+        return int(self._numbers[start]), arrays
 
-    def _replaced_photos(self) -> np.ndarray:
-        """The rows whose photo was replaced while they waited for their turn. They give up their places."""
-        rows, reader, photos = self._target.lacking, self._target.reader, self._stream.source.photos
-        if not (reader and photos and "image" in self._stream.columns):
-            return rows[:0]
-        return rows[(reader.take("image_keys", self._stream.numbers[rows]) != photos.digests(rows)).any(axis=1)]
+    def _keys(self, rows: np.ndarray) -> np.ndarray:
+        """The keys of these rows' items, worked out a wave at a time."""
+        parts = np.split(rows, range(WAVE_ROWS, len(rows), WAVE_ROWS))
+        return np.concatenate([self._task.items.keys(self._task.encoder, part) for part in parts])
 
     def _learn_stored_places(self, reader: BlockReader, only_keys: np.ndarray | None) -> None:
         """Note where the stored rows' items are. For a small append, those that it repeats are enough."""
-        # A format 1 store's index is one chunk, however long.
-        step = max(WAVE_ROWS, reader.record.arrays["index"].capacity)
-        for start in range(0, reader.record.n_rows, step):
-            numbers = np.arange(start, min(start + step, reader.record.n_rows))
-            if "item_keys" in reader.record.arrays:
-                keys = reader.array("item_keys", start, start + len(numbers))
-            else:
-                keys = self._stream.keys(numbers)
+        for start in range(0, reader.record.n_rows, WAVE_ROWS):
+            numbers = np.arange(start, stop := min(start + WAVE_ROWS, reader.record.n_rows))
+            keys = self._keys(numbers) if self._lacks_keys else reader.array("item_keys", start, stop)
             useful = ~np.isin(numbers, self._replaced)
             if only_keys is not None:
                 useful &= np.isin(_prefixes(keys), _prefixes(only_keys), kind="table")
@@ -238,7 +221,103 @@ def _prefixes(keys: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(keys).view(np.uint32)[:, 0] >> 10
 
 
-def with_feature(wave: Wave, name: str, feature: Feature) -> Wave:
-    """The wave, with ``feature`` in place of the one that its output ``name`` was planned with."""
-    outputs = [replace(output, feature=feature) if output.name == name else output for output in wave.work.outputs]
-    return replace(wave, work=replace(wave.work, outputs=outputs))
+class Places:
+    """The offset and length in a feature's values of each item that has a place, by its key, in 32 bytes an item."""
+
+    def __init__(self) -> None:
+        # Sorted runs of keys with their places. Runs of like length are merged, so there are few.
+        self._runs: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(self, keys: np.ndarray, places: np.ndarray) -> None:
+        """Note the ``(n, 2)`` places of ``(n, 16)`` keys."""
+        keys = as_strings(keys)
+        while self._runs and len(self._runs[-1][0]) <= min(2 * len(keys), _LONGEST_MERGED_RUN):
+            older_keys, older_places = self._runs.pop()
+            keys, places = np.concatenate([older_keys, keys]), np.concatenate([older_places, places])
+        if len(keys):
+            order = np.argsort(keys, kind="stable")  # which merges sorted stretches in linear time
+            self._runs.append((keys[order], places[order]))
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key, or (-1, -1) if it has none."""
+        found = np.full((len(keys), 2), -1, np.int64)
+        order = np.argsort(as_strings(keys))  # sorted keys are found with fewer cache misses
+        sought = as_strings(keys)[order]
+        for run_keys, places in self._runs:
+            nearest = np.searchsorted(run_keys, sought).clip(max=len(run_keys) - 1)
+            same = run_keys[nearest] == sought
+            found[order[same]] = places[nearest[same]]
+        return found
+
+
+def publish_first_waves(writer: Writer, tasks: Sequence[EncoderTask], provenance: Provenance, tidy: bool) -> None:
+    """List every feature with its first wave, so that from now on the store shows all that is unfinished.
+
+    With ``tidy``, this completes a job that died in its last steps, even if nothing is new.
+    """
+    records, unused = [], []
+    for task in tasks:
+        for name, append in task.first.appends.items():
+            record, used = task.before[name].record, provenance.get(task.encoder)
+            if (append.blocks or task.n_later_rows) and used is not None and used not in record.provenance:
+                record = replace(record, provenance=[*record.provenance, used])
+            record = _grown(writer, record, append, task.rows.n_rows)
+            if (projection := task.features[name].projection) is not None and not task.before[name].reader:
+                record = writer.with_arrays(record, {"mean": projection[0], "components": projection[1]})
+            if record.pending or record != writer.manifest.features.get(name):
+                records.append(record)
+            # No row needs such a block any longer, as its photos were replaced or skipped.
+            unused += [(record, number) for number in set(record.pending) - set(append.blocks)]
+    if records or tidy:
+        writer.publish(*records)
+    for record, number in unused:
+        writer.put_block(record.name, number, record.empty_block())
+
+
+class Commits:
+    """Commits one task's blocks, from any thread and in any order. Its first wave must have been published.
+
+    A wave goes on in the last block of the wave before it, so it is published only when all of that wave's blocks
+    are committed. Blocks that are ready sooner wait here, staged, and the model does not wait at all.
+    """
+
+    def __init__(self, writer: Writer, task: EncoderTask) -> None:
+        self._writer, self._n_rows, self._lock = writer, task.rows.n_rows, threading.Lock()
+        # The latest wave to be published, and how many of its blocks are still to come.
+        self._wave, self._n_lacking = 0, sum(len(append.blocks) for append in task.first.appends.values())
+        self._unpublished: deque[dict[str, FeatureAppend]] = deque()
+        self._staged: dict[int, list[tuple[str, Staged]]] = defaultdict(list)
+
+    def add_wave(self, wave: Wave) -> None:
+        """Take the next wave, before any of its blocks."""
+        with self._lock:
+            self._unpublished.append(wave.appends)
+            self._advance()
+
+    def add_block(self, wave: int, name: str, block: Staged) -> None:
+        with self._lock:
+            self._staged[wave].append((name, block))
+            self._advance()
+
+    def _advance(self) -> None:
+        writer = self._writer
+        while True:
+            for name, block in self._staged.pop(self._wave, []):
+                writer.commit(name, block)
+                self._n_lacking -= 1
+            if self._n_lacking or not self._unpublished:
+                return
+            appends, records = self._unpublished.popleft(), writer.manifest.features
+            # Should this fail, the count never reaches zero, and no later wave is published over the gap.
+            self._n_lacking = -1
+            writer.publish(*(_grown(writer, records[name], append, self._n_rows) for name, append in appends.items()))
+            self._wave, self._n_lacking = self._wave + 1, sum(len(append.blocks) for append in appends.values())
+
+
+def _grown(writer: Writer, record: FeatureRecord, append: FeatureAppend, n_rows: int) -> FeatureRecord:
+    """Write a wave's row arrays, and return the record that lists them and its blocks."""
+    if append.entries:
+        record = record.extended(append.entries.start, append.entries.stop)
+    if append.arrays:
+        record = writer.with_arrays(record, append.arrays, append.start)
+    return replace(record, planned_rows=n_rows if record.n_rows < n_rows else 0)

@@ -7,13 +7,13 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from .._io.urls import Location
 from ..table._files import format_suffix, is_decompressed, open_input, open_raw, stamp, temporary_copy
 from ..table.formats import _parquet as parquet
 from ..table.formats import _tar as tar
-from ._names import is_photo, member_name
+from ._names import is_photo
 
 _INDEXES = 32
 # Row groups and decompressed copies are dropped, the oldest first, once they take more than this.
@@ -22,63 +22,72 @@ _LOCK = threading.RLock()
 _kept: dict[Hashable, tuple[Any, int]] = {}
 
 
-def split_at_archive(path: Location) -> tuple[Location, str] | None:
-    """Return the file that a path runs through, and the rest of the path. Returns None if there is no such file."""
-    for parent in path.parents:
-        if parent.is_file():
-            return parent, member_name(str(path).removeprefix(str(parent)))
-        if parent.is_dir():
-            break
-    return None
+class Archive(NamedTuple):
+    """A file that may hold photos, with its `stamp`. Threads may share it, and it can be sent to workers."""
 
+    path: Location
+    version: Hashable
 
-def open_archive(path: Location) -> "_Archive":
-    """Return an archive's index. A file that is no archive has no photos, and a damaged one raises an InputError."""
-    path = path.absolute()
-    version = stamp(path)
-    with _LOCK:
-        return _indexed(path, version)
+    @classmethod
+    def at(cls, path: Location) -> "Archive":
+        return cls(path.absolute(), stamp(path))
 
-
-class _Archive:
-    """The photos in one file. Threads may share it."""
-
-    def __init__(self, path: Location, version: Hashable) -> None:
-        self._path, self._key = path, (path, version)
-        # A tar's Member, or the place of a cell in a Parquet file.
-        self.photos: Mapping[str, tar.Member | parquet.Cell] = {}
-        with open_input(path) as binary:
-            self._compressed = is_decompressed(binary)
-            is_parquet = binary.read(4) == b"PAR1"
-            if is_parquet:
-                self.photos = self._with_file(lambda file: parquet.photo_cells(path, file))
-            elif format_suffix(path.name) == ".tar" or tar.is_tar(binary):
-                self.photos = {m.name: m for m in tar.members(path, binary) if is_photo(m.name.rpartition("/")[2])}
+    @property
+    def photos(self) -> Mapping[str, tar.Member | parquet.Cell]:
+        """Where each photo lies. A file that is no archive has none, and a damaged one raises an InputError."""
+        with _LOCK:
+            return _index(self)[0]
 
     def read(self, name: str, most: int) -> bytes | None:
         """Return a photo's bytes, which are empty if the archive lacks them, or None for a member over ``most``."""
-        place = self.photos.get(name)
-        if isinstance(place, tar.Member):
-            return self._with_file(place.read) if place.size <= most else None
-        if place is None:
-            return b""
-        return _keep((self._key, place.column, place.group), lambda: self._row_group(place))[place.row].as_py() or b""
-
-    def _row_group(self, cell: parquet.Cell) -> tuple[Any, int]:
-        photos = self._with_file(lambda file: parquet.read_photos(self._path, file, cell))
-        return photos, photos.nbytes
-
-    def _with_file(self, action: Callable[[BinaryIO], Any]) -> Any:
-        if not self._compressed:
-            with open_raw(self._path) as file:
-                return action(file)
         with _LOCK:
-            return action(_keep(self._key, self._decompress).file)
+            photos, compressed = _index(self)
+        if (place := photos.get(name)) is None:
+            return b""
+        if isinstance(place, tar.Member):
+            return _with_file(self, compressed, place.read) if place.size <= most else None
 
-    def _decompress(self) -> tuple["_Copy", int]:
-        with open_input(self._path) as binary:
+        def row_group() -> tuple[Any, int]:
+            cells = _with_file(self, compressed, lambda file: parquet.read_photos(self.path, file, place))
+            return cells, cells.nbytes
+
+        return _keep((self, place.column, place.group), row_group)[place.row].as_py() or b""
+
+
+class ArchivedPhoto(NamedTuple):
+    """A photo in an archive."""
+
+    archive: Archive
+    name: str
+
+    def __str__(self) -> str:
+        return str(self.archive.path / self.name)
+
+
+@lru_cache(_INDEXES)
+def _index(archive: Archive) -> tuple[Mapping[str, tar.Member | parquet.Cell], bool]:
+    """Return the places of an archive's photos, and whether it is compressed."""
+    with open_input(path := archive.path) as binary:
+        compressed = is_decompressed(binary)
+        if binary.read(4) == b"PAR1":
+            return _with_file(archive, compressed, lambda file: parquet.photo_cells(path, file)), compressed
+        members = tar.members(path, binary) if format_suffix(path.name) == ".tar" or tar.is_tar(binary) else []
+        return {member.name: member for member in members if is_photo(member.name.rpartition("/")[2])}, compressed
+
+
+def _with_file(archive: Archive, compressed: bool, action: Callable[[BinaryIO], Any]) -> Any:
+    """Call ``action`` with the archive's file, or if that is compressed, with a copy that can be read in any order."""
+
+    def decompressed() -> tuple[_Copy, int]:
+        with open_input(archive.path) as binary:
             copy = _Copy(temporary_copy(binary))
         return copy, copy.file.seek(0, 2)
+
+    if not compressed:
+        with open_raw(archive.path) as file:
+            return action(file)
+    with _LOCK:
+        return action(_keep(archive, decompressed).file)
 
 
 class _Copy:
@@ -87,9 +96,6 @@ class _Copy:
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
         weakref.finalize(self, file.close)
-
-
-_indexed = lru_cache(_INDEXES)(_Archive)
 
 
 def _keep(key: Hashable, make: Callable[[], tuple[Any, int]]) -> Any:

@@ -11,23 +11,27 @@ import unicodedata
 import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
 from PIL import Image, ImageOps
 
 from .._arrays.ranges import format_size
+from .._arrays.threads import SharedSetting, cpu_count, map_ahead
 from .._errors import InputError
 from .._io.urls import Location, Url, locate
 from ..table._files import format_suffix, is_file, matching, open_raw
 from ..table._shards import ARCHIVE_SUFFIXES
-from ._archives import open_archive, split_at_archive
+from ._archives import Archive, ArchivedPhoto
 from ._names import is_coco, is_id, is_photo, member_name, plain_path, stem
 
+T = TypeVar("T")
+R = TypeVar("R")
 _ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
 PHOTO_BYTES = 10**9  # the largest file that is read
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
@@ -35,6 +39,7 @@ _PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 _PNG_METADATA_BYTES = 1 << 20
 SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
+PhotoFile = Location | ArchivedPhoto
 
 
 def image_folders(images: Folders) -> list[Location]:
@@ -43,26 +48,17 @@ def image_folders(images: Folders) -> list[Location]:
     return [locate(folder) for folder in folders]
 
 
-def check_folders(folders: Sequence[Location]) -> None:
-    """Raise an InputError unless each of ``folders`` is a folder, or a tar or a Parquet file."""
-    for folder in folders:
-        if isinstance(folder, Url) and not folder.in_bucket:
-            continue  # a web server cannot say whether a folder is there
-        if not folder.is_dir() and not (folder.is_file() and open_archive(folder).photos):
-            raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
-
-
 class Photo(NamedTuple):
-    """A photo's absolute path, and the digest of its bytes."""
+    """Where a photo is, and the digest of its bytes."""
 
-    file: str
+    file: PhotoFile
     key: bytes
 
 
 class BadPhotoError(InputError):
     """A file that cannot be used. ``reason`` does not name its folder, so a store may keep it."""
 
-    def __init__(self, file: Location | str, reason: str) -> None:
+    def __init__(self, file: PhotoFile, reason: str) -> None:
         super().__init__(file, reason)
         self.reason = reason
 
@@ -77,65 +73,60 @@ class PhotoFolders:
     """The folders that hold the photos, in which names are looked up. Threads may share one."""
 
     def __init__(self, folders: Sequence[Location]) -> None:
-        self._archives = [folder for folder in folders if folder.is_file()]
-        self._folders = [folder for folder in folders if folder not in self._archives]
+        self._given = folders
+        self._archive_at = cache(lambda path: Archive.at(path) if is_file(path) else None)
+        self._archives = list(filter(None, map(self._archive_at, folders)))
+        self._folders = [folder.absolute() for folder in folders if not self._archive_at(folder)]
         self._lock = threading.Lock()
-        self._listings: dict[int, dict[str, list[Location]]] = {}
-        self._members: dict[str, list[Location]] | None = None
-        self._claimed: dict[Location, str] = {}
+        self._listings: dict[int | None, dict[str, list[PhotoFile]]] = {}
+        self._claimed: dict[PhotoFile, str] = {}
 
-    def files(self, name: str) -> list[Location]:
+    def __str__(self) -> str:
+        return " or ".join(f"{folder}/" for folder in self._given)
+
+    def files(self, name: str) -> list[PhotoFile]:
         """Return every file that the name may mean, by the strictest rule that finds any."""
         if not name:
             return []
         path = name.replace("\\", "/")
         if "://" in name and not is_coco(name):
             return self._in_archive(path)
-        if files := self._by_path(path) or self._in_archive(path) or self._by_path_end(path):
+        *above, _ = parts = path.split("/")
+        inside = next((n for n, part in enumerate(above, 1) if format_suffix(part) in ARCHIVE_SUFFIXES), 0)
+        rules = (self._in_archive, self._by_path) if inside else (self._by_path, self._in_archive)
+        if files := rules[0](path) or rules[1](path) or self._by_path_end(path):
             return files
-        return self._by_listing(path, 0) or self._by_listing(path, 1) or self._by_member(path)
+        key = f"id {stem(path)}" if is_id(path) else f"coco {stem(path)}" if is_coco(path) else _caseless(path)
+        if files := self._listed(0).get(key) or self._listed(1).get(key) or []:
+            return files
+        if inside:
+            # A missing archive's photos may have been unpacked here, but 1.jpg of another archive must not stand in.
+            return self._by_path(member_name("/".join(parts[inside:])))
+        return self._listed(None).get(key if is_id(path) else member_name(path), [])
 
-    def _in_archive(self, path: str) -> list[Location]:
+    def _in_archive(self, path: str) -> list[PhotoFile]:
         """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
-        places = [split_at_archive(folder / path) for folder in self._folders] if "/" in path else []
-        if not any(places):
-            for archive in self._archives:
-                # The path may start with the archive's name, and with the folders above it.
-                above, name, member = f"/{path}".rpartition(f"/{archive.name}/")
-                if str(archive.absolute()).replace("\\", "/").endswith(f"{above}{name}".rstrip("/")):
-                    places.append((archive, member_name(member)))
-        return [archive / name for archive, name in filter(None, places) if name in open_archive(archive).photos]
+        places = [
+            (archive, path[slash.end() :])
+            for folder in self._folders
+            for slash in re.finditer("(?<=[^/])/", path)
+            if (archive := self._archive_at(folder / path[: slash.start()]))
+        ]
+        for archive in [] if places else self._archives:
+            # The path may start with the archive's name, and with the folders above it.
+            above, name, member = f"/{path}".rpartition(f"/{archive.path.name}/")
+            if str(archive.path).replace("\\", "/").endswith(f"{above}{name}".rstrip("/")):
+                places.append((archive, member))
+        photos = [ArchivedPhoto(archive, member_name(member)) for archive, member in places]
+        return [photo for photo in photos if photo.name in photo.archive.photos]
 
-    def _by_member(self, path: str) -> list[Location]:
-        """Find a file's name or an id that does not say which of the folders' archives it is in."""
-        # A missing archive's photos may have been unpacked here, but 1.jpg of another archive must not stand in.
-        parts = path.split("/")
-        for number, part in enumerate(parts[:-1], 1):
-            if format_suffix(part) in ARCHIVE_SUFFIXES:
-                return self._by_path(member_name("/".join(parts[number:])))
-        with self._lock:
-            if self._members is None:
-                self._members = self._member_listing()
-        return self._members.get(f"id {stem(path)}" if is_id(path) else member_name(path), [])
-
-    def _member_listing(self) -> dict[str, list[Location]]:
-        beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
-        listing = defaultdict(list)
-        for archive in [*self._archives, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
-            # The name may have nothing to do with this file, so its damage is not the error to report.
-            with suppress(InputError):
-                for name in open_archive(archive).photos:
-                    listing[name].append(archive / name)
-                    listing[f"id {stem(name)}"].append(archive / name)
-        return listing
-
-    def _by_path(self, path: str, folders: Sequence[Location] = ()) -> list[Location]:
-        for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+    def _by_path(self, path: str, folders: Sequence[Location] = ()) -> list[PhotoFile]:
+        for spelling in dict.fromkeys([path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]):
             if files := [file for folder in folders or self._folders if is_file(file := folder / spelling)]:
-                return files
+                return [*files]
         return []
 
-    def _by_path_end(self, path: str) -> list[Location]:
+    def _by_path_end(self, path: str) -> list[PhotoFile]:
         """Find a path that runs through the folder's own name, or an absolute one from another machine."""
         parts = path.split("/")
         for start in range(1, len(parts)):
@@ -150,7 +141,7 @@ class PhotoFolders:
                 break
         return []
 
-    def _claim(self, file: Location, path: str) -> None:
+    def _claim(self, file: PhotoFile, path: str) -> None:
         """Raise an InputError if two different paths end in the same file."""
         if (other := self._claimed.setdefault(file, path)) != path:
             raise InputError(
@@ -158,27 +149,43 @@ class PhotoFolders:
                 "Write them as paths under the folder given as `images`."
             )
 
-    def _by_listing(self, path: str, depth: int) -> list[Location]:
-        """Find a name by id, by COCO's other name or in another letter case, ``depth`` levels below the folders."""
+    def _listed(self, depth: int | None) -> dict[str, list[PhotoFile]]:
+        """Return the photos ``depth`` levels below the folders, or for None in their archives, by each loose name."""
         with self._lock:
             if depth not in self._listings:
-                self._listings[depth] = self._listing(depth)
-        if is_id(path):
-            return self._listings[depth].get(f"id {stem(path)}", [])
-        key = f"coco {stem(path)}" if is_coco(path) else _caseless(path)
-        return self._listings[depth].get(key, [])
+                listing = defaultdict(list)
+                for key, file in self._members() if depth is None else self._files_at(depth):
+                    listing[key].append(file)
+                self._listings[depth] = listing
+            return self._listings[depth]
 
-    def _listing(self, depth: int) -> dict[str, list[Location]]:
-        listing = defaultdict(list)
+    def _files_at(self, depth: int) -> Iterator[tuple[str, PhotoFile]]:
+        """Yield each photo by its id, by its path in any letter case, and by COCO's other name."""
         for folder in self._folders:
             for name in sorted(matching(folder, "*/" * depth + "*")):
-                file = folder / name
-                if is_photo(file.name):
-                    listing[f"id {stem(file.name)}"].append(file)
-                    listing[_caseless(name)].append(file)
-                    if is_coco(file.name):
-                        listing[f"coco {stem(file.name)}"].append(file)
-        return listing
+                if is_photo((file := folder / name).name):
+                    kinds = ("id", "coco") if is_coco(file.name) else ("id",)
+                    yield from ((key, file) for key in [_caseless(name), *(f"{kind} {stem(name)}" for kind in kinds)])
+
+    def _members(self) -> Iterator[tuple[str, PhotoFile]]:
+        """Yield each photo in the folders' archives, by its name there and by its id."""
+        beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
+        archives = (self._archive_at(file) for file in beside if file.suffix in ARCHIVE_SUFFIXES)
+        for archive in filter(None, [*self._archives, *archives]):
+            # The name may have nothing to do with this file, so its damage is not the error to report.
+            with suppress(InputError):
+                for name in archive.photos:
+                    yield from ((key, ArchivedPhoto(archive, name)) for key in (name, f"id {stem(name)}"))
+
+
+def check_folders(folders: Sequence[Location]) -> PhotoFolders:
+    """Return these folders to look names up in. Raises an InputError unless each is a folder or an archive."""
+    for folder in folders:
+        if isinstance(folder, Url) and not folder.in_bucket:
+            continue  # a web server cannot say whether a folder is there
+        if not folder.is_dir() and not (folder.is_file() and Archive.at(folder).photos):
+            raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
+    return PhotoFolders(folders)
 
 
 def find_photo(name: str, folders: Sequence[Location] | PhotoFolders) -> Photo | None:
@@ -186,20 +193,34 @@ def find_photo(name: str, folders: Sequence[Location] | PhotoFolders) -> Photo |
 
     To look up many names, pass one `PhotoFolders`, which lists the folders only once.
     """
+    files = (folders if isinstance(folders, PhotoFolders) else PhotoFolders(folders)).files(name)
+    return identify(name, files) if files else None
+
+
+def identify(name: str, files: Sequence[PhotoFile]) -> Photo:
+    """Read the ``files`` that a name may mean, which must all be one photo."""
     photos = {}
-    for file in (folders if isinstance(folders, PhotoFolders) else PhotoFolders(folders)).files(name):
+    for file in files:
         data = _read(file)
-        # A failed download is often a web page or empty. Better to learn that now than in mid-job.
+        # A failed download is often a web page or empty. Better to learn that before the model gets to it.
         if not data.startswith(_JPEG_OR_PNG):
             with _decoding(file):
                 Image.open(io.BytesIO(data))
-        photos[xxhash.xxh3_128_digest(data)] = str(file.absolute())
+        photos[key := xxhash.xxh3_128_digest(data)] = file
     if len(photos) > 1:
         raise InputError(
-            f"'{name}' could be {' or '.join(photos.values())}, which differ. Put the folder and the file's whole "
-            "name into the image column, or pass only the right folder as `images`."
+            f"'{name}' could be {' or '.join(map(str, photos.values()))}, which differ. Put the folder and the file's "
+            "whole name into the image column, or pass only the right folder as `images`."
         )
-    return next((Photo(file, key) for key, file in photos.items()), None)
+    return Photo(photos[key], key)
+
+
+def each_photo(work: Callable[[T], R], photos: Sequence[T]) -> Iterator[R]:
+    """Yield ``work(photo)`` for each, from several threads, because on a network file system each file is a wait."""
+    groups = (photos[start : start + 16] for start in range(0, len(photos), 16))
+    with quiet_decoding():
+        for results in map_ahead(lambda group: list(map(work, group)), groups, min(max(4, cpu_count()), 16)):
+            yield from results
 
 
 @dataclass(frozen=True)
@@ -240,9 +261,10 @@ def thumbnail(photo: Photo, size: int) -> Image.Image:
     return image
 
 
+@SharedSetting
 @contextmanager
 def quiet_decoding() -> Iterator[None]:
-    """Silence Pillow's warnings of broken EXIF and large photos, which are handled. Enter it outside any threads."""
+    """Silence Pillow's warnings of broken EXIF and large photos, which are handled."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")
         yield
@@ -254,7 +276,7 @@ def _caseless(path: str) -> str:
 
 def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
     """Return a photo in upright RGB. With ``rough_size``, a JPEG may shrink towards that size, which is quicker."""
-    data = _read(locate(photo.file))
+    data = _read(photo.file)
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
     with _decoding(photo.file):
@@ -305,11 +327,11 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _read(file: Location) -> bytes:
+def _read(file: PhotoFile) -> bytes:
     """Return the bytes of a photo's file, or of its member of an archive."""
     try:
-        if not file.is_file() and (place := split_at_archive(file)):
-            data = open_archive(place[0]).read(place[1], PHOTO_BYTES)
+        if isinstance(file, ArchivedPhoto):
+            data = file.archive.read(file.name, PHOTO_BYTES)
         else:
             with open_raw(file) as binary:
                 is_too_large = binary.seek(0, os.SEEK_END) > PHOTO_BYTES
@@ -323,7 +345,7 @@ def _read(file: Location) -> bytes:
 
 
 @contextmanager
-def _decoding(file: Location | str) -> Iterator[None]:
+def _decoding(file: PhotoFile) -> Iterator[None]:
     """Turn Pillow's errors into a BadPhotoError."""
     try:
         yield

@@ -13,7 +13,7 @@ import embedstore
 import judges
 from embedstore._names import joined
 from embedstore.encoders._registry import requests
-from embedstore.job._commands import encode_requests
+from embedstore.job._encoding import encode_requests
 from embedstore.job._engines import LocalEngine
 from embedstore.store._views import Agreement
 from embedstore.table._inputs import Inputs

@@ -23,7 +23,7 @@ import embedstore
 from embedstore._arrays.threads import cpu_count
 from embedstore.encoders._interface import Model
 from embedstore.encoders.specs._pretrained import TorchEncoder
-from embedstore.job._work import entry_counts
+from embedstore.job._batches import entry_counts
 from embedstore.store._writer import Writer
 from tests.benchmarks.timing import DATA
 

@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 
 import embedstore
 from embedstore import EmbedstoreError
-from embedstore.job import _cluster
+from embedstore.job import _engines
 from embedstore.store._locations import open_form
 from embedstore.store._writer import Staging
 from tests import fakes
@@ -82,14 +82,14 @@ def test_a_failing_device_costs_only_its_worker_and_no_model_stays(tmp_path):
 
 def test_a_task_that_fails_after_its_job_has_ended_leaves_no_model():
     def outlast(model):
-        _cluster._unload("late")
+        _engines._unload("late")
         error = RuntimeError("CUDA error")
         raise error  # from a variable, so that the error and this frame refer to each other
 
-    job, encoder = _cluster._Job("late", ("cpu",), "auto"), fakes.FakeEncoder(8, False, True)
+    engines, encoder = [_engines.LocalEngine("cpu", "auto")], fakes.FakeEncoder(8, False, True)
     with cluster_of(1) as cluster, Client(cluster) as client:
         client.run(gc.disable)
-        assert "CUDA error" in client.submit(_cluster._attempt, job, encoder, outlast).result().fault
+        assert "CUDA error" in client.submit(_engines._attempt, "late", engines, encoder, outlast).result()[2]
         assert not any(client.run(fakes.models_alive).values())
 
 

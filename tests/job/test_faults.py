@@ -14,7 +14,7 @@ import pytest
 
 import embedstore
 from embedstore import EmbedstoreError, IncompleteFeatureError, InputError, StoreBusyError
-from embedstore.job import _commands as commands
+from embedstore.job import _plan
 from embedstore.store._locations import exists
 from tests import fakes
 from tests.conftest import ROOT
@@ -149,7 +149,7 @@ def test_a_full_disk_is_survived(small_disk, name, monkeypatch):
     with pytest.raises(InputError, match=r"needs .* MB more, and its disk has 1.0 MB free"):
         embedstore.embed(TABLE, folder / name, feature)
     # As if something else filled the disk after the check.
-    monkeypatch.setattr(commands, "check_space", lambda *_: 0)
+    monkeypatch.setattr(_plan, "check_space", lambda *_: 0)
     progress = [set()]
     for kilobytes in (8, 16, 24, 32, 600, 1500, 2600):
         remount(f"size={kilobytes}k")

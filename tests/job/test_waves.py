@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import embedstore
 from embedstore import IncompleteFeatureError, InputError, embed
 from embedstore.job import _items
-from embedstore.job._commits import Commits
+from embedstore.job._waves import Commits, Places
 from embedstore.store._writer import Writer
 from tests import fakes
 from tests.conftest import ROOT
@@ -162,7 +162,7 @@ def test_places_are_found_as_in_a_dictionary(batches):
     def keys(numbers):  # mostly zero bytes, which NumPy's strings drop from their end
         return np.array([list(n.to_bytes(16, "little" if n % 2 else "big")) for n in numbers], np.uint8).reshape(-1, 16)
 
-    places, known = _items.Places(), {}
+    places, known = Places(), {}
     for batch in batches:
         new = {number: (len(known) + order, number) for order, number in enumerate(set(batch) - set(known))}
         places.add(keys(new), np.array(list(new.values()), np.int64).reshape(-1, 2))

@@ -86,7 +86,7 @@ def test_where_a_name_leads(tmp_path):
         "data/photos/b/1.jpg": "b/1.jpg",
         "C:\\ann\\2.jpg": "2.jpg",
     }
-    assert {name: find_photo(name, places).file for name in leads} == {n: str(folder / f) for n, f in leads.items()}
+    assert {name: find_photo(name, places).file for name in leads} == {n: folder / f for n, f in leads.items()}
     assert [find_photo(name, places) for name in ("c/2.jpg", "7.jpg", "x" * 300, "http://example.org/2.jpg")] == [
         None
     ] * 4
