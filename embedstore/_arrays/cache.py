@@ -14,6 +14,7 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from .. import __version__
+from .._io.atomic import whole_file
 from .ranges import parse_size
 
 _DEFAULT_SIZE = "4GB"
@@ -27,27 +28,16 @@ def cached(
     key: tuple[object, ...], shape: tuple[int, ...], dtype: DTypeLike, compute: Callable[[], np.ndarray]
 ) -> np.ndarray:
     """The array that ``compute()`` returns, or returned before for ``key``. A key that holds None is never cached."""
-    if None in key:
-        return np.ascontiguousarray(compute(), dtype)
-    folder = Path(os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore"))
-    described = repr((_CACHE_FORMAT, __version__, key, shape, np.dtype(dtype).str))
-    path = folder / f"{xxhash.xxh3_128_hexdigest(described.encode())}.array"
-    array = _read(path, shape, dtype)
+    array = read_cached(key, shape, dtype)
     if array is None:
         array = np.ascontiguousarray(compute(), dtype)
-        limit = parse_size(os.environ.get("EMBEDSTORE_CACHE_SIZE") or _DEFAULT_SIZE)
-        if array.nbytes <= limit // 2:
-            _write(path, array, limit)
+        write_cached(key, array)
     return array
 
 
-def _checksum(path: Path, array: np.ndarray) -> bytes:
-    digest = xxhash.xxh3_128(path.name.encode())  # so that an entry under another's name fails too
-    digest.update(array.data)
-    return digest.digest()
-
-
-def _read(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray | None:
+def read_cached(key: tuple[object, ...], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray | None:
+    """The array that was written for ``key``, or None if it is absent or damaged."""
+    path = _path(key, shape, dtype)
     try:
         with path.open("rb") as file:
             array = np.empty(shape, dtype)
@@ -60,20 +50,30 @@ def _read(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray | 
     return array
 
 
-def _write(path: Path, array: np.ndarray, limit: int) -> None:
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        # One at a time, or each thread would count on the same room.
-        with _writing, contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _evict(path.parent, limit - array.nbytes)
-            with partial.open("xb") as file:
-                file.write(array.data)
-                file.write(_checksum(path, array))
-            partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+def write_cached(key: tuple[object, ...], array: np.ndarray) -> None:
+    """Keep a contiguous array for ``key``, unless the key holds None or there is no room."""
+    limit = parse_size(os.environ.get("EMBEDSTORE_CACHE_SIZE") or _DEFAULT_SIZE)
+    if None in key or array.nbytes > limit // 2:
+        return
+    path = _path(key, array.shape, array.dtype)
+    # One at a time, or each thread would count on the same room.
+    with _writing, contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _evict(path.parent, limit - array.nbytes)
+        with whole_file(path, path.with_name(f"{uuid.uuid4().hex}.partial")) as draft, draft.open("xb") as file:
+            file.writelines([array.data, _checksum(path, array)])
+
+
+def _path(key: tuple[object, ...], shape: tuple[int, ...], dtype: DTypeLike) -> Path:
+    folder = Path(os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore"))
+    described = repr((_CACHE_FORMAT, __version__, key, shape, np.dtype(dtype).descr))
+    return folder / f"{xxhash.xxh3_128_hexdigest(described.encode())}.array"
+
+
+def _checksum(path: Path, array: np.ndarray) -> bytes:
+    digest = xxhash.xxh3_128(path.name.encode())  # so that an entry under another's name fails too
+    digest.update(array.data)
+    return digest.digest()
 
 
 def _evict(folder: Path, keep_bytes: int) -> None:

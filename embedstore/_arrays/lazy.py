@@ -1,12 +1,13 @@
 """Lazy features: arrays that are read block by block, with their padding left out, and ways to combine them."""
 
 import math
+import mmap
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import IO, Any, NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -120,9 +121,11 @@ class LazyFeature(ABC):
         return values[(np.arange(len(values)).reshape(shape), *rest)]
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        step = _rows_per_block(self.n_columns, self.dtype)
-        for start in range(0, len(self), step):
-            yield from self[start : start + step]
+        for rows in self._block_slices():
+            yield from self[rows]
+
+    def _block_slices(self) -> list[slice]:
+        return row_slices(len(self), BLOCK_BYTES // max(1, self.n_columns * self.dtype.itemsize))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -145,15 +148,10 @@ class ArrayFeature(LazyFeature):
         self.dtype = array.dtype
 
     def blocks(self) -> Iterator[Block]:
-        step = _rows_per_block(self.n_columns, self.dtype)
-        for start in range(0, len(self), step):
-            chosen = slice(start, min(start + step, len(self)))
+        width = self.n_columns
+        for chosen in self._block_slices():
             values = np.asarray(self._array[chosen if self._rows is None else self._rows[chosen]])
-            yield Block(
-                np.arange(chosen.start, chosen.stop),
-                slice(0, self.n_columns),
-                values.reshape(len(values), self.n_columns),
-            )
+            yield Block(np.arange(chosen.start, chosen.stop), slice(0, width), values.reshape(len(values), width))
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return ArrayFeature(self._array, rows if self._rows is None else self._rows[rows])
@@ -241,43 +239,24 @@ class Stack(LazyFeature):
 
 
 class Spool:
-    """A keeper of copies of arrays: in memory up to ``memory`` bytes, and then in a temporary file."""
+    """Copies of batches of rows, in a temporary file that goes when they do."""
 
-    def __init__(self, memory: int) -> None:
-        self._room = memory
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._batches: list[tuple[tuple[int, ...], np.dtype, int]] = []
 
-    @cached_property
-    def file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
+    def add(self, X: LazyFeature) -> None:
+        """Copy ``X``, whose blocks must hold whole rows in order, as an array's do."""
+        offset = self._file.tell()
+        self._file.writelines(block.values.tobytes() for block in X.blocks())
+        self._file.flush()
+        self._batches.append(((len(X), X.n_columns), X.dtype, offset))
 
-    def copy(self, X: LazyFeature) -> LazyFeature:
-        """Return a copy of ``X``, whose blocks must hold whole rows in order, as an array's do."""
-        size = len(X) * X.n_columns * X.dtype.itemsize
-        if size <= self._room:
-            self._room -= size
-            return ArrayFeature(np.asarray(X))
-        offset = self.file.seek(0, 2)
-        for block in X.blocks():
-            self.file.write(block.values.tobytes())
-        self.file.flush()
-        return _Spooled(self, offset, (len(X), X.n_columns), X.dtype, np.arange(len(X)))
-
-
-class _Spooled(LazyFeature):
-    """Rows in a spool's file. They are mapped only while being read, since each mapping holds a file descriptor."""
-
-    def __init__(self, spool: Spool, offset: int, stored: tuple[int, int], dtype: np.dtype, rows: np.ndarray) -> None:
-        self._spool, self._offset, self._stored, self._rows = spool, offset, stored, rows
-        self.shape, self.dtype = (len(rows), stored[1]), dtype
-
-    def blocks(self) -> Iterator[Block]:
-        mapped = np.memmap(self._spool.file, self.dtype, "r", self._offset, self._stored)
-        return ArrayFeature(mapped, self._rows).blocks()
-
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return _Spooled(self._spool, self._offset, self._stored, self.dtype, self._rows[rows])
+    def batches(self) -> list[np.ndarray]:
+        """Return the copies, mapped from the file."""
+        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if self._batches else None
+        return [np.ndarray(shape, dtype, mapped, offset) for shape, dtype, offset in self._batches]
 
 
 def as_lazy(X: LazyFeature | ArrayLike) -> LazyFeature:
@@ -291,17 +270,32 @@ def stacked(upper: LazyFeature, lower: LazyFeature) -> LazyFeature:
     return parts[0] if len(parts) == 1 else Join(parts, upper.dtype)
 
 
+def row_slices(n_rows: int, size: int) -> list[slice]:
+    """Return consecutive runs of ``size`` rows, or of one row if ``size`` is 0."""
+    return [slice(start, min(start + max(1, size), n_rows)) for start in range(0, n_rows, max(1, size))]
+
+
 def row_chunks(X: LazyFeature, size: int) -> Iterator[tuple[slice, LazyFeature]]:
-    """Yield ``(rows, X.take(rows))`` for consecutive runs of ``size`` rows, or of one row if ``size`` is 0."""
-    size = max(1, size)
-    for start in range(0, len(X), size):
-        rows = slice(start, start + size)
-        yield rows, X if size >= len(X) else X.take(rows)
+    """Yield ``(rows, X.take(rows))`` for each of the ``row_slices``."""
+    return ((rows, X if size >= len(X) else X.take(rows)) for rows in row_slices(len(X), size))
+
+
+def whole_rows(X: LazyFeature, memory: int = 4 * BLOCK_BYTES) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield row numbers and their flattened values, which must not be written to, until every row has come once.
+
+    Blocks that hold whole rows pass as they are. The rows of a join or a sequence are put together, about
+    ``memory`` bytes at a time, in the order in which the widest part stores them, so that few blocks are read twice.
+    """
+    left = np.ones(len(X), bool)
+    for rows, _, values in takewhile(lambda block: block.values.shape[1] == X.n_columns, X.blocks()):
+        left[rows] = False
+        yield rows, values
+    if left.any():
+        order = np.argsort(max(X.parts(), key=lambda part: part.n_columns).distinct()[1], kind="stable")
+        order = order[left[order]]
+        for chosen in row_slices(len(order), memory // max(1, X.n_columns * X.dtype.itemsize)):
+            yield order[chosen], np.asarray(X.take(order[chosen])).reshape(-1, X.n_columns)
 
 
 def _combined_digest(digests: list[str | None]) -> str | None:
     return None if None in digests else xxhash.xxh3_128_hexdigest(repr(digests).encode())
-
-
-def _rows_per_block(n_columns: int, dtype: np.dtype) -> int:
-    return max(1, BLOCK_BYTES // max(1, n_columns * dtype.itemsize))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .floats import as_float32, as_float64, check_finite
-from .lazy import Block, LazyFeature
+from .lazy import Block, LazyFeature, row_slices
 
 _PIECE = 1 << 17  # values handled at once, so that they stay in the cache
 _BATCH_BYTES = 12 << 20  # of the rows in one update of a scatter matrix
@@ -42,9 +42,8 @@ def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moment
                 if not seen[here].all():
                     np.copyto(origin[here], chosen[0], where=seen[here] == 0)
                 seen[here] += len(chosen)
-                step = max(4, _PIECE // max(1, chosen.shape[1]))
-                for start in range(0, len(chosen), step):
-                    piece = as_float64(chosen[start : start + step])
+                for some in row_slices(len(chosen), max(4, _PIECE // max(1, chosen.shape[1]))):
+                    piece = as_float64(chosen[some])
                     piece -= origin[here]
                     sums[here] += piece.sum(axis=0)
                     squares[here] += np.einsum("ij,ij->j", piece, piece)

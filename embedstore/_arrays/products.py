@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .floats import as_float32, as_float64, check_finite
-from .lazy import Block, LazyFeature
+from .lazy import Block, LazyFeature, row_slices
 
 _TILE = 1 << 19  # values in a tile
 _TALL = 256  # rows that make a tile worth a sweep over the thin matrix
@@ -46,9 +46,8 @@ def _tiles(X: LazyFeature, memory: int) -> Iterator[Block]:
     size = height = 0
     for rows, columns, values in X.blocks():
         if len(rows) >= _TALL:
-            step = max(_TALL, _TILE // max(1, values.shape[1]))
-            for start in range(0, len(rows), step):
-                yield Block(rows[start : start + step], columns, as_float64(values[start : start + step]))
+            for chosen in row_slices(len(rows), max(_TALL, _TILE // max(1, values.shape[1]))):
+                yield Block(rows[chosen], columns, as_float64(values[chosen]))
             continue
         waiting.append(Block(rows, columns, values.copy()))
         size, height = size + values.nbytes, height + len(rows)

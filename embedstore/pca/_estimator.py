@@ -1,6 +1,6 @@
 """PCA with scikit-learn's interface, for features that do not fit in memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,13 +12,13 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._arrays.floats import check_finite
 from .._arrays.lazy import ArrayFeature, LazyFeature, Spool, Stack, as_lazy, row_chunks
-from .._arrays.moments import Scatter, column_moments, column_scale
+from .._arrays.moments import Scatter, column_moments
 from .._arrays.products import project
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError
 from ._solvers import (
     SOLVERS,
-    Solution,
+    Decomposition,
     add_rows,
     check_components,
     choose_solver,
@@ -26,8 +26,9 @@ from ._solvers import (
     solve_covariance,
     solve_gram,
     solve_randomized,
-    variance_ratio,
 )
+
+_SOLVED = {f"{each.name}_" for each in fields(Decomposition)}
 
 
 class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -86,36 +87,30 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def fit(self, X: LazyFeature | ArrayLike, y: object = None) -> Self:
         """Fit on the rows of ``X``, of shape ``(n, ...)``, forgetting any earlier ones. ``y`` is ignored."""
-        rows = _as_rows(X)
-        memory = self._check_parameters()
+        rows, fit = self._new_fit(X)
         k = self.n_components or min(len(rows), rows.n_columns)
         check_components(k, len(rows), rows.n_columns)
-        solver = choose_solver(self.solver, len(rows), rows.n_columns, k, memory)
-        fit = self._new_fit(rows.n_columns, solver == "covariance", memory)
+        if choose_solver(self.solver, len(rows), rows.n_columns, k, fit.memory) == "covariance":
+            fit.scatter = Scatter(rows.n_columns)
         fit.start(rows)
-        self._keep_fit(fit, X)
-        return self
+        return self._keep_fit(fit, X)
 
     def partial_fit(self, X: LazyFeature | ArrayLike, y: object = None) -> Self:
         """Add the rows of ``X``, however few, to the fit. The components are computed when next used.
 
         Rows too wide for a covariance matrix are kept: lazy ones by reference, and arrays as copies,
-        which go to a temporary file once they fill a quarter of ``memory``.
+        in a temporary file.
         """
         if self.__sklearn_is_fitted__():
             self._fit.extend(self._as_fitted_rows(X))
             return self
-        rows = _as_rows(X)
-        memory = self._check_parameters()
+        rows, fit = self._new_fit(X)
         width, k = rows.n_columns, self.n_components or 1
         if k > width:
             raise InputError(f"{width:,} columns cannot give {k:,} components. Ask for at most {width:,}.")
-        narrow = self.solver == "auto" and covariance_fits(width, memory)
-        choose_solver(self.solver, len(rows), width, k, memory)
-        fit = self._new_fit(width, narrow or self.solver == "covariance", memory)
+        choose_solver(self.solver, len(rows), width, k, fit.memory)
         fit.extend(rows)
-        self._keep_fit(fit, X)
-        return self
+        return self._keep_fit(fit, X)
 
     def transform(self, X: LazyFeature | ArrayLike) -> np.ndarray:
         """Return the scores ``(n, n_components_)``: float32 for float16 or float32 rows, and otherwise float64."""
@@ -138,52 +133,17 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         check_finite(scores)
         return (scores @ axes * self.scale_ + self.mean_).astype(_result_dtype(scores.dtype), copy=False)
 
-    @property
-    def components_(self) -> np.ndarray:
-        return self._solution.components
-
-    @property
-    def mean_(self) -> np.ndarray:
-        return self._solution.moments.mean
-
-    @property
-    def var_(self) -> np.ndarray:
-        return self._solution.moments.variance
-
-    @property
-    def scale_(self) -> np.ndarray:
-        return column_scale(self.var_, self._fit.standardize)
-
-    @property
-    def singular_values_(self) -> np.ndarray:
-        return np.sqrt(self._solution.squares)
-
-    @property
-    def explained_variance_(self) -> np.ndarray:
-        return self._solution.squares / max(1, self._fit.n_rows - 1)
-
-    @property
-    def explained_variance_ratio_(self) -> np.ndarray:
-        solution = self._solution
-        return variance_ratio(solution.squares, solution.moments, self._fit.n_rows, self._fit.standardize)
-
-    @property
-    def n_components_(self) -> int:
-        return len(self.components_)
+    def __getattr__(self, name: str) -> Any:
+        """The fitted attributes are those of the decomposition, which is worked out when one is first read."""
+        if name not in _SOLVED:
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        check_is_fitted(self)
+        return getattr(self._fit.solution, name.removesuffix("_"))
 
     @property
     def n_samples_seen_(self) -> int:
         check_is_fitted(self)
         return self._fit.n_rows
-
-    @property
-    def solver_(self) -> str:
-        return self._solution.solver
-
-    @property
-    def _solution(self) -> Solution:
-        check_is_fitted(self)
-        return self._fit.solution
 
     @property
     def _n_features_out(self) -> int:
@@ -198,22 +158,21 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _check_parameters(self) -> int:
-        """Check the parameters, and return ``memory`` in bytes."""
+    def _new_fit(self, X: Any) -> "tuple[LazyFeature, Fit]":
+        """Check the rows and the parameters, and return the rows with a fit that has not taken them in yet."""
+        rows = _as_rows(X)
         if self.n_components is not None:
             whole_number("`n_components`", self.n_components, 1)
         if self.solver not in ("auto", *SOLVERS):
             raise InputError(f"There is no solver {self.solver!r}. Choose from auto, {', '.join(SOLVERS)}.")
-        return parse_size(self.memory)
+        memory = parse_size(self.memory)
+        return rows, Fit(self.n_components, self.standardize, self.solver, memory, self.random_state, rows.n_columns)
 
-    def _new_fit(self, width: int, covariance: bool, memory: int) -> "Fit":
-        scatter = Scatter(width) if covariance else None
-        return Fit(self.n_components, self.standardize, self.solver, memory, self.random_state, width, scatter)
-
-    def _keep_fit(self, fit: "Fit", X: Any) -> None:
+    def _keep_fit(self, fit: "Fit", X: Any) -> Self:
         """Record a fit that succeeded, with the number and names of the columns of ``X``."""
         validate_data(self, X if hasattr(X, "columns") else np.empty((0, fit.n_columns)), skip_check_array=True)
         self._fit = fit
+        return self
 
     def _as_fitted_rows(self, X: Any) -> LazyFeature:
         rows = _as_rows(X)
@@ -231,7 +190,8 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 class Fit:
     """The state of a fit, which is solved when its ``solution`` is first read.
 
-    So that more rows can follow, it keeps the rows' ``scatter`` matrix if it has one, or else the rows as ``batches``.
+    So that more rows can follow, it keeps the rows' ``scatter`` matrix if it has one, or else the rows: lazy ones
+    as ``batches``, and copies of arrays, which their owner may overwrite, in a ``spool``.
     """
 
     n_components: int | None
@@ -240,7 +200,7 @@ class Fit:
     memory: int
     random_state: Any
     n_columns: int
-    scatter: Scatter | None
+    scatter: Scatter | None = None
     n_rows: int = 0
     batches: list[LazyFeature] = field(default_factory=list)
     spool: Spool | None = None
@@ -253,30 +213,27 @@ class Fit:
     def extend(self, X: LazyFeature) -> None:
         """Take in more rows. If they are refused, nothing has changed."""
         column_moments(X)  # refuses NaN
-        if self.scatter is None and self.solver == "auto" and covariance_fits(self.n_columns, self.memory):
-            # Few rows went to the Gram solver, whose matrix would now grow with the square of the rows.
+        if self.scatter is None and self.spool is None:
             self._check_first_rows()
-            scatter = Scatter(self.n_columns)
-            for batch in self.batches:
-                add_rows(scatter, batch, self.memory)
-            self.scatter, self.batches = scatter, []
-        if self.scatter is None:
-            if self.spool is None:
-                self._check_first_rows()
-                self.spool = Spool(self.memory // 4)
-                self.batches = [self._safe_copy(self.spool, batch) for batch in self.batches]
-            X = self._safe_copy(self.spool, X)
+            first, self.batches, self.n_rows = self.batches, [], 0
+            # Even if few rows went to the Gram solver, its matrix would now grow with the square of the rows.
+            if self.solver == "covariance" or (self.solver == "auto" and covariance_fits(self.n_columns, self.memory)):
+                self.scatter = Scatter(self.n_columns)
+            else:
+                self.spool = Spool()
+            for batch in first:
+                self._take_in(batch)
         self._take_in(X)
         vars(self).pop("solution", None)
 
     @cached_property
-    def solution(self) -> Solution:
+    def solution(self) -> Decomposition:
         k = self.n_components or min(self.n_rows, self.n_columns)
         check_components(k, self.n_rows, self.n_columns)
         if self.scatter is not None:
             return solve_covariance(self.scatter, k, self.standardize)
-        X = self.batches[0] if len(self.batches) == 1 else Stack(self.batches)
-        memory = self.memory if self.spool is None else self.memory * 3 // 4
+        batches = [*self.batches, *map(as_lazy, self.spool.batches() if self.spool else [])]
+        X, memory = batches[0] if len(batches) == 1 else Stack(batches), self.memory
         if choose_solver(self.solver, self.n_rows, self.n_columns, k, self.memory) == "randomized":
             random = check_random_state(self.random_state)
             return solve_randomized(X, k, self.standardize, memory, random)
@@ -288,26 +245,25 @@ class Fit:
         return {**vars(self), "solution": self.solution, "batches": [], "spool": None}
 
     def _take_in(self, X: LazyFeature) -> None:
-        if self.scatter is None:
-            self.batches.append(X)
-        else:
+        if self.scatter is not None:
             add_rows(self.scatter, X, self.memory)
+        elif self.spool and type(X) is ArrayFeature:
+            self.spool.add(X)
+        else:
+            self.batches.append(X)
         self.n_rows += len(X)
 
     def _check_first_rows(self) -> None:
         """Raise InputError if the rows passed to ``start``, which were not copied, have changed or are gone."""
         if not self.n_rows:
             return
-        if not self.batches or not all(map(np.array_equal, column_moments(self.batches[0]), self.solution.moments)):
+        if not self.batches or not np.array_equal(
+            column_moments(self.batches[0]), (self.solution.mean, self.solution.var)
+        ):
             raise InputError(
                 f"partial_fit on {self.n_columns:,} columns needs the earlier rows, but they have been "
                 "overwritten, or left behind by pickling. Call fit with all the rows."
             )
-
-    @staticmethod
-    def _safe_copy(spool: Spool, X: LazyFeature) -> LazyFeature:
-        """Return a copy of an array, which its owner may overwrite, or a stored feature as it is."""
-        return spool.copy(X) if type(X) is ArrayFeature else X
 
 
 def _as_rows(X: Any) -> LazyFeature:

@@ -3,13 +3,11 @@
 Products are taken in float64: float32 would lose the variation in ids and in data with a large mean.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.floats import check_finite
-from .._arrays.lazy import Block, LazyFeature
+from .._arrays.lazy import Block, LazyFeature, row_slices
 from .._arrays.moments import Rescaled
 from .._arrays.products import assemble
 from .._errors import InputError
@@ -144,7 +142,7 @@ def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -
             a, b = _panels(X, Y, memory - extra)
             products = np.zeros((len(X), len(Y)))
             _add_products(products, a, b, memory - extra, tile)
-            for chosen in _tiles(len(result), tile):
+            for chosen in row_slices(len(result), tile):
                 result[chosen] += products[a.rank[rows[chosen]]].take(b.rank[columns], axis=1)
             del products
         else:
@@ -178,7 +176,7 @@ def _add_products(out: np.ndarray, a: _ColumnPanels, b: _ColumnPanels, memory: i
         check_finite(left)
         if b is not a:
             check_finite(right)
-        for rows in _tiles(height if left.any() else 0, tile):  # padding may lie inside a row, too
+        for rows in row_slices(height if left.any() else 0, tile):  # padding may lie inside a row, too
             if b is a:
                 out[rows, : rows.start] += left[rows] @ left[: rows.start].T
                 out[rows, rows] += left[rows] @ left[rows].T
@@ -187,19 +185,15 @@ def _add_products(out: np.ndarray, a: _ColumnPanels, b: _ColumnPanels, memory: i
         del left, right
         start = stop
     if b is a:
-        for rows in _tiles(len(out), tile):
+        for rows in row_slices(len(out), tile):
             out[: rows.start, rows] = out[rows, : rows.start].T
 
 
 def _rearrange(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, tile: int) -> None:
     """Set ``matrix[:] = matrix[rows][:, columns]`` without making a second matrix."""
     if not np.array_equal(columns, np.arange(len(columns))):
-        for chosen in _tiles(rows.max() + 1, tile):
+        for chosen in row_slices(rows.max() + 1, tile):
             matrix[chosen] = matrix[chosen].take(columns, axis=1)
     if not np.array_equal(rows, np.arange(len(rows))):
-        for chosen in _tiles(len(columns), tile):
+        for chosen in row_slices(len(columns), tile):
             matrix[:, chosen] = matrix[rows, chosen]
-
-
-def _tiles(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))

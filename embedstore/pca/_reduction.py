@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from tqdm import tqdm
 
-from .._arrays.lazy import Block, Join, LazyFeature, Spool, Stack, as_lazy, row_chunks
+from .._arrays.lazy import Block, LazyFeature, Spool, Stack, as_lazy, row_chunks
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError
 from .._names import canonical
@@ -105,7 +105,7 @@ def reduce(
             _store_tokens(store, name, source, token_dims, progress)
         if todo:
             with tqdm(desc=f"{source}: PCA", unit=" rows", disable=not progress, leave=False) as bar:
-                scores, ratio = _scores(_with_progress(store[source], bar), todo, solver, standardize, budget)
+                scores, ratio = _scores(_WithProgress(store[source], bar), todo, solver, standardize, budget)
             for size in todo:
                 found = {"solver": solver, "explained_variance": float(ratio[:size].sum())}
                 add_reduction(store, f"{name}@{size}", scores[size], source=source, details=settings | found)
@@ -137,7 +137,7 @@ def _store_tokens(store: Store, name: str, target: str, token_dims: int, progres
     """Fit one projection to all the tokens of the feature ``name``, and store them projected as ``target``."""
     X = store[name]
     with tqdm(desc=f"{target}: fitting", unit=" rows", disable=not progress, leave=False) as bar:
-        projection = fit_tokens(real_tokens(_with_progress(X, bar)), token_dims)
+        projection = fit_tokens(real_tokens(_WithProgress(X, bar)), token_dims)
     n_blocks = len(store.records[name].blocks)
     with tqdm(desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False) as bar:
 
@@ -174,21 +174,15 @@ def _scores(
         ratio = pca.explained_variance_ratio_
         chunks = (pca.transform(chunk) for _, chunk in row_chunks(X, memory // (64 * k)))
     # With millions of rows, even the scores outgrow the memory.
-    spool = Spool(memory // 4)
-    kept: dict[int, list[LazyFeature]] = {size: [] for size in sizes}
+    spool = Spool()
     for chunk in chunks:
-        for size in sizes:
-            kept[size].append(spool.copy(as_lazy(chunk[:, :size].astype(np.float32))))
-    return {size: Stack(batches) for size, batches in kept.items()}, ratio
-
-
-def _with_progress(X: LazyFeature, bar: tqdm) -> LazyFeature:
-    """Return ``X``, made to restart ``bar`` at each pass over it and to advance it as rows are read."""
-    parts = [_WithProgress(part, bar) for part in X.parts()]
-    return parts[0] if len(parts) == 1 else Join(parts, X.dtype)
+        spool.add(as_lazy(chunk.astype(np.float32)))
+    return {size: Stack([as_lazy(batch[:, :size]) for batch in spool.batches()]) for size in sizes}, ratio
 
 
 class _WithProgress(LazyFeature):
+    """A feature that restarts ``bar`` at each pass over it, and advances it as rows are read."""
+
     def __init__(self, inner: LazyFeature, bar: tqdm) -> None:
         self._inner, self._bar = inner, bar
         self.shape, self.dtype = inner.shape, inner.dtype
@@ -202,6 +196,9 @@ class _WithProgress(LazyFeature):
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return _WithProgress(self._inner.take(rows), self._bar)
+
+    def parts(self) -> list[LazyFeature]:
+        return [_WithProgress(part, self._bar) for part in self._inner.parts()]
 
     def distinct(self) -> tuple[LazyFeature, np.ndarray]:
         unique, inverse = self._inner.distinct()

@@ -4,13 +4,12 @@ The covariance solver is exact and suits narrow rows. The Gram solver is exact a
 randomised solver approximates the rest. Each takes ``k``, the number of components, and ``memory`` in bytes.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 
-from .._arrays.lazy import LazyFeature, row_chunks
+from .._arrays.lazy import LazyFeature, row_chunks, whole_rows
 from .._arrays.moments import Moments, Scatter, column_moments, column_scale, gathered, rescaled
 from .._arrays.products import add_weighted_rows, project
 from .._arrays.ranges import format_size
@@ -26,13 +25,27 @@ _BYTES = 24  # for each column and vector: the basis, its image, and a share for
 
 
 @dataclass(frozen=True)
-class Solution:
-    """A solver's result: ``components (k, n_columns)``, and the sum of the squared scores along each, in float64."""
+class Decomposition:
+    """A solver's result. Its fields are the attributes of ``IncrementalPCA``."""
 
     solver: str
-    moments: Moments
     components: np.ndarray
-    squares: np.ndarray
+    n_components: int
+    mean: np.ndarray
+    var: np.ndarray
+    scale: np.ndarray
+    singular_values: np.ndarray
+    explained_variance: np.ndarray
+    explained_variance_ratio: np.ndarray
+
+
+def _decomposition(
+    solver: str, components: np.ndarray, squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool
+) -> Decomposition:
+    """Return the result for ``components (k, n_columns)``, from the sum of the squared scores along each."""
+    spreads = np.sqrt(squares), squares / max(1, n_rows - 1), _variance_ratio(squares, moments, n_rows, standardize)
+    scale = column_scale(moments.variance, standardize)
+    return Decomposition(solver, signed(components), len(components), *moments, scale, *spreads)
 
 
 def choose_solver(solver: str, n_rows: int, n_columns: int, k: int, memory: int) -> str:
@@ -78,7 +91,7 @@ def check_components(k: int, n_rows: int, n_columns: int) -> None:
         )
 
 
-def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Solution:
+def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Decomposition:
     """Return the exact PCA of the rows that were added to ``scatter``."""
     variance = np.maximum(scatter.matrix.diagonal(), 0) / scatter.count
     matrix = scatter.matrix
@@ -87,29 +100,17 @@ def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Solution:
         matrix = matrix / scale
         matrix /= scale[:, None]
     values, vectors = top_eigenpairs(matrix, k)
-    return Solution("covariance", Moments(scatter.mean.copy(), variance), signed(vectors), np.maximum(values, 0))
+    moments = Moments(scatter.mean.copy(), variance)
+    return _decomposition("covariance", vectors, np.maximum(values, 0), moments, scatter.count, standardize)
 
 
 def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
     """Add the rows of ``X`` to the scatter matrix from which the covariance solver works."""
-    for rows in gathered(_whole_rows(X, memory)):
+    for rows in gathered(values for _, values in whole_rows(X, memory // 8)):
         scatter.add(rows)
 
 
-def _whole_rows(X: LazyFeature, memory: int) -> Iterator[np.ndarray]:
-    """Yield dense rows in any order: as stored where a block holds them whole, and put together otherwise."""
-    done = np.zeros(len(X), bool)
-    if len(X.parts()) == 1:
-        for rows, _, values in X.blocks():
-            if values.shape[1] == X.n_columns:
-                done[rows] = True
-                yield values
-    if not done.all():
-        for _, chunk in row_chunks(X.take(~done), memory // (8 * X.n_columns * X.dtype.itemsize)):
-            yield np.asarray(chunk).reshape(len(chunk), -1)
-
-
-def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Solution:
+def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Decomposition:
     """Return the exact PCA of ``X``, from the eigenvectors of the Gram matrix of its rows."""
     moments = column_moments(X)
     squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
@@ -124,14 +125,14 @@ def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Soluti
         component /= np.linalg.norm(component)
     if rank < k:  # any directions that the data lacks will do
         components[rank:] = orthonormal(components[rank:], components[:rank], np.random.default_rng(0))
-    return Solution("gram", moments, signed(components), squares)
+    return _decomposition("gram", components, squares, moments, len(X), standardize)
 
 
 def gram_scores(X: LazyFeature, k: int, standardize: bool, memory: int) -> tuple[np.ndarray, np.ndarray]:
     """Return exact scores ``(n, k)`` and shares of the variance, without forming components too large to keep."""
     moments = column_moments(X)
     squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
-    return vectors.T * np.sqrt(squares), variance_ratio(squares, moments, len(X), standardize)
+    return vectors.T * np.sqrt(squares), _variance_ratio(squares, moments, len(X), standardize)
 
 
 def _gram_eigenpairs(
@@ -141,7 +142,9 @@ def _gram_eigenpairs(
     return centred_eigenpairs(gram_matrix(rescaled(X, moments, standardize), spare), np.arange(len(X)), k)
 
 
-def solve_randomized(X: LazyFeature, k: int, standardize: bool, memory: int, random: np.random.RandomState) -> Solution:
+def solve_randomized(
+    X: LazyFeature, k: int, standardize: bool, memory: int, random: np.random.RandomState
+) -> Decomposition:
     """Return an approximate PCA of ``X``, by subspace iteration from a random start."""
     moments = column_moments(X)
     scale = column_scale(moments.variance, standardize)
@@ -167,10 +170,10 @@ def solve_randomized(X: LazyFeature, k: int, standardize: bool, memory: int, ran
             break
         previous = squares
     del image
-    return Solution("randomized", moments, signed(rotation.T[::-1][:k].copy() @ basis), squares)
+    return _decomposition("randomized", rotation.T[::-1][:k].copy() @ basis, squares, moments, len(X), standardize)
 
 
-def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
+def _variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
     """Return each component's share of the total variance, from its sum of squared scores."""
     total = np.count_nonzero(moments.variance) if standardize else moments.variance.sum()
     return squares / (n_rows * total or 1)

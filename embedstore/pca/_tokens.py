@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays.floats import as_float32, zero_rows
-from .._arrays.lazy import LazyFeature
+from .._arrays.lazy import LazyFeature, row_slices
 from .._arrays.moments import Scatter, gathered
 from .._errors import InputError
 from ._eigen import signed, top_eigenpairs
@@ -33,15 +33,9 @@ class TokenProjection:
         tokens = values.reshape(-1, width)
         result = np.empty((len(tokens), len(self.components)), np.float32)
         axes = np.ascontiguousarray(self.components.T)
-        step = max(1, _PIECE // width)
-        for start in range(0, len(tokens), step):
-            piece = tokens[start : start + step]
-            if piece.dtype == np.float16:
-                centred = as_float32(piece)
-                centred -= self.mean
-            else:
-                centred = piece - self.mean
-            result[start : start + step] = centred @ axes
+        for rows in row_slices(len(tokens), _PIECE // width):
+            piece = as_float32(tokens[rows]) if tokens.dtype == np.float16 else tokens[rows]
+            result[rows] = (piece - self.mean) @ axes
         result[zero_rows(tokens)] = 0
         return result.reshape(*values.shape[:-1], len(self.components))
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import embedstore
-from embedstore._arrays.lazy import Join, Ones, Spool, Stack, as_lazy, stacked
-from tests.pca.samples import decaying, ragged
+from embedstore._arrays.lazy import Join, Ones, Spool, Stack, as_lazy, stacked, whole_rows
+from tests.pca.samples import FEATURES, decaying, flat, ragged
 
 
 @pytest.mark.parametrize("rows", [slice(None), [199, 0, 90, 90, 89], [3, 1], []])
@@ -34,9 +34,18 @@ def test_a_stacks_fingerprint_follows_its_values_and_rows(tmp_path):
     assert stacked(a, as_lazy(np.eye(3))).fingerprint() is None
 
 
-@pytest.mark.parametrize("memory", [0, 10**6])
-def test_a_spooled_copy_outlives_changes_to_the_array(memory):
-    array = decaying(9, 4)
-    expected, copy = array.copy(), Spool(memory).copy(as_lazy(array))
+def test_a_spooled_copy_outlives_changes_to_the_array():
+    array, spool = decaying(9, 4), Spool()
+    expected = [array.astype(np.float16), array.copy()]
+    for batch in (array.astype(np.float16), array):
+        spool.add(as_lazy(batch))
     array[:] = 0
-    np.testing.assert_array_equal(copy[[8, 2]], expected[[8, 2]])
+    np.testing.assert_equal(spool.batches(), expected)
+
+
+@pytest.mark.parametrize("kind", FEATURES)
+def test_whole_rows_gives_every_row_once(kind):
+    X = FEATURES[kind]()
+    rows, values = map(np.concatenate, zip(*whole_rows(X, 20_000), strict=True))
+    assert sorted(rows) == list(range(len(X)))
+    np.testing.assert_array_equal(values, flat(X)[rows])
