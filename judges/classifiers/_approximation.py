@@ -8,7 +8,7 @@ import scipy.linalg
 
 from embedstore._arrays.lazy import LazyFeature
 
-from ._scaling import WIDE, Kernel, RowFunction, UniformScaler
+from ._scaling import WIDE, Kernel, RowFunction, Scaler
 
 RUNS_PER_CHUNK = 64
 JITTER = 1e-4  # repeated rows make the landmarks' kernel singular
@@ -36,7 +36,7 @@ class FeatureMap:
     """
 
     def __init__(self, X: LazyFeature, kernel: Kernel, memory: int, rng: np.random.Generator) -> None:
-        scaler = self.scaler = UniformScaler(X, memory // 4)
+        scaler = self.scaler = Scaler.uniform(X, memory // 4)
         self.approximate, self._kernel = kernel is not None or X.n_columns > WIDE, kernel
         self.width = X.n_columns
         self.transform: RowFunction = scaler.dense

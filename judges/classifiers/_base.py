@@ -4,18 +4,21 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeAlias, TypeVar
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter, validate_data
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
@@ -34,19 +37,78 @@ State: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
 
-class Estimator(BaseEstimator, ABC):
-    """What classifiers and regressors share: they read lazy features, keep within a memory, and can be saved."""
+def option(default: T, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> T:
+    """A numeric option of an estimator, which must be above 0 (or equal to it, with ``zero``) and under ``below``."""
+    check = partial(whole_number, least=1, limit=below) if whole else partial(number_below, limit=below, zero=zero)
+    return field(default=default, metadata={"check": check})
 
-    _to_calibrate = False  # these two are as `fit_copy` was told
-    _absent: np.ndarray | None = None
+
+class Examples(NamedTuple):
+    """What a fit knows of each row besides its values. ``groups`` and ``sources`` are numbered from 0."""
+
+    y: np.ndarray  # the number of the row's class, or the number to predict
+    weights: np.ndarray
+    groups: np.ndarray
+    sources: np.ndarray | None
+
+
+@dataclass(eq=False, repr=False)
+class Estimator(BaseEstimator, ABC):
+    """What classifiers and regressors share: they read lazy features, keep within a memory, and can be saved.
+
+    A subclass is a dataclass whose fields are its options. It implements ``_fit`` and ``bytes_needed``, and can be
+    saved if it also implements ``state`` and ``restore``.
+    """
+
+    uses_gram = False  # whether a wide feature's Gram matrix, computed once for all splits, spares it work
+    to_calibrate = False  # this and the next are as `fit_copy` was told
+    absent = None
+
+    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None, sources: ArrayLike | None = None) -> Self:
+        """Learn from labelled rows, and return this judge.
+
+        Parameters
+        ----------
+        X : lazy feature or array of shape (n_rows, ...)
+            Each row is flattened.
+        y : array of shape (n_rows,)
+            The labels, of two classes or more, or for ``Ridge`` the numbers to predict.
+        groups : array of shape (n_rows,), optional
+            A judge that holds out rows to validate on keeps rows with equal values here together.
+        sources : array of shape (n_rows,), optional
+            Who or what wrote each row. ``KernelSVM`` learns each source apart, and the others ignore them.
+        """
+        self.check_options()
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X, (y, weights) = self._as_feature(X, reset=True), self._read_target(y)
+        check_consistent_length(X, y, groups, sources)
+        groups = np.arange(len(X)) if groups is None else factorize(groups)
+        self.approximate_, self.converged_ = False, True
+        self._fit(X, Examples(y, weights, groups, None if sources is None else factorize(sources)))
+        if not self.converged_:
+            message = f"{type(self).__name__} reached its limit of iterations before converging. Raise `max_iter`."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    @abstractmethod
+    def _read_target(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """``y`` checked, as ``Examples`` holds it, and each row's weight."""
+
+    @abstractmethod
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
+        """Learn from checked input."""
 
     @abstractmethod
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         """Roughly the memory that a fit takes, by which ``evaluate`` decides how many run at once."""
 
-    @abstractmethod
     def check_options(self) -> None:
         """Raise InputError for a value that cannot work."""
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if "check" in each.metadata and not (value is None and each.default is None):
+                each.metadata["check"](each.name, value)
 
     def fit_copy(
         self,
@@ -57,14 +119,14 @@ class Estimator(BaseEstimator, ABC):
         to_calibrate: bool = False,
         absent: np.ndarray | None = None,
     ) -> Self:
-        """A fitted copy, which learns from the groups and each row's source as far as it can use them.
+        """A fitted copy.
 
         With ``to_calibrate`` it gets ``held_out_scores_``, if this judge can find them for less than folds would
         cost. With ``absent`` it is such a fold, and stands in for a judge that has so many more rows of each class.
         """
-        copy, extra = clone(self), {"groups": groups, "sources": sources}
-        copy._to_calibrate, copy._absent = to_calibrate, absent
-        return copy.fit(X, y, **{name: values for name, values in extra.items() if has_fit_parameter(self, name)})
+        copy = clone(self)
+        copy.to_calibrate, copy.absent = to_calibrate, absent
+        return copy.fit(X, y, groups, sources)
 
     def state(self) -> State:
         """All that predicting needs, as arrays and JSON values. Saved files fix these names for good."""
@@ -73,10 +135,6 @@ class Estimator(BaseEstimator, ABC):
     def restore(self, state: State) -> None:
         """Take back what ``state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
         raise NotImplementedError
-
-    def _uses_gram(self) -> bool:
-        """Whether a wide feature's Gram matrix, computed once for all splits, would spare this judge work."""
-        return False
 
     def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
         """``X`` checked, as a lazy feature. With ``reset`` its columns are recorded, and otherwise compared."""
@@ -92,41 +150,16 @@ class Estimator(BaseEstimator, ABC):
         validate_data(self, np.broadcast_to(0, (len(X), X.n_columns)), reset=reset, skip_check_array=True)
         return X
 
-    def _require(self, name: str, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> None:
-        """Check that an option is a number above 0 (or equal to it, with ``zero``) and under ``below``."""
-        if whole:
-            whole_number(name, getattr(self, name), 0 if zero else 1, below)
-        else:
-            number_below(name, getattr(self, name), below, zero=zero)
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class Judge(ClassifierMixin, Estimator):
-    """A scikit-learn classifier that takes lazy features, and arrays of any shape.
+    """A scikit-learn classifier that takes lazy features, and arrays of any shape. A subclass adds ``_scores``."""
 
-    A subclass implements ``_fit``, ``_scores`` and ``bytes_needed``, and extends ``check_options``.
-    It can be saved if it also implements ``state`` and ``restore``.
-    """
-
-    class_weight: ClassWeight
+    class_weight: ClassWeight = "balanced"
     calibrates_itself = False
 
-    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Learn from labelled rows, and return this judge.
-
-        Parameters
-        ----------
-        X : lazy feature or array of shape (n_rows, ...)
-            Each row is flattened.
-        y : array of shape (n_rows,)
-            The labels, of two classes or more.
-        groups : array of shape (n_rows,), optional
-            A judge that holds out rows to validate on keeps rows with equal values here together.
-        """
-        self.check_options()
-        if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X, labels = self._as_feature(X, reset=True), column_or_1d(y, warn=True)
-        check_consistent_length(X, labels, groups)
+    def _read_target(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -135,15 +168,7 @@ class Judge(ClassifierMixin, Estimator):
         weights = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise InputError(f"Every class weight must be above 0, but they are {self.class_weight}.")
-        self.approximate_, self.converged_ = False, True
-        self._fit(X, codes, weights, np.arange(len(X)) if groups is None else factorize(groups))
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} reached its limit of iterations before converging. Raise `max_iter`.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return self
+        return codes, weights[codes]
 
     def decision_function(self, X: Rows) -> np.ndarray:
         """Scores ``(n, n_classes)``, or for two classes ``(n,)``, positive for ``classes_[1]``."""
@@ -156,13 +181,6 @@ class Judge(ClassifierMixin, Estimator):
         return self.classes_[best]
 
     @abstractmethod
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
-        """Learn from checked input. ``codes`` and ``groups`` number each row's class and group from 0.
-
-        ``weights`` has one entry for each class.
-        """
-
-    @abstractmethod
     def _scores(self, X: LazyFeature) -> np.ndarray:
         """Float64 scores ``(n, n_classes)``, highest for the likeliest class."""
 
@@ -172,6 +190,7 @@ class Judge(ClassifierMixin, Estimator):
         return self._scores(self._as_feature(X, reset=False))
 
     def check_options(self) -> None:
+        super().check_options()
         if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
             raise InputError(f"`class_weight` must be balanced, none or a dict, not {self.class_weight!r}.")
 
@@ -193,6 +212,25 @@ def section(prefix: str, state: Mapping[str, Any]) -> State:
     """The entries that ``nested`` put under ``prefix``."""
     start = f"{prefix}/"
     return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
+
+
+def matrix_state(name: str, matrix: np.ndarray | csr_array) -> State:
+    """A dense or sparse matrix as arrays to save."""
+    if isinstance(matrix, np.ndarray):
+        return {name: matrix}
+    return nested(
+        name, {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "shape": matrix.shape}
+    )
+
+
+def restored_matrix(name: str, state: State) -> np.ndarray | csr_array:
+    """The matrix that ``matrix_state`` saved."""
+    if name in state:
+        return state[name]
+    saved = section(name, state)
+    matrix = csr_array((saved["data"], saved["indices"], saved["indptr"]), tuple(saved["shape"]))
+    matrix.check_format()  # or a damaged index would read outside the arrays
+    return matrix
 
 
 def factorize(values: ArrayLike) -> np.ndarray:

@@ -1,17 +1,20 @@
 """Gaussian naive Bayes, in one pass to fit and one to score."""
 
+from dataclasses import KW_ONLY, dataclass
+
 import numpy as np
 from scipy.special import log_softmax
 
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import class_moments
 
-from ._base import ClassWeight, ProbabilisticJudge, State
+from ._base import Examples, ProbabilisticJudge, State, option
 from ._scaling import float64_pieces
 
 FEW_ROWS = 20  # in a class; with more, holding out a fifth changes its variances little
 
 
+@dataclass(eq=False, repr=False)
 class NaiveBayes(ProbabilisticJudge):
     """scikit-learn's ``GaussianNB``, with even priors unless ``class_weight`` says otherwise.
 
@@ -37,24 +40,20 @@ class NaiveBayes(ProbabilisticJudge):
     ['a', 'b']
     """
 
-    def __init__(self, *, var_smoothing: float = 1e-9, class_weight: ClassWeight = "balanced") -> None:
-        self.var_smoothing = var_smoothing
-        self.class_weight = class_weight
-
-    def check_options(self) -> None:
-        super().check_options()
-        self._require("var_smoothing")
+    _: KW_ONLY
+    var_smoothing: float = option(1e-9)
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return 96 * n_classes * n_columns
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
-        mean, variance = class_moments(X, codes, len(weights))
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
+        codes, n_classes = examples.y, len(self.classes_)
+        mean, variance = class_moments(X, codes, n_classes)
         shares = np.bincount(codes) / len(codes)
         centre = shares @ mean
         overall = shares @ (variance + (mean - centre) ** 2)
-        if self._absent is not None and len(weights) > 2:
-            absent = np.where(np.bincount(codes) + self._absent <= FEW_ROWS, self._absent, 0)
+        if self.absent is not None and n_classes > 2:
+            absent = np.where(np.bincount(codes) + self.absent <= FEW_ROWS, self.absent, 0)
             variance = _with_borrowed_rows(X, codes, mean, variance, absent)
         variance += self.var_smoothing * (overall.max() or 1)
         # Squaring a column this far from zero would round its variation away. Padding never leaves one so.
@@ -65,7 +64,7 @@ class NaiveBayes(ProbabilisticJudge):
         terms = -0.5 / variance, mean / variance, -(mean**2 / variance + np.log(variance)) / 2
         square, slope, level = (term - term[0] for term in terms)
         self._square, self._slope = square.T.copy(), slope.T.copy()
-        self._level = level.sum(axis=1) + np.log(shares * weights)
+        self._level = level.sum(axis=1) + np.log(np.bincount(codes, examples.weights) / len(codes))
 
     def state(self) -> State:
         return {"shift": self._shift, "square": self._square, "slope": self._slope, "level": self._level}

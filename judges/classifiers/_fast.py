@@ -1,6 +1,7 @@
 """The judge ``fast``: logistic regression on hashed n-grams of words, for millions of rows."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,7 +10,7 @@ from scipy.special import expit
 
 from embedstore._arrays.lazy import LazyFeature
 
-from ._base import DEFAULT_MEMORY, ClassWeight, Judge, State, memory_budget
+from ._base import DEFAULT_MEMORY, Examples, Judge, State, memory_budget, option
 from ._ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots, stored_words
 
 _LEAST_COUNT = 2  # an n-gram in fewer captions gets no weight
@@ -18,6 +19,7 @@ _WORDS_AT_ONCE = 1 << 19
 _SOLVER_BYTES = 250 * N_SLOTS
 
 
+@dataclass(eq=False, repr=False)
 class NgramLogistic(Judge):
     """Logistic regression on the n-grams of the feature ``words``: the kind of judge that ``load("fast")`` gives.
 
@@ -52,32 +54,19 @@ class NgramLogistic(Judge):
     ['machine', 'human']
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        class_weight: ClassWeight = "balanced",
-        max_iter: int = 300,
-        memory: int | str = DEFAULT_MEMORY,
-    ) -> None:
-        self.C = C
-        self.class_weight = class_weight
-        self.max_iter = max_iter
-        self.memory = memory
-
-    def check_options(self) -> None:
-        super().check_options()
-        self._require("C", below=1e9)
-        self._require("max_iter", whole=True, below=2**31)
+    C: float = option(1.0, below=1e9)
+    _: KW_ONLY
+    max_iter: int = option(300, whole=True, below=2**31)
+    memory: int | str = DEFAULT_MEMORY
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         # The lengths are not known yet, so these are long captions of 100 words.
         return min(2400 * n_rows, memory_budget(self.memory)) + min(_SOLVER_BYTES, 50_000 * n_rows)
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
         counts = NgramCounts(stored_words(X), memory_budget(self.memory))
-        fitted = [1] if len(weights) == 2 else range(len(weights))
-        solutions = [counts.fit(codes == code, weights[codes], self.C, self.max_iter) for code in fitted]
+        fitted = [1] if len(self.classes_) == 2 else range(len(self.classes_))
+        solutions = [counts.fit(examples.y == code, examples.weights, self.C, self.max_iter) for code in fitted]
         self._weights = counts.weights([solution for solution, _ in solutions])
         self.converged_ = all(converged for _, converged in solutions)
 

@@ -6,14 +6,12 @@ held-out groups, turns those into the probability of each class.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import log_softmax, logsumexp
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils import check_consistent_length
 
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 
@@ -23,20 +21,19 @@ from ._approximation import nystrom
 from ._base import (
     DEFAULT_MEMORY,
     LEAST_GAIN,
-    ClassWeight,
+    Examples,
     ProbabilisticJudge,
-    Rows,
     Seed,
     State,
     balanced_loss,
-    factorize,
     generator,
     memory_budget,
     nested,
+    option,
     search_c,
     section,
 )
-from ._kernel_ridge import CHUNK, ExactRidge, NystromRidge, Solution
+from ._kernel_ridge import CHUNK, ExactRidge, NystromRidge, RidgeFit
 from ._rows import copy_to_memory, restored_rows, rows_state
 from ._scaling import Numbers, Parts, part_numbers
 from ._sum_kernel import WIDEST_DENSE, SumKernel
@@ -47,6 +44,7 @@ MOST_SUBCLASSES = 32
 LEAST_GROUPS = 20  # a source in fewer groups is too rare to learn apart
 
 
+@dataclass(eq=False, repr=False)
 class KernelSVM(ProbabilisticJudge):
     """A least-squares SVM on a weighted sum of Gaussian kernels, one for each part of a join.
 
@@ -91,83 +89,55 @@ class KernelSVM(ProbabilisticJudge):
     ['a', 'b']
     """
 
+    C: float | None = option(None, below=1e4)
+    _: KW_ONLY
+    gamma: float = option(0.5, below=1e3)
+    parts: Numbers = None
+    weights: Numbers = None
+    memory: int | str = DEFAULT_MEMORY
+    random_state: Seed = 0
+
     calibrates_itself = True
-
-    def __init__(
-        self,
-        C: float | None = None,
-        *,
-        gamma: float = 0.5,
-        parts: Numbers = None,
-        weights: Numbers = None,
-        class_weight: ClassWeight = "balanced",
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.C = C
-        self.gamma = gamma
-        self.parts = parts
-        self.weights = weights
-        self.class_weight = class_weight
-        self.memory = memory
-        self.random_state = random_state
-
-    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None, sources: ArrayLike | None = None) -> Self:
-        """Learn from labelled rows, and return this judge.
-
-        Parameters
-        ----------
-        X : lazy feature or array of shape (n_rows, ...)
-            Each row is flattened.
-        y : array of shape (n_rows,)
-            The labels, of two classes or more.
-        groups : array of shape (n_rows,), optional
-            Rows with equal values here are held out together.
-        sources : array of shape (n_rows,), optional
-            Who or what wrote each row, so that each source is learned apart.
-        """
-        if sources is not None:
-            check_consistent_length(y, sources)
-        self._sources = None if sources is None else factorize(sources)
-        try:
-            return super().fit(X, y, groups)
-        finally:
-            del self._sources
 
     def check_options(self) -> None:
         super().check_options()
-        if self.C is not None:
-            self._require("C", below=1e4)
-        self._require("gamma", below=1e3)
         part_numbers("parts", self.parts)
         part_numbers("weights", self.weights)
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return min(_exact_bytes(n_rows, n_columns), memory_budget(self.memory))
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+    def is_exact(self, n_rows: int, n_columns: int) -> bool:
+        """Whether an exact fit on rows of this shape keeps within ``memory``."""
+        return _exact_bytes(n_rows, n_columns) <= memory_budget(self.memory)
+
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
+        codes, groups = examples.y, examples.groups
         self.__dict__.pop("held_out_scores_", None)
-        if any(np.ptp(groups[codes == code]) == 0 for code in range(len(weights))):
+        if any(np.ptp(groups[codes == code]) == 0 for code in range(len(self.classes_))):
             groups = np.arange(len(X))  # a class in one group cannot be held out whole
-        subclasses = codes if self._sources is None else _split_classes(codes, self._sources, groups)
+        subclasses = codes if examples.sources is None else _split_classes(codes, examples.sources, groups)
         owners = codes[np.unique(subclasses, return_index=True)[1]]
         self._kernel = SumKernel(Parts.fit(X, self.parts, self.weights), self.gamma)
         ridge = self._ridge(X, subclasses, groups)
         rows = ridge.held_out_rows
 
-        def validate(C: float) -> tuple[float, tuple[Solution, _Stacking]]:
+        def validate(C: float) -> tuple[float, tuple[RidgeFit, _Stacking]]:
             solution = ridge.solve(C)
             stack = _Stacking.fit(solution.held_out, subclasses[rows], owners)
             return balanced_loss(stack.log_probabilities(solution.held_out), codes[rows]), (solution, stack)
 
         start, least, most = (3.0, 0.1, 100.0) if self.C is None else (self.C, self.C, self.C)
         self.C_, (solution, self._stack) = search_c(validate, start, least, most)
-        self._coefficients, self._priors = solution.coefficients(), np.log(weights * np.bincount(codes) / len(X))
+        self._coefficients, self._priors = (
+            solution.coefficients(),
+            np.log(np.bincount(codes, examples.weights) / len(X)),
+        )
         self._basis = ridge.basis if self.approximate_ else copy_to_memory(ridge.basis)
         if isinstance(ridge, ExactRidge):
             fitted, order = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_, np.argsort(rows)
             self._keep_held_out(solution.held_out[order], fitted[order], codes)
-        elif self._to_calibrate:  # only then is a second pass worth its time
+        elif self.to_calibrate:  # only then is a second pass worth its time
             self._keep_held_out(*ridge.hold_out_every_group(self.C_, groups), codes)
 
     def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray) -> None:
@@ -184,7 +154,7 @@ class KernelSVM(ProbabilisticJudge):
     def _ridge(self, X: LazyFeature, subclasses: np.ndarray, groups: np.ndarray) -> ExactRidge | NystromRidge:
         """The exact regression if it fits the memory, and otherwise the approximate one."""
         memory, targets = memory_budget(self.memory), np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
-        if _exact_bytes(len(X), X.n_columns) <= memory:
+        if self.is_exact(len(X), X.n_columns):
             return ExactRidge(self._kernel, X, targets, groups)
         rng, self.approximate_ = generator(self.random_state), True
         size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
@@ -205,14 +175,14 @@ class KernelSVM(ProbabilisticJudge):
             "C": self.C_,
             "coefficients": self._coefficients,
             "priors": self._priors,
-            **nested("parts", self._kernel.parts.state()),
+            **nested("parts", vars(self._kernel.parts)),
             **nested("basis", rows_state(self._basis)),
             **nested("stack", self._stack.state()),
         }
 
     def restore(self, state: State) -> None:
         self.C_, self._coefficients, self._priors = state["C"], state["coefficients"], state["priors"]
-        self._kernel = SumKernel(Parts.restored(section("parts", state)), self.gamma)
+        self._kernel = SumKernel(Parts(**section("parts", state)), self.gamma)
         self._basis, self._stack = restored_rows(section("basis", state)), _Stacking.restored(section("stack", state))
 
 

@@ -9,14 +9,14 @@ from scipy import LowLevelCallable
 from scipy.linalg import cython_lapack, solve_triangular
 
 from embedstore import InputError
-from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature, row_chunks, row_slices
 
 from ._sum_kernel import SumKernel
 
 CHUNK = 4096  # rows whose kernel with the basis is computed at once
 
 
-class Solution(NamedTuple):
+class RidgeFit(NamedTuple):
     """A regression for one ``C``: its outputs for the held-out rows, and a function for its coefficients."""
 
     held_out: np.ndarray
@@ -36,7 +36,7 @@ class ExactRidge:
         self._matrix, self._targets = kernel(self.basis), targets[self.held_out_rows]
         self._ends = np.cumsum(np.unique(groups, return_counts=True)[1]).tolist()
 
-    def solve(self, C: float) -> Solution:
+    def solve(self, C: float) -> RidgeFit:
         root = _inverse_root(self._matrix, 1 / C)
         if root is None:
             raise InputError(f"`C={C:g}` is too large for rows that are so much alike. Lower it.")
@@ -45,7 +45,7 @@ class ExactRidge:
         for start, end in zip([0, *self._ends[:-1]], self._ends, strict=True):
             block = root[start:end, start:].astype(np.float64)
             held_out[start:end] -= np.linalg.solve(block @ block.T, coefficients[start:end])
-        return Solution(held_out, lambda: coefficients)
+        return RidgeFit(held_out, lambda: coefficients)
 
 
 class NystromRidge:
@@ -70,8 +70,8 @@ class NystromRidge:
         self._all = self._trained + self._sums(np.flatnonzero(held_out))
         self._scored = self._outputs(scored, whitening)
 
-    def solve(self, C: float) -> Solution:
-        return Solution(self._scored @ _weights(self._trained, C), lambda: self._whitening @ _weights(self._all, C))
+    def solve(self, C: float) -> RidgeFit:
+        return RidgeFit(self._scored @ _weights(self._trained, C), lambda: self._whitening @ _weights(self._all, C))
 
     def hold_out_every_group(self, C: float, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's outputs with its group left out, and with it trained on, from one more pass over the rows.
@@ -100,14 +100,15 @@ class NystromRidge:
 
     def _outputs(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """These rows' kernel with the landmarks, times ``coefficients``."""
-        return np.concatenate([self._kernel(self._X.take(some), self.basis) @ coefficients for some in _chunks(rows)])
+        chunks = row_chunks(self._X.take(rows), CHUNK)
+        return np.concatenate([self._kernel(chunk, self.basis) @ coefficients for _, chunk in chunks])
 
     def _sums(self, rows: np.ndarray) -> np.ndarray:
         """The products of these rows' coordinates with themselves, and beside them with the targets."""
         total = np.zeros((len(self.basis), len(self.basis) + self._targets.shape[1]))
-        for some in _chunks(rows):
-            coordinates = self._outputs(some, self._whitening)
-            total += np.hstack([coordinates.T @ coordinates, coordinates.T @ self._targets[some]])
+        for some in row_slices(len(rows), CHUNK):
+            coordinates = self._outputs(rows[some], self._whitening)
+            total += np.hstack([coordinates.T @ coordinates, coordinates.T @ self._targets[rows[some]]])
         return total
 
 
@@ -132,10 +133,6 @@ def _batches_of_groups(groups: np.ndarray, large: int) -> Iterator[list[np.ndarr
         size += len(rows)
     if batch:
         yield batch
-
-
-def _chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, len(rows) // CHUNK + 1)
 
 
 def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """Logistic regression, on rows in memory or streamed from the store."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,28 +12,23 @@ from embedstore._arrays.products import project
 from ..training._splitting import hold_out
 from ._base import (
     DEFAULT_MEMORY,
-    ClassWeight,
+    Examples,
     ProbabilisticJudge,
     Seed,
     State,
     balanced_loss,
     generator,
     memory_budget,
+    option,
     search_c,
 )
-from ._scaling import Numbers, Parts, Scaler, part_numbers
+from ._scaling import Numbers, Parts, part_numbers
 
 WORKSPACE = 64 << 20
 START_C = 10.0
 
 
-class _Products(NamedTuple):
-    """The scaled rows, known only by their products with a thin matrix."""
-
-    times: Callable[[np.ndarray], np.ndarray]
-    transposed_times: Callable[[np.ndarray], np.ndarray]
-
-
+@dataclass(eq=False, repr=False)
 class Logistic(ProbabilisticJudge):
     """Logistic regression, on rows whose parts are standardised and weighted as in ``KernelSVM``.
 
@@ -76,30 +70,16 @@ class Logistic(ProbabilisticJudge):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        C: float | None = None,
-        *,
-        parts: Numbers = None,
-        weights: Numbers = None,
-        class_weight: ClassWeight = "balanced",
-        max_iter: int = 1000,
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.C = C
-        self.parts = parts
-        self.weights = weights
-        self.class_weight = class_weight
-        self.max_iter = max_iter
-        self.memory = memory
-        self.random_state = random_state
+    C: float | None = option(None, below=1e9)
+    _: KW_ONLY
+    parts: Numbers = None
+    weights: Numbers = None
+    max_iter: int = option(1000, whole=True, below=2**31)
+    memory: int | str = DEFAULT_MEMORY
+    random_state: Seed = 0
 
     def check_options(self) -> None:
         super().check_options()
-        if self.C is not None:
-            self._require("C", below=1e9)
-        self._require("max_iter", whole=True, below=2**31)
         part_numbers("parts", self.parts)
         part_numbers("weights", self.weights)
 
@@ -107,50 +87,43 @@ class Logistic(ProbabilisticJudge):
         dense = 4 * n_rows * n_columns
         return (dense if dense <= memory_budget(self.memory) else WORKSPACE) + 250 * n_columns * n_classes
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
+        codes, weights, groups, n_classes = examples.y, examples.weights, examples.groups, len(self.classes_)
         parts = Parts.fit(X, self.parts, self.weights)
-        scaler = Scaler(parts.mean, parts.factor * np.repeat(np.sqrt(parts.weights), parts.widths), WORKSPACE)
-        products = self._products(X, scaler)
+        scaler = parts.scaler
+        rows = scaler.operator(X) if 4 * len(X) * X.n_columns > memory_budget(self.memory) else scaler.dense(X)
         # Of two classes only the second has weights, as in scikit-learn.
-        solution = np.zeros((X.n_columns + 1, 1 if len(weights) == 2 else len(weights)))
-        held_out, priors = np.zeros(len(X), bool), np.log(weights * np.bincount(codes))
+        solution = np.zeros((X.n_columns + 1, 1 if n_classes == 2 else n_classes))
+        held_out, priors = np.zeros(len(X), bool), np.log(np.bincount(codes, weights))
         if self.C is None:
             held_out = ~np.isin(np.arange(len(X)), hold_out(codes, groups, 0.2, generator(self.random_state))[0])
 
         def validate(C: float) -> tuple[float, np.ndarray]:
             nonlocal solution
-            solution = self._solve(products, codes, weights[codes] * ~held_out, C, solution)
-            logs = log_softmax(_logits(products.times(solution[:-1]) + solution[-1])[held_out] - priors, axis=1)
+            solution = self._solve(rows, codes, weights * ~held_out, C, solution)
+            logs = log_softmax(
+                _logits(rows @ solution[:-1].astype(np.float32) + solution[-1])[held_out] - priors, axis=1
+            )
             return balanced_loss(logs, codes[held_out]), solution
 
         self.C_ = self.C or START_C
         if held_out.any():
             self.C_, solution = search_c(validate, START_C, 0.01, 1e4)
-        solution = self._solve(products, codes, weights[codes], self.C_, solution)
+        solution = self._solve(rows, codes, weights, self.C_, solution)
         self._axes = scaler.linear(solution[:-1]).axes
         self._intercepts = solution[-1] - self._axes @ parts.mean
 
-    def _products(self, X: LazyFeature, scaler: Scaler) -> _Products:
-        if 4 * len(X) * X.n_columns > memory_budget(self.memory):
-            return _Products(lambda thin: scaler.linear(thin)(X), lambda thin: scaler.weighted_sums(X, thin))
-        dense = scaler.dense(X)
-        return _Products(
-            lambda thin: dense @ thin.astype(np.float32), lambda thin: (thin.T.astype(np.float32) @ dense).T
-        )
-
-    def _solve(
-        self, products: _Products, codes: np.ndarray, weights: np.ndarray, C: float, start: np.ndarray
-    ) -> np.ndarray:
+    def _solve(self, X: np.ndarray, codes: np.ndarray, weights: np.ndarray, C: float, start: np.ndarray) -> np.ndarray:
         """Minimise the penalised loss. Returns the weights of the scaled columns, then a row of intercepts."""
         rows, penalty, shares = np.arange(len(codes)), 1 / (C * weights.sum()), weights / weights.sum()
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
             slopes, intercepts = np.split(flat.reshape(start.shape), [-1])
-            logs = log_softmax(_logits(products.times(slopes) + intercepts), axis=1)
+            logs = log_softmax(_logits(X @ slopes.astype(np.float32) + intercepts), axis=1)
             errors = np.exp(logs)
             errors[rows, codes] -= 1
             errors = errors[:, -start.shape[1] :] * shares[:, None]
-            gradient = np.vstack([products.transposed_times(errors) + penalty * slopes, errors.sum(axis=0)])
+            gradient = np.vstack([(errors.T.astype(np.float32) @ X).T + penalty * slopes, errors.sum(axis=0)])
             return penalty * np.square(slopes).sum() / 2 - shares @ logs[rows, codes], gradient.reshape(-1)
 
         options = {"maxiter": self.max_iter, "ftol": 1e-7, "gtol": 1e-7}

@@ -1,7 +1,8 @@
 """The DNN judge: a small network, stopped early on groups held out of its training rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import islice
 
@@ -13,7 +14,17 @@ from embedstore._arrays.threads import one_blas_thread
 
 from ..training._splitting import hold_out
 from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
-from ._base import DEFAULT_MEMORY, LEAST_GAIN, ClassWeight, ProbabilisticJudge, Seed, State, generator, memory_budget
+from ._base import (
+    DEFAULT_MEMORY,
+    LEAST_GAIN,
+    Examples,
+    ProbabilisticJudge,
+    Seed,
+    State,
+    generator,
+    memory_budget,
+    option,
+)
 from ._scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
 MOMENTUM, DECAY = 0.9, 0.99  # of Adam's running means of the gradient and of its square
@@ -25,6 +36,7 @@ LATER_LAYERS = ("hidden_bias", "output_weights", "output_bias")
 Batches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
+@dataclass(eq=False, repr=False)
 class DNN(ProbabilisticJudge):
     """A network with one hidden ReLU layer and dropout, on rows scaled as in ``LinearSVM``.
 
@@ -72,42 +84,18 @@ class DNN(ProbabilisticJudge):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        hidden: int = 128,
-        *,
-        dropout: float = 0.5,
-        learning_rate: float = 0.01,
-        batch_size: int = 128,
-        max_iter: int = 200,
-        patience: int = 5,
-        validation_fraction: float = 0.1,
-        class_weight: ClassWeight = "balanced",
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.hidden = hidden
-        self.dropout = dropout
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.class_weight = class_weight
-        self.memory = memory
-        self.random_state = random_state
+    hidden: int = option(128, whole=True, below=2**14)
+    _: KW_ONLY
+    dropout: float = option(0.5, zero=True, below=1)
+    learning_rate: float = option(0.01, below=10)
+    batch_size: int = option(128, whole=True)
+    max_iter: int = option(200, whole=True)
+    patience: int = option(5, whole=True)
+    validation_fraction: float = option(0.1, below=1)
+    memory: int | str = DEFAULT_MEMORY
+    random_state: Seed = 0
 
-    def check_options(self) -> None:
-        super().check_options()
-        self._require("hidden", whole=True, below=2**14)
-        for name in ("batch_size", "max_iter", "patience"):
-            self._require(name, whole=True)
-        self._require("dropout", zero=True, below=1)
-        self._require("learning_rate", below=10)
-        self._require("validation_fraction", below=1)
-
-    def _uses_gram(self) -> bool:
-        return True
+    uses_gram = True
 
     def _is_dual(self, n_rows: int, n_columns: int) -> bool:
         """Whether to learn from the inner products of the rows, and not from their columns."""
@@ -118,10 +106,11 @@ class DNN(ProbabilisticJudge):
             return kernel_bytes(n_rows, n_columns, 2)
         return min(16 * n_rows * (n_columns + self.hidden), stream_bytes(memory_budget(self.memory)))
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
         rng, memory = generator(self.random_state), memory_budget(self.memory)
-        train, validation = hold_out(codes, groups, self.validation_fraction, rng)
+        train, validation = hold_out(examples.y, examples.groups, self.validation_fraction, rng)
         inputs: RowFunction
+        first_layer: Callable[[np.ndarray], RowFunction]
         dual = self._is_dual(len(X), X.n_columns)
         if dual:
             scaler, basis, max_rows = scaler_for_kernels(X, memory // 4), X.take(train), len(X)
@@ -130,18 +119,18 @@ class DNN(ProbabilisticJudge):
         else:
             feature_map = FeatureMap(X, None, memory, rng)
             inputs, max_rows = feature_map.transform, rows_per_chunk(len(X), feature_map.width, memory)
-            first_layer = partial(feature_map.linear)
+            first_layer = feature_map.linear
             self.approximate_ = feature_map.approximate or len(train) > max_rows
         if len(validation) > max_rows:
             validation = np.sort(rng.choice(validation, max_rows, replace=False))
         held_out = validation, inputs(X.take(validation))
         batches = self._batches(Chunks(X, train, inputs, max_rows, rng), rng)
         _, places, batch = next(batches)
-        network = _Network(places, batch, self.hidden, len(weights), dual, rng)
+        network = _Network(places, batch, self.hidden, len(self.classes_), dual, rng)
         steps = min(max(math.ceil(len(train) / self.batch_size), MIN_STEPS), MAX_STEPS)
         # A batch is too small to share: on a busy machine, threads would mostly wait for each other.
         with one_blas_thread():
-            first, *self._layers = self._train(network, batches, steps, held_out, codes, weights, rng)
+            first, *self._layers = self._train(network, batches, steps, held_out, examples, rng)
         del batches, held_out
         self._first_layer = first_layer(first)
 
@@ -151,12 +140,11 @@ class DNN(ProbabilisticJudge):
         batches: Batches,
         steps: int,
         held_out: tuple[np.ndarray, np.ndarray],
-        codes: np.ndarray,
-        weights: np.ndarray,
+        examples: Examples,
         rng: np.random.Generator,
     ) -> list[np.ndarray]:
         """Run epochs of ``steps`` batches, and return the layers that did best on the ``held_out`` rows."""
-        weights = (weights[codes] / weights[codes].mean()).astype(np.float32)
+        codes, weights = examples.y, (examples.weights / examples.weights.mean()).astype(np.float32)
         validation, inputs = held_out
         least, best, stale, self.n_iter_ = math.inf, network.layers, 0, 0
         while stale < self.patience and self.n_iter_ < self.max_iter:

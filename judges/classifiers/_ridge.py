@@ -1,30 +1,29 @@
 """Ridge regression, the judge of a numeric target."""
 
-import warnings
-from typing import Self
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
-from scipy.sparse.linalg import LinearOperator, lsqr
+from scipy.sparse.linalg import lsqr
 from sklearn.base import RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
-from embedstore import InputError
 from embedstore._arrays.floats import as_float64
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.moments import Scatter, column_moments, rescaled
+from embedstore._arrays.products import project
 from embedstore.pca._gram import gram_matrix
 
-from ._base import DEFAULT_MEMORY, Estimator, Rows, State, memory_budget
+from ._base import DEFAULT_MEMORY, Estimator, Examples, Rows, State, memory_budget, option
 from ._rows import WithGram
-from ._scaling import Projection, Scaler
+from ._scaling import Scaler
 
 WORKSPACE = 32 << 20
 
 
+@dataclass(eq=False, repr=False)
 class Ridge(RegressorMixin, Estimator):
     """scikit-learn's ``Ridge``, for lazy features and arrays of any shape. Columns are centred, and not scaled.
 
@@ -53,44 +52,32 @@ class Ridge(RegressorMixin, Estimator):
     [16.0]
     """
 
-    def __init__(self, alpha: float = 1.0, *, max_iter: int = 1000, memory: int | str = DEFAULT_MEMORY) -> None:
-        self.alpha = alpha
-        self.max_iter = max_iter
-        self.memory = memory
+    alpha: float = option(1.0, zero=True)
+    _: KW_ONLY
+    max_iter: int = option(1000, whole=True, below=2**31)
+    memory: int | str = DEFAULT_MEMORY
 
-    def fit(self, X: Rows, y: ArrayLike) -> Self:
-        """Learn from rows and their numbers, and return this judge.
+    uses_gram = True
 
-        Parameters
-        ----------
-        X : lazy feature or array of shape (n_rows, ...)
-            Each row is flattened.
-        y : array of shape (n_rows,)
-            The numbers to predict.
-        """
-        self.check_options()
-        if y is None:
-            raise InputError("Ridge requires y to be passed, but the target y is None.")
-        X, values = self._as_feature(X, reset=True), column_or_1d(y, dtype=np.float64, warn=True)
-        check_consistent_length(X, values)
+    def _read_target(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        values = column_or_1d(y, dtype=np.float64, warn=True)
         assert_all_finite(values, input_name="y")
-        self.approximate_, self.converged_, self.n_iter_ = False, True, 1
+        return values, np.ones(len(values))
+
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
+        values, self.n_iter_ = examples.y, 1
         if _direct_bytes(len(X), X.n_columns) > memory_budget(self.memory):
             solve = self._by_iteration
         else:
             solve = self._by_columns if X.n_columns <= len(X) else self._by_rows
         self.coef_, mean = solve(X, values - values.mean())
         self.intercept_ = float(values.mean() - mean @ self.coef_)
-        if not self.converged_:
-            message = "Ridge reached its limit of iterations before converging. Raise `max_iter` or `memory`."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
 
     def predict(self, X: Rows) -> np.ndarray:
         """The number ``(n,)`` predicted for each row."""
         check_is_fitted(self)
         X = self._as_feature(X, reset=False)
-        return Projection(self.coef_[None], np.zeros(X.n_columns), WORKSPACE)(X)[:, 0] + self.intercept_
+        return project(X, self.coef_[None], WORKSPACE)[:, 0] + self.intercept_
 
     def _by_columns(self, X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the columns' means, from the scatter matrix of the columns and ``y`` together."""
@@ -108,19 +95,13 @@ class Ridge(RegressorMixin, Estimator):
             gram = gram_matrix(rescaled(X, moments, standardize=False), 4 * WORKSPACE)
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1, keepdims=True)
-        return _centring(moments.mean).weighted_sums(X, self._solve(gram, y)[:, None])[:, 0], moments.mean
+        return Scaler(moments.mean, 1).weighted_sums(X, self._solve(gram, y)[:, None])[:, 0], moments.mean
 
     def _by_iteration(self, X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The same by LSQR, which needs only the products of the centred rows with a vector."""
-        centring = _centring(column_moments(X).mean)
-        rows = LinearOperator(
-            (len(X), X.n_columns),
-            matvec=lambda weights: centring.linear(weights[:, None])(X)[:, 0],
-            rmatvec=lambda errors: centring.weighted_sums(X, errors[:, None])[:, 0],
-            dtype=np.float64,
-        )
+        centring = Scaler(column_moments(X).mean, 1)
         weights, _, self.n_iter_, *_ = lsqr(
-            rows, y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
+            centring.operator(X), y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
         )
         self.converged_ = self.n_iter_ < self.max_iter
         return weights, centring.mean
@@ -133,16 +114,9 @@ class Ridge(RegressorMixin, Estimator):
         except np.linalg.LinAlgError:  # values so large that the penalty is lost in their rounding
             return scipy.linalg.lstsq(matrix, right)[0]
 
-    def check_options(self) -> None:
-        self._require("alpha", zero=True)
-        self._require("max_iter", whole=True, below=2**31)
-
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         direct = _direct_bytes(n_rows, n_columns)
         return 4 * WORKSPACE + (direct if direct <= memory_budget(self.memory) else 0)
-
-    def _uses_gram(self) -> bool:
-        return True
 
     def state(self) -> State:
         return {"weights": self.coef_, "intercept": self.intercept_}
@@ -153,7 +127,3 @@ class Ridge(RegressorMixin, Estimator):
 
 def _direct_bytes(n_rows: int, n_columns: int) -> int:
     return 24 * min(n_rows, n_columns) ** 2
-
-
-def _centring(mean: np.ndarray) -> Scaler:
-    return Scaler(mean, np.ones_like(mean), WORKSPACE)

@@ -1,26 +1,26 @@
 """Centring and scaling rows without making them dense, and the functions that are fitted on scaled rows.
 
 ``Scaler`` does the arithmetic. Its factors come from ``Parts``, which evens out the parts of a join, or from
-``UniformScaler``, which divides all columns by one number.
+``Scaler.uniform``, which divides all columns by one number.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
-from sklearn.utils import gen_batches
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator
 
 from embedstore import InputError
 from embedstore._arrays.floats import as_float32, as_float64, check_finite
-from embedstore._arrays.lazy import ArrayFeature, LazyFeature
+from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks, row_slices
 from embedstore._arrays.moments import Rescaled, column_moments, rescaled
 from embedstore._arrays.products import add_weighted_rows, project
 from embedstore.pca._gram import cross_gram, gram_matrix
 
-from ._base import State, nested, section
+from ._base import State, matrix_state, nested, restored_matrix, section
 from ._rows import WithGram, copy_to_memory, restored_rows, rows_state
 
 NARROW = 32  # a part with no more columns says less than a model's whole state does
@@ -37,16 +37,30 @@ RowFunction = Callable[[LazyFeature], np.ndarray]
 Numbers = Sequence[float] | str | float | None
 
 
+@dataclass(frozen=True, eq=False)
 class Scaler:
-    """Maps each row to ``(row - mean) * factor``. Its methods use about ``memory`` bytes beside their results."""
+    """Maps each row to ``(row - mean) * factor``. Its methods use about ``memory`` bytes beside their results.
 
-    def __init__(self, mean: np.ndarray, factor: np.ndarray, memory: int = 64 << 20) -> None:
-        self.mean, self.factor, self.memory = mean, factor, memory
+    Where ``factor`` is one number, inner products of scaled rows follow from those of the raw rows, so wide rows
+    need never be dense. Any ``shift`` is then taken from them first, for a large mean would take their digits.
+    """
 
-    def dense(self, X: LazyFeature, dtype: DTypeLike = np.float32) -> np.ndarray:
-        """The scaled rows, ``(n, n_columns)``."""
-        precision = self._precision(X)
-        mean, factor = self.mean.astype(precision), self.factor.astype(precision)
+    mean: np.ndarray
+    factor: np.ndarray | float
+    memory: int = 64 << 20
+    shift: np.ndarray | None = None
+
+    @classmethod
+    def uniform(cls, X: LazyFeature, memory: int) -> Self:
+        """The scaler that centres these rows, and divides them by their RMS distance from their mean."""
+        mean, variance = moments = column_moments(X)
+        shift = rescaled(X, moments, standardize=False).shift if mean @ mean > FAR * variance.sum() else None
+        return cls(mean, 1 / (float(np.sqrt(variance.sum())) or 1), memory, shift)
+
+    def dense(self, X: LazyFeature, dtype: DTypeLike = np.float32, precision: DTypeLike = np.float64) -> np.ndarray:
+        """The scaled rows, ``(n, n_columns)``, worked out in at least this ``precision``."""
+        precision = np.result_type(precision, X.dtype if X.dtype.kind == "f" else np.float64)
+        mean, factor = self.mean.astype(precision), np.full(X.n_columns, self.factor, precision)
         result = np.empty((len(X), X.n_columns), dtype)
         result[:] = -mean * factor
         for rows, columns, values in X.blocks():
@@ -67,9 +81,54 @@ class Scaler:
         add_weighted_rows(total, weights, X, self.memory)
         return (total * self.factor).T
 
-    def _precision(self, X: LazyFeature) -> type[np.floating]:
-        # Wider types are centred before they are rounded, or a large mean would take their digits.
-        return np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
+    def operator(self, X: LazyFeature) -> LinearOperator:
+        """The scaled rows as a matrix that is never dense: each product with it reads them once."""
+
+        def times(thin: np.ndarray) -> np.ndarray:
+            return self.linear(thin.reshape(len(thin), -1))(X)
+
+        def transposed_times(thin: np.ndarray) -> np.ndarray:
+            return self.weighted_sums(X, thin.reshape(len(thin), -1))
+
+        return LinearOperator((len(X), X.n_columns), times, transposed_times, times, np.float64, transposed_times)
+
+    def kernel(self, A: LazyFeature, B: LazyFeature, kernel: Kernel, dtype: DTypeLike) -> np.ndarray:
+        """``kernel`` of the scaled rows' inner products, ``(len(A), len(B))``."""
+        if A.n_columns <= WIDE:
+            left = self.dense(A, dtype)
+            products = left @ (left if B is A else self.dense(B, dtype)).T
+        else:
+            (left, mean), (right, _) = self._shifted(A), self._shifted(B)
+            products = gram_matrix(left, self.memory) if B is A else cross_gram(left, right, self.memory)
+            if mean.any():
+                along = project(left, mean[None], self.memory)
+                products -= along - mean @ mean
+                products -= (along if B is A else project(right, mean[None], self.memory)).T
+            products *= self.factor**2
+        if kernel:
+            for rows in tiles(*products.shape):
+                products[rows] = kernel(products[rows])
+        return products.astype(dtype, copy=False)
+
+    def squared_lengths(self, X: LazyFeature) -> np.ndarray:
+        """The scaled rows' squared lengths, ``(n,)``."""
+        X, mean = self._shifted(X)
+        result = np.full(len(X), mean @ mean)
+        for rows, columns, values in float64_pieces(X):
+            result[rows] += np.vecdot(values, values - 2 * mean[columns])
+        return result * self.factor**2
+
+    def expansion(self, basis: LazyFeature, coefficients: np.ndarray | csr_array, kernel: Kernel) -> RowFunction:
+        """The function ``kernel(rows, basis) @ coefficients``, which does not need ``basis`` to stay."""
+        if kernel or coefficients.shape[1] * 4 > len(basis):
+            return Expansion(self, copy_to_memory(basis), coefficients, kernel)
+        return self.linear(self.weighted_sums(basis, coefficients))
+
+    def _shifted(self, X: LazyFeature) -> tuple[LazyFeature, np.ndarray]:
+        """The rows and the mean, less ``shift``."""
+        if self.shift is None:
+            return X, self.mean
+        return Rescaled(X, self.shift, np.ones_like(self.mean)), self.mean - self.shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +165,11 @@ class Parts:
         ends = np.cumsum(self.widths).tolist()
         return [slice(end - width, end) for end, width in zip(ends, self.widths, strict=True)]
 
+    @property
+    def scaler(self) -> Scaler:
+        """The scaler that also weighs the parts, so that whole rows have a mean squared length of 1."""
+        return Scaler(self.mean, self.factor * np.repeat(np.sqrt(self.weights), self.widths))
+
     def split(self, X: LazyFeature) -> list[LazyFeature]:
         """Each part of ``X`` as a feature of its own."""
         if [part.n_columns for part in X.parts()] == self.widths:
@@ -114,13 +178,6 @@ class Parts:
             return [X]
         dense = np.asarray(X).reshape(len(X), -1)
         return [ArrayFeature(dense[:, columns]) for columns in self.columns]
-
-    def state(self) -> State:
-        return {"widths": self.widths, "weights": self.weights, "mean": self.mean, "factor": self.factor}
-
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        return cls(state["widths"], state["weights"], state["mean"], state["factor"])
 
 
 def part_numbers(name: str, value: Any) -> list[float]:
@@ -143,72 +200,8 @@ def _factors(variance: np.ndarray) -> np.ndarray:
     return np.divide(1, np.sqrt(total), out=np.zeros_like(variance), where=varying)
 
 
-class UniformScaler(Scaler):
-    """Centres rows, and divides them by ``scale``, the RMS distance of the training rows ``X`` from their mean.
-
-    Inner products of such rows follow from those of the raw rows, so wide rows need never be dense.
-    """
-
-    def __init__(self, X: LazyFeature, memory: int) -> None:
-        self.mean, variance = moments = column_moments(X)
-        far = self.mean @ self.mean > FAR * variance.sum()
-        self._shift = rescaled(X, moments, standardize=False).shift if far else None
-        self.scale = float(np.sqrt(variance.sum())) or 1.0
-        self.memory = memory
-
-    @cached_property
-    def factor(self) -> np.ndarray:  # type: ignore[override]
-        return np.full_like(self.mean, 1 / self.scale)
-
-    def _precision(self, X: LazyFeature) -> type[np.floating]:
-        return np.float64
-
-    def state(self) -> State:
-        return {"mean": self.mean, "scale": self.scale, "shift": self._shift}
-
-    @classmethod
-    def restored(cls, state: State, memory: int) -> Self:
-        scaler = cls.__new__(cls)  # there are no rows to learn from
-        scaler.mean, scaler.scale, scaler._shift = state["mean"], state["scale"], state["shift"]
-        scaler.memory = memory
-        return scaler
-
-    def kernel(self, A: LazyFeature, B: LazyFeature, kernel: Kernel, dtype: DTypeLike) -> np.ndarray:
-        """``kernel`` of the scaled rows' inner products, ``(len(A), len(B))``."""
-        if A.n_columns <= WIDE:
-            left = self.dense(A, dtype)
-            products = left @ (left if B is A else self.dense(B, dtype)).T
-        else:
-            same, mean = B is A, self.mean
-            if self._shift is not None:
-                A, B = (Rescaled(rows, self._shift, np.ones_like(mean)) for rows in (A, B))
-                mean = mean - self._shift
-            products = gram_matrix(A, self.memory) if same else cross_gram(A, B, self.memory)
-            along = project(A, mean[None], self.memory)
-            products -= along - mean @ mean
-            products -= (along if same else project(B, mean[None], self.memory)).T
-            products /= self.scale**2
-        if kernel:
-            for rows in tiles(*products.shape):
-                products[rows] = kernel(products[rows])
-        return products.astype(dtype, copy=False)
-
-    def squared_lengths(self, X: LazyFeature) -> np.ndarray:
-        """The scaled rows' squared lengths, ``(n,)``."""
-        result = np.full(len(X), self.mean @ self.mean)
-        for rows, columns, values in float64_pieces(X):
-            result[rows] += np.einsum("ij,ij->i", values, values - 2 * self.mean[columns])
-        return result / self.scale**2
-
-    def expansion(self, basis: LazyFeature, coefficients: np.ndarray, kernel: Kernel) -> RowFunction:
-        """The function ``kernel(rows, basis) @ coefficients``, which does not need ``basis`` to stay."""
-        if kernel or coefficients.shape[1] * 4 > len(basis):
-            return Expansion(self, copy_to_memory(basis), coefficients, kernel)
-        return self.linear(self.weighted_sums(basis, coefficients))
-
-
-class GramScaler:
-    """A ``UniformScaler``'s kernels, taken from the Gram matrix that a feature carries instead of from its rows."""
+class SharedGram:
+    """A uniform scaler's kernels, taken from the Gram matrix that a feature carries instead of from its rows."""
 
     def __init__(self, X: WithGram, memory: int) -> None:
         self.memory = memory
@@ -236,16 +229,14 @@ class GramScaler:
 def kernel_bytes(n_rows: int, n_columns: int, n_classes: int) -> int:
     """The memory that an exact fit on a kernel matrix takes.
 
-    That is the float64 kernel and a float32 copy, the dense rows if they are narrow, and with more than two
-    classes, one pair's part of the kernel and every pair's coefficients.
+    That is the float64 kernel and a float32 copy, the dense rows if they are narrow, and the coefficients.
     """
-    for_pairs = 8 * n_rows * (n_rows + n_classes**2) if n_classes > 2 else 0
-    return 12 * n_rows**2 + (8 * n_rows * n_columns if n_columns <= WIDE else 0) + for_pairs
+    return n_rows * (12 * n_rows + (8 * n_columns if n_columns <= WIDE else 0) + 40 * (n_classes - 2))
 
 
-def scaler_for_kernels(X: LazyFeature, memory: int) -> UniformScaler | GramScaler:
+def scaler_for_kernels(X: LazyFeature, memory: int) -> Scaler | SharedGram:
     """A scaler fitted on ``X``, which uses its Gram matrix if it carries one."""
-    return GramScaler(X, memory) if isinstance(X, WithGram) else UniformScaler(X, memory)
+    return SharedGram(X, memory) if isinstance(X, WithGram) else Scaler.uniform(X, memory)
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,17 +255,17 @@ class Projection:
 class Expansion:
     """The function ``kernel(rows, basis) @ coefficients``, in the precision of ``coefficients``."""
 
-    scaling: UniformScaler | GramScaler
+    scaling: Scaler | SharedGram
     basis: LazyFeature
-    coefficients: np.ndarray
+    coefficients: np.ndarray | csr_array
     kernel: Kernel
 
     def __call__(self, X: LazyFeature) -> np.ndarray:
         dtype = self.coefficients.dtype
         result = np.empty((len(X), self.coefficients.shape[1]), dtype)
-        step = max(1, min(self.scaling.memory, 128 << 20) // (8 * (len(self.basis) + min(X.n_columns, WIDE))))
-        for rows in gen_batches(len(X), step):
-            result[rows] = self.scaling.kernel(X.take(rows), self.basis, self.kernel, dtype) @ self.coefficients
+        step = min(self.scaling.memory, 128 << 20) // (8 * (len(self.basis) + min(X.n_columns, WIDE)))
+        for rows, chunk in row_chunks(X, step):
+            result[rows] = self.scaling.kernel(chunk, self.basis, self.kernel, dtype) @ self.coefficients
         return result
 
 
@@ -282,18 +273,18 @@ def function_state(function: RowFunction) -> State:
     """A ``Projection`` or ``Expansion`` as arrays to save. The kernel follows from a judge's options."""
     if isinstance(function, Projection):
         return {"axes": function.axes, "mean": function.mean}
-    if not isinstance(function, Expansion) or not isinstance(function.scaling, UniformScaler):
+    if not isinstance(function, Expansion) or not isinstance(function.scaling, Scaler):
         raise TypeError("A judge that was fitted on a shared Gram matrix cannot be saved.")
-    basis = nested("basis", rows_state(function.basis))
-    return {"coefficients": function.coefficients, **function.scaling.state(), **basis}
+    scaling = {"mean": function.scaling.mean, "scale": 1 / function.scaling.factor, "shift": function.scaling.shift}
+    return matrix_state("coefficients", function.coefficients) | scaling | nested("basis", rows_state(function.basis))
 
 
 def restored_function(state: State, kernel: Kernel, memory: int) -> RowFunction:
     """The function that ``function_state`` saved."""
     if "axes" in state:
         return Projection(state["axes"], state["mean"], memory)
-    basis = restored_rows(section("basis", state))
-    return Expansion(UniformScaler.restored(state, memory), basis, state["coefficients"], kernel)
+    scaler = Scaler(state["mean"], 1 / state["scale"], memory, state["shift"])
+    return Expansion(scaler, restored_rows(section("basis", state)), restored_matrix("coefficients", state), kernel)
 
 
 def float64_pieces(X: LazyFeature) -> Iterator[tuple[np.ndarray, slice, np.ndarray]]:
@@ -307,5 +298,4 @@ def float64_pieces(X: LazyFeature) -> Iterator[tuple[np.ndarray, slice, np.ndarr
 
 def tiles(n_rows: int, width: int) -> list[slice]:
     """Runs of a matrix's rows that fit in the cache."""
-    step = max(16, TILE // max(1, width))
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
+    return row_slices(n_rows, max(16, TILE // max(1, width)))

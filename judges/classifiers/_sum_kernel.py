@@ -6,10 +6,8 @@ import numpy as np
 import pandas as pd
 
 from embedstore._arrays.lazy import LazyFeature
-from embedstore._arrays.moments import Rescaled
-from embedstore.pca._gram import cross_gram, gram_matrix
 
-from ._scaling import Parts, Scaler, float64_pieces, tiles
+from ._scaling import Parts, Scaler, tiles
 
 WIDEST_DOUBLE = 256  # up to this many columns, products in float64 cost little
 WIDEST_DENSE = 1 << 14  # a wider part is streamed
@@ -86,10 +84,10 @@ def _add_gaussian(
 
 
 def _dense_products(A: LazyFeature, B: LazyFeature | None, scaler: Scaler) -> Products:
-    left = scaler.dense(A)
+    left = scaler.dense(A, precision=np.float32)
     if B is None:
         return left @ left.T, np.vecdot(left, left), None
-    right = scaler.dense(B)
+    right = scaler.dense(B, precision=np.float32)
     return _cross_products(left, right), np.vecdot(left, left), np.vecdot(right, right)
 
 
@@ -109,18 +107,10 @@ def _cross_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _streamed_products(A: LazyFeature, B: LazyFeature | None, scaler: Scaler) -> Products:
     """The products for a part that is scaled as a whole, without making it dense."""
     # Distances need no centring, so padding stays unread. Only a mean that would take the digits is removed.
-    factor = scaler.factor.max()
+    factor = np.max(scaler.factor)
     far = np.where(np.abs(scaler.mean) * factor > 1e3, scaler.mean, 0)
-    left, right = (Rescaled(X, far, np.ones_like(far)) if far.any() else X for X in (A, A if B is None else B))
-    products = gram_matrix(left, WORKSPACE) if B is None else cross_gram(left, right, WORKSPACE)
-    products *= factor**2
+    scaler = Scaler(far, factor, WORKSPACE, far if far.any() else None)
+    products = scaler.kernel(A, A if B is None else B, None, np.float64)
     if B is None:
         return products, products.diagonal().copy(), None
-    return products, _squared_lengths(left) * factor**2, _squared_lengths(right) * factor**2
-
-
-def _squared_lengths(X: LazyFeature) -> np.ndarray:
-    result = np.zeros(len(X))
-    for rows, _, values in float64_pieces(X):
-        result[rows] += np.vecdot(values, values)
-    return result
+    return products, scaler.squared_lengths(A), scaler.squared_lengths(B)

@@ -6,25 +6,29 @@ by libsvm. Beyond that they use stochastic gradient descent.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from itertools import chain, combinations
 
 import numpy as np
 import sklearn
-from scipy.sparse import eye_array
+from joblib import Parallel, delayed
+from scipy.sparse import csr_array, eye_array
+from scipy.spatial.distance import squareform
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
 from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks
+from embedstore._arrays.threads import cpu_count
 
 from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
-from ._base import DEFAULT_MEMORY, ClassWeight, Judge, Seed, State, generator, memory_budget
+from ._base import DEFAULT_MEMORY, Examples, Judge, Seed, State, generator, memory_budget, option
 from ._scaling import (
     Kernel,
     RowFunction,
-    UniformScaler,
+    Scaler,
     function_state,
     kernel_bytes,
     restored_function,
@@ -32,31 +36,30 @@ from ._scaling import (
 )
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
+MOST_PAIRED = 6  # classes, for a solver that is called for each pair
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
 TOLERANCE, MAX_STEPS = 1e-7, 200  # of the interior-point method
 OWN_SHARE = 0.7  # of what Nyström's method misses of a row; the rest it has in common with rows like it
 
 
+@dataclass(eq=False, repr=False)
 class _SVM(Judge):
-    """An SVM with one machine for each pair of classes, as in libsvm. ``_function`` gives all their margins."""
+    """An SVM with one machine for each pair of classes, as in libsvm. ``_function`` gives all their margins.
 
-    C: float
-    max_iter: int
-    memory: int | str
-    random_state: Seed
-    _function: RowFunction
+    An approximate fit of many classes has one machine for each class instead, against all the others.
+    """
+
+    C: float = option(1.0, below=1e9)
+    _: KW_ONLY
+    max_iter: int = option(1_000_000, whole=True, below=2**31)
+    memory: int | str = DEFAULT_MEMORY
+    random_state: Seed = 0
+
+    uses_gram = True
 
     @abstractmethod
     def _kernel(self) -> Kernel:
         """The kernel as a function of inner products, or None for the linear one."""
-
-    def check_options(self) -> None:
-        super().check_options()
-        self._require("C", below=1e9)
-        self._require("max_iter", whole=True, below=2**31)
-
-    def _uses_gram(self) -> bool:
-        return True
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return self._plan(n_rows, n_columns, n_classes)[1]
@@ -65,45 +68,44 @@ class _SVM(Judge):
         """The first solver that fits the memory, and the bytes that it takes."""
         memory = memory_budget(self.memory)
         narrow, square = 40 * n_rows * (n_columns + 8), kernel_bytes(n_rows, n_columns, n_classes)
-        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows) and narrow <= memory:
+        # For many small pairs, libsvm's one call is quicker than a call for each.
+        few_pairs = n_classes <= MOST_PAIRED or (square > memory and n_classes <= 5 * MOST_PAIRED)
+        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows) and narrow <= memory and few_pairs:
             return self._fit_narrow, narrow
         if square <= memory:
             return self._fit_kernel, square
         return self._fit_stream, stream_bytes(memory)
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
-        solver, _ = self._plan(len(X), X.n_columns, len(weights))
-        solver(X, codes, weights, memory_budget(self.memory))
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
+        solver, _ = self._plan(len(X), X.n_columns, len(self.classes_))
+        solver(X, examples.y, examples.weights, memory_budget(self.memory))
 
     def _fit_narrow(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
-        scaler = UniformScaler(X, memory // 4)
+        scaler = Scaler.uniform(X, memory // 4)
         dense = scaler.dense(X, np.float64)
         solutions = [
-            _interior_point(dense[rows], signs, self.C * weights[codes[rows]], self.max_iter)
+            _interior_point(dense[rows], signs, self.C * weights[rows], self.max_iter)
             for rows, signs in self._pairs(codes)
         ]
         normals, intercepts, steps, converged = zip(*solutions, strict=True)
-        self._function, self._intercepts = scaler.linear(np.transpose(normals)), np.array(intercepts)
-        self.n_iter_, self.converged_ = max(steps), all(converged)
+        self._function: RowFunction = scaler.linear(np.transpose(normals))
+        self._intercepts, self.n_iter_, self.converged_ = np.array(intercepts), max(steps), all(converged)
 
     def _fit_kernel(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
-        scaler = scaler_for_kernels(X, memory // 4)
-        kernel = scaler.kernel(X, X, self._kernel(), np.float64)
-        pairs = self._pairs(codes)
-        coefficients, self._intercepts, self.n_iter_ = np.zeros((len(X), len(pairs))), np.zeros(len(pairs)), 0
-        for pair, (rows, signs) in enumerate(pairs):
-            cache = max(1.0, 4 * len(rows) ** 2 / 2**20)
-            # The seed is unused, but without one SVC would draw from NumPy's global generator.
-            svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
-            with sklearn.config_context(assume_finite=True):
-                svc.fit(kernel if len(pairs) == 1 else kernel[np.ix_(rows, rows)], signs, weights[codes[rows]])
-            coefficients[rows[svc.support_], pair] = svc.dual_coef_[0]
-            self._intercepts[pair] = svc.intercept_[0]
-            self.n_iter_ = max(self.n_iter_, int(svc.n_iter_[0]))
-            self.converged_ &= not svc.fit_status_
-        del kernel
-        support = np.flatnonzero(coefficients.any(axis=1))
-        self._function = scaler.expansion(X.take(support), coefficients[support], self._kernel())
+        scaler, cache = scaler_for_kernels(X, memory // 4), max(1.0, 4 * len(X) ** 2 / 2**20)
+        # The seed is unused, but without one SVC would draw from NumPy's global generator.
+        svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
+        with sklearn.config_context(assume_finite=True):
+            svc.fit(scaler.kernel(X, X, self._kernel(), np.float64), codes, weights)
+        # Of more than two classes, SVC makes a pair's margin positive for the earlier one.
+        sign = 1 if len(self.classes_) == 2 else -1
+        coefficients = _by_pair(sign * svc.dual_coef_.T, codes[svc.support_])
+        self._function = scaler.expansion(X.take(svc.support_), coefficients, self._kernel())
+        self._intercepts, self.n_iter_, self.converged_ = (
+            sign * svc.intercept_,
+            int(svc.n_iter_.max()),
+            not svc.fit_status_,
+        )
 
     def _fit_stream(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
         """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
@@ -117,18 +119,19 @@ class _SVM(Judge):
         self.n_iter_, self.approximate_ = passes * sweeps, True
 
         length = float(kernel(np.ones(1))[0]) if kernel else 1.0
+        problems = self._pairs if len(self.classes_) <= MOST_PAIRED else self._against_the_rest
         machines = [
             _StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
-            for rows, _ in self._pairs(codes)
+            for rows, _ in problems(codes)
         ]
         diagonal = kernel(feature_map.scaler.squared_lengths(X)) if kernel else None
-        for _ in range(passes):
-            for chunk, inputs in chunks:
-                for machine, (rows, signs) in zip(machines, self._pairs(codes[chunk]), strict=True):
-                    if len(rows):
-                        pair_inputs, chosen = inputs if len(rows) == len(inputs) else inputs[rows], chunk[rows]
-                        pair_diagonal = None if diagonal is None else diagonal[chosen]
-                        machine.learn(pair_inputs, signs, weights[codes[chosen]], pair_diagonal, sweeps)
+        for chunk, inputs in chain.from_iterable([chunks] * passes):
+            lengths = None if diagonal is None else np.stack([diagonal[chunk], np.vecdot(inputs, inputs)])
+            Parallel(cpu_count(), backend="threading")(
+                delayed(machine.learn)(inputs, weights[chunk], lengths, rows, signs, sweeps)
+                for machine, (rows, signs) in zip(machines, problems(codes[chunk]), strict=True)
+                if len(rows)
+            )
         normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
         self._function, self._intercepts = feature_map.linear(np.transpose(normals)), np.array(intercepts)
 
@@ -139,27 +142,30 @@ class _SVM(Judge):
         self._function = restored_function(state, self._kernel(), memory_budget(self.memory) // 4)
         self._intercepts = state["intercepts"]
 
-    def _pairs(self, codes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _pairs(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each pair of classes, its rows and their signs: -1 for the first class, 1 for the second."""
-        pairs = []
         for first, second in combinations(range(len(self.classes_)), 2):
             rows = np.flatnonzero((codes == first) | (codes == second))
-            pairs.append((rows, np.where(codes[rows] == second, 1, -1)))
-        return pairs
+            yield rows, np.where(codes[rows] == second, 1, -1)
+
+    def _against_the_rest(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each class, all the rows and their signs: 1 for that class, -1 for any other."""
+        return ((np.arange(len(codes)), np.where(codes == code, 1, -1)) for code in range(len(self.classes_)))
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         k = len(self.classes_)
         if k == 2:
             return np.column_stack([np.zeros(len(X)), self._function(X) + self._intercepts])
+        if len(self._intercepts) == k > 3:  # a machine for each class
+            return self._function(X) + self._intercepts
         first, second = (eye_array(k, format="csr")[side] for side in np.triu_indices(k, 1))  # pairs x classes
         scores = np.empty((len(X), k))
         for rows, piece in row_chunks(X, MARGINS_AT_ONCE // len(self._intercepts)):
             margins = self._function(piece) + self._intercepts
             votes = (margins <= 0) @ first + (margins > 0) @ second
             margin_sums = margins @ (second - first)
-            scores[rows] = votes + margin_sums / (
-                3 * (np.abs(margin_sums) + 1)
-            )  # the margins only break ties, as in SVC
+            # The margins only break ties, as in SVC.
+            scores[rows] = votes + margin_sums / (3 * (np.abs(margin_sums) + 1))
         return scores
 
 
@@ -200,25 +206,11 @@ class LinearSVM(_SVM):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        class_weight: ClassWeight = "balanced",
-        max_iter: int = 1_000_000,
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.C = C
-        self.class_weight = class_weight
-        self.max_iter = max_iter
-        self.memory = memory
-        self.random_state = random_state
-
     def _kernel(self) -> Kernel:
         return None
 
 
+@dataclass(eq=False, repr=False)
 class PolySVM(_SVM):
     """An SVM with the kernel ``(gamma * <x, z> + coef0) ** degree``, on rows scaled as in ``LinearSVM``.
 
@@ -263,50 +255,36 @@ class PolySVM(_SVM):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        degree: int = 3,
-        gamma: float = 1.0,
-        coef0: float = 1.0,
-        class_weight: ClassWeight = "balanced",
-        max_iter: int = 1_000_000,
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.C = C
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.class_weight = class_weight
-        self.max_iter = max_iter
-        self.memory = memory
-        self.random_state = random_state
+    _: KW_ONLY
+    degree: int = option(3, whole=True, below=11)
+    gamma: float = option(1.0)
+    coef0: float = option(1.0, zero=True)
 
     def check_options(self) -> None:
         super().check_options()
-        self._require("degree", whole=True, below=11)
-        self._require("gamma")
-        self._require("coef0", zero=True)
         if self.degree * math.log10(self.gamma + self.coef0) > 12:
             raise InputError("`(gamma + coef0) ** degree` is over 1e12, and would overflow. Lower one of them.")
 
     def _kernel(self) -> Kernel:
-        return _Polynomial(self.degree, float(self.gamma), float(self.coef0))
+        return partial(_polynomial, self.degree, float(self.gamma), float(self.coef0))
 
 
-@dataclass(frozen=True)
-class _Polynomial:
-    degree: int
-    gamma: float
-    coef0: float
+def _polynomial(degree: int, gamma: float, coef0: float, products: np.ndarray) -> np.ndarray:
+    result = base = gamma * products + coef0
+    for _ in range(degree - 1):  # far quicker than a power
+        result = result * base
+    return result
 
-    def __call__(self, products: np.ndarray) -> np.ndarray:
-        result = base = self.gamma * products + self.coef0
-        for _ in range(self.degree - 1):  # far quicker than a power
-            result = result * base
-        return result
+
+def _by_pair(dual: np.ndarray, codes: np.ndarray) -> np.ndarray | csr_array:
+    """The support vectors' coefficients in each pair of classes, from libsvm's, which are against each other class."""
+    k = dual.shape[1] + 1
+    pair = squareform(np.arange(k * (k - 1) // 2))[~np.eye(k, dtype=bool)].reshape(k, k - 1)
+    matrix = csr_array(
+        (dual.ravel(), pair[codes].ravel(), np.arange(len(dual) + 1) * (k - 1)), (len(dual), pair.size // 2)
+    )
+    matrix.eliminate_zeros()
+    return matrix.toarray() if 4 * matrix.shape[1] <= len(dual) else matrix
 
 
 def _interior_point(
@@ -366,10 +344,10 @@ def _gap(state: np.ndarray) -> float:
 
 
 class _StreamedSVM:
-    """An approximate SVM for one pair of classes, by averaged stochastic gradient descent.
+    """An approximate SVM of two classes, by averaged stochastic gradient descent.
 
     Each of its ``n_rows`` rows will be visited ``visits`` times. ``length`` is a typical row's squared length.
-    ``softened`` says that ``learn`` will be given a diagonal.
+    ``softened`` says that ``learn`` will be given lengths.
     """
 
     def __init__(self, C: float, n_rows: int, visits: int, length: float, softened: bool, seed: int) -> None:
@@ -386,22 +364,29 @@ class _StreamedSVM:
         )
 
     def learn(
-        self, inputs: np.ndarray, signs: np.ndarray, weights: np.ndarray, diagonal: np.ndarray | None, sweeps: int
+        self,
+        inputs: np.ndarray,
+        weights: np.ndarray,
+        lengths: np.ndarray | None,
+        rows: np.ndarray,
+        signs: np.ndarray,
+        sweeps: int,
     ) -> None:
-        """Go over one chunk of rows ``sweeps`` times.
+        """Go over these ``rows`` of a chunk ``sweeps`` times.
 
-        ``diagonal`` is each row's exact kernel with itself, of which ``inputs`` miss a residual. The exact machine
-        uses that residual to fit the row alone. So the row's hinge is rounded off into
+        ``lengths`` holds each row's exact kernel with itself, and what ``inputs`` keep of that. The exact machine
+        uses the residual to fit the row alone. So the row's hinge is rounded off into
         ``shortfall**2 / (2 * residual)`` until that is as steep as the hinge: a squared hinge, reweighted.
         """
-        if diagonal is not None:
-            lengths = np.einsum("ij,ij->i", inputs, inputs)
+        inputs, weights = inputs if len(rows) == len(inputs) else inputs[rows], weights[rows]
+        if lengths is not None:
+            exact, kept = lengths[:, rows]
             # The lower bound keeps a step from overshooting.
-            softness = np.maximum(self._C * OWN_SHARE * (diagonal - lengths), self._step * (lengths + 1))
+            softness = np.maximum(self._C * OWN_SHARE * (exact - kept), self._step * (kept + 1))
         with sklearn.config_context(assume_finite=True):
             for _ in range(sweeps):
                 strength = weights
-                if diagonal is not None:
+                if lengths is not None:
                     started = hasattr(self._sgd, "coef_")
                     shortfall = 1 - signs * self._sgd.decision_function(inputs) if started else 1
                     strength = 0.5 / np.maximum(softness, shortfall / weights)

@@ -1,83 +1,92 @@
 """The tree judges: one readable tree, a random forest, and gradient boosting.
 
-scikit-learn grows the trees on dense columns. Only their nodes are kept, as plain arrays that can be saved and
-that score rows without scikit-learn's internals.
+scikit-learn and LightGBM grow the trees on dense columns. Only their nodes are kept, as plain arrays that can be
+saved and that score rows without either library.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 from scipy.special import log_softmax
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_info
 
 from embedstore import InputError
 from embedstore._arrays.floats import check_finite
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.moments import column_moments
 from embedstore._arrays.ranges import format_size
+from embedstore._arrays.threads import cpu_count, map_ahead
 
 from ..training._splitting import hold_out
-from ._base import DEFAULT_MEMORY, ClassWeight, ProbabilisticJudge, Seed, State, generator, memory_budget
+from ._base import (
+    DEFAULT_MEMORY,
+    Examples,
+    ProbabilisticJudge,
+    Seed,
+    State,
+    generator,
+    matrix_state,
+    memory_budget,
+    option,
+    restored_matrix,
+)
+from ._scaling import tiles
 
 LEAF = -1
-VALUES_AT_ONCE = 1 << 21
-ROWS_PER_TREE = 20_000  # at most, in a forest, so that the time and the saved file stop growing with the table
-ROWS_PER_ROUND = 10_000  # at most, in boosting, so that a round's time hardly grows with the table
+VALUES_AT_ONCE = 1 << 23
+ROWS_PER_TREE = 20_000  # at most, so that a tree's time and size stop growing with the table
 LEAST_SHARE = 1e-3  # keeps a forest's log-odds finite where every tree agrees
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Trees(ProbabilisticJudge):
-    """A judge made of trees. A subclass implements ``_grow`` and ``_node_count``.
+    """A judge made of trees. A subclass implements ``_grow`` and ``_tree_bytes``.
 
     Columns that never vary, such as padding, take no memory.
     """
 
-    min_samples_leaf: int
-    memory: int | str
-    random_state: Seed
+    min_samples_leaf: int = option(5, whole=True, below=2**31)
+    memory: int | str = DEFAULT_MEMORY
+    random_state: Seed = 0
 
     @abstractmethod
-    def _grow(
-        self, dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator
-    ) -> tuple[list[Any], list[np.ndarray]]:
-        """Grow the trees. Returns their ``tree_`` objects and their nodes' values. ``weights`` are by row."""
+    def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
+        """Grow the trees on these columns."""
 
     @abstractmethod
-    def _node_count(self, n_rows: int, n_classes: int) -> int:
-        """Roughly how many nodes a fit makes."""
+    def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
+        """Roughly the memory that the trees take while they grow."""
 
     def _logits(self, sums: np.ndarray) -> np.ndarray:
         """The logits for the values of the leaves that a row reaches, summed over the trees."""
         return sums
 
-    def check_options(self) -> None:
-        super().check_options()
-        self._require("min_samples_leaf", whole=True, below=2**31)
-
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
-        # The rows are held twice while some are held out, and the nodes both by scikit-learn and by us.
-        return 8 * n_rows * (n_columns + 4 * n_classes) + self._node_count(n_rows, n_classes) * (128 + 24 * n_classes)
+        return 5 * n_rows * (n_columns + 8) + self._tree_bytes(n_rows, n_classes)
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
         varying = np.flatnonzero(column_moments(X).variance)
         columns = varying if len(varying) else np.zeros(1, np.intp)
-        need, memory = self.bytes_needed(len(X), len(columns), len(weights)), memory_budget(self.memory)
+        need, memory = self.bytes_needed(len(X), len(columns), len(self.classes_)), memory_budget(self.memory)
         if need > memory:
             raise InputError(
                 f"{type(self).__name__} needs its rows dense, and {len(X):,} rows of {len(columns):,} varying columns "
                 f"take {format_size(need)} with the trees, over the {format_size(memory)} allowed. "
                 "Reduce the feature, as with `pca=100`, or raise `memory`."
             )
-        by_row = weights[codes] / weights[codes].mean()
-        trees, values = self._grow(_dense_columns(X, columns), codes, by_row, groups, generator(self.random_state))
-        self._nodes = _Nodes.from_trees(trees, values, columns)
+        examples = examples._replace(weights=examples.weights / examples.weights.mean())
+        nodes = self._grow(_dense_columns(X, columns), examples, generator(self.random_state))
+        renumbered = np.where(nodes.column == LEAF, LEAF, columns[nodes.column])
+        self._nodes = replace(nodes, column=renumbered.astype(np.int32))
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         return log_softmax(self._logits(self._nodes.sums(X)), axis=1)
@@ -89,18 +98,19 @@ class _Trees(ProbabilisticJudge):
         self._nodes = _Nodes.restored(state)
 
 
-def _columns_per_split(value: str | float) -> str | float:
-    """``max_features`` checked, and as scikit-learn takes it, for which a whole 1 would mean one column."""
+def _share_of_columns(value: str | float, n_columns: int = 1) -> float:
+    """``max_features`` checked, as a share."""
     if value != "sqrt" and not (isinstance(value, Real) and 0 < float(value) <= 1):
         raise InputError(f"`max_features` must be sqrt or a share of the columns, above 0 and up to 1, not {value!r}.")
-    return value if value == "sqrt" else float(value)
+    return n_columns**-0.5 if value == "sqrt" else float(value)
 
 
+@dataclass(eq=False, repr=False)
 class DecisionTree(_Trees):
     """scikit-learn's ``DecisionTreeClassifier``, grown best split first, with :meth:`rules` to read it.
 
     It takes the number of leaves that has the least log loss on held-out groups, and is then grown to that size
-    on all rows. Its varying columns must fit in ``memory``, at ``8 * n_rows * n_columns`` bytes.
+    on all rows. Its varying columns must fit in ``memory``, at ``5 * n_rows * n_columns`` bytes.
 
     Parameters
     ----------
@@ -130,22 +140,9 @@ class DecisionTree(_Trees):
     else: b (98%, 20 rows)
     """
 
-    def __init__(
-        self,
-        max_leaf_nodes: int = 32,
-        *,
-        min_samples_leaf: int = 5,
-        validation_fraction: float = 0.25,
-        class_weight: ClassWeight = "balanced",
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_samples_leaf = min_samples_leaf
-        self.validation_fraction = validation_fraction
-        self.class_weight = class_weight
-        self.memory = memory
-        self.random_state = random_state
+    max_leaf_nodes: int = option(32, whole=True, below=2**16)
+    _: KW_ONLY
+    validation_fraction: float = option(0.25, zero=True, below=1)
 
     def rules(self, column_names: Sequence[str] | None = None) -> str:
         """The tree as nested ``if`` and ``else``, with each leaf's class, its weighted share and its training rows.
@@ -176,17 +173,14 @@ class DecisionTree(_Trees):
 
     def check_options(self) -> None:
         super().check_options()
-        self._require("max_leaf_nodes", whole=True, below=2**16)
-        self._require("validation_fraction", zero=True, below=1)
         if self.max_leaf_nodes < 2:
             raise InputError("`max_leaf_nodes` must be 2 or more: one leaf gives every row the same answer.")
 
-    def _node_count(self, n_rows: int, n_classes: int) -> int:
-        return 2 * self.max_leaf_nodes
+    def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
+        return 4 * n_rows * n_classes
 
-    def _grow(
-        self, dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator
-    ) -> tuple[list[Any], list[np.ndarray]]:
+    def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
+        codes, weights = examples.y, examples.weights
         model = DecisionTreeClassifier(
             criterion="log_loss",
             max_leaf_nodes=self.max_leaf_nodes,
@@ -194,13 +188,13 @@ class DecisionTree(_Trees):
             random_state=int(rng.integers(2**31)),
         )
         if self.validation_fraction:
-            train, validation = hold_out(codes, groups, self.validation_fraction, rng)
-            model.fit(dense[train], codes[train], weights[train])
+            train, validation = hold_out(codes, examples.groups, self.validation_fraction, rng)
+            model.fit(dense, codes, weights * np.bincount(train, minlength=len(dense)))
             losses = _losses_by_size(model, dense[validation], codes[validation], weights[validation])
             model.set_params(max_leaf_nodes=2 + (int(losses.argmin()) if len(losses) else 0))
         tree = model.fit(dense, codes, weights).tree_
         self._rows = tree.n_node_samples.astype(np.int64)
-        return [tree], [_class_shares(tree)]
+        return _Nodes.from_scikit_learn([tree], _class_shares(tree))
 
     def _logits(self, sums: np.ndarray) -> np.ndarray:
         return np.log(sums)
@@ -229,10 +223,11 @@ def _losses_by_size(model: DecisionTreeClassifier, X: np.ndarray, codes: np.ndar
     return loss[0] + np.cumsum(loss[tree.children_left[splits]] + loss[tree.children_right[splits]] - loss[splits])
 
 
+@dataclass(eq=False, repr=False)
 class RandomForest(_Trees):
     """scikit-learn's ``RandomForestClassifier``. Each tree draws at most 20,000 rows.
 
-    The varying columns must fit in ``memory``, at ``8 * n_rows * n_columns`` bytes, beside the trees.
+    The varying columns must fit in ``memory``, at ``5 * n_rows * n_columns`` bytes, beside the trees.
 
     Parameters
     ----------
@@ -261,53 +256,41 @@ class RandomForest(_Trees):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 200,
-        *,
-        max_features: str | float = "sqrt",
-        min_samples_leaf: int = 5,
-        class_weight: ClassWeight = "balanced",
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_features = max_features
-        self.min_samples_leaf = min_samples_leaf
-        self.class_weight = class_weight
-        self.memory = memory
-        self.random_state = random_state
+    n_estimators: int = option(200, whole=True, below=100_000)
+    _: KW_ONLY
+    max_features: str | float = "sqrt"
 
     def check_options(self) -> None:
         super().check_options()
-        self._require("n_estimators", whole=True, below=100_000)
-        _columns_per_split(self.max_features)
+        _share_of_columns(self.max_features)
 
-    def _node_count(self, n_rows: int, n_classes: int) -> int:
-        return self.n_estimators * (1 + min(n_rows, ROWS_PER_TREE) // self.min_samples_leaf)
+    def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
+        return self.n_estimators * (1 + min(n_rows, ROWS_PER_TREE) // self.min_samples_leaf) * (192 + 8 * n_classes)
 
-    def _grow(
-        self, dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator
-    ) -> tuple[list[Any], list[np.ndarray]]:
+    def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
         model = RandomForestClassifier(
             self.n_estimators,
-            max_features=_columns_per_split(self.max_features),
+            max_features=self.max_features if self.max_features == "sqrt" else float(self.max_features),
             min_samples_leaf=self.min_samples_leaf,
             max_samples=min(len(dense), ROWS_PER_TREE),
+            n_jobs=cpu_count(),
             random_state=int(rng.integers(2**31)),
         )
-        trees = [estimator.tree_ for estimator in model.fit(dense, codes, weights).estimators_]
-        return trees, [tree.value[:, 0] / len(trees) for tree in trees]
+        trees = [estimator.tree_ for estimator in model.fit(dense, examples.y, examples.weights).estimators_]
+        # Among many classes, a leaf holds few.
+        shares = [csr_array(tree.value[:, 0] * (tree.children_left < 0)[:, None] / len(trees)) for tree in trees]
+        return _Nodes.from_scikit_learn(trees, vstack(shares, format="csr"))
 
     def _logits(self, sums: np.ndarray) -> np.ndarray:
         return np.log(sums + LEAST_SHARE)
 
 
+@dataclass(eq=False, repr=False)
 class GradientBoosting(_Trees):
-    """scikit-learn's ``GradientBoostingClassifier``. Each tree draws at most 10,000 rows.
+    """Gradient-boosted trees, grown by LightGBM. Each round draws at most 20,000 rows.
 
     Training stops early, and keeps the rounds up to the one that did best on held-out groups. The varying columns
-    must fit in ``memory``, at ``8 * n_rows * n_columns`` bytes, beside the trees.
+    must fit in ``memory``, at ``5 * n_rows * n_columns`` bytes, beside the trees.
 
     Parameters
     ----------
@@ -346,83 +329,58 @@ class GradientBoosting(_Trees):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 300,
-        *,
-        learning_rate: float = 0.1,
-        max_depth: int = 4,
-        max_features: str | float = "sqrt",
-        min_samples_leaf: int = 5,
-        patience: int = 20,
-        validation_fraction: float = 0.1,
-        class_weight: ClassWeight = "balanced",
-        memory: int | str = DEFAULT_MEMORY,
-        random_state: Seed = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.max_features = max_features
-        self.min_samples_leaf = min_samples_leaf
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.class_weight = class_weight
-        self.memory = memory
-        self.random_state = random_state
+    n_estimators: int = option(300, whole=True, below=100_000)
+    _: KW_ONLY
+    learning_rate: float = option(0.1, below=10)
+    max_depth: int = option(4, whole=True, below=32)
+    max_features: str | float = "sqrt"
+    patience: int = option(20, whole=True)
+    validation_fraction: float = option(0.1, below=1)
 
     def check_options(self) -> None:
         super().check_options()
-        self._require("n_estimators", whole=True, below=100_000)
-        self._require("learning_rate", below=10)
-        self._require("max_depth", whole=True, below=32)
-        _columns_per_split(self.max_features)
-        self._require("patience", whole=True)
-        self._require("validation_fraction", below=1)
+        _share_of_columns(self.max_features)
 
-    def _node_count(self, n_rows: int, n_classes: int) -> int:
+    def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
         leaves = min(2**self.max_depth, 1 + n_rows // self.min_samples_leaf)
-        return 2 * leaves * self.n_estimators * (1 if n_classes == 2 else n_classes)
+        return n_classes * (16 * n_rows + 300 * leaves * self.n_estimators)
 
-    def _grow(
-        self, dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator
-    ) -> tuple[list[Any], list[np.ndarray]]:
-        train, validation = hold_out(codes, groups, self.validation_fraction, rng)
-        model = GradientBoostingClassifier(
-            n_estimators=self.n_estimators,
-            learning_rate=self.learning_rate,
-            max_depth=self.max_depth,
-            max_features=_columns_per_split(self.max_features),
-            min_samples_leaf=self.min_samples_leaf,
-            subsample=min(1.0, ROWS_PER_ROUND / len(train)),
-            init="zero",
-            random_state=int(rng.integers(2**31)),
-        )
-        stopping = _EarlyStopping(
-            dense[validation], codes[validation], weights[validation], len(self.classes_), self.patience
-        )
-        model.fit(dense[train], codes[train], weights[train], monitor=stopping)
-        self.n_estimators_ = int(np.argmin(stopping.losses)) + 1
-        rounds = model.estimators_[: self.n_estimators_]
-        # Of two classes, only the second has trees.
-        steps = np.tile(np.eye(len(self.classes_))[-rounds.shape[1] :] * self.learning_rate, (len(rounds), 1))
-        trees = [estimator.tree_ for estimator in rounds.flat]
-        return trees, [tree.value[:, 0] * step for tree, step in zip(trees, steps, strict=True)]
-
-
-class _EarlyStopping:
-    """A monitor for boosting, which notes each round's log loss on the held-out rows and says when to stop."""
-
-    def __init__(self, X: np.ndarray, codes: np.ndarray, weights: np.ndarray, n_classes: int, patience: int) -> None:
-        self._X, self._codes, self._weights, self._patience = X, codes, weights, patience
-        self._logits = np.zeros((len(X), n_classes))
-        self.losses: list[float] = []
-
-    def __call__(self, number: int, model: GradientBoostingClassifier, _: object) -> bool:
-        steps = np.column_stack([tree.predict(self._X, check_input=False) for tree in model.estimators_[number]])
-        self._logits[:, -steps.shape[1] :] += model.learning_rate * steps
-        self.losses.append(-self._weights @ log_softmax(self._logits, axis=1)[np.arange(len(steps)), self._codes])
-        return number - int(np.argmin(self.losses)) >= self._patience
+    def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
+        try:
+            import lightgbm  # only here, so that nothing else waits for it or needs OpenMP
+        except OSError as error:
+            raise InputError(
+                f"boosting needs OpenMP: `brew install libomp`, or `apt install libgomp1`. {error}"
+            ) from None
+        k = len(self.classes_)
+        train, validation = hold_out(examples.y, examples.groups, self.validation_fraction, rng)
+        # A tree draws columns, and each split draws among those. Only the first draw saves time.
+        share = _share_of_columns(self.max_features, dense.shape[1]) ** 0.5
+        settings = {
+            **({"objective": "binary"} if k == 2 else {"objective": "multiclass", "num_class": k}),
+            "learning_rate": self.learning_rate,
+            "max_depth": self.max_depth,
+            "num_leaves": min(2**self.max_depth, 1024),
+            "min_data_in_leaf": self.min_samples_leaf,
+            "lambda_l2": 1,
+            "feature_fraction": share,
+            "feature_fraction_bynode": share,
+            "bagging_fraction": min(1, ROWS_PER_TREE / len(train)),
+            "bagging_freq": 1,
+            "max_bin": 63,
+            "bin_construct_sample_cnt": ROWS_PER_TREE,
+            "early_stopping_round": self.patience,
+            # OpenMP's threads spin while they wait, so it takes one where `evaluate` gives BLAS one.
+            "num_threads": min([cpu_count(), *(pool["num_threads"] for pool in threadpool_info())]),
+            "deterministic": True,
+            "force_col_wise": True,
+            "seed": int(rng.integers(2**31)),
+            "verbose": -1,
+        }
+        rows = lightgbm.Dataset(dense, examples.y, weight=examples.weights, params=settings)
+        model = lightgbm.train(settings, rows.subset(train), self.n_estimators, [rows.subset(validation)])
+        self.n_estimators_ = model.current_iteration()
+        return _Nodes.from_lightgbm(model.model_to_string(), k)
 
 
 @dataclass(frozen=True, eq=False)
@@ -438,30 +396,47 @@ class _Nodes:
     threshold: np.ndarray
     left: np.ndarray
     right: np.ndarray
-    values: np.ndarray
+    values: np.ndarray | csr_array
 
     @classmethod
-    def from_trees(cls, trees: Sequence[Any], values: Sequence[np.ndarray], columns: np.ndarray) -> Self:
-        """The nodes of scikit-learn's ``tree_`` objects, which were fitted on these ``columns`` of a feature."""
-        sizes = np.array([tree.node_count for tree in trees])
+    def joined(cls, trees: Sequence[Sequence[np.ndarray]], values: np.ndarray | csr_array) -> Self:
+        """The nodes of trees that each number their own, given as ``(column, threshold, left, right)``."""
+        sizes = np.array([len(tree[0]) for tree in trees])
         roots = np.cumsum(sizes) - sizes
-        column, threshold, left, right = (
-            np.concatenate([getattr(tree, name) for tree in trees])
-            for name in ("feature", "threshold", "children_left", "children_right")
-        )
+        column, threshold, left, right = map(np.concatenate, zip(*trees, strict=True))
         split, shift = left >= 0, np.repeat(roots, sizes)
         column, left, right = (
-            np.where(split, numbers, LEAF).astype(np.int32)
-            for numbers in (columns[column.clip(0)], left + shift, right + shift)
+            np.where(split, each, LEAF).astype(np.int32) for each in (column, left + shift, right + shift)
         )
-        return cls(roots, column, threshold * split, left, right, np.concatenate(values))
+        return cls(roots, column, threshold * split, left, right, values)
+
+    @classmethod
+    def from_scikit_learn(cls, trees: Sequence[Any], values: np.ndarray | csr_array) -> Self:
+        """The nodes of scikit-learn's ``tree_`` objects."""
+        return cls.joined([(t.feature, t.threshold, t.children_left, t.children_right) for t in trees], values)
+
+    @classmethod
+    def from_lightgbm(cls, text: str, n_classes: int) -> Self:
+        """The nodes of a model in LightGBM's text format, which numbers a tree's leaves -1, -2 and so on."""
+        names = ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
+        trees, values = [], []
+        for lines in zip(*(re.findall(f"\n{name}=(.*)", text) for name in names), strict=True):
+            column, threshold, left, right, leaves = (np.array(line.split(), float) for line in lines)
+            left, right = (np.where(child < 0, len(column) - 1 - child, child) for child in (left, right))
+            trees.append(np.hstack([[column, threshold, left, right], np.full((4, len(leaves)), LEAF)]))
+            values.append(np.append(np.zeros(len(column)), leaves))
+        # The trees take turns among the classes. Of two classes, only the second has trees.
+        owners = np.arange(len(trees)) % n_classes if n_classes > 2 else np.ones(len(trees), int)
+        owners = owners.repeat([*map(len, values)])
+        by_class = (np.concatenate(values), owners, np.arange(len(owners) + 1))
+        return cls.joined(trees, csr_array(by_class, (len(owners), n_classes)))
 
     def state(self) -> State:
-        return dict(vars(self))
+        return {key: array for name in vars(self) for key, array in matrix_state(name, vars(self)[name]).items()}
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        nodes = cls(*(state[field.name] for field in fields(cls)))
+        nodes = cls(**{each.name: restored_matrix(each.name, state) for each in fields(cls)})
         splits = np.flatnonzero(nodes.column != LEAF)
         if (np.minimum(nodes.left, nodes.right)[splits] <= splits).any():  # a walk would never end
             raise ValueError("a node comes before its parent")
@@ -470,23 +445,24 @@ class _Nodes:
     def sums(self, X: LazyFeature) -> np.ndarray:
         """For each row, the ``values`` of the leaves that it reaches, summed over the trees."""
         used = np.unique(self.column[self.column != LEAF])
-        n_trees, result = len(self.roots), np.empty((len(X), self.values.shape[1]))
-        for rows, piece in row_chunks(X, VALUES_AT_ONCE // (len(used) + 4 * n_trees)):
-            leaves = self._leaves(_dense_columns(piece, used), used)
-            reached = (np.ones(len(leaves)), leaves, np.arange(len(piece) + 1) * n_trees)
-            result[rows] = csr_array(reached, (len(piece), len(self.values))) @ self.values
-        return result
+        place, children = np.searchsorted(used, self.column), np.column_stack([self.left, self.right]).ravel()
+        values, n_trees = csr_array(self.values), len(self.roots)
 
-    def _leaves(self, dense: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """Row by row, each tree's leaf. All walks go down a level at a time, and drop out as they end."""
-        place, nodes = np.searchsorted(used, self.column), np.tile(self.roots, len(dense))
-        walking = np.flatnonzero(self.column[nodes] != LEAF)
-        while len(walking):
-            at = nodes[walking]
-            goes_left = dense[walking // len(self.roots), place[at]] <= self.threshold[at]
-            nodes[walking] = at = np.where(goes_left, self.left[at], self.right[at])
-            walking = walking[self.column[at] != LEAF]
-        return nodes
+        def walk(dense: np.ndarray) -> np.ndarray:
+            """All walks go down a level at a time, and drop out as they end."""
+            leaves = np.tile(self.roots, len(dense))
+            walks, at, starts = np.arange(len(leaves)), leaves.copy(), np.arange(len(dense)).repeat(n_trees) * len(used)
+            while len(walks):
+                if (ended := self.column.take(at) == LEAF).any():
+                    leaves[walks[ended]] = at[ended]
+                    walks, at, starts = walks[~ended], at[~ended], starts[~ended]
+                at = children.take(2 * at + (dense.take(starts + place.take(at)) > self.threshold.take(at)))
+            reached = (np.ones(len(leaves)), leaves, np.arange(len(dense) + 1) * n_trees)
+            return (csr_array(reached, (len(dense), len(self.column))) @ values).toarray()
+
+        chunks = (_dense_columns(chunk, used) for _, chunk in row_chunks(X, VALUES_AT_ONCE // max(1, len(used))))
+        pieces = (dense[rows] for dense in chunks for rows in tiles(len(dense), n_trees))
+        return np.concatenate(list(map_ahead(walk, pieces, cpu_count())))
 
 
 def _dense_columns(X: LazyFeature, columns: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ class Grid:
         return [cell for cell in self.cells if cell.feature == feature and bool(cell.pca) == reduced]
 
     def _uses_gram(self, feature: str) -> bool:
-        return any(classifier._uses_gram() for cell, classifier in self.cells.items() if cell.feature == feature)
+        return any(classifier.uses_gram for cell, classifier in self.cells.items() if cell.feature == feature)
 
     def _prepare(self, feature: str) -> SplitFeatures:
         X = self.study.read(feature)

@@ -17,7 +17,7 @@ from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import SharedSetting
 
-from ..classifiers._base import LEAST_MEMORY, Estimator, Judge
+from ..classifiers._base import LEAST_MEMORY, Estimator, Examples, Judge
 from ..classifiers._registry import make_judge
 from ..classifiers._ridge import Ridge
 
@@ -133,7 +133,7 @@ class EstimatorAdapter(Judge):
             scores = np.eye(len(order))[predicted]
         return predicted, scores, probabilities
 
-    def _fit(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:
+    def _fit(self, X: LazyFeature, examples: Examples) -> None:
         self._fitted = clone(self.estimator)
         for key, value in self._fitted.get_params().items():
             if key.rpartition("__")[2] == "random_state" and value is None:
@@ -142,7 +142,9 @@ class EstimatorAdapter(Judge):
                 self._fitted.set_params(**{key: "ovr"})
         keyword = _groups_keyword(self._fitted)
         with hiding_convergence_warnings() as hidden:
-            self._fitted.fit(_dense(X), np.array(self.labels, object)[codes], **({keyword: groups} if keyword else {}))
+            self._fitted.fit(
+                _dense(X), np.array(self.labels, object)[examples.y], **({keyword: examples.groups} if keyword else {})
+            )
         self.converged_ = not hidden
 
     def _scores(self, X: LazyFeature) -> np.ndarray:

@@ -120,7 +120,7 @@ def train(
 
     def fold_inputs(rows: np.ndarray) -> LazyFeature:
         bar.update()
-        return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier._uses_gram())
+        return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier.uses_gram)
 
     with bar, hiding_convergence_warnings():
         pipeline = Pipeline.fit(for_run(classifier, memory, seed), X, supervision, memory, size, to_calibrate=True)

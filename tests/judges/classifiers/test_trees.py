@@ -1,7 +1,8 @@
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss
 from sklearn.tree import DecisionTreeClassifier
 
@@ -25,7 +26,7 @@ def fitted_inside(monkeypatch, estimator):
 
 
 @pytest.mark.parametrize("target", ["label", "source"])
-def test_the_nodes_score_as_scikit_learn_does(monkeypatch, target):
+def test_the_nodes_score_as_their_libraries_do(monkeypatch, target):
     y = ROWS[target]
     trees = fitted_inside(monkeypatch, DecisionTreeClassifier)
     ours = DecisionTree().fit(X, y)
@@ -35,11 +36,12 @@ def test_the_nodes_score_as_scikit_learn_does(monkeypatch, target):
     ours = RandomForest(10).fit(X, y)
     np.testing.assert_allclose(ours.predict_proba(NEW), forests[0].predict_proba(NEW[:, 1:]), atol=2e-3)
 
-    boosted = fitted_inside(monkeypatch, GradientBoostingClassifier)
+    boosted, train = [], lightgbm.train
+    monkeypatch.setattr(lightgbm, "train", lambda *given: boosted.append(train(*given)) or boosted[0])
     ours = GradientBoosting(learning_rate=0.5, patience=3).fit(X, y)
-    stages = list(boosted[0].staged_predict_proba(NEW[:, 1:]))
-    assert len(stages) == ours.n_estimators_ + 3
-    np.testing.assert_allclose(ours.predict_proba(NEW), stages[ours.n_estimators_ - 1], atol=1e-12)
+    expected = boosted[0].predict(NEW[:, 1:].astype(np.float32)).reshape(len(NEW), -1)
+    assert ours.n_estimators_ == boosted[0].best_iteration < 300
+    np.testing.assert_allclose(ours.predict_proba(NEW)[:, -expected.shape[1] :], expected, atol=1e-12)
 
 
 def test_the_loss_at_each_size_is_that_of_a_tree_grown_to_it():
