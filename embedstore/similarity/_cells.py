@@ -1,18 +1,24 @@
 """An inverted-file index, for features with too many rows to compare every pair.
 
-FAISS's k-means divides the space into cells, and each row is listed in its nearest few. Two rows that are alike then
+K-means divides the space into cells, and each row is listed in its nearest few. Two rows that are alike then
 nearly always share a cell, so it is enough to compare the rows within each cell.
 """
 
 import math
+import warnings
 
-import faiss
 import numpy as np
+from scipy.sparse import csr_array
+from sklearn.cluster import k_means
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import gen_batches
 
 from .._arrays.lazy import LazyFeature
 from ._vectors import read_units, unit, whole_rows
 
 _ROWS_PER_CENTROID = 32  # to train on
+_ROUNDS = 3  # of k-means
+_SCORED_ROWS = 1024  # against all the centroids at once
 _TRIAL_PAIRS = 2000
 _RECALL = 0.99  # of the trial pairs, which are the hardest to find: they lie just at the threshold
 
@@ -27,20 +33,31 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
     # Embeddings often share one large direction, which tells no rows apart.
     mean = sample.mean(axis=0)
     sample -= mean
-    kmeans = faiss.Kmeans(X.n_columns, n_cells, niter=5, spherical=True, min_points_per_centroid=1)
     # The rows that moved a centroid are unusually sure of their cell, so the trial's rows are left out.
-    kmeans.train(sample[min(_TRIAL_PAIRS, len(sample) // 2) :])
+    centroids = _centroids(sample[min(_TRIAL_PAIRS, len(sample) // 2) :], n_cells)
     del sample
 
-    centroids = np.asarray(kmeans.centroids)
     n_listings = _listings_needed(*((side - mean) @ centroids.T for side in pairs))
+    if n_listings**2 >= n_cells:  # the rows are so alike that the cells would hold every pair, many times over
+        return [np.arange(len(X))]
     listed = np.empty((len(X), n_listings), np.int32)
     for rows, values in whole_rows(X):
-        units = unit(values)
-        nearest = kmeans.index.search(units - mean, n_listings)[1]
-        listed[rows] = np.where(units.any(axis=1, keepdims=True), nearest, n_cells)  # zeros are like nothing
-    ends = np.cumsum(np.bincount(listed.reshape(-1), minlength=n_cells))
-    return np.split(np.argsort(listed, axis=None, kind="stable") // n_listings, ends)[:n_cells]
+        for part in gen_batches(len(rows), _SCORED_ROWS):
+            units = unit(values[part])
+            nearest = np.argpartition((mean - units) @ centroids.T, n_listings - 1)[:, :n_listings]
+            listed[rows[part]] = np.where(units.any(axis=1, keepdims=True), nearest, n_cells)  # zeros are like nothing
+    starts = np.arange(0, listed.size + 1, n_listings, np.int32 if listed.size < 1 << 31 else np.int64)
+    by_cell = csr_array((np.ones(listed.size, bool), listed.ravel(), starts), (len(X), n_cells + 1)).tocsc()
+    return np.split(by_cell.indices, by_cell.indptr[1:])[:n_cells]
+
+
+def _centroids(sample: np.ndarray, n_cells: int) -> np.ndarray:
+    """The centroids of spherical k-means. Without their scaling to length 1, a few would draw most of the rows."""
+    centroids = unit(sample[:n_cells])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # some rows may be equal
+        for _ in range(_ROUNDS):
+            centroids = unit(k_means(sample, n_cells, init=centroids, n_init=1, max_iter=1, tol=0, copy_x=False)[0])
+    return centroids
 
 
 def _trial_pairs(sample: np.ndarray, threshold: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

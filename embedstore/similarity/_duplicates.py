@@ -130,14 +130,23 @@ class _Clusters:
             for start in range(0, end, _TILE):
                 left = slice(start, min(start + _TILE, end))
                 labels, later_labels = self._labels[rows[left]], self._labels[later_rows[right]]
-                if (labels == later_labels[0]).all() and (later_labels == labels[0]).all():
-                    continue
-                twins = np.flatnonzero(units[left] @ later_units[right].T >= self._threshold)
-                links = np.stack([labels[twins // len(later_labels)], later_labels[twins % len(later_labels)]])
-                self._links.append(links[:, links[0] != links[1]])
-                self._n_links += self._links[-1].shape[1]
+                # Pairs within one cluster need no product, and among near-equal rows nearly all are in the commonest.
+                common = np.median(labels)
+                inside, later_outside = labels == common, later_labels != common
+                if 2 * inside.sum() < len(labels):
+                    self._link(labels, units[left], later_labels, later_units[right])
+                else:
+                    self._link(labels[~inside], units[left][~inside], later_labels, later_units[right])
+                    self._link(labels, units[left], later_labels[later_outside], later_units[right][later_outside])
                 if self._n_links >= _WAITING_LINKS:
                     self.labels()
+
+    def _link(self, labels: np.ndarray, units: np.ndarray, other_labels: np.ndarray, other_units: np.ndarray) -> None:
+        twins = np.divmod(np.flatnonzero(units @ other_units.T >= self._threshold), max(1, len(other_labels)))
+        links = np.stack([labels[twins[0]], other_labels[twins[1]]])
+        if n_new := np.count_nonzero(is_new := links[0] != links[1]):
+            self._links.append(links[:, is_new])
+            self._n_links += n_new
 
     def labels(self) -> np.ndarray:
         """Apply the links that wait, and return for each row a number that its whole cluster shares."""

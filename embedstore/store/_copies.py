@@ -1,11 +1,11 @@
-"""The files that a store keeps twice, and which of the copies are wrong. ``verify`` and ``repair`` both ask."""
+"""The files that follow from the rest of a store, and which of them are wrong, for ``verify`` and ``repair``."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from ._backends import BadBytes
-from ._forms import FolderForm, Form, Snapshot
+from ._forms import FolderForm
 from ._manifest import MANIFEST, MIRROR, Manifest, sealed_json
 
 
@@ -17,10 +17,21 @@ class WrongCopy(NamedTuple):
     feature: str | None = None
 
 
-def wrong_copies(form: FolderForm, manifest: Manifest, in_place: bool = True) -> Iterator[WrongCopy]:
-    """Yield the files of the table and the small arrays that differ from an intact copy.
+def wrong_manifests(form: FolderForm, may_lag: bool) -> list[WrongCopy]:
+    """The copies of the manifest that differ from the newest intact one. With ``may_lag``, only the damaged ones."""
+    copies = {name: form.record_or_none(name) or b"" for name in (MANIFEST, f"{MIRROR}/{MANIFEST}")}
+    intact = {data: Manifest.from_bytes(data, form.address) for data in copies.values() if sealed_json(data)}
+    if not intact:
+        return []
+    newest = max(intact, key=lambda data: intact[data].generation)
+    names = [name for name in intact[newest].copies(MANIFEST) if copies[name] not in (intact if may_lag else [newest])]
+    return [WrongCopy(f"{form.records}/{name}", newest) for name in reversed(names)]
 
-    Without ``in_place``, a small chunk need only be in the mirror, as during a job.
+
+def wrong_copies(form: FolderForm, manifest: Manifest, may_lag: bool) -> Iterator[WrongCopy]:
+    """Yield the files of the table, the small arrays and the metadata for plain readers that are not as they should be.
+
+    With ``may_lag``, as during a job, the metadata may be old and a small chunk need only be in the mirror.
     """
     for part in manifest.parts:
         with suppress(BadBytes):
@@ -31,24 +42,10 @@ def wrong_copies(form: FolderForm, manifest: Manifest, in_place: bool = True) ->
     for chunk, digest in manifest.small_chunks().items():
         with suppress(BadBytes):
             values = form.read_small(chunk, digest, manifest.version)
-            if in_place and not form.has_chunk(chunk, values):
+            if not may_lag and not form.has_chunk(chunk, values):
                 yield WrongCopy(form.chunk_key(chunk), b"".join(form.encode(chunk, values)), names[chunk.folder])
             mirrored, data = f"{form.records}/{MIRROR}/{digest}", values.tobytes()
             if manifest.version > 1 and not form.has_bytes(mirrored, data):
                 yield WrongCopy(mirrored, data, names[chunk.folder])
-
-
-def copy_faults(form: Form, snapshot: Snapshot) -> list[tuple[str, str | None]]:
-    """The name and the feature of each file that is wrong while its other copy is right."""
-    manifest, interrupted = snapshot
-    if not isinstance(form, FolderForm):
-        return []
-    faults = [(copy.key, copy.feature) for copy in wrong_copies(form, manifest, in_place=not interrupted)]
-    bodies = {name: sealed_json(form.record_or_none(name) or b"") for name in manifest.copies(MANIFEST)}
-    newest = max((body["generation"] for body in bodies.values() if body), default=0)
-    for name, body in bodies.items():
-        if not body or (body["generation"] < newest and not interrupted):
-            faults.append((f"{form.records}/{name}", None))
-    if newest > manifest.generation and form.snapshot().manifest.generation > manifest.generation:
-        return []  # a running job has moved on, and deleted files that this manifest lists
-    return [(key.partition("/")[2], feature) for key, feature in dict.fromkeys(faults)]
+    if not may_lag:
+        yield from (WrongCopy(key, data) for key, data in form.outdated_metadata(manifest).items())

@@ -1,6 +1,5 @@
 """Copying a store, or some of its features, to another store or to a file that any program reads."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,11 +11,12 @@ from tqdm import tqdm
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import format_size
 from .._errors import InputError
-from .._io.urls import locate
+from .._io.atomic import whole_file
+from .._io.urls import Location, locate
 from ._backends import check_space
 from ._format import Chunk, checksum
 from ._forms import ChunkSource
-from ._locations import SUFFIXES, PathLike, drafting, new_form, require_absent
+from ._locations import SUFFIXES, PathLike, new_form, require_absent
 from ._manifest import Manifest
 from ._reader import BlockReader
 from ._store import Store, open
@@ -91,6 +91,7 @@ def copy(
     size = table_size + (_export_size(store, names[0]) if export else sum(r.nbytes for r in manifest.features.values()))
     if isinstance(path, Path):
         check_space(path, size)
+        path.parent.mkdir(parents=True, exist_ok=True)
     require_absent(path)
     if progress:
         print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'the table'}", file=sys.stderr)
@@ -101,8 +102,7 @@ def copy(
             return read_chunk(chunk)
 
         if export:
-            with drafting(path) as draft:
-                export(store, names[0], draft, bar.update)
+            export(store, names[0], path, bar.update)
         else:
             with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes())) as form:
                 form.write_new(manifest, store.part_bytes, read_with_progress)
@@ -148,22 +148,24 @@ def _batches(feature: LazyFeature, advance: Advance) -> Iterator[tuple[slice, np
         advance(values.nbytes)
 
 
-def _export_npy(store: Store, name: str, draft: Path, advance: Advance) -> None:
+def _export_npy(store: Store, name: str, path: Location, advance: Advance) -> None:
     """Write the vectors to ``x.npy``, and the table to ``x.rows.csv``."""
     from ..table._writing import write_csv
 
     feature = store[name]
-    write_csv(store.rows, draft.with_suffix(".rows.csv"))
-    with draft.open("wb") as file:
+    with whole_file(path) as draft, draft.open("wb") as file:
         header = {"descr": feature.dtype.str, "fortran_order": False, "shape": feature.shape}
         np.lib.format.write_array_header_1_0(file, header)
         for _, values in _batches(feature, advance):
             file.write(values.data)
-        file.flush()
-        os.fsync(file.fileno())
+        with whole_file(table := path.with_name(f"{path.name.removesuffix('.npy')}.rows.csv")) as table_draft:
+            write_csv(store.rows, table_draft)
+            # A run that was killed between the two files has left the same table.
+            if table.is_file() and table.read_bytes() != table_draft.read_bytes():
+                require_absent(table)
 
 
-def _export_parquet(store: Store, name: str, draft: Path, advance: Advance) -> None:
+def _export_parquet(store: Store, name: str, path: Location, advance: Advance) -> None:
     """Write the table, with the vectors as one more column."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -172,13 +174,10 @@ def _export_parquet(store: Store, name: str, draft: Path, advance: Advance) -> N
     if name in table.column_names or feature.dtype.kind == "c":
         raise InputError(f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy.")
     vectors = pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns))
-    with draft.open("wb") as file:
-        with pq.ParquetWriter(file, table.schema.append(vectors), use_dictionary=False) as writer:
-            for rows, values in _batches(feature, advance):
-                column = pa.FixedSizeListArray.from_arrays(values.reshape(-1), feature.n_columns)
-                writer.write_table(table[rows].append_column(vectors, column))
-        file.flush()
-        os.fsync(file.fileno())
+    with whole_file(path) as draft, pq.ParquetWriter(draft, table.schema.append(vectors), use_dictionary=False) as file:
+        for rows, values in _batches(feature, advance):
+            column = pa.FixedSizeListArray.from_arrays(values.reshape(-1), feature.n_columns)
+            file.write_table(table[rows].append_column(vectors, column))
 
 
 _EXPORTERS = {".npy": _export_npy, ".parquet": _export_parquet}

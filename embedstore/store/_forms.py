@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,14 +32,6 @@ class Extent(NamedTuple):
     size: int
 
 
-class Snapshot(NamedTuple):
-    """A store's records at one moment."""
-
-    manifest: Manifest
-    # Whether a job is running, or died before its last step.
-    interrupted: bool
-
-
 class Form(ABC):
     """The store called ``name`` on a back end. Subclasses say where things lie, and this class checks what is read."""
 
@@ -63,9 +56,9 @@ class Form(ABC):
     def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
         """Write a whole new store, with ``put`` alone. The two functions give its contents, on any thread."""
 
-    def metadata_problems(self, manifest: Manifest) -> list[str]:
-        """The faults in the files that only plain zarr or h5py reads."""
-        return []
+    def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
+        """The files for plain zarr or h5py that are missing or wrong, each with the bytes that it should have."""
+        return {}
 
     def locate(self, chunk: Chunk) -> Extent:
         """Check a chunk's presence and size, without reading it. Raises BadBytes."""
@@ -146,18 +139,19 @@ class Form(ABC):
         except BadBytes:
             return None
 
-    def snapshot(self) -> Snapshot:
+    def read_manifest(self) -> Manifest:
         """Read the manifest and the journal, again if a running job replaced the manifest meanwhile."""
-        data, previous = self._read_manifest(), None
+        data, previous = self._manifest_bytes(), None
         while data != previous:
             manifest = Manifest.from_bytes(data, self.address)
             journals = {self.record_or_none(name) for name in manifest.copies(JOURNAL)}
-            data, previous = self._read_manifest(known=data), data
+            data, previous = self._manifest_bytes(known=data), data
         for journal in filter(None, journals):
             manifest.replay(journal)
-        return Snapshot(manifest, interrupted=journals != {None})
+        manifest.interrupted = journals != {None}
+        return manifest
 
-    def _read_manifest(self, known: bytes | None = None) -> bytes:
+    def _manifest_bytes(self, known: bytes | None = None) -> bytes:
         """The manifest, or its mirror if only that is intact. ``known`` needs no second check."""
         data = self.record_or_none(MANIFEST)
         if data is None or (data != known and not sealed_json(data)):
@@ -166,7 +160,7 @@ class Form(ABC):
         if data is None:
             raise DamagedStoreError(
                 f"{self.address} is not a store, or only part of one: its manifest is missing. "
-                "If it was copied here, copy all of it again. `embedstore repair` says what is left."
+                "If it was copied here, copy all of it again. `embedstore repair` says what can still be read."
             )
         return data
 
@@ -180,10 +174,6 @@ class FolderForm(Form):
 
     @abstractmethod
     def chunk_key(self, chunk: Chunk) -> str: ...
-
-    @abstractmethod
-    def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
-        """The files for plain zarr or h5py that are missing or wrong, each with the bytes that it should have."""
 
     def unfinished_metadata(self, manifest: Manifest) -> list[str]:
         """The keys that must not exist, as they would show an unfinished feature to plain zarr or h5py."""
@@ -227,20 +217,13 @@ class FolderForm(Form):
                 self.backend.put(f"{self.records}/{MIRROR}/{mirrored[chunk]}", [as_bytes(values)])
 
         list(map_ahead(put, manifest.chunks(), WRITE_THREADS))
-        for part in manifest.parts:
-            self.put_record(part.file, read_part(part))
-        self.put_manifest(manifest)
-
-    def put_record(self, name: str, data: bytes) -> None:
-        """Write a file among a new store's records, after its copy in the mirror."""
-        for key in (f"{self.records}/{MIRROR}/{name}", f"{self.records}/{name}"):
-            self.backend.put(key, [data])
-
-    def put_manifest(self, manifest: Manifest) -> None:
-        """End a new store. The manifest comes last: without it, nothing takes the rest for a store."""
         for key, data in self.outdated_metadata(manifest).items():
             self.backend.put(key, [data])
-        self.put_record(MANIFEST, manifest.to_bytes())
+        # The manifest comes last: without it, nothing takes the rest for a store.
+        records = ((part.file, read_part(part)) for part in manifest.parts)
+        for name, data in chain(records, [(MANIFEST, manifest.to_bytes())]):
+            for copy in reversed(manifest.copies(name)):
+                self.backend.put(f"{self.records}/{copy}", [data])
 
 
 class ZarrFolder(FolderForm):
@@ -279,9 +262,6 @@ class ZarrFolder(FolderForm):
         folders = [f"{self.features}/{record.folder}" for record in manifest.features.values() if not record.finished]
         arrays = [f"{folder}/{array}" for folder in folders for array in self.backend.list(folder)]
         return [f"{node}/zarr.json" for node in folders + arrays]
-
-    def metadata_problems(self, manifest: Manifest) -> list[str]:
-        return [f"{key.partition('/')[2]} is damaged or missing" for key in self.outdated_metadata(manifest)]
 
     def _read_metadata(self, node: str) -> dict[str, Any] | None:
         try:

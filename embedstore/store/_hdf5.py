@@ -76,20 +76,12 @@ class Hdf5Folder(FolderForm):
             for record in manifest.finished:
                 self._link(file, record)
 
-        if not self.metadata_problems(manifest):
-            return {}
-        return {self.name: _build_header({"kind": "linked", "shows": self._links_digest(manifest)}, {}, link)[0]}
-
-    def metadata_problems(self, manifest: Manifest) -> list[str]:
-        try:
+        shows = self._links_digest(manifest)
+        with suppress(BadBytes):
             header = _read_header(self.backend, self.name)
-            if header["size"] != self.backend.size(self.name):
-                return [f"{self.name} has stray bytes at its end"]
-            if header.get("shows") == self._links_digest(manifest):
-                return []
-        except BadBytes as fault:
-            return [f"{self.name} {fault}"]
-        return [f"{self.name} was renamed, or is older than {self.root}"]
+            if header.get("shows") == shows and header["size"] == self.backend.size(self.name):
+                return {}
+        return {self.name: _build_header({"kind": "linked", "shows": shows}, {}, link)[0]}
 
     def _links_digest(self, manifest: Manifest) -> str:
         """A checksum of all that the virtual datasets depend on."""

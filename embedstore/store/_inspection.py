@@ -10,7 +10,8 @@ from tqdm import tqdm
 from .._arrays.ranges import format_size
 from .._errors import DamagedStoreError
 from .._io.text_tables import aligned
-from ._copies import copy_faults
+from ._copies import wrong_copies, wrong_manifests
+from ._forms import FolderForm
 from ._locations import PathLike
 from ._reader import BlockReader, list_rows, repair_advice
 from ._store import Store, open
@@ -42,7 +43,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class StoreReport:
     """The result of :func:`verify`. It is true if the store is whole, and prints as a report.
 
     Attributes
@@ -76,7 +77,7 @@ class Verdict:
         return "\n".join([f"Restored {file}." for file in self.restored] + lines + list(dict.fromkeys(self.advice)))
 
 
-def verify(path: PathLike, *, progress: bool = False) -> Verdict:
+def verify(path: PathLike, *, progress: bool = False) -> StoreReport:
     """Check every byte of a store against its checksum.
 
     Parameters
@@ -88,7 +89,7 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
 
     Returns
     -------
-    Verdict
+    StoreReport
         True if the store is whole. Its ``damage`` and ``unfinished`` list the faults, each with a
         ``message``, ``feature``, ``block`` and ``rows``.
 
@@ -102,38 +103,35 @@ def verify(path: PathLike, *, progress: bool = False) -> Verdict:
     >>> embedstore.verify("pets.zarr").damage[0].message
     "'weight', block 0 is missing: rows 0-1."
     """
-    store, verdict = open(path), Verdict()
-    manifest, interrupted = store.snapshot
+    store, report = open(path), StoreReport()
+    form, manifest = store.form, store.manifest
     for part in manifest.parts:
         try:
             store.part_bytes(part)
         except DamagedStoreError:
-            verdict.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
-            verdict.advice.append(
+            report.damage.append(Fault(f"The table of rows ({part.file}) is damaged or missing."))
+            report.advice.append(
                 "Copy the table's file again from where the store came. Without it, `embedstore.open` still reads "
                 "the features."
             )
-    # While a job runs, or after it died, the files for plain readers may lag behind.
-    problems = [] if interrupted else store.form.metadata_problems(manifest)
-    restorable = [Fault(f"{problem}. Only plain zarr or h5py needs it.") for problem in problems]
-    restorable += [
-        Fault(f"{file} is damaged or missing.", name) for file, name in copy_faults(store.form, store.snapshot)
-    ]
-    if restorable:
-        verdict.damage.extend(restorable)
-        verdict.advice.append("Run `embedstore repair`, which restores such files from the rest of the store.")
+    if isinstance(form, FolderForm):
+        wrong = [*wrong_manifests(form, manifest.interrupted), *wrong_copies(form, manifest, manifest.interrupted)]
+        # A running job may have moved on, and deleted files that this manifest lists.
+        if wrong and form.read_manifest().generation == manifest.generation:
+            report.damage.extend(Fault(f"{key} is damaged or missing.", name) for key, _, name in wrong)
+            report.advice.append("Run `embedstore repair`, which restores such files from the rest of the store.")
     total = sum(record.block(0).nbytes * len(record.committed) for record in manifest.features.values())
     with tqdm(total=total, desc="verify", unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
         for name, record in manifest.features.items():
-            _verify_feature(store.reader(name), verdict, bar)
+            _verify_feature(store.reader(name), report, bar)
             if manifest.is_stale(name):
-                verdict.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
+                report.advice.append(f"'{name}' is stale: run `embedstore reduce` again.")
             elif record.finished and record.n_rows < manifest.n_rows:
-                verdict.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {manifest.n_rows:,} rows.")
-    return verdict
+                report.advice.append(f"'{name}' covers only the first {record.n_rows:,} of {manifest.n_rows:,} rows.")
+    return report
 
 
-def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
+def _verify_feature(reader: BlockReader, report: StoreReport, bar: tqdm) -> None:
     record, indexed = reader.record, True
     for name in record.arrays:
         try:
@@ -141,8 +139,8 @@ def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
         except DamagedStoreError:
             indexed = indexed and name != "index"
             fault = Fault(f"'{record.name}', all rows: its {name} array is damaged or missing.", record.name)
-            verdict.damage.append(fault)
-            verdict.advice.append(
+            report.damage.append(fault)
+            report.advice.append(
                 f"If `embedstore repair` cannot restore it, copy the store again, or remove '{record.name}' and "
                 "store it again."
             )
@@ -155,15 +153,15 @@ def _verify_feature(reader: BlockReader, verdict: Verdict, bar: tqdm) -> None:
         bar.update(record.block(0).nbytes)
         if problem:
             rows = reader.rows_in([number]) if indexed else np.arange(record.n_rows)
-            verdict.damage.append(fault_in([number], f"block {number} {problem}", rows))
-            verdict.advice.append(repair_advice(record))
+            report.damage.append(fault_in([number], f"block {number} {problem}", rows))
+            report.advice.append(repair_advice(record))
     if not record.finished:
         rows = reader.lacking() if indexed else np.arange(record.n_rows)
         rows = np.append(rows, np.arange(record.n_rows, record.planned_rows))
         to_go = f", {len(record.pending):,} of {len(record.blocks):,} blocks to go"
         what = "unfinished" + (to_go if record.n_rows >= record.planned_rows else "")
-        verdict.unfinished.append(fault_in(record.pending, what, rows))
-        verdict.advice.append("Run the same `embedstore embed` command again to finish the job.")
+        report.unfinished.append(fault_in(record.pending, what, rows))
+        report.advice.append("Run the same `embedstore embed` command again to finish the job.")
 
 
 def summarise(store: Store) -> dict[str, Any]:

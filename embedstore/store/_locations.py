@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -78,23 +77,6 @@ def new_form(path: Location, packed: bool = False, contents: str = "") -> Iterat
         roots = [path, path.with_name(path.name + BLOCKS_SUFFIX)]
         with uploading(path, roots, f"{form.label} {contents}") as backend:
             yield form(backend, path.name)
-    else:
-        with drafting(path) as draft:
-            yield form(backend_at(draft), draft.name)
-
-
-@contextmanager
-def drafting(path: Location) -> Iterator[Path]:
-    """Yield a draft path with the same name. What is built there and beside it moves into place once it is whole."""
-    if isinstance(path, Url):
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, path.name)
-            for draft in sorted(Path(folder).iterdir(), key=lambda draft: draft.name == path.name):
-                uploaded = path.with_name(draft.name)
-                # An interrupted run may have uploaded a companion already.
-                if uploaded.is_file() and uploaded.read_bytes() != draft.read_bytes():
-                    require_absent(uploaded)
-                uploaded.write(draft)
         return
     # A link to an empty folder, on a scratch disk say, is kept, and the store is built on that disk.
     target = path.resolve() if path.suffix == ZARR else path
@@ -104,7 +86,7 @@ def drafting(path: Location) -> Iterator[Path]:
             require_absent(path)
             shutil.rmtree(drafts, ignore_errors=True)
             drafts.mkdir()
-            yield drafts / path.name
+            yield form(backend_at(drafts / path.name), path.name)
             for folder, _, _ in os.walk(drafts):
                 sync_folder(folder)
             # Companions first, so that ``path`` itself is the sign that all is there.

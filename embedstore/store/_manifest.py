@@ -44,6 +44,8 @@ class Manifest:
     # Counts the rewrites, so that a journal line is never applied to a later plan.
     generation: int = 0
     version: int = FORMAT_VERSION
+    # Whether it was read with a journal: a job is running, or died before its last step.
+    interrupted: bool = False
 
     @property
     def n_rows(self) -> int:

@@ -23,7 +23,7 @@ class PrunedStore(Store):
                 record = replace(record, planned_rows=int(kept[: record.planned_rows].sum()))
                 records[name] = self.form.hold_arrays(record, arrays)
         table = [self.form.hold_part(*file) for file in table_files(whole.rows[kept])] if kept.any() else []
-        self.snapshot = self.snapshot._replace(manifest=replace(whole.manifest, table=table, features=records))
+        self._manifest = replace(whole.manifest, table=table, features=records)
 
     def commit(self, rows: Frames, skipped: pd.DataFrame) -> None:
         """Change the whole store's table and features in one step. ``rows`` starts with the kept ones."""

@@ -139,7 +139,7 @@ class BlockReader:
             n_entries = (record.end or 0) - chunk.start
             if not digest or not 0 < n_entries < chunk.capacity:
                 raise
-            if self._form.snapshot().manifest.features.get(record.name, record).end == record.end:
+            if self._form.read_manifest().features.get(record.name, record).end == record.end:
                 raise
             return self._form.read_kept(chunk, Kept(n_entries, digest))
 

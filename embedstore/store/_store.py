@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from ._rows import Frames, PartFile
+    from ._rows import Frames
 
 # So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
 _CACHED_TABLE_BYTES = 64 << 20
@@ -247,7 +248,7 @@ class Store:
     @property
     def manifest(self) -> Manifest:
         writer = self._writer  # read once, as another thread may be ending it
-        return writer.manifest if writer else self.snapshot.manifest
+        return writer.manifest if writer else self._manifest
 
     @property
     def records(self) -> dict[str, FeatureRecord]:
@@ -259,7 +260,7 @@ class Store:
         try:
             return self._cached_parts.get(part) or self.form.read_part(part)
         except BadBytes as fault:
-            replaced = part not in self.form.snapshot().manifest.parts
+            replaced = part not in self.form.read_manifest().parts
             cure = "Another job has changed it: open the store again" if replaced else "Run `embedstore repair`"
             raise DamagedStoreError(f"{self.path}: the table of rows ({part.file}) {fault}. {cure}.") from None
 
@@ -316,7 +317,7 @@ class Store:
 
     def needs_tidying(self) -> bool:
         """Whether a job died before its last step, or the files for plain zarr or h5py are wrong."""
-        return self.snapshot.interrupted or bool(self.form.metadata_problems(self.snapshot.manifest))
+        return self._manifest.interrupted or bool(self.form.outdated_metadata(self._manifest))
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
@@ -335,7 +336,7 @@ class Store:
                     yield writer
                 finally:
                     if writer.has_begun:
-                        self.snapshot = self.snapshot._replace(manifest=writer.manifest)
+                        self._manifest = replace(writer.manifest, interrupted=False)
                     self._writer = None
 
     def put_rows(
@@ -369,20 +370,19 @@ class Store:
             self._hold_parts(writer.manifest)
 
     def __getstate__(self) -> dict[str, Any]:
-        snapshot = self.snapshot._replace(manifest=self.manifest)
-        return vars(self) | {"snapshot": snapshot, "_writer": None, "_turn": None, "_parsed": None}
+        return vars(self) | {"_manifest": self.manifest, "_writer": None, "_turn": None, "_parsed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _turn=threading.RLock())
 
     def _look(self) -> None:
         """See the store as it is now, again if another job replaced a part of the table meanwhile."""
-        snapshot = self.form.snapshot()
-        while not self._hold_parts(snapshot.manifest):
-            snapshot, earlier = self.form.snapshot(), snapshot
-            if snapshot.manifest.generation == earlier.manifest.generation:
+        manifest = self.form.read_manifest()
+        while not self._hold_parts(manifest):
+            manifest, earlier = self.form.read_manifest(), manifest
+            if manifest.generation == earlier.generation:
                 break  # the damage is reported to whoever asks for the table
-        self.snapshot = snapshot
+        self._manifest = manifest
 
     def _hold_parts(self, manifest: Manifest) -> bool:
         """Keep the end of the table in memory. Returns whether it could be read."""
@@ -477,18 +477,9 @@ def start(path: PathLike, rows: "Frames", skipped: "pd.DataFrame | None") -> Sto
     from ._rows import skipped_file, table_files
 
     with new_form(store_path(path)) as form:
-        assert isinstance(form, FolderForm)
-        written: set[TablePart] = set()
-
-        def put(file: "PartFile") -> TablePart:
-            part, data = file
-            if part not in written:  # parts with the same rows share a file
-                form.put_record(part.file, data)
-                written.add(part)
-            return part
-
-        table, listed = list(map(put, table_files(rows))), skipped_file(skipped)
-        form.put_manifest(Manifest(table, put(listed) if listed else None, generation=1))
+        table, listed = [form.hold_part(*file) for file in table_files(rows)], skipped_file(skipped)
+        manifest = Manifest(table, form.hold_part(*listed) if listed else None, generation=1)
+        form.write_new(manifest, form.read_part, lambda chunk: form.read(chunk, None))
     return open(path, "r+")
 
 

@@ -320,7 +320,7 @@ class Writer:
 def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
     """Hold a store's lock, and yield its writer."""
     with backend.lock(f"{form.records}/lock", form.address):
-        manifest = form.snapshot().manifest
+        manifest = form.read_manifest()
         if manifest.version == 1:
             from ._upgrading import upgraded_in_place
 
@@ -331,7 +331,7 @@ def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
         except BaseException:
             # An interrupt can strike between a write and its note in memory, so only the disk is believed.
             with suppress(OSError):
-                writer.manifest = form.snapshot().manifest
+                writer.manifest = form.read_manifest()
                 writer.end()
             raise
         else:

@@ -137,7 +137,7 @@ def test_what_has_no_second_copy_is_reported_and_left_alone(name, tmp_path):
     assert [fault.feature for fault in embedstore.repair(path).damage] == ["fake", "fake@tokens2"]
     (records_folder(path) / "manifest.json").unlink()
     left, verdict = contents(path.parent), embedstore.repair(path)
-    assert len(verdict.damage) == 1 + len(records) and ".parquet is intact" in str(verdict)
+    assert "no intact manifest" in str(verdict) and not verdict.ok
     assert contents(path.parent) == left
 
 
