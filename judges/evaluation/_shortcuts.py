@@ -63,7 +63,8 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
         parts = (part for feature in features for part in store.parts(feature))
         photo = next((part for part in parts if not _what_it_reads(store, [part]).text), None)
         if photo and _is_uneven(found["photo_ceiling"], study):
-            found["photo"] = _score(study, _naive_bayes(study, photo))
+            X, judge = study.read(photo), NaiveBayes()
+            found["photo"] = _score(study, lambda s: judge.fit(X.take(s.train), s.y[s.train]).predict(X.take(s.test)))
     return found
 
 
@@ -77,13 +78,13 @@ def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figure
         "photo": reads.photo,
         "photo_ceiling": reads.photo and uneven and "photo" not in shortcuts,
     }
-    if not _above_chance(cell["intervals"]["balanced_accuracy"], chance):
+    if not (bounds := cell["intervals"]["balanced_accuracy"]) or bounds[0] <= chance:
         return []
     threshold = chance + (cell["balanced_accuracy"] - chance) * 2 / 3
     return [
         name
         for name, figures in shortcuts.items()
-        if visible[name] and _above_chance(figures["interval"], chance) and figures["balanced_accuracy"] >= threshold
+        if visible[name] and figures["interval"][0] > chance and figures["balanced_accuracy"] >= threshold
     ]
 
 
@@ -118,10 +119,6 @@ def _formatting_cues(caption: str) -> tuple[bool, ...]:
     )
 
 
-def _above_chance(bounds: list[float] | None, chance: float) -> bool:
-    return bounds is not None and bounds[0] > chance
-
-
 def _is_uneven(ceiling: Figures, study: Study) -> bool:
     """Return whether the mix of labels differs enough between images for the photo to be a shortcut."""
     return ceiling["balanced_accuracy"] >= 1 / study.n_classes + UNEVEN_MIX
@@ -146,11 +143,6 @@ def _tree(cues: np.ndarray, of_row: np.ndarray) -> _Predictor:
         return tree.predict(patterns)[of_row[split.test]]
 
     return predict
-
-
-def _naive_bayes(study: Study, feature: str) -> _Predictor:
-    X = study.read(feature)
-    return lambda split: NaiveBayes().fit(X.take(split.train), split.y[split.train]).predict(X.take(split.test))
 
 
 def _best_possible(keys: np.ndarray, truth: np.ndarray) -> np.ndarray:

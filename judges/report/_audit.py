@@ -49,14 +49,14 @@ def _probability(log_odds: float) -> str:
 
 
 def _distribution(scores: np.ndarray) -> _charts.Chart:
-    axes, width = _charts._new_axes("p_machine", "share of the judged captions"), EDGES[1] - EDGES[0]
+    axes, width = _charts.new_axes("p_machine", "share of the judged captions"), EDGES[1] - EDGES[0]
     colours = np.where(np.arange(len(scores)) < FIRST_FLAGGED, _HUMAN, _MACHINE)
     axes.bar(np.append(EDGES, EDGES[-1] + width) - width / 2, scores / scores.sum(), 0.88 * width, color=colours)
     axes.set_xticks(logit(_TICKS), [f"{tick:g}" for tick in _TICKS])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     key = [_charts.KeyEntry(_HUMAN, "called human", "■"), _charts.KeyEntry(_MACHINE, "flagged", "■")]
     remark = "Two heaps far apart give a narrow interval. The outer bars also hold all scores beyond them."
-    return _charts._chart("The distribution of scores", axes, key, remark)
+    return _charts.chart("The distribution of scores", axes, key, remark)
 
 
 def _shares(name: str, parts: list[dict[str, Any]]) -> _charts.Chart | None:
@@ -65,17 +65,14 @@ def _shares(name: str, parts: list[dict[str, Any]]) -> _charts.Chart | None:
     if not judged:
         return None
     shown = judged[: _charts.MOST_BARS]
-    axes = _charts._new_axes("share of the judged captions", "words" * (name == "words"), 0.9 + 0.27 * len(shown))
+    labels = [each[name] or "(blank)" for each in shown]
+    axes = _charts.bar_axes("share of the judged captions", "words" * (name == "words"), labels)
     places = range(len(shown))
     axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_ESTIMATE, linewidth=2)
     axes.plot([each["share"] for each in shown], places, "o", color=_ESTIMATE)
     axes.plot([each["flagged"] for each in shown], places, "x", color=_MACHINE)
-    axes.set_yticks(places, [_charts._shortened(each[name] or "(blank)") for each in shown])
-    axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.4, -0.6))
+    axes.set_xlim(-0.02, 1.02)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    key = [
-        _charts.KeyEntry(_ESTIMATE, "estimate, with 95% interval", "●"),
-        _charts.KeyEntry(_MACHINE, "flagged", "✕"),
-    ]
+    key = [_charts.KeyEntry(_ESTIMATE, "estimate, with 95% interval", "●"), _charts.KeyEntry(_MACHINE, "flagged", "✕")]
     remark = f"The commonest {len(shown)} are shown." if len(judged) > len(shown) else ""
-    return _charts._chart("The share written by machines", axes, key, remark)
+    return _charts.chart("The share written by machines", axes, key, remark)

@@ -94,29 +94,28 @@ def by_judge(ranked: list[Evidence]) -> list[list[Evidence]]:
     return list(groups.values())
 
 
-def roc(judges: list[list[Evidence]], classes: list[str]) -> Chart:
-    """Draw the ROC curves of the first few ``judges``, each at its best PCA size."""
+def roc(judges: list[list[Evidence]], positive: str | None) -> Chart:
+    """Draw the ROC curves of the first few ``judges``. ``positive`` is the second class, if there are two."""
     axes, key = _unit_square("false positive rate", "true positive rate"), Key()
-    for ((cell, _, trials), *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
-        problems = [each for trial in trials for each in one_against_rest(trial.split.truth, trial.scores)]
-        curves = [np.interp(_RATES, *roc_curve(positive, scores)[:2]) for positive, scores in problems]
+    for (cell, *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
+        problems = [each for trial in cell.trials for each in one_against_rest(trial.split.truth, trial.scores)]
+        curves = [np.interp(_RATES, *roc_curve(own, scores)[:2]) for own, scores in problems if 0 < own.mean() < 1]
         axes.plot([0, *_RATES], [0, *np.mean(curves, axis=0)], color=colour, zorder=9 - len(key))
-        key.append(KeyEntry(colour, f"{cell_label(cell)}: AUROC {cell['auroc']:.3f}"))
-    subject = f"Catching '{classes[1]}'" if len(classes) == 2 else "Each class against the rest"
-    best_size = " Each judge is at its best PCA size." if any(len(cells) > 1 for cells in judges) else ""
-    return _chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{best_size}{_best_of(judges)}")
+        key.append(KeyEntry(colour, f"{cell_label(cell.figures)}: AUROC {cell.figures['auroc']:.3f}"))
+    subject = f"Catching '{positive}'" if positive else "Each class against the rest"
+    return chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{_best_of(judges)}")
 
 
-def calibration(judges: list[list[Evidence]], classes: list[str]) -> Chart:
-    """Draw the calibration curves of the first few ``judges``, each at its best PCA size."""
+def calibration(judges: list[list[Evidence]], positive: str | None) -> Chart:
+    """Draw the calibration curves of the same judges."""
     axes, key = _unit_square("probability given", "how often it came true"), Key()
-    for ((cell, _, trials), *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
-        if curve := pooled_calibration(trials):
+    for (cell, *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
+        if curve := pooled_calibration(cell.trials):
             axes.plot(curve.predicted, curve.observed, "o-", color=colour, markersize=4, zorder=9 - len(key))
-            key.append(KeyEntry(colour, f"{cell_label(cell)}: ECE {cell['calibration_error']:.3f}"))
-    subject = f"'{classes[1]}'" if len(classes) == 2 else "the class predicted"
+            key.append(KeyEntry(colour, f"{cell_label(cell.figures)}: ECE {cell.figures['calibration_error']:.3f}"))
+    subject = f"'{positive}'" if positive else "the class predicted"
     remark = f"The probability of {subject}, at even odds. A judge on the diagonal means what it says."
-    return _chart("Calibration", axes, key, remark if key else "There are too few groups to calibrate on.")
+    return chart("Calibration", axes, key, remark if key else "There are too few groups to calibrate on.")
 
 
 def by_pca_size(judges: list[list[Evidence]], n_classes: int) -> Chart | None:
@@ -125,9 +124,9 @@ def by_pca_size(judges: list[list[Evidence]], n_classes: int) -> Chart | None:
     sizes = sorted({size for cells in lines for size in cells}, key=lambda size: size or np.inf)
     if len(sizes) == 1:
         return None
-    axes, key = _new_axes("PCA components", "balanced accuracy"), Key()
+    axes, key = new_axes("PCA components", "balanced accuracy"), Key()
     for number, (cells, colour) in enumerate(zip(lines, JUDGE_COLOURS, strict=False)):
-        tested = [cells[size] for size in sizes if size in cells]  # the judge that `train` saves has no PCA
+        tested = [cells[size] for size in sizes if size in cells]
         places = np.array([sizes.index(cell["pca"]) for cell in tested]) + 0.06 * (number - (len(lines) - 1) / 2)
         axes.plot(places, [cell["balanced_accuracy"] for cell in tested], "o-", color=colour, markersize=4)
         axes.vlines(places, *_bounds(tested, "balanced_accuracy"), color=colour, linewidth=1)
@@ -136,54 +135,44 @@ def by_pca_size(judges: list[list[Evidence]], n_classes: int) -> Chart | None:
     axes.set_xticks(range(len(sizes)), [str(size or "no PCA") for size in sizes])
     axes.set_xlim(-0.5, len(sizes) - 0.5)
     remark = f"With 95% intervals; the dotted line is chance.{_best_of(judges)}"
-    return _chart("Accuracy against PCA size", axes, key, remark)
+    return chart("Accuracy against PCA size", axes, key, remark)
 
 
-def scatter(points: np.ndarray, codes: np.ndarray, classes: list[str], feature: str, joined: bool) -> Chart:
-    """Draw ``points`` (n, 2), marked by their classes ``codes``. Rare classes are grey once the marks run out."""
-    axes, key = _new_axes("first component", "second component"), Key()
-    commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[: len(CLASS_MARKS)])
-    for code, (colour, marker, symbol) in zip(commonest, CLASS_MARKS, strict=False):
-        x, y = points[codes == code].T
-        # The smaller class is drawn over the larger.
-        axes.scatter(x, y, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - len(x) / len(points))
-        key.append(KeyEntry(colour, classes[code], symbol))
+def scatter(X: LazyFeature, codes: np.ndarray, classes: list[str], feature: str, seed: int) -> Chart:
+    """Draw a sample of rows, marked by their classes ``codes``. Rare classes are grey once the marks run out."""
+    axes, (rows, points) = new_axes("first component", "second component"), sample_in_two_dimensions(X, seed)
+    commonest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[: len(CLASS_MARKS)])
+    kinds = [(classes[code], codes[rows] == code, mark) for code, mark in zip(commonest, CLASS_MARKS, strict=False)]
     if len(classes) > len(commonest):
-        x, y = points[~np.isin(codes, commonest)].T
-        axes.scatter(x, y, s=14, c=GREY, alpha=0.4, linewidths=0)
-        key.append(KeyEntry(GREY, "other classes", "●"))
+        kinds.append(("other classes", ~np.isin(codes[rows], commonest), (GREY, "o", "●")))
+    for _, own, (colour, marker, _) in kinds:  # the smaller class is drawn over the larger
+        axes.scatter(*points[own].T, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - own.mean())
     axes.set(xticks=[], yticks=[])
-    evened = " Each part of a join is given the same variance." if joined else ""
-    return _chart("PCA scatter", axes, key, f"{len(points):,} rows of {feature}.{evened}")
+    key = [KeyEntry(colour, name, symbol) for name, _, (colour, _, symbol) in kinds]
+    evened = " Each part of a join is given the same variance." if len(X.parts()) > 1 else ""
+    return chart("PCA scatter", axes, key, f"{len(points):,} rows of {feature}.{evened}")
 
 
 def against_truth(cell: Evidence, target: str) -> Chart:
     """Draw the numbers that a cell predicted in the first trial against the true ones."""
-    axes, trial = _new_axes(f"true {_shortened(target)}", "predicted"), cell.trials[0]
+    axes, trial = new_axes(f"true {_shortened(target)}", "predicted"), cell.trials[0]
     rows = np.random.default_rng(0).permutation(len(trial.predicted))[:MOST_POINTS]
     truth = trial.split.truth[rows]
     axes.scatter(truth, trial.predicted[rows], s=12, color=JUDGE_COLOURS[0], alpha=0.6, linewidths=0)
     axes.axline((truth[0], truth[0]), slope=1, color=GREY, linestyle=":")
-    remark = (
-        f"{len(rows):,} test rows of the first trial, by {cell_label(cell.figures)}. On the dotted line it is right."
-    )
-    return _chart("Predictions against the truth", axes, [], remark)
+    remark = f"{len(rows):,} test rows of the first trial, by the best cell. On the dotted line it is right."
+    return chart("Predictions against the truth", axes, [], remark)
 
 
 def generators(cell: Figures) -> Chart:
     """Draw a bar for each generator: the share of its captions that the best cell calls human."""
     ranked = ranked_generators(cell)[:MOST_BARS]
-    axes = _new_axes("share that passes as human", "", 0.9 + 0.27 * len(ranked))
-    places = range(len(ranked))
+    axes, places = bar_axes("share that passes as human", "", [each["source"] for each in ranked]), range(len(ranked))
     axes.barh(places, [each["passes_as_human"] for each in ranked], 0.62, color=JUDGE_COLOURS[0])
     axes.hlines(places, *_bounds(ranked, "passes_as_human"), color="#1d232b", linewidth=1)
-    axes.set_yticks(places, [_shortened(each["source"]) for each in ranked])
-    axes.set(xlim=(0, max(0.1, axes.get_xlim()[1])), ylim=(len(ranked) - 0.4, -0.6))
-    axes.grid(False, axis="y")
-    cut = f" The first {MOST_BARS} are shown." if len(cell["generators"]) > MOST_BARS else ""
-    return _chart(
-        "Generators ranked", axes, [KeyEntry(JUDGE_COLOURS[0], cell_label(cell))], f"With 95% intervals.{cut}"
-    )
+    axes.set_xlim(0, max(0.1, axes.get_xlim()[1]))
+    remark = f"The first {len(ranked)} of {len(cell['generators'])}, with 95% intervals."
+    return chart("Generators ranked", axes, [KeyEntry(JUDGE_COLOURS[0], cell_label(cell))], remark)
 
 
 def sample_in_two_dimensions(X: LazyFeature, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -201,7 +190,7 @@ def sample_in_two_dimensions(X: LazyFeature, seed: int) -> tuple[np.ndarray, np.
     return rows, pca_scores(total, np.arange(len(rows)), 2)
 
 
-def _chart(title: str, axes: Axes, key: Key, remark: str) -> Chart:
+def chart(title: str, axes: Axes, key: Key, remark: str) -> Chart:
     """Return the finished chart. Its SVG scales with its box, and a screen reader calls it by its title."""
     figure, text = axes.get_figure(root=True), io.StringIO()
     assert figure is not None
@@ -213,12 +202,19 @@ def _chart(title: str, axes: Axes, key: Key, remark: str) -> Chart:
     return Chart(title, opening + Markup(drawing), key, remark)
 
 
-def _new_axes(xlabel: str, ylabel: str, height: float = 3.3) -> Axes:
+def new_axes(xlabel: str, ylabel: str, height: float = 3.3) -> Axes:
     return Figure((4.8, height), layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
+def bar_axes(xlabel: str, ylabel: str, labels: list[str]) -> Axes:
+    """Return axes with a line for each label, from the top down."""
+    axes = new_axes(xlabel, ylabel, 0.9 + 0.27 * len(labels))
+    axes.set(yticks=range(len(labels)), yticklabels=[*map(_shortened, labels)], ylim=(len(labels) - 0.4, -0.6))
+    return axes
+
+
 def _unit_square(xlabel: str, ylabel: str) -> Axes:
-    axes = _new_axes(xlabel, ylabel)
+    axes = new_axes(xlabel, ylabel)
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return axes

@@ -1,7 +1,5 @@
 """The report's section on what gives each generator away. It describes the captions, and no judge has a part in it."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -16,21 +14,15 @@ from ..training._selection import Selection
 MOST_CHARACTERS = 10_000_000  # of captions; beyond, images are sampled
 
 
-class GiveawaySection(NamedTuple):
-    habits: FigureTable
-    by_generator: dict[str, Giveaways]
-
-
-def generator_giveaways(selection: Selection, seed: int) -> GiveawaySection | None:
-    """Return the section, or None unless there are captions by people and by machines."""
+def generator_giveaways(selection: Selection, seed: int) -> tuple[FigureTable, dict[str, Giveaways]] | None:
+    """Return a table of habits and each generator's phrases, or None unless both people and machines wrote."""
     table = selection.table
-    if "caption" not in table:
+    column = selection.target if {"human", "machine"} <= set(selection.classes) else "label"
+    if "caption" not in table or column not in table:
         return None
-    captions, images = column_text(table, "caption"), _image_numbers(table)
+    captions, names = column_text(table, "caption"), column_text(table.reindex(columns=["image"]), "image")
+    images = np.where(names == "", len(table) + np.arange(len(table)), pd.factorize(names)[0])  # a blank is no image
     rows = _sample(captions, images, seed)
-    column = selection.target if "human" in selection.classes and "machine" in selection.classes else "label"
-    if column not in table:
-        return None
     labels = label_meanings(table[column].iloc[rows]).to_numpy(object, na_value="")
     if not {"human", "machine"} <= set(labels):
         return None
@@ -43,7 +35,7 @@ def generator_giveaways(selection: Selection, seed: int) -> GiveawaySection | No
     title = "Each generator's habits. In brackets are people's, in as many captions of the same images."
     if len(rows) < len(table):
         title += f" This section reads a sample of {len(rows):,} rows."
-    return GiveawaySection(_habits(title, found), found)
+    return _habits(title, found), found
 
 
 def _habits(title: str, found: dict[str, Giveaways]) -> FigureTable:
@@ -52,16 +44,10 @@ def _habits(title: str, found: dict[str, Giveaways]) -> FigureTable:
         own, people = each["habits"], each["people"]
         cells = [f"{form.format(own[key])} ({form.format(people[key])})" for key, (_, form) in HABITS.items()]
         rows.append([name + ("" if each["same_images"] else " †"), f"{own['n_captions']:,}", *cells])
-    if all(each["same_images"] for each in found.values()):
-        return FigureTable(title, rows, 1, legend)
     caution = "† People describe few or none of its images, so a difference may be one of subject and not of style."
-    return FigureTable(title, rows, 1, (*legend, caution))
-
-
-def _image_numbers(table: pd.DataFrame) -> np.ndarray:
-    """Number the rows' images. A row without one has a number of its own."""
-    names = column_text(table, "image") if "image" in table else np.full(len(table), "")
-    return np.where(names == "", len(table) + np.arange(len(table)), pd.factorize(names)[0])
+    return FigureTable(
+        title, rows, 1, legend if all(each["same_images"] for each in found.values()) else (*legend, caution)
+    )
 
 
 def _sample(captions: np.ndarray, images: np.ndarray, seed: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,31 +17,23 @@ SHOWN = 16  # mistakes in all
 THUMBNAIL = 280  # pixels
 
 
-class Mistake(NamedTuple):
-    """A wrongly judged row. Its texts are empty where the table has none, and ``photo`` is a data URL."""
+def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFolders) -> dict[str, list[dict]]:
+    """Return lists by heading: one for each kind of error of two classes, or else one. No row is there twice.
 
-    row: int
-    caption: str
-    image: str
-    source: str
-    truth: str
-    called: str
-    probability: float | None
-    photo: str | None
-
-
-def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFolders) -> dict[str, list[Mistake]]:
-    """Return lists by heading: one for each kind of error of two classes, or else one. No row is there twice."""
-    errors = pd.concat([_errors(trial) for trial in trials]).sort_values(["probability", "margin"], ascending=False)
+    A mistake has what ``_errors`` gives, the ``row``, its ``caption``, ``image`` and ``source``, and a ``photo``.
+    """
+    errors = pd.concat(map(_errors, trials)).sort_values(["probability", "margin"], ascending=False)
     errors, classes = errors.drop_duplicates("place"), selection.classes
-    kinds = {"All classes" if classes else f"True and predicted '{selection.target}'": errors}
-    if len(classes) == 2:
-        kinds = {f"'{classes[c]}' called '{classes[1 - c]}'": errors[errors["truth"] == c] for c in (0, 1)}
-    return {
-        heading: [_mistake(error, selection, folders) for error in rows.head(SHOWN // len(kinds)).to_dict("records")]
-        for heading, rows in kinds.items()
-        if len(rows)
-    }
+    errors = errors.groupby("truth").head(SHOWN // 2) if len(classes) == 2 else errors.head(SHOWN)
+    own = selection.table.iloc[errors["place"]].reindex(columns=["caption", "image", "source"])
+    errors = errors.assign(row=selection.rows[errors["place"]], **{name: column_text(own, name) for name in own})
+    kinds: dict[str, list[dict]] = {}
+    for error in errors.to_dict("records"):
+        truth, called = (classes[error[key]] if classes else f"{error[key]:,.6g}" for key in ("truth", "called"))
+        heading = f"'{truth}' called '{called}'" if len(classes) == 2 else f"True and predicted '{selection.target}'"
+        mistake = error | {"truth": truth, "called": called, "photo": _data_url(error["image"], folders)}
+        kinds.setdefault(heading, []).append(mistake)
+    return dict(sorted(kinds.items()))
 
 
 def _errors(trial: Outcome) -> pd.DataFrame:
@@ -58,23 +49,6 @@ def _errors(trial: Outcome) -> pd.DataFrame:
         margin = trial.scores[rows, called] - trial.scores[rows, truth]
     columns = {"truth": truth, "called": called, "probability": probability, "margin": margin}
     return pd.DataFrame(columns).assign(place=trial.split.test)[truth != called]
-
-
-def _mistake(error: dict, selection: Selection, folders: PhotoFolders) -> Mistake:
-    row = selection.table.iloc[[error["place"]]].reindex(columns=["caption", "image", "source"])
-    caption, image, source = (column_text(row, column)[0] for column in row)
-    classes = selection.classes
-    truth, called = (classes[error[key]] if classes else f"{error[key]:,.6g}" for key in ("truth", "called"))
-    return Mistake(
-        int(selection.rows[error["place"]]),
-        caption,
-        image,
-        source,
-        truth,
-        called,
-        None if np.isnan(error["probability"]) else error["probability"],
-        _data_url(image, folders),
-    )
 
 
 def _data_url(name: str, folders: PhotoFolders) -> str | None:

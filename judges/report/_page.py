@@ -23,46 +23,36 @@ def write_report(
 ) -> None:
     """Write the page whole or not at all, with the photos that ``folders`` hold."""
     ranked = sorted(cells, key=lambda cell: -tables.merit(cell.figures))
-    best, classes = ranked[0].figures, document["classes"]
+    best, selection = ranked[0].figures, study.selection
     with _charts.chart_style():
-        charts = (
-            _charts_of_classes(ranked, study) if classes else [_charts.against_truth(ranked[0], document["target"])]
-        )
+        charts = _charts_of(ranked, study)
         bars = _charts.generators(best) if best["generators"] else None
-    mistakes = worst_mistakes(ranked[0].trials, study.selection, PhotoFolders(folders))
     write_page(
         "page.html",
         path,
-        store=study.selection.stores[0].path.name,
+        selection=selection,
         document=document,
+        tables=tables,
         best=best,
-        best_name=tables.cell_label(best),
         best_row=[cell.figures for cell in cells].index(best) + 1,
-        scores=tables.scores(document),
-        evidence=tables.evidence(document),
-        comparisons=tables.comparisons(document),
-        generators=tables.generators(document),
-        confusions=tables.confusions(document, [best]),
-        charts=[chart for chart in charts if chart],
+        charts=charts,
         bars=bars,
-        about_writers=study.selection.is_about_writers,
-        number=tables.number,
-        giveaways=generator_giveaways(study.selection, study.seed),
-        mistakes=mistakes,
-        missing_photos=sum(bool(each.image and not each.photo) for kind in mistakes.values() for each in kind),
+        giveaways=generator_giveaways(selection, study.seed),
+        mistakes=worst_mistakes(ranked[0].trials, selection, PhotoFolders(folders)),
         folders=folders,
     )
 
 
-def _charts_of_classes(ranked: list[Evidence], study: Study) -> list[_charts.Chart | None]:
-    classes, feature, judges = study.selection.classes, ranked[0].figures["feature"], _charts.by_judge(ranked)
-    X = study.read(feature)
-    rows, points = _charts.sample_in_two_dimensions(X, study.seed)
+def _charts_of(ranked: list[Evidence], study: Study) -> list[_charts.Chart | None]:
+    selection, feature, judges = study.selection, ranked[0].figures["feature"], _charts.by_judge(ranked)
+    if not selection.classes:
+        return [_charts.against_truth(ranked[0], selection.target)]
+    positive = selection.classes[1] if study.n_classes == 2 else None
     return [
-        _charts.roc(judges, classes),
-        _charts.calibration(judges, classes),
-        _charts.by_pca_size(judges, len(classes)),
-        _charts.scatter(points, study.selection.codes[rows], classes, feature, joined=len(X.parts()) > 1),
+        _charts.roc(judges, positive),
+        _charts.calibration(judges, positive),
+        _charts.by_pca_size(judges, study.n_classes),
+        _charts.scatter(study.read(feature), selection.codes, selection.classes, feature, study.seed),
     ]
 
 

@@ -44,9 +44,7 @@ class FeatureScorer(Scorer):
             self._model = LinearByLength(state).assess
         else:
             pipeline = Pipeline.restored(dict(state), self.recipe.n_columns, state["classes"], classifier)
-            self._model = lambda X: Assessment.of(
-                pipeline.numbers(X)[:, None] if pipeline.regresses else pipeline.logits(X)
-            )
+            self._model = lambda X: Assessment.of(pipeline.logits(X))
 
     def assess_stored(self, store: Store, rows: slice | np.ndarray, own: pd.DataFrame) -> Assessment:
         return self._model(self.recipe.read(store).take(rows)).declining(self._reasons(own))

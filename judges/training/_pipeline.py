@@ -96,10 +96,6 @@ class Pipeline:
     def regresses(self) -> bool:
         return isinstance(self.classifier, Ridge)
 
-    def numbers(self, X: LazyFeature) -> np.ndarray:
-        """The predictions ``(n,)`` of a regression."""
-        return self.logits(X)[:, 0]
-
     def uncalibrated(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The classifier's own class numbers, decision function and, if it has any, probabilities ``(n, classes)``.
 

@@ -98,17 +98,16 @@ def train(
     size, *others = pca_sizes(pca)
     if others:
         raise InputError("A judge has one PCA. Give `pca` one number, and compare several with `evaluate`.")
-    if not isinstance(feature, str | None):
-        raise InputError(f"Give one feature by name, such as 'bert-mean', not {feature!r}.")
     store = open_store(store)
     feature = feature or recommended.default_feature(store, judge)
+    whole = store[feature]
 
     # 2. Choose the rows, and deal them into folds.
     selection = select([store], target, group, where, None, regresses([] if judge in (None, "") else [judge]))
     folds = _folds(selection, seed)
     if judge in (None, ""):
         judge = recommended.default_judge(feature, numeric=not selection.classes)
-    classifier, X = make_classifier(judge, selection.classes), store[feature].take(selection.rows)
+    classifier, X = make_classifier(judge, selection.classes), whole.take(selection.rows)
     if not size:
         check_dense_size(classifier, feature, X, memory)
     sizes = [size] if size else []

@@ -222,7 +222,7 @@ def test_a_stored_projection_is_disclosed(tmp_path):
         ({"pca": "2,3"}, "one number"),
         ({"seed": -1}, "`seed`"),
         ({"judge": ["dnn", "tree"]}, "is not a judge"),
-        ({"feature": ["narrow"]}, "by name"),
+        ({"feature": ["narrow"]}, "by its name"),
         ({"feature": "wide", "judge": GaussianNB(), "memory": "1MB"}, "one dense array"),
         ({"group": "source"}, "All rows of 'human' share one source"),
         ({"feature": None}, "Name one with `feature`"),
