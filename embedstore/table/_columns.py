@@ -26,14 +26,14 @@ TRAIN, VALIDATION, TEST = range(3)
 SPLIT_SIDES = {
     **dict.fromkeys(["train", "training", "restval"], TRAIN),
     **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
-    "test": TEST,
+    **dict.fromkeys(["test", "testing"], TEST),
 }
 # Without case, spaces, hyphens and underscores. For the image, the earlier name wins: a file before an id.
 _COMMON_NAMES = {
     "image": "filename imagename imagefile imagefilename imagepath imgname imgpath filepath img photo picture images "
     "file path imageid imgid photoid cocoid imageurl url",
     "caption": "captions text captiontext sentence sentences comment response description alttext generatedcaption "
-    "generatedtext prediction txt",
+    "generatedtext prediction predictions txt",
     "label": "labels class groundtruth truth type author origin target ismachine ishuman isai isgenerated",
     "source": "model modelname system generator captioner",
 }

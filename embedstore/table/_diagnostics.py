@@ -1,6 +1,7 @@
 """What the user is told about a table: likely mistakes in it, and which images each source covers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,6 @@ import pandas as pd
 from .._errors import InputError
 from .._io.text_tables import aligned
 from ..photos._names import keys_by_name, synonyms, with_possible_synonyms
-from ._columns import candidates
 from ._table import Table, as_text, column_argument
 
 _MOST_LISTED = 30
@@ -21,33 +21,21 @@ def table_warnings(table: Table) -> Iterator[str]:
         if name in rows and len(blank := np.flatnonzero(as_text(rows[name]) == "")):
             yield f"{len(blank):,} of the rows have no {name} (the first: {table.where(blank[0])})."
     if "caption" in rows and "label" not in rows:
-        advice = f"Give the files as `human` and `machine`, or name a column with {column_argument('label')}."
-        if names := candidates(rows, "label"):
-            name, values = names[0], ", ".join(map(repr, as_text(rows[names[0]]).unique()[:4]))
-            argument = f"`columns={{'label': {name!r}}}`"
-            advice = f"If '{name}' ({values}) is the label, pass {argument}, and `machine_label` if needed."
-        yield f"The rows have no label, which a judge needs. {advice}"
+        yield (
+            "The rows have no label, which a judge needs. Give the files as `human` and `machine`, or name one of "
+            f"their columns ({', '.join(rows.columns[:10])}) with {column_argument('label')}."
+        )
     if "caption" in rows and len(rows) > 1 and (rows["caption"] == (first := rows["caption"].iloc[0])).all():
         yield f"Every row has the caption {first[:60]!r}. Name the right column with {column_argument('caption')}."
     if "label" in rows:
-        yield from _label_warnings(as_text(rows["label"].drop_duplicates()), "caption" in rows)
+        labels = as_text(rows["label"].drop_duplicates()).sort_values(key=lambda words: words.str.casefold())
+        if len(alike := labels[labels.str.casefold().duplicated(keep=False) & (labels != "")].tolist()):
+            yield f"The labels {alike[0]!r} and {alike[1]!r} count as two classes unless you write them alike."
     keys, _ = keys_by_name(with_possible_synonyms([rows]))
     if groups := synonyms(keys, keys):
         yield (
             f"{len(groups):,} of the images seem to have two names in one file, such as '{groups[0][0]}' and "
             f"'{groups[0][1]}'. They count as different images unless you write them alike."
-        )
-
-
-def _label_warnings(labels: pd.Series, has_captions: bool) -> Iterator[str]:
-    """Yield what may be amiss in the distinct values of a label column that holds the user's own classes."""
-    labels = labels[labels != ""]
-    if len(twins := labels[labels.str.casefold().duplicated(keep=False)].sort_values(key=lambda s: s.str.casefold())):
-        yield f"The labels {twins.iloc[0]!r} and {twins.iloc[1]!r} count as two classes unless you write them alike."
-    if has_captions and set(labels.str.lower()) in ({"0", "1"}, {"false", "true"}):
-        yield (
-            f"The labels {' and '.join(sorted(labels))} are kept as two classes. If they stand for human and machine, "
-            "say which is the machine's, as in `machine_label=1`."
         )
 
 
@@ -71,18 +59,18 @@ def coverage_lines(rows: pd.DataFrame) -> list[str]:
     return lines
 
 
-def common_rows(rows: pd.DataFrame) -> np.ndarray:
-    """Return a mask of the rows whose image every source covers, so that sources can be compared fairly."""
-    if "image" not in rows or "source" not in rows:
-        raise InputError(
-            "`common_images` needs each row's image and source. Give the files as `human` and `machine`, "
-            f"or name the columns with {column_argument('image')} and {column_argument('source')}."
-        )
-    images, sources = as_text(rows["image"]), as_text(rows["source"])
-    common = _common(images, sources)
-    if not common.any():
+def with_common_images(table: Table) -> Table:
+    """Return the rows whose image every source covers, so that sources can be compared fairly."""
+    for column in ("image", "source"):
+        table.require(column, "`common_images`")
+    images, sources = as_text(table.rows["image"]), as_text(table.rows["source"])
+    if not (common := _common(images, sources)).any():
         raise InputError(f"No image is covered by every source. {_naming_advice(images, sources)}")
-    return common
+    note = (
+        f"`common_images` keeps {images[common].nunique():,} of {images.nunique():,} images, "
+        f"and {common.sum():,} of {len(common):,} rows"
+    )
+    return replace(table.keeping(common), notes=(*table.notes, note))
 
 
 def _naming_advice(images: pd.Series, sources: pd.Series) -> str:

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -127,14 +127,12 @@ def is_decompressed(file: BinaryIO) -> bool:
 
 def temporary_copy(file: BinaryIO) -> BinaryIO:
     """Return a copy of an open file, which leaves the disk when it is closed."""
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
+    with ExitStack() as on_failure:
+        copy = on_failure.enter_context(tempfile.TemporaryFile())
         file.seek(0)
         shutil.copyfileobj(file, copy, _BUFFER_BYTES)
         copy.seek(0)
-    except BaseException:
-        copy.close()
-        raise
+        on_failure.pop_all()
     return copy
 
 

@@ -14,7 +14,7 @@ from .._errors import InputError
 from .._io.urls import locate
 from ..photos._names import rename_images, shared_names
 from ._columns import are_known_labels, check_file_label, has_own_classes, read_labels
-from ._diagnostics import common_rows
+from ._diagnostics import with_common_images
 from ._files import uncompressed_name
 from ._reading import Source, Sources, as_list, as_sources, check_columns, read_pieces
 from ._shards import is_pattern, root_folder
@@ -137,7 +137,7 @@ class Inputs:
             read = _with_splits(read, rename_images(stored, new_names))
         notes = (*_reading_notes(read), *_label_notes(self._read, read))
         table = replace(Table.of([piece for _, piece in read]), notes=notes)
-        return _keep_common_images(table) if self._common_images else table
+        return with_common_images(table) if self._common_images else table
 
     def _with_labels(self, read: "_Read", stored: pd.DataFrame) -> "_Read":
         """Check each piece's own labels, or give it the label and the source of its whole file."""
@@ -289,12 +289,3 @@ def _reading_notes(read: _Read) -> Iterator[str]:
         files = f"{first.origin} and {others:,} more" if others else first.origin
         renamed = "".join(f"; {role} from '{name}'" for role, name in first.original_names.items())
         yield f"Read {files} ({first.origin.form}): {sum(len(piece.rows) for piece in pieces):,} rows{renamed}"
-
-
-def _keep_common_images(table: Table) -> Table:
-    common, images = common_rows(table.rows), table.rows["image"]
-    note = (
-        f"`common_images` keeps {images[common].nunique():,} of {images.nunique():,} images, "
-        f"and {common.sum():,} of {len(common):,} rows"
-    )
-    return replace(table.keeping(common), notes=(*table.notes, note))

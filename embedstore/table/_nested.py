@@ -85,10 +85,10 @@ def written_lists(captions: pd.Series) -> pd.Series:
     if pd.api.types.infer_dtype(captions, skipna=True) != "string":
         return captions
     # The first cells are enough to rule out an ordinary column, which may have millions.
-    start = captions[:100].dropna()
+    start = captions[:100].fillna("")
     if (start != "").any() and not start.str.startswith(("[", "(")).any():
         return captions
-    half = (captions.notna() & (captions != "")).sum() / 2
+    half = (captions.fillna("") != "").sum() / 2
     if captions.str.startswith(("[", "(")).sum() <= half:
         return captions
     cells = [_written_list(cell) for cell in captions.tolist()]
@@ -117,12 +117,12 @@ def cells_as_text(piece: Piece) -> Piece:
 
 
 def _one_caption_each(piece: Piece, captions: pd.Series) -> Piece:
-    """Turn a row with a list of captions into a row for each."""
+    """Turn a row with a list of captions into a row for each. An empty list is a blank caption."""
     if captions.dtype != object:
         return piece
     # Hugging Face stores a list of objects as one object of lists.
     cells = [_unwrapped(cell, _CAPTION_KEYS) if isinstance(cell, dict) else cell for cell in captions]
-    lists = [list(cell) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
+    lists = [(list(cell) or [None]) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
     taken = np.repeat(np.arange(len(lists)), [len(each) for each in lists])
     captions = pd.Series([caption for each in lists for caption in each], dtype=object)
     rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
@@ -221,13 +221,9 @@ def _written_list(cell: Any) -> Any:
         listed = _parsed(f"[{','.join(re.findall(_STRING, cell, re.DOTALL))}]")
         if isinstance(listed, list) and (cell.lstrip()[0] == "[" or len(listed) > 1 or cell.rstrip().endswith(",)")):
             return listed
-    elif isinstance(listed := _parsed(cell), list) and listed and all(map(_holds_caption, listed)):
+    elif isinstance(listed := _parsed(cell), list) and listed and all(isinstance(item, dict) for item in listed):
         return listed
     return cell
-
-
-def _holds_caption(item: Any) -> bool:
-    return isinstance(item, dict) and any(key in item for key in _CAPTION_KEYS)
 
 
 def _is_chat(cell: Any) -> bool:

@@ -13,7 +13,7 @@ from .._errors import InputError, MissingColumnError
 from ._columns import check_roles, guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
 from ._nested import assistant_turns, cells_as_text, follow_paths, text_paths
 from ._shards import Shard, shards_of, with_distinct_names
-from ._table import DATAFRAME, Frame, Piece, Table, as_frame, column_argument, is_frame
+from ._table import DATAFRAME, Frame, Piece, as_frame, column_argument, is_frame
 from .formats import _parquet as parquet
 from .formats._base import ReadOptions, no_header_error
 from .formats._choosing import read_path
@@ -110,8 +110,9 @@ def _source_pieces(source: Source, options: ReadOptions) -> Iterator[Piece]:
 
 def _shard_pieces(shard: Shard, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of one shard, with their images named from the data set's folder."""
-    for piece in _with_roles(read_path(shard.path, options), shard.path, options):
-        rows, folders, split = piece.rows, (shard.folder,), piece.subfolder or shard.split
+    pieces = (piece.with_columns(shard.columns) for piece in read_path(shard.path, options))
+    for piece in _with_roles(pieces, shard.path, options):
+        rows, folders = piece.rows, [shard.folder]
         if piece.archive:
             piece, inside = piece._replace(archive=shard.name), shard.name
         else:
@@ -119,8 +120,8 @@ def _shard_pieces(shard: Shard, options: ReadOptions) -> Iterator[Piece]:
         if inside and "image" in rows:
             rows = rows.assign(image=(f"{inside}/" + rows["image"]).where(rows["image"] != "", ""))
         elif "/" in shard.name:
-            folders += (shard.path.parent,)
-        yield piece._replace(rows=rows.assign(split=split) if split and "split" not in rows else rows, folders=folders)
+            folders.append(shard.path.parent)
+        yield piece._replace(rows=rows, folders=tuple(folders))
 
 
 def _with_roles(pieces: Iterator[Piece], name: object, options: ReadOptions) -> Iterator[Piece]:
@@ -128,9 +129,9 @@ def _with_roles(pieces: Iterator[Piece], name: object, options: ReadOptions) -> 
     try:
         for number, piece in enumerate(piece for piece in pieces if len(piece.lines)):
             piece = assistant_turns(follow_paths(piece, options.columns, not number), options.columns)
-            # A piece that had only empty lists of captions has no rows left.
-            if len(piece.lines) and len((piece := cells_as_text(_rename_columns(piece, options))).lines):
-                yield piece
+            # A path may have led to no caption in any of the piece's rows.
+            if len(piece.lines):
+                yield cells_as_text(_rename_columns(piece, options))
     except RecursionError:
         raise InputError(f"{name} is nested hundreds of levels deep, which no table is. Check the file.") from None
     except UnicodeEncodeError as error:
@@ -168,28 +169,8 @@ def _rename_columns(piece: Piece, options: ReadOptions) -> Piece:
     return piece._replace(rows=rows, original_names=original, archive=archive)
 
 
-# The names below go once their last callers have moved to `read_pieces` and `Inputs`.
-NamedSources: TypeAlias = Sources | Mapping[str, Source]
-
-
-def read_inputs(data: Any, encoding: str | None = None, **options: Any) -> Any:
+def load_table(data: Any, **options: Any) -> Any:
+    """Goes once its last callers have moved to `Inputs`."""
     from . import _inputs
 
-    return _inputs.Inputs(data, encoding=encoding, **options)
-
-
-def load_table(data: Any, encoding: str | None = None, **options: Any) -> Any:
-    return data if isinstance(data, Table) else read_inputs(data, encoding, **options).table()
-
-
-def read_shard(shard: Any, size: int = 20_000, **options: Any) -> Iterator[Table]:
-    return (Table.of([piece]) for piece in read_pieces(shard, ReadOptions(chunk_size=size, **options)))
-
-
-def read_chunks(data: Any, size: int = 20_000, **options: Any) -> Iterator[Table]:
-    blanks = {name: "" for table in read_shard(data, size, **options) for name in table.rows}
-    for table in read_shard(data, size, **options):
-        yield replace(table, rows=table.rows.assign(**{n: "" for n in blanks if n not in table.rows})[list(blanks)])
-
-
-Inputs: TypeAlias = Any
+    return _inputs.Inputs(data, **options).table()

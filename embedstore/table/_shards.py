@@ -4,7 +4,10 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from .._errors import InputError, more
 from .._io.urls import Location, locate
@@ -19,11 +22,17 @@ _TABLE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".jsonl", ".ndjson", ".csv", ".tsv", ".xls
 _DOUBTFUL_SUFFIXES = (".json", ".txt")
 # These are never taken for shards, but are likely to hold rows.
 _UNREAD_SUFFIXES = (".xz", ".bz2", ".zip", ".arrow", ".tfrecord", ".pq", ".parq")
-# What img2dataset, Hugging Face, Spark and Excel leave beside the shards, and the files of a store.
+# What img2dataset, Hugging Face, Spark and Excel leave beside the shards.
 _NO_SHARD = re.compile(
     r"(?i)(^|/)([_~][^/]*|(readme|licen[cs]e)(\.[^/]*)?|([^/]*_stats|dataset_(infos?|dict)|state|sizes)\.json)$"
-    r"|(^|/)_temporary/|\.(zarr|h5\.blocks)(\.partial)?/"
 )
+# Folders that were set aside, as Spark's _temporary/ is, a NAS's thumbnails and bins, and stores.
+_NO_DATA_FOLDER = re.compile(
+    r"(?i)(^|/)(_[^/=]*|@eaDir|[@#]recycle|#snapshot|\$recycle\.bin)/|\.(zarr|h5\.blocks)(\.partial)?/"
+)
+# What marks a table whose log says which of its Parquet files and rows still count.
+_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
+_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 _WILDCARD = re.compile(r"[*?[]")
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 
@@ -38,6 +47,17 @@ class Shard(NamedTuple):
     # The split that the name gives, in a data set whose shards are of several splits.
     split: str = ""
 
+    @property
+    def columns(self) -> dict[str, str | int | None]:
+        """The columns that the shard's path gives its rows: the split, and Hive's folders such as ``lang=en/``."""
+        columns: dict[str, str | int | None] = {"split": self.split} if self.split else {}
+        # As in pyarrow, a Parquet file is in its partition even where the user names no more than that.
+        path = str(self.path).replace(os.sep, "/")
+        for key, value in _PARTITION.findall(path if format_suffix(path) == ".parquet" else self.name):
+            is_integer, is_null = re.fullmatch(r"0|-?[1-9]\d{0,17}", value), value == "__HIVE_DEFAULT_PARTITION__"
+            columns[unquote(key)] = int(value) if is_integer else None if is_null else unquote(value)
+        return columns
+
 
 def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
     """Return the shards of a file, a folder or a glob, sorted by name."""
@@ -47,10 +67,9 @@ def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
         raise InputError(f"Cannot read {str(source)[:200]}: {error.strerror}. Check the path.") from None
     if path.is_dir():
         names = _in_folder(path)
-    elif is_pattern(source):
-        names = _matches(folder, path.relative_to(folder).as_posix(), source)
     else:
-        return [Shard(path, path.name, folder)]
+        names = _matches(folder, path.relative_to(folder).as_posix(), source) if is_pattern(source) else []
+    _refuse_logged_tables(folder, names or [path.name], is_listed=bool(names))
     if not names:
         return [Shard(path, path.name, folder)]
     splits = [split_in_name(name) for name in names]
@@ -58,10 +77,15 @@ def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
     return [Shard(folder / n, n, folder, split if several else "") for n, split in zip(names, splits, strict=True)]
 
 
+def data_files(folder: Location) -> list[str]:
+    """Return the sorted names of the files under a folder, except in subfolders such as _old/ and @eaDir/."""
+    return sorted(name for name in walk(folder) if not _NO_DATA_FOLDER.search(name))
+
+
 def is_pattern(source: str | os.PathLike[str]) -> bool:
     """Return whether a name is a glob or a range such as ``{00..99}.tar``. A file that has this very name wins."""
     path = locate(source)
-    return _has_pattern(str(path)) and not path.is_file() and not path.is_dir()
+    return bool(_WILDCARD.search(str(path)) or _RANGE.search(str(path))) and not path.is_file() and not path.is_dir()
 
 
 def root_folder(source: str | os.PathLike[str]) -> Location:
@@ -84,13 +108,24 @@ def with_distinct_names(paths: Sequence[str | os.PathLike[str]]) -> list[Shard] 
     return [Shard(locate(path), name, folder) for path, name in zip(paths, names, strict=True)]
 
 
-def _has_pattern(name: str) -> bool:
-    return bool(_WILDCARD.search(name) or _RANGE.search(name))
+def _refuse_logged_tables(folder: Location, names: Sequence[str], is_listed: bool) -> None:
+    """Refuse the Parquet files of a Delta table or its like, since they still hold the rows that were deleted."""
+    files = [folder.absolute() / name for name in names if format_suffix(name) == ".parquet"]
+    # Each look at a bucket costs a request, so there only the folder that was listed is asked about.
+    places = {
+        each for file in files for each in file.parents if isinstance(each, Path) or (is_listed and each == folder)
+    }
+    for place, (mark, kind) in product(places, _LOGS.items()):
+        if any(place.glob(mark)) if isinstance(place, Path) else (place / mark).is_dir():
+            raise InputError(
+                f"{place} is {kind} table, whose files also hold deleted rows and old versions. Export its present "
+                "rows to Parquet in another folder, and give that."
+            )
 
 
 def _in_folder(folder: Location) -> list[str]:
     """Return the names of a folder's shards, or none if it is a folder of photos."""
-    names = sorted(walk(folder))
+    names = data_files(folder)
     metadata = [name for name in names if name.count("/") < 2 and name.rpartition("/")[2] in METADATA_FILES]
     archives = [name for name in names if format_suffix(name) in ARCHIVE_SUFFIXES and name not in metadata]
     archives = [name for name in archives if not _NO_SHARD.search(name)]
@@ -98,12 +133,7 @@ def _in_folder(folder: Location) -> list[str]:
     if sum(map(is_photo, names)) > len(archives):
         return []
     if metadata:
-        if archives:
-            warnings.warn(
-                f"The rows of {folder} are those that {metadata[0]} lists. To read the rows of {archives[0]} and its "
-                f"like in their place, name them with a glob such as '*{format_suffix(archives[0])}'.",
-                stacklevel=2,
-            )
+        _warn_unread(folder, archives, f"the rows are those that {metadata[0]} lists")
         return []
     if tables := _tables(names, folder):
         return tables
@@ -121,9 +151,9 @@ def _matches(folder: Location, pattern: str, source: object) -> list[str]:
             found |= {f"{name}/{inner}" for inner in walk(folder / name)} if (folder / name).is_dir() else {name}
     if not found:
         raise InputError(f"No file matches {source}. Check the path.")
-    names = sorted(found)
+    names = sorted(name for name in found if not _NO_DATA_FOLDER.search(name)) or sorted(found)
     if format_suffix(pattern)[1:].isalnum():
-        return [name for name in names if not _NO_SHARD.search(name)] or names
+        return [name for name in names if is_photo(name) or not _NO_SHARD.search(name)] or names
     return [name for name in names if is_photo(name)] or _tables(names, folder) or names
 
 
@@ -146,12 +176,7 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
     certain = [name for name in names if format_suffix(name) in known and not name.lower().endswith(_DOUBTFUL_SUFFIXES)]
     shards = certain or doubtful
     unread = [name for name in names if format_suffix(name) in _UNREAD_SUFFIXES] + (doubtful if certain else [])
-    if shards and unread:
-        warnings.warn(
-            f"{folder / unread[0]} is not read{more(len(unread), 'like it')}, as it does not look like a shard. "
-            "If it holds rows, name it too.",
-            stacklevel=2,
-        )
+    _warn_unread(folder, unread if shards else [], "it does not look like a shard")
     tables = [name for name in shards if format_suffix(name) != ".tar"]
     if 0 < len(tables) < len(shards):
         warnings.warn(
@@ -160,3 +185,9 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
             stacklevel=2,
         )
     return shards
+
+
+def _warn_unread(folder: Location, names: Sequence[str], why: str) -> None:
+    if names:
+        first = f"{folder / names[0]} is not read{more(len(names), 'like it')}"
+        warnings.warn(f"{first}, as {why}. If it holds rows, name it, or give a glob.", stacklevel=2)

@@ -67,6 +67,10 @@ class Piece(NamedTuple):
         """Return a row's place for a message, such as "captions.csv, line 12"."""
         return f"{self.origin}, {self.origin.unit} {self.lines[row]}"
 
+    def with_columns(self, columns: Mapping[str, Any]) -> Self:
+        """Return the piece with those of ``columns`` that it lacks. Each is one value, or one for each row."""
+        return self._replace(rows=self.rows.assign(**{n: cells for n, cells in columns.items() if n not in self.rows}))
+
 
 @dataclass(frozen=True)
 class Table:
@@ -136,8 +140,11 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def _as_series(values: pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_nested(values.type):
-        return pd.Series(values.to_pylist(), dtype=object)
+    if pa.types.is_nested(values.type) or pa.types.is_date(values.type):
+        try:
+            return pd.Series(values.to_pylist(), dtype=object)
+        except (OverflowError, ValueError):  # Python has no date before the year 1 or after 9999
+            return pd.Series(values.cast(_with_dates_as_text(values.type)).to_pylist(), dtype=object)
     if pa.types.is_string_view(values.type):
         values = values.cast(pa.large_string())
     # Beside missing cells, plain integers would become floats.
@@ -146,6 +153,16 @@ def _as_series(values: pa.ChunkedArray) -> pd.Series:
         return values.to_pandas(types_mapper=lambda _: nullable)
     # By way of a table, pandas 3 keeps text in Arrow, and makes no Python string of any cell.
     return pa.table([values], ["cells"]).to_pandas(use_threads=False)["cells"]
+
+
+def _with_dates_as_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_dates_as_text(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_with_dates_as_text(kind.key_type), _with_dates_as_text(kind.item_type))
+    if pa.types.is_nested(kind):
+        return pa.large_list(_with_dates_as_text(kind.value_type))
+    return pa.string() if pa.types.is_temporal(kind) else kind
 
 
 def is_text(column: pd.Series) -> bool:
@@ -171,18 +188,30 @@ def comparable(column: pd.Series) -> pd.Series:
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate frames. A column that is text in one of them becomes text, and is blank where it was absent."""
+    """Concatenate frames, so that no cell changes its value. A column is blank where a frame lacks it."""
     if len(frames) == 1:
         return frames[0]
-    text = list(dict.fromkeys(name for frame in frames for name in frame if is_text(frame[name])))
-    frames = [frame.assign(**{n: as_text(frame[n]) if n in frame else "" for n in text}) for frame in frames]
-    # Beside missing cells, plain integers would become floats and lose their last digits.
-    everywhere = set.intersection(*(set(frame) for frame in frames))
-    for frame in frames:
-        for name in set(frame) - everywhere:
-            if frame[name].dtype.kind in "iub":
-                frame[name] = frame[name].convert_dtypes()
-    return pd.concat(frames, ignore_index=True)
+    starts = np.cumsum([0, *map(len, frames)])
+    frames = [frame.set_axis(pd.RangeIndex(*starts[n : n + 2])) for n, frame in enumerate(frames)]
+    index, names = pd.RangeIndex(starts[-1]), dict.fromkeys(name for frame in frames for name in frame)
+    return pd.DataFrame({name: _stacked([f[name] for f in frames if name in f], index) for name in names}, index)
+
+
+def _stacked(parts: list[pd.Series], index: pd.Index) -> pd.Series:
+    """Join the parts of a column, each indexed by its rows. If one is text, or no type of number fits, all are."""
+    if len({part.dtype for part in parts}) > 1:
+        # A part without a value has no type of its own.
+        parts = [part for part in parts if (part != "" if is_text(part) else part.notna()).any()] or parts[:1]
+    # A float would lose the last digits of a long integer.
+    has_long = any(part.dtype.kind in "iu" and (part.astype(float).abs() >= 2**53).any() for part in parts)
+    if has_long and len({part.dtype for part in parts}) > 1:
+        parts = [part.convert_dtypes() for part in parts]
+    if any(map(is_text, parts)) or (has_long and pd.concat([part[:1] for part in parts]).dtype.kind not in "iu"):
+        return as_text(pd.concat(map(as_text, parts)).reindex(index))
+    column = pd.concat(parts)
+    return (column.convert_dtypes() if len(column) < len(index) and column.dtype.kind in "iub" else column).reindex(
+        index
+    )
 
 
 def column_argument(role: str) -> str:

@@ -1,15 +1,20 @@
 """Output files that appear whole, and CSV in which text stays text when a spreadsheet opens it."""
 
+import csv
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from .._io.atomic import whole_file
 
 # A cell that a spreadsheet would run, behind any number of protecting quotes.
 _FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
+_ROW = re.compile(r'(?:[^"\r]++|"[^"]*+")*+\r\n')
+_ALL_QUOTED = re.compile(r'(?:"[^"]*+",?)++\s*')
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -21,12 +26,32 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Path
 
 
 def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
-    """Return a table as CSV, with ``'`` before any text that would run as a formula."""
-    safe = frame.copy()
-    for name in safe.columns:
-        if not pd.api.types.is_numeric_dtype(safe[name]):
-            safe[name] = safe[name].astype(object).map(quote_formula)
-    return safe.rename(columns=quote_formula).to_csv(index=False, header=header, lineterminator="\r\n")
+    """Return a table as CSV, with ``'`` before any text that would run as a formula.
+
+    A row that gains such a mark has all its cells in double quotes, by which `has_our_quotes` tells it from a user's.
+    """
+    safe, is_marked = frame.rename(columns=quote_formula), np.zeros(len(frame), bool)
+    for number, (_, column) in enumerate(frame.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            marked = np.array([quote_formula(cell) is not cell for cell in column.tolist()], bool)
+            if marked.any():
+                safe.isetitem(number, column.astype(object).map(quote_formula))
+                is_marked |= marked
+    as_csv = partial(pd.DataFrame.to_csv, index=False, lineterminator="\r\n")
+    if not is_marked.any():
+        return as_csv(safe, header=header)
+    # Both texts have the same rows, and a line break outside quotes ends one.
+    plain, quoted = (_ROW.findall(as_csv(safe, header=False, quoting=q)) for q in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL))
+    return as_csv(safe[:0], header=header) + "".join(
+        np.where(is_marked, np.array(quoted, object), np.array(plain, object))
+    )
+
+
+def has_our_quotes(cells: Sequence[str], row: str, header: str) -> bool:
+    """Return whether the text of a ``row`` is as `csv_text` writes one that it marked, and as no spreadsheet would."""
+    quoted = ",".join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\r\n"
+    has_needless_quotes = any(not re.search(r'[",\r\n]', cell) for cell in cells)
+    return row == quoted and has_needless_quotes and bool(header) and not _ALL_QUOTED.fullmatch(header)
 
 
 def quote_formula(cell: object) -> object:
@@ -38,12 +63,3 @@ def quote_formula(cell: object) -> object:
 def unquote_formula(cell: str) -> str:
     """Remove a leading ``'``, but only where `csv_text` would have put it."""
     return cell[1:] if cell.startswith("'") and quote_formula(cell[1:]) == cell else cell
-
-
-def unquote_formulas(rows: pd.DataFrame) -> pd.DataFrame:
-    """Apply `unquote_formula` to the header and the cells of a table of text."""
-    rows = rows.set_axis([unquote_formula(name) for name in rows], axis=1)
-    for number in range(rows.shape[1]):
-        if (quoted := rows.iloc[:, number].str.startswith("'").to_numpy()).any():
-            rows.iloc[quoted, number] = [unquote_formula(cell) for cell in rows.iloc[quoted, number]]
-    return rows

@@ -3,6 +3,8 @@
 import json
 
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from embedstore import InputError, read_table
@@ -179,3 +181,18 @@ def test_results_follow_the_ids_and_the_split_of_their_references(tmp_path):
     assert rows[["image", "split"]].to_numpy().tolist() == [list(entries[n]) for n in (0, 1, 1, 0)]
     with pytest.raises(InputError, match="No image is covered by every source"):
         read_table(human=tmp_path / "k.json", machine=table(9), common_images=True)
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table, pa.record_batch])
+def test_polars_and_arrow_tables_are_read_as_dataframes_are(make):
+    cells = {"text": ["a", None], "id": [2**60 + 1, None], "label": ["AI", "human"]}
+    rows = read_table(make(cells))
+    assert rows.equals(read_table(pd.DataFrame(cells | {"id": pd.array(cells["id"], "Int64")})))
+    assert read_table(machine=[make({"caption": ["a"]})]).source.tolist() == ["machine"]
+
+
+@pytest.mark.parametrize("other", [None, float("nan"), 2.0, 0.5, "", 2**63 + 1, "x"])
+def test_a_long_id_keeps_its_digits_beside_any_other_file(other):
+    ids = read_table([table("1", id=2**60 + 1), table("2", id=other), table("3")]).id
+    assert str(ids[0]) == str(2**60 + 1)
+    assert other != 0.5 or ids[1] == "0.5"

@@ -1,7 +1,10 @@
 """Data sets of many files: which are read, under what names, and how much of each."""
 
 import io
+import json
 import os
+import warnings
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -37,6 +40,10 @@ def touch(folder, names):
         ("x/0.csv y/z/0.csv 0.tsv", "**/*.csv", "x/0.csv y/z/0.csv"),
         ("x1/0.csv x2/0.csv y/0.csv", "x*", "x1/0.csv x2/0.csv"),
         ("08.tar 09.tar 10.tar 11.tar", "{09..10}.tar", "09.tar 10.tar"),
+        ("0.parquet _old/0.parquet x/_temporary/1.parquet @eaDir/0.parquet/x.csv", "", "0.parquet"),
+        ("0.parquet _old/0.parquet", "**/*.parquet", "0.parquet"),
+        ("0.parquet _old/1.parquet", "_old", "1.parquet"),
+        ("_DSC1.jpg a.jpg @eaDir/a.jpg/thumb.jpg", "**/*.jpg", "_DSC1.jpg a.jpg"),
         ("a[1].csv a1.csv", "a[1].csv", "a[1].csv"),
         ("x[1]/a.csv", "x[1]/*.csv", "a.csv"),
     ],
@@ -141,8 +148,8 @@ def test_a_shard_is_read_in_chunks_that_know_their_records(tmp_path):
     table = pa.table({"url": list("abc"), "text": [["a", "b"], [], ["c"]], "site": list("xyz"), "size": [1, 2, 3]})
     pq.write_table(table, tmp_path / "0.parquet")
     chunks = list(read_chunks(find_shards(tmp_path)[0], 2, only=["caption", "site"]))
-    assert [chunk.lines.tolist() for chunk in chunks] == [[1, 1], [3]]
-    assert chunks[1].rows.to_dict("list") == {"caption": ["c"], "site": ["z"]}
+    assert [chunk.lines.tolist() for chunk in chunks] == [[1, 1], [2], [3]]
+    assert chunks[2].rows.to_dict("list") == {"caption": ["c"], "site": ["z"]}
     (only,) = read_chunks(find_shards(hugging_face(tmp_path / "1.parquet", [5]))[0], only=["caption"])
     assert only.rows.to_dict("list") == {"caption": ["shade 5"]}
 
@@ -183,3 +190,56 @@ def test_hugging_faces_copy_of_a_webdataset_and_its_lists_of_objects(tmp_path):
     pq.write_table(pa.table({"__key__": ["0"], "txt": ["a dog"]}), tmp_path / "0.parquet")
     pq.write_table(pa.table({"sentences": [{"raw": ["a cat", "a bus"], "id": [1, 2]}]}), tmp_path / "1.parquet")
     assert read_table(tmp_path).caption.tolist() == ["a dog", "a cat", "a bus"]
+
+
+def test_a_nas_and_folders_that_were_set_aside_give_no_photos(tmp_path):
+    touch(tmp_path, "cat/_1.jpg cat/@eaDir/_1.jpg/THUMB.jpg _old/2.jpg #recycle/3.jpg @ann/4.jpg")
+    assert read_table(tmp_path).image.tolist() == ["@ann/4.jpg", "cat/_1.jpg"]
+
+
+def test_partition_folders_are_columns_as_in_pyarrow(tmp_path):
+    rows = pa.table({"caption": list("abc"), "year": [2020, None, 7], "model": ["a/b c", "blip", "007"]})
+    pq.write_to_dataset(rows, tmp_path, ["year", "model"])
+    expected = rows.rename_columns(["caption", "year", "source"]).to_pylist()
+    for data in (tmp_path, tmp_path / "*/*/*.parquet", list(tmp_path.rglob("*.parquet"))):
+        assert (
+            pa.Table.from_pandas(read_table(data).sort_values("caption"), preserve_index=False).to_pylist() == expected
+        )
+    assert next(read_chunks(tmp_path, only=["caption", "year"])).rows.to_dict("list") == {
+        "caption": ["a"],
+        "year": [2020],
+    }
+
+
+@pytest.mark.parametrize("source", ["", "t", "t/*/*.parquet", "t/day=1/0.parquet"])
+@pytest.mark.parametrize(("log", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")])
+def test_a_table_with_a_log_of_deletions_is_refused_by_name(tmp_path, source, log, kind):
+    touch(tmp_path / "t", f"day=1/0.parquet {log}")
+    with warnings.catch_warnings(action="ignore"), pytest.raises(InputError, match=f"t is an? {kind} table"):
+        find_shards(tmp_path / source)
+
+
+def test_classes_have_the_names_in_each_files_footer(tmp_path):
+    for number, names in enumerate([["cat", "dog"], ["dog", "cat"]]):
+        about = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+        table = pa.table({"text": list("abcd"), "label": [0, 1, -1, None]}, metadata={"huggingface": json.dumps(about)})
+        pq.write_table(table, tmp_path / f"{number}.parquet")
+    assert read_table(tmp_path).label.tolist() == ["cat", "dog", "", "", "dog", "cat", "", ""]
+
+
+def test_far_off_dates_keep_their_value(tmp_path):
+    dates, far = [datetime(9999, 12, 31), datetime(1503, 1, 1)], pa.array([400 * 10**9, 0], pa.timestamp("s"))
+    table = pa.table({"caption": ["a", "b"], "date": pa.array(dates, pa.timestamp("us"))})
+    pq.write_table(table, tmp_path / "0.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read_table(tmp_path / "0.parquet").date.tolist() == dates
+    nested = pa.ListArray.from_arrays([0, 1, 2], pa.StructArray.from_arrays([far], ["taken"]))
+    pq.write_table(table.append_column("exif", nested), tmp_path / "1.parquet")
+    assert "14645-06-30" in read_table(tmp_path / "1.parquet").exif[0]
+
+
+def test_metadata_files_are_found_at_any_depth(tmp_path):
+    for folder in ("test/dog", "train/cat"):
+        touch(tmp_path, f"{folder}/1.png")
+        (tmp_path / folder / "metadata.csv").write_text(f"file_name,text\n1.png,{folder}")
+    expected = [["test/dog/1.png", "test/dog", "test"], ["train/cat/1.png", "train/cat", "train"]]
+    assert read_table(tmp_path).to_numpy().tolist() == expected

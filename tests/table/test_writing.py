@@ -38,3 +38,14 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(ZeroDivisionError):
         write_csv((pd.DataFrame({"a": [1 / n]}) for n in (1, 0)), tmp_path / "out.csv")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(("separator", "encoding"), [(",", "utf-8-sig"), (";", "utf-8"), ("\t", "utf-8")])
+def test_a_review_reads_back_after_a_spreadsheet_has_saved_it(tmp_path, separator, encoding):
+    table = pd.DataFrame({"row": ["3", "9"], "caption": ["=é", "'-ish'"], "tone": ["-ve", "+"], "suggestion": "-ve"})
+    write_csv(table, path := tmp_path / "review.csv")
+    with path.open(newline="", encoding="utf-8") as file:
+        cells = list(csv.reader(file))
+    with path.open("w", newline="", encoding=encoding) as file:
+        csv.writer(file, delimiter=separator).writerows([*cells, [""] * 4])
+    assert load_table(path).rows.to_dict("list") == table.to_dict("list")

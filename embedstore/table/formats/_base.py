@@ -5,17 +5,16 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, starmap
+from itertools import islice
 from typing import BinaryIO, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from ..._errors import InputError, MissingColumnError
 from ..._io.urls import Location
 from .._columns import CHAT_COLUMNS, OWN_COLUMNS, LabelColumn, role_of, same_name
 from .._files import format_suffix
-from .._table import Origin, Piece, column_argument
+from .._table import Origin, column_argument
 
 # These limits are far above real use. docs/data.md lists them.
 CAPTION_CHARACTERS = 1 << 17
@@ -24,9 +23,8 @@ T = TypeVar("T")
 # A file's layout is recognised from this many lines.
 HEAD_LINES = 20
 CSV = "CSV"
+# Python's objects take ten times the memory of their text, so even a whole table is made in parts.
 _RECORDS_AT_ONCE = 50_000
-# Where a longer file's parts differ in their columns, they are stacked as shards are.
-_MOST_PARTS_READ_AGAIN = 10
 # A zero, as UTF-16 and binary files have, or the stand-in for a byte that could not be decoded.
 _NOT_TEXT = re.compile(r"[\0\udc00-\udcff]")
 
@@ -59,31 +57,10 @@ class ReadOptions:
 
 
 def numbered_batches(items: Iterable[tuple[int, T]], size: int | None) -> Iterator[tuple[np.ndarray, list[T]]]:
-    """Group ``(position, item)`` pairs into batches of ``size``, or into one. Yields their positions and items."""
+    """Group ``(position, item)`` pairs into batches of at most ``size``. Yields their positions and items."""
     source = iter(items)
-    while batch := list(islice(source, size)):
+    while batch := list(islice(source, size or _RECORDS_AT_ONCE)):
         yield np.array([number for number, _ in batch]), [item for _, item in batch]
-
-
-def read_records(
-    records: Callable[[], Iterable[tuple[int, T]]], to_piece: Callable[[np.ndarray, list[T]], Piece], size: int | None
-) -> Iterator[Piece]:
-    """Yield a file's numbered ``records()`` as pieces of ``size`` rows, or else as one piece.
-
-    That one is made in parts too, because Python's objects take ten times the memory of their text.
-    """
-    if size:
-        yield from starmap(to_piece, numbered_batches(records(), size))
-    elif len(pieces := list(starmap(to_piece, numbered_batches(records(), _RECORDS_AT_ONCE)))) < 2:
-        yield from pieces
-    elif all(piece.rows.dtypes.equals(pieces[0].rows.dtypes) for piece in pieces):
-        rows = pd.concat([piece.rows for piece in pieces], ignore_index=True)
-        yield pieces[0]._replace(rows=rows, lines=np.concatenate([piece.lines for piece in pieces]))
-    elif len(pieces) > _MOST_PARTS_READ_AGAIN:
-        yield from pieces
-    else:
-        # A column's type depends on all of its cells.
-        yield from starmap(to_piece, numbered_batches(records(), None))
 
 
 def no_header_error(name: object, first: str | None) -> MissingColumnError:

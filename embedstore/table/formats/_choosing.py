@@ -13,14 +13,15 @@ from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIX, is_photo
 from .._columns import OWN_COLUMNS, role_of
-from .._files import format_suffix, is_decompressed, open_input, temporary_copy, walk
+from .._files import format_suffix, is_decompressed, open_input, temporary_copy
+from .._shards import data_files
 from .._table import Piece, column_argument
 from . import _excel as excel
 from . import _parquet as parquet
 from . import _tar as tar
 from ._base import ReadOptions, TextFile, no_header_error
 from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
-from ._folders import metadata_files, one_photo, read_folder
+from ._folders import metadata_files, one_photo, read_folder, subfolder_columns
 from ._json import read_json
 from ._lines import CERTAIN_ID, NAME_FIRST, PHOTO, PLAIN, find_line_format, fits, has_no_header, read_lines
 
@@ -51,10 +52,11 @@ def read_path(path: Location, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of a file, of a folder's metadata files, or of a folder of photos."""
     if not path.is_dir():
         yield from _read_file(path, options)
-    elif files := metadata_files(path, names := sorted(walk(path))):
+    elif files := metadata_files(path, names := data_files(path)):
         for file in files:
             for piece in _read_file(path / file, options):
-                yield piece._replace(subfolder=file.rpartition("/")[0], archive="")
+                subfolder = file.rpartition("/")[0]
+                yield piece._replace(subfolder=subfolder, archive="").with_columns(subfolder_columns(subfolder))
     else:
         yield from read_folder(path, names, options)
 
@@ -106,7 +108,7 @@ def _implied_header(lines: Sequence[str], named: Mapping[str, str]) -> Header | 
         may_be_id = not at and rows and not any(role_of(cell, named) for cell in rows[0])
         pattern = f"{PHOTO}|{CERTAIN_ID}" if may_be_id else PHOTO
         if rows and len(rows[0]) == 2 and all(len(cells) > 1 and re.fullmatch(pattern, cells[at]) for cells in rows):
-            return Header(0, names, list(names), separator)
+            return Header(0, 0, names, list(names), separator)
     return None
 
 
@@ -117,7 +119,7 @@ def _heads_a_table(header: Header, head: Sequence[str], file: TextFile, options:
     """
     if not header.line or set(header.roles) & set(options.columns):
         return True
-    rows = [cells for line in head[header.line :] if header.is_data(cells := split_line(line, header.separator))]
+    rows = [cells for line in head[header.last :] if header.is_data(cells := split_line(line, header.separator))]
     whole = [cells for cells in rows if len(cells) == len(header.names)]
     is_grid, is_first = 2 * len(whole) > len(rows), not "".join(head[: header.line - 1]).strip()
     has_values = any(all(map(_TABLE_CELL.fullmatch, column)) for column in zip(*whole, strict=True))

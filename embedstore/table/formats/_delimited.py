@@ -7,18 +7,18 @@ import csv
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import islice, tee
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ..._errors import InputError
 from ...photos._names import PHOTO_SUFFIX
 from .._columns import OWN_COLUMNS, role_of, tidy_name
 from .._table import Piece
-from .._writing import unquote_formulas
-from ._base import CAPTION_CHARACTERS, CSV, ReadOptions, TextFile, read_records
+from .._writing import has_our_quotes, unquote_formula
+from ._base import CSV, ReadOptions, TextFile, numbered_batches
 
 SEPARATORS = ",;\t|"
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
@@ -27,8 +27,9 @@ _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 class Header(NamedTuple):
     """A table's column names, and where they were found."""
 
-    # Counted from 1. It is 0 for names that the file itself lacks.
+    # The first and the last line, counted from 1. They are 0 for names that the file itself lacks.
     line: int
+    last: int
     names: list[str]
     # What each column is likely to hold.
     roles: list[str | None]
@@ -47,6 +48,11 @@ class Header(NamedTuple):
         """Words that tell the user of lines skipped as a title, since those might have been rows."""
         return f" with its header on line {self.line}" if self.line > 1 else ""
 
+    @property
+    def is_review(self) -> bool:
+        """Whether the file is one that ``review`` wrote, which a spreadsheet has saved since in its own way."""
+        return "row" in self.names and "suggestion" in self.names
+
     def frame(self, records: list[list[str]]) -> pd.DataFrame:
         """Return the records under these names. A column without a name is kept only if it holds something."""
         width = max(len(self.names), *map(len, records))
@@ -57,39 +63,54 @@ class Header(NamedTuple):
 
 def delimited_header(head: Sequence[str], options: ReadOptions) -> Header | None:
     """Return the header in a file's first lines, trying each separator, or None."""
-    candidates = ((n, split_line(line, mark), mark) for n, line in enumerate(head, 1) for mark in SEPARATORS)
+    candidates = []
+    for start in range(len(head)):
+        for separator in SEPARATORS:
+            reader = csv.reader(head[start:], delimiter=separator, skipinitialspace=True)
+            with suppress(csv.Error):  # a cell that is too long for a name
+                cells = next(reader)
+                candidates.append((start + 1, start + reader.line_num, cells, separator))
     return find_header(candidates, options.columns)
 
 
-def find_header(candidates: Iterable[tuple[int, Sequence[str], str]], named: Mapping[str, str]) -> Header | None:
-    """Return the likeliest header among ``(line, cells, separator)``, or None if none has an image or a caption."""
+def find_header(candidates: Iterable[tuple[int, int, Sequence[str], str]], named: Mapping[str, str]) -> Header | None:
+    """Return the likeliest header among ``(line, last, cells, separator)``. It must name an image or a caption."""
     best = None
-    for line, cells, separator in candidates:
-        roles = [role_of(cell, named) for cell in cells]
-        header = Header(line, [tidy_name(cell.strip()) for cell in cells], roles, separator)
-        if ("image" in roles or "caption" in roles) and (best is None or _is_better(header, best)):
+    for line, last, cells, separator in candidates:
+        names = [tidy_name(unquote_formula(cell.strip())) for cell in cells]
+        header = Header(line, last, names, [role_of(name, named) for name in names], separator)
+        if {"image", "caption"} & set(header.roles) and (best is None or _is_better(header, best)):
             best = header
     return best
 
 
+def _is_better(later: Header, earlier: Header) -> bool:
+    """Return whether a later line is the likelier header. A row under a real header is data, even "photo,text"."""
+    new, old = (len(set(header.names) & set(OWN_COLUMNS)) for header in (later, earlier))
+    # The number of names tells a header from a title such as "Captions".
+    new_width, old_width = (sum(map(bool, header.names)) for header in (later, earlier))
+    is_under = (later.separator, len(later.names)) == (earlier.separator, len(earlier.names)) and any(
+        role in ("image", "caption") and not its_role and re.search(r"[\s\d.]", cell)
+        for role, cell, its_role in zip(earlier.roles, later.names, later.roles, strict=True)
+    )
+    if old_width > 1 and new < 2 and is_under:
+        return False
+    if old and (old_width > 1 or new):
+        return new > old
+    return (len(set(later.roles) - {None}), new, new_width) > (len(set(earlier.roles) - {None}), old, old_width)
+
+
 def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows under a header."""
-    header_line = file.head()[header.line - 1] if header.line else ""
-    ending = "\r\n" if header_line.endswith("\r\n") else ""
-    written_by_us = header.line == 1 and header.separator == "," and bool(ending)
-
-    def piece(lines: np.ndarray, records: list[list[str]]) -> Piece:
-        rows = header.frame(records)
-        return Piece(unquote_formulas(rows) if written_by_us else rows, lines, file.origin(CSV + header.remark))
-
-    yield from read_records(lambda: _records(file, header, ending), piece, options.chunk_size)
+    for lines, batch in numbered_batches(_records(file, header), options.chunk_size):
+        yield Piece(header.frame(batch), lines, file.origin(CSV + header.remark))
 
 
 def dialect_of(file: TextFile, header: Header) -> dict[str, Any]:
     """Return the arguments with which `csv.reader` reads a file."""
-    header_line = file.head()[header.line - 1] if header.line else ""
+    top = "".join(file.head()[header.line - 1 : header.last])
     # Only if the header is written "a, b, c": otherwise a leading space is part of the caption.
-    spaced = 0 < header_line.count(header.separator) == header_line.count(f"{header.separator} ")
+    spaced = 0 < top.count(header.separator) == top.count(f"{header.separator} ")
     is_literal = header.separator in "\t|" and _has_literal_quotes(file, header)
     quoting = csv.QUOTE_NONE if is_literal else csv.QUOTE_MINIMAL
     return {"delimiter": header.separator, "skipinitialspace": spaced, "quoting": quoting}
@@ -113,59 +134,61 @@ def _has_literal_quotes(file: TextFile, header: Header) -> bool:
     return has_stray_quote and width > 1
 
 
-def _records(file: TextFile, header: Header, ending: str) -> Iterator[tuple[int, list[str]]]:
+def _records(file: TextFile, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Yield the number of each row's first line, and a cell for each of the header's names."""
-    dialect = dialect_of(file, header)
-    reader = csv.reader(islice(file.lines(), header.line, None), strict=True, **dialect)
-    line, width, has_warned = header.line + 1, 0, False
+    top = "".join(file.head()[header.line - 1 : header.last])
+    dialect, ending = dialect_of(file, header), "\r\n" if top.endswith("\r\n") else "\n"
+    parsed, raw = tee(islice(file.lines(), header.last, None))
+    reader = csv.reader(parsed, strict=True, **dialect)
+    line, width, has_warned = header.last + 1, 0, False
     names = {name.lower() for name in header.names if name}
     try:
         for cells in reader:
-            last = header.line + reader.line_num
+            last, text = header.last + reader.line_num, next(raw)
+            if last > line:
+                text += "".join(islice(raw, last - line))
+                if _may_hold_rows(cells, header.separator, ending) and not has_warned:
+                    has_warned = True
+                    warnings.warn(
+                        f"{file.path}, lines {line} to {last} are read as one row, as a quote opens on the first "
+                        "and closes on the last. If they are several rows, double those quotes.",
+                        stacklevel=2,
+                    )
             if header.is_data(cells):
-                if last > line:
-                    _check_quotes(cells, header.separator, ending)
-                    if not has_warned and (has_warned := _may_hold_rows(cells, header.separator, ending)):
-                        warnings.warn(
-                            f"{file.path}, lines {line} to {last} are read as one row, as a quote opens on the first "
-                            "and closes on the last. If they are several rows, double those quotes.",
-                            stacklevel=2,
-                        )
                 if len(names) > 1 and cells[0].strip("\ufeff ").lower() in names:
                     _check_order(cells, names, f"{file.path}, line {line}")
+                if "'" in text and (header.is_review or has_our_quotes(cells, text, top)):
+                    cells = list(map(unquote_formula, cells))
                 width = width or max(len(cells), len(header.names))
                 yield line, cells if len(cells) == width == len(header.names) else _fit_to_header(cells, header, width)
             line = last + 1
     except csv.Error as error:
-        too_long = f"a cell is over the limit of {CAPTION_CHARACTERS:,} characters, or a quote is never closed"
-        raise InputError(
-            f"{file.path}, line {line}: {too_long if 'field limit' in str(error) else error}. A cell that holds "
-            f'{header.separator!r}, a quote or a line break needs "quotes" around it, and its own quotes doubled.'
-        ) from None
-
-
-def _check_quotes(cells: list[str], separator: str, ending: str) -> None:
-    """Refuse a cell that seems to hold whole rows, as happens between two stray quotes."""
-    least = max(1, len(cells) - 1)
-    suspects = [cell for cell in cells if ending in cell and cell.count(separator) >= least]
-    mark = re.escape(separator)
-    signs = [rf"({mark}(human|machine)|{PHOTO_SUFFIX})({mark}|\r|\n)", rf"\n(human|machine){mark}"]
-    signs.append(rf"{mark}https?://\S+\r?\n|\nhttps?://\S+{mark}")
-    # Another line that starts as this row does, but for the digits. "2,000" would be a number in the text.
-    if suspects and re.fullmatch(r"\S{0,40}\d\S{0,40}", cells[0]):
-        like_id = r"\d+".join(map(re.escape, re.split(r"\d+", cells[0])))
-        signs.append(rf"\n{like_id}{mark}(?![\d ])")
-    # Another line that ends in this row's class.
-    if suspects and cells[-1].isalpha():
-        signs.append(rf"{mark}{cells[-1]}\r?\n")
-    if any(re.search(sign, cell, re.IGNORECASE) for cell in suspects for sign in signs):
-        raise csv.Error("a quote opens here, and runs on over what look like other rows")
+        advice = f'A cell that holds {header.separator!r}, a quote or a line break needs "quotes" around it'
+        spark = ", with no backslash: Spark does so with the option escape='\"'" if '\\"' in next(raw, "") else ""
+        raise InputError(f"{file.path}, line {line}: {error}. {advice}, and its own quotes doubled{spark}.") from None
 
 
 def _may_hold_rows(cells: list[str], separator: str, ending: str) -> bool:
-    """Return whether a cell of several lines has separators enough for whole rows. In prose, a space follows them."""
-    between_cells = re.compile(rf"{re.escape(separator)}(?![ \r\n]|\d{{3}}\b)")
-    return any(0 < cell.count(ending or "\n") * (len(cells) - 1) <= len(between_cells.findall(cell)) for cell in cells)
+    """Return whether a cell may hold whole rows, as happens between two stray quotes. Refuse one that surely does."""
+    suspects = [cell for cell in cells if ending in cell and cell.count(separator) >= max(1, len(cells) - 1)]
+    if not suspects:
+        return False
+    mark = re.escape(separator)
+    # Another line that has a label, a photo or an address for a cell.
+    signs = [rf"({mark}(human|machine)|{PHOTO_SUFFIX})({mark}|\r|\n)", rf"\n(human|machine){mark}"]
+    signs.append(rf"{mark}https?://\S+\r?\n|\nhttps?://\S+{mark}")
+    # Another line that starts as this row does, but for the digits. "2,000" would be a number in the text.
+    if re.fullmatch(r"\S{0,40}\d\S{0,40}", cells[0]):
+        like_id = r"\d+".join(map(re.escape, re.split(r"\d+", cells[0])))
+        signs.append(rf"\n{like_id}{mark}(?![\d ])")
+    # Another line that ends in this row's class.
+    if cells[-1].isalpha():
+        signs.append(rf"{mark}{cells[-1]}\r?\n")
+    if any(re.search("|".join(signs), cell, re.IGNORECASE) for cell in suspects):
+        raise csv.Error("a quote opens here, and runs on over what look like other rows")
+    # In prose, a space follows a separator.
+    between_cells = re.compile(rf"{mark}(?![ \r\n]|\d{{3}}\b)")
+    return any(0 < cell.count(ending) * (len(cells) - 1) <= len(between_cells.findall(cell)) for cell in suspects)
 
 
 def _check_order(cells: list[str], names: set[str], where: str) -> None:
@@ -192,35 +215,3 @@ def _fit_to_header(cells: list[str], header: Header, width: int) -> list[str]:
 
 def _padded(cells: list[str], width: int) -> list[str]:
     return cells if len(cells) >= width else cells + [""] * (width - len(cells))
-
-
-class _Score(NamedTuple):
-    """How much a line looks like a header. Scores compare field by field."""
-
-    n_roles: int
-    n_own_names: int
-    # The number of names tells a header from a title such as "Captions".
-    width: int
-
-
-def _header_score(header: Header) -> _Score:
-    n_own_names = len(set(header.names) & set(OWN_COLUMNS))
-    return _Score(len(set(header.roles) - {None}), n_own_names, sum(map(bool, header.names)))
-
-
-def _is_better(later: Header, earlier: Header) -> bool:
-    """Return whether a later line is the likelier header. A row under a real header is data, even "photo,text"."""
-    new, old = _header_score(later), _header_score(earlier)
-    if old.width > 1 and new.n_own_names < 2 and _is_row_under(later, earlier):
-        return False
-    if old.n_own_names and (old.width > 1 or new.n_own_names):
-        return new.n_own_names > old.n_own_names
-    return new > old
-
-
-def _is_row_under(row: Header, header: Header) -> bool:
-    """Return whether a row has words, a number or a file where the header has its caption or image."""
-    return (row.separator, len(row.names)) == (header.separator, len(header.names)) and any(
-        role in ("image", "caption") and not its_role and re.search(r"[\s\d.]", cell)
-        for role, cell, its_role in zip(header.roles, row.names, row.roles, strict=True)
-    )

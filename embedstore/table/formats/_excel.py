@@ -8,6 +8,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from ..._errors import InputError
 from ..._io.urls import Location
 from .._table import Origin, Piece
+from .._writing import unquote_formula
 from ._base import HEAD_LINES, ReadOptions, no_header_error, numbered_batches
 from ._delimited import find_header
 
@@ -15,7 +16,7 @@ from ._delimited import find_header
 def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows of the one visible sheet that has a table."""
     sheets = _visible_sheets(path, binary)
-    heads = {name: [(line, cells, "") for line, cells in rows[:HEAD_LINES]] for name, rows in sheets.items()}
+    heads = {name: [(line, line, cells, "") for line, cells in rows[:HEAD_LINES]] for name, rows in sheets.items()}
     tables = {name: header for name, head in heads.items() if (header := find_header(head, options.columns))}
     if not tables:
         raise no_header_error(path, next((",".join(rows[0][1]) for rows in sheets.values() if rows), None))
@@ -28,7 +29,8 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
     origin = Origin(str(path), f"Excel, sheet '{name}'{header.remark}", "row")
     records = ((line, cells) for line, cells in sheets[name] if line > header.line and header.is_data(cells))
     for lines, batch in numbered_batches(records, options.chunk_size):
-        yield Piece(header.frame(batch), lines, origin)
+        rows = header.frame(batch)
+        yield Piece(rows.map(unquote_formula) if header.is_review else rows, lines, origin)
 
 
 def _visible_sheets(path: Location, binary: BinaryIO) -> dict[str, list[tuple[int, list[str]]]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ..._errors import InputError, more
+from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import is_photo
 from .._columns import SPLIT_SIDES, split_in_name
@@ -18,28 +18,34 @@ from ._samples import CAPTION_EXTENSIONS, file_content, samples_piece, text_exte
 
 
 def metadata_files(folder: Location, names: Sequence[str]) -> list[str]:
-    """Return the folder's metadata file, or else the one in each subfolder that has one, from all its ``names``."""
-    everywhere = [name for name in names if name.rpartition("/")[2] in METADATA_FILES]
-    found = [name for name in everywhere if "/" not in name] or [name for name in everywhere if name.count("/") == 1]
+    """Return the metadata files among a folder's ``names``, except those beneath another's folder."""
     places: dict[str, str] = {}
-    for name in found:
-        if (other := places.setdefault(name.rpartition("/")[0], name)) != name:
-            raise InputError(f"There are both {folder / other} and {folder / name}. Name one of them.")
-    if found and "" not in places:
-        left_out = [name for name in names if is_photo(name) and name.partition("/")[0] not in places]
-        if unlisted := sorted({f"{name.partition('/')[0]}/" if "/" in name else f"{folder}/" for name in left_out}):
-            warnings.warn(
-                f"The photos in {', '.join(unlisted[:10])} are left out ({len(left_out):,} in all): unlike "
-                f"{next(iter(places))}/, they have no metadata file. Add one, or name each folder as an input.",
-                stacklevel=2,
-            )
-    elif found and (others := sorted(set(everywhere) - set(found))):
+    for name in sorted(
+        (name for name in names if name.rpartition("/")[2] in METADATA_FILES), key=lambda name: name.count("/")
+    ):
+        place = name[: name.rfind("/") + 1]
+        if place in places:
+            raise InputError(f"There are both {folder / places[place]} and {folder / name}. Name one of them.")
+        if above := next((places[each] for each in places if place.startswith(each)), None):
+            advice = "If it has other rows, name it too."
+            warnings.warn(f"{folder / name} is not read, because {folder / above} is. {advice}", stacklevel=2)
+        else:
+            places[place] = name
+    covered = tuple(places)
+    if places and (left_out := [name for name in names if is_photo(name) and not name.startswith(covered)]):
+        unlisted = sorted({name[: name.rfind("/") + 1] or f"{folder}/" for name in left_out})
         warnings.warn(
-            f"{folder / others[0]} is not read{more(len(others), 'like it')}, because {folder / found[0]} is. "
-            "If it has other rows, name it too.",
+            f"The photos in {', '.join(unlisted[:10])} are left out ({len(left_out):,} in all): unlike "
+            f"{covered[0]}, they have no metadata file. Add one, or name each folder as an input.",
             stacklevel=2,
         )
-    return found
+    return sorted(places.values())
+
+
+def subfolder_columns(subfolder: str) -> dict[str, str]:
+    """Return the split of the rows in a subfolder's metadata file. Hugging Face names the subfolder after it."""
+    split = split_in_name(subfolder) if "/" in subfolder else subfolder
+    return {"split": split} if split else {}
 
 
 def one_photo(path: Location) -> Piece:
@@ -67,8 +73,7 @@ def read_folder(folder: Location, names: Sequence[str], options: ReadOptions) ->
                 "line is a caption of its own, list them in a table, with a row for each.",
                 stacklevel=2,
             )
-        added = {name: pd.Series(cells[lines[0] - 1 : lines[-1]], dtype=str) for name, cells in places.items()}
-        yield piece._replace(rows=piece.rows.assign(**{n: c for n, c in added.items() if n not in piece.rows}))
+        yield piece.with_columns({name: cells[lines[0] - 1 : lines[-1]] for name, cells in places.items()})
 
 
 def _sidecars(photos: Sequence[str], names: Sequence[str], options: ReadOptions) -> list[dict[str, str]]:

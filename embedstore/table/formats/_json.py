@@ -11,20 +11,19 @@ import numpy as np
 import pandas as pd
 
 from ..._errors import InputError
-from ...photos._names import is_photo, stem
+from ...photos._names import stem
 from .._columns import path_steps, role_of
 from .._table import Origin, Piece, as_text
-from ._base import ReadOptions, TextFile, numbered_batches, read_records
+from ._base import ReadOptions, TextFile, numbered_batches
 
 _START_CHARACTERS = 1 << 16
 # A longer list is parsed a record at a time, because Python's objects take ten times the memory of their text.
 _WHOLE_CHARACTERS = 1 << 24
-_RECORDS_AT_ONCE = 50_000
 _LIST_START = re.compile(r"\s*\[\s*(?=[^\s\]])")
 _AFTER_ITEM = re.compile(r"\s*(?:,\s*|(\]\s*\Z))")
 # An escaped backslash, a pair of surrogates, or one alone.
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)", re.IGNORECASE)
-_WRAPPERS = ("data", "results", "rows", "records", "items", "predictions", "captions", "images")
+_IMAGE_KEY = re.compile(r"[\d./]")
 _TURING = {"imageID", "response", "groundtruth", "human_groundtruth", "machine_groundtruth"}
 # Not strict: people's scripts and editors leave tabs and line breaks inside strings.
 _DECODER = json.JSONDecoder(strict=False)
@@ -35,14 +34,12 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     # Half a character is no reason to stop a stream, but rows that are read whole, to be stored, are refused for it.
     prepared = _without_halves if options.chunk_size else str
     if _is_json_lines(file):
-        yield from read_records(
-            lambda: ((number, parse_json(prepared(line), file, number)) for number, line in file.filled_lines()),
-            lambda lines, batch: records_piece(batch, lines, file.origin("JSON Lines")),
-            options.chunk_size,
-        )
+        records = ((number, parse_json(prepared(line), file, number)) for number, line in file.filled_lines())
+        for lines, batch in numbered_batches(records, options.chunk_size):
+            yield records_piece(batch, lines, file.origin("JSON Lines"))
     elif len(text := prepared(file.read())) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
         items = enumerate(_list_items(text, start.end(), file), 1)
-        for lines, batch in numbered_batches(items, options.chunk_size or _RECORDS_AT_ONCE):
+        for lines, batch in numbered_batches(items, options.chunk_size):
             yield _rename_turing(records_piece(batch, lines, file.origin("JSON", "record")))
     else:
         document = parse_json(text, file, 1)
@@ -156,27 +153,18 @@ def _find_records(document: Any, file: TextFile, options: ReadOptions) -> list[A
     """Return a document's records: a list, a list under a key such as "data", columns, or captions by image."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    wrapped = [name for name in _WRAPPERS if _are_records(document.get(name))] or _beside_notes(document, options)
-    if len(wrapped) == 1:
-        if others := [name for name, value in document.items() if name != wrapped[0] and _has_captions(value)]:
-            raise InputError(
-                f"{file.path} has records under both '{wrapped[0]}' and '{others[0]}'. Save each as a file of its own."
-            )
-        return document[wrapped[0]]
-    if any(role_of(name, options.columns) in ("image", "caption") for name in list(document)[:100]):
-        return _from_columns(document)
-    if len(document) == 1 and (name := next(iter(document))) in _WRAPPERS and isinstance(document[name], list):
-        return document[name]
-    return [record for image, value in document.items() for record in _records_of_image(image, value, options)]
-
-
-def _beside_notes(document: dict[str, Any], options: ReadOptions) -> list[str]:
-    """Return the keys that hold records with captions, in a document whose other keys describe the file."""
     names = list(document)[:100]
-    if len(names) < 2 or any(role_of(name, options.columns) == "image" or is_photo(name) for name in names):
-        return []
-    listed = [name for name in names if _are_records(document[name])]
-    return [name for name in listed if any(role_of(key, options.columns) == "caption" for key in document[name][0])]
+    roles = {role_of(name, options.columns) for name in names if not _are_records(document[name])}
+    # A key that is a word, and no image's name or id, holds the records. Any others then describe the file.
+    listed = [name for name in names if _are_records(document[name]) and not _IMAGE_KEY.search(name)]
+    listed = [name for name in listed if _has_captions(document[name][0], options)] or listed
+    if len(listed) > 1:
+        raise InputError(f"{file.path} has records under both '{listed[0]}' and '{listed[1]}'. Save each on its own.")
+    if listed and "image" not in roles:
+        return document[listed[0]]
+    if {"image", "caption"} & roles:
+        return _from_columns(document)
+    return [record for image, value in document.items() for record in _records_of_image(image, value, options)]
 
 
 def _from_columns(document: dict[str, Any]) -> list[Any]:
@@ -204,8 +192,8 @@ def _are_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _has_captions(value: Any) -> bool:
-    return _are_records(value) and bool({"caption", "captions", "text"} & set(value[0]))
+def _has_captions(record: dict[str, Any], options: ReadOptions) -> bool:
+    return any(role_of(name, options.columns) == "caption" for name in record)
 
 
 def _read_coco(document: dict[str, Any], origin: Origin) -> Piece:

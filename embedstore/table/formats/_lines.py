@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ..._errors import InputError
 from ...photos._names import PHOTO_SUFFIX
 from .._columns import role_of
 from .._table import Piece
-from ._base import ReadOptions, TextFile, read_records
+from ._base import ReadOptions, TextFile, numbered_batches
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.
@@ -21,8 +20,6 @@ CERTAIN_ID = (
     rf"(?:[^\s,;]+{PHOTO_SUFFIX}|(?=[\w/-]*(?:\d{{3}}|_\d))[\w/-]{{0,99}}(?:_|(?<=[a-z])/)[\w-]*"
     r"|0\d{3,}|\d{5,}(?<!000)|[A-Za-z]{2,}-?\d{5,}|(?=[a-f-]*\d)(?=[\d-]*[a-f])[\da-f-]{10,})"
 )
-# A number that stands before an article counts nothing.
-_ID_AND_SPACE = re.compile(rf"{CERTAIN_ID}[ \xa0]|(?!(?:18|19|20)\d\d )\d+ +(?i:an?|the) ")
 _KAGGLE_HEADER = re.compile(r"image_name\| ?comment_number\| ?comment\s*", re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
@@ -72,15 +69,8 @@ def find_line_format(head: Sequence[str]) -> LineFormat | None:
     for line_format in (_TOKENS, _CAPTION_FIRST, _IMAGE_FIRST):
         if 2 * sum(bool(line_format.pattern.fullmatch(line)) for line in lines) > len(lines):
             return line_format
-    has_ids = 2 * sum(bool(_ID_AND_SPACE.match(line)) for line in lines) > len(lines) or _are_numbered(lines)
+    has_ids = 2 * sum(bool(re.match(rf"{CERTAIN_ID}[ \xa0]", line)) for line in lines) > len(lines)
     return _ID_FIRST if has_ids and fits(_ID_FIRST, lines) else None
-
-
-def _are_numbered(lines: Sequence[str]) -> bool:
-    """Return whether all lines start with one word and different numbers, as with video7010 and video7011."""
-    starts = [re.match(r"([A-Za-z]{3,}-?)(\d+) ", line) for line in lines]
-    words, numbers = ({start[group] for start in starts if start} for group in (1, 2))
-    return all(starts) and len(words) == 1 and len(numbers) > 1
 
 
 def fits(line_format: LineFormat, lines: Sequence[str]) -> bool:
@@ -97,11 +87,9 @@ def has_no_header(head: Sequence[str], line_format: LineFormat, named: Mapping[s
 
 
 def read_lines(file: TextFile, line_format: LineFormat, options: ReadOptions) -> Iterator[Piece]:
-    def piece(lines: np.ndarray, records: list[dict[str, str]]) -> Piece:
-        rows = pd.DataFrame(records, dtype=str)
-        return Piece(rows[sorted(rows, key=lambda name: (name != "image", name))], lines, file.origin(line_format.name))
-
-    yield from read_records(lambda: _records(file, line_format), piece, options.chunk_size)
+    for lines, batch in numbered_batches(_records(file, line_format), options.chunk_size):
+        rows = pd.DataFrame(batch, dtype=str)
+        yield Piece(rows[sorted(rows, key=lambda name: (name != "image", name))], lines, file.origin(line_format.name))
 
 
 def _records(file: TextFile, line_format: LineFormat) -> Iterator[tuple[int, dict[str, str]]]:

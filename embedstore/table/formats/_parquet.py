@@ -1,5 +1,6 @@
 """Parquet files, whose columns keep their types. A column of photos is read as their names, without their bytes."""
 
+import json
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -56,7 +57,7 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
         names = _photo_names(file, chosen, chosen == photos[0]) if chosen and options.needs("image") else None
         start = 0
         for table in _tables(file, leaves, options.chunk_size):
-            rows = as_frame(table)
+            rows = as_frame(with_class_names(table, file.schema_arrow))
             piece = Piece(rows, start + 1 + np.arange(len(rows)), origin)
             if chosen and names is not None:
                 rows = piece.rows.rename(columns={"image": "original_image"})
@@ -65,6 +66,20 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
                 piece = piece._replace(rows=rows, archive=path.name, original_names=renamed)
             yield piece
             start += len(rows)
+
+
+def with_class_names(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Replace the numbers of classes by the names that Hugging Face gives them in a file's ``schema``."""
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = about.get("info", {}).get("features") or {}
+    for number, field in enumerate(table.schema):
+        feature = features.get(field.name)
+        if pa.types.is_integer(field.type) and isinstance(feature, dict) and feature.get("names"):
+            # A row without a class has -1. A number without a name stays, as text.
+            codes, names = table[number].cast(pa.int64()), pa.array(["", *map(str, feature["names"])])
+            named = names.take(pc.index_in(codes, pa.array(range(-1, len(names) - 1), pa.int64())))
+            table = table.set_column(number, field.name, pc.coalesce(named, codes.cast(pa.string())))
+    return table
 
 
 def flat_row_count(path: Location, options: ReadOptions) -> int | None:
@@ -99,7 +114,8 @@ def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray
 def opened(path: Location, binary: BinaryIO) -> Iterator[pq.ParquetFile]:
     try:
         # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
-        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        # In nanoseconds, which are the default, Spark's INT96 dates wrap around outside the years 1677 to 2262.
+        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
     except MemoryError:
         raise
     except (pa.ArrowException, OSError) as error:
@@ -169,7 +185,7 @@ def _photo_columns(file: pq.ParquetFile) -> list[_PhotoColumn]:
         leaf = _is_photo_struct(field.type) and _leaf_named(file, field.name, "bytes")
         if leaf and not field.name.startswith(("audio", "video")) and not _is_all_null(file, leaf):
             columns.append(_PhotoColumn(field.name, leaf, _leaf_named(file, field.name, "path")))
-        elif is_binary and field.name.lower() in _PHOTO_COLUMNS and not _holds_names(file, field.name):
+        elif is_binary and field.name.lower() in _PHOTO_COLUMNS:
             columns.append(_PhotoColumn(field.name, field.name, None))
     return sorted(columns, key=lambda column: (*_PHOTO_COLUMNS, column.name.lower()).index(column.name.lower()))
 
@@ -180,16 +196,6 @@ def _is_all_null(file: pq.ParquetFile, leaf: str) -> bool:
     return file.schema.column(number).logical_type.type == "UNKNOWN" or all(
         chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values for chunk in chunks
     )
-
-
-def _holds_names(file: pq.ParquetFile, name: str) -> bool:
-    """Return whether a binary column holds text, as some programs write it. Only ``image`` could be either."""
-    if name.lower() != "image":
-        return False
-    batches = file.iter_batches(16, columns=[name], use_threads=False)
-    first = next((cell for batch in batches for cell in batch.column(0).to_pylist() if cell), b"")
-    text = first.decode(errors="replace")
-    return text.isprintable() and "\ufffd" not in text
 
 
 def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> list[str]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from ..._errors import InputError
 from ..._io.urls import Location
-from .._columns import same_name
 from .._table import Origin, Piece
 from ._base import ReadOptions
 from ._json import records_piece
@@ -71,6 +70,6 @@ def samples_piece(
         records.append(record)
     original_names = {"caption": captions} if captions and captions != "caption" else {}
     named = options.columns.get("image", "")
-    if images and same_name(images[0].rpartition(".")[2], named):
+    if named and any(image.lower().endswith(f".{named.lower()}") for image in images or ()):
         original_names["image"] = named
     return records_piece(records, lines, origin)._replace(original_names=original_names)

@@ -4,15 +4,18 @@ Only the headers and the members that hold text are read. The headers are parsed
 times as long over them, and a shard has tens of thousands.
 """
 
+import posixpath
 import re
+import warnings
 import zlib
 from collections.abc import Collection, Iterator
+from itertools import compress
 from typing import BinaryIO, NamedTuple
 
-from ..._errors import InputError
+from ..._errors import InputError, more
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIXES, member_name
-from .._table import Origin, Piece
+from .._table import Origin, Piece, column_argument
 from ._base import LINE_CHARACTERS, ReadOptions, numbered_batches
 from ._samples import CAPTION_EXTENSIONS, file_content, samples_piece, text_extensions
 
@@ -20,16 +23,26 @@ FORM = "WebDataset tar"
 # The mark in a first header, or the zeros of a tar without members.
 SIGNATURE = rb".{257}ustar(\0|  \0)|\0{512}"
 _BLOCK = 512
+_MOST_LINKS, _FEW_SAMPLES = 8, 100
 _ADLER_MODULUS = 65521
 _ZEROS = bytes(_BLOCK)
-_FILE_TYPES = b"0\x007"
-_PAX_HEADER, _LONG_NAME = b"xL"
-_PAX_RECORD = re.compile(rb"^\d+ (path|size)=(.*)$", re.MULTILINE)
+_FILE_TYPES, _LINK_TYPES = b"0\x007", b"12"
+_PAX_HEADER, _SYMBOLIC_LINK = b"x2"
+# GNU tar's headers for a long name, by the key under which an extended header would state it.
+_LONG_NAMES = {ord("L"): b"path", ord("K"): b"linkpath"}
+_PAX_RECORD = re.compile(rb"^\d+ (path|linkpath|size)=(.*)$", re.MULTILINE)
 _PHOTO_EXTENSIONS = tuple(suffix[1:] for suffix in PHOTO_SUFFIXES)
+# Hidden files, such as macOS adds, and notes on the data set.
+_NO_SAMPLE = re.compile(r"(?:^|/)(?:\.[^/]*|(?:README|LICENSE)(?:\.\w+)?)$")
+# The member that `predict` adds to each sample.
+_OUR_EXTENSION = "verdict.json"
 
 
 class Member(NamedTuple):
-    """A file in a tar. Its headers begin at ``start``, and its ``size`` bytes at ``offset``."""
+    """A file in a tar. Its headers begin at ``start``, and its ``size`` bytes at ``offset``.
+
+    A link has the offset and the size of the file that it leads to.
+    """
 
     name: str
     start: int
@@ -39,11 +52,10 @@ class Member(NamedTuple):
     content: bytes | None
     # The name as the tar spells it, such as ./007.jpg.
     spelling: str
-
-    @property
-    def end(self) -> int:
-        """Where the next member's headers begin."""
-        return self.offset + self.size + -self.size % _BLOCK
+    # Where the next member's headers begin.
+    end: int
+    # The file that a hard or symbolic link leads to.
+    link: "Member | None" = None
 
     def read(self, binary: BinaryIO) -> bytes:
         binary.seek(self.offset)
@@ -58,30 +70,44 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
     found = samples(path, binary, extensions if text_only else [*extensions, "json"])
     if text_only and any("json" in sample and sample.keys().isdisjoint(CAPTION_EXTENSIONS) for sample in found):
         found = samples(path, binary, [*extensions, "json"])
-    if found and not any(_photo(sample) or any(m.content is not None for m in sample.values()) for sample in found):
+    photos = [_photo_extension(sample, options.columns.get("image", "").lower()) for sample in found]
+    if found and not any(photos) and not any(m.content is not None for sample in found for m in sample.values()):
         raise InputError(
             f"{path} is no WebDataset tar: it holds {next(iter(found[0].values())).name!r}, but no photo, .txt or "
             ".json. Unpack it, and name the table in it."
         )
-    captions, has_photos = _caption_extension(found), any(map(_photo, found))
-    if captions and has_photos and not any(captions in sample and _photo(sample) for sample in found):
+    captions, has_photos = _caption_extension(found), any(photos)
+    if captions and has_photos and not any(captions in sample for sample in compress(found, photos)):
         raise InputError(
             f"{path} is no WebDataset tar: none of its .{captions} members has a photo of the same name. Unpack it, or "
             "give its captions as a table and the tar as `images`."
         )
+    _report_unused(
+        path, found, photos, {*extensions, captions, "tags", "cls", "json", _OUR_EXTENSION}, "image" in options.columns
+    )
     origin = Origin(str(path), FORM, "sample", samples=found if options.for_copying else ())
-    for lines, batch in numbered_batches(enumerate(found, 1), options.chunk_size):
-        images = [_photo(sample) for sample in batch] if has_photos else None
+    for lines, batch in numbered_batches(enumerate(zip(found, photos, strict=True), 1), options.chunk_size):
+        images = [sample[photo].name if photo else "" for sample, photo in batch] if has_photos else None
         contents = [
             {
-                name: file_content(path, member.name, member.content, options)
-                for name, member in sample.items()
-                if member.content is not None
+                kind: file_content(path, m.name, m.content, options)
+                for kind, m in sample.items()
+                if m.content is not None
             }
-            for sample in batch
+            for sample, _ in batch
         ]
         piece = samples_piece(images, contents, captions, lines, origin, options)
         yield piece._replace(archive=path.name if has_photos else "")
+
+
+def _photo_extension(sample: dict[str, Member], named: str) -> str:
+    """Return the extension of a sample's photo: the ``named`` one, a plain one, or the first by the alphabet, or ""."""
+    if named.endswith(PHOTO_SUFFIXES) or named in _PHOTO_EXTENSIONS:
+        return named if named in sample else ""
+    for extension in _PHOTO_EXTENSIONS:
+        if extension in sample:
+            return extension
+    return min((extension for extension in sample if extension.endswith(PHOTO_SUFFIXES)), default="")
 
 
 def _caption_extension(found: list[dict[str, Member]]) -> str | None:
@@ -90,6 +116,29 @@ def _caption_extension(found: list[dict[str, Member]]) -> str | None:
     usual = [name for name in CAPTION_EXTENSIONS if name in extensions]
     longer = [name for name in extensions if name.endswith(".txt")]
     return usual[0] if usual else longer[0] if len(longer) == 1 else None
+
+
+def _report_unused(
+    path: Location, found: list[dict[str, Member]], photos: list[str], read: Collection[str | None], named: bool
+) -> None:
+    """Warn of members that are neither their sample's photo nor of a kind that is ``read``."""
+    unused = [
+        member.name
+        for sample, photo in zip(found, photos, strict=True)
+        for extension, member in sample.items()
+        if extension != photo and extension not in read and not (named and member.name.lower().endswith(PHOTO_SUFFIXES))
+    ]
+    if not unused:
+        return
+    what = f"{path}: {unused[0]!r}{more(len(unused), 'like it')}"
+    # Where this is a large data set's layout, all shards give the same words, so they are shown once.
+    if len(unused) >= len(found) > _FEW_SAMPLES:
+        what = f"{path.parent}: each sample's .{unused[0].rpartition('/')[2].partition('.')[2]}"
+    warnings.warn(
+        f"{what} is not used as a photo or a caption. To choose such members, give their extension with "
+        f"{column_argument('image')} or {column_argument('caption')}.",
+        stacklevel=2,
+    )
 
 
 def is_tar(binary: BinaryIO) -> bool:
@@ -102,35 +151,36 @@ def samples(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
 
     The samples are in the order of their first members. A sample's members need not be neighbours.
     """
-    found = members(path, binary, extensions)
-    names = [member.name.rpartition(".") for member in found]
-    keys = {stem for stem, _, _ in names} | _keys_before_dots(found)
-    grouped: dict[str, dict[str, Member]] = {}
-    for member, (key, _, extension) in zip(found, names, strict=True):
-        base = key[key.rfind("/") + 1 :]
-        if not base or base[0] == "." or "/" in extension or base in ("README", "LICENSE"):
-            continue
-        # 007.depth.png belongs to 007.jpg. Without such a member, a dot is part of the name, as in photo.1.jpg.
-        if "." in base and (short := _before_first_dot(key)) in keys:
-            key, extension = short, member.name[len(short) + 1 :]
-        if grouped.setdefault(key, {}).setdefault(extension.lower(), member) is not member:
+    found = [member for member in members(path, binary, extensions) if not _NO_SAMPLE.search(member.name)]
+    stems = [
+        member.name.rpartition(".")[0] if "." in member.name.rpartition("/")[2] else member.name for member in found
+    ]
+    keys, grouped = _sample_keys(found, stems), dict[str, dict[str, Member]]()
+    for member, stem in zip(found, stems, strict=True):
+        key = keys.get(stem, stem)
+        if grouped.setdefault(key, {}).setdefault(member.name[len(key) + 1 :].lower(), member) is not member:
             raise InputError(f"{path} has two members named {member.name!r}. Give each sample a name of its own.")
     return list(grouped.values())
 
 
-def _keys_before_dots(found: list[Member]) -> set[str]:
-    """Return the keys of samples whose members all have two suffixes, as 007.image.jpg and 007.caption.txt do."""
-    dotted = [member.name for member in found if member.name.count(".") > 1]
+def _sample_keys(found: list[Member], stems: list[str]) -> dict[str, str]:
+    """Map each stem with a dot, such as 007.depth, to the key of the sample that it is part of, such as 007."""
+    if not (dotted := {stem for stem in stems if "." in stem and "." in stem.rpartition("/")[2]}):
+        return {}
     photos, others = set[str](), set[str]()
-    for name in dotted:
-        (photos if name.lower().endswith(PHOTO_SUFFIXES) else others).add(name.rpartition(".")[0])
-    # Where photo.1.jpg has its photo.1.txt, the number is part of the key.
-    return set() if photos & others else set(map(_before_first_dot, photos)) & set(map(_before_first_dot, others))
+    for member, stem in zip(found, stems, strict=True):
+        (photos if member.name.lower().endswith(PHOTO_SUFFIXES) else others).add(stem)
+    # A photo with a text of its own, as harbour.v2.jpg has harbour.v2.txt, is a sample whatever else there is.
+    whole = photos & others
+    keys = whole | (photos | others) - dotted
+    # In 007.image.jpg and 007.caption.txt, only the pair shows where the key ends.
+    keys |= {_prefixes(stem)[-1] for stem in photos - whole} & {_prefixes(stem)[-1] for stem in others - whole}
+    return {stem: next((key for key in _prefixes(stem) if key in keys), stem) for stem in dotted}
 
 
-def _before_first_dot(path: str) -> str:
-    folder, slash, name = path.rpartition("/")
-    return folder + slash + name.partition(".")[0]
+def _prefixes(stem: str) -> list[str]:
+    """Return a stem, and each part of it that ends before a dot in its last name, the longest first."""
+    return [stem, *(stem[:at] for at in range(len(stem) - 1, stem.rfind("/"), -1) if stem[at] == ".")]
 
 
 def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) -> list[Member]:
@@ -139,6 +189,8 @@ def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
     start = position = 0
     # What an extended header has said of the member that follows it.
     stated: dict[bytes, bytes] = {}
+    # The name that each link leads to.
+    targets: dict[str, str] = {}
     has_ended, pax_header, pax_size = False, b"", 0
     try:
         while binary.seek(position) == position and len(header := binary.read(_BLOCK)) == _BLOCK:
@@ -151,18 +203,23 @@ def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
             size, kind = pax_size if header == pax_header else _checked_size(header), header[156]
             if kind == _PAX_HEADER:
                 pax_header, pax_size = header, size
-                if b" path=" in (records := _content(binary, size)) or b" size=" in records:
+                if b"path=" in (records := _content(binary, size)) or b" size=" in records:
                     stated.update(_PAX_RECORD.findall(records))
-            elif kind == _LONG_NAME:
-                stated[b"path"] = _content(binary, size).rstrip(b"\0")
+            elif kind in _LONG_NAMES:
+                stated[_LONG_NAMES[kind]] = _content(binary, size).rstrip(b"\0")
             else:
                 if b"size" in stated:
                     size = abs(int(stated[b"size"]))
-                if kind in _FILE_TYPES:
+                end = position + size + -size % _BLOCK
+                if kind in _FILE_TYPES or kind in _LINK_TYPES:
                     name = member_name(spelling := (stated.get(b"path") or _name(header)).decode(errors="replace"))
                     content = _content(binary, size) if name.lower().endswith(suffixes) else None
-                    found.append(Member(name, start, position, size, content, spelling))
-                stated, start = {}, position + size + -size % _BLOCK
+                    found.append(Member(name, start, position, size, content, spelling, end))
+                if kind in _LINK_TYPES:
+                    target = (stated.get(b"linkpath") or header[157:257].partition(b"\0")[0]).decode(errors="replace")
+                    folder = posixpath.dirname(name) if kind == _SYMBOLIC_LINK else ""
+                    targets[name] = member_name(posixpath.normpath(posixpath.join(folder, target)))
+                stated, start = {}, end
             position += size + -size % _BLOCK
     except (ValueError, OverflowError) as error:
         raise InputError(
@@ -170,7 +227,25 @@ def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
         ) from None
     if not has_ended:
         raise InputError(f"{path} is cut short, after {len(found):,} members. Get or write it again.")
-    return found
+    return list(_with_links_followed(path, binary, found, targets)) if targets else found
+
+
+def _with_links_followed(
+    path: Location, binary: BinaryIO, found: list[Member], targets: dict[str, str]
+) -> Iterator[Member]:
+    """Yield the members, each link with the bytes of its file. ``targets`` has the name that each link leads to."""
+    files = {member.name: member for member in found if member.name not in targets}
+    for member in found:
+        name = member.name
+        for _ in range(_MOST_LINKS):
+            name = targets.get(name, name)
+        if member.name not in targets:
+            yield member
+        elif file := files.get(name):
+            content = None if member.content is None else file.content or file.read(binary)
+            yield member._replace(offset=file.offset, size=file.size, content=content, link=file)
+        else:
+            warnings.warn(f"{path}: {member.name!r} is left out, as it links to no file in the tar.", stacklevel=2)
 
 
 def _checked_size(header: bytes) -> int:
@@ -199,11 +274,3 @@ def _content(binary: BinaryIO, size: int) -> bytes:
     if size > LINE_CHARACTERS:
         raise ValueError(f"a member of text is over the limit of {LINE_CHARACTERS:,} bytes")
     return binary.read(size)
-
-
-def _photo(sample: dict[str, Member]) -> str:
-    """Return the name of a sample's photo, or "" if it has none."""
-    for extension in _PHOTO_EXTENSIONS:
-        if extension in sample:
-            return sample[extension].name
-    return next((member.name for extension, member in sample.items() if extension.endswith(PHOTO_SUFFIXES)), "")

@@ -99,3 +99,29 @@ def test_other_people_keep_their_quotes(tmp_path):
     captions = ["'tis a dog", "'Stop' sign", "'-2", "'", "'@home' on a van"]
     assert read(tmp_path, "\n".join(["caption", *captions])).rows.caption.tolist() == captions
     assert read(tmp_path, "\r\n".join(["caption", *captions[:-1]])).rows.caption.tolist() == captions[:-1]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_users_file_from_windows_keeps_every_leading_quote(tmp_path, quoting, width):
+    captions = ["'-ish' is a suffix", "'=1+1", "'@home', on a van", "'+"]
+    rows = [["caption", "n"], *([caption, 1] for caption in captions)]
+    csv.writer(text := io.StringIO(), quoting=quoting).writerows(row[:width] for row in rows)
+    assert read(tmp_path, text.getvalue()).rows.caption.tolist() == captions
+
+
+@pytest.mark.parametrize("names", [["caption", "Rating\n(1-5)"], ["Rating\r\n(1-5),\nor so", "caption"]])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_name_in_the_header_may_have_several_lines(tmp_path, names, separator):
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows([names, ["a", "b"], ["c", "d"]])
+    assert read(tmp_path, text.getvalue()).rows.to_dict("list") == {names[0]: ["a", "c"], names[1]: ["b", "d"]}
+
+
+def test_sparks_backslashes_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: .*no backslash: Spark"):
+        read(tmp_path, 'id,caption\n1,"a 12\\" pizza"\n')
+
+
+def test_a_row_with_an_empty_list_of_captions_stays(tmp_path):
+    rows = read(tmp_path, "image,captions\n1,\"['a', 'b']\"\n2,[]\n3,['c']\n").rows
+    assert rows.to_dict("list") == {"image": list("1123"), "caption": ["a", "b", "", "c"]}

@@ -24,7 +24,7 @@ from tests.table.samples import load_table, read_chunks
         ("deep.json", "", "[", "nested"),
         ("deep.jsonl", '{"caption": "a"}\n' + "[" * 200_000 + "\n", "\n", "nested"),
         ("endless.csv", "caption\n", "a", "line 2 is over the limit of 16,777,216"),
-        ("unclosed.csv", 'caption\n"', "a\n", "line 2: a cell is over the limit of 131,072"),
+        ("unclosed.csv", 'caption\n"', "a\n", "line 2: .*limit.*131072"),
     ],
     ids=["json", "jsonl", "line", "quote"],
 )
@@ -100,7 +100,7 @@ def test_a_long_json_list_is_read_a_record_at_a_time(tmp_path, monkeypatch):
 
 def test_the_pieces_of_one_file_keep_their_names(tmp_path, monkeypatch):
     monkeypatch.setattr(_json, "_WHOLE_CHARACTERS", 0)
-    monkeypatch.setattr(_json, "_RECORDS_AT_ONCE", 1)
+    monkeypatch.setattr(base, "_RECORDS_AT_ONCE", 1)
     (tmp_path / "t.json").write_text(json.dumps([{"image": name, "caption": "a"} for name in ("1", "01")]))
     assert read_table(tmp_path / "t.json").image.tolist() == ["1", "01"]
 

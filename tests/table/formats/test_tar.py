@@ -1,4 +1,5 @@
 import json
+import os
 import tarfile
 
 import pytest
@@ -22,7 +23,8 @@ def test_members_are_where_tarfile_finds_them(tmp_path, form):
 
 def test_a_sample_is_the_members_of_one_name_wherever_they_stand(tmp_path):
     names = ["./b.txt", "a.JPG", "._a.jpg", "b.jpg", "b.depth.png", "c.1.png", "c.2.png", "a.txt", "c.2.txt", "b.cls"]
-    rows = read_table(write_tar(tmp_path / "t.tar", {name: f"{name}\n" for name in names}))
+    with pytest.warns(UserWarning, match="'b.depth.png' is not used"):
+        rows = read_table(write_tar(tmp_path / "t.tar", {name: f"{name}\n" for name in names}))
     assert rows.to_dict("list") == {
         "image": ["t.tar/b.jpg", "t.tar/a.JPG", "t.tar/c.1.png", "t.tar/c.2.png"],
         "caption": ["./b.txt", "a.txt", "", "c.2.txt"],
@@ -30,6 +32,7 @@ def test_a_sample_is_the_members_of_one_name_wherever_they_stand(tmp_path):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*llava.txt. is not used")
 def test_any_member_or_key_can_be_the_caption(tmp_path):
     about = json.dumps({"caption": "alt", "blip": "key", "more": {"long": "nested"}})
     path = write_tar(tmp_path / "t.tar", {"1.png": png(1), "1.txt": "text", "1.json": about, "1.llava.txt": "member"})
@@ -75,3 +78,47 @@ def test_a_samples_key_may_end_at_its_first_dot(tmp_path, photo, text):
 def test_a_tar_whose_captions_are_apart_from_its_photos_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"none of its \.txt members has a photo"):
         read_table(write_tar(tmp_path / "t.tar", {"images/a.png": png(1), "captions/a.txt": "a dog"}))
+
+
+def test_a_photo_with_a_caption_of_its_own_is_a_sample_whatever_its_name(tmp_path):
+    names = ["a.jpg", "a.txt", "a.v2.jpg", "a.v2.txt", "a.v2.cls"]
+    rows = read_table(write_tar(tmp_path / "t.tar", {name: name for name in names}))
+    assert rows.to_numpy().tolist() == [["t.tar/a.jpg", "a.txt", ""], ["t.tar/a.v2.jpg", "a.v2.txt", "a.v2.cls"]]
+
+
+def test_the_choice_among_a_samples_photos_is_steady_and_is_the_users(tmp_path):
+    path = write_tar(
+        tmp_path / "t.tar", dict.fromkeys(["0.aux.jpg", "0.main.jpg", "0.txt", "1.main.jpg", "1.aux.jpg", "1.txt"], "x")
+    )
+    with pytest.warns(UserWarning, match=r"'0.main.jpg' \(1 more like it\) is not used"):
+        assert read_table(path).image.tolist() == ["t.tar/0.aux.jpg", "t.tar/1.aux.jpg"]
+    assert read_table(path, columns={"image": "main.jpg"}).image.tolist() == ["t.tar/0.main.jpg", "t.tar/1.main.jpg"]
+
+
+def test_a_kind_of_member_that_every_sample_has_is_named_in_the_same_words_for_each_shard(tmp_path):
+    for shard in range(2):
+        write_tar(tmp_path / f"{shard}.tar", {f"{shard}{n}.{kind}": "x" for n in range(101) for kind in ("txt", "npy")})
+    with pytest.warns(UserWarning, match="each sample's .npy is not used") as caught:
+        read_table(tmp_path)
+    assert len({str(warning.message) for warning in caught}) == 1
+
+
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_links_give_what_tarfile_extracts(tmp_path, form):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    (folder / "b.png").write_bytes(png(7))
+    (folder / "b.txt").write_text("a dog")
+    for suffix in (".png", ".txt"):
+        os.link(folder / f"b{suffix}", folder / f"c{suffix}")
+        (folder / f"a{suffix}").symlink_to(f"c{suffix}")
+    with tarfile.open(path := tmp_path / "t.tar", "w", format=form) as archive:
+        archive.add(folder, folder.name)
+    assert read_table(path).caption.tolist() == ["a dog"] * 3
+    with tarfile.open(path) as archive, path.open("rb") as binary:
+        expected = {member.name: archive.extractfile(member).read() for member in archive if not member.isdir()}
+        assert {member.name: member.read(binary) for member in tar.members(path, binary)} == expected
+    (folder / "d.png").symlink_to("/elsewhere.png")
+    with tarfile.open(path, "a", format=form) as archive:
+        archive.add(folder / "d.png", "d.png")
+    with pytest.warns(UserWarning, match="'d.png' is left out, as it links to no file"):
+        assert len(read_table(path)) == 3
