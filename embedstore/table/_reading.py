@@ -14,13 +14,11 @@ from ._columns import check_roles, guessed_columns, named_columns, rename_to_rol
 from ._nested import assistant_turns, cells_as_text, follow_paths, text_paths
 from ._shards import Shard, shards_of, with_distinct_names
 from ._table import DATAFRAME, Frame, Piece, as_frame, column_argument, is_frame
-from .formats import _parquet as parquet
 from .formats._base import ReadOptions, no_header_error
 from .formats._choosing import read_path
 
 Source: TypeAlias = Frame | str | os.PathLike[str] | Shard
 Sources: TypeAlias = Source | Sequence[Source]
-_ROWS_TO_TRY = 4096
 
 
 def read_pieces(data: Sources, options: ReadOptions) -> Iterator[Piece]:
@@ -69,14 +67,8 @@ def find_shards(data: Sources) -> list[Shard]:
 
 
 def count_rows(shard: Shard, options: ReadOptions) -> int:
-    """Return how many rows a shard gives. Of Parquet with one caption to a row, only the start is read."""
-    options, count = replace(options, chunk_size=_ROWS_TO_TRY, only=["caption"]), 0
-    for piece in read_pieces(shard, options):
-        is_plain = piece.origin.form == parquet.FORM and np.array_equal(piece.lines, np.arange(len(piece.rows)) + 1)
-        if not count and is_plain and (stated := parquet.flat_row_count(shard.path, options)):
-            return stated
-        count += len(piece.rows)
-    return count
+    """Return how many rows a shard gives."""
+    return sum(len(piece.rows) for piece in read_pieces(shard, replace(options, only=["caption"])))
 
 
 def check_columns(named: Mapping[str, str], pieces: Sequence[Piece], keys: Mapping[str, str] | None = None) -> None:

@@ -105,10 +105,8 @@ class Table:
     def require(self, column: str, feature: str) -> None:
         """Raise an error if the table lacks a column that ``feature`` is computed from."""
         if column not in self.rows:
-            origin = self.origins[-1]
-            read_as = f", read as {origin.form}," if getattr(origin, "unit", "") == "photo" else ""
             raise MissingColumnError(
-                f"{origin}{read_as} has no '{column}' column, which '{feature}' needs. Its columns are: "
+                f"{self.origins[-1]} has no '{column}' column, which '{feature}' needs. Its columns are: "
                 f"{', '.join(self.rows.columns)}. Name one, or a path into one such as COLUMN.KEY, with "
                 f"{column_argument(column)}."
             )

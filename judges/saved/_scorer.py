@@ -51,7 +51,7 @@ class Scorer(ABC):
         import pandas as pd
 
         from embedstore import Store
-        from embedstore.table._reading import load_table
+        from embedstore.table._inputs import Inputs
         from embedstore.table._table import Table
 
         if isinstance(X, Store):
@@ -59,7 +59,7 @@ class Scorer(ABC):
         if isinstance(X, Table) or (isinstance(X, pd.DataFrame) and not _holds_values(X)):
             if not len(X.rows if isinstance(X, Table) else X):
                 return self._unknown(0)
-            return self._assess_table(load_table(X, check_labels=False), images)
+            return self._assess_table(X if isinstance(X, Table) else Inputs(X, check_labels=False).table(), images)
         if not (values := X if isinstance(X, LazyFeature) else np.asarray(X)).ndim:
             raise InputError(f"Give captions in a list, a DataFrame, a store or an array; not {type(X).__name__}.")
         return self._assess_values(self._checked(as_lazy(values))) if len(values) else self._unknown(0)
@@ -104,10 +104,10 @@ def caption_table(captions: Sequence[str], image: str | os.PathLike[str] | None 
     """A table of these captions, which all describe one photo or none."""
     import pandas as pd
 
-    from embedstore.table._reading import load_table
+    from embedstore.table._inputs import Inputs
 
     photo = {} if image is None else {"image": os.path.expanduser(image)}
-    return load_table(pd.DataFrame({**photo, "caption": list(map(without_surrogates, captions))}), check_labels=False)
+    return Inputs(pd.DataFrame({**photo, "caption": list(map(without_surrogates, captions))})).table()
 
 
 def log_odds_of(logits: np.ndarray, classes: np.ndarray | int) -> np.ndarray:

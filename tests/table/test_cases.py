@@ -146,10 +146,10 @@ def test_photos_without_metadata_and_caption_files_of_several_lines_are_pointed_
         assert len(read_table(CASES / "sidecar-lines/photos")) == 2
 
 
-def test_files_beside_the_photos_that_are_not_read_are_named(tmp_path):
+def test_files_beside_the_photos_are_read_if_they_are_named(tmp_path):
     for name, content in {"a.jpg": "", "a.cap": CAT, "a.json": json.dumps({"blip": NAPS})}.items():
         (tmp_path / name).write_text(content)
-    with pytest.raises(InputError, match=r"without its \.cap, \.json files, has no 'caption'"):
+    with pytest.raises(InputError, match="has no 'caption'"):
         load_table(tmp_path).require("caption", "surface")
     assert [read_table(tmp_path, columns={"caption": name}).caption[0] for name in ("cap", "blip")] == [CAT, NAPS]
 

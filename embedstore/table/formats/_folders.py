@@ -10,7 +10,6 @@ from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import is_photo
 from .._columns import SPLIT_SIDES, split_in_name
-from .._files import format_suffix
 from .._shards import METADATA_FILES
 from .._table import Origin, Piece
 from ._base import ReadOptions, numbered_batches
@@ -60,7 +59,7 @@ def read_folder(folder: Location, names: Sequence[str], options: ReadOptions) ->
     sidecars = _sidecars(photos, names, options)
     captions = next((name for name in CAPTION_EXTENSIONS if any(name in files for files in sidecars)), None)
     places = _folder_columns(photos)
-    origin = Origin(str(folder), f"a folder of photos{_unread(names, sidecars)}", "photo")
+    origin = Origin(str(folder), "a folder of photos", "photo")
     for lines, batch in numbered_batches(enumerate(zip(photos, sidecars, strict=True), 1), options.chunk_size):
         contents = [
             {kind: file_content(folder, name, (folder / name).read_bytes(), options) for kind, name in files.items()}
@@ -89,13 +88,6 @@ def _sidecars(photos: Sequence[str], names: Sequence[str], options: ReadOptions)
         if extension.lower() in extensions:
             by_stem.setdefault(stem, {})[extension.lower()] = name
     return [by_stem.get(photo, {}) | by_stem.get(photo.rpartition(".")[0], {}) for photo in photos]
-
-
-def _unread(names: Sequence[str], sidecars: Sequence[dict[str, str]]) -> str:
-    """Return words that name the kinds of file in a folder that give no column, since they may hold the captions."""
-    read = {name for files in sidecars for name in files.values()}
-    kinds = sorted({format_suffix(name) for name in names if name not in read and not is_photo(name)} - {""})
-    return f", without its {', '.join(kinds[:6])} files" if kinds else ""
 
 
 def _folder_columns(photos: Sequence[str]) -> dict[str, list[str]]:

@@ -208,7 +208,7 @@ def _read_coco(document: dict[str, Any], origin: Origin) -> Piece:
     codes, distinct = pd.factorize(piece.rows["image_id"], use_na_sentinel=False)
     ids = [_id_text(number) for number in as_text(pd.Series(distinct)).tolist()]
     images = _image_columns([files.get(number) or number for number in ids], ids).iloc[codes].reset_index(drop=True)
-    return piece._replace(rows=_join_columns(images, piece.rows.drop(columns="image_id")))
+    return piece._replace(rows=images.join(piece.rows.drop(columns="image_id")))
 
 
 def _read_karpathy(document: dict[str, Any], origin: Origin) -> Piece:
@@ -219,7 +219,7 @@ def _read_karpathy(document: dict[str, Any], origin: Origin) -> Piece:
     ids = [_id_text(image.get("cocoid", image.get("imgid", name))) for image, name in zip(images, names, strict=True)]
     about = _image_columns(names, ids).assign(split=_typed_column([image.get("split") for image in images]))
     captions = [s["raw"] if "raw" in s else " ".join(s["tokens"]) for image in images for s in image["sentences"]]
-    rows = _join_columns(about.iloc[codes].reset_index(drop=True), pd.DataFrame({"caption": _typed_column(captions)}))
+    rows = about.iloc[codes].reset_index(drop=True).assign(caption=_typed_column(captions))
     return Piece(rows, codes + 1, origin)
 
 
@@ -263,7 +263,3 @@ def _image_columns(names: list[str], ids: list[str]) -> pd.DataFrame:
     if any(stem(name) != number for name, number in pairs if name not in (number, f"{number:0>12}.jpg")):
         images["image_id"] = _typed_column(ids)
     return images
-
-
-def _join_columns(images: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([images[["image"]], rest, images.drop(columns="image")], axis=1)

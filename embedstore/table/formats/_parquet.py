@@ -18,7 +18,6 @@ from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import member_name
 from .._columns import same_name
-from .._files import compression_of, open_input
 from .._table import Origin, Piece, as_frame
 from ._base import ReadOptions
 
@@ -80,15 +79,6 @@ def with_class_names(table: pa.Table, schema: pa.Schema) -> pa.Table:
             named = names.take(pc.index_in(codes, pa.array(range(-1, len(names) - 1), pa.int64())))
             table = table.set_column(number, field.name, pc.coalesce(named, codes.cast(pa.string())))
     return table
-
-
-def flat_row_count(path: Location, options: ReadOptions) -> int | None:
-    """Return the number of rows in the footer, or None if a needed column is nested and may hold several captions."""
-    if not path.is_file() or compression_of(path):
-        return None
-    with open_input(path) as binary, opened(path, binary) as file:
-        is_nested = any(pa.types.is_nested(field.type) and options.needs(field.name) for field in file.schema_arrow)
-        return None if is_nested else file.metadata.num_rows
 
 
 def photo_cells(path: Location, binary: BinaryIO) -> dict[str, Cell]:
