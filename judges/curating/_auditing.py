@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,11 @@ import pandas as pd
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
 from embedstore._errors import MissingColumnError
-from embedstore._io.urls import locate
 from embedstore.photos._photos import Folders
 from embedstore.table._columns import read_labels
 from embedstore.table._files import is_pipe
 from embedstore.table._inputs import Inputs
-from embedstore.table._reading import count_rows
+from embedstore.table._reading import as_list
 from embedstore.table._shards import Shard
 from embedstore.table._table import Table
 from embedstore.table.formats._base import ReadOptions
@@ -29,7 +29,7 @@ from ..training._arguments import checked_output
 from ._judging import Judging, Source, absolute_folders, find_sources
 from ._result import Audit
 from ._shares import LEAST_REFERENCE_ROWS, ReferenceErrors, WriterErrors
-from ._tally import BANDS, FIRST_FLAGGED, MOST_GROUPS, Tally, scores_and_reasons, tally_rows, tally_source
+from ._tally import BANDS, FIRST_FLAGGED, MOST_GROUPS, SHAPE, Tally, count_scores, tally_source
 from ._workers import Workers, skipped_note
 
 _SHARDS_TO_FIND_COLUMN = 20  # a column that so many lack is taken for a typing error
@@ -110,109 +110,94 @@ def audit(
     data = sorted(data) if isinstance(data, Iterator | set) else data  # such as what `Path.glob` returns
     named = {role: name for role, name in (columns or {}).items() if role != "label"}
     sources, seed = find_sources(data, named), whole_number("`seed`", seed, 0)
-    sample = None if sample is None else whole_number("`sample`", sample, 1)
     references = [] if reference is None else find_sources(reference, {})
-    files = [each.path for each in (*sources, *references) if not isinstance(each, pd.DataFrame)]
-    judge_file = None if isinstance(judge, SavedJudge) else judge
-    page = None if report is None else checked_output(report, [*files, judge_file], "`report`")
-    saved = judge if isinstance(judge, SavedJudge) else load(judge, device=device)
-    if saved.classes_.tolist() != _LABELS:
-        predicted = ", ".join(saved.classes_) or "a number"
+    inputs: list[Any] = [each.path for each in (*sources, *references) if not isinstance(each, pd.DataFrame)]
+    if not isinstance(judge, SavedJudge):
+        inputs, judge = [*inputs, judge], load(judge, device=device)
+    page = None if report is None else checked_output(report, inputs, "`report`")
+    if judge.classes_.tolist() != _LABELS:
+        predicted = ", ".join(judge.classes_) or "a number"
         raise InputError(f"An audit needs a `judge` of human and machine, and this one predicts {predicted}.")
-    judging = Judging(saved, absolute_folders(images), ReadOptions(encoding, named))
-    workers = Workers(sources, scheduler, on_error, not saved.runs_models, progress)
+    judging = Judging(judge, absolute_folders(images), ReadOptions(encoding, named))
+    workers = Workers(sources, scheduler, on_error, not judge.runs_models, progress)
 
-    errors: WriterErrors | ReferenceErrors = WriterErrors(saved.training)
+    errors: WriterErrors | ReferenceErrors = WriterErrors(judge.training)
     if reference is not None:
-        table = _read_reference(reference, references[0], judging, columns or {}, machine_label)
-        errors = ReferenceErrors(_reference_counts(table, references[0], judging), WriterErrors(saved.training))
-
-    sizes = _sizes(sources, judging, workers) if sample else []
-    drawn = _drawn(sizes, sample, seed) if sample else [(each, None) for each in sources]
-    tally = _tally(drawn, judging, by, workers)
-    if not tally.groups:
-        raise InputError("`data` has no rows. Check the path.")
+        counts = _reference_counts(reference, references[0], judging, columns or {}, machine_label)
+        errors = ReferenceErrors(counts, WriterErrors(judge.training))
+    drawn, sizes = [(source, None) for source in sources], list[Any]()
+    if sample is not None:
+        drawn, sizes = _draw(sources, judging, workers, whole_number("`sample`", sample, 1), seed)
+    tally = _tally(drawn, judging, by, bool(page), workers)
     if workers.skipped:
         warnings.warn(skipped_note(workers.skipped), stacklevel=2)
 
-    n_rows = sum(size for each, size in sizes if not isinstance(each, Shard) or str(each.path) not in workers.skipped)
-    found = _result(tally, errors, n_rows, by, saved, workers.skipped)
+    n_rows = sum(size for name, size in sizes if name not in workers.skipped)
+    found = _result(tally, errors, n_rows, by, judge, workers.skipped)
     if page:
         from ..report._audit import write_audit_report
 
-        write_audit_report(found, scores_and_reasons(tally.total)[0].sum(axis=0), tally.examples, _title(data), page)
+        named = as_list(data)[0] if isinstance(sources[0], Shard) else "a table"
+        write_audit_report(found, tally.total[:-1].sum(axis=0), tally.examples, Path(named).name, page)
     return found
 
 
-def _tally(drawn: Sequence[tuple[Source, Any]], judging: Judging, by: str | None, workers: Workers) -> Tally:
+def _draw(
+    sources: Sequence[Source], judging: Judging, workers: Workers, size: int, seed: int
+) -> tuple[list[Any], list[Any]]:
+    """Each source that a sample draws from, with the numbers of its drawn rows; and each one's path and size."""
+    if pipe := next((each for each in sources if isinstance(each, Shard) and is_pipe(each.path)), None):
+        raise InputError(f"`sample` reads the data twice, and {pipe.path} is a pipe. Save it as a file.")
+    readable, sizes = zip(*workers.each_source(judging.count_rows, sources), strict=True)
+    starts = np.cumsum([0, *sizes])
+    rows = np.sort(np.random.default_rng(seed).choice(starts[-1], min(size, starts[-1]), replace=False))
+    parts = zip(readable, starts, np.split(rows, np.searchsorted(rows, starts[1:])), strict=False)
+    names = [str(source.path) if isinstance(source, Shard) else "" for source in readable]
+    return [(source, own - start) for source, start, own in parts if len(own)], list(zip(names, sizes, strict=True))
+
+
+def _tally(drawn: list[Any], judging: Judging, by: str | None, has_examples: bool, workers: Workers) -> Tally:
     """Judge the drawn rows of each source, and stop at a column ``by`` that is absent or has too many values."""
     tally, with_rows = Tally(), []
-    sources, rows = [source for source, _ in drawn], [chosen for _, chosen in drawn]
-    for source, part in workers.each_source(partial(tally_source, judging, by), sources, rows):
+    sources, rows = [source for source, _ in drawn], [own for _, own in drawn]
+    for source, part in workers.each_source(partial(tally_source, judging, by, has_examples), sources, rows):
         tally.add(part)
+        with_rows += [source] * bool(part.groups)
         if len(tally.groups) > MOST_GROUPS:
             raise InputError(f"The column '{by}' has over {MOST_GROUPS:,} values. Give `by` one with fewer.")
-        if by and part.groups and not tally.has_column:
-            with_rows.append(source)
-            if len(with_rows) == _SHARDS_TO_FIND_COLUMN:
-                break
-    if with_rows and not tally.has_column:
+        if by and list(tally.groups) == [""] and len(with_rows) == _SHARDS_TO_FIND_COLUMN:
+            break
+    if by and list(tally.groups) == [""]:
         first = next(judging.tables(with_rows[0], None))
-        raise InputError(f"{first.origins[0]} has no column '{by}' for `by`. It has: {', '.join(first.rows)}.")
+        names = ", ".join(first.rows)
+        raise InputError(f"{first.origins[0]} has no column '{by}' for `by`, or only blanks. It has: {names}.")
+    if not tally.groups:
+        raise InputError("`data` has no rows. Check the path.")
     return tally
 
 
-def _sizes(sources: Sequence[Source], judging: Judging, workers: Workers) -> list[tuple[Source, int]]:
-    """Each source that can be read, with its number of rows."""
-    if pipe := next((each for each in sources if isinstance(each, Shard) and is_pipe(each.path)), None):
-        raise InputError(f"`sample` reads the data twice, and {pipe.path} is a pipe. Save it as a file.")
-    return list(workers.each_source(partial(_count_rows, judging), sources))
-
-
-def _drawn(counted: list[tuple[Source, int]], sample: int, seed: int) -> list[tuple[Source, Any]]:
-    """Each source that the sample draws from, with the numbers of its drawn rows."""
-    starts = np.cumsum([0, *(size for _, size in counted)])
-    rows = np.sort(np.random.default_rng(seed).choice(starts[-1], min(sample, starts[-1]), replace=False))
-    parts = zip(counted, starts, np.split(rows, np.searchsorted(rows, starts[1:])), strict=False)
-    return [(source, own - start) for (source, _), start, own in parts if len(own)]
-
-
-def _count_rows(judging: Judging, source: Source) -> int:
-    if isinstance(source, Shard):
-        return count_rows(source, judging.reading)
-    return sum(len(table.rows) for table in judging.tables(source))
-
-
-def _read_reference(
+def _reference_counts(
     reference: Any, first: Source, judging: Judging, columns: Mapping[str, str], machine_label: str | int | None
-) -> Table:
-    """The reference's rows. Its caption is under the name that was given for the data's, or else a usual one."""
-    if isinstance(first, Store):
-        return Table(first.rows, np.full(len(first.rows), str(first.path)), np.arange(len(first.rows)), ())
-    read = partial(Inputs, reference, encoding=judging.reading.encoding, machine_label=machine_label)
-    try:
-        return read(columns=columns).table()
-    except MissingColumnError:
-        return read(columns={role: name for role, name in columns.items() if role == "label"}).table()
-
-
-def _reference_counts(table: Table, first: Source, judging: Judging) -> np.ndarray:
+) -> np.ndarray:
     """The counts ``(2, bands, bins)`` of the scores of the reference's people and machines."""
-    if "label" not in table.rows:
-        raise InputError(
-            f"`reference` has no column 'label'. It has: {', '.join(table.rows)}. Add one that says human or machine, "
-            'or name it with `columns={"label": ...}`.'
-        )
+    if isinstance(first, Store):
+        table = Table(first.rows, np.full(len(first.rows), str(first.path)), np.arange(len(first.rows)), ())
+    else:
+        read = partial(Inputs, reference, encoding=judging.reading.encoding, machine_label=machine_label)
+        try:
+            table = read(columns=columns).table()
+        except MissingColumnError:  # the name that was given for the data's captions need not be the reference's
+            table = read(columns={role: name for role, name in columns.items() if role == "label"}).table()
+    table.require("label", "reference")
     labels = read_labels(table.rows["label"], None, table.where)
-    groups = tally_rows(table, judging.assess(table, first), labels).groups
-    counts = [scores_and_reasons(groups.get(label, Tally().total))[0] for label in _LABELS]
-    human, machine = (each.sum() for each in counts)
-    if min(human, machine) < LEAST_REFERENCE_ROWS:
+    groups = count_scores(table, judging.assess(table, first), labels)
+    counts = np.array([groups[label][:-1] if label in groups else np.zeros(SHAPE, int) for label in _LABELS])
+    if min(sizes := counts.sum(axis=(1, 2))) < LEAST_REFERENCE_ROWS:
         raise InputError(
-            f"`reference` has {human:,} human and {machine:,} machine captions that the judge can read. It needs "
+            f"`reference` has {sizes[0]:,} human and {sizes[1]:,} machine captions that the judge can read. It needs "
             f"{LEAST_REFERENCE_ROWS} of each at least. Label about 500 of each."
         )
-    return np.array(counts)
+    return counts
 
 
 def _result(
@@ -224,35 +209,40 @@ def _result(
     skipped: dict[str, str],
 ) -> Audit:
     """The audit's figures. ``n_rows`` is the number of rows that a sample was drawn from, or else 0."""
-    (counts, reasons), n_read = scores_and_reasons(tally.total), int(tally.total.sum())
-    fraction = n_read / (n_rows or n_read)
+    counts, reasons, n_read = tally.total[:-1], tally.total[-1], int(tally.total.sum())
 
     def figures(own: np.ndarray) -> dict[str, Any]:
         if not (judged := int(own.sum())):
             return {"judged": 0, "flagged": None, "share": None, "interval": None}
-        share, *interval = (round(each, 6) for each in errors.estimate(own).widened_for_sample(judged, fraction))
+        estimate = errors.estimate(own).widened_for_sample(judged, n_read / (n_rows or n_read))
+        share, *interval = (round(each, 6) for each in estimate)
         flagged = int(own[:, FIRST_FLAGGED:].sum()) / judged
         return {"judged": judged, "flagged": flagged, "share": share, "interval": interval}
 
+    has_lengths, overall = "caption" in judge.columns, figures(counts)
     by_length = [
         {"words": _BAND_NAMES[band], **figures(counts * (np.arange(len(BANDS)) == band)[:, None])}
-        for band in np.flatnonzero(counts.any(axis=1) & bool(tally.examples))  # without captions, no lengths
+        for band in np.flatnonzero(counts.any(axis=1) & has_lengths)
     ]
-    groups = []
-    for value, vector in sorted(tally.groups.items(), key=lambda group: (-group[1].sum(), group[0])) if by else ():
-        own, declined = scores_and_reasons(vector)
-        groups.append({"value": value, "rows": int(vector.sum()), "declined": int(declined.sum()), **figures(own)})
-    overall = figures(counts)
-    notes = _notes(counts, overall["interval"], errors, judge, by) if counts.any() else []
+    groups = [
+        {"value": value, "rows": int(own.sum()), "declined": int(own[-1].sum()), **figures(own[:-1])}
+        for value, own in sorted(tally.groups.items(), key=lambda group: (-group[1].sum(), group[0]))
+        if by
+    ]
+    notes = errors.notes(counts) if counts.any() else []
+    if counts.any() and np.ptp(overall["interval"]) > _WIDE:
+        short = counts[:_SHORT_BANDS].sum() / counts.sum() if has_lengths else 0
+        if counts.sum() < 500:
+            notes.append(f"Only {counts.sum():,} captions were judged, which widens the interval.")
+        if short > 0.2:
+            notes.append(f"The interval is wide because {short:.0%} of the captions are short, where judges are weak.")
     if reasons.any():
         notes.append("Declined captions are in none of the shares: nothing is known of who wrote them.")
-    if skipped:
-        notes.append(f"Broken shards that were left out, and whose rows are not counted: {len(skipped):,}.")
     return Audit(
         rows=n_rows or n_read,
         sampled=n_read if n_rows else None,
         declined=int(reasons.sum()),
-        declined_because={reason: int(count) for reason, count in zip(REASONS, reasons, strict=True) if count},
+        declined_because={reason: int(count) for reason, count in zip(REASONS, reasons, strict=False) if count},
         **overall,
         by_length=by_length,
         by=groups,
@@ -260,57 +250,3 @@ def _result(
         notes=notes,
         skipped=skipped,
     )
-
-
-def _notes(
-    counts: np.ndarray, interval: list[float], errors: WriterErrors | ReferenceErrors, judge: SavedJudge, by: str | None
-) -> list[str]:
-    """What the correction rests on, and what makes the interval wide."""
-    n, is_wide = counts.sum(), interval[1] - interval[0] > _WIDE
-    few = [f"Only {n:,} captions were judged, which widens the interval."] if is_wide and n < 500 else []
-    if isinstance(errors, ReferenceErrors):
-        notes = [
-            "The correction uses the reference, where the judge flags {:.0%} of people's captions and {:.0%} of "
-            "machines'. It holds if the data's writers are like those".format(*errors.flag_rates())
-            + (f", under each value of '{by}' too." if by else ".")
-        ]
-        if (lacking := 1 - errors.covered(counts).sum() / n) > 0.02:
-            notes.append(
-                f"{lacking:.0%} of the captions have lengths that the reference lacks, and are corrected without it. "
-                "Add captions of those lengths to it."
-            )
-        if not errors.fits(counts):
-            notes.append(
-                "No mixture of the reference's people and machines has scores like the data's, so the interval is "
-                "widened. Draw the reference from the data itself."
-            )
-        elif is_wide and not few:
-            notes.append("The interval is wide because the reference is small, for a judge with those rates.")
-        return notes + few
-
-    known = "writers that it never saw" if "left_out" in judge.training else "the rows that `train` held out"
-    notes = [
-        f"The correction uses the judge's errors on {known}. At these lengths it may flag "
-        "{:.0%} to {:.0%} of a new person's captions, and {:.0%} to {:.0%} of a new machine's.".format(
-            *errors.flag_rates(counts).ravel()
-        )
-    ]
-    short = counts[:_SHORT_BANDS].sum() / n if "caption" in judge.columns else 0
-    if is_wide and (short > 0.2 or not few):
-        weak = f"{short:.0%} of the captions are short, under 25 words, where the judge is weak"
-        notes.append(f"The interval is wide because {weak if short > 0.2 else 'the errors differ so between writers'}.")
-    if is_wide or short > 0.2:
-        notes.append(
-            "For web text and short captions, label about 1,000 captions from this domain, half by people and half "
-            "by machines, and pass them as `reference`. The errors are then measured there."
-        )
-    return notes + few
-
-
-def _title(data: Any) -> str:
-    """A name for the data, without the folders above it."""
-    first, *others = data if isinstance(data, list | tuple) else [data]
-    if isinstance(first, pd.DataFrame):
-        return "a DataFrame"
-    name = locate(first.path if isinstance(first, Store) else first).absolute().name
-    return f"{name} and {len(others):,} more" if others else name

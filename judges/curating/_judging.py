@@ -16,7 +16,7 @@ import embedstore
 from embedstore import InputError, Store
 from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, image_folders
-from embedstore.table._reading import as_list, find_shards, read_pieces
+from embedstore.table._reading import as_list, count_rows, find_shards, read_pieces
 from embedstore.table._shards import Shard
 from embedstore.table._table import Table, as_frame, is_frame
 from embedstore.table.formats._base import ReadOptions
@@ -24,7 +24,7 @@ from embedstore.table.formats._copying import Verdicts
 
 from ..saved._decisions import JUDGED, REASONS, Assessment, DecisionRule, NumberRule
 from ..saved._judge import SavedJudge
-from ..training._arguments import is_store
+from ..training._arguments import is_store, open_store
 
 Source: TypeAlias = Shard | Store | pd.DataFrame
 # The key under which kept rows are counted. Each row is also counted under its entry of REASONS.
@@ -34,17 +34,17 @@ _STORED_ROWS_AT_ONCE = 1 << 16
 
 def find_sources(data: Any, columns: Mapping[str, str]) -> Sequence[Source]:
     """The shards that ``data`` names, or else the one store or DataFrame that it is."""
-    named = (
-        [data] if isinstance(data, Store) else [as_frame(each) if is_frame(each) else each for each in as_list(data)]
-    )
-    whole = [each for each in named if isinstance(each, Store | pd.DataFrame) or _names_store(each)]
+    named = [data] if isinstance(data, Store) else as_list(data)
+    whole = [each for each in named if isinstance(each, Store) or is_frame(each) or is_store(str(each))]
     if not whole:
         return find_shards(named)
     if len(named) > 1:
         raise InputError("A store or a DataFrame is judged alone. Give `data` only that, or only files and folders.")
-    if columns and not isinstance(whole[0], pd.DataFrame):
+    if is_frame(whole[0]):
+        return [as_frame(whole[0])]
+    if columns:
         raise InputError(f'`columns={{"{min(columns)}": ...}}` names a column of a table, not of a store. Drop it.')
-    return [embedstore.open(whole[0]) if _names_store(whole[0]) else whole[0]]
+    return [open_store(whole[0])]
 
 
 def absolute_folders(images: Folders) -> list[Location]:
@@ -103,6 +103,11 @@ class Judging:
                 own = source.rows.iloc[start : start + _STORED_ROWS_AT_ONCE].reset_index(drop=True)
                 yield Table(own, np.full(len(own), str(source.path), object), start + np.arange(len(own)), (Path(),))
 
+    def count_rows(self, source: Source) -> int:
+        if isinstance(source, Shard):
+            return count_rows(source, self.reading)
+        return sum(len(table.rows) for table in self.tables(source))
+
     def assess(self, table: Table, source: Source | None = None) -> Assessment:
         """Judge some rows. Those of a store are judged by its stored feature."""
         if isinstance(source, Store):
@@ -137,7 +142,3 @@ class Judging:
         records = captions.by_record()
         counts[KEPT] = int(records.kept[np.searchsorted(records.lines, captions.lines)].sum())
         return records
-
-
-def _names_store(source: object) -> bool:
-    return isinstance(source, str | Path) and is_store(source)

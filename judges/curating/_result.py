@@ -7,9 +7,6 @@ from typing import Any
 
 from embedstore._io.text_tables import aligned
 
-_MOST_LINES = 40
-_LONGEST_NAME = 40
-
 
 @dataclass(frozen=True)
 class Audit:
@@ -75,11 +72,7 @@ class Audit:
             lines.append(f"Machines wrote about {share} of those judged (95% interval: {interval}).")
             lines.append(f"The judge flagged {flagged}, before its errors are corrected for.")
         paragraphs = ["\n".join(lines)]
-        for table in breakdowns(self).values():
-            lines = aligned([[name[:_LONGEST_NAME], *cells] for name, *cells in table[: _MOST_LINES + 1]])
-            if len(table) > len(lines):
-                lines.append(f"({len(table) - len(lines):,} more are in the JSON and the report)")
-            paragraphs.append("\n".join(lines))
+        paragraphs += ["\n".join(aligned(table)) for table in breakdowns(self).values()]
         return "\n\n".join(paragraphs + [textwrap.fill(note, 110, break_on_hyphens=False) for note in self.notes])
 
 
@@ -88,7 +81,8 @@ def counts_sentence(found: Audit) -> str:
     drawn = "" if found.sampled is None else f", of which {found.sampled:,} were drawn at random"
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in found.declined_because.items())
     declined = f"{found.declined:,} declined" + (f" ({reasons})" if reasons else "")
-    return f"{found.rows:,} captions{drawn}: {found.judged:,} judged, {declined}."
+    skipped = f" Broken shards that were left out: {len(found.skipped):,}." if found.skipped else ""
+    return f"{found.rows:,} captions{drawn}: {found.judged:,} judged, {declined}.{skipped}"
 
 
 def breakdowns(found: Audit) -> dict[str, list[list[str]]]:
@@ -96,7 +90,7 @@ def breakdowns(found: Audit) -> dict[str, list[list[str]]]:
     header = ["flagged", "machine", "95% interval"]
     lengths = [[each["words"], f"{each['judged']:,}", *_figures(each)] for each in found.by_length]
     groups = [
-        [each["value"] or "(blank)", f"{each['judged']:,}", f"{each['declined']:,}", *_figures(each)]
+        [each["value"][:80] or "(blank)", f"{each['judged']:,}", f"{each['declined']:,}", *_figures(each)]
         for each in found.by
     ]
     tables = {

@@ -74,11 +74,10 @@ class WriterErrors:
         shares = [self._in_band(band).estimate(self._merged(counts[band])) for band in bands]
         return _mean(shares, counts.sum(axis=1)[bands])
 
-    def flag_rates(self, counts: np.ndarray) -> np.ndarray:
-        """The range ``(2, 2)`` of the share flagged, for a new person and a new machine who write at these lengths."""
-        bands, cut = np.flatnonzero(counts.any(axis=1)).tolist(), np.searchsorted(self._cuts, FIRST_FLAGGED - 1)
-        rates = [np.quantile(1 - self._in_band(band).writers[..., cut], _TAILS, axis=1).T for band in bands]
-        return np.average(rates, axis=0, weights=counts.sum(axis=1)[bands])
+    def notes(self, counts: np.ndarray) -> list[str]:
+        """What the estimate rests on."""
+        known = "writers that it never saw" if "left_out" in self._training else "the rows that `train` held out"
+        return [f"The correction uses the judge's errors on {known}. A `reference` from this domain would narrow it."]
 
     def _in_band(self, band: int) -> "_Pairs":
         if band not in self._pairs:
@@ -105,7 +104,7 @@ class _Pairs:
     """The writers that are drawn for one band, as cumulative shares ``(2, draws, cuts)``: people, then machines."""
 
     def __init__(self, writers: np.ndarray, rng: np.random.Generator) -> None:
-        self.writers, self._gaps = writers, writers[1] - writers[0]
+        self._people, self._gaps = writers[0], writers[1] - writers[0]
         self._slopes = self._gaps / (np.square(self._gaps).sum(axis=1, keepdims=True) + 1e-12)
         # A least-squares share is a mean over the captions, in which each counts by the slopes above its score.
         values, masses = self._slopes[:, ::-1].cumsum(axis=1)[:, ::-1], np.diff(writers, prepend=0)
@@ -115,9 +114,9 @@ class _Pairs:
     def estimate(self, histogram: np.ndarray) -> Share:
         n = histogram.sum()
         seen = histogram.cumsum()[:-1] / n
-        best = np.einsum("ij,ij->i", seen - self.writers[0], self._slopes)
+        best = np.einsum("ij,ij->i", seen - self._people, self._slopes)
         shares = best.clip(0, 1)
-        misfits = np.square(seen - self.writers[0] - shares[:, None] * self._gaps).sum(axis=1)
+        misfits = np.square(seen - self._people - shares[:, None] * self._gaps).sum(axis=1)
         # Some misfit is chance. And if no pair fits, the data's writers are like none of them, so misfit says less.
         allowed = _TOLERANCE**2 + 2 * (seen @ (1 - seen) + 1 / n) / n + np.quantile(misfits, 0.01)
         weights = np.exp(-misfits / allowed / 2)
@@ -143,7 +142,7 @@ class ReferenceErrors:
 
     def estimate(self, counts: np.ndarray) -> Share:
         """The share in ``counts``. If the reference cannot explain their scores, the interval spans both methods'."""
-        covered, shares = self.covered(counts), []
+        covered, shares = self._covered(counts), []
         if covered.any():
             share, fits = self._solve(covered)
             other = share if fits else self._fallback.estimate(covered)
@@ -152,20 +151,26 @@ class ReferenceErrors:
             shares.append(self._fallback.estimate(rest))
         return _mean(shares, [size for size in (covered.sum(), rest.sum()) if size])
 
-    def covered(self, counts: np.ndarray) -> np.ndarray:
+    def notes(self, counts: np.ndarray) -> list[str]:
+        """What the estimate rests on, and where the reference falls short."""
+        covered = self._covered(counts)
+        people, machines = self._counts[..., FIRST_FLAGGED:].sum(axis=(1, 2)) / self._counts.sum(axis=(1, 2))
+        notes = [
+            f"The correction uses the reference, where the judge flags {people:.0%} of people's captions and "
+            f"{machines:.0%} of machines'. It holds if the data's writers, and each group's, are like those."
+        ]
+        if (lacking := 1 - covered.sum() / counts.sum()) > 0.02:
+            notes.append(f"{lacking:.0%} of the captions have lengths that the reference lacks. Add some to it.")
+        if covered.any() and not self._solve(covered)[1]:
+            notes.append("No mixture of the reference's two sides scores as the data does, so the interval is widened.")
+        return notes
+
+    def _covered(self, counts: np.ndarray) -> np.ndarray:
         """The counts at the lengths that the reference has too, provided that it has enough of both labels there."""
         sizes = self._counts.sum(axis=2)
         bands = counts.any(axis=1) & sizes.any(axis=0)
         has_enough = sizes[:, bands].sum(axis=1).min() >= LEAST_REFERENCE_ROWS
         return np.where(bands[:, None] & has_enough, counts, 0)
-
-    def fits(self, counts: np.ndarray) -> bool:
-        """Whether some mixture of the reference's people and machines has scores like these."""
-        return not (covered := self.covered(counts)).any() or self._solve(covered)[1]
-
-    def flag_rates(self) -> np.ndarray:
-        """The shares ``(2,)`` of the reference's people and machines that are flagged."""
-        return self._counts[..., FIRST_FLAGGED:].sum(axis=(1, 2)) / self._counts.sum(axis=(1, 2))
 
     def _solve(self, counts: np.ndarray) -> tuple[Share, bool]:
         n, sizes = counts.sum(), self._counts.sum(axis=2)

@@ -120,7 +120,7 @@ def test_a_trained_judge_is_corrected_by_its_held_out_errors():
         ({"by": "id"}, "over 1,000 values"),
         ({"sample": 0}, "`sample` must be"),
         ({"on_error": "ignore"}, "'stop' or 'skip'"),
-        ({"reference": LABELLED[["caption"]]}, "no column 'label'"),
+        ({"reference": LABELLED[["caption"]]}, "no 'label' column"),
         ({"reference": LABELLED.query("label == 'human'")}, "40 human and 0 machine"),
         ({"report": "in/000.parquet"}, "would write over"),
     ],
@@ -170,5 +170,5 @@ def test_a_value_is_one_group_whatever_its_type_and_a_shard_may_lack_the_column(
     rows.assign(year=[2020, None, 2021, 2021]).to_parquet("2.parquet")
     found = judges.audit("*.parquet", by="year")
     assert {group["value"]: group["rows"] for group in found.by} == {"": 5, "2020": 3, "2021": 4}
-    with pytest.raises(InputError, match=r"0\.parquet has no column 'yaer' for `by`. It has: caption"):
+    with pytest.raises(InputError, match=r"0\.parquet has no column 'yaer' for `by`.*It has: caption"):
         judges.audit("*.parquet", by="yaer", on_error="skip")

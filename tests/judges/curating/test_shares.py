@@ -70,10 +70,11 @@ def test_a_reference_is_weighted_to_the_data_s_lengths_and_doubted_if_it_cannot_
     mostly_long = mixed(
         0.95 * long_human + 0.05 * short_human, 0.95 * long_machine + 0.05 * short_machine, 0.2, 9000, rng
     )
-    assert errors.estimate(mostly_long).value == pytest.approx(0.2, abs=0.02) and errors.fits(mostly_long)
+    assert errors.estimate(mostly_long).value == pytest.approx(0.2, abs=0.02)
+    assert len(errors.notes(mostly_long)) == 1
 
     other_machines = mixed(long_human, writer(1, 2, band=5), 1, 9000, rng)
-    assert not errors.fits(other_machines) and errors.estimate(other_machines).high > 0.95
+    assert "No mixture" in errors.notes(other_machines)[-1] and errors.estimate(other_machines).high > 0.95
 
 
 def test_with_a_perfect_judge_a_sample_s_interval_is_wilson_s():
