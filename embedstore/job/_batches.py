@@ -24,6 +24,8 @@ from ..store._forms import WRITE_THREADS
 from ..store._writer import Staged, Staging
 
 T = TypeVar("T")
+# Takes a staged block, after the number of its wave and the name of its feature.
+Keep = Callable[[int, str, Staged], object]
 # Views of batches, each with its offset in the block that it belongs to.
 _Pieces = list[tuple[int, np.ndarray]]
 
@@ -59,6 +61,8 @@ class Stopwatch:
     """Seconds that the calling thread spends on, or waiting for, each stage. The innermost stage counts."""
 
     def __init__(self) -> None:
+        # Called with the number of items each time that some are done.
+        self.advance: Callable[[int], object] = lambda count: None
         self.seconds: dict[str, float] = defaultdict(float)
         self._stage, self._since = "", time.perf_counter()
 
@@ -103,15 +107,8 @@ def check_values(name: str, values: np.ndarray, rows: np.ndarray, starts: np.nda
         )
 
 
-def stage_blocks(
-    works: Iterable[Work],
-    model: Model,
-    staging: Staging,
-    keep: Callable[[int, str, Staged], object],
-    watch: Stopwatch,
-    advance: Callable[[int], object] = lambda count: None,
-) -> None:
-    """Stage each block as it fills, and call ``keep(wave, feature's name, block)``, both on a writing thread."""
+def stage_blocks(works: Iterable[Work], model: Model, staging: Staging, keep: Keep, watch: Stopwatch) -> None:
+    """Stage each block as it fills, and hand it to ``keep``, both on a writing thread."""
 
     def write(work: Work, name: str, number: int, pieces: _Pieces) -> None:
         chunk = work.first_blocks[name]._replace(number=number)
@@ -122,14 +119,12 @@ def stage_blocks(
         values[used:] = fill_value(chunk.dtype)
         keep(work.wave, name, staging.stage(chunk, values))
 
-    blocks = ((work, *block) for work in works for block in _full_blocks(work, model, watch, advance))
+    blocks = ((work, *block) for work in works for block in _full_blocks(work, model, watch))
     with watch.stage("writing"), quiet_decoding():
         list(map_ahead(lambda block: write(*block), blocks, WRITE_THREADS))
 
 
-def _full_blocks(
-    work: Work, model: Model, watch: Stopwatch, advance: Callable[[int], object]
-) -> Iterator[tuple[str, int, _Pieces]]:
+def _full_blocks(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[str, int, _Pieces]]:
     """Yield the feature's name, number and pieces of each block, as soon as the batches so far have filled it."""
     counts = {name: entry_counts(feature, work.items) for name, feature in work.features.items()}
     lacking = {
@@ -146,7 +141,7 @@ def _full_blocks(
                 lacking[name][number] -= len(piece)
                 if not lacking[name][number]:
                     yield name, number, pieces.pop((name, number))
-        advance(batch.stop - batch.start)
+        watch.advance(batch.stop - batch.start)
 
 
 def _runs(

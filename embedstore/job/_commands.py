@@ -200,8 +200,9 @@ def _run_task(task: EncoderTask, engine: Engine, writer: Writer, watch: Stopwatc
 
     total, title = len(first.items) + task.n_later_rows, ", ".join(task.features)
     bar = tqdm(total=total, desc=title, unit=f" {task.noun}", disable=not progress, mininterval=0.5)
+    watch.advance = bar.update
     with ThreadPoolExecutor(1) as planner, bar:
-        engine.run(task.encoder, works(), writer.staging, commits.add_block, watch, bar.update)
+        engine.run(task.encoder, works(), writer.staging, commits.add_block, watch)
 
 
 def _summary(n_rows: int, watch: Stopwatch, provenance: Provenance) -> list[str]:

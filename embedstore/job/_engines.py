@@ -24,7 +24,7 @@ from .._io.locks import DISK_FULL
 from .._io.workers import GO_ON, dask_client, queued_results
 from ..encoders._interface import Encoder, Model
 from ..store._writer import Staged, Staging
-from ._batches import Stopwatch, Work, stage_blocks
+from ._batches import Keep, Stopwatch, Work, stage_blocks
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,17 +56,9 @@ class LocalEngine:
             self._models[encoder] = encoder.load(self.device, self.precision)
         return function(self._models[encoder])
 
-    def run(
-        self,
-        encoder: Encoder,
-        works: Iterable[Work],
-        staging: Staging,
-        keep: Callable[[int, str, Staged], object],
-        watch: Stopwatch,
-        advance: Callable[[int], object],
-    ) -> None:
+    def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:
         """Do `stage_blocks` for all of an encoder's works, and then free its model."""
-        stage_blocks(works, self._models.pop(encoder), staging, keep, watch, advance)
+        stage_blocks(works, self._models.pop(encoder), staging, keep, watch)
 
 
 class ClusterEngine:
@@ -103,15 +95,7 @@ class ClusterEngine:
                     f"See that worker's log, restart the workers if their devices failed, {GO_ON}"
                 )
 
-    def run(
-        self,
-        encoder: Encoder,
-        works: Iterable[Work],
-        staging: Staging,
-        keep: Callable[[int, str, Staged], object],
-        watch: Stopwatch,
-        advance: Callable[[int], object],
-    ) -> None:
+    def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:
         parts = (part for work in works for part in _split(work, max(1, len(self._client.nthreads()))))
         results = self._results(lambda part: (self.call(encoder, partial(_stage, part[0], staging)), part[1]), parts)
         shares: Counter[str] = Counter()
@@ -120,7 +104,7 @@ class ClusterEngine:
                 for block in blocks:
                     keep(*block)
                 shares.update(seconds)
-                advance(n_items)
+                watch.advance(n_items)
         # The wait is shared out as the workers' own time was.
         waited = watch.seconds.pop("waiting for workers")
         for stage, share in shares.items():

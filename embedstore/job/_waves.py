@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from .._errors import InputError
 from ..encoders._interface import Encoder
@@ -212,13 +213,9 @@ class _Placer:
             keys = self._keys(numbers) if self._lacks_keys else reader.array("item_keys", start, stop)
             useful = ~np.isin(numbers, self._replaced)
             if only_keys is not None:
-                useful &= np.isin(_prefixes(keys), _prefixes(only_keys), kind="table")
+                # Half of a key is quick to compare, and at worst lets a useless one through.
+                useful &= pd.Index(keys.view(np.uint64)[:, 0]).isin(only_keys.view(np.uint64)[:, 0])
             self._places.add(keys[useful], reader.take("index", numbers[useful]))
-
-
-def _prefixes(keys: np.ndarray) -> np.ndarray:
-    """The first 22 bits of each key, which are quick to compare, and tell nearly all keys of a wave apart."""
-    return np.ascontiguousarray(keys).view(np.uint32)[:, 0] >> 10
 
 
 class Places:

@@ -91,24 +91,23 @@ def shared_names(tables: Sequence[pd.DataFrame]) -> dict[str, str]:
 
 def with_possible_synonyms(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
     """Return the rows of each table whose image may go by another name too, in time and memory fit for millions."""
-    columns = [_arrow(rows["image"]) for rows in tables if "image" in rows]
-    if not columns or any("image_id" in rows for rows in tables):
+    if any("image_id" in rows for rows in tables):
         return list(tables)
-    # Two names of one image share a stem, and one of them is more than a plain path to a photo.
-    unusual = pa.chunked_array([part for names in columns for part in names.filter(_is_unusual(names)).chunks], _TEXT)
-    stems = pc.unique(_rough_stems(unusual))
-    alike = [names.filter(pc.is_in(_rough_stems(names), stems)) for names in columns] if len(stems) else []
-    distinct = pc.unique(pa.chunked_array([part for names in alike for part in names.chunks], _TEXT))
-    counts = pc.value_counts(_rough_stems(distinct))
+    # Two names of one image share a stem, and one is an id, one of COCO's, or a path that `plain_path` would change.
+    names = _arrow(tables, "image")
+    is_file = pc.match_substring_regex(names, rf"/|{PHOTO_SUFFIX}$")
+    unusual = pc.or_(pc.invert(is_file), pc.match_substring_regex(names, r"[0-9]{12}\.jpg$|^\./|\\|[^\x00-\x7f]"))
+    stems = pc.unique(_rough_stems(names.filter(unusual)))
+    alike = names.filter(pc.is_in(_rough_stems(names), stems)) if len(stems) else names[:0]
+    counts = pc.value_counts(_rough_stems(pc.unique(alike)))
     shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     return [rows[has_stem(rows, shared)] if len(shared) else rows[:0] for rows in tables]
 
 
 def stems_of(tables: Sequence[pd.DataFrame]) -> pa.Array:
     """Return a rough stem of each image's name and id in these tables, for `has_stem`."""
-    columns = [_arrow(rows[name]) for rows in tables for name in ("image", "image_id") if name in rows]
-    named = pa.chunked_array([part for names in columns for part in names.chunks], _TEXT)
-    return pc.unique(_rough_stems(named.filter(pc.not_equal(named, ""))))
+    names = _arrow(tables, "image", "image_id")
+    return pc.unique(_rough_stems(names.filter(pc.not_equal(names, ""))))
 
 
 def has_stem(rows: pd.DataFrame, stems: pa.Array) -> np.ndarray:
@@ -117,7 +116,7 @@ def has_stem(rows: pd.DataFrame, stems: pa.Array) -> np.ndarray:
     if len(stems) <= _FEW_STEMS:
         # Searching the names for a few stems is several times as fast as working out each name's own.
         contains = "|".join([r"[^\x00-\x7f]", *map(re.escape, stems.to_pylist())])
-    for names in (_arrow(rows[name]) for name in ("image", "image_id") if name in rows):
+    for names in (_arrow([rows], name) for name in ("image", "image_id") if name in rows):
         chosen = np.flatnonzero(pc.and_(pc.match_substring_regex(names, contains), pc.not_equal(names, "")))
         found[chosen] |= np.asarray(pc.is_in(_rough_stems(names.take(chosen)), stems))
     return found
@@ -129,15 +128,10 @@ def _rough_stems(names: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArra
     return pc.utf8_normalize(pc.list_element(pc.split_pattern(bare, ".", max_splits=1), 0), "NFD")
 
 
-def _is_unusual(names: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return whether each name may be an id, one of COCO's, or a path that `plain_path` would change."""
-    is_file = pc.match_substring_regex(names, rf"/|{PHOTO_SUFFIX}$")
-    return pc.or_(pc.invert(is_file), pc.match_substring_regex(names, r"[0-9]{12}\.jpg$|^\./|\\|[^\x00-\x7f]"))
-
-
-def _arrow(column: pd.Series) -> pa.ChunkedArray:
-    names = pa.array(as_text(column), _TEXT)
-    return names if isinstance(names, pa.ChunkedArray) else pa.chunked_array([names])
+def _arrow(tables: Sequence[pd.DataFrame], *columns: str) -> pa.ChunkedArray:
+    """Return the text of these columns end to end, from each table that has them."""
+    texts = (pa.array(as_text(rows[name]), _TEXT) for rows in tables for name in columns if name in rows)
+    return pa.chunked_array([part for text in texts for part in getattr(text, "chunks", [text])], _TEXT)
 
 
 def rename_images(rows: pd.DataFrame, new_names: Mapping[str, str]) -> pd.DataFrame:

@@ -9,7 +9,6 @@ import re
 import threading
 import unicodedata
 import warnings
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,13 +18,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from .._arrays.ranges import format_size
 from .._arrays.threads import SharedSetting, cpu_count, map_ahead
 from .._errors import InputError
 from .._io.urls import Location, Url, locate
-from ..table._files import format_suffix, is_file, matching, open_raw
+from ..table._files import format_suffix, is_file, matching, stamp
 from ..table._shards import ARCHIVE_SUFFIXES
 from ._archives import Archive, ArchivedPhoto
 from ._names import is_coco, is_id, is_photo, member_name, plain_path, stem
@@ -35,8 +34,6 @@ R = TypeVar("R")
 _ABSOLUTE = re.compile(r"[A-Za-z]:/|/")
 PHOTO_BYTES = 10**9  # the largest file that is read
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
-_PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
-_PNG_METADATA_BYTES = 1 << 20
 SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
 PhotoFile = Location | ArchivedPhoto
@@ -170,11 +167,10 @@ class PhotoFolders:
     def _members(self) -> Iterator[tuple[str, PhotoFile]]:
         """Yield each photo in the folders' archives, by its name there and by its id."""
         beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
-        archives = (self._archive_at(file) for file in beside if file.suffix in ARCHIVE_SUFFIXES)
-        for archive in filter(None, [*self._archives, *archives]):
+        for file in [*self._given, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
             # The name may have nothing to do with this file, so its damage is not the error to report.
             with suppress(InputError):
-                for name in archive.photos:
+                for name in archive.photos if (archive := self._archive_at(file)) else ():
                     yield from ((key, ArchivedPhoto(archive, name)) for key in (name, f"id {stem(name)}"))
 
 
@@ -279,8 +275,8 @@ def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
     data = _read(photo.file)
     if xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
-    with _decoding(photo.file):
-        image: Image.Image = Image.open(io.BytesIO(_without_large_metadata(data)))
+    with _decoding(photo.file), _large_png_metadata():
+        image: Image.Image = Image.open(io.BytesIO(data))
         if rough_size:
             image.draft(None, (rough_size, rough_size))
         image.load()
@@ -290,29 +286,15 @@ def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
         return _as_rgb(image)
 
 
-def _without_large_metadata(data: bytes) -> bytes:
-    """Drop a PNG's colour profile and comments if they unpack to more than Pillow takes. No pixel depends on them."""
-    if not data.startswith(b"\x89PNG"):
-        return data
-    kept, start, position = [], 0, 8
-    while position < len(data):
-        kind, end = data[position + 4 : position + 8], position + 12 + int.from_bytes(data[position : position + 4])
-        if kind in _PNG_METADATA and _unpacked_size(kind, data[position + 8 : end - 4]) >= _PNG_METADATA_BYTES:
-            kept.append(data[start:position])
-            start = end
-        position = end
-    return b"".join([*kept, data[start:]])
-
-
-def _unpacked_size(kind: bytes, chunk: bytes) -> int:
-    """Return the size of a PNG's metadata chunk once unpacked, counting no further than Pillow's limit."""
-    # After the keyword comes a method of compression. An iTXt chunk has a flag before it, and two more names after.
-    after_keyword = chunk.partition(b"\0")[2]
-    packed = after_keyword[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else after_keyword[1:]
+@SharedSetting
+@contextmanager
+def _large_png_metadata() -> Iterator[None]:
+    """Let one colour profile or comment take as much room as Pillow gives to all of them. Editors write such files."""
+    usual, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
     try:
-        return len(zlib.decompressobj().decompress(packed, _PNG_METADATA_BYTES))
-    except zlib.error:
-        return len(chunk)
+        yield
+    finally:
+        PngImagePlugin.MAX_TEXT_CHUNK = usual
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
@@ -330,18 +312,14 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 def _read(file: PhotoFile) -> bytes:
     """Return the bytes of a photo's file, or of its member of an archive."""
     try:
-        if isinstance(file, ArchivedPhoto):
-            data = file.archive.read(file.name, PHOTO_BYTES)
-        else:
-            with open_raw(file) as binary:
-                is_too_large = binary.seek(0, os.SEEK_END) > PHOTO_BYTES
-                binary.seek(0)
-                data = None if is_too_large else binary.read()
+        if not isinstance(file, ArchivedPhoto):
+            if stamp(file)[0] <= PHOTO_BYTES:
+                return file.read_bytes()
+        elif getattr(file.archive.photos[file.name], "size", 0) <= PHOTO_BYTES:
+            return file.archive.read(file.name)
     except OSError as error:
         raise BadPhotoError(file, f"it cannot be read ({error.strerror})") from None
-    if data is None:
-        raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")
-    return data
+    raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")
 
 
 @contextmanager
