@@ -37,6 +37,11 @@ class Assessment(NamedTuple):
         return cls(logits, np.zeros(len(logits), np.int64) if words is None else words, np.zeros(len(logits), np.uint8))
 
     @classmethod
+    def blank(cls, n_rows: int, n_classes: int) -> "Assessment":
+        """An assessment whose logits are yet to be filled in. A regression, which has no classes, has one column."""
+        return cls.of(np.full((n_rows, n_classes or 1), np.nan))
+
+    @classmethod
     def joined(cls, parts: Sequence["Assessment"]) -> "Assessment":
         """The rows of several assessments, one after another."""
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
@@ -51,14 +56,16 @@ class Assessment(NamedTuple):
         return self.logits[:, 1] - self.logits[:, 0]
 
     @property
-    def declined_because(self) -> np.ndarray:
-        """Each row's reason in words, or an empty string."""
-        return np.array(REASONS, object)[self.reasons]
-
-    @property
     def reason_counts(self) -> np.ndarray:
         """How many rows have each code."""
         return np.bincount(self.reasons, minlength=len(REASONS))
+
+
+def log_odds_of(logits: np.ndarray, classes: np.ndarray | int) -> np.ndarray:
+    """Each row's log-odds of one class against all the others."""
+    rows, others = np.arange(len(logits)), logits.copy()
+    others[rows, classes] = -np.inf
+    return logits[rows, classes] - np.logaddexp.reduce(others, axis=1)
 
 
 def declined_note(counts: np.ndarray) -> str:
@@ -131,9 +138,9 @@ class DecisionRule:
         columns = dict(zip([f"p_{name}" for name in self.classes], self.probabilities(found).T, strict=True))
         if self.classes == ["human", "machine"]:
             del columns["p_human"]
-        return pd.DataFrame(
-            columns | {"prediction": self.predictions(found), "declined_because": found.declined_because}
-        )
+        columns["prediction"] = self.predictions(found)
+        columns["declined_because"] = np.array(REASONS, object)[found.reasons]
+        return pd.DataFrame(columns)
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,21 @@
 """A ``fast`` judge on raw captions: no table, no encoder, and no library slower to import than NumPy."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import cpu_count, map_ahead
 from embedstore.text._words import WORD_IDS, split_words, sums_by_caption
 
 from ..classifiers._ngrams import NgramWeights, stored_words
-from ._decisions import NO_WORDS, Assessment
+from ._decisions import NO_WORDS, Assessment, log_odds_of
+from ._declining import EnglishScreen
+from ._inputs import JudgedRows
 from ._lengths import LengthCalibration
-from ._scorer import Scorer, log_odds_of
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from embedstore import Store
-    from embedstore.photos._photos import Folders
-    from embedstore.table._table import Table
-
     from ..training._calibration import Calibration
 
 # Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
@@ -31,13 +23,13 @@ _CHARACTERS_AT_ONCE = 1 << 19
 _MOST_CAPTIONS_AT_ONCE = 1 << 13
 
 
-class FastScorer(Scorer):
+class FastScorer:
     """Scores captions of any length by their n-grams. It keeps nothing between calls, so threads can share it."""
 
-    runs_models, chunk_rows = False, 1 << 16
+    runs_models = False
 
     def __init__(self, state: Mapping[str, Any]) -> None:
-        super().__init__(state)
+        self._screen = EnglishScreen.restored(state)
         self._weights = NgramWeights.restored(state, "judge/")
         self._calibration = _calibration(state)
 
@@ -47,17 +39,21 @@ class FastScorer(Scorer):
         identities = [part["identity"].get("ids") for part in state["recipe"]["parts"]]
         return state["judge"] == "fast" and identities == [WORD_IDS] and len(state["recipe"]["sides"]) == 1
 
-    def assess_stored(self, store: Store, rows: slice | np.ndarray, own: pd.DataFrame) -> Assessment:
-        if "caption" in own:
-            return self.assess(own["caption"], None)
-        return self._assess_values(self.recipe.read(store).take(rows))
+    def assess(self, rows: JudgedRows) -> Assessment:
+        if rows.captions is None:
+            [X] = rows.values(np.arange(rows.n_rows), None)
+            return Assessment.joined([self._of_ids(ids, counts) for ids, counts in stored_words(X)])
+        pieces = list(_pieces(rows.captions))
+        if len(pieces) == 1 or _threads() == 1:
+            return Assessment.joined([self._of_captions(piece) for piece in pieces])
+        return Assessment.joined(list(map_ahead(self._of_captions, pieces, _threads())))
 
-    def word_effects(self, table: Table, images: Folders) -> Iterator[tuple[list[str], np.ndarray]]:
-        """For each caption, its words as it spaces them, and each one's share of the log-odds."""
-        captions = self._captions(table)
-        for rows in _pieces(captions):
-            spaced = [caption.split() for caption in captions[rows]]
-            words = split_words(captions[rows])
+    def word_effects(
+        self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
+    ) -> Iterator[tuple[list[str], np.ndarray]]:
+        for piece in _pieces(captions):
+            spaced = [caption.split() for caption in piece]
+            words = split_words(piece)
             scores = self._weights.scores(words.ids, words.counts)
             slopes = np.repeat(self._slopes(scores, words.counts), words.counts, axis=0)
             effects = (self._weights.shares(words.ids, words.counts) * slopes).sum(axis=1)
@@ -65,20 +61,7 @@ class FastScorer(Scorer):
             effects = sums_by_caption(effects, split_words([word for own in spaced for word in own]).counts)
             yield from zip(spaced, np.split(effects, np.cumsum([len(own) for own in spaced])[:-1]), strict=True)
 
-    def _assess_captions(self, captions: list[str]) -> Assessment:
-        pieces = [captions[rows] for rows in _pieces(captions)]
-        alone = len(pieces) == 1 or _threads() == 1
-        return Assessment.joined(
-            list(map(self._of_piece, pieces) if alone else map_ahead(self._of_piece, pieces, _threads()))
-        )
-
-    def _assess_table(self, table: Table, images: Folders) -> Assessment:
-        return self._assess_captions(self._captions(table))
-
-    def _assess_values(self, X: LazyFeature) -> Assessment:
-        return Assessment.joined([self._of_ids(ids, counts) for ids, counts in stored_words(X)])
-
-    def _of_piece(self, captions: Sequence[str]) -> Assessment:
+    def _of_captions(self, captions: Sequence[str]) -> Assessment:
         words = split_words(captions)
         found = self._of_ids(words.ids, words.counts)
         return found.declining(self._screen.reasons(words)) if self._screen else found
@@ -111,7 +94,7 @@ class FastScorer(Scorer):
         return slopes
 
 
-def _calibration(state: Mapping[str, Any]) -> LengthCalibration | Calibration:
+def _calibration(state: Mapping[str, Any]) -> "LengthCalibration | Calibration":
     if "lengths/knots" in state:
         return LengthCalibration.restored(state)
     from ..classifiers._base import section
@@ -120,16 +103,15 @@ def _calibration(state: Mapping[str, Any]) -> LengthCalibration | Calibration:
     return Calibration.restored(section("calibration", state))
 
 
-def _pieces(captions: Sequence[str]) -> Iterator[slice]:
+def _pieces(captions: Sequence[str]) -> Iterator[Sequence[str]]:
     """Runs of captions with about ``_CHARACTERS_AT_ONCE`` characters each, going by a sample of every run."""
     start = 0
-    while True:
+    while start < len(captions):
         sample = captions[start : start + _MOST_CAPTIONS_AT_ONCE : 64]
-        mean_length = sum(map(len, sample)) // max(len(sample), 1)
+        mean_length = sum(map(len, sample)) // len(sample)
         size = min(_CHARACTERS_AT_ONCE // (mean_length + 1) + 1, _MOST_CAPTIONS_AT_ONCE)
-        yield slice(start, start + size)
-        if (start := start + size) >= len(captions):
-            return
+        yield captions[start : start + size]
+        start += size
 
 
 def _threads() -> int:

@@ -7,14 +7,13 @@ needs them only where it is used.
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import pickle
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from .. import shipped
 from ._archive import damaged, read_archive, write_archive
 from ._decisions import JUDGED, Assessment, DecisionRule, NumberRule, declined_note, least_rate
 from ._fast import FastScorer
-from ._scorer import Scorer, caption_table
+from ._inputs import JudgedRows, RowReader
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +40,21 @@ if TYPE_CHECKING:
     Judged: TypeAlias = str | Sequence[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
 
 _WORDS_SHOWN = 10
+_FAST_ROWS_AT_ONCE = 1 << 16
+
+
+class Scorer(Protocol):
+    """What scores a judge's rows. ``FastScorer`` reads their captions itself, and ``FeatureScorer`` their feature."""
+
+    runs_models: bool
+
+    def assess(self, rows: JudgedRows) -> Assessment:
+        """Judge one or more rows."""
+
+    def word_effects(
+        self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
+    ) -> Iterator[tuple[list[str], np.ndarray]]:
+        """For the rows of these numbers and captions, the words as each spaces them, and their effects."""
 
 
 class SavedJudge:
@@ -83,17 +97,17 @@ class SavedJudge:
     def __init__(self, state: State, device: str = "auto", classifier: Estimator | None = None) -> None:
         self._state, self._device = state, device
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
-        self._scorer = _scorer(state, device, classifier)
+        self._reader = RowReader(state, device)
+        self._scorer = _scorer(state, self._reader, classifier)
         self.classes_, self.feature = np.array(state["classes"], str), state["recipe"]["feature"]
         self.training, self.declines = state["training"], "english/ids" in state
-        self._fast, self._scorer.require_words = None if self._scorer.runs_models else True, self.require_words  # TEMP
-        self.is_shipped = "left_out" in self.training
-        self.runs_models, self.chunk_rows = self._scorer.runs_models, self._scorer.chunk_rows
+        self.runs_models = self._scorer.runs_models
+        self.chunk_rows = self._reader.chunk_rows if self.runs_models else _FAST_ROWS_AT_ONCE
 
     @property
     def recipe(self) -> Recipe:
         """How the judge's feature is made."""
-        return self._scorer.recipe
+        return self._reader.recipe
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -103,10 +117,7 @@ class SavedJudge:
     @cached_property
     def digest(self) -> str:
         """A hash of the judge's contents."""
-        entries = json.dumps(
-            self._state, sort_keys=True, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest()
-        )
-        return hashlib.sha256(entries.encode() + pickle.dumps(self._unsavable)).hexdigest()
+        return hashlib.sha256(pickle.dumps((self._state, self._unsavable))).hexdigest()
 
     def predict_proba(self, X: Judged, images: Folders = None, *, prior: float | None = None) -> np.ndarray:
         """Calibrated probabilities ``(n, n_classes)``, in the order of ``classes_``.
@@ -168,7 +179,8 @@ class SavedJudge:
         if not isinstance(caption, str):
             raise InputError(f"explain takes one caption, not {type(caption).__name__}.")
         self.require_words()
-        [(words, effects)] = self._scorer.word_effects(caption_table([caption], image), None)
+        X = [caption] if image is None else pd.DataFrame({"image": [os.path.expanduser(image)], "caption": ""})
+        [(words, effects)] = self._scorer.word_effects(self._reader.read(X, None), np.arange(1), [caption])
         return pd.DataFrame({"word": words, "effect": effects})
 
     def rules(self) -> str:
@@ -210,35 +222,35 @@ class SavedJudge:
             raise InputError(
                 f"The second argument is the photos' folder. Write `prior={images}` or `max_fpr={images}`."
             )
-        found = self._scorer.assess(X, images)
+        rows = self._reader.read(X, images)
+        found = self._scorer.assess(rows) if rows.n_rows else Assessment.blank(0, len(self.classes_))
         if warn and found.reasons.any():
             warnings.warn(declined_note(found.reason_counts), stacklevel=3)
         return found
 
-    def assess_stored(self, store: Store, rows: slice | np.ndarray, own: pd.DataFrame) -> Assessment:
+    def assess_stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame) -> Assessment:
         """:meth:`assess` for some ``rows`` of a store, whose columns are ``own``."""
-        return self._scorer.assess_stored(store, rows, own)
+        return self._scorer.assess(self._reader.stored(store, rows, own))
 
     def rule(self, prior: float | None = None, max_fpr: float | None = None) -> DecisionRule | NumberRule:
         """What turns assessments into verdicts. The parameters are those of :meth:`predict`."""
-        state = self._state
-        if len(self.classes_) != 2 and (prior, max_fpr) != (None, None):
-            own = (
-                f"has {len(self.classes_)}" if state["classes"] else f"predicts '{self.training['target']}' as a number"
-            )
+        state, classes = self._state, self._state["classes"]
+        if len(classes) != 2 and (prior, max_fpr) != (None, None):
+            own = f"has {len(classes)}" if classes else f"predicts '{self.training['target']}' as a number"
             argument = "`max_fpr`" if prior is None else "`prior`"
             raise InputError(f"{argument} is for a judge of two classes, and this one {own}. Drop it.")
-        if not state["classes"]:
+        if not classes:
             return NumberRule(self.training["target"])
         negatives = np.split(state["negatives"], np.cumsum(state.get("negatives/counts", []), dtype=int)[:-1])
         bands = state.get("negatives/bands", (0,))
-        return DecisionRule.of(state["classes"], state["threshold"], negatives, prior, max_fpr, bands)
+        return DecisionRule.of(classes, state["threshold"], negatives, prior, max_fpr, bands)
 
     def explanations(self, table: Table, images: Folders, found: Assessment) -> np.ndarray:
         """A cell for each row, with its strongest words as in ``sitting +1.20; a -0.41``. A declined row's is empty."""
-        cells, judged = np.full(len(table.rows), "", object), found.reasons == JUDGED
-        if judged.any():
-            cells[judged] = [_strongest(*row) for row in self._scorer.word_effects(table.keeping(judged), images)]
+        rows, cells = self._reader.read(table, images), np.full(len(table.rows), "", object)
+        if rows.captions and len(judged := np.flatnonzero(found.reasons == JUDGED)):
+            explained = self._scorer.word_effects(rows, judged, [rows.captions[row] for row in judged])
+            cells[judged] = [_strongest(*row) for row in explained]
         return cells
 
     def require_words(self) -> None:
@@ -301,12 +313,12 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     return judge
 
 
-def _scorer(state: State, device: str, classifier: Estimator | None) -> Scorer:
+def _scorer(state: State, reader: RowReader, classifier: Estimator | None) -> Scorer:
     if FastScorer.suits(state):
         return FastScorer(state)
     from ._scoring import FeatureScorer
 
-    return FeatureScorer(state, device, classifier)
+    return FeatureScorer(state, reader.recipe.n_columns, classifier)
 
 
 def _strongest(words: list[str], effects: np.ndarray) -> str:

@@ -19,7 +19,7 @@ import judges
 from embedstore import InputError
 from embedstore_cli.main import commands
 from judges.curating import _judging
-from judges.saved import _scoring
+from judges.saved import _inputs, _scoring
 from tests import fakes
 from tests.test_docs import run_examples
 
@@ -119,7 +119,7 @@ def test_blank_captions_get_no_verdict(judge, tmp_path):
 @pytest.mark.slow
 def test_a_table_and_a_store_are_judged_in_chunks_with_one_load_of_the_model(judge, tmp_path, monkeypatch):
     expected = pd.concat([NEW, judge.verdicts(NEW, prior=0.2, max_fpr=0.2)], axis=1)
-    monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(_inputs, "_MOST_ROWS_AT_ONCE", 5)
     monkeypatch.setattr(_judging, "_STORED_ROWS_AT_ONCE", 5)
     monkeypatch.setenv("FAKE_LOG", str(tmp_path / "log"))
     options = ["--judge", "mine.judge", "--prior", 0.2, "--max-fpr", 0.2]
@@ -223,7 +223,7 @@ def test_train_prints_a_tree_s_rules_over_named_columns(judge, tmp_path):
 @pytest.mark.slow
 def test_photos_reach_the_judge_and_a_missing_one_leaves_no_output(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_scoring, "_MOST_ROWS_AT_ONCE", 8)
+    monkeypatch.setattr(_inputs, "_MOST_ROWS_AT_ONCE", 8)
     (tmp_path / "photos").mkdir()
     rows = TABLE[:24].assign(image=[f"{row}.png" for row in range(24)])
     for row in rows.itertuples():
