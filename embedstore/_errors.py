@@ -1,5 +1,7 @@
 """The errors that users are meant to read. The command line prints these without a traceback."""
 
+from collections.abc import Mapping
+
 
 class EmbedstoreError(Exception):
     """The base of the errors that embedstore raises for users. Each message names a cause and what to do."""
@@ -44,6 +46,12 @@ class StoreBusyError(EmbedstoreError, OSError):
 
 class DiskFullError(EmbedstoreError, OSError):
     """A store's disk, or a limit on the size of files, has no room for more. It is also an ``OSError``."""
+
+
+def differences(found: Mapping[str, object], wanted: Mapping[str, object]) -> str:
+    """Return text such as ``"layer 6, not 12; length 200, not 64"``, which is empty if the two agree."""
+    keys = [key for key in {**wanted, **found} if found.get(key) != wanted.get(key)]
+    return "; ".join(f"{key.replace('_', ' ')} {found.get(key)}, not {wanted.get(key)}" for key in keys)
 
 
 def more(count: int, what: str) -> str:

@@ -8,26 +8,26 @@ import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
-from ._errors import InputError
+from ._errors import InputError, differences
 from .encoders._interface import Encoder
 from .encoders._registry import FEATURES, Request, stored_request
+from .job._encoding import encode_requests
+from .job._engines import LocalEngine
+from .photos._photos import Folders
 from .store._format import FeatureRecord
 from .store._pooling import Pooled
 from .store._reader import StoredFeature
 from .store._store import Store
 from .store._views import Agreement, assemble, sides, stored_parts
+from .table._inputs import Inputs
+from .table._table import Table
 from .text._captions import normalise
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from .photos._photos import Folders
-    from .table._table import Table
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,10 @@ class Part:
             identity["projection"] = record.arrays["components"].checksum
         return cls(record.name, list(record.layout.row_shape), identity)
 
-    def matches(self, other: "Part") -> bool:
-        """Whether both were made in the same way, whatever their names."""
+    def differences(self, wanted: "Part") -> str:
+        """How this part was made otherwise than ``wanted``, whatever their names. It is empty if they are alike."""
         # The library that resized the photos changes values only by rounding, as the precision does.
-        rounding = {"resizing": None}
-        return (self.shape, self.identity | rounding) == (other.shape, other.identity | rounding)
+        return differences(*({"shape": tuple(p.shape), **p.identity, "resizing": None} for p in (self, wanted)))
 
 
 @dataclass(frozen=True)
@@ -134,10 +133,10 @@ class Recipe:
         if not any(part.identity for part in supplied):
             return
         for old, new in zip_longest(needed, supplied, fillvalue=Part("nothing", [], {})):
-            if not old.matches(new):
+            if changes := new.differences(old):
                 raise InputError(
                     f"The rows hold '{new.name}' where '{old.name}' is needed, which has another identity: "
-                    f"{_differences(old, new)}. Give the feature '{self.feature}', as it was trained on."
+                    f"{changes}. Give the feature '{self.feature}', as it was trained on."
                 )
 
     def encoder(self, device: str = "auto", precision: str = "auto") -> "RecipeEncoder":
@@ -154,22 +153,14 @@ class RecipeEncoder:
     """Computes a recipe's feature from captions and photos. Threads may share one, and take turns at its models."""
 
     def __init__(self, recipe: Recipe, device: str, precision: str) -> None:
-        from .job._arguments import check_precision
-        from .job._engines import LocalEngine
-
-        check_precision(precision)
         self._name, self._engine, self._lock = "+".join(recipe.sides), LocalEngine(device, precision), threading.Lock()
         rebuilt = [_rebuilt(part) for part in recipe.parts]
         self._wanted = [request for request, _ in rebuilt]
         self._caption_encoders = {encoder for request, encoder in rebuilt if "caption" in request.columns}
 
-    def __call__(self, table: "pd.DataFrame | Table", images: "Folders" = None) -> LazyFeature:
-        from .job._commands import encode_requests
-        from .table._reading import load_table
-        from .table._table import Table
-
+    def __call__(self, table: pd.DataFrame | Table, images: Folders = None) -> LazyFeature:
         if not isinstance(table, Table):
-            table = load_table(table.drop(columns="label", errors="ignore"))
+            table = Inputs(table, check_labels=False).table()
         with self._lock:
             arrays = encode_requests(table, self._wanted, images, True, self._engine, False)
         return assemble(self._name, arrays, lambda name: ArrayFeature(arrays[name]))
@@ -191,20 +182,17 @@ def _find(part: Part, store: Store) -> str:
     """The name under which ``store`` has this part. One with no identity must have its own name."""
     stored = {name: Part.of(record) for name, record in store.records.items()}
     for name in sorted(stored, key=lambda name: name != part.name):
-        if part.matches(stored[name]) and (part.identity or name == part.name):
+        if not stored[name].differences(part) and (part.identity or name == part.name):
             return name
-    if "projection" in part.identity and part.name not in stored:
-        raise InputError(
-            f"'{part.name}' is a stored projection, whose axes belong to the store that it was fitted on, and "
-            f"{store.path} lacks it. Train on the feature that it reduces, and pass `pca`."
-        )
     if part.name not in stored:
         cure = f"Store it with `embedstore embed ... -f {part.name}`" if part.identity else "Add it to that store"
+        if "projection" in part.identity:
+            cure = "A stored projection's axes belong to one store, so train on the feature before it, and pass `pca`"
         raise InputError(f"{store.path} has no feature '{part.name}', which is needed here. {cure}.")
     crop = part.identity.get("crop", "round")
     option = f", such as the option crop={crop}" if crop != stored[part.name].identity.get("crop", "round") else ""
     raise InputError(
-        f"{store.path} holds a '{part.name}' of another identity: {_differences(part, stored[part.name])}. "
+        f"{store.path} holds a '{part.name}' of another identity: {stored[part.name].differences(part)}. "
         f"Embed with the settings that were trained on{option}, or train again on this store."
     )
 
@@ -224,14 +212,9 @@ def _rebuilt(part: Part) -> tuple[Request, Encoder]:
         )
     request = stored_request(part.name, part.identity)
     feature = request.build(normalise=True)
-    if (here := Part(part.name, list(feature.layout.row_shape), feature.identity)) != part:
+    if changes := Part(part.name, list(feature.layout.row_shape), feature.identity).differences(part):
         raise InputError(
-            f"'{part.name}' would have another identity here: {_differences(part, here)}. "
+            f"'{part.name}' would have another identity here: {changes}. "
             "Use the model and version that were trained on, or train again."
         )
     return request, feature.encoder
-
-
-def _differences(needed: Part, found: Part) -> str:
-    old, new = ({"shape": tuple(part.shape), **part.identity} for part in (needed, found))
-    return "; ".join(f"{key} {new.get(key)}, not {old.get(key)}" for key in old | new if old.get(key) != new.get(key))

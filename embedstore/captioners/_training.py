@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from .._errors import InputError
+from .._errors import InputError, differences
 from .._io.extras import needing
 from .._io.urls import local_path
 from ..encoders.models._device import choose_device
@@ -115,10 +115,9 @@ def check_folder(folder: Path, wanted: Record) -> bool:
         return False
     found, _ = read_model(folder) if finished else read_checkpoint(folder)
     old, new = ({**asdict(record.settings), "feature": record.recipe.feature} for record in (found, wanted))
-    differences = [f"{name.replace('_', ' ')} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]
-    if differences or found.data_digest != wanted.data_digest:
+    if (changes := differences(old, new)) or found.data_digest != wanted.data_digest:
         raise InputError(
-            f"{folder} holds another run, with {'; '.join(differences) or 'other captions, vectors or splits'}. "
+            f"{folder} holds another run, with {changes or 'other captions, vectors or splits'}. "
             "Choose another folder, or delete this one."
         )
     return finished

@@ -4,7 +4,6 @@ A ``Feature`` is one output of an ``Encoder``. The encoder turns rows into ``Ite
 Only running a batch needs the ``Model`` that it loads.
 """
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +15,6 @@ import numpy as np
 
 from ..photos._photos import Framing, Photo
 from ..store._format import Layout
-
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,11 @@ class Items:
         photos = [self.photos[item] for item in chosen] if self.photos else ()
         return Items(self.ids[shifts + np.arange(len(shifts))], counts, photos)
 
+    def cut_to(self, length: int) -> tuple["Items", np.ndarray]:
+        """Each item's first ``length`` ids, and which items had more."""
+        places = np.arange(len(self.ids)) - np.repeat(self._starts, self.counts)
+        return Items(self.ids[places < length], np.minimum(self.counts, length)), self.counts > length
+
     def padded(self, filler: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """The ids padded to int64 ``(n, length)``, and a mask that is true where they are not padding."""
         real = np.arange(length) < self.counts[:, None]
@@ -54,11 +56,6 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.counts)
-
-
-def well_formed(captions: list[str]) -> list[str]:
-    """The captions with U+FFFD for each lone surrogate, which is half of a character and has no UTF-8."""
-    return [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in captions]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +127,7 @@ class Encoder(ABC):
     def check_device(self, device: str) -> None:  # noqa: B027
         """Raise InputError if the model could not run on ``device``."""
 
-    @abstractmethod
-    def fetch(self) -> None:
+    def fetch(self) -> None:  # noqa: B027
         """Download whatever is still needed to load the model."""
 
     @abstractmethod

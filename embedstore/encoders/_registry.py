@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._errors import InputError
+from .._io.extras import needing
 from .._names import (
     JOINS,
     VIEWS,
@@ -32,7 +33,6 @@ from .specs import _siglip as siglip
 from .specs import _text as text
 from .specs import _words as words
 from .specs._options import Options
-from .specs._pretrained import libraries_for
 
 
 class Entry(NamedTuple):
@@ -56,24 +56,24 @@ FEATURES = {
     "roberta": Entry(text.roberta, _CAPTION),
     "sentence": Entry(sentence.sentence, _CAPTION, raw_text=True),
     "gpt2": Entry(language.gpt2, _CAPTION),
-    "gpt2-logprob": Entry(language.gpt2_logprob, _CAPTION, language.LIKELIHOOD),
+    "gpt2-logprob": Entry(partial(language.gpt2, likelihood=True), _CAPTION, language.LIKELIHOOD),
     "smolvlm-text": Entry(partial(language.smolvlm, photo=False), _CAPTION),
-    "smolvlm-text-logprob": Entry(partial(language.smolvlm_logprob, photo=False), _CAPTION, language.LIKELIHOOD),
+    "smolvlm-text-logprob": Entry(
+        partial(language.smolvlm, photo=False, likelihood=True), _CAPTION, language.LIKELIHOOD
+    ),
     "ngrams": Entry(functions.ngrams, _CAPTION),
     "words": Entry(words.words, _CAPTION),
     "surface": Entry(functions.surface, _CAPTION, functions.SURFACE),
-    "resnet18": Entry(image.resnet18, _IMAGE),
-    "vgg": Entry(image.vgg, _IMAGE),
-    "vit": Entry(image.vit, _IMAGE),
+    "resnet18": Entry(partial(image.pooled_output, "timm/resnet18.a1_in1k"), _IMAGE),
+    "vgg": Entry(partial(image.pooled_output, "timm/vgg16.tv_in1k"), _IMAGE),
+    "vit": Entry(partial(image.pooled_output, image.VIT), _IMAGE),
     "siglip-image": Entry(siglip.siglip_image, _IMAGE),
     "siglip-text": Entry(siglip.siglip_text, _CAPTION),
-    "smolvlm": Entry(language.smolvlm, _BOTH),
-    "smolvlm-logprob": Entry(language.smolvlm_logprob, _BOTH, language.LIKELIHOOD),
+    "smolvlm": Entry(partial(language.smolvlm, photo=True), _BOTH),
+    "smolvlm-logprob": Entry(partial(language.smolvlm, photo=True, likelihood=True), _BOTH, language.LIKELIHOOD),
     "combined-vit": Entry(combined_vit.combined_vit, _BOTH),
 }
-# Programs read `bert-mean` and `resnet18` from stores that were made with the default features.
-RECOMMENDED_TEXT = ["style", "bert-mean"]
-RECOMMENDED_IMAGE = ["style-and-fit", "resnet18"]
+RECOMMENDED_TEXT, RECOMMENDED_IMAGE = ["style"], ["style-and-fit"]
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Request:
         options.text("name", "")  # every feature has this option
         if reads_captions := "caption" in self.columns:
             normalise = options.flag("normalise", normalise and not FEATURES[self.kind].raw_text)
-        with libraries_for(self.name):
+        with needing("embed", f"'{self.name}'"):
             feature = FEATURES[self.kind].spec(options, normalise)
         options.refuse_unknown()
         identity = {"feature": self.kind, **feature.identity}

@@ -1,8 +1,8 @@
 """Running a model on a device: choosing it and its precision, and transfers that overlap with the computation."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 
 import numpy as np
@@ -10,31 +10,24 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..._arrays.threads import cpu_count
-from ..._errors import InputError
+from ..._errors import EmbedstoreError, InputError
 from .._interface import Feature, Items, Model
-from ..specs._image import PhotoEncoder
 
-# Only CUDA's own allocator has a class for running out of memory. The others say so in words.
-_OUT_OF_MEMORY = (
-    "out of memory",  # CUDA's driver, and MPS
-    "can't allocate memory",  # the CPU on Linux and macOS
-    "not enough memory",  # the CPU on Windows
-    "invalid buffer size",  # MPS, for one tensor that is too large
-    "alloc_failed",  # cuBLAS and cuDNN
-    "bad_alloc",  # C++
-    "bad allocation",  # C++ on Windows
-)
+BATCH_TOKENS = {"cuda": 65536, "mps": 8192, "cpu": 1024}
 
 
 class TorchModel(Model):
     """The base of the torch models. A subclass loads its network, and defines ``forward``."""
+
+    # Whether "auto" means float32 even on a CPU that has bfloat16.
+    exact_on_cpu = False
 
     def __init__(self, device: str, precision: str, library: str) -> None:
         self.device = choose_device(device)
         precision = self.precision_for(precision)
         self.dtype = getattr(torch, precision)
         self.on_cuda = self.device.type == "cuda"
-        self.batch_tokens = self.tokens_per_batch()
+        self.batch_tokens = BATCH_TOKENS[self.device.type]
         self.decoders = 1 if self.device.type == "cpu" and cpu_count() < 4 else min(32, cpu_count())
         self._download_stream = torch.cuda.Stream(self.device) if self.on_cuda else None
         self.provenance = {
@@ -50,21 +43,21 @@ class TorchModel(Model):
     def run(
         self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
     ) -> Callable[[], list[np.ndarray]]:
+        on_device = torch.cuda.device(self.device) if self.on_cuda else nullcontext()
         try:
-            with torch.inference_mode(), torch.cuda.device(self.device) if self.on_cuda else nullcontext():
+            with torch.inference_mode(), on_device, attention_kernels():
                 outputs = zip(self.forward(items, pixels, features), features, strict=True)
                 return self._download([self._as_stored(values, feature) for values, feature in outputs])
         except RuntimeError as error:
-            if not is_out_of_memory(error):
+            # Only CUDA's own allocator has a class for running out of memory, so any failure gets a smaller batch.
+            if len(items) == 1 and not isinstance(error, torch.OutOfMemoryError):
                 raise
         raise MemoryError  # out here, the failed batch's tensors are already freed
 
     def precision_for(self, asked: str) -> str:
         """The precision in which this model runs when the user asks for ``asked``."""
-        return choose_precision(asked, self.device)
-
-    def tokens_per_batch(self) -> int:
-        return {"cuda": 65536, "mps": 8192}.get(self.device.type, 1024)
+        exact = self.exact_on_cpu and (asked, self.device.type) == ("auto", "cpu")
+        return "float32" if exact else choose_precision(asked, self.device)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """Copy an array to the device. On CUDA this does not wait for the copy."""
@@ -103,21 +96,6 @@ class TorchModel(Model):
         return wait
 
 
-class PhotoModel(TorchModel):
-    """The base of the models that read photos alone, where each photo counts as one token of a batch."""
-
-    def __init__(self, encoder: PhotoEncoder, device: str, precision: str, library: str) -> None:
-        super().__init__(device, precision, library)
-        self.batch_tokens = {"cuda": 128, "mps": 32}.get(self.device.type, 4 * torch.get_num_threads())
-        self.mean, self.std = (
-            255 * torch.tensor(values, device=self.device).view(1, 3, 1, 1) for values in (encoder.mean, encoder.std)
-        )
-
-    def scaled(self, pixels: Sequence[np.ndarray]) -> torch.Tensor:
-        """The photos on the device, standardised as the network expects."""
-        return self.upload_pixels(pixels).float().sub_(self.mean).div_(self.std).to(self.dtype)
-
-
 def choose_device(name: str) -> torch.device:
     """The device called ``name``. For ``"auto"``, the first GPU if there is one."""
     present = [f"cuda:{number}" for number in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
@@ -142,9 +120,15 @@ def choose_precision(name: str, device: torch.device) -> str:
     return "bfloat16" if native else "float32"
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """Whether torch raised ``error`` for lack of memory, on any device."""
-    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+@contextmanager
+def room_to_load(name: str) -> Iterator[None]:
+    """Say what to do if the device is too full for the model ``name``."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise EmbedstoreError(
+            f"The model {name} ran out of memory as it loaded. Free the device, or pass another `device`."
+        ) from None
 
 
 def attention_kernels() -> AbstractContextManager[object]:

@@ -1,5 +1,6 @@
-"""The models behind ``resnet18``, ``vgg`` and ``vit``: one for timm's networks, and one for transformers'."""
+"""The models that read photos alone: timm's networks, transformers', and the image tower of SigLIP or CLIP."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,34 @@ from torch.fx.experimental.optimization import fuse
 
 from ..._errors import InputError
 from .._interface import Feature, Items
-from ..specs._image import TimmEncoder, TransformersEncoder
+from ..specs._image import PhotoEncoder
 from ..specs._pretrained import ModelFiles, quiet_transformers
-from ._device import PhotoModel
+from ._device import TorchModel
 from ._transformers import layer_states, load_network, pooled
+
+
+class PhotoModel(TorchModel):
+    """The base of these models, where each photo counts as one token of a batch."""
+
+    def __init__(self, encoder: PhotoEncoder, device: str, precision: str, library: str = "transformers") -> None:
+        super().__init__(device, precision, library)
+        self.batch_tokens = {"cuda": 128, "mps": 32}.get(self.device.type, 4 * torch.get_num_threads())
+        self.mean, self.std = (
+            255 * torch.tensor(values, device=self.device).view(1, 3, 1, 1) for values in (encoder.mean, encoder.std)
+        )
+
+    @abstractmethod
+    def outputs(self, features: Sequence[Feature], photos: torch.Tensor) -> list[torch.Tensor]:
+        """Each feature's values for ``(n, 3, height, width)`` photos that are standardised as the network expects."""
+
+    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
+        return self.outputs(features, self.upload_pixels(pixels).float().sub_(self.mean).div_(self.std).to(self.dtype))
 
 
 class TimmModel(PhotoModel):
     """A timm network without its classifier."""
 
-    def __init__(self, encoder: TimmEncoder, device: str, precision: str) -> None:
+    def __init__(self, encoder: PhotoEncoder, device: str, precision: str) -> None:
         super().__init__(encoder, device, precision, "timm")
         encoder.fetch()
         with encoder.files.loading():
@@ -28,8 +47,8 @@ class TimmModel(PhotoModel):
             network = fuse(network, inplace=True)  # folds each batch norm into its convolution
         self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)
 
-    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
-        return [self.network(self.scaled(pixels))] * len(features)
+    def outputs(self, features: Sequence[Feature], photos: torch.Tensor) -> list[torch.Tensor]:
+        return [self.network(photos)] * len(features)
 
 
 def timm_settings_and_width(files: ModelFiles) -> tuple[dict[str, Any], int]:
@@ -47,19 +66,28 @@ def _timm_network(files: ModelFiles, pretrained: bool) -> Any:
 class TransformersModel(PhotoModel):
     """A transformers image network, whose states are pooled over patches or over a feature map's positions."""
 
-    def __init__(self, encoder: TransformersEncoder, device: str, precision: str) -> None:
-        super().__init__(encoder, device, precision, "transformers")
+    def __init__(self, encoder: PhotoEncoder, device: str, precision: str) -> None:
+        super().__init__(encoder, device, precision)
         network = load_network(encoder.files, self.dtype)
         self.network, self.depth = getattr(network, "vision_model", network).to(self.device), encoder.depth
 
-    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
-        layers = [feature.output["layer"] for feature in features]
-        states, outputs = layer_states(self.network, self.depth, layers, pixel_values=self.scaled(pixels)), []
-        for layer, feature in zip(layers, features, strict=True):
-            tokens = states[layer].flatten(2).mT if states[layer].ndim == 4 else states[layer]
-            counts = torch.full((len(tokens),), tokens.shape[1], device=self.device)
-            outputs.append(pooled(tokens, counts, feature.output["pooling"]))
-        return outputs
+    def outputs(self, features: Sequence[Feature], photos: torch.Tensor) -> list[torch.Tensor]:
+        states = layer_states(self.network, self.depth, features, pixel_values=photos)
+        return [
+            pooled(values.flatten(2).mT if values.ndim == 4 else values, feature.output["pooling"])
+            for values, feature in zip(states, features, strict=True)
+        ]
+
+
+class ImageTowerModel(PhotoModel):
+    def __init__(self, encoder: PhotoEncoder, device: str, precision: str) -> None:
+        super().__init__(encoder, device, precision)
+        self.network = load_network(encoder.files, self.dtype)
+        del self.network.text_model
+        self.network.to(self.device)
+
+    def outputs(self, features: Sequence[Feature], photos: torch.Tensor) -> list[torch.Tensor]:
+        return [self.network.get_image_features(photos).pooler_output] * len(features)
 
 
 def has_class_token(files: ModelFiles, config: Any) -> bool:

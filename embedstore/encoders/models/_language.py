@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from .._interface import Feature, Items
-from ..specs._language import LIKELIHOOD, CausalEncoder, ChatEncoder, LanguageEncoder
-from ._device import TorchModel, attention_kernels
+from ..specs._language import LIKELIHOOD, LanguageEncoder
+from ._device import TorchModel
 from ._transformers import layer_states, load_network, pooled
 
 # Logits span the vocabulary, so only this many are made at once. With their temporaries they take under 0.3 GB.
@@ -52,16 +52,15 @@ class _ContinuationModel(TorchModel):
         """Each feature's values for a batch. ``context`` caches the keys and values of the text before each row."""
         # Padding follows the real tokens, which never look ahead, so it needs no mask.
         padded, real = items.padded(0, items.counts.max())
-        ids, counts = self.upload(padded), self.upload(items.counts - 2)
-        depth, layers = self.decoder.config.num_hidden_layers, [feature.output["layer"] for feature in features]
-        states = layer_states(self.decoder, depth, layers, input_ids=ids[:, :-1], **self.cache_argument(context))
-        outputs = []
-        for layer, feature in zip(layers, features, strict=True):
-            if "pooling" in feature.output:
-                outputs.append(pooled(states[layer][:, 1:], counts, feature.output["pooling"]))
-            else:
-                outputs.append(_summaries(self._figures(states[layer], ids[:, 1:], real[:, 1:]), counts))
-        return outputs
+        ids, own = self.upload(padded), self.upload(real)[:, 2:]
+        depth = self.decoder.config.num_hidden_layers
+        states = layer_states(self.decoder, depth, features, input_ids=ids[:, :-1], **self.cache_argument(context))
+        return [
+            pooled(values[:, 1:], feature.output["pooling"], own)
+            if "pooling" in feature.output
+            else _summaries(self._figures(values, ids[:, 1:], real[:, 1:]), own.sum(1))
+            for values, feature in zip(states, features, strict=True)
+        ]
 
     def cache_argument(self, cache: Any) -> dict[str, Any]:
         """The argument that passes a cache, whose name depends on the version of transformers."""
@@ -83,7 +82,7 @@ class _ContinuationModel(TorchModel):
 class CausalModel(_ContinuationModel):
     """Any causal language model from transformers."""
 
-    def __init__(self, encoder: CausalEncoder, device: str, precision: str) -> None:
+    def __init__(self, encoder: LanguageEncoder, device: str, precision: str) -> None:
         super().__init__(encoder, device, precision)
         self.network = self.load("AutoModelForCausalLM")
         if encoder.likelihood and self._changes_its_logits():
@@ -108,7 +107,7 @@ class CausalModel(_ContinuationModel):
 class ChatModel(_ContinuationModel):
     """SmolVLM. The prompt runs once for each photo, and its keys and values serve all of the photo's captions."""
 
-    def __init__(self, encoder: ChatEncoder, device: str, precision: str) -> None:
+    def __init__(self, encoder: LanguageEncoder, device: str, precision: str) -> None:
         super().__init__(encoder, device, precision)
         network = self.load("AutoModelForImageTextToText")
         if not encoder.frame:
@@ -137,13 +136,12 @@ class ChatModel(_ContinuationModel):
     def _contexts(self, photos: list[np.ndarray]) -> torch.Tensor:
         """The prompt's keys and values with each of ``photos``. With no photos, there is one result."""
         embedded = self.decoder.get_input_embeddings()(self.prompt).repeat(max(1, len(photos)), 1, 1)
-        with attention_kernels():
-            if photos:
-                scaled = (self.upload_pixels(photos) / 127.5 - 1).to(self.dtype)
-                seen = self.network.connector(self.network.vision_model(pixel_values=scaled).last_hidden_state)
-                embedded[:, self.photo_places] = seen
-            cache = transformers.DynamicCache()
-            self.decoder(inputs_embeds=embedded, use_cache=True, **self.cache_argument(cache))
+        if photos:
+            scaled = (self.upload_pixels(photos) / 127.5 - 1).to(self.dtype)
+            seen = self.network.connector(self.network.vision_model(pixel_values=scaled).last_hidden_state)
+            embedded[:, self.photo_places] = seen
+        cache = transformers.DynamicCache()
+        self.decoder(inputs_embeds=embedded, use_cache=True, **self.cache_argument(cache))
         return torch.stack([torch.stack([layer.keys, layer.values], 1) for layer in cache.layers], 1)
 
 

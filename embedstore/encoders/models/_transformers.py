@@ -1,6 +1,6 @@
 """Loading a transformers network, reading its states at chosen layers, and pooling them."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from ..._errors import InputError
+from .._interface import Feature
 from ..specs._pretrained import ModelFiles, quiet_transformers
-from ._device import attention_kernels
 
 
 def load_network(files: ModelFiles, dtype: torch.dtype | str, kind: str = "AutoModel") -> Any:
@@ -29,8 +29,9 @@ class _StopForward(Exception):
     """Raised in a hook to end a forward pass early."""
 
 
-def layer_states(network: Any, depth: int, layers: Collection[int], **inputs: Any) -> dict[int, torch.Tensor]:
-    """The states at each of ``layers``, from 0 (the embeddings) to ``depth``. Layers past the last one do not run."""
+def layer_states(network: Any, depth: int, features: Sequence[Feature], **inputs: Any) -> list[torch.Tensor]:
+    """The states at each feature's layer, from 0 (the embeddings) to ``depth``. Layers past the last one do not run."""
+    layers = [feature.output["layer"] for feature in features]
     stacks = [part for part in network.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == depth]
     states: dict[int, torch.Tensor] = {}
 
@@ -40,23 +41,24 @@ def layer_states(network: Any, depth: int, layers: Collection[int], **inputs: An
             raise _StopForward
 
     inner = set(layers) - {depth}
-    with attention_kernels(), ExitStack() as hooks, suppress(_StopForward):
+    with ExitStack() as hooks, suppress(_StopForward):
         if inner and len(stacks) != 1:  # ALBERT, for one, runs a single layer many times
             result = network(**inputs, output_hidden_states=True)
-            return {**dict(enumerate(result.hidden_states)), depth: result.last_hidden_state}
+            return [result.last_hidden_state if layer == depth else result.hidden_states[layer] for layer in layers]
         for layer in inner:
             hooks.enter_context(stacks[0][layer].register_forward_pre_hook(partial(keep, layer), with_kwargs=True))
         states[depth] = network(**inputs).last_hidden_state
-    return states
+    return [states[layer] for layer in layers]
 
 
-def pooled(states: torch.Tensor, counts: torch.Tensor, pooling: str) -> torch.Tensor:
-    """One vector for each row of ``(n, positions, width)``, from its first ``counts[row]`` positions."""
-    if pooling == "first":
-        return states[:, 0]
+def pooled(states: torch.Tensor, pooling: str, real: torch.Tensor | None = None) -> torch.Tensor:
+    """One vector for each row of ``(n, positions, width)``, or with "none" all of them. Padding is not ``real``."""
+    if pooling in ("none", "first"):
+        return states if pooling == "none" else states[:, 0]
+    real = torch.ones_like(states[..., 0], dtype=torch.bool) if real is None else real
+    counts = real.sum(1, keepdim=True)
     if pooling == "last":
-        return states[torch.arange(len(states), device=states.device), counts - 1]
-    padding = (torch.arange(states.shape[1], device=states.device) >= counts[:, None])[..., None]
+        return states.take_along_dim(counts[..., None] - 1, 1)[:, 0]
     if pooling == "max":
-        return states.masked_fill(padding, -torch.inf).amax(1)
-    return states.masked_fill(padding, 0).sum(1, dtype=torch.float32) / counts[:, None]
+        return states.masked_fill(~real[..., None], -torch.inf).amax(1)
+    return states.masked_fill(~real[..., None], 0).sum(1, dtype=torch.float32) / counts

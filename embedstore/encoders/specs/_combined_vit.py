@@ -12,17 +12,18 @@ from ..._errors import InputError
 from ...photos._photos import Framing
 from ...store._format import Layout
 from ...store._pooling import TEXT_POSITIONS
+from ...text._surrogates import without_surrogates
 from .._interface import Feature, Items
 from ._image import VIT
 from ._options import Options
 from ._pretrained import ModelFiles, TorchEncoder, from_models
-from ._text import SubwordEncoder, subword_files
+from ._text import subword_files, subword_ids
 
 
 def combined_vit(options: Options, normalise: bool) -> Feature:
     files = options.model(VIT)
     config = files.config()
-    if (config.get("model_type"), config.get("hidden_act")) != ("vit", "gelu"):
+    if config.get("model_type") != "vit":
         raise InputError(f"{files.name} is not a transformers ViT. Name one such as {VIT}.")
     patch, width = config["patch_size"], config["hidden_size"]
     size = options.number("size", 1024, patch, 4096)
@@ -33,7 +34,7 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
         raise InputError(f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained.")
     seed = options.number("seed", 0, 0, 2**32 - 1)
     pieces = subword_files(options, "subwords", "subwords-revision")
-    encoder = CombinedEncoder(files, SubwordEncoder(pieces, TEXT_POSITIONS), size, patch, patches, seed, normalise)
+    encoder = CombinedEncoder(files, "combined_vit:CombinedModel", pieces, size, patch, patches, seed, normalise)
     layout = Layout((width,), "float16", encoder.fixed_tokens + TEXT_POSITIONS, trailing=1)
     identity = {**files.identity, "subwords": pieces.identity, "size": size, "patches": patches, "seed": seed}
     return Feature(encoder, layout, identity)
@@ -56,13 +57,12 @@ class _Squashed(Framing):
 class CombinedEncoder(TorchEncoder):
     """A photo of ``size`` pixels a side, cut into patches of ``patch``, and its caption's subwords."""
 
-    subwords: SubwordEncoder
+    subwords: ModelFiles
     size: int
     patch: int
     patches: str
     seed: int
     normalise: bool = True
-    model_class = "combined_vit:CombinedModel"
 
     @property
     def fixed_tokens(self) -> int:
@@ -74,11 +74,7 @@ class CombinedEncoder(TorchEncoder):
         return _Squashed(self.size, self.size, squash=True, interpolation="bilinear", files=self.files)
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        return self.subwords.tokenise(captions)
+        return subword_ids(list(map(without_surrogates, captions)), self.subwords).cut_to(TEXT_POSITIONS)
 
     def lengths(self, items: Items) -> np.ndarray:
         return items.counts + self.fixed_tokens
-
-    def fetch(self) -> None:
-        self.subwords.fetch()
-        self.files.file(["model.safetensors"])

@@ -1,7 +1,7 @@
-"""Features that are plain functions of captions or photos: ``ngrams``, ``surface`` and users' own."""
+"""The encoder that is a plain function, and three features that use it: ``ngrams``, ``surface`` and users' own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,11 +12,12 @@ from ..._arrays.threads import cpu_count
 from ..._errors import InputError
 from ...photos._photos import Framing
 from ...store._format import Layout
-from .._interface import Encoder, Feature, Items, Model, well_formed
+from ...text._surrogates import without_surrogates
+from .._interface import Encoder, Feature, Items, Model
 from ._ngrams import hashed_ngrams
 from ._options import Options
 
-_ROWS_PER_BATCH = 64
+_BATCH_TOKENS = 1 << 15
 _COUNTED_WORDS = ("a", "the", "of", "and", "with", "in", "on", "is", "are", "to", "at", "that", "his", "her", "it")
 # The columns of `surface`, in their stored order.
 SURFACE = (
@@ -34,58 +35,76 @@ SURFACE = (
 )
 
 
-def ngrams(options: Options, normalise: bool) -> Feature:
-    """Hashed counts of a caption's word and character n-grams."""
-    width = options.number("width", 8192, 16, 1 << 18)
-    return Feature(_NgramEncoder(width, normalise), Layout((width,), "float16"), {"width": width})
-
-
 @dataclass(frozen=True)
-class _NgramEncoder(Encoder):
-    """Counts n-grams by hashing, which needs no vocabulary, so that a row depends on no other."""
+class FunctionEncoder(Encoder):
+    """An encoder that calls ``function(captions, photos, *settings)``, leaving out what it does not read.
 
-    width: int
+    The function returns a row of values for each item. With ``most_ids`` it returns ``Items`` instead, and that many
+    of each one's ids are its values. With ``row_cost``, a batch is sized by its characters plus that many for each
+    row, and several run at once. Otherwise one batch of 64 rows runs at a time.
+    """
+
+    function: Callable[..., Any]
+    settings: tuple[Any, ...] = ()
     normalise: bool = True
+    reads_captions: bool = True
+    image_size: int | None = None
+    most_ids: int | None = None
+    row_cost: int | None = None
+
+    @property
+    def framing(self) -> Framing | None:
+        return Framing(self.image_size, self.image_size, True, "bicubic") if self.image_size else None
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        return _code_points(captions), np.zeros(len(captions), bool)
+        captions = list(map(without_surrogates, captions))
+        if self.most_ids:
+            return self.function(captions, *self.settings).cut_to(self.most_ids)
+        # The "tokens" are code points, from which `values` gets the text back.
+        points = np.frombuffer("".join(captions).encode("utf-32-le"), "<i4")
+        return Items(points, np.fromiter(map(len, captions), np.int64)), np.zeros(len(captions), bool)
 
     def lengths(self, items: Items) -> np.ndarray:
-        # A batch's memory goes on its characters, and on its rows of values.
-        return items.counts + 4 + self.width // 256
-
-    def fetch(self) -> None:
-        """It has no files."""
+        if self.most_ids or self.row_cost:
+            return items.counts + (self.row_cost or 0)
+        return np.full(len(items), _BATCH_TOKENS // 64)
 
     def load(self, device: str, precision: str) -> Model:
-        return _NgramModel(self.width)
+        return _FunctionModel(self)
+
+    def values(self, items: Items, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        if self.most_ids:
+            return items.ids
+        text = items.ids.astype("<i4").tobytes().decode("utf-32-le")
+        captions = [text[start:end] for start, end in pairwise([0, *np.cumsum(items.counts).tolist()])]
+        inputs: list[Any] = [captions] if self.reads_captions else []
+        if self.image_size:
+            inputs.append([Image.fromarray(photo) for photo in pixels])
+        return self.function(*inputs, *self.settings)
 
 
-class _NgramModel(Model):
-    def __init__(self, width: int) -> None:
-        self.width, self.batch_tokens, self.threads, self.provenance = width, 1 << 15, cpu_count(), {}
+class _FunctionModel(Model):
+    def __init__(self, encoder: FunctionEncoder) -> None:
+        self.encoder, self.batch_tokens, self.provenance = encoder, _BATCH_TOKENS, {}
+        self.threads = cpu_count() if encoder.row_cost else 1
 
     def run(
         self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
     ) -> Callable[[], list[np.ndarray]]:
-        values = hashed_ngrams(_captions(items), self.width)
+        values = self.encoder.values(items, pixels)
         return lambda: [values] * len(features)
 
 
-def _code_points(captions: list[str]) -> Items:
-    """Items whose "tokens" are the captions' code points, from which ``_captions`` gives the text back."""
-    points = np.frombuffer("".join(captions).encode("utf-32-le", "surrogatepass"), "<i4")
-    return Items(points, np.fromiter(map(len, captions), np.int64))
-
-
-def _captions(items: Items) -> list[str]:
-    text = items.ids.astype("<i4").tobytes().decode("utf-32-le", "surrogatepass")
-    return [text[start:end] for start, end in pairwise([0, *np.cumsum(items.counts).tolist()])]
+def ngrams(options: Options, normalise: bool) -> Feature:
+    """Hashed counts of a caption's word and character n-grams. With no vocabulary, a row depends on no other."""
+    width = options.number("width", 8192, 16, 1 << 18)
+    encoder = FunctionEncoder(hashed_ngrams, (width,), normalise, row_cost=4 + width // 256)
+    return Feature(encoder, Layout((width,), "float16"), {"width": width})
 
 
 def surface(options: Options, normalise: bool) -> Feature:
     """Simple counts, such as a caption's length."""
-    return Feature(_FunctionEncoder("surface", _surface, normalise), Layout((len(SURFACE),), "float32"), {})
+    return Feature(FunctionEncoder(_surface, (), normalise), Layout((len(SURFACE),), "float32"), {})
 
 
 def _surface(captions: list[str]) -> np.ndarray:
@@ -121,65 +140,32 @@ class UserSpec:
     version: str
 
     def __call__(self, options: Options, normalise: bool) -> Feature:
-        encoder = _FunctionEncoder(self.name, self.function, normalise, self.reads_captions, self.image_size)
+        encoder = FunctionEncoder(_UserFunction(self), (), normalise, self.reads_captions, self.image_size)
         photos = [np.full((self.image_size, self.image_size, 3), 128, np.uint8)] if self.image_size else []
-        layout = Layout(encoder(["a dog on a beach"], photos).shape[1:], "float32")
-        identity = {"version": self.version, "shape": list(layout.entry_shape), "image size": self.image_size}
-        return Feature(encoder, layout, identity)
+        shape = encoder.values(encoder.tokenise(["a dog on a beach"])[0], photos).shape[1:]
+        identity = {"version": self.version, "shape": list(shape), "image size": self.image_size}
+        return Feature(replace(encoder, function=_UserFunction(self, shape)), Layout(shape, "float32"), identity)
 
 
 @dataclass(frozen=True)
-class _FunctionEncoder(Encoder):
-    """An encoder that calls a function."""
+class _UserFunction:
+    """A user's function, whose result is checked, against the ``shape`` of its rows once that is known."""
 
-    name: str
-    function: Callable[..., Any]
-    normalise: bool = True
-    reads_captions: bool = True
-    image_size: int | None = None
+    spec: UserSpec
+    shape: tuple[int, ...] | None = None
 
-    @property
-    def framing(self) -> Framing | None:
-        return Framing(self.image_size, self.image_size, True, "bicubic") if self.image_size else None
-
-    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        return _code_points(well_formed(captions)), np.zeros(len(captions), bool)
-
-    def lengths(self, items: Items) -> np.ndarray:
-        return np.ones(len(items), np.int64)
-
-    def fetch(self) -> None:
-        """A function has no files."""
-
-    def load(self, device: str, precision: str) -> Model:
-        return _FunctionModel(self)
-
-    def __call__(self, captions: list[str], pixels: Sequence[np.ndarray]) -> np.ndarray:
-        inputs: list[Any] = [captions] if self.reads_captions else []
-        if self.image_size:
-            inputs.append([Image.fromarray(photo) for photo in pixels])
-        values = np.asarray(self.function(*inputs))
-        if values.dtype.kind not in "biuf" or values.shape[:1] != (len(captions),) or not values.size:
+    def __call__(self, *inputs: list[Any]) -> np.ndarray:
+        values, n_rows = np.asarray(self.spec.function(*inputs)), len(inputs[0])
+        if values.dtype.kind not in "biuf" or values.shape[:1] != (n_rows,) or not values.size:
             raise InputError(
-                f"The encoder '{self.name}' gave {values.dtype} values of shape {values.shape} for "
-                f"{len(captions)} rows. It must return an array of numbers with one row for each."
+                f"The encoder '{self.spec.name}' gave {values.dtype} values of shape {values.shape} for "
+                f"{n_rows} rows. It must return an array of numbers with one row for each."
             )
-        return values.reshape(len(values), 1) if values.ndim == 1 else values
-
-
-class _FunctionModel(Model):
-    def __init__(self, encoder: _FunctionEncoder) -> None:
-        self.encoder, self.batch_tokens, self.provenance = encoder, _ROWS_PER_BATCH, {}
-
-    def run(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> Callable[[], list[np.ndarray]]:
-        values = self.encoder(_captions(items), pixels)
-        if values.shape[1:] != (shape := features[0].layout.entry_shape):
+        values = values[:, None] if values.ndim == 1 else values
+        if self.shape not in (None, values.shape[1:]):
             raise InputError(
-                f"The encoder '{self.encoder.name}' gave rows of shape {values.shape[1:]}, and earlier of {shape}. "
+                f"The encoder '{self.spec.name}' gave rows of shape {values.shape[1:]}, and earlier of {self.shape}. "
                 "Every row needs the same shape, whatever its batch."
             )
         with np.errstate(over="ignore"):  # the job names the row
-            stored = values.astype(features[0].layout.dtype)
-        return lambda: [stored] * len(features)
+            return values.astype(np.float32)

@@ -5,7 +5,7 @@ with the photo or without. An item's tokens are the one before the caption, the 
 The stop is predicted and never read.
 """
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from ...photos._photos import Framing
 from ...store._format import Layout
 from .._interface import Encoder, Feature, Items
 from ._options import Options
-from ._pretrained import ModelFiles, TorchEncoder, load_tokenizer, read_config, token_ids
+from ._pretrained import CaptionEncoder, load_tokenizer, read_config
+from ._tokens import CaptionTokenizer, truncating
 
 _GPT2 = "openai-community/gpt2"
 _SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -45,54 +46,41 @@ LIKELIHOOD = (
 )
 
 
-def gpt2(options: Options, normalise: bool) -> Feature:
-    encoder, config, identity = _causal_model(options, normalise)
-    return _states(options, encoder, config, identity, default_layer=config.num_hidden_layers * 2 // 3)
-
-
-def gpt2_logprob(options: Options, normalise: bool) -> Feature:
-    return _likelihood(*_causal_model(options, normalise))
-
-
-def smolvlm(options: Options, normalise: bool, photo: bool = True) -> Feature:
-    encoder, config, identity = _chat_model(options, normalise, photo)
-    return _states(options, encoder, config, identity, default_layer=config.num_hidden_layers // 2)
-
-
-def smolvlm_logprob(options: Options, normalise: bool, photo: bool = True) -> Feature:
-    return _likelihood(*_chat_model(options, normalise, photo))
-
-
-def _states(options: Options, encoder: Encoder, config: Any, identity: dict[str, Any], default_layer: int) -> Feature:
-    pooling = options.choice("pooling", ("mean", "max", "last"))
-    output = {"layer": options.layer(config.num_hidden_layers, default_layer), "pooling": pooling}
-    return Feature(encoder, Layout((config.hidden_size,), "float32"), identity | output, output)
-
-
-def _likelihood(encoder: "LanguageEncoder", config: Any, identity: dict[str, Any]) -> Feature:
-    layout = Layout((len(LIKELIHOOD),), "float32")
-    return Feature(replace(encoder, likelihood=True), layout, identity, {"layer": config.num_hidden_layers})
-
-
-@dataclass(frozen=True)
-class LanguageEncoder(TorchEncoder):
-    """A language model. With ``likelihood`` it gives logits as well as states, which needs more precision."""
-
-    likelihood: bool = field(default=False, kw_only=True)
-
-    def covers(self, other: Encoder) -> bool:
-        return other in (self, replace(self, likelihood=False))
-
-
-def _causal_model(options: Options, normalise: bool) -> tuple[LanguageEncoder, Any, dict[str, Any]]:
-    """The encoder, configuration and identity of the causal model that the options name."""
+def gpt2(options: Options, normalise: bool, likelihood: bool = False) -> Feature:
     files = options.model(_GPT2)
     config = read_config(files)
     if not _is_causal(config):
         raise InputError(f"{files.name} is not a causal language model. Name one such as {_GPT2}.")
     most = getattr(config, "max_position_embeddings", 512) - 1
     length = options.number("length", min(200, most), 1, most)
-    return CausalEncoder(files, length, normalise), config, {**files.identity, "length": length}
+    encoder = LanguageEncoder(files, "language:CausalModel", length, normalise, likelihood)
+    return _feature(options, encoder, config, {}, default_layer=config.num_hidden_layers * 2 // 3)
+
+
+def smolvlm(options: Options, normalise: bool, photo: bool, likelihood: bool = False) -> Feature:
+    files = options.model(_SMOLVLM)
+    config = read_config(files)
+    if config.model_type not in ("idefics3", "smolvlm"):
+        raise InputError(f"{files.name} is not a SmolVLM model. Name one such as {_SMOLVLM}.")
+    size, length = config.vision_config.image_size, options.number("length", 200, 1, 1000)
+    frame = Framing(size, size, True, "lanczos") if photo else None
+    photo_tokens = (size // config.vision_config.patch_size // config.scale_factor) ** 2
+    prompt = _CHAT.format(_PHOTO.format("<image>" * photo_tokens) if photo else " ")
+    encoder = LanguageEncoder(files, "language:ChatModel", length, normalise, likelihood, prompt, frame)
+    identity = {"request": REQUEST} | ({"preprocessing": asdict(frame)} if frame else {})
+    return _feature(options, encoder, config.text_config, identity, config.text_config.num_hidden_layers // 2)
+
+
+def _feature(
+    options: Options, encoder: "LanguageEncoder", config: Any, identity: dict[str, Any], default_layer: int
+) -> Feature:
+    """The encoder's summary of likelihood, or else its pooled states."""
+    identity, depth = {**encoder.files.identity, "length": encoder.length, **identity}, config.num_hidden_layers
+    if encoder.likelihood:
+        return Feature(encoder, Layout((len(LIKELIHOOD),), "float32"), identity, {"layer": depth})
+    pooling = options.choice("pooling", ("mean", "max", "last"))
+    output = {"layer": options.layer(depth, default_layer), "pooling": pooling}
+    return Feature(encoder, Layout((config.hidden_size,), "float32"), identity | output, output)
 
 
 def _is_causal(config: Any) -> bool:
@@ -105,45 +93,15 @@ def _is_causal(config: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class CausalEncoder(LanguageEncoder):
-    """A causal language model, which reads a caption as the start of a text."""
+class LanguageEncoder(CaptionEncoder):
+    """A causal model that reads a caption after any ``prompt``. With a ``frame``, it sees the photo too.
 
-    length: int
-    normalise: bool = True
-    pads = True
-    model_class = "language:CausalModel"
+    With ``likelihood`` it gives logits as well as states, which needs more precision.
+    """
 
-    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        tokenizer = load_tokenizer(self.files)
-        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        return _caption_items(self.files, start or 0, captions, self.length)
-
-
-def _chat_model(options: Options, normalise: bool, photo: bool) -> tuple[LanguageEncoder, Any, dict[str, Any]]:
-    """The encoder, text configuration and identity of the SmolVLM model that the options name."""
-    files = options.model(_SMOLVLM)
-    config = read_config(files)
-    if config.model_type not in ("idefics3", "smolvlm"):
-        raise InputError(f"{files.name} is not a SmolVLM model. Name one such as {_SMOLVLM}.")
-    size, length = config.vision_config.image_size, options.number("length", 200, 1, 1000)
-    frame = Framing(size, size, True, "lanczos") if photo else None
-    photo_tokens = (size // config.vision_config.patch_size // config.scale_factor) ** 2
-    prompt = _CHAT.format(_PHOTO.format("<image>" * photo_tokens) if photo else " ")
-    identity = {**files.identity, "length": length, "request": REQUEST}
-    if frame:
-        identity["preprocessing"] = asdict(frame)
-    return ChatEncoder(files, prompt, frame, length, normalise), config.text_config, identity
-
-
-@dataclass(frozen=True)
-class ChatEncoder(LanguageEncoder):
-    """A chat model, which reads a caption as its answer to ``prompt``. With a ``frame``, it sees the photo too."""
-
-    prompt: str
-    frame: Framing | None
-    length: int
-    normalise: bool = True
-    model_class = "language:ChatModel"
+    likelihood: bool
+    prompt: str = ""
+    frame: Framing | None = None
 
     @property
     def framing(self) -> Framing | None:
@@ -153,20 +111,23 @@ class ChatEncoder(LanguageEncoder):
     def pads(self) -> bool:
         return self.frame is None
 
-    def prompt_ids(self) -> list[int]:
-        return load_tokenizer(self.files).encode(self.prompt, add_special_tokens=False)
+    def covers(self, other: Encoder) -> bool:
+        return other in (self, replace(self, likelihood=False))
 
-    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        spaced = [f" {caption}" if caption else "" for caption in captions]
-        return _caption_items(self.files, self.prompt_ids()[-1], spaced, self.length)
+    def prompt_ids(self) -> list[int]:
+        """The tokens before a caption. Without a prompt, that is the one that starts a text."""
+        tokenizer = load_tokenizer(self.files)
+        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        return tokenizer.encode(self.prompt, add_special_tokens=False) if self.prompt else [start or 0]
+
+    def new_tokenizer(self, source: Any) -> CaptionTokenizer:
+        from tokenizers.processors import TemplateProcessing
+
+        before, stop = self.prompt_ids()[-1], source.convert_tokens_to_ids(".")
+        backend = truncating(source, self.length + 2)
+        backend.post_processor = TemplateProcessing("before $A stop", None, [("before", before), ("stop", stop)])
+        return CaptionTokenizer(backend, [before, stop, stop], " " if self.prompt else "")
 
     def lengths(self, items: Items) -> np.ndarray:
         # A batch holds a copy of the photo's keys and values for each row.
         return items.counts + (64 if self.frame else 0)
-
-
-def _caption_items(files: ModelFiles, before: int, captions: list[str], length: int) -> tuple[Items, np.ndarray]:
-    """Each caption's tokens between the token ``before`` and a full stop, and which captions were cut short."""
-    tokens, cut = token_ids(files, captions, length, special=False)
-    stop = load_tokenizer(files).convert_tokens_to_ids(".")
-    return Items.of([[before, *(ids or [stop]), stop] for ids in tokens]), cut

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._interface import well_formed
-
 _RUN_OF_SPACES = re.compile(r"\s\s+")
 # Each four bytes of the longest span cost a step for the whole batch, so spans over this are hashed one by one.
 _LONG_SPAN = 256
@@ -21,7 +19,7 @@ def hashed_ngrams(captions: list[str], width: int) -> np.ndarray:
 
     Both are scaled to unit length before they are added. A caption's edges are marked by ``^`` and ``$``.
     """
-    marked = [f"^ {caption} $" for caption in well_formed(captions)]
+    marked = [f"^ {caption} $" for caption in captions]
     # Printable text has no white space but the plain space, so that normalised captions need no more work.
     tidy = [text.isprintable() and "  " not in text for text in marked]
     words = [text if ok else " ".join(text.split()) for text, ok in zip(marked, tidy, strict=True)]

@@ -4,29 +4,35 @@ The files are in a local folder or on the Hugging Face hub, and cached ones need
 transformers are imported on use, because the plain install has neither.
 """
 
-import copy
+import hashlib
 import json
-import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from ..._errors import EmbedstoreError, InputError
-from .._interface import Encoder, Model, well_formed
+from ..._io.extras import needing
+from .._interface import Encoder, Items, Model
+from ._tokens import CaptionTokenizer, truncating
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _MODEL_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin", ".pth")
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model"]
-_TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"]
+TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"]
+# These architectures number their positions from just after the padding token's id, so the first few are unused.
+_POSITIONS_AFTER_PADDING = {
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
+    *("ibert", "longformer", "luke", "mpnet", "xmod"),
+}
 # transformers imports its parts on first use, and changes torch's settings while it loads. Neither is thread-safe.
 _TRANSFORMERS_LOCK = threading.RLock()
 
@@ -129,66 +135,71 @@ class ModelFiles:
         except (EmbedstoreError, ImportError):
             raise
         except Exception as error:
-            if "trust_remote_code" in str(error):
-                raise InputError(
-                    f"The model {self.name} needs custom code from its own files, which embedstore never runs. Name "
-                    "a model that transformers has built in, or load this one yourself in `register_encoder`."
-                ) from None
             raise InputError(
-                f"Cannot load the model {self.name}: {_first_line(error)} "
-                "Check that it is complete, and of the kind that this feature needs."
+                f"Cannot load the model {self.name}: {_first_line(error)} Check that it is complete and of the kind "
+                "that this feature needs. A model's own code is never run."
             ) from error
 
 
 @dataclass(frozen=True)
 class TorchEncoder(Encoder):
-    """An encoder whose model runs on torch. A subclass names that model's class in ``model_class``."""
+    """An encoder whose model runs on torch. ``model_class`` names that model's class, as ``from_models`` takes it."""
 
     files: ModelFiles
-    model_class: ClassVar[str]
+    model_class: str
 
     def check_device(self, device: str) -> None:
         from_models("device:choose_device", self.files)(device)
 
     def fetch(self) -> None:
-        tokenizer_folder(self.files)
         self.files.weights()
 
     def load(self, device: str, precision: str) -> Model:
-        try:
+        with from_models("device:room_to_load", self.files)(self.files.name):
             return from_models(self.model_class, self.files)(self, device, precision)
-        except RuntimeError as error:
-            if not from_models("device:is_out_of_memory", self.files)(error):
-                raise
-        raise EmbedstoreError(
-            f"The model {self.files.name} ran out of memory as it loaded. Free the device, or pass another `device`."
-        )
+
+
+@dataclass(frozen=True)
+class CaptionEncoder(TorchEncoder):
+    """An encoder that gives its model at most ``length`` tokens of a caption."""
+
+    length: int
+    normalise: bool = field()  # which takes away the default of `Encoder`
+
+    @property
+    def pads(self) -> bool:
+        return True
+
+    def new_tokenizer(self, source: Any) -> CaptionTokenizer:
+        """The encoder's tokenizer, made from the model's own."""
+        backend = truncating(source, self.length)
+        # GPT-2's tokenizer adds no special tokens, and a blank caption must still have a token.
+        return CaptionTokenizer(backend, backend.encode("").ids or [source.eos_token_id or 0])
+
+    @lru_cache(maxsize=16)  # noqa: B019 (equal encoders share one)
+    def tokenizer(self) -> CaptionTokenizer:
+        with self.files.loading():
+            return self.new_tokenizer(load_tokenizer(self.files))
+
+    def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
+        return self.tokenizer()(captions)
+
+    def fetch(self) -> None:
+        self.tokenise([])
+        super().fetch()
 
 
 def from_models(name: str, files: ModelFiles) -> Any:
     """The class or function ``"module:name"`` of the ``models`` package. This is a spec's only way to torch."""
     module, attribute = name.split(":")
-    with libraries_for(files.name):
+    with needing("embed", f"The model {files.name}"):
         return getattr(import_module(f"..models._{module}", __package__), attribute)
-
-
-@contextmanager
-def libraries_for(name: str) -> Iterator[None]:
-    """Turn an ImportError into advice on what to install for the feature or model ``name``."""
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(
-            f"'{name}' needs {error.name or error}, which is not installed. Embedding needs torch and "
-            'the model libraries: run pip install ".[embed]" in the embedstore folder.'
-        ) from None
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
     """The transformers module, without its loading bars and advice. The caller's settings are restored after."""
     with _TRANSFORMERS_LOCK:
-        logging.getLogger("transformers").addFilter(_is_not_about_torch)
         import transformers
 
         log = transformers.logging
@@ -203,61 +214,32 @@ def quiet_transformers() -> Iterator[Any]:
                 log.enable_progress_bar()
 
 
-def _is_not_about_torch(record: logging.LogRecord) -> bool:
-    # transformers says this when it is imported. Our own error follows, if torch is then needed.
-    return not record.getMessage().startswith("PyTorch was not found")
-
-
 def read_config(files: ModelFiles) -> Any:
     """The configuration of a transformers model, with the library's defaults filled in."""
     with files.loading(), quiet_transformers() as transformers:
         return transformers.AutoConfig.from_pretrained(files.file(["config.json"]).parent, trust_remote_code=False)
 
 
-def tokenizer_folder(files: ModelFiles, *needed: str) -> Path:
-    """The folder of the tokenizer's files and of any others ``needed``, downloaded if need be."""
-    folder = files.file(_VOCABULARIES, _TOKENIZER_SETTINGS).parent
-    for name in needed:
-        files.file([name])
-    return folder
+def text_config(files: ModelFiles) -> Any:
+    """The configuration of a text model. Raises InputError for a model of another kind."""
+    config = read_config(files)
+    with files.loading():
+        _ = config.num_hidden_layers, config.hidden_size, config.vocab_size  # only a text model has all three
+    return config
 
 
-@lru_cache(maxsize=8)  # captions come in pieces, and loading a tokenizer takes longer than using it
-def load_tokenizer(files: ModelFiles, *needed: str) -> Any:
+def most_tokens(config: Any) -> int:
+    """The longest sequence that a text model has positions for."""
+    most = getattr(config, "max_position_embeddings", 512)
+    return most - config.pad_token_id - 1 if config.model_type in _POSITIONS_AFTER_PADDING else most
+
+
+@lru_cache(maxsize=8)  # loading a tokenizer takes longer than using it
+def load_tokenizer(files: ModelFiles) -> Any:
     """The model's tokenizer. Threads share it, so it must not be changed, as calling it with ``truncation`` would."""
     with files.loading(), quiet_transformers() as transformers:
-        return transformers.AutoTokenizer.from_pretrained(tokenizer_folder(files, *needed), trust_remote_code=False)
-
-
-@lru_cache(maxsize=16)
-def truncating_tokenizer(files: ModelFiles, most: int, side: str, lower: bool) -> Any:
-    """A copy of the tokenizer's Rust back end that gives at most ``most`` tokens, and no padding."""
-    from tokenizers import normalizers
-
-    with files.loading():
-        backend = copy.deepcopy(load_tokenizer(files).backend_tokenizer)
-    backend.no_padding()
-    backend.enable_truncation(most, direction=side)
-    if lower:
-        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
-    return backend
-
-
-def token_ids(
-    files: ModelFiles, captions: list[str], most: int, special: bool, side: str = "right", lower: bool = False
-) -> tuple[list[list[int]], np.ndarray]:
-    """At most ``most`` ids for each caption, and which were cut short, on that ``side``.
-
-    ``special`` adds tokens such as [CLS], and ``lower`` puts the text in lower case first.
-    """
-    backend = truncating_tokenizer(files, most, side, lower)
-    tokens, cut = [], []
-    for start in range(0, len(captions), 20_000):
-        batch = well_formed(captions[start : start + 20_000])
-        for encoding in backend.encode_batch_fast(batch, add_special_tokens=special):
-            tokens.append(encoding.ids)
-            cut.append(len(tokens[-1]) == most and bool(encoding.overflowing))
-    return tokens, np.array(cut, bool)
+        folder = files.file(_VOCABULARIES, TOKENIZER_SETTINGS).parent
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 @contextmanager
@@ -284,6 +266,7 @@ def _downloading(name: str) -> Iterator[None]:
 
 
 def _first_line(error: Exception) -> str:
+    """The first sentence of a library's error."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0].rstrip(".") + "."
 
 
@@ -292,6 +275,5 @@ def digest_of(files: list[Path]) -> str:
     digest = xxhash.xxh3_128()
     for path in files:
         with path.open("rb") as file:
-            while data := file.read(1 << 20):
-                digest.update(data)
+            hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()

@@ -1,32 +1,32 @@
 """``siglip-image`` and ``siglip-text``: the two towers of a model that embeds photos and captions in one space."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..._errors import InputError
 from ...store._format import Layout
-from .._interface import Feature, Items, well_formed
+from ...text._surrogates import without_surrogates
+from .._interface import Feature, Items
 from ._framing import transformers_preprocessing
 from ._image import PhotoEncoder
 from ._options import Options
-from ._pretrained import ModelFiles, TorchEncoder, load_tokenizer, read_config
+from ._pretrained import TOKENIZER_SETTINGS, CaptionEncoder, ModelFiles, load_tokenizer, read_config
 
 _SIGLIP = "google/siglip-base-patch16-224"
 
 
 def siglip_image(options: Options, normalise: bool) -> Feature:
     files, _, layout = _two_tower_model(options)
-    encoder = ImageTower(files, *transformers_preprocessing(options, files))
+    encoder = PhotoEncoder(files, "image:ImageTowerModel", *transformers_preprocessing(options, files))
     return Feature(encoder, layout, {**files.identity, **encoder.frame.identity})
 
 
 def siglip_text(options: Options, normalise: bool) -> Feature:
     files, config, layout = _two_tower_model(options)
-    # The tokenizer of the first SigLIP models reads this file, even where there is a tokenizer.json.
-    vocabulary = ("spiece.model",) if config.model_type == "siglip" and config.text_config.vocab_size == 32000 else ()
-    encoder = TextTower(files, vocabulary, config.text_config.max_position_embeddings, normalise)
+    if config.model_type == "siglip" and config.text_config.vocab_size == 32000:
+        files.file(["spiece.model"], TOKENIZER_SETTINGS)  # its tokenizer reads this, even beside a tokenizer.json
+    encoder = TextTower(files, "text:TextTowerModel", config.text_config.max_position_embeddings, normalise)
     return Feature(encoder, layout, files.identity)
 
 
@@ -40,28 +40,13 @@ def _two_tower_model(options: Options) -> tuple[ModelFiles, Any, Layout]:
     return files, config, Layout((width,), "float32")
 
 
-@dataclass(frozen=True)
-class ImageTower(PhotoEncoder):
-    model_class = "siglip:ImageTowerModel"
-
-
-@dataclass(frozen=True)
-class TextTower(TorchEncoder):
+class TextTower(CaptionEncoder):
     """The text tower. SigLIP attends to its padding and is read at the last position, so every caption is padded."""
 
-    vocabulary: tuple[str, ...]
-    length: int
-    normalise: bool = True
-    model_class = "siglip:TextTowerModel"
-
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
-        tokenizer = load_tokenizer(self.files, *self.vocabulary)
-        tokens = tokenizer(well_formed(captions), verbose=False)["input_ids"] if captions else []
+        tokenizer = load_tokenizer(self.files)
+        tokens = tokenizer(list(map(without_surrogates, captions)), verbose=False)["input_ids"] if captions else []
         # A caption that is cut short keeps its closing token.
         rows = [(ids[:-1][: self.length - 1] + ids[-1:] + [tokenizer.pad_token_id] * self.length) for ids in tokens]
         cut = np.array([len(ids) > self.length for ids in tokens], bool)
         return Items.of([ids[: self.length] for ids in rows]), cut
-
-    def fetch(self) -> None:
-        load_tokenizer(self.files, *self.vocabulary)
-        self.files.weights()

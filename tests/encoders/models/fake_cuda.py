@@ -58,7 +58,7 @@ def stub_the_driver():
 
 
 def outcome(name, planted):
-    """Run two batches of the feature: one that needs padding, and one that does not."""
+    """Run two batches of the feature: one that needs no padding, and one that does."""
     (request,) = requests([name])
     feature = request.build(True)
     encoder, layout = feature.encoder, feature.layout
@@ -74,7 +74,7 @@ def outcome(name, planted):
         if planted:
             model.upload = torch.from_numpy
             model.upload_pixels = lambda photos: torch.from_numpy(np.stack(photos)).permute(0, 3, 1, 2)
-        for rows in (np.arange(3), np.arange(1)):
+        for rows in (np.arange(1), np.arange(3)):
             batch = items.take(rows)
             with FAKE:
                 (values,) = model.run(batch, pixels[: len(rows)], [feature])()

@@ -23,19 +23,17 @@ def test_a_dry_run_names_an_absent_device(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("message", "raised"),
+    ("error", "n_rows", "raised"),
     [
-        ("[enforce fail at alloc_cpu.cpp:114] data. DefaultCPUAllocator: not enough memory: you tried to", MemoryError),
-        ("Invalid buffer size: 11.61 GB", MemoryError),
-        ("MPS backend out of memory (MPS allocated: 17.2 GB)", MemoryError),
-        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", MemoryError),
-        ("CUDA error: an illegal memory access was encountered", RuntimeError),
+        (RuntimeError("MPS backend out of memory (MPS allocated: 17.2 GB)"), 2, MemoryError),
+        (torch.OutOfMemoryError("CUDA out of memory"), 1, MemoryError),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), 1, RuntimeError),
     ],
 )
-def test_running_out_of_memory_is_recognised_on_every_device(message, raised):
+def test_a_failed_batch_is_made_smaller_until_one_row_shows_the_cause(error, n_rows, raised):
     class Failing(device.TorchModel):
         def forward(self, items, pixels, features):
-            raise RuntimeError(message)
+            raise error
 
-    with pytest.raises(raised):
-        Failing("cpu", "float32", "numpy").run(None, [], [])
+    with pytest.raises(raised, match="illegal memory" if raised is RuntimeError else None):
+        Failing("cpu", "float32", "numpy").run([None] * n_rows, [], [])

@@ -11,8 +11,8 @@ from scipy.stats import entropy
 
 import embedstore
 from embedstore import InputError
+from embedstore.encoders.models import _device as device
 from embedstore.encoders.models import _language as language
-from embedstore.encoders.models._device import TorchModel
 from embedstore.encoders.specs._language import LIKELIHOOD, REQUEST
 from tests import models
 
@@ -116,7 +116,7 @@ def test_each_caption_is_read_after_its_own_photo(tmp_path, monkeypatch):
         Image.new("RGB", (64, 64), colour).save(file)
     captions = ["a dog", "two people walk along a beach", "a cat on a mat"]
     table = pd.DataFrame([(file, caption) for caption in captions for file in files], columns=["image", "caption"])
-    monkeypatch.setattr(TorchModel, "tokens_per_batch", lambda _: 300)  # four rows, so photos span batches
+    monkeypatch.setattr(device, "BATCH_TOKENS", {"cpu": 300})  # four rows, so photos span batches
     names = [f"smolvlm:model={folder}", f"smolvlm-logprob:model={folder}"]
     states, likelihoods = embedstore.encode(table, names, precision="float32").values()
 

@@ -88,7 +88,7 @@ def test_a_saved_judge_remembers_the_prompt(tmp_path, model):
 def test_a_folders_layers_are_part_of_its_identity(tmp_path, model):
     embedstore.embed(TABLE, tmp_path / "s.zarr", f"sentence:model={model}", progress=False)
     edit(model / "2_Dense/config.json", activation_function="torch.nn.modules.activation.ReLU")
-    with pytest.raises(InputError, match="a different modules"):
+    with pytest.raises(InputError, match="modules"):
         embedstore.embed(TABLE, tmp_path / "s.zarr", f"sentence:model={model}")
 
 
@@ -96,19 +96,19 @@ def test_a_folders_layers_are_part_of_its_identity(tmp_path, model):
     ("file", "changes", "message"),
     [
         ("2_Dense/config.json", {"activation_function": "mine.Swish"}, "the custom code mine.Swish"),
-        ("1_Pooling/config.json", {"pooling_mode": "median"}, "median pooling"),
+        ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
         ("sentence_bert_config.json", {"processing_kwargs": {"text": {"max_length": 5}}}, "processing_kwargs"),
     ],
 )
 def test_what_cannot_be_followed_is_refused(model, file, changes, message):
     edit(model / file, **changes)
     with pytest.raises(InputError, match=message):
-        embedstore.encode(TABLE, f"sentence:model={model}")
+        embedstore.encode(TABLE[:1], f"sentence:model={model}")
 
 
 def test_bert_mean_keeps_its_values_and_says_what_the_model_asks_for(tmp_path, small_bert):
     folder = models.sentence_model(tmp_path / "model", small_bert, "cls")
-    with pytest.warns(UserWarning, match=r"asks for cls pooling, a Dense layer.*unit length.*'sentence:model="):
+    with pytest.warns(UserWarning, match=r"asks for cls pooling, a Dense layer.*Normalize.*'sentence:model="):
         [found] = embedstore.encode(TABLE[:2], f"bert-mean:model={folder}").values()
     [plain] = embedstore.encode(TABLE[:2], f"bert-mean:model={small_bert}").values()
     np.testing.assert_array_equal(found, plain)

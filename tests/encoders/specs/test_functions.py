@@ -66,7 +66,7 @@ def test_an_encoder_of_ones_own(tmp_path):
     store = embedstore.embed(table, tmp_path / "s.zarr", "size+red+both", images=tmp_path, progress=False)
     assert store["size+red+both"][:].tolist() == [[5, 255, 0, 0, 5, 0], [0, 0, 0, 255, 0, 255], [16, 255, 0, 0, 16, 0]]
     embedstore.register_encoder("size", lambda texts: [0 for _ in texts], version="2")
-    with pytest.raises(InputError, match=r"version 1 \(now 2\)"):
+    with pytest.raises(InputError, match=r"version 1\W+no[tw] 2"):
         embedstore.embed(table, tmp_path / "s.zarr", "size")
 
 

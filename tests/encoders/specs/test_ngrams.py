@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import HashingVectorizer
 
+from embedstore.encoders._registry import requests
 from embedstore.encoders.specs._ngrams import hashed_ngrams
 
 TEXTS = st.text("ab  \t\n\x00\x1c\xa0\u00e9\u4e2d\U0001f436^$") | st.text(st.characters(codec="utf-8"))
@@ -28,4 +29,6 @@ def test_the_values_are_the_same_to_the_bit(captions, width):
 
 
 def test_a_lone_surrogate_counts_as_the_replacement_character():
-    np.testing.assert_array_equal(hashed_ngrams(["a \ud83d dog"], 64), with_scikit_learn(["a \ufffd dog"], 64))
+    encoder = requests(["ngrams:width=64"])[0].build(False).encoder
+    found = encoder.values(encoder.tokenise(["a \ud83d dog"])[0], [])
+    np.testing.assert_array_equal(found, with_scikit_learn(["a \ufffd dog"], 64))

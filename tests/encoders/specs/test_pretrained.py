@@ -39,7 +39,7 @@ def test_a_folder_is_known_by_its_content(tmp_path, own_bert, capsys):
     embedstore.embed(table, path, f"bert-mean:model={moved},name=mine")
     assert "Nothing needed encoding" in capsys.readouterr().err
     change_weights(moved, lambda weights: weights["embeddings.LayerNorm.bias"].add_(1))
-    with pytest.raises(InputError, match=r"different revision \w+ \(now \w+\).*name=NEW"):
+    with pytest.raises(InputError, match=r"revision \w+\W+no[tw] \w+.*name=NEW"):
         embedstore.embed(table, path, f"bert-mean:model={moved},name=mine")
 
 
@@ -115,7 +115,7 @@ def test_custom_code_is_neither_offered_nor_run(own_bert, monkeypatch, kind):
     (own_bert / "config.json").write_text(json.dumps(custom))
     (own_bert / "mine.py").write_text("raise SystemExit('it ran')")
     monkeypatch.setattr("builtins.input", lambda *_: pytest.fail("asked on standard input"))
-    with pytest.raises(InputError, match="needs custom code"):
+    with pytest.raises(InputError, match="custom code"):
         requests([f"{kind}:model={own_bert}"])[0].build(True)
 
 

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedstore.encoders.specs._pretrained import ModelFiles, token_ids, truncating_tokenizer
-from embedstore.encoders.specs._wordpiece import tokenise_by_word, works_by_word
+from embedstore.encoders._registry import requests
+from embedstore.encoders.specs._pretrained import load_tokenizer
 from tests import models
 
 AWKWARD = [
@@ -31,14 +31,14 @@ AWKWARD = [
     st.sampled_from([3, 8, 200]),
 )
 def test_the_tokens_are_those_of_whole_captions(captions, length):
-    files = ModelFiles.find(models.BERT, "main")
-    tokenizer = truncating_tokenizer(files, length, "right", False)
-    expected, cut = token_ids(files, captions, length, special=True)
-    items, ours_cut = tokenise_by_word(tokenizer, captions)
-    assert works_by_word(tokenizer)
+    encoder = requests([f"bert:length={length}"])[0].build(True).encoder
+    whole = load_tokenizer(encoder.files)(captions, verbose=False).input_ids
+    expected = [ids[:-1][: length - 1] + ids[-1:] for ids in whole]
+    items, cut = encoder.tokenise(captions)
+    assert encoder.tokenizer().works_by_word
     assert items.ids.tolist() == [token for tokens in expected for token in tokens]
-    assert (items.counts.tolist(), ours_cut.tolist()) == (list(map(len, expected)), cut.tolist())
+    assert (items.counts.tolist(), cut.tolist()) == (list(map(len, expected)), [len(ids) > length for ids in whole])
 
 
 def test_a_tokenizer_that_looks_across_spaces_is_left_alone():
-    assert not works_by_word(truncating_tokenizer(ModelFiles.find(models.GPT2, "main"), 8, "right", False))
+    assert not requests([f"bert:model={models.GPT2}"])[0].build(True).encoder.tokenizer().works_by_word
