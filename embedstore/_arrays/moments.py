@@ -113,10 +113,7 @@ class Scatter:
 
     def _add(self, rows: np.ndarray) -> None:
         size = len(rows)
-        if rows.dtype == np.float16:
-            batch: np.ndarray = as_float32(rows).astype(self._dtype, copy=False)
-        else:
-            batch = rows.astype(self._dtype)
+        batch: np.ndarray = (as_float32(rows) if rows.dtype == np.float16 else rows).astype(self._dtype)
         weights: np.ndarray = np.full(size, 1 / size, self._dtype)
         with np.errstate(invalid="ignore", over="ignore"):
             # Near the mean, and exactly on it in a constant column.
@@ -138,15 +135,10 @@ class Scatter:
 def gathered(batches: Iterable[np.ndarray], least: int = 1024) -> Iterator[np.ndarray]:
     """Yield the batches with small ones joined to ``least`` rows, since each costs an update of a scatter matrix."""
     waiting: list[np.ndarray] = []
-    count = 0
     for batch in batches:
-        if len(batch) >= least:
-            yield batch
-            continue
-        waiting.append(batch.copy())  # the caller may reuse its buffer
-        count += len(batch)
-        if count >= least:
-            yield np.concatenate(waiting)
-            waiting, count = [], 0
-    if count:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= least:
+            yield np.concatenate(waiting) if len(waiting) > 1 else batch
+            waiting = []
+    if sum(map(len, waiting)):
         yield np.concatenate(waiting)

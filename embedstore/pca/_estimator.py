@@ -105,10 +105,9 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             self._fit.extend(self._as_fitted_rows(X))
             return self
         rows, fit = self._new_fit(X)
-        width, k = rows.n_columns, self.n_components or 1
-        if k > width:
-            raise InputError(f"{width:,} columns cannot give {k:,} components. Ask for at most {width:,}.")
-        choose_solver(self.solver, len(rows), width, k, fit.memory)
+        k = self.n_components or 1
+        check_components(k, max(k, len(rows)), rows.n_columns)  # more rows may follow
+        choose_solver(self.solver, len(rows), rows.n_columns, k, fit.memory)
         fit.extend(rows)
         return self._keep_fit(fit, X)
 
@@ -118,11 +117,9 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         rows = self._as_fitted_rows(X)
         offset = axes @ (self.mean_ / scale)
         scores: np.ndarray = np.empty((len(rows), len(axes)), _result_dtype(rows.dtype))
-        memory = self._fit.memory
-        for chosen, chunk in row_chunks(rows, memory // (32 * len(axes))):
-            products = project(chunk, axes, memory // 2, scale if self._fit.standardize else None)
-            np.subtract(products, offset, out=scores[chosen])
-            del products
+        divisors = scale if self._fit.standardize else None
+        for chosen, chunk in row_chunks(rows, self._fit.memory // (32 * len(axes))):
+            np.subtract(project(chunk, axes, scale=divisors), offset, out=scores[chosen])
         return scores
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:

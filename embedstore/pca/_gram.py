@@ -3,14 +3,14 @@
 Products are taken in float64: float32 would lose the variation in ids and in data with a large mean.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays.floats import check_finite
+from .._arrays.floats import as_float32, check_finite
 from .._arrays.lazy import Block, LazyFeature, row_slices
 from .._arrays.moments import Rescaled
-from .._arrays.products import assemble
-from .._errors import InputError
 from ._eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
 
 _TILE = 512  # rows of the result computed at once
@@ -24,11 +24,6 @@ def gram_matrix(X: LazyFeature, memory: int) -> np.ndarray:
 
 def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
     """Return ``X @ Y.T`` for flattened rows, float64 ``(len(X), len(Y))``, using about ``memory`` bytes more."""
-    if X.n_columns != Y.n_columns:
-        raise InputError(
-            f"Rows of {X.n_columns:,} columns cannot be compared with rows of {Y.n_columns:,}. "
-            "Use the same feature for both."
-        )
     alike = [part.n_columns for part in X.parts()] == [part.n_columns for part in Y.parts()]
     return _sum_over_parts(list(zip(X.parts(), Y.parts(), strict=True)) if alike else [(X, Y)], memory)
 
@@ -51,8 +46,6 @@ def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndar
 def centred_eigenpairs(gram: np.ndarray, train: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the squared singular values ``(k,)`` and left singular vectors ``(k, n_train)`` of the centred rows."""
     size = len(train)
-    if not 1 <= k <= size:
-        raise InputError(f"{size:,} training rows cannot give {k:,} components. Ask for 1 to {size:,}.")
     noise = rounding_noise(gram.diagonal()[train])
     if is_small(size, k):
         values, vectors = dense_eigenpairs(_centred(_centred(gram[np.ix_(train, train)]).T), k)
@@ -101,7 +94,10 @@ class _ColumnPanels:
         height = self.rows_reaching(start)
         if start < self._kept.start or stop > self._kept.stop:
             self._keep(start, max(stop, start + self._capacity // max(1, height)))
-        panel = assemble(self._blocks, self.rank, height, slice(start, stop))
+        panel = np.zeros((height, stop - start))
+        for rows, columns, values in _within(self._blocks, start, stop):
+            values = as_float32(values) if values.dtype == np.float16 else values
+            panel[self.rank[rows], columns.start - start : columns.stop - start] = values
         if isinstance(self._X, Rescaled):
             panel -= self._X.shift[start:stop]
             panel /= self._X.scale[start:stop]
@@ -110,13 +106,18 @@ class _ColumnPanels:
     def _keep(self, start: int, stop: int) -> None:
         self._kept = range(start, stop)
         self._blocks: list[Block] = []
-        for rows, columns, values in self._raw.blocks():
-            self._reach[rows] = np.maximum(self._reach[rows], columns.stop)
-            first, last = max(start, columns.start), min(stop, columns.stop)
-            if first < last:
-                # A view would keep its whole block alive.
-                piece = values[:, first - columns.start : last - columns.start].copy()
-                self._blocks.append(Block(rows, slice(first, last), piece))
+        for block in self._raw.blocks():
+            self._reach[block.rows] = np.maximum(self._reach[block.rows], block.columns.stop)
+            # A view would keep its whole block alive.
+            self._blocks += [piece._replace(values=piece.values.copy()) for piece in _within([block], start, stop)]
+
+
+def _within(blocks: list[Block], start: int, stop: int) -> Iterator[Block]:
+    """Yield what the blocks hold of the columns ``start:stop``."""
+    for rows, columns, values in blocks:
+        first, last = max(start, columns.start), min(stop, columns.stop)
+        if first < last:
+            yield Block(rows, slice(first, last), values[:, first - columns.start : last - columns.start])
 
 
 def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -> np.ndarray:

@@ -1,11 +1,11 @@
 """The ``reduce`` command: PCA of a stored feature, kept in the same store."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 from tqdm import tqdm
 
-from .._arrays.lazy import Block, LazyFeature, Spool, Stack, as_lazy, row_chunks
+from .._arrays.lazy import LazyFeature, Spool, Stack, as_lazy, row_chunks
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError
 from .._names import canonical
@@ -48,7 +48,7 @@ def reduce(
     memory : int or str, default "1GB"
         The working memory, in bytes or as ``"500MB"``, whatever the size of the store.
     progress : bool, default True
-        Whether to show a bar for each pass, on standard error.
+        Whether to say on standard error that it is at work, and count the blocks of tokens.
 
     Returns
     -------
@@ -93,22 +93,20 @@ def reduce(
             check_components(size, len(store), width)
             _check_replaceable(store, f"{name}@{size}")
             old = current_details(store, f"{name}@{size}")
-            if redo_tokens or old is None or any(old.get(key) != value for key, value in settings.items()):
+            current = not redo_tokens and old is not None and settings.items() <= old.items()
+            rough = old is not None and old.get("solver") == "randomized"  # there may now be room for the exact answer
+            if not current or (rough and choose_solver("auto", len(store), width, size, budget) != "randomized"):
                 todo.append(size)
-            elif (
-                old["solver"] == "randomized" and choose_solver("auto", len(store), width, size, budget) != "randomized"
-            ):
-                todo.append(size)  # there is now room for the exact answer
         solver = choose_solver("auto", len(store), width, max(todo), budget) if todo else ""
 
-        if token_dims and redo_tokens:
-            _store_tokens(store, name, source, token_dims, progress)
-        if todo:
-            with tqdm(desc=f"{source}: PCA", unit=" rows", disable=not progress, leave=False) as bar:
-                scores, ratio = _scores(_WithProgress(store[source], bar), todo, solver, standardize, budget)
-            for size in todo:
-                found = {"solver": solver, "explained_variance": float(ratio[:size].sum())}
-                add_reduction(store, f"{name}@{size}", scores[size], source=source, details=settings | found)
+        with tqdm(desc=f"{source}: PCA", unit=" blocks", disable=not progress, leave=False) as bar:
+            if token_dims and redo_tokens:
+                _store_tokens(store, name, source, token_dims, bar)
+            if todo:
+                scores, ratio = _scores(store[source], todo, solver, standardize, budget)
+        for size in todo:
+            found = {"solver": solver, "explained_variance": float(ratio[:size].sum())}
+            add_reduction(store, f"{name}@{size}", scores[size], source=source, details=settings | found)
     names = [f"{name}@{size}" for size in sizes]
     return [source, *names] if token_dims else names
 
@@ -133,32 +131,25 @@ def _reduced_width(X: LazyFeature, name: str, token_dims: int) -> int:
     return X.n_columns // X.shape[-1] * token_dims
 
 
-def _store_tokens(store: Store, name: str, target: str, token_dims: int, progress: bool) -> None:
+def _store_tokens(store: Store, name: str, target: str, token_dims: int, bar: tqdm) -> None:
     """Fit one projection to all the tokens of the feature ``name``, and store them projected as ``target``."""
-    X = store[name]
-    with tqdm(desc=f"{target}: fitting", unit=" rows", disable=not progress, leave=False) as bar:
-        projection = fit_tokens(real_tokens(_WithProgress(X, bar)), token_dims)
-    n_blocks = len(store.records[name].blocks)
-    with tqdm(desc=f"{target}: writing", total=n_blocks, unit=" blocks", disable=not progress, leave=False) as bar:
 
-        def transform(values: np.ndarray) -> np.ndarray:
-            bar.update()
-            return projection.apply(values)
+    def counted(values: np.ndarray) -> np.ndarray:
+        bar.update()
+        return values
 
-        add_token_reduction(
-            store,
-            target,
-            source=name,
-            transform=transform,
-            width=token_dims,
-            dtype=np.float16 if X.dtype == np.float16 else np.float32,
-            details={
-                "method": "token pca",
-                "source": name,
-                "explained_variance": float(projection.explained_variance_ratio.sum()),
-            },
-            arrays={"mean": projection.mean, "components": projection.components},
-        )
+    projection = fit_tokens(map(counted, real_tokens(store[name])), token_dims)
+    explained = float(projection.explained_variance_ratio.sum())
+    add_token_reduction(
+        store,
+        target,
+        source=name,
+        transform=lambda values: projection.apply(counted(values)),
+        width=token_dims,
+        dtype=np.float16 if store[name].dtype == np.float16 else np.float32,
+        details={"method": "token pca", "source": name, "explained_variance": explained},
+        arrays={"mean": projection.mean, "components": projection.components},
+    )
 
 
 def _scores(
@@ -178,28 +169,3 @@ def _scores(
     for chunk in chunks:
         spool.add(as_lazy(chunk.astype(np.float32)))
     return {size: Stack([as_lazy(batch[:, :size]) for batch in spool.batches()]) for size in sizes}, ratio
-
-
-class _WithProgress(LazyFeature):
-    """A feature that restarts ``bar`` at each pass over it, and advances it as rows are read."""
-
-    def __init__(self, inner: LazyFeature, bar: tqdm) -> None:
-        self._inner, self._bar = inner, bar
-        self.shape, self.dtype = inner.shape, inner.dtype
-
-    def blocks(self) -> Iterator[Block]:
-        self._bar.reset(len(self))
-        for block in self._inner.blocks():
-            yield block
-            if block.columns.start == 0:
-                self._bar.update(len(block.rows))
-
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return _WithProgress(self._inner.take(rows), self._bar)
-
-    def parts(self) -> list[LazyFeature]:
-        return [_WithProgress(part, self._bar) for part in self._inner.parts()]
-
-    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        unique, inverse = self._inner.distinct()
-        return _WithProgress(unique, self._bar), inverse

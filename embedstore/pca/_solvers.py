@@ -117,7 +117,7 @@ def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Decomp
     rank = np.count_nonzero(squares)
     components = np.zeros((k, X.n_columns))
     weights = np.ascontiguousarray(vectors[:rank].T)
-    add_weighted_rows(components[:rank], weights, X, memory)
+    add_weighted_rows(components[:rank], weights, X)
     scale = column_scale(moments.variance, standardize)
     for component, total in zip(components, weights.sum(axis=0), strict=False):
         component -= total * moments.mean
@@ -157,9 +157,9 @@ def solve_randomized(
         image = np.zeros_like(basis)
         offset, totals = basis @ (moments.mean / scale), np.zeros(size)
         for _, chunk in row_chunks(X, memory // (64 * size)):
-            scores = project(chunk, basis, memory // 4, scale)
+            scores = project(chunk, basis, scale=scale)
             scores -= offset
-            add_weighted_rows(image, scores, chunk, memory // 4)
+            add_weighted_rows(image, scores, chunk)
             totals += scores.sum(axis=0)
         for row, total in zip(image, totals, strict=True):
             row -= total * moments.mean

@@ -25,11 +25,6 @@ class TokenProjection:
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Project ``(..., width)`` values to float32 ``(..., k)``. All-zero tokens are padding, and stay zero."""
         width = len(self.mean)
-        if values.shape[-1] != width:
-            raise InputError(
-                f"The projection is for tokens of width {width}, not {values.shape[-1]}. "
-                "Use the feature that it was fitted on."
-            )
         tokens = values.reshape(-1, width)
         result = np.empty((len(tokens), len(self.components)), np.float32)
         axes = np.ascontiguousarray(self.components.T)

@@ -30,7 +30,7 @@ def nystrom(
 
 
 class FeatureMap:
-    """Turns rows into dense float32 inputs ``(n, width)`` that a minibatch judge can learn from.
+    """Turns rows into dense float32 inputs that a minibatch judge can learn from.
 
     They are the scaled columns of a narrow feature without a kernel, and otherwise Nyström's coordinates.
     """
@@ -38,16 +38,18 @@ class FeatureMap:
     def __init__(self, X: LazyFeature, kernel: Kernel, memory: int, rng: np.random.Generator) -> None:
         scaler = self.scaler = Scaler.uniform(X, memory // 4)
         self.approximate, self._kernel = kernel is not None or X.n_columns > WIDE, kernel
-        self.width = X.n_columns
+        width, resident = X.n_columns, stream_bytes(memory) * 3 // 16  # the values that can be kept throughout
         self.transform: RowFunction = scaler.dense
         if self.approximate:
             # Wide rows span more directions and get more landmarks, as far as their coordinates can be kept.
-            wanted = min(4096, _resident_values(memory) // len(X)) if X.n_columns > WIDE else 0
-            self.width = min(max(wanted, 1536), len(X), math.isqrt(memory // 32))
+            wanted = min(4096, resident // len(X)) if X.n_columns > WIDE else 0
+            width = min(max(wanted, 1536), len(X), math.isqrt(memory // 32))
             self._landmarks, self._whitening = nystrom(
-                X, self.width, lambda rows: scaler.kernel(rows, rows, kernel, np.float64), JITTER, rng
+                X, width, lambda rows: scaler.kernel(rows, rows, kernel, np.float64), JITTER, rng
             )
             self.transform = scaler.expansion(self._landmarks, self._whitening, kernel)
+        # All rows if they fit. Otherwise a third of what fits, as the next chunk is made while the last is alive.
+        self.chunk_rows = len(X) if len(X) * width <= resident else max(1, resident // 3 // width)
 
     def linear(self, weights: np.ndarray) -> RowFunction:
         """The function ``transform(rows) @ weights``."""
@@ -89,13 +91,3 @@ class Chunks:
 def stream_bytes(memory: int) -> int:
     """The bytes that a minibatch judge takes: under half the memory, so that two can run at once."""
     return min(memory * 2 // 5, 800_000_000)
-
-
-def _resident_values(memory: int) -> int:
-    """How many float32 values a minibatch judge can keep for the whole of its training."""
-    return stream_bytes(memory) * 3 // 16
-
-
-def rows_per_chunk(n_rows: int, width: int, memory: int) -> int:
-    """All rows if they fit. Otherwise a third of what fits, as the next chunk is made while the last is alive."""
-    return n_rows if n_rows * width <= _resident_values(memory) else max(1, _resident_values(memory) // 3 // width)

@@ -31,7 +31,6 @@ LEAST_GAIN = 1e-3  # a smaller fall in a validation loss does not count as progr
 
 Rows = LazyFeature | ArrayLike
 ClassWeight = str | Mapping[Any, float] | None
-Seed = int | np.random.RandomState | None
 # What a fitted judge has learned, as named arrays and JSON values. docs/judge-format.md lists the names.
 State: TypeAlias = dict[str, Any]
 T = TypeVar("T")
@@ -172,8 +171,7 @@ class Judge(ClassifierMixin, Estimator):
 
     def decision_function(self, X: Rows) -> np.ndarray:
         """Scores ``(n, n_classes)``, or for two classes ``(n,)``, positive for ``classes_[1]``."""
-        scores = self.class_scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+        return margins(self.class_scores(X))
 
     def predict(self, X: Rows) -> np.ndarray:
         """The class with the highest score, for each row."""
@@ -195,12 +193,32 @@ class Judge(ClassifierMixin, Estimator):
             raise InputError(f"`class_weight` must be balanced, none or a dict, not {self.class_weight!r}.")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class SeededJudge(Judge):
+    """A judge that draws at random, and whose fit keeps within a ``memory``."""
+
+    memory: int | str = DEFAULT_MEMORY
+    random_state: int | np.random.RandomState | None = 0
+
+    @property
+    def _budget(self) -> int:
+        return memory_budget(self.memory)
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+
+
 class ProbabilisticJudge(Judge):
     """A judge whose scores are log-probabilities, up to a constant in each row."""
 
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Probabilities ``(n, n_classes)``. With balanced class weights, all classes are taken to be equally common."""
         return softmax(self.class_scores(X), axis=1)
+
+
+def margins(scores: np.ndarray) -> np.ndarray:
+    """Scores ``(n, n_classes)`` as ``decision_function`` gives them: of two classes, the second's less the first's."""
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
 def nested(prefix: str, state: Mapping[str, Any]) -> State:
@@ -243,11 +261,6 @@ def memory_budget(memory: int | str) -> int:
     if (size := parse_size(memory)) < LEAST_MEMORY:
         raise InputError(f"A `memory` of {size:,} bytes is too little. Give it with a unit, like 500MB or 2GB.")
     return size
-
-
-def generator(seed: Seed) -> np.random.Generator:
-    """A NumPy generator for any ``random_state`` that scikit-learn allows."""
-    return np.random.default_rng(check_random_state(seed).randint(2**31))
 
 
 def search_c(fit: Callable[[float], tuple[float, T]], start: float, least: float, most: float) -> tuple[float, T]:

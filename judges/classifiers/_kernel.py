@@ -18,34 +18,21 @@ from embedstore._arrays.lazy import LazyFeature, row_chunks
 from ..training._calibration import Calibration, sharpening
 from ..training._splitting import hold_out_every_class
 from ._approximation import nystrom
-from ._base import (
-    DEFAULT_MEMORY,
-    LEAST_GAIN,
-    Examples,
-    ProbabilisticJudge,
-    Seed,
-    State,
-    balanced_loss,
-    generator,
-    memory_budget,
-    nested,
-    option,
-    search_c,
-    section,
-)
+from ._base import LEAST_GAIN, Examples, State, balanced_loss, margins, nested, option, search_c, section
 from ._kernel_ridge import CHUNK, ExactRidge, NystromRidge, RidgeFit
 from ._rows import copy_to_memory, restored_rows, rows_state
-from ._scaling import Numbers, Parts, part_numbers
+from ._scaling import Parts, PartsJudge
 from ._sum_kernel import WIDEST_DENSE, SumKernel
 
 MOST_LANDMARKS = 4096
 JITTER = 1.5e-3  # of the kernel's diagonal: above the rounding of float32
+FOLDS = 5
 MOST_SUBCLASSES = 32
 LEAST_GROUPS = 20  # a source in fewer groups is too rare to learn apart
 
 
 @dataclass(eq=False, repr=False)
-class KernelSVM(ProbabilisticJudge):
+class KernelSVM(PartsJudge):
     """A least-squares SVM on a weighted sum of Gaussian kernels, one for each part of a join.
 
     Each part is standardised, or past 4,096 columns scaled as a whole. The scores of held-out groups calibrate
@@ -92,24 +79,15 @@ class KernelSVM(ProbabilisticJudge):
     C: float | None = option(None, below=1e4)
     _: KW_ONLY
     gamma: float = option(0.5, below=1e3)
-    parts: Numbers = None
-    weights: Numbers = None
-    memory: int | str = DEFAULT_MEMORY
-    random_state: Seed = 0
 
     calibrates_itself = True
 
-    def check_options(self) -> None:
-        super().check_options()
-        part_numbers("parts", self.parts)
-        part_numbers("weights", self.weights)
-
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
-        return min(_exact_bytes(n_rows, n_columns), memory_budget(self.memory))
+        return min(_exact_bytes(n_rows, n_columns), self._budget)
 
     def is_exact(self, n_rows: int, n_columns: int) -> bool:
         """Whether an exact fit on rows of this shape keeps within ``memory``."""
-        return _exact_bytes(n_rows, n_columns) <= memory_budget(self.memory)
+        return _exact_bytes(n_rows, n_columns) <= self._budget
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         codes, groups = examples.y, examples.groups
@@ -129,16 +107,14 @@ class KernelSVM(ProbabilisticJudge):
 
         start, least, most = (3.0, 0.1, 100.0) if self.C is None else (self.C, self.C, self.C)
         self.C_, (solution, self._stack) = search_c(validate, start, least, most)
-        self._coefficients, self._priors = (
-            solution.coefficients(),
-            np.log(np.bincount(codes, examples.weights) / len(X)),
-        )
+        self._coefficients = solution.coefficients()
+        self._priors = np.log(np.bincount(codes, examples.weights) / len(X))
         self._basis = ridge.basis if self.approximate_ else copy_to_memory(ridge.basis)
         if isinstance(ridge, ExactRidge):
             fitted, order = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_, np.argsort(rows)
             self._keep_held_out(solution.held_out[order], fitted[order], codes)
         elif self.to_calibrate:  # only then is a second pass worth its time
-            self._keep_held_out(*ridge.hold_out_every_group(self.C_, groups), codes)
+            self._keep_held_out(*ridge.hold_out_each(self.C_, groups % FOLDS), codes)
 
     def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray) -> None:
         """Set ``held_out_scores_``, if they beat chance and do worse than the same rows do when trained on.
@@ -148,15 +124,14 @@ class KernelSVM(ProbabilisticJudge):
         """
         logs, trained = (self._stack.log_probabilities(scores) for scores in (held_out, fitted))
         if balanced_loss(trained, codes) < balanced_loss(logs, codes) < math.log(len(self.classes_)) - LEAST_GAIN:
-            logs = logs + self._priors
-            self.held_out_scores_ = logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
+            self.held_out_scores_ = margins(logs + self._priors)
 
     def _ridge(self, X: LazyFeature, subclasses: np.ndarray, groups: np.ndarray) -> ExactRidge | NystromRidge:
         """The exact regression if it fits the memory, and otherwise the approximate one."""
-        memory, targets = memory_budget(self.memory), np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
+        memory, targets = self._budget, np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
         if self.is_exact(len(X), X.n_columns):
             return ExactRidge(self._kernel, X, targets, groups)
-        rng, self.approximate_ = generator(self.random_state), True
+        rng, self.approximate_ = self._generator(), True
         size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
         landmarks, whitening = nystrom(X, size, self._kernel, JITTER, rng)
         held_out = hold_out_every_class(subclasses, groups, min(0.2, 2 * CHUNK / len(X)), rng)
@@ -227,7 +202,7 @@ class _Stacking:
         """Learn from held-out scores ``(n, subclasses)``, with rows of every subclass. All classes weigh the same."""
         codes = owners[subclasses]
         if len(owners) == owners[-1] + 1:
-            return cls(owners, None, None, Calibration.fit(_margins(scores), codes))
+            return cls(owners, None, None, Calibration.fit(margins(scores), codes))
         counts = np.bincount(codes)
         regression = LogisticRegression(C=10, solver="newton-cholesky" if len(owners) < 12 else "lbfgs", max_iter=1000)
         regression.fit(scores.astype(np.float64), subclasses, (len(codes) / len(counts) / counts)[codes])
@@ -245,7 +220,7 @@ class _Stacking:
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Log-probabilities ``(n, n_classes)``, at even odds."""
         if self.calibration:
-            return log_softmax(self.calibration.logits(_margins(scores)), axis=1)
+            return log_softmax(self.calibration.logits(margins(scores)), axis=1)
         logs = log_softmax(scores @ self.slopes + self.offsets, axis=1)
         return np.stack([logsumexp(logs[:, self.owners == code], axis=1) for code in np.unique(self.owners)], axis=1)
 
@@ -259,7 +234,3 @@ class _Stacking:
         if "slopes" in state:
             return cls(state["owners"], state["slopes"], state["offsets"], None)
         return cls(state["owners"], None, None, Calibration.restored(section("calibration", state)))
-
-
-def _margins(scores: np.ndarray) -> np.ndarray:
-    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores

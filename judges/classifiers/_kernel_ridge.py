@@ -1,12 +1,12 @@
 """The kernel SVM's first stage: kernel ridge regression, exact or approximate, with its outputs for held-out groups."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import LowLevelCallable
-from scipy.linalg import cython_lapack, solve_triangular
+from scipy.linalg import cython_lapack
 
 from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks, row_slices
@@ -73,29 +73,13 @@ class NystromRidge:
     def solve(self, C: float) -> RidgeFit:
         return RidgeFit(self._scored @ _weights(self._trained, C), lambda: self._whitening @ _weights(self._all, C))
 
-    def hold_out_every_group(self, C: float, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's outputs with its group left out, and with it trained on, from one more pass over the rows.
-
-        In coordinates ``U`` that whiten the penalised scatter matrix, a fit without group g misses it by
-        ``(I - U[g] U[g]')^-1`` times as much as the whole fit does.
-        """
-        scatter, moments = np.split(self._all, [len(self.basis)], axis=1)
-        identity = np.eye(len(scatter))
-        root = solve_triangular(np.linalg.cholesky(scatter + identity / C), identity, lower=True)
-        to_whitened, weights = self._whitening @ root.T.astype(np.float32), (root @ moments).astype(np.float32)
-        del identity, root
+    def hold_out_each(self, C: float, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's outputs with its fold left out, and with it trained on. A fold's sums are taken from all rows'."""
         held_out, fitted = np.empty((2, *self._targets.shape))
-        for batch in _batches_of_groups(groups, len(self.basis)):
-            rows = np.concatenate(batch)
-            if len(batch[0]) > len(self.basis):  # for so large a group, solving again without it is less work
-                both = np.hstack([_weights(self._all - self._sums(rows), C), _weights(self._all, C)])
-                held_out[rows], fitted[rows] = np.hsplit(self._outputs(rows, self._whitening @ both), 2)
-                continue
-            whitened = self._outputs(rows, to_whitened)
-            fitted[rows] = whitened @ weights
-            for group, own in zip(batch, np.split(whitened, np.cumsum([*map(len, batch)])[:-1]), strict=True):
-                targets = self._targets[group]
-                held_out[group] = targets - np.linalg.solve(np.eye(len(group)) - own @ own.T, targets - fitted[group])
+        whole = _weights(self._all, C)
+        for rows in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+            both = np.hstack([_weights(self._all - self._sums(rows), C), whole])
+            held_out[rows], fitted[rows] = np.hsplit(self._outputs(rows, self._whitening @ both), 2)
         return held_out, fitted
 
     def _outputs(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -116,23 +100,6 @@ def _weights(sums: np.ndarray, C: float) -> np.ndarray:
     """The ridge regression's weights on Nyström's coordinates, from their ``_sums``."""
     scatter, moments = np.split(sums, [len(sums)], axis=1)
     return np.linalg.solve(scatter + np.eye(len(sums), dtype=np.float32) / C, moments).astype(np.float32)
-
-
-def _batches_of_groups(groups: np.ndarray, large: int) -> Iterator[list[np.ndarray]]:
-    """The rows of each group, in batches of about ``CHUNK`` rows. A group of over ``large`` rows comes alone."""
-    batch: list[np.ndarray] = []
-    size = 0
-    for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
-        if len(rows) > large:
-            yield [rows]
-            continue
-        if size + len(rows) >= CHUNK and batch:
-            yield batch
-            batch, size = [], 0
-        batch.append(rows)
-        size += len(rows)
-    if batch:
-        yield batch
 
 
 def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray | None:

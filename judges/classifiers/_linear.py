@@ -10,26 +10,15 @@ from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.products import project
 
 from ..training._splitting import hold_out
-from ._base import (
-    DEFAULT_MEMORY,
-    Examples,
-    ProbabilisticJudge,
-    Seed,
-    State,
-    balanced_loss,
-    generator,
-    memory_budget,
-    option,
-    search_c,
-)
-from ._scaling import Numbers, Parts, part_numbers
+from ._base import Examples, State, balanced_loss, option, search_c
+from ._scaling import Parts, PartsJudge
 
 WORKSPACE = 64 << 20
 START_C = 10.0
 
 
 @dataclass(eq=False, repr=False)
-class Logistic(ProbabilisticJudge):
+class Logistic(PartsJudge):
     """Logistic regression, on rows whose parts are standardised and weighted as in ``KernelSVM``.
 
     It equals scikit-learn's ``LogisticRegression`` on such rows. The fit is always exact: rows that do not fit in
@@ -72,31 +61,22 @@ class Logistic(ProbabilisticJudge):
 
     C: float | None = option(None, below=1e9)
     _: KW_ONLY
-    parts: Numbers = None
-    weights: Numbers = None
     max_iter: int = option(1000, whole=True, below=2**31)
-    memory: int | str = DEFAULT_MEMORY
-    random_state: Seed = 0
-
-    def check_options(self) -> None:
-        super().check_options()
-        part_numbers("parts", self.parts)
-        part_numbers("weights", self.weights)
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         dense = 4 * n_rows * n_columns
-        return (dense if dense <= memory_budget(self.memory) else WORKSPACE) + 250 * n_columns * n_classes
+        return (dense if dense <= self._budget else WORKSPACE) + 250 * n_columns * n_classes
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         codes, weights, groups, n_classes = examples.y, examples.weights, examples.groups, len(self.classes_)
         parts = Parts.fit(X, self.parts, self.weights)
         scaler = parts.scaler
-        rows = scaler.operator(X) if 4 * len(X) * X.n_columns > memory_budget(self.memory) else scaler.dense(X)
+        rows = scaler.operator(X) if 4 * len(X) * X.n_columns > self._budget else scaler.dense(X)
         # Of two classes only the second has weights, as in scikit-learn.
         solution = np.zeros((X.n_columns + 1, 1 if n_classes == 2 else n_classes))
         held_out, priors = np.zeros(len(X), bool), np.log(np.bincount(codes, weights))
         if self.C is None:
-            held_out = ~np.isin(np.arange(len(X)), hold_out(codes, groups, 0.2, generator(self.random_state))[0])
+            held_out = ~np.isin(np.arange(len(X)), hold_out(codes, groups, 0.2, self._generator())[0])
 
         def validate(C: float) -> tuple[float, np.ndarray]:
             nonlocal solution
@@ -132,7 +112,7 @@ class Logistic(ProbabilisticJudge):
         return result.x.reshape(start.shape)
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        return _logits(project(X, self._axes, WORKSPACE) + self._intercepts)
+        return _logits(project(X, self._axes) + self._intercepts)
 
     def state(self) -> State:
         return {"C": self.C_, "axes": self._axes, "intercepts": self._intercepts}

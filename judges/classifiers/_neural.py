@@ -13,18 +13,8 @@ from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.threads import one_blas_thread
 
 from ..training._splitting import hold_out
-from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
-from ._base import (
-    DEFAULT_MEMORY,
-    LEAST_GAIN,
-    Examples,
-    ProbabilisticJudge,
-    Seed,
-    State,
-    generator,
-    memory_budget,
-    option,
-)
+from ._approximation import Chunks, FeatureMap, stream_bytes
+from ._base import LEAST_GAIN, Examples, ProbabilisticJudge, SeededJudge, State, option
 from ._scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
 MOMENTUM, DECAY = 0.9, 0.99  # of Adam's running means of the gradient and of its square
@@ -32,12 +22,9 @@ FIRST_LAYER_GAIN = 5  # its inputs have length 1, and the hidden layer's outputs
 MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
 LATER_LAYERS = ("hidden_bias", "output_weights", "output_bias")
 
-# An endless stream of batches, each as its rows of X, their places in their chunk, and their inputs.
-Batches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
-
 
 @dataclass(eq=False, repr=False)
-class DNN(ProbabilisticJudge):
+class DNN(SeededJudge, ProbabilisticJudge):
     """A network with one hidden ReLU layer and dropout, on rows scaled as in ``LinearSVM``.
 
     Training stops early, and keeps the weights that did best on held-out groups. Rows of over 2,048 columns are
@@ -92,22 +79,20 @@ class DNN(ProbabilisticJudge):
     max_iter: int = option(200, whole=True)
     patience: int = option(5, whole=True)
     validation_fraction: float = option(0.1, below=1)
-    memory: int | str = DEFAULT_MEMORY
-    random_state: Seed = 0
 
     uses_gram = True
 
     def _is_dual(self, n_rows: int, n_columns: int) -> bool:
         """Whether to learn from the inner products of the rows, and not from their columns."""
-        return n_columns > WIDE and kernel_bytes(n_rows, n_columns, 2) <= memory_budget(self.memory)
+        return n_columns > WIDE and kernel_bytes(n_rows, n_columns, 2) <= self._budget
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         if self._is_dual(n_rows, n_columns):
             return kernel_bytes(n_rows, n_columns, 2)
-        return min(16 * n_rows * (n_columns + self.hidden), stream_bytes(memory_budget(self.memory)))
+        return min(16 * n_rows * (n_columns + self.hidden), stream_bytes(self._budget))
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
-        rng, memory = generator(self.random_state), memory_budget(self.memory)
+        rng, memory = self._generator(), self._budget
         train, validation = hold_out(examples.y, examples.groups, self.validation_fraction, rng)
         inputs: RowFunction
         first_layer: Callable[[np.ndarray], RowFunction]
@@ -118,50 +103,36 @@ class DNN(ProbabilisticJudge):
             first_layer = partial(scaler.expansion, basis, kernel=None)
         else:
             feature_map = FeatureMap(X, None, memory, rng)
-            inputs, max_rows = feature_map.transform, rows_per_chunk(len(X), feature_map.width, memory)
+            inputs, max_rows = feature_map.transform, feature_map.chunk_rows
             first_layer = feature_map.linear
             self.approximate_ = feature_map.approximate or len(train) > max_rows
         if len(validation) > max_rows:
             validation = np.sort(rng.choice(validation, max_rows, replace=False))
-        held_out = validation, inputs(X.take(validation))
+        held_out = inputs(X.take(validation))
         batches = self._batches(Chunks(X, train, inputs, max_rows, rng), rng)
         _, places, batch = next(batches)
         network = _Network(places, batch, self.hidden, len(self.classes_), dual, rng)
         steps = min(max(math.ceil(len(train) / self.batch_size), MIN_STEPS), MAX_STEPS)
+        codes, weights = examples.y, (examples.weights / examples.weights.mean()).astype(np.float32)
+        least, best, stale, self.n_iter_ = math.inf, network.layers, 0, 0
         # A batch is too small to share: on a busy machine, threads would mostly wait for each other.
         with one_blas_thread():
-            first, *self._layers = self._train(network, batches, steps, held_out, examples, rng)
+            while stale < self.patience and self.n_iter_ < self.max_iter:
+                for rows, places, batch in islice(batches, steps):
+                    kept = rng.random((len(rows), self.hidden), np.float32) >= self.dropout
+                    mask = kept * np.float32(1 / (1 - self.dropout))
+                    network.step(batch, places, codes[rows], weights[rows], mask, float(self.learning_rate))
+                scores = _log_probabilities(held_out @ network.layers[0], network.layers[1:])
+                loss = -np.average(scores[np.arange(len(scores)), codes[validation]], weights=weights[validation])
+                stale = 0 if loss < least - LEAST_GAIN else stale + 1
+                if loss < least:
+                    least, best = loss, [layer.astype(np.float64) for layer in network.layers]
+                self.n_iter_ += 1
         del batches, held_out
-        self._first_layer = first_layer(first)
+        self._first_layer, self._layers, self.converged_ = first_layer(best[0]), best[1:], stale >= self.patience
 
-    def _train(
-        self,
-        network: "_Network",
-        batches: Batches,
-        steps: int,
-        held_out: tuple[np.ndarray, np.ndarray],
-        examples: Examples,
-        rng: np.random.Generator,
-    ) -> list[np.ndarray]:
-        """Run epochs of ``steps`` batches, and return the layers that did best on the ``held_out`` rows."""
-        codes, weights = examples.y, (examples.weights / examples.weights.mean()).astype(np.float32)
-        validation, inputs = held_out
-        least, best, stale, self.n_iter_ = math.inf, network.layers, 0, 0
-        while stale < self.patience and self.n_iter_ < self.max_iter:
-            for rows, places, batch in islice(batches, steps):
-                kept = rng.random((len(rows), self.hidden), np.float32) >= self.dropout
-                mask = kept * np.float32(1 / (1 - self.dropout))
-                network.step(batch, places, codes[rows], weights[rows], mask, float(self.learning_rate))
-            scores = _log_probabilities(inputs @ network.layers[0], network.layers[1:])
-            loss = -np.average(scores[np.arange(len(scores)), codes[validation]], weights=weights[validation])
-            stale = 0 if loss < least - LEAST_GAIN else stale + 1
-            if loss < least:
-                least, best = loss, [layer.astype(np.float64) for layer in network.layers]
-            self.n_iter_ += 1
-        self.converged_ = stale >= self.patience
-        return best
-
-    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Batches:
+    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """An endless stream of batches, each as its rows, their places in their chunk, and their inputs."""
         while True:
             for rows, inputs in chunks:
                 count = math.ceil(len(rows) / self.batch_size)
@@ -172,7 +143,7 @@ class DNN(ProbabilisticJudge):
         return function_state(self._first_layer) | dict(zip(LATER_LAYERS, self._layers, strict=True))
 
     def restore(self, state: State) -> None:
-        self._first_layer = restored_function(state, None, memory_budget(self.memory) // 4)
+        self._first_layer = restored_function(state, None, self._budget // 4)
         self._layers = [state[name] for name in LATER_LAYERS]
 
     def _scores(self, X: LazyFeature) -> np.ndarray:

@@ -77,7 +77,7 @@ class Ridge(RegressorMixin, Estimator):
         """The number ``(n,)`` predicted for each row."""
         check_is_fitted(self)
         X = self._as_feature(X, reset=False)
-        return project(X, self.coef_[None], WORKSPACE)[:, 0] + self.intercept_
+        return project(X, self.coef_[None])[:, 0] + self.intercept_
 
     def _by_columns(self, X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the columns' means, from the scatter matrix of the columns and ``y`` together."""

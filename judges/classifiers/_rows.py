@@ -1,78 +1,80 @@
 """Lazy features that judges make for themselves: rows copied into memory, and rows with their Gram matrix."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from embedstore._arrays.lazy import Block, Join, LazyFeature
+from embedstore._arrays.lazy import BLOCK_BYTES, Block, Join, LazyFeature, row_slices
 
-from ._base import State, nested, section
+from ._base import State, section
+
+_SAVED = ("items", "lengths", "values")
 
 
+@dataclass(eq=False, repr=False)
 class MemoryRows(LazyFeature):
-    """Rows in memory, without their padding, so that a fitted judge outlives the store.
+    """Rows in memory, so that a fitted judge outlives the store.
 
-    ``blocks`` hold each distinct row once. Row ``i`` of this feature is the one that they number ``items[i]``.
+    ``values`` holds the distinct rows end to end without their padding, and ``lengths`` how long each is.
+    Row ``i`` of this feature is the distinct row ``items[i]``.
     """
 
-    def __init__(self, blocks: list[Block], items: np.ndarray, n_columns: int, dtype: np.dtype) -> None:
-        self._blocks, self._items = blocks, items
-        self.shape, self.dtype = (len(items), n_columns), dtype
+    items: np.ndarray
+    lengths: np.ndarray
+    values: np.ndarray
+    width: int
+
+    def __post_init__(self) -> None:
+        self.shape, self.dtype = (len(self.items), self.width), self.values.dtype
+
+    @classmethod
+    def copy_of(cls, X: LazyFeature) -> Self:
+        unique, items = X.distinct()
+        blocks = [block._replace(values=block.values.copy()) for block in unique.blocks()]  # views keep more alive
+        lengths = np.zeros(len(unique), np.int64)
+        for rows, columns, _ in blocks:
+            lengths[rows] = np.maximum(lengths[rows], columns.stop)
+        starts, values = np.cumsum(lengths) - lengths, np.zeros(lengths.sum(), X.dtype)
+        for rows, columns, block in blocks:
+            sliding_window_view(values, block.shape[1], writeable=True)[starts[rows] + columns.start] = block
+        return cls(items.astype(np.int64), lengths, values, X.n_columns)
 
     def blocks(self) -> Iterator[Block]:
-        for items, columns, values in self._blocks:
-            rows = np.flatnonzero(np.isin(self._items, items))
-            if len(rows):
-                order = np.argsort(items)
-                yield Block(rows, columns, values[order[np.searchsorted(items[order], self._items[rows])]])
+        starts, lengths = (np.cumsum(self.lengths) - self.lengths)[self.items], self.lengths[self.items]
+        for length in np.unique(lengths[lengths > 0]).tolist():
+            alike = np.flatnonzero(lengths == length)
+            for some in row_slices(len(alike), BLOCK_BYTES // (length * self.dtype.itemsize)):
+                yield Block(
+                    alike[some], slice(0, length), sliding_window_view(self.values, length)[starts[alike[some]]]
+                )
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
-        return MemoryRows(self._blocks, self._items[rows], self.n_columns, self.dtype)
+        return replace(self, items=self.items[rows])
 
     def distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        _, first, inverse = np.unique(self._items, return_index=True, return_inverse=True)
+        _, first, inverse = np.unique(self.items, return_index=True, return_inverse=True)
         return self._take(first), inverse
 
 
 def copy_to_memory(X: LazyFeature) -> LazyFeature:
     """A copy of ``X`` that reads nothing from disk. It keeps the stored dtype, and repeated rows once."""
-    parts = []
-    for part in X.parts():
-        unique, inverse = part.distinct()
-        blocks = [Block(rows, columns, np.array(values)) for rows, columns, values in unique.blocks()]
-        parts.append(MemoryRows(blocks, inverse, part.n_columns, part.dtype))
-    return Join(parts, X.dtype)
+    return Join([MemoryRows.copy_of(part) for part in X.parts()], X.dtype)
 
 
 def rows_state(X: LazyFeature) -> State:
-    """The rows as arrays to save: for each part, its distinct rows end to end, without their padding."""
-    parts = X.parts()
-    state: State = {"widths": [part.n_columns for part in parts]}
-    for number, part in enumerate(parts):
-        unique, items = part.distinct()
-        lengths = np.zeros(len(unique), np.int64)
-        for rows, columns, _ in unique.blocks():
-            lengths[rows] = np.maximum(lengths[rows], columns.stop)
-        starts, values = np.cumsum(lengths) - lengths, np.zeros(lengths.sum(), part.dtype)
-        for rows, columns, block in unique.blocks():
-            for start, row in zip(starts[rows], block, strict=True):
-                values[start + columns.start : start + columns.stop] = row
-        state |= nested(str(number), {"items": items.astype(np.int64), "lengths": lengths, "values": values})
-    return state
+    """The result of ``copy_to_memory``, as arrays to save."""
+    state = {f"{number}/{name}": getattr(part, name) for number, part in enumerate(X.parts()) for name in _SAVED}
+    return {"widths": [part.n_columns for part in X.parts()], **state}
 
 
 def restored_rows(state: State) -> LazyFeature:
     """The feature that ``rows_state`` saved."""
-    parts = []
-    for number, width in enumerate(state["widths"]):
-        part = section(str(number), state)
-        lengths, values = part["lengths"], part["values"]
-        entries, blocks = np.split(values, np.cumsum(lengths)[:-1]), []
-        for length in np.unique(lengths[lengths > 0]):
-            rows = np.flatnonzero(lengths == length)
-            blocks.append(Block(rows, slice(0, int(length)), np.stack([entries[row] for row in rows])))
-        parts.append(MemoryRows(blocks, part["items"], width, values.dtype))
-    return Join(parts)
+    return Join(
+        [MemoryRows(width=width, **section(str(number), state)) for number, width in enumerate(state["widths"])]
+    )
 
 
 class WithGram(LazyFeature):

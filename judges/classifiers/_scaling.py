@@ -20,7 +20,7 @@ from embedstore._arrays.moments import Rescaled, column_moments, rescaled
 from embedstore._arrays.products import add_weighted_rows, project
 from embedstore.pca._gram import cross_gram, gram_matrix
 
-from ._base import State, matrix_state, nested, restored_matrix, section
+from ._base import ProbabilisticJudge, SeededJudge, State, matrix_state, nested, restored_matrix, section
 from ._rows import WithGram, copy_to_memory, restored_rows, rows_state
 
 NARROW = 32  # a part with no more columns says less than a model's whole state does
@@ -73,12 +73,12 @@ class Scaler:
 
     def linear(self, weights: np.ndarray) -> "Projection":
         """The function ``scaled rows @ weights``."""
-        return Projection(weights.T * self.factor, self.mean, self.memory)
+        return Projection(weights.T * self.factor, self.mean)
 
     def weighted_sums(self, X: LazyFeature, weights: np.ndarray) -> np.ndarray:
         """``scaled rows.T @ weights``, where ``weights`` is ``(n, k)``."""
         total = np.outer(weights.sum(axis=0, dtype=np.float64), -self.mean)
-        add_weighted_rows(total, weights, X, self.memory)
+        add_weighted_rows(total, weights, X)
         return (total * self.factor).T
 
     def operator(self, X: LazyFeature) -> LinearOperator:
@@ -101,9 +101,9 @@ class Scaler:
             (left, mean), (right, _) = self._shifted(A), self._shifted(B)
             products = gram_matrix(left, self.memory) if B is A else cross_gram(left, right, self.memory)
             if mean.any():
-                along = project(left, mean[None], self.memory)
+                along = project(left, mean[None])
                 products -= along - mean @ mean
-                products -= (along if B is A else project(right, mean[None], self.memory)).T
+                products -= (along if B is A else project(right, mean[None])).T
             products *= self.factor**2
         if kernel:
             for rows in tiles(*products.shape):
@@ -146,10 +146,10 @@ class Parts:
     @classmethod
     def fit(cls, X: LazyFeature, widths: Numbers, weights: Numbers) -> Self:
         """Learn from the training rows. ``widths`` and ``weights`` are a judge's options, and may be None."""
-        sizes = [int(width) for width in part_numbers("parts", widths)] or [part.n_columns for part in X.parts()]
+        sizes = [int(width) for width in _part_numbers("parts", widths)] or [part.n_columns for part in X.parts()]
         if sum(sizes) != X.n_columns or min(sizes) < 1:
             raise InputError(f"`parts` gives the widths {sizes}, and the rows have {X.n_columns:,} columns in all.")
-        shares = part_numbers("weights", weights) or [NARROW_WEIGHT if size <= NARROW else 1.0 for size in sizes]
+        shares = _part_numbers("weights", weights) or [NARROW_WEIGHT if size <= NARROW else 1.0 for size in sizes]
         if len(shares) != len(sizes):
             raise InputError(f"`weights` has {len(shares)} numbers, and the feature {len(sizes)} parts, of {sizes}.")
         mean, variance = column_moments(X)
@@ -180,7 +180,20 @@ class Parts:
         return [ArrayFeature(dense[:, columns]) for columns in self.columns]
 
 
-def part_numbers(name: str, value: Any) -> list[float]:
+@dataclass(eq=False, repr=False, kw_only=True)
+class PartsJudge(SeededJudge, ProbabilisticJudge):
+    """A judge that scales a join part by part. Its two options are those of ``Parts.fit``."""
+
+    parts: Numbers = None
+    weights: Numbers = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        _part_numbers("parts", self.parts)
+        _part_numbers("weights", self.weights)
+
+
+def _part_numbers(name: str, value: Any) -> list[float]:
     """The numbers in an option that has one for each part: a sequence, or text like ``1/1/0.3``."""
     if value is None:
         return []
@@ -241,14 +254,14 @@ def scaler_for_kernels(X: LazyFeature, memory: int) -> Scaler | SharedGram:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """The function ``(rows - mean) @ axes.T``, which uses about ``memory`` bytes."""
+    """The function ``(rows - mean) @ axes.T``."""
 
     axes: np.ndarray
     mean: np.ndarray
-    memory: int
+    memory: int = 0
 
     def __call__(self, X: LazyFeature) -> np.ndarray:
-        return project(X, self.axes, self.memory) - self.axes @ self.mean
+        return project(X, self.axes) - self.axes @ self.mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,7 +295,7 @@ def function_state(function: RowFunction) -> State:
 def restored_function(state: State, kernel: Kernel, memory: int) -> RowFunction:
     """The function that ``function_state`` saved."""
     if "axes" in state:
-        return Projection(state["axes"], state["mean"], memory)
+        return Projection(state["axes"], state["mean"])
     scaler = Scaler(state["mean"], 1 / state["scale"], memory, state["shift"])
     return Expansion(scaler, restored_rows(section("basis", state)), restored_matrix("coefficients", state), kernel)
 

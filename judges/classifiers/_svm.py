@@ -23,17 +23,9 @@ from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.threads import cpu_count
 
-from ._approximation import Chunks, FeatureMap, rows_per_chunk, stream_bytes
-from ._base import DEFAULT_MEMORY, Examples, Judge, Seed, State, generator, memory_budget, option
-from ._scaling import (
-    Kernel,
-    RowFunction,
-    Scaler,
-    function_state,
-    kernel_bytes,
-    restored_function,
-    scaler_for_kernels,
-)
+from ._approximation import Chunks, FeatureMap, stream_bytes
+from ._base import Examples, SeededJudge, State, option
+from ._scaling import Kernel, RowFunction, Scaler, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
 INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
 MOST_PAIRED = 6  # classes, for a solver that is called for each pair
@@ -43,7 +35,7 @@ OWN_SHARE = 0.7  # of what Nyström's method misses of a row; the rest it has in
 
 
 @dataclass(eq=False, repr=False)
-class _SVM(Judge):
+class _SVM(SeededJudge):
     """An SVM with one machine for each pair of classes, as in libsvm. ``_function`` gives all their margins.
 
     An approximate fit of many classes has one machine for each class instead, against all the others.
@@ -52,8 +44,6 @@ class _SVM(Judge):
     C: float = option(1.0, below=1e9)
     _: KW_ONLY
     max_iter: int = option(1_000_000, whole=True, below=2**31)
-    memory: int | str = DEFAULT_MEMORY
-    random_state: Seed = 0
 
     uses_gram = True
 
@@ -66,7 +56,7 @@ class _SVM(Judge):
 
     def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[Callable[..., None], int]:
         """The first solver that fits the memory, and the bytes that it takes."""
-        memory = memory_budget(self.memory)
+        memory = self._budget
         narrow, square = 40 * n_rows * (n_columns + 8), kernel_bytes(n_rows, n_columns, n_classes)
         # For many small pairs, libsvm's one call is quicker than a call for each.
         few_pairs = n_classes <= MOST_PAIRED or (square > memory and n_classes <= 5 * MOST_PAIRED)
@@ -78,42 +68,37 @@ class _SVM(Judge):
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         solver, _ = self._plan(len(X), X.n_columns, len(self.classes_))
-        solver(X, examples.y, examples.weights, memory_budget(self.memory))
+        solver(X, examples)
 
-    def _fit_narrow(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
-        scaler = Scaler.uniform(X, memory // 4)
+    def _fit_narrow(self, X: LazyFeature, examples: Examples) -> None:
+        scaler = Scaler.uniform(X, self._budget // 4)
         dense = scaler.dense(X, np.float64)
         solutions = [
-            _interior_point(dense[rows], signs, self.C * weights[rows], self.max_iter)
-            for rows, signs in self._pairs(codes)
+            _interior_point(dense[rows], signs, self.C * examples.weights[rows], self.max_iter)
+            for rows, signs in self._pairs(examples.y)
         ]
         normals, intercepts, steps, converged = zip(*solutions, strict=True)
         self._function: RowFunction = scaler.linear(np.transpose(normals))
         self._intercepts, self.n_iter_, self.converged_ = np.array(intercepts), max(steps), all(converged)
 
-    def _fit_kernel(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
-        scaler, cache = scaler_for_kernels(X, memory // 4), max(1.0, 4 * len(X) ** 2 / 2**20)
+    def _fit_kernel(self, X: LazyFeature, examples: Examples) -> None:
+        scaler, cache = scaler_for_kernels(X, self._budget // 4), max(1.0, 4 * len(X) ** 2 / 2**20)
         # The seed is unused, but without one SVC would draw from NumPy's global generator.
         svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
         with sklearn.config_context(assume_finite=True):
-            svc.fit(scaler.kernel(X, X, self._kernel(), np.float64), codes, weights)
+            svc.fit(scaler.kernel(X, X, self._kernel(), np.float64), examples.y, examples.weights)
         # Of more than two classes, SVC makes a pair's margin positive for the earlier one.
         sign = 1 if len(self.classes_) == 2 else -1
-        coefficients = _by_pair(sign * svc.dual_coef_.T, codes[svc.support_])
+        coefficients = _by_pair(sign * svc.dual_coef_.T, examples.y[svc.support_])
         self._function = scaler.expansion(X.take(svc.support_), coefficients, self._kernel())
-        self._intercepts, self.n_iter_, self.converged_ = (
-            sign * svc.intercept_,
-            int(svc.n_iter_.max()),
-            not svc.fit_status_,
-        )
+        self._intercepts = sign * svc.intercept_
+        self.n_iter_, self.converged_ = int(svc.n_iter_.max()), not svc.fit_status_
 
-    def _fit_stream(self, X: LazyFeature, codes: np.ndarray, weights: np.ndarray, memory: int) -> None:
+    def _fit_stream(self, X: LazyFeature, examples: Examples) -> None:
         """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
-        rng, kernel = generator(self.random_state), self._kernel()
-        feature_map = FeatureMap(X, kernel, memory, rng)
-        chunks = Chunks(
-            X, np.arange(len(X)), feature_map.transform, rows_per_chunk(len(X), feature_map.width, memory), rng
-        )
+        rng, kernel = self._generator(), self._kernel()
+        feature_map = FeatureMap(X, kernel, self._budget, rng)
+        chunks = Chunks(X, np.arange(len(X)), feature_map.transform, feature_map.chunk_rows, rng)
         passes = min(4, math.ceil(30_000 / len(X)))
         sweeps = math.ceil(min(40, max(2, 400_000 // len(X))) / passes)  # over each chunk, while it is at hand
         self.n_iter_, self.approximate_ = passes * sweeps, True
@@ -122,14 +107,14 @@ class _SVM(Judge):
         problems = self._pairs if len(self.classes_) <= MOST_PAIRED else self._against_the_rest
         machines = [
             _StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
-            for rows, _ in problems(codes)
+            for rows, _ in problems(examples.y)
         ]
         diagonal = kernel(feature_map.scaler.squared_lengths(X)) if kernel else None
         for chunk, inputs in chain.from_iterable([chunks] * passes):
             lengths = None if diagonal is None else np.stack([diagonal[chunk], np.vecdot(inputs, inputs)])
             Parallel(cpu_count(), backend="threading")(
-                delayed(machine.learn)(inputs, weights[chunk], lengths, rows, signs, sweeps)
-                for machine, (rows, signs) in zip(machines, problems(codes[chunk]), strict=True)
+                delayed(machine.learn)(inputs, examples.weights[chunk], lengths, rows, signs, sweeps)
+                for machine, (rows, signs) in zip(machines, problems(examples.y[chunk]), strict=True)
                 if len(rows)
             )
         normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
@@ -139,7 +124,7 @@ class _SVM(Judge):
         return {**function_state(self._function), "intercepts": self._intercepts}
 
     def restore(self, state: State) -> None:
-        self._function = restored_function(state, self._kernel(), memory_budget(self.memory) // 4)
+        self._function = restored_function(state, self._kernel(), self._budget // 4)
         self._intercepts = state["intercepts"]
 
     def _pairs(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -280,9 +265,8 @@ def _by_pair(dual: np.ndarray, codes: np.ndarray) -> np.ndarray | csr_array:
     """The support vectors' coefficients in each pair of classes, from libsvm's, which are against each other class."""
     k = dual.shape[1] + 1
     pair = squareform(np.arange(k * (k - 1) // 2))[~np.eye(k, dtype=bool)].reshape(k, k - 1)
-    matrix = csr_array(
-        (dual.ravel(), pair[codes].ravel(), np.arange(len(dual) + 1) * (k - 1)), (len(dual), pair.size // 2)
-    )
+    starts = np.arange(len(dual) + 1) * (k - 1)
+    matrix = csr_array((dual.ravel(), pair[codes].ravel(), starts), (len(dual), pair.size // 2))
     matrix.eliminate_zeros()
     return matrix.toarray() if 4 * matrix.shape[1] <= len(dual) else matrix
 

@@ -27,18 +27,7 @@ from embedstore._arrays.ranges import format_size
 from embedstore._arrays.threads import cpu_count, map_ahead
 
 from ..training._splitting import hold_out
-from ._base import (
-    DEFAULT_MEMORY,
-    Examples,
-    ProbabilisticJudge,
-    Seed,
-    State,
-    generator,
-    matrix_state,
-    memory_budget,
-    option,
-    restored_matrix,
-)
+from ._base import Examples, ProbabilisticJudge, SeededJudge, State, matrix_state, option, restored_matrix
 from ._scaling import tiles
 
 LEAF = -1
@@ -48,15 +37,13 @@ LEAST_SHARE = 1e-3  # keeps a forest's log-odds finite where every tree agrees
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Trees(ProbabilisticJudge):
+class _Trees(SeededJudge, ProbabilisticJudge):
     """A judge made of trees. A subclass implements ``_grow`` and ``_tree_bytes``.
 
     Columns that never vary, such as padding, take no memory.
     """
 
     min_samples_leaf: int = option(5, whole=True, below=2**31)
-    memory: int | str = DEFAULT_MEMORY
-    random_state: Seed = 0
 
     @abstractmethod
     def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
@@ -76,7 +63,7 @@ class _Trees(ProbabilisticJudge):
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         varying = np.flatnonzero(column_moments(X).variance)
         columns = varying if len(varying) else np.zeros(1, np.intp)
-        need, memory = self.bytes_needed(len(X), len(columns), len(self.classes_)), memory_budget(self.memory)
+        need, memory = self.bytes_needed(len(X), len(columns), len(self.classes_)), self._budget
         if need > memory:
             raise InputError(
                 f"{type(self).__name__} needs its rows dense, and {len(X):,} rows of {len(columns):,} varying columns "
@@ -84,7 +71,7 @@ class _Trees(ProbabilisticJudge):
                 "Reduce the feature, as with `pca=100`, or raise `memory`."
             )
         examples = examples._replace(weights=examples.weights / examples.weights.mean())
-        nodes = self._grow(_dense_columns(X, columns), examples, generator(self.random_state))
+        nodes = self._grow(_dense_columns(X, columns), examples, self._generator())
         renumbered = np.where(nodes.column == LEAF, LEAF, columns[nodes.column])
         self._nodes = replace(nodes, column=renumbered.astype(np.int32))
 

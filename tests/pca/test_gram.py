@@ -24,8 +24,6 @@ def test_products_match_the_dense_array(kind, memory):
 def test_no_rows_and_bad_values():
     X = decaying(5, 4)
     assert cross_gram(as_lazy(X[:0]), as_lazy(X), 10**6).shape == (0, 5)
-    with pytest.raises(InputError, match=r"4 columns .* 3"):
-        cross_gram(as_lazy(X), as_lazy(X[:, :3]), 10**6)
     X[2, 1] = np.inf
     for work in lambda X: gram_matrix(X, 10**6), column_moments:
         with pytest.raises(InputError, match="NaN or infinity"):

@@ -23,5 +23,3 @@ def test_bad_tokens():
         fit_tokens([], 2)
     with pytest.raises(InputError, match="NaN"):
         fit_tokens([np.full((5, 3), np.inf, np.float16)], 2)
-    with pytest.raises(InputError, match="width 3, not 4"):
-        fit_tokens([np.eye(3)], 2).apply(np.ones((2, 4)))

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils.estimator_checks import check_estimator
 
-from embedstore._arrays.lazy import ArrayFeature, Block
+from embedstore._arrays.lazy import ArrayFeature
 from embedstore.pca._gram import gram_matrix
 from judges import DNN, DecisionTree, LinearSVM, NaiveBayes, PolySVM
 from judges.classifiers._approximation import Chunks
@@ -76,7 +76,7 @@ def test_padding_is_never_made_dense(judge):
     n, width = 1500, 50_000  # 300 MB in float32
     y = np.arange(n) % 2
     values = (rng.standard_normal((n, 40)) + y[:, None]).astype(np.float16)
-    X = MemoryRows([Block(np.arange(n), slice(0, 40), values)], np.arange(n), width, values.dtype)
+    X = MemoryRows(np.arange(n), np.full(n, 40), values.ravel(), width)
     tracemalloc.start()
     try:
         accuracy = judge(**{"hidden": 16} if judge.func is DNN else {}).fit(X, y).score(X, y)

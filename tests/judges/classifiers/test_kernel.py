@@ -121,13 +121,13 @@ def test_beyond_memory_it_is_approximate_and_nearly_as_good():
 def test_an_approximate_fit_holds_out_each_group_as_refitting_would(monkeypatch):
     monkeypatch.setattr(_kernel_ridge, "CHUNK", 50)
     rng = np.random.default_rng(0)
-    X, groups = rng.normal(size=(200, 5)), rng.permutation(np.maximum(np.arange(200) // 3 - 20, 0))  # one of 63 rows
+    X, groups = rng.normal(size=(200, 5)), rng.permutation(np.maximum(np.arange(200) // 3 - 20, 0))
     targets, kernel = np.eye(2)[(X[:, 0] > 0) * 1], _sum_kernel.SumKernel(scaling.Parts.fit(ArrayFeature(X), 5, 1), 0.5)
     landmarks, whitening = nystrom(ArrayFeature(X), 30, kernel, 1e-3, rng)
     ridge = _kernel_ridge.NystromRidge(
         kernel, ArrayFeature(X), targets, landmarks, whitening, groups > 40, np.arange(9)
     )
-    held_out, fitted = ridge.hold_out_every_group(2, groups)
+    held_out, fitted = ridge.hold_out_each(2, groups)
     coordinates, reference = kernel(ArrayFeature(X), landmarks) @ whitening, Ridge(1 / 2, fit_intercept=False)
     expected = cross_val_predict(reference, coordinates, targets, groups=groups, cv=LeaveOneGroupOut())
     np.testing.assert_allclose(held_out, expected, atol=1e-3)
