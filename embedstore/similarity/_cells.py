@@ -11,10 +11,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.cluster import k_means
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import gen_batches
 
-from .._arrays.lazy import LazyFeature
-from ._vectors import read_units, unit, whole_rows
+from .._arrays.lazy import LazyFeature, row_slices, whole_rows
+from ._vectors import read_units, unit
 
 _ROWS_PER_CENTROID = 32  # to train on
 _ROUNDS = 3  # of k-means
@@ -42,7 +41,7 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
         return [np.arange(len(X))]
     listed = np.empty((len(X), n_listings), np.int32)
     for rows, values in whole_rows(X):
-        for part in gen_batches(len(rows), _SCORED_ROWS):
+        for part in row_slices(len(rows), _SCORED_ROWS):
             units = unit(values[part])
             nearest = np.argpartition((mean - units) @ centroids.T, n_listings - 1)[:, :n_listings]
             listed[rows[part]] = np.where(units.any(axis=1, keepdims=True), nearest, n_cells)  # zeros are like nothing

@@ -9,12 +9,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from tqdm import tqdm
 
-from .._arrays.lazy import LazyFeature
+from .._arrays.lazy import LazyFeature, whole_rows
 from .._arrays.ranges import parse_size
 from .._errors import InputError
 from ..store._locations import PathLike
 from ..store._store import Store, open
-from ._vectors import read_units, real_feature, unit, whole_rows
+from ._vectors import read_units, real_feature, unit
 
 EXACT_ROWS = 100_000
 _TILE = 1024  # rows on each side of one product

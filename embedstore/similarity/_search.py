@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._arrays.lazy import LazyFeature
+from .._arrays.lazy import LazyFeature, whole_rows
 from .._arrays.ranges import whole_number
 from .._arrays.threads import cpu_count, map_ahead, one_blas_thread
 from ..store._locations import PathLike
 from ..store._store import Store, open
 from ._queries import query_vectors
-from ._vectors import real_feature, whole_rows, with_scales
+from ._vectors import real_feature, with_scales
 
 _TILE = 1 << 20  # similarities that a thread holds at once
 _MOST_THREADS = 8  # more would only wait for the reads

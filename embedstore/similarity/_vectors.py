@@ -1,16 +1,12 @@
 """A feature's rows as float32 vectors whose products give cosines."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from .._arrays.floats import as_float32
-from .._arrays.lazy import LazyFeature
+from .._arrays.lazy import LazyFeature, whole_rows
 from .._errors import InputError
-from ..store._reader import StoredFeature
 from ..store._store import Store
 
-_CHUNK_VALUES = 8 << 20
 # Between these, a vector's squared length is accurate in float32.
 _LEAST_SQUARE, _GREATEST_SQUARE = 1e-30, 1e30
 
@@ -21,20 +17,6 @@ def real_feature(store: Store, feature: str) -> LazyFeature:
     if X.dtype.kind == "c":
         raise InputError(f"'{feature}' holds complex numbers. Store their real and imaginary parts side by side.")
     return X
-
-
-def whole_rows(X: LazyFeature) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield some row numbers and their flattened values, until every row has come once."""
-    if isinstance(X, StoredFeature) and X.reader.record.layout.positions is None:
-        yield from ((rows, values) for rows, _, values in X.blocks())
-        return
-    # The blocks of a join or a sequence hold only some of a row's columns.
-    # Their rows are read in the order in which the widest part stores them, so that few blocks are read twice.
-    order = np.argsort(max(X.parts(), key=lambda part: part.n_columns).distinct()[1], kind="stable")
-    step = max(1, _CHUNK_VALUES // X.n_columns)
-    for start in range(0, len(X), step):
-        rows = order[start : start + step]
-        yield rows, np.asarray(X.take(rows)).reshape(len(rows), -1)
 
 
 def with_scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -68,7 +68,9 @@ class Batches:
         row_bytes = 0.0
         stored_bytes: dict[BlockReader, float] = {}
         for name, X in self._features.items():
-            parts = {reader: _bytes_a_row(reader, self._rows) for reader in map(store.reader, store.parts(name))}
+            # This refuses now, and not in mid-epoch, rows that a feature lacks.
+            readers = map(store.reader, store.parts(name))
+            parts = {each: each.entries(self._rows)[:, 1].mean() * each.record.layout.entry_bytes for each in readers}
             stored_bytes |= parts
             size: float = X.n_columns * X.dtype.itemsize
             if sum(parts.values()) < size and any(reader.record.layout.positions for reader in parts):
@@ -191,13 +193,6 @@ def _features_and_columns(store: "Store", names: list[str]) -> tuple[dict[str, L
             except UnknownFeatureError as error:
                 raise UnknownFeatureError(f"{error} Its columns are: {', '.join(in_table)}.") from None
     return features, columns
-
-
-def _bytes_a_row(reader: BlockReader, rows: np.ndarray) -> float:
-    """The mean size of these rows as stored. Refuses now, not in mid-epoch, rows that the feature lacks."""
-    lengths = reader.entries(rows)[:, 1]
-    reader.require_rows(rows)
-    return float(lengths.mean()) * reader.record.layout.entry_bytes
 
 
 def _batch_edges(n_rows: int, batch_size: int, drop_last: bool, rank: int, world_size: int) -> np.ndarray:

@@ -156,8 +156,7 @@ def _verify_feature(reader: BlockReader, report: StoreReport, bar: tqdm) -> None
             report.damage.append(fault_in([number], f"block {number} {problem}", rows))
             report.advice.append(repair_advice(record))
     if not record.finished:
-        rows = reader.lacking() if indexed else np.arange(record.n_rows)
-        rows = np.append(rows, np.arange(record.n_rows, record.planned_rows))
+        rows = reader.unwritten() if indexed else np.arange(max(record.n_rows, record.planned_rows))
         to_go = f", {len(record.pending):,} of {len(record.blocks):,} blocks to go"
         what = "unfinished" + (to_go if record.n_rows >= record.planned_rows else "")
         report.unfinished.append(fault_in(record.pending, what, rows))
@@ -216,7 +215,7 @@ def _state(store: Store, name: str) -> str:
     reader = store.reader(name)
     try:
         reader.require(reader.record.committed)
-        reader.entries(reader.rows_in([0]))
+        reader.rows_in([0])
     except DamagedStoreError:
         return "damaged"
     if not reader.record.finished:
@@ -248,14 +247,7 @@ def summary_text(summary: dict[str, Any]) -> str:
     for name, view in summary["views"].items():
         table.append([name, str(tuple(view["shape"])), "float32", "", f"view of {' and '.join(view['parts'])}"])
     lines += [f"  {line}" for line in aligned(table, names=5)] if table else []
-    return "\n".join(lines + _skipped_lines(summary["skipped"]))
-
-
-def _skipped_lines(photos: list[dict[str, Any]]) -> list[str]:
-    if not photos:
-        return []
-    lines = [f"Skipped, and in no feature: {sum(photo['rows'] for photo in photos):,} rows"]
+    if photos := summary["skipped"]:
+        lines.append(f"Skipped, in no feature, and all in `info --json`: {sum(each['rows'] for each in photos):,} rows")
     lines += [f"  {photo['image'] or '(blank)'}: {photo['reason']}" for photo in photos[:_MOST_PHOTOS]]
-    if len(photos) > _MOST_PHOTOS:
-        lines.append(f"  and {len(photos) - _MOST_PHOTOS:,} more photos: see `embedstore info --json`")
-    return lines
+    return "\n".join(lines)

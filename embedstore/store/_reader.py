@@ -38,10 +38,6 @@ class BlockReader:
             raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store the feature again.")
         return index
 
-    @cached_property
-    def digest(self) -> str:
-        return self.record.digest()
-
     def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A small array, such as ``index``, or some of its rows."""
         try:
@@ -52,17 +48,19 @@ class BlockReader:
             ) from None
 
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """These ``rows`` of a small array, in ascending order. Only the chunks that hold them are read."""
-        array = self.record.arrays[name]
-        runs = np.split(rows, np.flatnonzero(np.diff(rows // array.capacity)) + 1) if len(rows) else []
-        taken = [self.array(name, run[0], run[-1] + 1)[run - run[0]] for run in runs]
-        return np.concatenate([np.empty((0, *array.shape[1:]), array.dtype), *taken])
+        """These ``rows`` of a small array. Only the chunks from the first of them to the last are read."""
+        start, stop = (int(rows.min()), int(rows.max()) + 1) if len(rows) else (0, 0)
+        return self.array(name, start, stop)[rows - start]
 
     def lacking(self) -> np.ndarray:
         """The rows that have a place in the index, and whose values are not committed yet."""
         if not self.record.pending:
             return np.empty(0, np.int64)
         return np.flatnonzero(~self.record.holds(self.index[:, 0]) & (self.index[:, 1] > 0))
+
+    def unwritten(self) -> np.ndarray:
+        """Those rows, and the later ones that an unfinished job meant to reach."""
+        return np.append(self.lacking(), np.arange(self.record.n_rows, self.record.planned_rows))
 
     def rows_in(self, blocks: list[int]) -> np.ndarray:
         """The rows whose values lie in these blocks."""
@@ -89,8 +87,6 @@ class BlockReader:
 
     def require(self, blocks: list[int]) -> None:
         """Fail now, not at the end of a long pass, if one of these blocks is absent."""
-        if pending := set(blocks).difference(self.record.committed):
-            raise self._unfinished(self.rows_in(list(pending)))
         for number in blocks:
             try:
                 self._form.locate(self.record.block(number))
@@ -100,14 +96,14 @@ class BlockReader:
     def require_finished(self) -> None:
         """Refuse a feature that a job has yet to finish, or that lacks a block."""
         if not self.record.finished:
-            raise self._unfinished(np.append(self.lacking(), np.arange(self.record.n_rows, self.record.planned_rows)))
+            raise self._unfinished(self.unwritten())
         self.require(list(range(len(self.record.blocks))))
 
     def entries(self, rows: np.ndarray) -> np.ndarray:
-        """The offset and length of each of these rows. Refuses rows that the feature does not cover."""
+        """The offset and length of each of these rows. Refuses rows that have no values yet."""
+        if not self.record.finished and len(lacking := np.intersect1d(rows, self.unwritten())):
+            raise self._unfinished(lacking)
         later = rows[rows >= self.record.n_rows]
-        if len(later) and later.min() < self.record.planned_rows:
-            raise self._unfinished(np.append(np.intersect1d(rows, self.lacking()), later))
         if len(later):
             cure = "Run `embedstore embed` with this feature" if self.record.identity else "Remove and add it again"
             raise IncompleteFeatureError(
@@ -121,11 +117,6 @@ class BlockReader:
         if start not in self._index_chunks:
             self._index_chunks[start] = self._read_index(start, min(start + chunk_rows, self.record.n_rows))
         return self._index_chunks[start].take(rows - start, axis=0)
-
-    def require_rows(self, rows: np.ndarray) -> None:
-        """Refuse rows whose values are not committed yet."""
-        if len(lacking := self.lacking()) and len(lacking := np.intersect1d(rows, lacking)):
-            raise self._unfinished(lacking)
 
     def _read_block(self, number: int) -> np.ndarray:
         record, chunk = self.record, self.record.block(number)
@@ -171,7 +162,6 @@ class StoredFeature(LazyFeature):
         index = index.take(order, axis=0)
         edges = np.searchsorted(index[:, 0], np.arange(len(record.blocks) + 1) * record.capacity)
         numbers = np.flatnonzero(np.diff(edges)).tolist()
-        self.reader.require_rows(self._rows)
         self.reader.require(numbers)
         for values, number in zip(map_ahead(self.reader.block, numbers, 2), numbers, strict=True):
             inside = slice(edges[number], edges[number + 1])
@@ -186,7 +176,7 @@ class StoredFeature(LazyFeature):
         return self._take(first), inverse
 
     def fingerprint(self) -> str:
-        return self.reader.digest + checksum(self._rows)
+        return self.reader.record.digest() + checksum(self._rows)
 
 
 def unpack(layout: Layout, values: np.ndarray, rows: np.ndarray, index: np.ndarray) -> Iterator[Block]:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from .._arrays.lazy import LazyFeature
 from .._errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
 from .._io.urls import locate
-from .._names import POOLINGS, SPANS, VIEWS, canonical, pooling_of, split_reduction
+from .._names import POOLINGS, SPANS, VIEWS, canonical, pooling_of
 from ._backends import BadBytes, LocalBackend
 from ._batches import Batches
 from ._format import FeatureRecord
@@ -35,6 +35,10 @@ if TYPE_CHECKING:
 
 # So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
 _CACHED_TABLE_BYTES = 64 << 20
+_POOLING_ADVICE = (
+    f"`embedstore reduce` stores a reduction. Only a stored sequence can be pooled: end its name with one of "
+    f"@{', @'.join(POOLINGS)}. A span goes before that: @{', @'.join(SPANS)} or @START..STOP."
+)
 
 
 class Store:
@@ -292,9 +296,8 @@ class Store:
             if part not in self.records:
                 choices = ", ".join([*self.records, *self.views()]) or "none"
                 needed = "" if len(parts) == 1 else f", which '{name}' needs"
-                raise UnknownFeatureError(
-                    f"{self.path} has no feature '{part}'{needed}. It has: {choices}. {self._cure(part)}"
-                )
+                cure = _POOLING_ADVICE if "@" in part else "Choose one of those, or store it with `embedstore embed`."
+                raise UnknownFeatureError(f"{self.path} has no feature '{part}'{needed}. It has: {choices}. {cure}")
         return parts
 
     def views(self) -> list[str]:
@@ -400,18 +403,6 @@ class Store:
     def _assembled(self, name: str, n_rows: int = 0) -> LazyFeature:
         """The first rows of a feature, view or join whose parts are stored, stale or not. Nothing is read yet."""
         return assemble(name, self.records, lambda part: StoredFeature(self.reader(part), np.arange(n_rows)))
-
-    def _cure(self, part: str) -> str:
-        """What to do about a name that is not stored."""
-        base = split_reduction(part)[0]
-        if part in self:
-            return "Only a stored sequence can be pooled, and this is a view."
-        if "@" in base and not pooling_of(base):
-            return (
-                f"To pool a sequence, end its name with one of @{', @'.join(POOLINGS)}. "
-                f"A span goes before that: @{', @'.join(SPANS)} or @START..STOP."
-            )
-        return f"Choose one of those, or store it with `embedstore {'reduce' if '@' in part else 'embed'}`."
 
 
 def open(path: PathLike, mode: str = "r") -> Store:

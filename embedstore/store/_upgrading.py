@@ -58,8 +58,7 @@ def compacted(form: Form, old: FeatureRecord, record: FeatureRecord) -> tuple[Fe
     counts = index[has_values, 1][first_rows]
     packed, places = replace(record, blocks=[]).place(counts)
     if not 0 < len(packed.blocks) < len(old.blocks):
-        end = int(index.sum(axis=1).max())
-        return replace(record, end=end if _is_unused_from(reader, end) else None), reader.block
+        return record, reader.block
     read_block = _packed_blocks(reader, packed, offsets, places, counts)
     # A packed file starts with its manifest, so these blocks are made twice: now for their checksums.
     packed = replace(packed, blocks=[checksum(read_block(number)) for number in range(len(packed.blocks))])
@@ -70,14 +69,6 @@ def compacted(form: Form, old: FeatureRecord, record: FeatureRecord) -> tuple[Fe
 def _with_digest_of(old: FeatureRecord, new: FeatureRecord) -> FeatureRecord:
     """Reductions and saved judges know a feature by its digest, so that must outlast a new layout."""
     return replace(new, copy_of=[replace(new, copy_of=[]).digest(), old.digest()])
-
-
-def _is_unused_from(reader: BlockReader, offset: int) -> bool:
-    """Whether ``offset`` lies in the last block, and only the fill value follows it."""
-    last = reader.record.block(len(reader.record.blocks) - 1)
-    if offset <= last.start:
-        return False
-    return checksum(last.padded(reader.block(last.number)[: offset - last.start])) == reader.record.blocks[-1]
 
 
 def _packed_blocks(

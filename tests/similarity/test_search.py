@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import embedstore
 from embedstore import InputError
+from embedstore._arrays.lazy import whole_rows
 from embedstore.similarity import _search as nearest
-from embedstore.similarity import _vectors
 from embedstore.store import _writer as writer
 from embedstore_cli.main import commands
 from tests import fakes
@@ -24,7 +24,7 @@ VALUES = np.random.default_rng(0).normal(size=(500, 12)) * np.random.default_rng
 def store(path, monkeypatch):
     monkeypatch.setattr(writer, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(nearest, "_TILE", 100)
-    monkeypatch.setattr(_vectors, "_CHUNK_VALUES", 500)
+    monkeypatch.setattr(whole_rows, "__defaults__", (2000,))
     store = embedstore.create(path, pd.DataFrame({"id": [f"={row}+1" for row in range(len(VALUES))]}))
     store.add("v", VALUES)
     return store
