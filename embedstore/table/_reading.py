@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -64,11 +63,6 @@ def find_shards(data: Sources) -> list[Shard]:
             raise InputError(f"A table is a file, a folder or a DataFrame, not {type(source).__name__}.")
         shards += [source] if isinstance(source, Shard) else shards_of(source)
     return shards
-
-
-def count_rows(shard: Shard, options: ReadOptions) -> int:
-    """Return how many rows a shard gives."""
-    return sum(len(piece.rows) for piece in read_pieces(shard, replace(options, only=["caption"])))
 
 
 def check_columns(named: Mapping[str, str], pieces: Sequence[Piece], keys: Mapping[str, str] | None = None) -> None:

@@ -5,7 +5,7 @@ columns and DataFrames.
 """
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
@@ -35,10 +35,8 @@ class Origin:
     name: str
     form: str
     unit: str
-    # The encoding of a text file.
-    encoding: str = ""
-    # The members of each sample of a tar that is read for copying, so that its headers are scanned only once.
-    samples: Sequence[Mapping[str, Any]] = field(default=(), compare=False, repr=False)
+    # Given the open file and its `RecordVerdicts`, yields the file's new bytes. Not every format can be written again.
+    rewrite: Callable[[Any, Any], Iterator[bytes]] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.name

@@ -18,7 +18,7 @@ from embedstore._io.locks import locked
 from embedstore._io.urls import Location, Url, locate
 from embedstore.table._files import stamp, walk
 from embedstore.table._shards import Shard
-from embedstore.table.formats._copying import copy_shard
+from embedstore.table.formats._choosing import copy_shard
 
 from ..training._arguments import is_store
 from ._judging import Judging
@@ -60,7 +60,7 @@ class OutputFolder:
         described, counts, record = self._describe(shard), Counter[str](), f"{_RECORDS}/{_record_name(shard)}"
         verdicts = self._judging.record_verdicts(shard, counts)
         with self._drafting(shard.name) as draft:
-            copy_shard(shard.path, draft, verdicts, self._judging.reading.columns, self._judging.keep is not None)
+            copy_shard(shard, draft, verdicts)
             # After a kill between the shard and its record, the shard must not look like a file of the user's.
             self._save(record, {})
         output = _stamp(self._path / shard.name)

@@ -16,11 +16,11 @@ import embedstore
 from embedstore import InputError, Store
 from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, image_folders
-from embedstore.table._reading import as_list, count_rows, find_shards, read_pieces
+from embedstore.table._reading import as_list, find_shards, read_pieces
 from embedstore.table._shards import Shard
 from embedstore.table._table import Table, as_frame, is_frame
 from embedstore.table.formats._base import ReadOptions
-from embedstore.table.formats._copying import Verdicts
+from embedstore.table.formats._copying import RecordVerdicts
 
 from ..saved._decisions import JUDGED, REASONS, Assessment, DecisionRule, NumberRule
 from ..saved._judge import SavedJudge
@@ -104,8 +104,6 @@ class Judging:
                 yield Table(own, np.full(len(own), str(source.path), object), start + np.arange(len(own)), (Path(),))
 
     def count_rows(self, source: Source) -> int:
-        if isinstance(source, Shard):
-            return count_rows(source, self.reading)
         return sum(len(table.rows) for table in self.tables(source))
 
     def assess(self, table: Table, source: Source | None = None) -> Assessment:
@@ -128,7 +126,7 @@ class Judging:
             counts.update(dict(zip(REASONS, found.reason_counts.tolist(), strict=True)) | {KEPT: int(kept.sum())})
             yield table, added, kept
 
-    def record_verdicts(self, shard: Shard, counts: Counter[str]) -> Verdicts:
+    def record_verdicts(self, shard: Shard, counts: Counter[str]) -> RecordVerdicts:
         """A verdict for each of a shard's records, with which it can be copied."""
         lines, masks, origin = [np.zeros(0, int)], [np.zeros(0, bool)], None
         columns = [self.verdict_schema.empty_table()]
@@ -137,7 +135,8 @@ class Judging:
             masks.append(kept)
             columns.append(pa.Table.from_pandas(added, self.verdict_schema, preserve_index=False))
             origin = table.origins[0]
-        captions = Verdicts(np.concatenate(lines), np.concatenate(masks), pa.concat_tables(columns), origin)
+        joined = np.concatenate(lines), np.concatenate(masks), pa.concat_tables(columns)
+        captions = RecordVerdicts(*joined, self.keep is not None, True, origin)
         # A record may hold several captions, and they are kept only if all of them are wanted.
         records = captions.by_record()
         counts[KEPT] = int(records.kept[np.searchsorted(records.lines, captions.lines)].sum())

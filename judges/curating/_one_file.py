@@ -17,10 +17,11 @@ from embedstore import InputError
 from embedstore._io.atomic import whole_file
 from embedstore._io.urls import Location
 from embedstore.store._locations import SUFFIXES
-from embedstore.table._files import COMPRESSED_SUFFIXES
+from embedstore.table._files import COMPRESSED_SUFFIXES, format_suffix
 from embedstore.table._shards import Shard
 from embedstore.table._writing import csv_text, write_csv
-from embedstore.table.formats._copying import is_parquet, parquet_tables, unclashed
+from embedstore.table.formats._copying import unclashed
+from embedstore.table.formats._parquet import kept_rows
 
 from ._judging import Judging, Source
 
@@ -58,12 +59,16 @@ class OutputFile:
             )
         self._path, self._judging, self._is_parquet = path, judging, suffix == ".parquet"
         # From Parquet to Parquet the rows stay in Arrow, so that every type is kept.
-        self._copies = self._is_parquet and all(isinstance(s, Shard) and is_parquet(s.path) for s in sources)
+        formats = {format_suffix(source.path.name) if isinstance(source, Shard) else "" for source in sources}
+        self._copies = self._is_parquet and formats == {".parquet"}
 
     def write(self, source: Any) -> tuple[Spool, Counter[str]]:
         """A source's kept rows with their verdicts, and its counts. A broken source fails before any row is used."""
         counts = Counter[str]()
-        return self._spool(self._copied(source, counts) if self._copies else self._read(source, counts)), counts
+        if not self._copies:
+            return self._spool(self._read(source, counts)), counts
+        verdicts = self._judging.record_verdicts(source, counts)
+        return self._spool(kept_rows(source.path, verdicts, source.columns)), counts
 
     def finish(self, written: Iterable[tuple[Spool, Counter[str]]]) -> Counter[str]:
         """Write what `write` gave for each source as one table, and add up their counts."""
@@ -102,12 +107,6 @@ class OutputFile:
             own = table.rows.set_axis(unclashed(list(table.rows), list(added)), axis=1)
             frame = pd.concat([own, added], axis=1)[kept]
             yield pa.Table.from_pandas(frame, preserve_index=False) if self._is_parquet else frame
-
-    def _copied(self, shard: Shard, counts: Counter[str]) -> Iterator[pa.Table]:
-        for table in parquet_tables(shard.path, self._judging.record_verdicts(shard, counts)):
-            # In one file, only a column can keep the split that a shard's name gave.
-            lacks_split = shard.split and "split" not in table.column_names
-            yield table.append_column("split", pa.repeat(shard.split, len(table))) if lacks_split else table
 
 
 def _write_parquet(tables: Iterable[pa.Table], schemas: Sequence[pa.Schema], path: Location) -> None:

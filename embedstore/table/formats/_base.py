@@ -4,7 +4,9 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import BinaryIO, TypeVar
 
@@ -15,6 +17,7 @@ from ..._io.urls import Location
 from .._columns import CHAT_COLUMNS, OWN_COLUMNS, LabelColumn, role_of, same_name
 from .._files import format_suffix
 from .._table import Origin, column_argument
+from ._copying import RecordVerdicts
 
 # These limits are far above real use. docs/data.md lists them.
 CAPTION_CHARACTERS = 1 << 17
@@ -22,7 +25,6 @@ LINE_CHARACTERS = 1 << 24
 T = TypeVar("T")
 # A file's layout is recognised from this many lines.
 HEAD_LINES = 20
-CSV = "CSV"
 # Python's objects take ten times the memory of their text, so even a whole table is made in parts.
 _RECORDS_AT_ONCE = 50_000
 # A zero, as UTF-16 and binary files have, or the stand-in for a byte that could not be decoded.
@@ -86,9 +88,9 @@ class TextFile:
     def close(self) -> None:
         self._file.close()
 
-    def origin(self, form: str, unit: str = "line") -> Origin:
-        """Return the Origin of rows in the format ``form``."""
-        return Origin(str(self.path), form, unit, self.encoding)
+    def origin(self, form: str, unit: str = "line", rewrite: Callable[..., Iterable[str]] | None = None) -> Origin:
+        """Return the Origin of rows in the format ``form``, which ``rewrite(file, verdicts)`` writes again."""
+        return Origin(str(self.path), form, unit, rewrite and partial(_rewrite_text, self.path, self.encoding, rewrite))
 
     def read(self, most: int = -1) -> str:
         self._file.seek(0)
@@ -129,3 +131,10 @@ class TextFile:
             f"{self.path}, line {line} is not {self.encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
             'its encoding, as in `encoding="cp1252"` for a CSV from Excel, or `encoding="utf-16"`.'
         )
+
+
+def _rewrite_text(
+    path: Location, encoding: str, rewrite: Callable[..., Iterable[str]], binary: BinaryIO, verdicts: RecordVerdicts
+) -> Iterator[bytes]:
+    with closing(TextFile(path, binary, encoding)) as file:
+        yield from codecs.iterencode(rewrite(file, verdicts), encoding)

@@ -1,4 +1,4 @@
-"""The file formats that tables are read from, and the choice of a reader for a file.
+"""The file formats that tables are read from, and the choice of a reader or a rewriter for a file.
 
 A reader yields `Piece`s under the file's own column names. To add a binary format, write a module with a function
 ``read(path, binary, options)``, and add its line to ``_BINARY_FORMATS``. Any file that no line matches is read as text.
@@ -8,18 +8,22 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import product
+from pathlib import Path
+
+import pyarrow as pa
 
 from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIX, is_photo
 from .._columns import OWN_COLUMNS, role_of
-from .._files import format_suffix, is_decompressed, open_input, temporary_copy
-from .._shards import data_files
+from .._files import compression_of, format_suffix, is_decompressed, open_input, temporary_copy
+from .._shards import Shard, data_files
 from .._table import Piece, column_argument
 from . import _excel as excel
 from . import _parquet as parquet
 from . import _tar as tar
 from ._base import ReadOptions, TextFile, no_header_error
+from ._copying import RecordVerdicts
 from ._delimited import SEPARATORS, Header, delimited_header, read_delimited, split_line
 from ._folders import metadata_files, one_photo, read_folder, subfolder_columns
 from ._json import read_json
@@ -59,6 +63,29 @@ def read_path(path: Location, options: ReadOptions) -> Iterator[Piece]:
                 yield piece._replace(subfolder=subfolder, archive="").with_columns(subfolder_columns(subfolder))
     else:
         yield from read_folder(path, names, options)
+
+
+def copy_shard(shard: Shard, draft: Path, verdicts: RecordVerdicts) -> None:
+    """Write a shard's kept records to ``draft``, in its own format and compression."""
+    with pa.output_stream(draft, compression_of(shard.path), 1 << 20) as sink:
+        if verdicts.origin.form == parquet.FORM if verdicts.origin else format_suffix(shard.name) == ".parquet":
+            # The copy's own name keeps the split, and the partitions below the folder that the user named.
+            lost = {
+                key: value for key, value in shard.columns.items() if key != "split" and f"{key}=" not in shard.name
+            }
+            parquet.rewrite(shard.path, sink, verdicts, lost)
+        else:
+            sink.writelines(_rewritten(shard.path, verdicts))
+
+
+def _rewritten(path: Location, verdicts: RecordVerdicts) -> Iterator[bytes]:
+    with open_input(path) as binary:
+        if not verdicts.origin:
+            yield binary.read()
+        elif verdicts.origin.rewrite:
+            yield from verdicts.origin.rewrite(binary, verdicts)
+        else:
+            raise verdicts.refusal()
 
 
 def _read_file(path: Location, options: ReadOptions) -> Iterator[Piece]:

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ from ..._errors import InputError
 from ...photos._names import PHOTO_SUFFIX
 from .._columns import OWN_COLUMNS, role_of, tidy_name
 from .._table import Piece
-from .._writing import has_our_quotes, unquote_formula
-from ._base import CSV, ReadOptions, TextFile, numbered_batches
+from .._writing import has_our_quotes, quote_formula, unquote_formula
+from ._base import ReadOptions, TextFile, numbered_batches
+from ._copying import RecordVerdicts, unclashed
+from ._lines import rewrite_lines
 
 SEPARATORS = ",;\t|"
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
@@ -102,8 +105,45 @@ def _is_better(later: Header, earlier: Header) -> bool:
 
 def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iterator[Piece]:
     """Yield the rows under a header."""
+    rewrite = partial(_rewrite, header) if header.line else rewrite_lines
     for lines, batch in numbered_batches(_records(file, header), options.chunk_size):
-        yield Piece(header.frame(batch), lines, file.origin(CSV + header.remark))
+        yield Piece(header.frame(batch), lines, file.origin(f"CSV{header.remark}", rewrite=rewrite))
+
+
+def _rewrite(header: Header, file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
+    """Yield the header and the kept rows, as they are spelt, with the verdict's cells after their own."""
+    dialect, names = dialect_of(file, header), verdicts.columns.column_names
+    separator = header.separator + " " * dialect["skipinitialspace"]
+    needs_quotes = re.compile(rf'[{header.separator}"\r\n]')
+
+    def joined(cells: Iterable[Any], quote_all: bool = False) -> str:
+        texts = ("" if cell is None else str(cell) for cell in cells)
+        return separator.join(
+            '"' + t.replace('"', '""') + '"' if quote_all or needs_quotes.search(t) else t for t in texts
+        )
+
+    lines = file.lines()
+    yield from islice(lines, header.line - 1)
+    rows = _spelt_rows(lines, header.line, dialect)
+    _, (top, own) = next(rows)
+    yield joined([*unclashed(own, names), *names]) + top[len(top.rstrip("\r\n")) :]
+    for (text, cells), added in verdicts.select(row for row in rows if header.is_data(row[1][1])):
+        body, missing = text.rstrip("\r\n"), len(own) - len(cells)
+        is_marked = "'" in text and has_our_quotes(cells, text, top)
+        new = joined((quote_formula(added.get(name)) for name in names), is_marked)
+        yield (body + separator * missing if missing >= 0 else joined(cells[: len(own)])) + separator + new
+        yield text[len(body) :]
+
+
+def _spelt_rows(
+    lines: Iterator[str], first: int, dialect: dict[str, Any]
+) -> Iterator[tuple[int, tuple[str, list[str]]]]:
+    """Yield the number of each row's first line, counted from ``first``, with the row's text and its cells."""
+    parsed, raw = tee(lines)
+    reader, done = csv.reader(parsed, **dialect), 0
+    for cells in reader:
+        yield first + done, ("".join(islice(raw, reader.line_num - done)), cells)
+        done = reader.line_num
 
 
 def dialect_of(file: TextFile, header: Header) -> dict[str, Any]:

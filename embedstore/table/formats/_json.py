@@ -15,6 +15,7 @@ from ...photos._names import stem
 from .._columns import path_steps, role_of
 from .._table import Origin, Piece, as_text
 from ._base import ReadOptions, TextFile, numbered_batches
+from ._copying import RecordVerdicts, unclashed
 
 _START_CHARACTERS = 1 << 16
 # A longer list is parsed a record at a time, because Python's objects take ten times the memory of their text.
@@ -36,11 +37,11 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     if _is_json_lines(file):
         records = ((number, parse_json(prepared(line), file, number)) for number, line in file.filled_lines())
         for lines, batch in numbered_batches(records, options.chunk_size):
-            yield records_piece(batch, lines, file.origin("JSON Lines"))
+            yield records_piece(batch, lines, file.origin("JSON Lines", rewrite=_rewrite_lines))
     elif len(text := prepared(file.read())) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
         items = enumerate(_list_items(text, start.end(), file), 1)
         for lines, batch in numbered_batches(items, options.chunk_size):
-            yield _rename_turing(records_piece(batch, lines, file.origin("JSON", "record")))
+            yield _rename_turing(records_piece(batch, lines, file.origin("JSON", "record", _rewrite_document)))
     else:
         document = parse_json(text, file, 1)
         del text
@@ -106,7 +107,7 @@ def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece
         return records_piece([record], np.array([1]), file.origin("JSON", "record"))
     try:
         if isinstance(document, dict) and isinstance(document.get("annotations"), list):
-            return _read_coco(document, file.origin("COCO annotations", "annotation"))
+            return _read_coco(document, file.origin("COCO annotations", "annotation", _rewrite_document))
         images: Any = document.get("images") if isinstance(document, dict) else None
         if _are_records(images) and {"sentences", "filename"} <= set(images[0]):
             return _read_karpathy(document, file.origin("Karpathy's JSON", "image"))
@@ -116,7 +117,8 @@ def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece
             f"{file.path} looks like COCO's or Karpathy's JSON, but an entry of 'images' {fault}. Correct it."
         ) from None
     records = _find_records(document, file, options)
-    return _rename_turing(records_piece(records, np.arange(1, len(records) + 1), file.origin("JSON", "record")))
+    origin = file.origin("JSON", "record", _rewrite_document if records is document else None)
+    return _rename_turing(records_piece(records, np.arange(1, len(records) + 1), origin))
 
 
 def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
@@ -263,3 +265,32 @@ def _image_columns(names: list[str], ids: list[str]) -> pd.DataFrame:
     if any(stem(name) != number for name, number in pairs if name not in (number, f"{number:0>12}.jpg")):
         images["image_id"] = _typed_column(ids)
     return images
+
+
+def _rewrite_lines(file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
+    """Yield the kept lines of JSON Lines. Where it can, an object stays as it is spelt, and gains keys at its end."""
+    for line, cells in verdicts.select(enumerate(file.lines(), 1)):
+        body = line.rstrip()
+        if not cells:
+            yield line
+        elif (
+            isinstance(record := _DECODER.decode(body.lstrip("\ufeff")), dict) and record and not record.keys() & cells
+        ):
+            yield f"{body[:-1]}, {json.dumps(cells)[1:]}{line[len(body) :]}"
+        else:
+            yield json.dumps(_with_cells(record, cells, verdicts)) + line[len(body) :]
+
+
+def _rewrite_document(file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
+    """Yield a list of records, or COCO's annotations, with only the kept ones."""
+    document = parse_json(file.read(), file, 1)
+    records = document if isinstance(document, list) else document["annotations"]
+    records[:] = [_with_cells(record, cells, verdicts) for record, cells in verdicts.select(enumerate(records, 1))]
+    yield json.dumps(document)
+
+
+def _with_cells(record: Any, cells: dict[str, Any], verdicts: RecordVerdicts) -> Any:
+    """Return a record with its verdict. A bare caption becomes an object for that, unless it is only being filtered."""
+    if isinstance(record, str):
+        return record if verdicts.is_filtered else {"caption": record} | cells
+    return dict(zip(unclashed(list(record), list(cells)), record.values(), strict=True)) | cells

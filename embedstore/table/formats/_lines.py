@@ -11,6 +11,7 @@ from ...photos._names import PHOTO_SUFFIX
 from .._columns import role_of
 from .._table import Piece
 from ._base import ReadOptions, TextFile, numbered_batches
+from ._copying import RecordVerdicts
 
 PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 # A word with a digit in it. Before a tab, that is an id.
@@ -89,7 +90,15 @@ def has_no_header(head: Sequence[str], line_format: LineFormat, named: Mapping[s
 def read_lines(file: TextFile, line_format: LineFormat, options: ReadOptions) -> Iterator[Piece]:
     for lines, batch in numbered_batches(_records(file, line_format), options.chunk_size):
         rows = pd.DataFrame(batch, dtype=str)
-        yield Piece(rows[sorted(rows, key=lambda name: (name != "image", name))], lines, file.origin(line_format.name))
+        names = sorted(rows, key=lambda name: (name != "image", name))
+        yield Piece(rows[names], lines, file.origin(line_format.name, rewrite=rewrite_lines))
+
+
+def rewrite_lines(file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
+    """Yield all lines but those of the records that are left out."""
+    if not verdicts.is_filtered:
+        raise verdicts.refusal("has no place for a verdict. Pass `keep` to filter it, or")
+    return (line for line, _ in verdicts._replace(keeps_unlisted=True).select(enumerate(file.lines(), 1)))
 
 
 def _records(file: TextFile, line_format: LineFormat) -> Iterator[tuple[int, dict[str, str]]]:

@@ -3,8 +3,9 @@
 import json
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import compress
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,8 +19,10 @@ from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import member_name
 from .._columns import same_name
+from .._files import is_decompressed, open_input, temporary_copy
 from .._table import Origin, Piece, as_frame
 from ._base import ReadOptions
+from ._copying import RecordVerdicts, unclashed
 
 FORM = "Parquet"
 # The name of a photo that has no path of its own.
@@ -28,6 +31,7 @@ _ROWS_AT_ONCE = 1000
 # About the most that one piece holds.
 _BATCH_BYTES = 1 << 26
 _BUFFER_BYTES = 1 << 20
+_CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "UNKNOWN": "lz4"}  # Arrow has no name for the older LZ4
 _PHOTO_COLUMNS = ("image", "img", "photo", "jpg", "jpeg", "png", "webp", "image_bytes", "image_data", "bytes")
 
 
@@ -101,11 +105,11 @@ def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray
 
 
 @contextmanager
-def opened(path: Location, binary: BinaryIO) -> Iterator[pq.ParquetFile]:
+def opened(path: Location, binary: BinaryIO, unit: str = "us") -> Iterator[pq.ParquetFile]:
     try:
         # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
         # In nanoseconds, which are the default, Spark's INT96 dates wrap around outside the years 1677 to 2262.
-        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=unit)
     except MemoryError:
         raise
     except (pa.ArrowException, OSError) as error:
@@ -207,3 +211,82 @@ def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> 
     folder = "" if is_first else f"{column.name}/"
     pairs = enumerate(zip(paths, keys, strict=True), 1)
     return [folder + (f"row-{row}" if key in unusable else path) for row, (path, key) in pairs]
+
+
+def rewrite(path: Location, sink: pa.NativeFile, verdicts: RecordVerdicts, constants: Mapping[str, Any]) -> None:
+    """Write what `kept_rows` yields, with the pages compressed as the file's own are."""
+    with _reopened(path) as file:
+        codec = file.metadata.row_group(0).column(0).compression if file.num_row_groups else "snappy"
+    tables = kept_rows(path, verdicts, constants)
+    with pq.ParquetWriter(sink, next(tables).schema, compression=_CODECS.get(codec, codec)) as writer:
+        for table in filter(len, tables):
+            writer.write_table(table)
+
+
+def kept_rows(path: Location, verdicts: RecordVerdicts, constants: Mapping[str, Any]) -> Iterator[pa.Table]:
+    """Yield an empty table, and then each row group's kept rows, with their verdicts and any ``constants`` it lacks."""
+    with _reopened(path) as file:
+        schema, ids = _copied_schema(file, verdicts.columns.column_names)
+        values = {name: pa.scalar(value) for name, value in constants.items() if name not in schema.names}
+        fields = [*schema, *(pa.field(name, value.type) for name, value in values.items()), *verdicts.columns.schema]
+        schema, start = pa.schema(fields, schema.metadata), 1
+        yield schema.empty_table()
+        for group in range(file.num_row_groups):
+            about = file.metadata.row_group(group)
+            size = min(max(1, _BATCH_BYTES * about.num_rows // (about.total_byte_size + 1)), 1 << 16)
+            for batch in file.iter_batches(size, [group], use_threads=False):
+                first, last = np.searchsorted(verdicts.lines, [start, start + len(batch)])
+                rows, kept = np.full(len(batch), -1), np.full(len(batch), verdicts.keeps_unlisted)
+                listed = verdicts.lines[first:last] - start
+                rows[listed], kept[listed] = np.arange(last - first), verdicts.kept[first:last]
+                index = [] if ids is None else [pa.array(ids[start - 1 :][: len(batch)], pa.int64())]
+                own = [_filtered(column, kept) for column in batch.columns + index]
+                own += [pa.repeat(value, int(kept.sum())) for value in values.values()]
+                cells = verdicts.columns[first:last].take(pa.array(rows[kept], mask=rows[kept] < 0))
+                yield pa.Table.from_arrays(own + cells.columns, schema=schema)
+                start += len(batch)
+
+
+@contextmanager
+def _reopened(path: Location) -> Iterator[pq.ParquetFile]:
+    """Open a file to copy it. Its INT96 dates are in nanoseconds only if they need them, and fit their range."""
+    with (
+        open_input(path) as raw,
+        temporary_copy(raw) if is_decompressed(raw) else raw as binary,
+        opened(path, binary) as file,
+        opened(path, binary, "ns") as finer,
+    ):
+        leaves, is_finer = [column.path for column in file.schema if column.physical_type == "INT96"], False
+        with suppress(pa.ArrowInvalid):
+            is_finer = bool(leaves) and not file.read(leaves).cast((exact := finer.read(leaves)).schema).equals(exact)
+        yield finer if is_finer else file
+
+
+def _copied_schema(file: pq.ParquetFile, added: Sequence[str]) -> tuple[pa.Schema, range | None]:
+    """Return the schema with room for the columns ``added``, and the ids of any index that has become its last column.
+
+    pandas saves a named index of consecutive ids only as its first and last, which would not outlast the loss of a row.
+    """
+    schema, ids = file.schema_arrow, None
+    about, notes = schema.pandas_metadata, dict(schema.metadata or {})
+    match about and about.get("index_columns"):
+        case [{"kind": "range", "name": str(name), "start": start, "stop": stop, "step": step}]:
+            if name not in schema.names and len(range(start, stop, step)) == file.metadata.num_rows:
+                column = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64"}
+                about |= {"index_columns": [name], "columns": [*about["columns"], column | {"metadata": None}]}
+                schema, ids = schema.append(pa.field(name, pa.int64())), range(start, stop, step)
+    # Spark would take its own copy of the old schema for the file's, and those of the others must follow a new name.
+    notes.pop(b"org.apache.spark.sql.parquet.row.metadata", None)
+    notes |= {b"pandas": json.dumps(about).encode()} if about else {}
+    names = unclashed(schema.names, added)
+    for old, new in zip(schema.names, names, strict=True):
+        for key in notes.keys() & {b"pandas", b"huggingface"} if old != new else ():
+            notes[key] = notes[key].replace(json.dumps(old).encode(), json.dumps(new).encode())
+    return pa.schema(map(pa.Field.with_name, schema, names), notes), ids
+
+
+def _filtered(column: pa.Array, kept: np.ndarray) -> pa.Array:
+    try:
+        return column.filter(kept)
+    except pa.ArrowNotImplementedError:  # Arrow cannot filter every type, such as string views
+        return pa.array(compress(column, kept), column.type)

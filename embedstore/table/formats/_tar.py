@@ -4,11 +4,14 @@ Only the headers and the members that hold text are read. The headers are parsed
 times as long over them, and a shard has tens of thousands.
 """
 
+import json
 import posixpath
 import re
+import tarfile
 import warnings
 import zlib
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import compress
 from typing import BinaryIO, NamedTuple
 
@@ -17,12 +20,13 @@ from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIXES, member_name
 from .._table import Origin, Piece, column_argument
 from ._base import LINE_CHARACTERS, ReadOptions, numbered_batches
+from ._copying import RecordVerdicts
 from ._samples import CAPTION_EXTENSIONS, file_content, samples_piece, text_extensions
 
 FORM = "WebDataset tar"
 # The mark in a first header, or the zeros of a tar without members.
 SIGNATURE = rb".{257}ustar(\0|  \0)|\0{512}"
-_BLOCK = 512
+_BLOCK, _COPY_BYTES = 512, 1 << 20
 _MOST_LINKS, _FEW_SAMPLES = 8, 100
 _ADLER_MODULUS = 65521
 _ZEROS = bytes(_BLOCK)
@@ -85,7 +89,7 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
     _report_unused(
         path, found, photos, {*extensions, captions, "tags", "cls", "json", _OUR_EXTENSION}, "image" in options.columns
     )
-    origin = Origin(str(path), FORM, "sample", samples=found if options.for_copying else ())
+    origin = Origin(str(path), FORM, "sample", partial(_rewrite, found) if options.for_copying else None)
     for lines, batch in numbered_batches(enumerate(zip(found, photos, strict=True), 1), options.chunk_size):
         images = [sample[photo].name if photo else "" for sample, photo in batch] if has_photos else None
         contents = [
@@ -98,6 +102,43 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
         ]
         piece = samples_piece(images, contents, captions, lines, origin, options)
         yield piece._replace(archive=path.name if has_photos else "")
+
+
+def _rewrite(found: list[dict[str, Member]], binary: BinaryIO, verdicts: RecordVerdicts) -> Iterator[bytes]:
+    """Yield the tar without the members of dropped samples. Nothing is unpacked, so a member's name is only a name."""
+    kept = list(verdicts.select(enumerate(found, 1)))
+    staying = {member.start for sample, _ in kept for member in sample.values()}
+    dropped = [member for sample in found for member in sample.values() if member.start not in staying]
+    # Each edit replaces a range of the tar's bytes: by other bytes, or by the file that a link leads to.
+    edits: list[tuple[int, int, bytes | Member]] = [(member.start, member.end, b"") for member in dropped]
+    lost = {member.offset for member in dropped}
+    for sample, cells in kept:
+        edits += [(each.start, each.end, each) for each in sample.values() if each.link and each.offset in lost]
+        if cells and not verdicts.is_filtered:
+            extension, last = max(sample.items(), key=lambda item: item[1].start)
+            header = tarfile.TarInfo(f"{last.spelling[: -len(extension) or None].removesuffix('.')}.{_OUR_EXTENSION}")
+            old = sample.get(_OUR_EXTENSION)
+            edits.append(
+                (*((old.start, old.end) if old else (last.end,) * 2), _file(header, json.dumps(cells).encode()))
+            )
+    position = 0
+    for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
+        if start > position:
+            binary.seek(position)
+            yield from (binary.read(min(_COPY_BYTES, start - at)) for at in range(position, start, _COPY_BYTES))
+        if isinstance(new, Member):
+            binary.seek(new.end - _BLOCK)
+            header = tarfile.TarInfo.frombuf(binary.read(_BLOCK), "utf-8", "surrogateescape")
+            new = _file(header.replace(name=new.spelling, linkname=""), new.read(binary))
+        yield new
+        position = end
+    binary.seek(position)
+    yield from iter(partial(binary.read, _COPY_BYTES), b"")
+
+
+def _file(header: tarfile.TarInfo, content: bytes) -> bytes:
+    header.type, header.size = tarfile.REGTYPE, len(content)
+    return header.tobuf() + content + bytes(-len(content) % _BLOCK)
 
 
 def _photo_extension(sample: dict[str, Member], named: str) -> str:

@@ -172,7 +172,7 @@ def test_a_record_with_several_captions_goes_if_any_is_unwanted():
     clean("a.parquet")
     assert pq.read_table("out/a.parquet", columns=["id", "prediction"]).to_pydict() == {
         "id": [0, 2, 3],
-        "prediction": ["human", None, "human"],
+        "prediction": ["human", "", "human"],
     }
 
 
