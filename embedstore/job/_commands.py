@@ -18,7 +18,6 @@ from ..store._writer import Writer
 from ..table._inputs import Inputs, NamedSources
 from ..table._reading import Sources
 from ._batches import Stopwatch, Work
-from ._encoding import encode_requests  # noqa: F401
 from ._engines import Engine, Provenance, cluster_engine, device_engines
 from ._plan import Plan
 from ._rows import Skipping, job_rows

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .._arrays.ranges import format_size
-from .._errors import InputError
+from .._errors import InputError, differences
 from .._io.urls import Location
 from .._names import split_reduction
 from ..encoders._interface import Feature
@@ -121,13 +121,13 @@ def _rows_to_do(before: FeatureBefore | None, rows: JobRows) -> np.ndarray:
 def _continued(store: Store, request: Request, feature: Feature) -> Feature:
     """Refuse to mix values of two kinds under one name, and go on with the stored projection if there is one."""
     reader = store.reader(request.name)
-    old, new = reader.record.identity, feature.identity
-    if changes := [f"{key} {old.get(key)} (now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]:
+    old = reader.record.identity
+    if changes := differences(old, feature.identity):
         pinned = {"revision": old["revision"]} if old.get("model", "local") != "local" else {}
         same = request.spelled(**pinned, name=split_reduction(request.name)[0])
         both = request.spelled(name="NEW")
         raise InputError(
-            f"{store.path} holds '{request.name}' made with a different {'; '.join(changes)}. To go on with it, use "
+            f"{store.path} holds '{request.name}' made with a different {changes}. To go on with it, use "
             f"the stored settings under its name: `features={same!r}`. To store both: `features={both!r}`."
         )
     if request.token_dims is None:

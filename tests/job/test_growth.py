@@ -102,7 +102,7 @@ def test_new_rows_use_the_stored_token_projection(path):
 def test_a_changed_option_is_named_with_a_way_to_store_both(path):
     table = TABLE.assign(caption=TABLE.caption.str.upper() + ".")
     embed(table, path, "fake")
-    with pytest.raises(InputError, match=r"different normalisation .* \(now none\).*`features='fake:name=NEW'`"):
+    with pytest.raises(InputError, match=r"different normalisation .*, not none.*`features='fake:name=NEW'`"):
         embed(table, path, "fake", normalise=False)
     store = embed(table, path, "fake:name=raw", normalise=False)
     np.testing.assert_array_equal(store["fake"], fakes.expected(TABLE.caption))
