@@ -180,11 +180,11 @@ def has_own_classes(columns: Sequence[pd.Series], stored: pd.Series | None) -> b
     counts = sum((Counter(_label_words(column).value_counts().to_dict()) for column in columns), Counter[str]())
     del counts[""]
     spelled = {word: get_close_matches(word, _LABEL_WORDS, 1, 0.8) for word in counts if 3 < len(word) < 10}
-    kinds = {word: _LABELS.get(word) or next(iter(spelled.get(word, [])), "") for word in counts}
-    others = [count for word, count in counts.items() if not kinds[word]]
+    meanings = {word: _LABELS.get(word) or next(iter(spelled.get(word, [])), "") for word in counts}
+    others = [count for word, count in counts.items() if not meanings[word]]
     # A rare value beside both kinds is a slip. A common one, such as "edited", is a third class.
     is_slip = min(others, default=0) < max(2, counts.total() / 10) and 2 * sum(others) < counts.total()
-    return bool(others) and not (is_slip and len(set(kinds.values())) == 3)
+    return bool(others) and not (is_slip and len(set(meanings.values())) == 3)
 
 
 def read_labels(column: pd.Series, machine_label: str | int | None, where: Callable[[int], str]) -> pd.Series:
