@@ -101,11 +101,8 @@ def cells_as_text(piece: Piece) -> Piece:
     if "caption" in piece.rows:
         piece = _one_caption_each(piece, written_lists(piece.rows["caption"]) if is_file else piece.rows["caption"])
     rows = piece.rows.copy(deep=False)
-    for name in rows:
-        if name in ("image", "caption"):
-            rows[name] = _image_or_caption(piece, name) if is_file else as_text(rows[name])
-        elif is_file and rows[name].dtype == object:
-            rows[name] = _of_one_type(rows[name])
+    for name in rows.columns.intersection(["image", "caption"]):
+        rows[name] = _image_or_caption(piece, name) if is_file else as_text(rows[name])
     if "image" in rows:
         rows["image"] = rows["image"].str.strip()
     if is_file and "caption" in rows and (sizes := rows["caption"].str.len()).max() > CAPTION_CHARACTERS:
@@ -113,7 +110,13 @@ def cells_as_text(piece: Piece) -> Piece:
             f"{piece.where(sizes.argmax())}: the caption has {sizes.max():,} characters, over the limit of "
             f"{CAPTION_CHARACTERS:,}. Shorten or delete it."
         )
-    return piece._replace(rows=rows)
+    return with_plain_cells(piece._replace(rows=rows))
+
+
+def with_plain_cells(piece: Piece) -> Piece:
+    """Return a file's piece with JSON in place of whatever is nested, and with one type in each column."""
+    mixed = [name for name in piece.rows if piece.rows[name].dtype == object and piece.origin is not DATAFRAME]
+    return piece._replace(rows=piece.rows.assign(**{name: _of_one_type(piece.rows[name]) for name in mixed}))
 
 
 def _one_caption_each(piece: Piece, captions: pd.Series) -> Piece:

@@ -1,18 +1,20 @@
 """The one path by which a user's rows are read: shards, then a format's reader, then pieces with named columns."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from .._errors import InputError, MissingColumnError
 from ._columns import check_roles, guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
-from ._nested import assistant_turns, cells_as_text, follow_paths, text_paths
+from ._nested import assistant_turns, cells_as_text, follow_paths, text_paths, with_plain_cells
 from ._shards import Shard, shards_of, with_distinct_names
-from ._table import DATAFRAME, Frame, Piece, as_frame, column_argument, is_frame
+from ._table import DATAFRAME, Frame, Piece, as_frame, column_argument, is_frame, is_text
 from .formats._base import ReadOptions, no_header_error
 from .formats._choosing import read_path
 
@@ -103,7 +105,7 @@ def _shard_pieces(shard: Shard, options: ReadOptions) -> Iterator[Piece]:
             piece, inside = piece._replace(archive=shard.name), shard.name
         else:
             inside = piece.subfolder or (shard.name.rpartition("/")[0] if piece.origin.unit == "photo" else "")
-        if inside and "image" in rows:
+        if inside and "image" in rows and is_text(rows["image"]):
             rows = rows.assign(image=(f"{inside}/" + rows["image"]).where(rows["image"] != "", ""))
         elif "/" in shard.name:
             folders.append(shard.path.parent)
@@ -114,6 +116,9 @@ def _with_roles(pieces: Iterator[Piece], name: object, options: ReadOptions) -> 
     """Yield a file's pieces that have rows, with their columns under our names and their cells as text."""
     try:
         for number, piece in enumerate(piece for piece in pieces if len(piece.lines)):
+            if options.key is not None:
+                yield with_plain_cells(_with_key(piece, options.key, options.only))
+                continue
             piece = assistant_turns(follow_paths(piece, options.columns, not number), options.columns)
             # A path may have led to no caption in any of the piece's rows.
             if len(piece.lines):
@@ -132,12 +137,23 @@ def _with_roles(pieces: Iterator[Piece], name: object, options: ReadOptions) -> 
         ) from None
 
 
+def _with_names(piece: Piece, names: list[str]) -> pd.DataFrame:
+    if twice := next((name for name, count in Counter(names).items() if count > 1), None):
+        raise InputError(f"{piece.origin} has two columns named '{twice}'. Rename one.")
+    return piece.rows.set_axis(names, axis=1)
+
+
+def _with_key(piece: Piece, key: str, only: Collection[str] | None) -> Piece:
+    """Return the piece with its key column spelled as asked, and without the columns that are not needed."""
+    rows = _with_names(piece, [key if same_name(str(name), key) else str(name) for name in piece.rows])
+    if key and key not in rows:
+        raise MissingColumnError(f"{piece.origin} has no column '{key}'. It has: {', '.join(rows.columns)}.")
+    return piece._replace(rows=rows if only is None else rows.filter(items=list(only)))
+
+
 def _rename_columns(piece: Piece, options: ReadOptions) -> Piece:
     """Rename the columns that the user named, and those with common names, to their roles. Drop those not needed."""
-    rows = piece.rows.set_axis([tidy_name(str(name)) for name in piece.rows], axis=1)
-    if not rows.columns.is_unique:
-        twice = rows.columns[rows.columns.duplicated()][0]
-        raise InputError(f"{piece.origin} has two columns named '{twice}'. Rename one.")
+    rows = _with_names(piece, [tidy_name(str(name)) for name in piece.rows])
     named = named_columns(rows.columns, options.columns)
     roles = guessed_columns(rows, named, options.label_column, options.stored_columns) | named
     if not {"image", "caption"} & {*rows, *roles} and piece.origin is not DATAFRAME:
@@ -153,10 +169,3 @@ def _rename_columns(piece: Piece, options: ReadOptions) -> Piece:
         rows = rows[[name for name in rows if options.needs(name) or options.needs(original.get(name, name))]]
     archive = piece.archive if named.get("image", "image") == "image" else ""
     return piece._replace(rows=rows, original_names=original, archive=archive)
-
-
-def load_table(data: Any, **options: Any) -> Any:
-    """Goes once its last callers have moved to `Inputs`."""
-    from . import _inputs
-
-    return _inputs.Inputs(data, **options).table()

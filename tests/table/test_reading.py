@@ -9,7 +9,7 @@ import pytest
 
 from embedstore import InputError, read_table
 from embedstore.photos._names import image_id, image_keys
-from tests.table.samples import load_table
+from tests.table.samples import load_table, read_chunks
 
 COCO = "COCO_val2014_000000000042.jpg"
 
@@ -196,3 +196,29 @@ def test_a_long_id_keeps_its_digits_beside_any_other_file(other):
     ids = read_table([table("1", id=2**60 + 1), table("2", id=other), table("3")]).id
     assert str(ids[0]) == str(2**60 + 1)
     assert other != 0.5 or ids[1] == "0.5"
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "expected"),
+    [
+        ("My labels,\n\nROW;text\n3;photo\n", "row", {"row": ["3"], "text": ["photo"]}),
+        ("id\n7\n9\n", "id", {"id": ["7", "9"]}),
+        ("Title\nsku,captions\n1,\"['a', 'b']\"\n", "", {"sku": ["1"], "captions": ["['a', 'b']"]}),
+        ('{"row": 3, "tags": ["a"]}', "row", {"row": [3], "tags": ['["a"]']}),
+        ("Row,Tone,Suggestion\n3,'-ve,\n", "row", {"row": ["3"], "Tone": ["-ve"], "Suggestion": [""]}),
+    ],
+)
+def test_a_table_with_a_key_needs_no_caption_and_keeps_its_names(tmp_path, content, key, expected):
+    (path := tmp_path / ("t.jsonl" if content[0] == "{" else "t.csv")).write_text(content)
+    assert next(read_chunks(path, key=key)).rows.to_dict("list") == expected
+    with pytest.raises(InputError, match=f"has no column 'other'. It has: (?i:{next(iter(expected))})"):
+        next(read_chunks(path, key="other"))
+
+
+def test_only_the_chosen_columns_of_a_keyed_parquet_file_are_read(tmp_path):
+    pd.DataFrame({"vector": [[1.0], [2.0]], "text": ["a", "b"], "lang": "en"}).to_parquet(
+        tmp_path, partition_cols="lang"
+    )
+    rows = next(read_chunks(tmp_path, key="", only=["text", "lang"])).rows
+    assert rows.to_dict("list") == {"text": ["a", "b"], "lang": ["en", "en"]}
+    assert next(read_chunks(tmp_path, key="", only=[])).rows.shape == (2, 0)

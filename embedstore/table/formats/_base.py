@@ -47,6 +47,9 @@ class ReadOptions:
     for_copying: bool = False
     # Whether a piece may lack one of `columns`, because the caller checks all pieces together.
     may_lack_columns: bool = False
+    # For a table that need have no caption or image, a column that it must have, or "" if any will do. Such a table
+    # keeps its own names and rows.
+    key: str | None = None
     label_column: LabelColumn = "none"
     # The columns of the store that the rows are for, if any.
     stored_columns: Collection[str] = ()

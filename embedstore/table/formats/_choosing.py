@@ -111,6 +111,8 @@ def _read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     if file.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(file.read(1000)):
         return read_json(file, options)
     head = file.head()
+    if options.key is not None:
+        return read_delimited(file, header, options) if (header := delimited_header(head, options)) else iter([])
     filled = [line for line in head if line.strip()]
     line_format = find_line_format(head)
     if line_format and has_no_header(head, line_format, options.columns):

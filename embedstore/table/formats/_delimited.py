@@ -6,9 +6,9 @@ Every cell is read as text, so "None" and "007" stay what they are.
 import csv
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..._errors import InputError
 from ...photos._names import PHOTO_SUFFIX
-from .._columns import OWN_COLUMNS, role_of, tidy_name
+from .._columns import OWN_COLUMNS, role_of, same_name, tidy_name
 from .._table import Piece
 from .._writing import has_our_quotes, quote_formula, unquote_formula
 from ._base import ReadOptions, TextFile, numbered_batches
@@ -47,6 +47,11 @@ class Header(NamedTuple):
         return [cell.strip().lower() for cell in cells[1:]] != [name.lower() for name in self.names[1:]]
 
     @property
+    def width(self) -> int:
+        """The number of names, which tells a header from a title such as "Captions"."""
+        return sum(map(bool, self.names))
+
+    @property
     def remark(self) -> str:
         """Words that tell the user of lines skipped as a title, since those might have been rows."""
         return f" with its header on line {self.line}" if self.line > 1 else ""
@@ -54,7 +59,7 @@ class Header(NamedTuple):
     @property
     def is_review(self) -> bool:
         """Whether the file is one that ``review`` wrote, which a spreadsheet has saved since in its own way."""
-        return "row" in self.names and "suggestion" in self.names
+        return {"row", "suggestion"} <= {name.lower() for name in self.names}
 
     def frame(self, records: list[list[str]]) -> pd.DataFrame:
         """Return the records under these names. A column without a name is kept only if it holds something."""
@@ -73,34 +78,38 @@ def delimited_header(head: Sequence[str], options: ReadOptions) -> Header | None
             with suppress(csv.Error):  # a cell that is too long for a name
                 cells = next(reader)
                 candidates.append((start + 1, start + reader.line_num, cells, separator))
-    return find_header(candidates, options.columns)
+    return find_header(candidates, options)
 
 
-def find_header(candidates: Iterable[tuple[int, int, Sequence[str], str]], named: Mapping[str, str]) -> Header | None:
-    """Return the likeliest header among ``(line, last, cells, separator)``. It must name an image or a caption."""
-    best = None
+def find_header(candidates: Iterable[tuple[int, int, Sequence[str], str]], options: ReadOptions) -> Header | None:
+    """Return the likeliest header among ``(line, last, cells, separator)``: it has the key, an image or a caption."""
+    headers = []
     for line, last, cells, separator in candidates:
         names = [tidy_name(unquote_formula(cell.strip())) for cell in cells]
-        header = Header(line, last, names, [role_of(name, named) for name in names], separator)
-        if {"image", "caption"} & set(header.roles) and (best is None or _is_better(header, best)):
-            best = header
-    return best
+        headers.append(Header(line, last, names, [role_of(name, options.columns) for name in names], separator))
+    if (key := options.key) is not None:
+        # Without the key, the first line of several names is taken, so that an error can list them.
+        def rank(header: Header) -> tuple[bool, bool, int, int]:
+            has_key = any(name and same_name(name, key) for name in header.names)
+            return has_key, header.width > 1, -header.line, header.width
+
+        return max((header for header in headers if header.width), key=rank, default=None)
+    likely = [header for header in headers if {"image", "caption"} & set(header.roles)]
+    return reduce(lambda best, later: later if _is_better(later, best) else best, likely) if likely else None
 
 
 def _is_better(later: Header, earlier: Header) -> bool:
     """Return whether a later line is the likelier header. A row under a real header is data, even "photo,text"."""
     new, old = (len(set(header.names) & set(OWN_COLUMNS)) for header in (later, earlier))
-    # The number of names tells a header from a title such as "Captions".
-    new_width, old_width = (sum(map(bool, header.names)) for header in (later, earlier))
     is_under = (later.separator, len(later.names)) == (earlier.separator, len(earlier.names)) and any(
         role in ("image", "caption") and not its_role and re.search(r"[\s\d.]", cell)
         for role, cell, its_role in zip(earlier.roles, later.names, later.roles, strict=True)
     )
-    if old_width > 1 and new < 2 and is_under:
+    if earlier.width > 1 and new < 2 and is_under:
         return False
-    if old and (old_width > 1 or new):
+    if old and (earlier.width > 1 or new):
         return new > old
-    return (len(set(later.roles) - {None}), new, new_width) > (len(set(earlier.roles) - {None}), old, old_width)
+    return (len(set(later.roles) - {None}), new, later.width) > (len(set(earlier.roles) - {None}), old, earlier.width)
 
 
 def read_delimited(file: TextFile, header: Header, options: ReadOptions) -> Iterator[Piece]:
@@ -181,7 +190,7 @@ def _records(file: TextFile, header: Header) -> Iterator[tuple[int, list[str]]]:
     parsed, raw = tee(islice(file.lines(), header.last, None))
     reader = csv.reader(parsed, strict=True, **dialect)
     line, width, has_warned = header.last + 1, 0, False
-    names = {name.lower() for name in header.names if name}
+    names, is_review = {name.lower() for name in header.names if name}, header.is_review
     try:
         for cells in reader:
             last, text = header.last + reader.line_num, next(raw)
@@ -197,7 +206,7 @@ def _records(file: TextFile, header: Header) -> Iterator[tuple[int, list[str]]]:
             if header.is_data(cells):
                 if len(names) > 1 and cells[0].strip("\ufeff ").lower() in names:
                     _check_order(cells, names, f"{file.path}, line {line}")
-                if "'" in text and (header.is_review or has_our_quotes(cells, text, top)):
+                if "'" in text and (is_review or has_our_quotes(cells, text, top)):
                     cells = list(map(unquote_formula, cells))
                 width = width or max(len(cells), len(header.names))
                 yield line, cells if len(cells) == width == len(header.names) else _fit_to_header(cells, header, width)
@@ -245,7 +254,7 @@ def _fit_to_header(cells: list[str], header: Header, width: int) -> list[str]:
     """
     names = header.names
     own = [number for number, name in enumerate(names) if name in OWN_COLUMNS]
-    needed = 1 + max(own or [number for number, role in enumerate(header.roles) if role])
+    needed = 1 + max(own or [number for number, role in enumerate(header.roles) if role] or [0])
     surplus = max(len(cells), width) > len(names) and len(cells) != width
     if len(cells) < needed or surplus or "".join(cells[len(names) :]).strip():
         first = f", and {width} on the first row" if width > len(names) else ""

@@ -17,8 +17,9 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
     """Yield the rows of the one visible sheet that has a table."""
     sheets = _visible_sheets(path, binary)
     heads = {name: [(line, line, cells, "") for line, cells in rows[:HEAD_LINES]] for name, rows in sheets.items()}
-    tables = {name: header for name, head in heads.items() if (header := find_header(head, options.columns))}
-    if not tables:
+    tables = {name: header for name, head in heads.items() if (header := find_header(head, options))}
+    keyed = {name: h for name, h in tables.items() if options.key and options.key.lower() in map(str.lower, h.names)}
+    if not (tables := keyed or tables):
         raise no_header_error(path, next((",".join(rows[0][1]) for rows in sheets.values() if rows), None))
     if len(tables) > 1:
         raise InputError(

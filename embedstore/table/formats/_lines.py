@@ -36,7 +36,7 @@ class LineFormat(NamedTuple):
 # The published Flickr files have spaces for some of their tabs, and one line that lacks its second bar.
 _TOKENS = LineFormat(
     "Flickr tokens",
-    re.compile(rf" *(?P<image>[^\s#]+\.\w+|{CERTAIN_ID})(?:#[a-z]+)?#\d+(?:\s+|$)(?P<caption>.*)"),
+    re.compile(rf" *(?P<image>[^\s#]+\.\w+|{CERTAIN_ID})(?:#[a-z]+)?#\d+(?:\s+|$)(?P<caption>.*?)\t*"),
     "NAME.jpg#0 CAPTION",
 )
 _KAGGLE = LineFormat(

@@ -123,7 +123,7 @@ def _leaves(
     others = {column.name for column in photos if column == chosen or not column.path_leaf}
     fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_") and f.name not in others]
     # If none is needed, the error that follows lists them all.
-    fields = [field for field in fields if options.needs(field.name)] or fields
+    fields = [field for field in fields if options.needs(field.name)] or (fields if options.key is None else [])
     leaves = (_leaf_named(file, f.name, "path") if _is_photo_struct(f.type) else f.name for f in fields)
     return [leaf for leaf in leaves if leaf]
 
