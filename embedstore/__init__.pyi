@@ -6,6 +6,7 @@ from ._errors import IncompleteFeatureError as IncompleteFeatureError
 from ._errors import InputError as InputError
 from ._errors import StoreBusyError as StoreBusyError
 from ._errors import UnknownFeatureError as UnknownFeatureError
+from ._io.urls import RemoteError as RemoteError
 from .encoders._registry import register_encoder as register_encoder
 from .job._commands import embed as embed
 from .job._encoding import encode as encode

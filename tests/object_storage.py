@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import http.server
 import os
 import shutil
 import socket
@@ -110,3 +112,46 @@ class Relay(socketserver.ThreadingTCPServer):
         for each in (source, target):
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
+
+
+class Service(http.server.ThreadingHTTPServer):
+    """A server whose `answer(request)` returns a status, headers and a body. It lists the requests."""
+
+    daemon_threads = True
+
+    def __init__(self, answer):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer, self.requests = answer, []
+        self.address = f"http://127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.command, self.path))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, headers, body = self.server.answer(self)
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_HEAD = do_DELETE = do_POST = do_PUT = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+def file_answer(request, data):
+    """The answer to a request for a file or a range of it."""
+    headers = {"ETag": f'"{hashlib.sha1(data).hexdigest()}"', "Last-Modified": "Fri, 01 Jan 2027 00:00:00 GMT"}
+    if "Range" not in request.headers:
+        return 200, headers, data
+    start, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+    return 206, headers | {"Content-Range": f"bytes {start}-{last}/{len(data)}"}, data[start : last + 1]

@@ -1,19 +1,19 @@
-"""Objects at ``s3://``, ``gs://`` and ``https://`` addresses, named and read as files are.
+"""Objects at ``s3://``, ``gs://``, ``hf://`` and ``https://`` addresses, named and read as files are.
 
-This is the only module that talks to object storage, which it does through obstore. The library finds credentials
-itself. They never pass through here, and its errors, which can quote a key, are replaced by our own.
+The requests are made by ``buckets`` or by ``hub``, which have the same functions for reading.
 """
 
-import errno
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from importlib import import_module
 from pathlib import Path, PurePosixPath
+from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
@@ -21,13 +21,16 @@ from .._errors import EmbedstoreError, InputError
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
 _BUCKET_SCHEMES, _WEB_SCHEMES = ("s3", "gs"), ("https", "http")
-_RETRIES = {"max_retries": 7, "retry_timeout": timedelta(minutes=2)}
-_CLIENT = {"allow_http": True, "connect_timeout": "10s", "read_timeout": "60s", "timeout": "1h"}
+_SCHEMES = (*_BUCKET_SCHEMES, *_WEB_SCHEMES, "hf")
 _LEAST_READ_BYTES, _MOST_READ_BYTES = 64 << 10, 8 << 20
 
 
 class RemoteError(EmbedstoreError):
-    """A request that was refused, or got no answer. It is no OSError, which readers take for a damaged file."""
+    """A request to a bucket or a server was refused, or got no answer."""
+
+
+class AccessDeniedError(RemoteError):
+    """A server refused a key. Some, such as S3 and CloudFront, answer the same for an object that is not there."""
 
 
 class ObjectInfo(NamedTuple):
@@ -42,18 +45,20 @@ class Url:
     """An object, or a folder of objects, with those parts of `pathlib.Path`'s interface that have a meaning there."""
 
     scheme: str
-    # A bucket, or a web server.
+    # A bucket, a web server, or "datasets" on the hub.
     host: str
     key: str
+    # A local copy of the object, which is read in its place, and what the server said of the object.
+    copy: tuple[Path, ObjectInfo] | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        key = self.key if self.in_bucket else self.key.replace("%", "%25").replace("?", "%3F")
+        key = self.key if self.has_folders else self.key.replace("%", "%25").replace("?", "%3F")
         return f"{self.scheme}://{self.host}/{key}".removesuffix("/")
 
     __fspath__ = __str__
 
     def __truediv__(self, name: str | os.PathLike[str]) -> "Url":
-        return replace(self, key=_clean_key(f"{self.key}/{os.fspath(name)}"))
+        return Url(self.scheme, self.host, _clean_key(f"{self.key}/{os.fspath(name)}"))
 
     @property
     def name(self) -> str:
@@ -69,7 +74,7 @@ class Url:
 
     @property
     def parent(self) -> "Url":
-        return replace(self, key=self.key.rpartition("/")[0])
+        return Url(self.scheme, self.host, self.key.rpartition("/")[0])
 
     @property
     def parents(self) -> list["Url"]:
@@ -77,8 +82,13 @@ class Url:
 
     @property
     def in_bucket(self) -> bool:
-        """Whether folders can be listed and objects written. A web server allows neither."""
+        """Whether objects can be written here."""
         return self.scheme in _BUCKET_SCHEMES
+
+    @property
+    def has_folders(self) -> bool:
+        """Whether folders can be listed here, which a web server does not allow."""
+        return self.scheme not in _WEB_SCHEMES
 
     def with_name(self, name: str) -> "Url":
         return self.parent / name
@@ -102,101 +112,74 @@ class Url:
         return True
 
     def is_dir(self) -> bool:
-        return self.in_bucket and next(self.walk(), None) is not None
+        return self.has_folders and not self.copy and self._service.has_objects(self)
 
     def info(self) -> ObjectInfo:
         """The object's size and version. Like every read, raises FileNotFoundError if there is no such object."""
-        with self._request() as client:
-            if not self.key:
-                raise FileNotFoundError
-            return _info(client.head(self.key))
+        return self.copy[1] if self.copy else self._service.info(self)
 
     def walk(self) -> Iterator[tuple[str, ObjectInfo]]:
         """Yield the relative name of each object below this folder, at any depth, with its size and version."""
-        if not self.in_bucket:
-            raise InputError(f"{self} cannot be listed, as a web server has no folders. Name each file.")
-        with self._request() as client:
-            for page in client.list(self.key or None, chunk_size=1000):
-                for entry in page:
-                    yield entry["path"][len(self.key) :].lstrip("/"), _info(entry)
+        return ((name, info) for name, info in self._listing(recursive=True).items() if info)
+
+    def glob(self, pattern: str) -> Iterator[tuple[str, bool]]:
+        """Yield the relative name of each match, and whether it is a folder.
+
+        ``**`` spans folders. Up to that, only the folders that can hold a match are listed.
+        """
+        first, _, rest = pattern.partition("/")
+        if first == "**":
+            files = {tuple(name.split("/")) for name, _ in self.walk()}
+            paths = {parts[:depth] for parts in files for depth in range(1, len(parts) + 1)}
+            yield from (("/".join(path), path not in files) for path in paths if _matches(path, pattern.split("/")))
+            return
+        for name, info in self._listing(recursive=False).items():
+            if fnmatchcase(name, first) and not rest:
+                yield name, info is None
+            elif fnmatchcase(name, first) and info is None:
+                yield from ((f"{name}/{inner}", is_folder) for inner, is_folder in (self / name).glob(rest))
 
     def read_range(self, start: int, stop: int, info: ObjectInfo) -> bytes:
         """The bytes from ``start`` up to ``stop``, at least one, of the object that ``info`` described."""
-        with self._request() as client:
-            # Some servers answer a range of the whole object as if none had been asked for, which obstore refuses.
-            answer = client.get(self.key, options={} if stop - start == info.size else {"range": (start, stop)})
-            if _info(answer.meta).version != info.version:
-                raise RemoteError(f"{self} changed while it was being read. Run the same command again.")
-            return bytes(answer.bytes())
+        return self._service.read(self, start, stop, info)
 
     def read_bytes(self) -> bytes:
-        with self._request() as client:
-            return bytes(client.get(self.key).bytes())
+        return self._service.read(self, 0, 0, None)
 
     def open(self, mode: str = "rb") -> BinaryIO:
         """Open the object to read it. Only the parts that are read are fetched."""
         if mode != "rb":
             raise ValueError(f"An object opens as 'rb' only, not as {mode!r}.")
-        return io.BufferedReader(_ObjectFile(self))
+        return self.copy[0].open("rb") if self.copy else io.BufferedReader(_ObjectFile(self))
 
-    def write(self, content: bytes | Path | Iterable[bytes | memoryview]) -> None:
-        """Store bytes, a local file, or pieces end to end. The object appears only when it is whole."""
+    @contextmanager
+    def downloaded(self) -> Iterator["Url"]:
+        """Fetch the whole object in one request, and yield this URL as one that then opens without any."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "object")
+            yield replace(self, copy=(path, self._service.download(self, path)))
+
+    def write(self, content: bytes | Path | Iterable[bytes | memoryview], size: int = 0) -> None:
+        """Store bytes, a local file, or pieces of about ``size`` bytes in all. The object appears only when whole."""
         self.require_bucket()
-        with self._request(writing=True) as client:
-            client.put(self.key, content)
+        self._service.write(self, content, content.stat().st_size if isinstance(content, Path) else size)
 
     def unlink(self) -> None:
-        with self._request(writing=True) as client:
-            client.delete(self.key)
+        self._service.delete(self)
 
     def require_bucket(self) -> None:
         if not self.in_bucket:
             raise InputError(f"{self} can only be read. Write to a local path, or to s3:// or gs://.")
 
-    @contextmanager
-    def _request(self, writing: bool = False) -> Iterator[Any]:
-        """Yield obstore's client for the host, and turn its errors into ones that name the cause and no secret."""
-        try:
-            # The package itself, since threads that begin with different modules of it can deadlock on its import.
-            import obstore
-        except ImportError:
-            raise EmbedstoreError(f'{self} needs the `remote` extra: pip install ".[remote]" in a clone.') from None
-        settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_"))))
-        try:
-            yield _client(self.scheme, self.host, settings)
-        except FileNotFoundError:
-            if writing:
-                raise RemoteError(f"There is no bucket '{self.host}' to write {self} in. Create it first.") from None
-            raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-        except obstore.exceptions.BaseError as error:
-            raise RemoteError(self._explain(error)) from None
+    def _listing(self, recursive: bool) -> dict[str, ObjectInfo | None]:
+        if not self.has_folders:
+            raise InputError(f"{self} cannot be listed, as a web server has no folders. Name each file.")
+        return self._service.listing(self, recursive)
 
-    def _explain(self, error: Exception) -> str:
-        text = str(error)
-        status = re.search(r"status code: (\d{3}[A-Za-z ]*)", text)
-        if "NoSuchBucket" in text:
-            return f"There is no bucket '{self.host}', which {self} names. Check the name."
-        if type(error).__name__ in ("PermissionDeniedError", "UnauthenticatedError") or (
-            status and status[1].startswith(("401", "403"))
-        ):
-            return f"Access to {self} was denied. {_CREDENTIALS.get(self.scheme, 'Only public files can be read.')}"
-        if "Range request not supported" in text:
-            return f"The server of {self} does not send parts of files. Download it first."
-        if status or "redirect without LOCATION" in text:
-            answer = status[1].strip() if status else "a redirect"
-            where = "AWS_REGION and AWS_ENDPOINT_URL" if self.scheme == "s3" else "the address"
-            return f"The server answered a request for {self} with {answer}. Check {where}, or try again later."
-        return (
-            f"{self} could not be reached, or the connection was lost. Check the network and the address, and run "
-            f"the same command again. {_CREDENTIALS.get(self.scheme, '')}"
-        ).strip()
+    @property
+    def _service(self) -> ModuleType:
+        return import_module(".hub" if self.scheme == "hf" else ".buckets", __package__)
 
-
-_CREDENTIALS = {
-    "s3": "The keys come from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the machine's role; "
-    "a public bucket needs AWS_SKIP_SIGNATURE=true.",
-    "gs": "The key comes from GOOGLE_APPLICATION_CREDENTIALS, or gcloud's application default login.",
-}
 
 # A file or a folder, on disk or at a URL.
 Location = Path | Url
@@ -208,12 +191,12 @@ def locate(name: str | os.PathLike[str]) -> Location:
         return name
     if not isinstance(name, str) or not (match := _URL.match(name)):
         path = Path(name).expanduser()
-        if path.parts and path.parts[0] in [f"{scheme}:" for scheme in (*_BUCKET_SCHEMES, *_WEB_SCHEMES)]:
+        if path.parts and path.parts[0] in [f"{scheme}:" for scheme in _SCHEMES]:
             raise InputError(f"A URL needs two slashes after '{path.parts[0]}'. Give it as text: a Path drops one.")
         return path
     scheme, host, key = match[1].lower(), match[2], match[3]
-    if scheme not in (*_BUCKET_SCHEMES, *_WEB_SCHEMES):
-        raise InputError(f"A URL starts with s3://, gs:// or https://, not with {scheme}://.")
+    if scheme not in _SCHEMES:
+        raise InputError(f"A URL starts with s3://, gs://, hf:// or https://, not with {scheme}://.")
     # Such a URL is not quoted, here or later, since stores and reports record the names that they were given.
     if not re.fullmatch(r"[\w.-]*(:\d+)?|\[[\da-f:]+\](:\d+)?", host) or (scheme in _WEB_SCHEMES and "?" in name):
         raise InputError(
@@ -222,6 +205,8 @@ def locate(name: str | os.PathLike[str]) -> Location:
         )
     if not host:
         raise InputError(f"{name} names no bucket or server.")
+    if scheme == "hf" and (host != "datasets" or "/" not in key.strip("/")):
+        raise InputError(f"{name} names no data set. Write it as hf://datasets/OWNER/NAME, and then any path in it.")
     return Url(scheme, host, _clean_key(unquote(key) if scheme in _WEB_SCHEMES else key))
 
 
@@ -240,26 +225,12 @@ def _clean_key(key: str) -> str:
     return "/".join(parts)
 
 
-def _info(entry: dict[str, Any]) -> ObjectInfo:
-    return ObjectInfo(entry["size"], (entry["e_tag"] or str(entry["last_modified"])).removeprefix("W/").strip('"'))
-
-
-@lru_cache(16)
-def _client(scheme: str, host: str, settings: tuple[tuple[str, str], ...]) -> Any:
-    """A client, which keeps its connections open. It reads ``settings`` from the environment when it is made."""
-    from obstore.store import GCSStore, HTTPStore, S3Store
-
-    options: dict[str, Any] = {"client_options": _CLIENT, "retry_config": _RETRIES}
-    if scheme in _WEB_SCHEMES:
-        return HTTPStore(f"{scheme}://{host}", **options)
-    if scheme == "gs":
-        return GCSStore(host, **options)
-    # Unlike Amazon's own tools, obstore would still ask the machine for a role when it has no other key.
-    if dict(settings).get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" and not any(
-        name.startswith(("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY", "AWS_CONTAINER")) for name, _ in settings
-    ):
-        options["skip_signature"] = True
-    return S3Store(host, **options)
+def _matches(parts: Sequence[str], patterns: Sequence[str]) -> bool:
+    if patterns and patterns[0] == "**":
+        return any(_matches(parts[start:], patterns[1:]) for start in range(len(parts) + 1))
+    if not parts or not patterns:
+        return not parts and not patterns
+    return fnmatchcase(parts[0], patterns[0]) and _matches(parts[1:], patterns[1:])
 
 
 class _ObjectFile(io.RawIOBase):
@@ -285,7 +256,9 @@ class _ObjectFile(io.RawIOBase):
             return 0
         offset = self._position - self._fetched_from
         if not 0 <= offset < len(self._fetched):
-            in_order = 0 <= offset - len(self._fetched) < _LEAST_READ_BYTES
+            # A tar's headers lie between its photos, and reading through one costs less than another request.
+            skip = _MOST_READ_BYTES if self._url.suffix == ".tar" else _LEAST_READ_BYTES
+            in_order = 0 <= offset - len(self._fetched) < skip
             ahead = min(2 * len(self._fetched), _MOST_READ_BYTES) if in_order else 0
             stop = min(self._size, self._position + max(len(buffer), ahead, _LEAST_READ_BYTES))
             self._fetched = memoryview(self._url.read_range(self._position, stop, self._info))

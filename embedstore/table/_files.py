@@ -6,9 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -60,21 +59,12 @@ def _refuse_folder(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}. Allow it, or name the files with a glob.")
 
 
-def matching(folder: Location, pattern: str) -> list[str]:
-    """Return the relative paths of the files and folders that match a glob, in which ``**`` spans folders."""
-    if isinstance(folder, Path):
-        return [Path(name).as_posix() for name in glob.glob(pattern, root_dir=folder, recursive=True)]
-    files = [name.split("/") for name in walk(folder)]
-    paths = {tuple(parts[:depth]) for parts in files for depth in range(1, len(parts) + 1)}
-    return ["/".join(parts) for parts in paths if _parts_match(parts, pattern.split("/"))]
-
-
-def _parts_match(parts: Sequence[str], patterns: Sequence[str]) -> bool:
-    if patterns and patterns[0] == "**":
-        return any(_parts_match(parts[start:], patterns[1:]) for start in range(len(parts) + 1))
-    if not parts or not patterns:
-        return not parts and not patterns
-    return fnmatchcase(parts[0], patterns[0]) and _parts_match(parts[1:], patterns[1:])
+def matching(folder: Location, pattern: str) -> dict[str, bool]:
+    """Return the relative paths that match a glob, in which ``**`` spans folders, and whether each is a folder."""
+    if isinstance(folder, Url):
+        return {name: is_folder for name, is_folder in folder.glob(pattern) if "/." not in f"/{name}"}
+    names = glob.glob(pattern, root_dir=folder, recursive=True)
+    return {Path(name).as_posix(): (folder / name).is_dir() for name in names}
 
 
 def is_pipe(source: object) -> bool:

@@ -147,8 +147,9 @@ def _matches(folder: Location, pattern: str, source: object) -> list[str]:
     found = set()
     for each in _expand_ranges(pattern):
         # A file that a range names must exist, and reading it says so.
-        for name in matching(folder, each) if _WILDCARD.search(each) else [each]:
-            found |= {f"{name}/{inner}" for inner in walk(folder / name)} if (folder / name).is_dir() else {name}
+        matches = matching(folder, each) if _WILDCARD.search(each) else {each: (folder / each).is_dir()}
+        for name, is_folder in matches.items():
+            found |= {f"{name}/{inner}" for inner in walk(folder / name)} if is_folder else {name}
     if not found:
         raise InputError(f"No file matches {source}. Check the path.")
     names = sorted(name for name in found if not _NO_DATA_FOLDER.search(name)) or sorted(found)

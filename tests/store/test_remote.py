@@ -99,6 +99,7 @@ def test_a_damaged_block_is_noticed_although_it_was_cached(source, bucket):
 
 def test_a_copy_that_loses_its_connection_is_no_store_and_resumes(source, bucket, relay, monkeypatch):
     monkeypatch.setattr("embedstore.store._forms.WRITE_THREADS", 1)
+    monkeypatch.setattr("embedstore._io.buckets._PATIENTLY", {"max_retries": 2})
     relay.limit = 0.8 * VALUES.nbytes
     with pytest.raises(RemoteError, match="connection was lost"):
         embedstore.copy(source, f"{bucket}/x.zarr")
