@@ -17,7 +17,7 @@ _features = click.option(
     "features",
     multiple=True,
     help="A feature, with any options, as in bert-mean:layer=6; docs/features.md lists them. Repeat for several. "
-    "Default: style and bert-mean, and for photos also style-and-fit and resnet18.",
+    "Default: style, and for photos also style-and-fit.",
 )
 
 
@@ -61,7 +61,7 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
     from embedstore.store._inspection import summarise, summary_text
 
     with redirect_stdout(rewriting(sys.stdout)):  # a dry run prints its plan there
-        store = embedstore.embed(data, output, features, **options)
+        store = embedstore.embed(data, output, features or None, **options)
     if store:
         click.echo(summary_text(summarise(store)))
 

@@ -48,6 +48,10 @@ class DiskFullError(EmbedstoreError, OSError):
     """A store's disk, or a limit on the size of files, has no room for more. It is also an ``OSError``."""
 
 
+class DataWarning(UserWarning):
+    """Something in the data that is allowed, but may not be what its owner meant."""
+
+
 def differences(found: Mapping[str, object], wanted: Mapping[str, object]) -> str:
     """Return text such as ``"layer 6, not 12; length 200, not 64"``, which is empty if the two agree."""
     keys = [key for key in {**wanted, **found} if found.get(key) != wanted.get(key)]

@@ -1,15 +1,19 @@
 """``embed`` stores features, and ``fetch`` downloads their models."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from itertools import count, product
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import count, product, takewhile
+from operator import attrgetter
 from pathlib import Path
 
 from tqdm import tqdm
 
-from .._errors import InputError
+from .._errors import DataWarning, InputError
 from ..encoders._registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
 from ..photos._photos import Folders, image_folders
 from ..store._locations import PathLike, claimed, exists, store_path
@@ -18,7 +22,8 @@ from ..store._writer import Writer
 from ..table._inputs import Inputs, NamedSources
 from ..table._reading import Sources
 from ._batches import Stopwatch, Work
-from ._engines import Engine, Provenance, cluster_engine, device_engines
+from ._encoding import feature_names
+from ._engines import Engine, LocalEngine, Provenance, cluster_engine, device_engines
 from ._plan import Plan
 from ._rows import Skipping, job_rows
 from ._waves import Commits, EncoderTask, publish_first_waves
@@ -26,7 +31,7 @@ from ._waves import Commits, EncoderTask, publish_first_waves
 
 def embed(
     table: Sources,
-    path: PathLike,
+    path: PathLike | Store,
     features: str | Sequence[str] | None = None,
     *,
     images: Folders = None,
@@ -54,7 +59,7 @@ def embed(
     ----------
     table : path, DataFrame or a list of them
         The rows, which are read as by :func:`read_table`. With only ``human`` and ``machine``, pass ``[]``.
-    path : path
+    path : path or Store
         The store, ending in ``.zarr`` or ``.h5``.
     features : str or list of str, optional
         Names with any options, such as ``"bert-mean:layer=6"``. The default is ``style``, and with ``images`` also
@@ -68,7 +73,7 @@ def embed(
     device : str, default "auto"
         ``"cpu"``, ``"mps"``, ``"cuda:0"``, or several, as in ``"cuda:0,cuda:1"``. ``"auto"`` prefers a GPU.
     precision : {"auto", "float32", "bfloat16", "float16"}, default "auto"
-        What the models compute in. ``"auto"`` is the fastest that the device has.
+        What the models compute in. ``"auto"`` is that of the stored rows if the device has it, or else its fastest.
     scheduler : str, optional
         The address of a Dask cluster to run on. Its workers must see the store and the photos.
     normalise : bool, default True
@@ -76,7 +81,8 @@ def embed(
     dry_run : bool, default False
         Check everything, print what would be written, and write nothing.
     progress : bool, default True
-        Whether to print the plan, progress bars and a summary to standard error.
+        Whether to print the plan, progress bars and a summary to standard error. Without them, what is amiss in the
+        data comes as a :class:`DataWarning`.
 
     Returns
     -------
@@ -91,14 +97,15 @@ def embed(
     >>> store["ngrams:width=64"].shape
     (2, 64)
     """
-    watch, path, folders = Stopwatch(), store_path(path), image_folders(images)
+    path = store_path(path.path if isinstance(path, Store) else path)
+    watch, folders = Stopwatch(), image_folders(images)
     if on_error not in ("stop", "skip"):
         raise InputError(f'`on_error` is "stop" or "skip", not {on_error!r}.')
     with ExitStack() as stack:
         with watch.stage("planning"):
             # 1. Check the arguments, and keep other jobs away from the store.
             engines = device_engines(device, precision, scheduler)
-            wanted = requests([features] if isinstance(features, str) else list(features)) if features else None
+            wanted = None if features is None else requests(feature_names(features))
             reservation = stack.enter_context(ExitStack())
             store = _open_and_lock(path, dry_run, stack, reservation)
 
@@ -127,14 +134,18 @@ def embed(
         if dry_run:
             print(*announcement, *noted, sep="\n")
             return None
-        _say([*announcement, *noted], progress)
+        _say(announcement, noted, progress)
 
         # 4. Load the models, so that a fault in one shows before anything is written.
         with watch.stage("loading"):
+            stored = {task.encoder: task.stored_precision for task in tasks}
+            engines = [replace(each, stored_precisions=stored) for each in engines]
             engine: Engine = engines[0]
             if tasks and (scheduler or len(engines) > 1):
                 engine = stack.enter_context(cluster_engine(scheduler, engines))
             provenance = engine.load([task.encoder for task in tasks])
+        places = {f"Running on {p['device']} in {p['precision']}." for p in provenance.values() if "precision" in p}
+        _say(sorted(places), list(_mixed_precisions(tasks, provenance)), progress)
         with watch.stage("model"):
             plan.items.fit_projections(engine)
 
@@ -147,11 +158,13 @@ def embed(
             writer = stack.enter_context(store.writing())
             reservation.close()  # the store exists now, and its own lock takes over
             publish_first_waves(writer, plan.tasks, provenance, store.needs_tidying())
-            for task in tasks:
-                _run_task(task, engine, writer, watch, progress)
+            # What needs only the cores runs beside the device's models. A user's cluster has more cores than we do.
+            has_device = not scheduler and any(used.get("device", "cpu") != "cpu" for used in provenance.values())
+            beside = [task for task in tasks if has_device and engine.call(task.encoder, attrgetter("threads")) > 1]
+            _run_tasks([task for task in tasks if task not in beside], beside, engine, writer, watch, progress)
             stack.close()
-    summary = _summary(plan.n_to_do, watch, provenance) if tasks else ["Nothing needed encoding."]
-    _say([*(note for note in plan.items.caption_notes() if note not in noted), *summary], progress)
+    summary = _summary(plan.n_to_do, watch) if tasks else ["Nothing needed encoding."]
+    _say(summary, [note for note in plan.items.caption_notes() if note not in noted], progress)
     return open(path)
 
 
@@ -179,12 +192,37 @@ def _recommended(captions: bool, images: bool) -> list[Request]:
     return requests(RECOMMENDED_TEXT + RECOMMENDED_IMAGE if images else RECOMMENDED_TEXT)
 
 
-def _run_task(task: EncoderTask, engine: Engine, writer: Writer, watch: Stopwatch, progress: bool) -> None:
-    """Run one encoder's waves. Each is planned on another thread, while the model runs the one before it."""
-    commits, first = Commits(writer, task), task.work(task.first, 0)
+def _run_tasks(
+    tasks: list[EncoderTask], beside: list[EncoderTask], engine: Engine, writer: Writer, watch: Stopwatch, shown: bool
+) -> None:
+    """Run the ``tasks`` in turn, and meanwhile those ``beside`` them on this machine's cores."""
+    lock, stopped, host = threading.Lock(), threading.Event(), LocalEngine("cpu", "auto")
+    host.load([task.encoder for task in beside])
 
-    def works() -> Iterator[Work]:
-        work, start = first, task.first.stop
+    def run(task: EncoderTask, engine: Engine, watch: Stopwatch) -> None:
+        commits, first = Commits(writer, task, lock), task.work(task.first, 0)
+        total, title = len(first.items) + task.n_later_rows, ", ".join(task.features)
+        bar = tqdm(total=total, desc=title, unit=f" {task.noun}", disable=not shown, mininterval=0.5)
+        watch.advance = bar.update
+        with bar, closing(_works(task, first, commits, watch)) as works:
+            unless_stopped = takewhile(lambda _: not stopped.is_set(), works)
+            engine.run(task.encoder, unless_stopped, writer.staging, commits.add_block, watch)
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            others = [thread.submit(run, task, host, Stopwatch()) for task in beside]
+            for task in tasks:
+                run(task, engine, watch)
+            for other in others:
+                other.result()
+        finally:
+            stopped.set()
+
+
+def _works(task: EncoderTask, work: Work, commits: Commits, watch: Stopwatch) -> Generator[Work, None, None]:
+    """Yield the first ``work`` and the later ones. Each is planned on a thread while the model runs the one before."""
+    start = task.first.stop
+    with ThreadPoolExecutor(1) as planner:
         for number in count(1):
             upcoming = planner.submit(next, task.later, None)
             if work.features:
@@ -194,27 +232,28 @@ def _run_task(task: EncoderTask, engine: Engine, writer: Writer, watch: Stopwatc
                     return
             commits.add_wave(wave)
             work = task.work(wave, number)
-            bar.update(wave.stop - start - len(work.items))  # the repeats need no model
+            watch.advance(wave.stop - start - len(work.items))  # the repeats need no model
             start = wave.stop
 
-    total, title = len(first.items) + task.n_later_rows, ", ".join(task.features)
-    bar = tqdm(total=total, desc=title, unit=f" {task.noun}", disable=not progress, mininterval=0.5)
-    watch.advance = bar.update
-    with ThreadPoolExecutor(1) as planner, bar:
-        engine.run(task.encoder, works(), writer.staging, commits.add_block, watch)
+
+def _mixed_precisions(tasks: Sequence[EncoderTask], provenance: Provenance) -> Iterator[str]:
+    for task in tasks:
+        if task.stored_precision not in ("", used := provenance[task.encoder].get("precision")):
+            yield f"'{', '.join(task.features)}' has rows in {task.stored_precision}, and goes on in {used}."
 
 
-def _summary(n_rows: int, watch: Stopwatch, provenance: Provenance) -> list[str]:
+def _summary(n_rows: int, watch: Stopwatch) -> list[str]:
     total = sum(watch.seconds.values())
     stages = dict.fromkeys(("planning", "loading", "decoding", "model", "writing"), 0.0) | watch.seconds
-    places = dict.fromkeys(f"{p['device']} in {p['precision']}" for p in provenance.values() if "precision" in p)
     return [
-        f"Embedded {n_rows:,} rows in {total:.1f} s ({n_rows / total:,.1f} rows/s)"
-        f"{' on ' if places else ''}{', '.join(places)}.",
+        f"Embedded {n_rows:,} rows in {total:.1f} s ({n_rows / total:,.1f} rows/s).",
         f"Time spent on or waiting for: {', '.join(f'{name} {seconds:.1f} s' for name, seconds in stages.items())}.",
     ]
 
 
-def _say(lines: list[str], progress: bool) -> None:
-    if progress:
-        print(*lines, sep="\n", file=sys.stderr)
+def _say(lines: list[str], notes: list[str], progress: bool) -> None:
+    """Print lines on the job's progress, and ``notes`` on what is amiss. Those are never hidden."""
+    for line in [*lines, *notes] if progress else []:
+        print(line, file=sys.stderr)
+    for note in [] if progress else notes:
+        warnings.warn(note, DataWarning, stacklevel=3)

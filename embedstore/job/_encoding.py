@@ -1,22 +1,29 @@
 """``encode``: features as arrays in memory, with no store."""
 
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from PIL import Image
 from tqdm import tqdm
 
 from .._arrays.lazy import ArrayFeature
+from .._errors import DataWarning, InputError
 from .._names import canonical
 from ..encoders._interface import Model
 from ..encoders._registry import Request, build_features, requests
-from ..photos._photos import Folders, check_folders, image_folders, quiet_decoding
+from ..photos._photos import Folders, are_photos, check_folders, image_folders, quiet_decoding
 from ..store._reader import unpack
 from ..store._views import assemble
+from ..table._files import format_suffix
 from ..table._inputs import Inputs
 from ..table._reading import Sources
-from ..table._table import Table
+from ..table._table import DATAFRAME, Piece, Table, as_frame, is_frame
+from ..text._surrogates import without_surrogates
 from ._batches import Stopwatch, Work, check_values, encoded_batches, entry_counts
 from ._engines import LocalEngine
 from ._items import RowPhotos, TableItems, require_columns
@@ -25,7 +32,7 @@ _REPEATS_AT_ONCE = 256
 
 
 def encode(
-    table: Sources,
+    table: Sources | Iterable[str | bytes | Image.Image],
     features: str | Sequence[str],
     *,
     images: Folders = None,
@@ -39,8 +46,10 @@ def encode(
 
     Parameters
     ----------
-    table : path, DataFrame or a list of them
-        The rows, which are read as by :func:`read_table`. They need only the columns that the features read.
+    table : sequence of texts or photos, DataFrame or path
+        The texts in a list, an array or a column, or likewise Pillow images or the bytes of photos' files. Or else
+        rows, which are read as by :func:`read_table`; give several files as a glob or a list of ``Path``. A
+        DataFrame's ``image`` column may hold photos in place of their names.
     features : str or list of str
         Names with any options, such as ``"bert-mean:layer=6"``. Joins such as ``"ngrams+surface"`` work too.
     images, precision, normalise, encoding
@@ -58,18 +67,39 @@ def encode(
 
     Examples
     --------
-    >>> import pandas as pd, embedstore
-    >>> arrays = embedstore.encode(pd.DataFrame({"caption": ["a dog on a beach", "a red bus"]}), "surface")
+    >>> import embedstore
+    >>> arrays = embedstore.encode(["a dog on a beach", "a red bus"], "surface")
     >>> arrays["surface"][:, 0].tolist()  # the first column counts words
     [5.0, 3.0]
     """
-    names, engine = [features] if isinstance(features, str) else list(features), LocalEngine(device, precision)
-    rows = Inputs(table, encoding=encoding, check_labels=False).table()
-    items = _table_items(rows, requests(names), images, normalise)
+    names, engine = feature_names(features), LocalEngine(device, precision)
+    wanted = requests(names)
+    rows = as_table(table, encoding, any("caption" in request.columns for request in wanted))
+    items = _table_items(rows, wanted, images, normalise)
     arrays = _encoded(items, engine, progress)
     for note in items.caption_notes(with_blank=False):
-        warnings.warn(note, stacklevel=2)
-    return {name: np.asarray(assemble(canonical(name), arrays, lambda n: ArrayFeature(arrays[n]))) for name in names}
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return {name: _array(canonical(name), arrays) for name in names}
+
+
+def feature_names(features: str | Sequence[str]) -> list[str]:
+    if not len(features):
+        raise InputError('`features` names no feature. Give one or more, such as "ngrams".')
+    return [features] if isinstance(features, str) else list(features)
+
+
+def as_table(data: Any, encoding: str | None = None, texts: bool = True) -> Table:
+    """The rows that `encode`'s first argument stands for. Unless ``texts`` are read, strings in a list are paths."""
+    rows = as_frame(data).reset_index(drop=True) if is_frame(data) else None
+    if rows is None and isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping):
+        data = data.to_pylist() if hasattr(data, "to_pylist") else list(data)
+        if are_photos(data):
+            rows = pd.DataFrame({"image": pd.Series(data, dtype=object)})
+        elif texts and not (data and (isinstance(data[0], os.PathLike) or is_frame(data[0]))):
+            rows = pd.DataFrame({"caption": _texts(data)}, dtype=str)
+    if rows is None or (is_frame(data) and not are_photos(rows.get("image"))):
+        return Inputs(data, encoding=encoding, check_labels=False).table()
+    return Table.of([Piece(rows, np.arange(len(rows)), DATAFRAME)])
 
 
 def encode_requests(
@@ -79,11 +109,28 @@ def encode_requests(
     return _encoded(_table_items(table, wanted, images, normalise), engine, progress)
 
 
+def _array(name: str, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """A feature as it was computed, or a view or a join, which is put together."""
+    return arrays[name] if name in arrays else np.asarray(assemble(name, arrays, lambda n: ArrayFeature(arrays[n])))
+
+
+def _texts(cells: list[Any]) -> list[str]:
+    """The cells as well-formed text. A missing one is blank."""
+    if cells and all(isinstance(cell, str) and format_suffix(cell) and os.path.isfile(cell) for cell in cells):
+        raise InputError(f"'{cells[0]}' is a file. Give files as `Path` objects, or such texts in a DataFrame.")
+    for row, cell in enumerate(cells):
+        if not isinstance(cell, str) and pd.isna(cell) is not True:
+            raise InputError(f"Text {row} is {type(cell).__name__}. Give strings, Pillow images or bytes.")
+    return [without_surrogates(cell) if isinstance(cell, str) else "" for cell in cells]
+
+
 def _table_items(table: Table, wanted: Sequence[Request], images: Folders, normalise: bool) -> TableItems:
-    photos = None
+    photos, folders = None, image_folders(images)
     if require_columns(table, wanted):
-        folders, every = check_folders(image_folders(images) or table.folders), np.ones(len(table.rows), bool)
-        photos = RowPhotos(table, folders, np.zeros((len(every), 16), np.uint8), every, every)
+        every = np.ones(len(table.rows), bool)
+        photos = RowPhotos(
+            table, check_folders(folders or table.folders), np.zeros((len(every), 16), np.uint8), every, every
+        )
     return TableItems(table, photos, wanted, build_features(wanted, normalise, {}))
 
 
@@ -91,9 +138,11 @@ def _encoded(items: TableItems, engine: LocalEngine, progress: bool) -> dict[str
     items.fit_projections(engine)
     rows, arrays = np.arange(len(items.table.rows)), {}
     for encoder, features in items.features.items():
-        distinct = items.distinct(encoder, rows)
         for name, feature in features.items():
             arrays[name] = np.zeros((len(rows), *feature.layout.row_shape), feature.layout.dtype)
+        if not len(rows):
+            continue
+        distinct = items.distinct(encoder, rows)
         work = Work(encoder, features, distinct.items, distinct.first_rows)
         has_entries = np.any([entry_counts(feature, work.items) for feature in features.values()], axis=0)
         engine.call(encoder, partial(_fill, arrays, work.take(np.flatnonzero(has_entries)), progress))

@@ -4,16 +4,20 @@ A cluster's workers only stage blocks, under names of their own. The process wit
 so a worker that is lost, or a slow twin of a task, leaves nothing but a temporary file.
 """
 
+import ctypes
 import gc
 import logging
+import os
+import platform
 import sys
 import threading
 import traceback
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,16 +39,23 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _BLOCKS_PER_TASK = 32
 _MOST_TASKS_UNDER_WAY = 4096
 _ATTEMPTS = 3
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at the values up to which glibc would raise them by itself.
+_MALLOC_THRESHOLDS = {-1: 64 << 20, -3: 32 << 20}
 
 
+@dataclass
 class LocalEngine:
     """Runs models in this process, on one device."""
 
-    def __init__(self, device: str, precision: str) -> None:
-        if precision not in PRECISIONS:
-            raise InputError(f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}.")
-        self.device, self.precision = device, precision
-        self._models: dict[Encoder, Model] = {}
+    device: str
+    precision: str
+    # The precision of the rows that an encoder has stored already, which "auto" keeps to if the device can.
+    stored_precisions: Mapping[Encoder, str] = field(default_factory=dict)
+    _models: dict[Encoder, Model] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InputError(f"There is no precision '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
 
     def load(self, encoders: Sequence[Encoder]) -> Provenance:
         """Load the models, so that a fault shows before anything is written."""
@@ -53,7 +64,8 @@ class LocalEngine:
     def call(self, encoder: Encoder, function: Callable[[Model], T]) -> T:
         """Call ``function`` with the encoder's model, which is loaded once."""
         if encoder not in self._models:
-            self._models[encoder] = encoder.load(self.device, self.precision)
+            stored = self.precision == "auto" and self.stored_precisions.get(encoder)
+            self._models[encoder] = encoder.load(self.device, f"auto:{stored}" if stored else self.precision)
         return function(self._models[encoder])
 
     def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:
@@ -182,8 +194,8 @@ def _attempt(
             if job not in _loaded:
                 _loaded.clear()
                 # A local cluster numbers its workers, and keeps the number when it restarts one.
-                own = engines[int(worker.name) if len(engines) > 1 else 0]
-                _loaded[job] = LocalEngine(own.device, own.precision)
+                _loaded[job] = replace(engines[int(worker.name) if len(engines) > 1 else 0])
+                _keep_freed_memory()
             return worker.address, _loaded[job].call(encoder, function), ""
         except Exception as error:
             # A bad photo or a full disk would stop any worker.
@@ -197,6 +209,13 @@ def _attempt(
             # If the job ended meanwhile, this task was still using its model, which could not be freed then.
             if job in _ended:
                 _unload(job)
+
+
+def _keep_freed_memory() -> None:
+    """Undo Dask's setting for glibc, by which each photo gets new pages from the system, and decodes half as fast."""
+    if os.environ.pop("MALLOC_TRIM_THRESHOLD_", None) and platform.libc_ver()[0] == "glibc":
+        for parameter, nbytes in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(parameter, nbytes)
 
 
 def _stage(work: Work, staging: Staging, model: Model) -> tuple[list[tuple[int, str, Staged]], dict[str, float]]:

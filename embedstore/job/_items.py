@@ -17,7 +17,16 @@ import xxhash
 from .._errors import InputError, more
 from ..encoders._interface import Encoder, Feature, Items, Model
 from ..encoders._registry import Request
-from ..photos._photos import SKIP_ADVICE, Photo, PhotoFolders, each_photo, identify
+from ..photos._photos import (
+    SKIP_ADVICE,
+    Photo,
+    PhotoFile,
+    PhotoFolders,
+    PhotoInMemory,
+    are_photos,
+    each_photo,
+    identify,
+)
 from ..store._format import checksum
 from ..table._table import Table, as_text
 from ..text._captions import normalise
@@ -51,14 +60,16 @@ class RowPhotos:
         self, table: Table, folders: PhotoFolders, stored: np.ndarray, needed: np.ndarray, named: np.ndarray
     ) -> None:
         self._table, self._folders, encoded = table, folders, stored.any(axis=1)
-        self._of_row, names = pd.factorize(as_text(table.rows["image"]))
+        in_memory = are_photos(table.rows["image"])
+        self._of_row, names = pd.factorize(np.arange(len(table.rows)) if in_memory else as_text(table.rows["image"]))
         self._names, self._digests = names.tolist(), np.zeros((len(names), 16), np.uint8)
         self._digests[self._of_row[encoded]] = stored[encoded]
         # No model reads a photo that is not looked for, or not found.
         self._photos = [Photo(Path(), b"")] * len(names)
         sought = np.unique(self._of_row[needed | named]).tolist()
-        found = zip(sought, each_photo(folders.files, names[sought].tolist()), strict=True)
-        self._unread = {number: files for number, files in found if files}
+        files = map(self._in_memory, sought) if in_memory else each_photo(folders.files, names[sought].tolist())
+        found = zip(sought, files, strict=True)
+        self._unread = {number: some for number, some in found if some}
         if len(missing := np.flatnonzero(needed & ~np.isin(self._of_row, list(self._unread)))):
             self.digests(np.arange(missing[0])[:FIRST_WAVE_PHOTOS])  # a fault in the first rows is named first
             raise self._not_found(missing, encoded[missing[0]])
@@ -75,6 +86,11 @@ class RowPhotos:
     def of(self, rows: np.ndarray) -> list[Photo]:
         """The photos of rows whose digests have been asked for."""
         return [self._photos[number] for number in self._of_row[rows].tolist()]
+
+    def _in_memory(self, row: int) -> list[PhotoFile]:
+        if not are_photos([photo := self._table.rows["image"].iat[row]]):
+            raise InputError(f"{self._table.where(row)}: {type(photo).__name__} is no Pillow image, nor bytes.")
+        return [PhotoInMemory(photo, f"the photo in {self._table.where(row)}")]
 
     def _read(self, number: int) -> Photo:
         photo = identify(self._names[number], self._unread[number])

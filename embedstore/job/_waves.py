@@ -95,6 +95,12 @@ class EncoderTask:
         return bool(self.n_later_rows or any(append.blocks for append in self.first.appends.values()))
 
     @property
+    def stored_precision(self) -> str:
+        """The precision in which its features' latest rows were computed, or "" if they have none."""
+        used = (entry.get("precision") for each in self.before.values() for entry in each.record.provenance[::-1])
+        return next(filter(None, used), "")
+
+    @property
     def noun(self) -> str:
         return "captions" if "image" not in self.columns else "pairs" if "caption" in self.columns else "photos"
 
@@ -278,8 +284,9 @@ class Commits:
     are committed. Blocks that are ready sooner wait here, staged, and the model does not wait at all.
     """
 
-    def __init__(self, writer: Writer, task: EncoderTask) -> None:
-        self._writer, self._n_rows, self._lock = writer, task.rows.n_rows, threading.Lock()
+    def __init__(self, writer: Writer, task: EncoderTask, lock: "threading.Lock") -> None:
+        # Tasks that run at the same time share the lock.
+        self._writer, self._n_rows, self._lock = writer, task.rows.n_rows, lock
         # The latest wave to be published, and how many of its blocks are still to come.
         self._wave, self._n_lacking = 0, sum(len(append.blocks) for append in task.first.appends.values())
         self._unpublished: deque[dict[str, FeatureAppend]] = deque()

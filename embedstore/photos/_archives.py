@@ -11,7 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._io.urls import Location
+from .._errors import InputError
+from .._io.urls import Location, ObjectInfo, Url
 from ..table._files import format_suffix, is_decompressed, open_input, open_raw, stamp, temporary_copy
 from ..table.formats import _parquet as parquet
 from ..table.formats import _tar as tar
@@ -20,6 +21,8 @@ from ._names import is_photo
 _INDEXES = 32
 # Row groups and decompressed copies are dropped, the oldest first, once they take more than this.
 _KEPT_BYTES = 1 << 28
+# A remote tar is read in pieces of this size, which take little longer than the smallest.
+_SPAN_BYTES = 1 << 20
 _LOCK = threading.RLock()
 _kept: dict[Hashable, Any] = {}
 
@@ -28,7 +31,7 @@ class Archive(NamedTuple):
     """A file that may hold photos, with its `stamp`. Threads may share it, and it can be sent to workers."""
 
     path: Location
-    version: Hashable
+    version: tuple[int, Any]
     compressed: bool
 
     @classmethod
@@ -45,6 +48,8 @@ class Archive(NamedTuple):
     def read(self, name: str) -> bytes:
         """Return the bytes of one of its photos."""
         if isinstance(place := self.photos[name], tar.Member):
+            if isinstance(self.path, Url) and not self.compressed:
+                return _remote_bytes(self.path, ObjectInfo(*self.version), place.offset, place.offset + place.size)
             with _opened(self) as file:
                 return place.read(file)
 
@@ -72,7 +77,22 @@ def _index(archive: Archive) -> Mapping[str, tar.Member | parquet.Cell]:
             with _opened(archive) as file:
                 return parquet.photo_cells(path, file)
         members = tar.members(path, binary) if format_suffix(path.name) == ".tar" or tar.is_tar(binary) else []
-        return {member.name: member for member in members if is_photo(member.name.rpartition("/")[2])}
+    photos: dict[str, tar.Member] = {}
+    for member in members:
+        if is_photo(member.name.rpartition("/")[2]) and photos.setdefault(member.name, member) is not member:
+            raise InputError(f"{path} has two members named {member.name!r}. Give each photo a name of its own.")
+    return photos
+
+
+def _remote_bytes(url: Url, info: ObjectInfo, start: int, stop: int) -> bytes:
+    """Read some bytes with one request, or with none if a neighbour's request has brought them along."""
+    first = start - start % _SPAN_BYTES
+    if stop > first + _SPAN_BYTES:
+        return url.read_range(start, stop, info)
+    return _span(url, first, min(first + _SPAN_BYTES, info.size), info)[start - first : stop - first]
+
+
+_span = lru_cache(_KEPT_BYTES // _SPAN_BYTES)(Url.read_range)
 
 
 def _opened(archive: Archive) -> BinaryIO:

@@ -3,6 +3,7 @@
 A tar or a Parquet file that holds photos counts as a folder.
 """
 
+import base64
 import io
 import os
 import re
@@ -10,7 +11,7 @@ import threading
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -22,7 +23,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from .._arrays.ranges import format_size
 from .._arrays.threads import SharedSetting, cpu_count, map_ahead
-from .._errors import InputError
+from .._errors import DataWarning, InputError
 from .._io.urls import Location, Url, locate
 from ..table._files import format_suffix, is_file, matching, stamp
 from ..table._shards import ARCHIVE_SUFFIXES
@@ -36,13 +37,38 @@ PHOTO_BYTES = 10**9  # the largest file that is read
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 SKIP_ADVICE = 'When embedding, `on_error="skip"` leaves such rows out.'
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None  # what users may pass as `images`
-PhotoFile = Location | ArchivedPhoto
+# What JPEG, PNG, GIF and WebP files begin with in base64, which some tables hold in place of a name.
+_BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,)?((?:/9j/|iVBORw0K|R0lGOD|UklGR)[A-Za-z0-9+/\s]{30,})=*\s*")
+# A JPEG that is decoded at a smaller size keeps this many pixels for each of the model's, along each side. With fewer,
+# the features of a sharp photo fall below a cosine of .999 with those of the whole.
+_DRAFT_MARGIN = 2.9
+
+
+@dataclass(frozen=True, eq=False)
+class PhotoInMemory:
+    """A Pillow image or the bytes of a photo's file, and what messages call it."""
+
+    content: Image.Image | bytes
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PhotoFile = Location | ArchivedPhoto | PhotoInMemory
 
 
 def image_folders(images: Folders) -> list[Location]:
     """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
+    if are_photos(images):
+        raise InputError("`images` names folders. Put photos that are in memory into a DataFrame's column 'image'.")
     folders = [images] if isinstance(images, str | os.PathLike) else images or []
     return [locate(folder) for folder in folders]
+
+
+def are_photos(cells: object) -> bool:
+    """Return whether something is a list or a column of Pillow images or of files' bytes, going by its first."""
+    return isinstance(cells, Iterable) and isinstance(next(iter(cells), None), bytes | Image.Image)
 
 
 class Photo(NamedTuple):
@@ -55,7 +81,7 @@ class Photo(NamedTuple):
 class BadPhotoError(InputError):
     """A file that cannot be used. ``reason`` does not name its folder, so a store may keep it."""
 
-    def __init__(self, file: PhotoFile, reason: str) -> None:
+    def __init__(self, file: PhotoFile | str, reason: str) -> None:
         super().__init__(file, reason)
         self.reason = reason
 
@@ -85,6 +111,9 @@ class PhotoFolders:
         """Return every file that the name may mean, by the strictest rule that finds any."""
         if not name:
             return []
+        if encoded := _BASE64.fullmatch(name):
+            with _decoding(label := f"the base64 photo ...{name[-20:]}"):
+                return [PhotoInMemory(base64.b64decode(f"{encoded[1]}=="), label)]
         path = name.replace("\\", "/")
         if "://" in name and not is_coco(name):
             return self._in_archive(path)
@@ -168,10 +197,11 @@ class PhotoFolders:
         """Yield each photo in the folders' archives, by its name there and by its id."""
         beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
         for file in [*self._given, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
-            # The name may have nothing to do with this file, so its damage is not the error to report.
-            with suppress(InputError):
+            try:
                 for name in archive.photos if (archive := self._archive_at(file)) else ():
                     yield from ((key, ArchivedPhoto(archive, name)) for key in (name, f"id {stem(name)}"))
+            except InputError as error:  # the names that are sought may have nothing to do with this file
+                warnings.warn(f"{error} Its photos are passed over.", DataWarning, stacklevel=1)
 
 
 def check_folders(folders: Sequence[Location]) -> PhotoFolders:
@@ -197,7 +227,8 @@ def identify(name: str, files: Sequence[PhotoFile]) -> Photo:
     """Read the ``files`` that a name may mean, which must all be one photo."""
     photos = {}
     for file in files:
-        data = _read(file)
+        if isinstance(data := _read(file), Image.Image):
+            return Photo(file, id(data).to_bytes(16))  # hashing its pixels would cost as much as resizing them
         # A failed download is often a web page or empty. Better to learn that before the model gets to it.
         if not data.startswith(_JPEG_OR_PNG):
             with _decoding(file):
@@ -221,16 +252,24 @@ def each_photo(work: Callable[[T], R], photos: Sequence[T]) -> Iterator[R]:
 
 @dataclass(frozen=True)
 class Framing:
-    """A model's square input: the photo's short side scaled to ``scale`` and cropped, or all of it squashed."""
+    """A model's square input: the photo's short side scaled to ``scale`` and cropped, or all of it squashed.
+
+    A subclass may set ``decoding``. ``"draft"`` decodes a large JPEG at a half, a quarter or an eighth of its size,
+    which is several times as fast. ``"original"`` takes 16-bit grey to run up to 65,535, as the first stores did.
+    """
 
     size: int
     scale: int
     squash: bool
     interpolation: str
+    decoding = "full"
 
     def __call__(self, photo: Photo) -> np.ndarray:
         """Decode a photo into a uint8 array of shape ``(size, size, 3)``."""
-        image = _decode(photo)
+        return self.framed(_decode(photo, self._decoded_size, self.decoding != "original"))
+
+    def framed(self, image: Image.Image) -> np.ndarray:
+        """Return the model's input for an upright RGB image."""
         short = min(image.size)
         width, height = (self.scale if self.squash else int(self.scale * side / short) for side in image.size)
         left, top = self.margin(width), self.margin(height)
@@ -249,10 +288,16 @@ class Framing:
         """Return an RGB image at another size, as uint8 ``(height, width, 3)``."""
         return np.asarray(image.resize((width, height), Image.Resampling[self.interpolation.upper()]))
 
+    def _decoded_size(self, width: int, height: int) -> tuple[int, int]:
+        # A factor that left a remainder would shift the crop.
+        factors = [n for n in (2, 4, 8) if width % n == height % n == 0] if self.decoding == "draft" else []
+        factor = max((n for n in factors if min(width, height) / n >= _DRAFT_MARGIN * self.scale), default=1)
+        return width // factor, height // factor
+
 
 def thumbnail(photo: Photo, size: int) -> Image.Image:
     """Decode a photo to at most ``size`` pixels a side. It fails where a full decoding would, in less time."""
-    image = _decode(photo, size)
+    image = _decode(photo, lambda *_: (size, size))
     image.thumbnail((size, size))
     return image
 
@@ -270,20 +315,22 @@ def _caseless(path: str) -> str:
     return f"file {plain_path(path).casefold()}"
 
 
-def _decode(photo: Photo, rough_size: int | None = None) -> Image.Image:
-    """Return a photo in upright RGB. With ``rough_size``, a JPEG may shrink towards that size, which is quicker."""
+def _decode(photo: Photo, least: Callable[[int, int], tuple[int, int]], stretch: bool = True) -> Image.Image:
+    """Return a photo in upright RGB. A JPEG may shrink towards the size ``least(width, height)``, which is quicker."""
     data = _read(photo.file)
-    if xxhash.xxh3_128_digest(data) != photo.key:
+    if isinstance(data, bytes) and xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
     with _decoding(photo.file), _large_png_metadata():
-        image: Image.Image = Image.open(io.BytesIO(data))
-        if rough_size:
-            image.draft(None, (rough_size, rough_size))
-        image.load()
+        if isinstance(data, bytes):
+            image: Image.Image = Image.open(io.BytesIO(data))
+            image.draft(None, least(*image.size))
+            image.load()
+        else:
+            image = data.copy()  # the caller's own is left as it is
         # Broken EXIF raises errors of any kind. Viewers then show the photo as it lies.
         with suppress(Exception):
             ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
+        return _as_rgb(image, stretch)
 
 
 @SharedSetting
@@ -297,10 +344,12 @@ def _large_png_metadata() -> Iterator[None]:
         PngImagePlugin.MAX_TEXT_CHUNK = usual
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _as_rgb(image: Image.Image, stretch: bool) -> Image.Image:
     if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        # Pillow would clip 16-bit grey to white. Sensors of 14 bits or fewer use only the bottom of its range.
+        grey = np.asarray(image).clip(0, 65535)
+        bits = max(8, int(grey.max()).bit_length())
+        image = Image.fromarray((grey >> (bits - 8 if stretch and bits <= 14 else 8)).astype(np.uint8))
     elif image.mode == "F" and np.max(np.asarray(image)) < 2:
         # Editors save white as 1, with some overshoot. Pillow takes 255 for white, and would give black.
         image = Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
@@ -309,8 +358,10 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _read(file: PhotoFile) -> bytes:
-    """Return the bytes of a photo's file, or of its member of an archive."""
+def _read(file: PhotoFile) -> bytes | Image.Image:
+    """Return the bytes of a photo's file, or of its member of an archive. An image in memory stays as it is."""
+    if isinstance(file, PhotoInMemory):
+        return file.content
     try:
         if not isinstance(file, ArchivedPhoto):
             if stamp(file)[0] <= PHOTO_BYTES:
@@ -323,7 +374,7 @@ def _read(file: PhotoFile) -> bytes:
 
 
 @contextmanager
-def _decoding(file: PhotoFile) -> Iterator[None]:
+def _decoding(file: PhotoFile | str) -> Iterator[None]:
     """Turn Pillow's errors into a BadPhotoError."""
     try:
         yield

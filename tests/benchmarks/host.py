@@ -1,53 +1,52 @@
-"""What the host spends on one row: `ngrams` against scikit-learn, and a photo's framing against Pillow alone.
+"""What the host spends on a row, through the calls that users make, beside scikit-learn and timm.
 
-    python -m tests.benchmarks.host [CAPTIONS]
+    python -m tests.benchmarks.host ngrams [CAPTIONS]
+    python -m tests.benchmarks.host photos [FOLDER]
+    python -m tests.benchmarks.host cosines [FOLDER]
 
-Times are CPU time on one thread, the least of five turns.
+`ngrams` gives CPU time, the least of five turns. `photos` gives wall time on all cores, the least of two turns: `embed`
+from the files to a store, beside timm's transform in a `DataLoader`. Neither runs a network. The photos are mosaics of
+real ones, so that they are sharp at every size. They are made once in FOLDER.
 """
 
+import io
+import shutil
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 from sklearn.feature_extraction.text import HashingVectorizer
 
 import embedstore
-from embedstore.encoders._registry import requests
-from embedstore.job._batches import batch_size
-from embedstore.photos._photos import find_photo
+from embedstore._arrays.threads import cpu_count
 from embedstore.text._captions import normalise
-from tests import models
 
 from .timing import DATA
 
+# The size of the photos, how many there are, and how many of those differ in their pixels.
+PHOTOS = {"640 px": ((640, 480), 1500, 100), "12 MP": ((4032, 3024), 64, 8)}
 
-def least_seconds(*sides):
-    """Each function's least CPU time. They take turns, so that a drift in the machine's speed hits all."""
+
+def least_seconds(clock, turns, *sides):
+    """Each function's least time. They take turns, so that a drift in the machine's speed hits all."""
 
     def timed(work):
-        start = time.process_time()
+        start = clock()
         work()
-        return time.process_time() - start
+        return clock() - start
 
-    return np.min([[timed(side) for side in sides] for _ in range(5)], axis=0)
+    return np.min([[timed(side) for side in sides] for _ in range(turns)], axis=0)
 
 
-def ngrams(kind, captions):
-    feature = requests(["ngrams"])[0].build(True)
-    encoder, model = feature.encoder, feature.encoder.load("cpu", "auto")
-
+def compare_ngrams(kind, captions):
     def ours():
-        items, start = encoder.tokenise(captions)[0], 0
-        lengths = encoder.lengths(items)
-        while start < len(items):
-            size = batch_size(lengths[start:], model.batch_tokens, encoder.pads)
-            yield model.run(items.take(np.arange(start, start + size)), [], [feature])()[0]
-            start += size
+        return embedstore.encode(captions, "ngrams")["ngrams"]
 
     def theirs():
         marked = [f"^ {caption} $" for caption in captions]
@@ -55,36 +54,82 @@ def ngrams(kind, captions):
         letters = HashingVectorizer(n_features=8192, lowercase=False, ngram_range=(2, 5), analyzer="char")
         return words.transform(marked) + letters.transform(marked)
 
-    same = np.array_equal(np.concatenate(list(ours())), theirs().astype(np.float32).toarray().astype(np.float16))
-    fast, slow = 1e6 * least_seconds(lambda: sum(map(len, ours())), theirs) / len(captions)
+    same = np.array_equal(ours(), theirs().astype(np.float32).toarray().astype(np.float16))
+    fast, slow = 1e6 * least_seconds(time.process_time, 5, ours, theirs) / len(captions)
     print(f"ngrams, {kind}: {fast:.1f} us; HashingVectorizer: {slow:.0f} us; {slow / fast:.1f}x; same values: {same}")
 
 
-def photos(count):
-    names = ["resnet18", "resnet18:resizing=pillow"]
-    framings = [request.build(True).encoder.framing for request in requests(names)]
-    with tempfile.TemporaryDirectory() as folder:
-        files = []
-        for source in sorted((DATA / "coco/images").iterdir())[:count]:
-            image, files = Image.open(source).convert("RGB"), [*files, str(Path(folder, source.name))]
-            image.resize([640 * side // max(image.size) for side in image.size]).save(files[-1], quality=90)
-        found = [find_photo(file, [Path(folder)]) for file in files]
-        sides = [lambda framing=framing: [framing(photo) for photo in found] for framing in framings]
-        fast, slow = 1e3 * least_seconds(*sides) / len(files)
-        values = embedstore.encode(pd.DataFrame({"image": files}), names, device="cpu", precision="float32")
-    print(
-        f"a 640 px JPEG for resnet18: {fast:.2f} ms; resized by Pillow: {slow:.2f} ms; {slow / fast:.1f}x; "
-        f"least cosine of the features: {models.cosines(*values.values()).min():.6f}"
-    )
+def ngrams(size=5000):
+    """The captions are distinct and normalised, which spares scikit-learn that work, and us none."""
+    captions = pd.read_csv(DATA / "coco/pairs-7000.csv").caption.map(normalise).unique()[: int(size)].tolist()
+    compare_ngrams("a short caption", captions)
+    compare_ngrams("15 captions as one", [" ".join(captions[row : row + 15]) for row in range(0, len(captions), 15)])
 
 
-def main(size=5000):
-    torch.set_num_threads(1)
-    captions = pd.read_csv(DATA / "coco/pairs-7000.csv").caption.map(normalise)[:size].tolist()
-    ngrams("a short caption", captions)
-    ngrams("15 captions as one", [" ".join(captions[start : start + 15]) for start in range(0, len(captions), 15)])
-    photos(size // 25)
+def mosaic(size, tiles):
+    image = Image.new("RGB", size)
+    for top in range(0, size[1], 240):
+        for left in range(0, size[0], 320):
+            image.paste(Image.open(next(tiles)).convert("RGB").resize((320, 240)), (left, top))
+    image.save(file := io.BytesIO(), "jpeg", quality=90)
+    return file.getvalue()
+
+
+def made_photos(folder, kind):
+    """The folder of loose photos and their tar. Each file has other bytes behind its end marker, so none repeats."""
+    (size, count, n_mosaics), loose, tar = PHOTOS[kind], Path(folder, kind), Path(folder, f"{kind}.tar")
+    if not tar.exists():
+        loose.mkdir(parents=True)
+        tiles = iter(2 * sorted((DATA / "coco/images").iterdir()))
+        mosaics = [mosaic(size, tiles) for _ in range(n_mosaics)]
+        with tarfile.open(tar, "w") as archive:
+            for number in range(count):
+                (file := loose / f"{number:06}.jpg").write_bytes(mosaics[number % n_mosaics] + str(number).encode())
+                archive.add(file, file.name)
+    return loose, tar
+
+
+def with_timm(path):
+    """timm's own readers of a folder and of a tar, and its transform for the model."""
+    import timm.data
+    import torch
+
+    settings = timm.data.resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg("resnet18.a1_in1k").to_dict())
+    dataset = timm.data.ImageDataset(str(path), transform=timm.data.create_transform(**settings))
+    for _ in torch.utils.data.DataLoader(dataset, 16, num_workers=cpu_count()):
+        pass
+
+
+def with_embedstore(path):
+    from embedstore.encoders.specs._pretrained import TorchEncoder
+
+    from .job import InstantModel
+
+    store = Path(tempfile.mkdtemp(), "s.zarr")
+    with mock.patch.object(TorchEncoder, "load", lambda *arguments: InstantModel(*arguments, batch_tokens=16)):
+        embedstore.embed(path, store, "resnet18", progress=False)
+    shutil.rmtree(store.parent)
+
+
+def photos(folder="photos"):
+    for kind, (_, count, _) in PHOTOS.items():
+        for form, path in zip(("loose", "in a tar"), made_photos(folder, kind), strict=True):
+            sides = (lambda path=path, side=side: side(path) for side in (with_embedstore, with_timm))
+            fast, slow = count / least_seconds(time.perf_counter, 2, *sides)
+            print(f"{kind}, {form}: {fast:,.0f} photos/s; timm: {slow:,.1f}; {fast / slow:.1f}x", flush=True)
+
+
+def cosines(folder="photos"):
+    """How far the quick decoding and resizing move the features from those of Pillow's whole photo."""
+    from tests import models
+
+    for kind in PHOTOS:
+        files = sorted(made_photos(folder, kind)[0].iterdir())[:8]
+        for name in ("resnet18", "vit"):
+            names = [name, f"{name}:decoding=original,resizing=pillow"]
+            values = embedstore.encode(files, names, device="cpu", precision="float32")
+            print(f"{kind}, {name}: least cosine {models.cosines(*values.values()).min():.5f}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    {"ngrams": ngrams, "photos": photos, "cosines": cosines}[sys.argv[1]](*sys.argv[2:])

@@ -40,8 +40,8 @@ main()
 class InstantModel(Model):
     """Gives values of the right shape at once, and takes batches as large as a CUDA device does."""
 
-    def __init__(self, encoder, device, precision):
-        self.batch_tokens, self.decoders, self.provenance = BATCH_TOKENS, cpu_count(), {}
+    def __init__(self, encoder, device, precision, batch_tokens=BATCH_TOKENS):
+        self.batch_tokens, self.decoders, self.provenance = batch_tokens, cpu_count(), {}
 
     def run(self, items, pixels, features):
         (feature,) = features

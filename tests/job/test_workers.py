@@ -7,6 +7,7 @@ import pytest
 from distributed import LocalCluster
 
 from embedstore import InputError
+from embedstore._arrays import threads
 from embedstore._arrays.threads import map_ahead, results_ahead
 from embedstore._io.workers import dask_client, map_on_cluster
 
@@ -51,3 +52,24 @@ def test_a_cluster_maps_in_order_and_takes_items_as_they_are():
 def test_a_bad_address_is_named():
     with pytest.raises(InputError, match="Cannot reach a Dask scheduler at nonsense://"), dask_client("nonsense://"):
         pass
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu.max": "9900000 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    assert threads.cpu_count() == cores

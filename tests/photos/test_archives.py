@@ -1,13 +1,17 @@
 """Photos inside tars and Parquet files work as those on disk do. Each photo here is one shade of red."""
 
+import tarfile
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tornado.web import StaticFileHandler
 
 import embedstore
 from embedstore import InputError
 from embedstore.photos._photos import find_photo, thumbnail
+from tests.object_storage import web_server
 from tests.table.samples import compress, hugging_face, png, webdataset, write_tar
 
 
@@ -95,3 +99,24 @@ def test_a_row_with_a_list_of_photos_gives_its_first(tmp_path):
     pq.write_table(pa.table({"images": lists, "text": ["shade 1", "shade 2", "shade 3"]}), tmp_path / "0.parquet")
     with pytest.warns(UserWarning, match="several photos"):
         assert shades_in(tmp_path / "0.parquet", tmp_path / "s.zarr") == [1, 2, 3]
+
+
+def test_neither_of_two_members_of_one_name_is_chosen(tmp_path):
+    with tarfile.open(write_tar(tmp_path / "0.tar", {"1.png": png(1)}), "a") as tar:
+        (tmp_path / "new").write_bytes(png(2))
+        tar.add(tmp_path / "new", "./1.png")
+    with pytest.raises(InputError, match=r"two members named '1.png'"):
+        find_photo("0.tar/1.png", [tmp_path])
+    with pytest.warns(UserWarning, match=r"0.tar has two members.*passed over"):
+        assert find_photo("1.png", [tmp_path]) is None
+
+
+@pytest.mark.parametrize("padding", [0, 30_000])
+def test_a_photo_in_a_remote_tar_costs_at_most_two_requests(tmp_path, monkeypatch, padding):
+    members = {f"{n}.png": png(n) + bytes(padding) for n in range(40)} | {f"{n}.txt": f"shade {n}" for n in range(40)}
+    write_tar(tmp_path / "0.tar", dict(sorted(members.items(), key=lambda member: int(member[0][:-4]))))
+    requests = []
+    monkeypatch.setattr(StaticFileHandler, "prepare", lambda handler: requests.append(handler.request.method))
+    with web_server(tmp_path) as address:
+        assert shades_in(f"{address}/0.tar", tmp_path / "s.zarr") == list(range(40))
+    assert 0 < len(requests) <= 2 * 40

@@ -1,3 +1,5 @@
+import base64
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -95,3 +97,40 @@ def test_where_a_name_leads(tmp_path):
         find_photo("1", places)
     with pytest.raises(InputError, match=r"'C:/ann/2.jpg' and 'C:/bob/2.jpg' would both be"):
         find_photo("C:\\bob\\2.jpg", places)
+
+
+class Drafting(Framing):
+    decoding = "draft"
+
+    def framed(self, image):
+        return image.size
+
+
+class Original(Framing):
+    decoding = "original"
+
+
+@pytest.mark.parametrize("bits", [8, 9, 12, 14, 16])
+def test_deep_grey_is_scaled_by_the_bits_that_it_uses(tmp_path, bits):
+    deep = GREY.astype(np.uint16) << bits - 8
+    np.testing.assert_array_equal(framed(Image.fromarray(deep), tmp_path / "a.png")[..., 0], GREY)
+    np.testing.assert_array_equal(Original(8, 8, False, "nearest")(find_photo("a.png", [tmp_path]))[..., 0], deep >> 8)
+
+
+@pytest.mark.parametrize(
+    ("size", "decoded"),
+    [((400, 240), (50, 30)), ((160, 96), (40, 24)), ((402, 240), (201, 120)), ((401, 240), None), ((400, 40), None)],
+)
+def test_a_draft_keeps_the_shape_and_three_pixels_for_one(tmp_path, size, decoded):
+    Image.new("RGB", size).save(tmp_path / "a.jpg")
+    assert Drafting(8, 8, False, "bicubic")(find_photo("a.jpg", [tmp_path])) == (decoded or size)
+
+
+@pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"])
+def test_a_cell_may_hold_its_photo_in_base64(tmp_path, prefix):
+    expected = framed(Image.fromarray(GREY), tmp_path / "a.png")
+    cell = prefix + base64.b64encode((tmp_path / "a.png").read_bytes()).decode()
+    np.testing.assert_array_equal(FRAME(find_photo(cell, [tmp_path])), expected)
+    for length in range(60, 64):
+        with pytest.raises(InputError, match="Cannot decode the base64 photo"):
+            FRAME(find_photo(cell[:length], [tmp_path]))
