@@ -19,39 +19,40 @@ class Moments(NamedTuple):
     variance: np.ndarray
 
 
-def column_moments(X: LazyFeature) -> Moments:
+def column_moments(X: LazyFeature, weights: np.ndarray | None = None) -> Moments:
     """Return the mean and variance of each column of the flattened rows. Padding counts as zeros."""
-    mean, variance = class_moments(X, np.zeros(len(X), np.intp), 1)
+    mean, variance = class_moments(X, np.zeros(len(X), np.intp), 1, weights)
     return Moments(mean[0], variance[0])
 
 
-def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int) -> Moments:
+def class_moments(X: LazyFeature, classes: np.ndarray, n_classes: int, weights: np.ndarray | None = None) -> Moments:
     """Return each class's column means and variances, where ``classes[row]`` is in ``range(n_classes)``.
 
-    Padding counts as zeros, and a class without rows has zeros for both.
+    Padding counts as zeros, and a class without rows has zeros for both. A row counts ``weights[row]`` times.
     """
     # Summing differences from a column's first value keeps a large mean from swamping the variance.
     origin, seen, sums, squares = np.zeros((4, n_classes, X.n_columns))
+    weights = np.ones(len(X)) if weights is None else weights / weights.min()
     with np.errstate(invalid="ignore", over="ignore"):
         for rows, columns, values in X.blocks():
             labels = classes[rows]
             present = np.unique(labels)
             for label in present:
-                chosen = values if len(present) == 1 else values[labels == label]
-                here = label, columns
+                own = slice(None) if len(present) == 1 else labels == label
+                chosen, counted, here = values[own], weights[rows[own]], (label, columns)
                 if not seen[here].all():
                     np.copyto(origin[here], chosen[0], where=seen[here] == 0)
-                seen[here] += len(chosen)
+                seen[here] += counted.sum()
                 for some in row_slices(len(chosen), max(4, _PIECE // max(1, chosen.shape[1]))):
                     piece = as_float64(chosen[some])
                     piece -= origin[here]
-                    sums[here] += piece.sum(axis=0)
-                    squares[here] += np.einsum("ij,ij->j", piece, piece)
+                    sums[here] += counted[some] @ piece
+                    squares[here] += counted[some] @ np.square(piece, out=piece)
     check_finite(squares)
-    counts = np.maximum(np.bincount(classes, minlength=n_classes), 1)[:, None]
+    counts = np.maximum(np.bincount(classes, weights, n_classes), 1)[:, None]
     # So far the sums cover the stored values. Mix in the zeros of the padding.
     offset = sums / np.maximum(seen, 1)
-    stored_mean, filled = origin + offset, seen / counts
+    stored_mean, filled = origin + offset, np.where(seen > counts - 0.5, 1, seen / counts)
     within = np.maximum(squares - sums * offset, 0) / counts
     return Moments(stored_mean * filled, within + stored_mean**2 * filled * (1 - filled))
 
@@ -100,36 +101,43 @@ class Scatter:
     """
 
     def __init__(self, width: int, dtype: type = np.float64) -> None:
-        self.count = 0
+        self.count = 0.0
         self.mean = np.zeros(width)
         self.matrix = np.zeros((width, width))
         self._batch_rows = max(width // 2, _BATCH_BYTES // (width * np.dtype(dtype).itemsize))
         self._dtype = dtype
 
-    def add(self, rows: np.ndarray) -> None:
-        """Take in one or more rows, ``(k, width)``."""
-        for batch in np.array_split(rows, max(1, round(len(rows) / self._batch_rows))):
-            self._add(batch)
+    def add(self, rows: np.ndarray, weights: np.ndarray | None = None) -> None:
+        """Take in one or more rows, ``(k, width)``, which each count ``weights`` times."""
+        for some in row_slices(len(rows), self._batch_rows):
+            batch: np.ndarray = as_float32(rows[some]) if rows.dtype == np.float16 else rows[some]
+            counts: np.ndarray = (np.ones(len(batch)) if weights is None else weights[some]).astype(self._dtype)
+            with np.errstate(invalid="ignore", over="ignore"):
+                # Near the mean, and exactly on it in a constant column.
+                sample: np.ndarray = batch[:: max(1, len(batch) // 64)].astype(self._dtype)
+                origin = sample[0] + (sample - sample[0]).mean(axis=0)
+                batch = batch - origin
+                count = float(counts.sum(dtype=np.float64))
+                offset = (counts @ batch).astype(np.float64) / count
+                if weights is not None:
+                    batch *= np.sqrt(counts)[:, None]
+                products = batch.T @ batch
+            check_finite(products.diagonal())
+            self.merge(count, origin + offset, products, offset)
 
-    def _add(self, rows: np.ndarray) -> None:
-        size = len(rows)
-        batch: np.ndarray = (as_float32(rows) if rows.dtype == np.float16 else rows).astype(self._dtype)
-        weights: np.ndarray = np.full(size, 1 / size, self._dtype)
-        with np.errstate(invalid="ignore", over="ignore"):
-            # Near the mean, and exactly on it in a constant column.
-            origin = batch[0] + (batch[:: max(1, size // 64)] - batch[0]).mean(axis=0)
-            batch -= origin
-            offset = (weights @ batch).astype(np.float64)
-            products = batch.T @ batch
-        check_finite(products.diagonal())
-        step = origin - self.mean + offset
-        total = self.count + size
+    def merge(self, count: float, mean: np.ndarray, products: np.ndarray, offset: np.ndarray | None = None) -> None:
+        """Take in rows that are known by their mean and their scatter matrix around ``mean - offset``."""
+        step, total = mean - self.mean, self.count + count
+        offset = np.zeros_like(step) if offset is None else offset
         self.matrix += products
-        del products
-        # Centre the products on the batch's exact mean, and add the spread between the old mean and that one.
-        self.matrix += np.stack([step * (self.count * size / total), -size * offset], axis=1) @ [step, offset]
-        self.mean += step * (size / total)
+        # Centre the products on their exact mean, and add the spread between the old mean and that one.
+        self.matrix += np.stack([step * (self.count * count / total), -count * offset], axis=1) @ [step, offset]
+        self.mean += step * (count / total)
         self.count = total
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.mean.copy(), np.maximum(self.matrix.diagonal(), 0) / self.count)
 
 
 def gathered(batches: Iterable[np.ndarray], least: int = 1024) -> Iterator[np.ndarray]:

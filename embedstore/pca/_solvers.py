@@ -93,15 +93,13 @@ def check_components(k: int, n_rows: int, n_columns: int) -> None:
 
 def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Decomposition:
     """Return the exact PCA of the rows that were added to ``scatter``."""
-    variance = np.maximum(scatter.matrix.diagonal(), 0) / scatter.count
-    matrix = scatter.matrix
+    moments, matrix = scatter.moments, scatter.matrix
     if standardize:
-        scale = column_scale(variance, standardize)
+        scale = column_scale(moments.variance, standardize)
         matrix = matrix / scale
         matrix /= scale[:, None]
     values, vectors = top_eigenpairs(matrix, k)
-    moments = Moments(scatter.mean.copy(), variance)
-    return _decomposition("covariance", vectors, np.maximum(values, 0), moments, scatter.count, standardize)
+    return _decomposition("covariance", vectors, np.maximum(values, 0), moments, int(scatter.count), standardize)
 
 
 def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:

@@ -46,7 +46,7 @@ def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProject
         scatter.add(batch)
     if scatter is None or scatter.count < n_components:
         raise InputError(
-            f"{scatter.count if scatter else 0} real tokens cannot give {n_components} components. "
+            f"{scatter.count if scatter else 0:.0f} real tokens cannot give {n_components} components. "
             "Ask for fewer, or add rows."
         )
     values, vectors = top_eigenpairs(scatter.matrix, n_components)

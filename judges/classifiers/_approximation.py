@@ -35,8 +35,10 @@ class FeatureMap:
     They are the scaled columns of a narrow feature without a kernel, and otherwise Nyström's coordinates.
     """
 
-    def __init__(self, X: LazyFeature, kernel: Kernel, memory: int, rng: np.random.Generator) -> None:
-        scaler = self.scaler = Scaler.uniform(X, memory // 4)
+    def __init__(
+        self, X: LazyFeature, kernel: Kernel, memory: int, rng: np.random.Generator, weights: np.ndarray | None
+    ) -> None:
+        scaler = self.scaler = Scaler.uniform(X, memory // 4, weights)
         self.approximate, self._kernel = kernel is not None or X.n_columns > WIDE, kernel
         width, resident = X.n_columns, stream_bytes(memory) * 3 // 16  # the values that can be kept throughout
         self.transform: RowFunction = scaler.dense

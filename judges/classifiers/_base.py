@@ -46,9 +46,10 @@ class Examples(NamedTuple):
     """What a fit knows of each row besides its values. ``groups`` and ``sources`` are numbered from 0."""
 
     y: np.ndarray  # the number of the row's class, or the number to predict
-    weights: np.ndarray
+    weights: np.ndarray  # that of its class, times any `sample_weight`
     groups: np.ndarray
     sources: np.ndarray | None
+    sample_weight: np.ndarray | None  # above 0
 
 
 @dataclass(eq=False, repr=False)
@@ -63,7 +64,15 @@ class Estimator(BaseEstimator, ABC):
     to_calibrate = False  # this and the next are as `fit_copy` was told
     absent = None
 
-    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None, sources: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Rows,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sources: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Learn from labelled rows, and return this judge.
 
         Parameters
@@ -71,27 +80,37 @@ class Estimator(BaseEstimator, ABC):
         X : lazy feature or array of shape (n_rows, ...)
             Each row is flattened.
         y : array of shape (n_rows,)
-            The labels, of two classes or more, or for ``Ridge`` the numbers to predict.
+            The labels, of two classes or more, or for ``Ridge`` the numbers to predict. ``Logistic`` also takes
+            a 0/1 matrix of shape (n_rows, n_labels).
         groups : array of shape (n_rows,), optional
             A judge that holds out rows to validate on keeps rows with equal values here together.
         sources : array of shape (n_rows,), optional
             Who or what wrote each row. ``KernelSVM`` learns each source apart, and the others ignore them.
+        sample_weight : array of shape (n_rows,), optional
+            How many times each row counts, in the loss, the scaling and "balanced" class weights. 0 leaves it out.
         """
         self.check_options()
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X, (y, weights) = self._as_feature(X, reset=True), self._read_target(y)
+        X, y = self._as_feature(X, reset=True), np.asarray(y)
+        groups = np.arange(len(X)) if groups is None else np.asarray(groups)
         check_consistent_length(X, y, groups, sources)
-        groups = np.arange(len(X)) if groups is None else factorize(groups)
+        if sample_weight is not None:
+            sample_weight = _checked_weights(sample_weight, len(X))
+            kept = np.flatnonzero(sample_weight)
+            X, y, groups, sample_weight = X.take(kept), y[kept], groups[kept], sample_weight[kept]
+            sources = None if sources is None else np.asarray(sources)[kept]
+        y, weights = self._read_target(y, np.ones(len(X)) if sample_weight is None else sample_weight)
         self.approximate_, self.converged_ = False, True
-        self._fit(X, Examples(y, weights, groups, None if sources is None else factorize(sources)))
+        sources = None if sources is None else factorize(sources)
+        self._fit(X, Examples(y, weights, factorize(groups), sources, sample_weight))
         if not self.converged_:
             message = f"{type(self).__name__} reached its limit of iterations before converging. Raise `max_iter`."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     @abstractmethod
-    def _read_target(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    def _read_target(self, y: np.ndarray, sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``y`` checked, as ``Examples`` holds it, and each row's weight."""
 
     @abstractmethod
@@ -157,17 +176,24 @@ class Judge(ClassifierMixin, Estimator):
     class_weight: ClassWeight = "balanced"
     calibrates_itself = False
 
-    def _read_target(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    def _read_target(self, y: np.ndarray, sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y holds only one class, and a judge needs two or more. Add rows of another.")
-        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
+        return codes, self._row_weights(self.classes_, codes, sample_weight)
+
+    def _row_weights(self, classes: np.ndarray, codes: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
+        """``sample_weight`` times the weight of each row's class."""
+        if self.class_weight == "balanced":
+            totals = np.bincount(codes, sample_weight)
+            return sample_weight * (totals.sum() / (np.count_nonzero(totals) * totals[codes]))
+        weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise InputError(f"Every class weight must be above 0, but they are {self.class_weight}.")
-        return codes, weights[codes]
+        return sample_weight * weights[codes]
 
     def decision_function(self, X: Rows) -> np.ndarray:
         """Scores ``(n, n_classes)``, or for two classes ``(n,)``, positive for ``classes_[1]``."""
@@ -219,6 +245,13 @@ class ProbabilisticJudge(Judge):
 def margins(scores: np.ndarray) -> np.ndarray:
     """Scores ``(n, n_classes)`` as ``decision_function`` gives them: of two classes, the second's less the first's."""
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
+def _checked_weights(sample_weight: ArrayLike, n_rows: int) -> np.ndarray:
+    weights = np.asarray(sample_weight, np.float64)
+    if weights.shape != (n_rows,) or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise InputError(f"`sample_weight` must hold {n_rows:,} finite numbers, none negative and not all zero.")
+    return weights
 
 
 def nested(prefix: str, state: Mapping[str, Any]) -> State:

@@ -48,7 +48,7 @@ class NaiveBayes(ProbabilisticJudge):
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         codes, n_classes = examples.y, len(self.classes_)
-        mean, variance = class_moments(X, codes, n_classes)
+        mean, variance = class_moments(X, codes, n_classes, examples.sample_weight)
         shares = np.bincount(codes) / len(codes)
         centre = shares @ mean
         overall = shares @ (variance + (mean - centre) ** 2)

@@ -14,6 +14,7 @@ from scipy.special import log_softmax, logsumexp
 from sklearn.linear_model import LogisticRegression
 
 from embedstore._arrays.lazy import LazyFeature, row_chunks
+from embedstore._arrays.moments import column_moments
 
 from ..training._calibration import Calibration, sharpening
 from ..training._splitting import hold_out_every_class
@@ -96,14 +97,20 @@ class KernelSVM(PartsJudge):
             groups = np.arange(len(X))  # a class in one group cannot be held out whole
         subclasses = codes if examples.sources is None else _split_classes(codes, examples.sources, groups)
         owners = codes[np.unique(subclasses, return_index=True)[1]]
-        self._kernel = SumKernel(Parts.fit(X, self.parts, self.weights), self.gamma)
-        ridge = self._ridge(X, subclasses, groups)
+        weights = np.ones(len(X)) if examples.sample_weight is None else examples.sample_weight
+        self._kernel = SumKernel(Parts.fit(X, self.parts, self.weights, column_moments(X, weights)), self.gamma)
+        ridge = self._ridge(X, subclasses, weights, groups)
         rows = ridge.held_out_rows
+        # The second stage has no weights, so it takes each row about as often as it weighs, and every subclass.
+        ends = np.cumsum(weights[rows])
+        drawn = np.searchsorted(ends, (np.arange(len(rows)) + 0.5) * ends[-1] / len(rows))
+        drawn = np.append(drawn, np.flatnonzero(~np.isin(subclasses[rows], subclasses[rows[drawn]])))
 
         def validate(C: float) -> tuple[float, tuple[RidgeFit, _Stacking]]:
             solution = ridge.solve(C)
-            stack = _Stacking.fit(solution.held_out, subclasses[rows], owners)
-            return balanced_loss(stack.log_probabilities(solution.held_out), codes[rows]), (solution, stack)
+            scores, truth = solution.held_out[drawn], subclasses[rows[drawn]]
+            stack = _Stacking.fit(scores, truth, owners)
+            return balanced_loss(stack.log_probabilities(scores), owners[truth]), (solution, stack)
 
         start, least, most = (3.0, 0.1, 100.0) if self.C is None else (self.C, self.C, self.C)
         self.C_, (solution, self._stack) = search_c(validate, start, least, most)
@@ -111,7 +118,8 @@ class KernelSVM(PartsJudge):
         self._priors = np.log(np.bincount(codes, examples.weights) / len(X))
         self._basis = ridge.basis if self.approximate_ else copy_to_memory(ridge.basis)
         if isinstance(ridge, ExactRidge):
-            fitted, order = np.eye(len(owners))[subclasses[rows]] - self._coefficients / self.C_, np.argsort(rows)
+            fitted = np.eye(len(owners))[subclasses[rows]] - self._coefficients / (self.C_ * weights[rows, None])
+            order = np.argsort(rows)
             self._keep_held_out(solution.held_out[order], fitted[order], codes)
         elif self.to_calibrate:  # only then is a second pass worth its time
             self._keep_held_out(*ridge.hold_out_each(self.C_, groups % FOLDS), codes)
@@ -126,18 +134,20 @@ class KernelSVM(PartsJudge):
         if balanced_loss(trained, codes) < balanced_loss(logs, codes) < math.log(len(self.classes_)) - LEAST_GAIN:
             self.held_out_scores_ = margins(logs + self._priors)
 
-    def _ridge(self, X: LazyFeature, subclasses: np.ndarray, groups: np.ndarray) -> ExactRidge | NystromRidge:
+    def _ridge(
+        self, X: LazyFeature, subclasses: np.ndarray, weights: np.ndarray, groups: np.ndarray
+    ) -> ExactRidge | NystromRidge:
         """The exact regression if it fits the memory, and otherwise the approximate one."""
         memory, targets = self._budget, np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
         if self.is_exact(len(X), X.n_columns):
-            return ExactRidge(self._kernel, X, targets, groups)
+            return ExactRidge(self._kernel, X, targets, weights, groups)
         rng, self.approximate_ = self._generator(), True
         size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
         landmarks, whitening = nystrom(X, size, self._kernel, JITTER, rng)
         held_out = hold_out_every_class(subclasses, groups, min(0.2, 2 * CHUNK / len(X)), rng)
         rows = rng.permutation(np.flatnonzero(held_out))
         scored = np.union1d(rows[: 2 * CHUNK], rows[np.unique(subclasses[rows], return_index=True)[1]])
-        return NystromRidge(self._kernel, X, targets, copy_to_memory(landmarks), whitening, held_out, scored)
+        return NystromRidge(self._kernel, X, targets, weights, copy_to_memory(landmarks), whitening, held_out, scored)
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         scores = np.empty((len(X), self._coefficients.shape[1]))

@@ -29,15 +29,18 @@ class ExactRidge:
     With ``H`` the inverse of the penalised kernel, a fit without group g misses it by ``H[g, g]^-1 (H y)[g]``.
     """
 
-    def __init__(self, kernel: SumKernel, X: LazyFeature, targets: np.ndarray, groups: np.ndarray) -> None:
+    def __init__(
+        self, kernel: SumKernel, X: LazyFeature, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray
+    ) -> None:
         # Sorted, so that a group's part of the factor is one slice.
         self.held_out_rows = np.argsort(groups, kind="stable")
         self.basis = X.take(self.held_out_rows)
         self._matrix, self._targets = kernel(self.basis), targets[self.held_out_rows]
+        self._weights = weights[self.held_out_rows]
         self._ends = np.cumsum(np.unique(groups, return_counts=True)[1]).tolist()
 
     def solve(self, C: float) -> RidgeFit:
-        root = _inverse_root(self._matrix, 1 / C)
+        root = _inverse_root(self._matrix, 1 / (C * self._weights))
         if root is None:
             raise InputError(f"`C={C:g}` is too large for rows that are so much alike. Lower it.")
         coefficients = root @ (root.T @ self._targets)
@@ -59,6 +62,7 @@ class NystromRidge:
         kernel: SumKernel,
         X: LazyFeature,
         targets: np.ndarray,
+        weights: np.ndarray,
         landmarks: LazyFeature,
         whitening: np.ndarray,
         held_out: np.ndarray,
@@ -66,6 +70,7 @@ class NystromRidge:
     ) -> None:
         self.basis, self._whitening, self.held_out_rows = landmarks, whitening, scored
         self._kernel, self._X, self._targets = kernel, X, targets
+        self._roots = np.sqrt(weights, dtype=np.float32)[:, None]
         self._trained = self._sums(np.flatnonzero(~held_out))
         self._all = self._trained + self._sums(np.flatnonzero(held_out))
         self._scored = self._outputs(scored, whitening)
@@ -91,8 +96,9 @@ class NystromRidge:
         """The products of these rows' coordinates with themselves, and beside them with the targets."""
         total = np.zeros((len(self.basis), len(self.basis) + self._targets.shape[1]))
         for some in row_slices(len(rows), CHUNK):
-            coordinates = self._outputs(rows[some], self._whitening)
-            total += np.hstack([coordinates.T @ coordinates, coordinates.T @ self._targets[rows[some]]])
+            roots = self._roots[rows[some]]
+            coordinates = self._outputs(rows[some], self._whitening) * roots
+            total += np.hstack([coordinates.T @ coordinates, coordinates.T @ (self._targets[rows[some]] * roots)])
         return total
 
 
@@ -102,8 +108,8 @@ def _weights(sums: np.ndarray, C: float) -> np.ndarray:
     return np.linalg.solve(scatter + np.eye(len(sums), dtype=np.float32) / C, moments).astype(np.float32)
 
 
-def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray | None:
-    """Upper triangular float32 ``R``, with ``R @ R.T`` the inverse of ``matrix + penalty * I``, if that is positive.
+def _inverse_root(matrix: np.ndarray, penalty: np.ndarray | float) -> np.ndarray | None:
+    """Upper triangular float32 ``R``, with ``R @ R.T`` the inverse of ``matrix + diag(penalty)``, if that is positive.
 
     Only the lower triangle of ``matrix`` is read.
     """

@@ -1,20 +1,30 @@
-"""Logistic regression, on rows in memory or streamed from the store."""
+"""Logistic regression: its targets, the choice of its penalty, and its scores."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import expit, softmax
+from sklearn.base import clone
 
+from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import column_moments
 from embedstore._arrays.products import project
+from embedstore._arrays.threads import one_blas_thread
 
-from ..training._splitting import hold_out
-from ._base import Examples, State, balanced_loss, option, search_c
-from ._scaling import Parts, PartsJudge
+from ._base import C_STEP, Examples, Rows, State, margins, option, search_c
+from ._logistic_loss import LogisticLoss, principal_axes
+from ._scaling import WIDE, Parts, PartsJudge
+from ._second_moments import WithMoments, scatter_of
 
-WORKSPACE = 64 << 20
 START_C = 10.0
+FOLDS, MORE_FOLDS = 5, 20
+FEW_ROWS = 200  # of even classes. With fewer, each fold holds out only a row or two of a rare class.
+ENOUGH_ROWS = 2000  # held out, of even classes, for a choice of C that more folds would hardly change
+TOLERANCE, SEARCH_TOLERANCE = 1e-6, 3e-4  # the share of the loss that the last step may be worth
+MOST_HELD_OUT_SCORES = 2 * 10**7
 
 
 @dataclass(eq=False, repr=False)
@@ -22,12 +32,16 @@ class Logistic(PartsJudge):
     """Logistic regression, on rows whose parts are standardised and weighted as in ``KernelSVM``.
 
     It equals scikit-learn's ``LogisticRegression`` on such rows. The fit is always exact: rows that do not fit in
-    ``memory`` as float32 are read twice in every iteration.
+    ``memory`` as float32 are read again in every iteration, starting from the fit of a sample that does.
+
+    If ``y`` is a 0/1 matrix with a column for each label, each label gets a regression of its own. ``predict`` then
+    gives such a matrix, and ``predict_proba`` and ``decision_function`` have a column for each label.
 
     Parameters
     ----------
     C : float, optional
-        The inverse of the penalty. By default it is chosen on a fifth of the training groups.
+        The inverse of the penalty. By default it is chosen on a fifth of the training groups, or where a class is
+        rare, on all of them, a few at a time.
     parts : sequence of int, optional
         The widths of the parts. By default they are those of the joined features, and an array is one part.
     weights : sequence of float, optional
@@ -44,7 +58,9 @@ class Logistic(PartsJudge):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+        The labels, sorted, or for a matrix the numbers of its columns.
+    multilabel_ : bool
+        Whether ``y`` was a matrix.
     C_ : float
         The ``C`` that was used.
     n_iter_ : int
@@ -63,64 +79,148 @@ class Logistic(PartsJudge):
     _: KW_ONLY
     max_iter: int = option(1000, whole=True, below=2**31)
 
+    def predict(self, X: Rows) -> np.ndarray:
+        """The likeliest class of each row, or of several labels the 0/1 matrix of those likelier than not."""
+        scores = self.class_scores(X)
+        return (scores > 0).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
+
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Log-odds ``(n,)`` of the second of two classes, or else a score for each class or label."""
+        scores = self.class_scores(X)
+        return scores if self.multilabel_ else margins(scores)
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Probabilities of each class or label. With balanced class weights, all are taken to be equally common."""
+        scores = self.class_scores(X)
+        return expit(scores) if self.multilabel_ else softmax(scores, axis=1)
+
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         dense = 4 * n_rows * n_columns
-        return (dense if dense <= self._budget else WORKSPACE) + 250 * n_columns * n_classes
+        return (dense if dense <= self._budget else self._budget // 4) + 100 * (n_rows + FOLDS * n_columns * n_classes)
 
+    def fit_copy(
+        self,
+        X: LazyFeature,
+        y: np.ndarray,
+        groups: np.ndarray,
+        sources: np.ndarray | None,
+        to_calibrate: bool = False,
+        absent: np.ndarray | None = None,
+    ) -> Self:
+        """As for any judge, but the copy of a fitted one keeps its choice of ``C``."""
+        fixed = clone(self).set_params(C=getattr(self, "C_", self.C))
+        return super(Logistic, fixed).fit_copy(X, y, groups, sources, to_calibrate, absent)
+
+    def _read_target(self, y: np.ndarray, sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.multilabel_ = y.ndim == 2 and (y.shape[1] > 1 or y.dtype == bool)
+        if not self.multilabel_:
+            return super()._read_target(y, sample_weight)
+        if not np.isin(y, (0, 1)).all():
+            raise InputError("A matrix y has a column for each label, and must hold only 0 and 1.")
+        self.classes_, y = np.arange(y.shape[1]), y.astype(np.int8)
+        return y, np.column_stack([self._row_weights(np.arange(2), label, sample_weight) for label in y.T])
+
+    @one_blas_thread()  # the loss has threads of its own
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
-        codes, weights, groups, n_classes = examples.y, examples.weights, examples.groups, len(self.classes_)
-        parts = Parts.fit(X, self.parts, self.weights)
-        scaler = parts.scaler
-        rows = scaler.operator(X) if 4 * len(X) * X.n_columns > self._budget else scaler.dense(X)
-        # Of two classes only the second has weights, as in scikit-learn.
-        solution = np.zeros((X.n_columns + 1, 1 if n_classes == 2 else n_classes))
-        held_out, priors = np.zeros(len(X), bool), np.log(np.bincount(codes, weights))
-        if self.C is None:
-            held_out = ~np.isin(np.arange(len(X)), hold_out(codes, groups, 0.2, self._generator())[0])
+        y, weights = np.atleast_2d(examples.y.T), np.atleast_2d(examples.weights.T)
+        n_scores = 1 if self.multilabel_ or len(self.classes_) == 2 else len(self.classes_)
+        scatter = scatter_of(X, examples.sample_weight) if isinstance(X, WithMoments) else None
+        moments = scatter.moments if scatter else column_moments(X, examples.sample_weight)
+        scaler = Parts.fit(X, self.parts, self.weights, moments).scaler
+        work = len(y) * (1 + n_scores / 8) * (1 if self.C else 3 * FOLDS)
+        axes = principal_axes(X, scaler, moments.variance, scatter, work)
+        resident, rng = 4 * len(X) * X.n_columns <= self._budget, self._generator()
+        loss = LogisticLoss(X, y, weights, scaler, axes, resident)
+        many = _worth(y) < FEW_ROWS and len(y) * n_scores <= FOLDS
+        folds = np.zeros(len(X), int)
+        if self.to_calibrate or not self.C:
+            folds = _deal_folds(y, examples.groups, MORE_FOLDS if many else FOLDS, rng)
+
+        start = np.zeros((1, len(y), n_scores, X.n_columns + 1), np.float32)
+        if resident or X.n_columns > WIDE:
+            self.C_, start = (self.C, start) if self.C else self._choose_c(loss, start, y, weights, folds)
+        else:
+            # A row is drawn as often as it weighs, so that a rare class is kept whole.
+            chances = np.minimum(weights.max(axis=0) * (self._budget / 32 / X.n_columns / weights.max(axis=0).sum()), 1)
+            drawn = np.flatnonzero(rng.random(len(X)) < chances)
+            # Scaled by the share of the evidence that the sample keeps, so that the same C suits it.
+            stretched = weights[:, drawn] / chances[drawn]
+            y, weights = y[:, drawn], stretched * (np.square(weights).sum() / np.square(stretched).sum())
+            sample = LogisticLoss(X.take(drawn), y, weights, scaler, axes, resident=True)
+            self.C_, start = (self.C, start) if self.C else self._choose_c(sample, start, y, weights, folds[drawn])
+            start = sample.solve(start, np.ones((1, len(drawn)), bool), self.C_, TOLERANCE, self.max_iter).point
+            del sample
+
+        # The folds that calibrate are fitted in the same passes as the judge, which is the first.
+        calibrates = self.to_calibrate and folds.min() >= 0 and len(X) * len(self.classes_) <= MOST_HELD_OUT_SCORES
+        trained = folds != np.append(MORE_FOLDS, np.unique(folds) if calibrates else [])[:, None]
+        solution, self.n_iter_, self.converged_ = loss.solve(start, trained, self.C_, TOLERANCE, self.max_iter)
+        slopes = (loss.slopes(solution) * scaler.factor).reshape(len(trained), -1, X.n_columns)
+        intercepts = solution[..., -1].reshape(len(trained), -1) - slopes @ scaler.mean
+        self._axes, self._intercepts = slopes[0].copy(), intercepts[0]
+        if calibrates:
+            scores = np.empty((len(X), len(self._axes)))
+            for rows, axes, offsets in zip(~trained[1:], slopes[1:], intercepts[1:], strict=True):
+                scores[rows] = project(X.take(rows), axes) + offsets
+            self.held_out_scores_ = scores if self.multilabel_ or n_scores > 1 else scores[:, 0]
+
+    def _choose_c(
+        self, loss: LogisticLoss, start: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The ``C`` with the least loss on held-out folds, and a start for its fit. Each try starts from the best."""
+        if not np.diff(y[:, folds >= 0]).any():  # no two classes can be held out
+            return START_C, start
+        held_out = folds == np.unique(folds[folds >= 0])[: math.ceil(FOLDS * ENOUGH_ROWS / _worth(y)), None]
+        total, losses = (held_out @ weights.T).sum(), dict[int, float]()
 
         def validate(C: float) -> tuple[float, np.ndarray]:
-            nonlocal solution
-            solution = self._solve(rows, codes, weights * ~held_out, C, solution)
-            logs = log_softmax(
-                _logits(rows @ solution[:-1].astype(np.float32) + solution[-1])[held_out] - priors, axis=1
-            )
-            return balanced_loss(logs, codes[held_out]), solution
+            nonlocal start
+            solution = loss.solve(start, ~held_out, C, SEARCH_TOLERANCE, self.max_iter).point
+            losses[_rung(C)] = loss.measure(solution, held_out)[0].sum() / total
+            start = solution if losses[_rung(C)] == min(losses.values()) else start
+            return losses[_rung(C)], solution.mean(axis=0, keepdims=True)
 
-        self.C_ = self.C or START_C
-        if held_out.any():
-            self.C_, solution = search_c(validate, START_C, 0.01, 1e4)
-        solution = self._solve(rows, codes, weights, self.C_, solution)
-        self._axes = scaler.linear(solution[:-1]).axes
-        self._intercepts = solution[-1] - self._axes @ parts.mean
-
-    def _solve(self, X: np.ndarray, codes: np.ndarray, weights: np.ndarray, C: float, start: np.ndarray) -> np.ndarray:
-        """Minimise the penalised loss. Returns the weights of the scaled columns, then a row of intercepts."""
-        rows, penalty, shares = np.arange(len(codes)), 1 / (C * weights.sum()), weights / weights.sum()
-
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            slopes, intercepts = np.split(flat.reshape(start.shape), [-1])
-            logs = log_softmax(_logits(X @ slopes.astype(np.float32) + intercepts), axis=1)
-            errors = np.exp(logs)
-            errors[rows, codes] -= 1
-            errors = errors[:, -start.shape[1] :] * shares[:, None]
-            gradient = np.vstack([(errors.T.astype(np.float32) @ X).T + penalty * slopes, errors.sum(axis=0)])
-            return penalty * np.square(slopes).sum() / 2 - shares @ logs[rows, codes], gradient.reshape(-1)
-
-        options = {"maxiter": self.max_iter, "ftol": 1e-7, "gtol": 1e-7}
-        result = minimize(loss, start.reshape(-1), jac=True, method="L-BFGS-B", options=options)
-        self.n_iter_, self.converged_ = int(result.nit), result.status != 1
-        return result.x.reshape(start.shape)
+        C, solution = search_c(validate, START_C, 0.01, 1e4)
+        # Between its neighbours, a parabola finds the least loss. Near a tie, chance would otherwise choose.
+        below, best, above = (losses.get(_rung(C) + step, math.nan) for step in (-1, 0, 1))
+        if below + above > 2 * best:
+            C *= C_STEP ** float(np.clip((below - above) / (2 * (below + above - 2 * best)), -1, 1))
+        return C, solution
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        return _logits(project(X, self._axes) + self._intercepts)
+        scores = project(X, self._axes)
+        scores += self._intercepts
+        # Of two classes only the second has weights, as in scikit-learn.
+        return np.pad(scores, ((0, 0), (1, 0))) if len(self._axes) < len(self.classes_) else scores
 
     def state(self) -> State:
-        return {"C": self.C_, "axes": self._axes, "intercepts": self._intercepts}
+        return {"C": self.C_, "axes": self._axes, "intercepts": self._intercepts, "multilabel": self.multilabel_}
 
     def restore(self, state: State) -> None:
         self.C_, self._axes, self._intercepts = state["C"], state["axes"], state["intercepts"]
+        self.multilabel_ = state.get("multilabel", False)
 
 
-def _logits(outputs: np.ndarray) -> np.ndarray:
-    """A column for each class. Of two classes, the first has the logit 0."""
-    return np.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs
+def _worth(y: np.ndarray) -> float:
+    """The number of rows of even classes that would say as much as these labels do."""
+    counts = [each[each > 0] for each in map(np.bincount, y)]
+    return sum(len(each) ** 2 / (1 / each).sum() for each in counts if len(each) > 1)
+
+
+def _rung(C: float) -> int:
+    """The place of ``C`` among the values that the search tries."""
+    return round(math.log(C / START_C, C_STEP))
+
+
+def _deal_folds(y: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each row's fold, with rare classes spread evenly. A class that would be in only one is in none: it gets -1."""
+    rarity = np.full(groups.max() + 1, np.inf)
+    for label in y:
+        counts = np.bincount(label)
+        np.minimum.at(rarity, groups, (counts + np.arange(len(counts)) / len(counts))[label])
+    folds = np.argsort(np.lexsort((rng.random(len(rarity)), rarity)))[groups] % count
+    for label in y:
+        cells = np.bincount(label.astype(int) * count + folds % count, minlength=(int(label.max()) + 1) * count)
+        lone = np.count_nonzero(cells.reshape(-1, count), axis=1)[label] == 1
+        folds[np.isin(groups, groups[lone])] = -1
+    return folds

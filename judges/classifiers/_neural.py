@@ -98,11 +98,12 @@ class DNN(SeededJudge, ProbabilisticJudge):
         first_layer: Callable[[np.ndarray], RowFunction]
         dual = self._is_dual(len(X), X.n_columns)
         if dual:
-            scaler, basis, max_rows = scaler_for_kernels(X, memory // 4), X.take(train), len(X)
+            scaler = scaler_for_kernels(X, memory // 4, examples.sample_weight)
+            basis, max_rows = X.take(train), len(X)
             inputs = partial(scaler.kernel, B=basis, kernel=None, dtype=np.float32)
             first_layer = partial(scaler.expansion, basis, kernel=None)
         else:
-            feature_map = FeatureMap(X, None, memory, rng)
+            feature_map = FeatureMap(X, None, memory, rng, examples.sample_weight)
             inputs, max_rows = feature_map.transform, feature_map.chunk_rows
             first_layer = feature_map.linear
             self.approximate_ = feature_map.approximate or len(train) > max_rows

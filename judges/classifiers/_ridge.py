@@ -4,21 +4,21 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import scipy.linalg
-from numpy.typing import ArrayLike
-from scipy.sparse.linalg import lsqr
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import aslinearoperator, lsqr
 from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
-from embedstore._arrays.floats import as_float64
-from embedstore._arrays.lazy import LazyFeature, row_chunks
-from embedstore._arrays.moments import Scatter, column_moments, rescaled
+from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.moments import column_moments, rescaled
 from embedstore._arrays.products import project
 from embedstore.pca._gram import gram_matrix
 
 from ._base import DEFAULT_MEMORY, Estimator, Examples, Rows, State, memory_budget, option
 from ._rows import WithGram
 from ._scaling import Scaler
+from ._second_moments import scatter_of
 
 WORKSPACE = 32 << 20
 
@@ -59,19 +59,20 @@ class Ridge(RegressorMixin, Estimator):
 
     uses_gram = True
 
-    def _read_target(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    def _read_target(self, y: np.ndarray, sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = column_or_1d(y, dtype=np.float64, warn=True)
         assert_all_finite(values, input_name="y")
-        return values, np.ones(len(values))
+        return values, sample_weight
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
-        values, self.n_iter_ = examples.y, 1
+        self.n_iter_ = 1
         if _direct_bytes(len(X), X.n_columns) > memory_budget(self.memory):
             solve = self._by_iteration
         else:
             solve = self._by_columns if X.n_columns <= len(X) else self._by_rows
-        self.coef_, mean = solve(X, values - values.mean())
-        self.intercept_ = float(values.mean() - mean @ self.coef_)
+        level = np.average(examples.y, weights=examples.weights)
+        self.coef_, mean = solve(X, examples._replace(y=examples.y - level))
+        self.intercept_ = float(level - mean @ self.coef_)
 
     def predict(self, X: Rows) -> np.ndarray:
         """The number ``(n,)`` predicted for each row."""
@@ -79,36 +80,37 @@ class Ridge(RegressorMixin, Estimator):
         X = self._as_feature(X, reset=False)
         return project(X, self.coef_[None])[:, 0] + self.intercept_
 
-    def _by_columns(self, X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and the columns' means, from the scatter matrix of the columns and ``y`` together."""
-        scatter = Scatter(X.n_columns + 1)
-        for rows, chunk in row_chunks(X, WORKSPACE // (8 * X.n_columns)):
-            scatter.add(np.column_stack([as_float64(np.asarray(chunk)).reshape(len(chunk), -1), y[rows]]))
-        return self._solve(scatter.matrix[:-1, :-1], scatter.matrix[:-1, -1]), scatter.mean[:-1]
+    def _by_columns(self, X: LazyFeature, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """For a centred target, the weights and the columns' means, from the scatter matrix of the columns."""
+        scatter = scatter_of(X, examples.sample_weight)
+        products = Scaler(scatter.mean, 1).weighted_sums(X, (examples.y * examples.weights)[:, None])
+        return self._solve(scatter.matrix, products[:, 0]), scatter.mean
 
-    def _by_rows(self, X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _by_rows(self, X: LazyFeature, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         """The same from the rows' Gram matrix: the weights are a weighted sum of the centred rows."""
-        moments = column_moments(X)
+        moments, shares = column_moments(X, examples.sample_weight), examples.weights / examples.weights.sum()
         if isinstance(X, WithGram):
             gram = X.gram[np.ix_(X.rows, X.rows)]
         else:
             gram = gram_matrix(rescaled(X, moments, standardize=False), 4 * WORKSPACE)
-        gram -= gram.mean(axis=0)
-        gram -= gram.mean(axis=1, keepdims=True)
-        return Scaler(moments.mean, 1).weighted_sums(X, self._solve(gram, y)[:, None])[:, 0], moments.mean
+        gram -= shares @ gram
+        gram -= (gram @ shares)[:, None]
+        dual = self._solve(gram, examples.y, examples.weights)
+        return Scaler(moments.mean, 1).weighted_sums(X, dual[:, None])[:, 0], moments.mean
 
-    def _by_iteration(self, X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _by_iteration(self, X: LazyFeature, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         """The same by LSQR, which needs only the products of the centred rows with a vector."""
-        centring = Scaler(column_moments(X).mean, 1)
+        mean, roots = column_moments(X, examples.sample_weight).mean, np.sqrt(examples.weights)
+        rows = aslinearoperator(diags_array(roots)) @ Scaler(mean, 1).operator(X)
         weights, _, self.n_iter_, *_ = lsqr(
-            centring.operator(X), y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
+            rows, roots * examples.y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
         )
         self.converged_ = self.n_iter_ < self.max_iter
-        return weights, centring.mean
+        return weights, mean
 
-    def _solve(self, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """The solution of ``(matrix + alpha * I) x = right``. The penalty is added to ``matrix`` itself."""
-        matrix[np.diag_indices_from(matrix)] += self.alpha
+    def _solve(self, matrix: np.ndarray, right: np.ndarray, weights: np.ndarray | float = 1) -> np.ndarray:
+        """The solution of ``(matrix + diag(alpha / weights)) x = right``. The penalty is added to ``matrix`` itself."""
+        matrix[np.diag_indices_from(matrix)] += self.alpha / weights
         try:
             return scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), right)
         except np.linalg.LinAlgError:  # values so large that the penalty is lost in their rounding

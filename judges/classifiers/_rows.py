@@ -1,4 +1,4 @@
-"""Lazy features that judges make for themselves: rows copied into memory, and rows with their Gram matrix."""
+"""Lazy features that judges make for themselves: rows copied into memory, and rows with what their splits share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -77,21 +77,32 @@ def restored_rows(state: State) -> LazyFeature:
     )
 
 
-class WithGram(LazyFeature):
-    """Some ``rows`` of a feature, with the Gram matrix of all of it.
+class SharedRows(LazyFeature):
+    """Some ``rows`` of a feature, with something worked out once for all of it. Any judge can read it as it is."""
 
-    This is how ``evaluate`` shares one such matrix among its judges. Any judge can read it as a plain feature.
-    """
-
-    def __init__(self, whole: LazyFeature, gram: np.ndarray, rows: np.ndarray) -> None:
-        self._whole, self.gram, self.rows = whole, gram, rows
+    def __init__(self, whole: LazyFeature, rows: np.ndarray) -> None:
+        self._whole, self.rows = whole, rows
         self.shape, self.dtype = (len(rows), *whole.shape[1:]), whole.dtype
 
     def blocks(self) -> Iterator[Block]:
         return self._whole.take(self.rows).blocks()
 
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return WithGram(self._whole, self.gram, self.rows[rows])
-
     def parts(self) -> list[LazyFeature]:
         return self._whole.take(self.rows).parts()
+
+    def distinct(self) -> tuple[LazyFeature, np.ndarray]:
+        return self._whole.take(self.rows).distinct()
+
+    def fingerprint(self) -> str | None:
+        return self._whole.take(self.rows).fingerprint()
+
+
+class WithGram(SharedRows):
+    """Rows with the Gram matrix of their whole feature."""
+
+    def __init__(self, whole: LazyFeature, gram: np.ndarray, rows: np.ndarray) -> None:
+        super().__init__(whole, rows)
+        self.gram = gram
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return WithGram(self._whole, self.gram, self.rows[rows])

@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator
 from embedstore import InputError
 from embedstore._arrays.floats import as_float32, as_float64, check_finite
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks, row_slices
-from embedstore._arrays.moments import Rescaled, column_moments, rescaled
+from embedstore._arrays.moments import Moments, Rescaled, column_moments, rescaled
 from embedstore._arrays.products import add_weighted_rows, project
 from embedstore.pca._gram import cross_gram, gram_matrix
 
@@ -51,9 +51,9 @@ class Scaler:
     shift: np.ndarray | None = None
 
     @classmethod
-    def uniform(cls, X: LazyFeature, memory: int) -> Self:
+    def uniform(cls, X: LazyFeature, memory: int, weights: np.ndarray | None = None) -> Self:
         """The scaler that centres these rows, and divides them by their RMS distance from their mean."""
-        mean, variance = moments = column_moments(X)
+        mean, variance = moments = column_moments(X, weights)
         shift = rescaled(X, moments, standardize=False).shift if mean @ mean > FAR * variance.sum() else None
         return cls(mean, 1 / (float(np.sqrt(variance.sum())) or 1), memory, shift)
 
@@ -144,7 +144,7 @@ class Parts:
     factor: np.ndarray
 
     @classmethod
-    def fit(cls, X: LazyFeature, widths: Numbers, weights: Numbers) -> Self:
+    def fit(cls, X: LazyFeature, widths: Numbers, weights: Numbers, moments: Moments | None = None) -> Self:
         """Learn from the training rows. ``widths`` and ``weights`` are a judge's options, and may be None."""
         sizes = [int(width) for width in _part_numbers("parts", widths)] or [part.n_columns for part in X.parts()]
         if sum(sizes) != X.n_columns or min(sizes) < 1:
@@ -152,8 +152,8 @@ class Parts:
         shares = _part_numbers("weights", weights) or [NARROW_WEIGHT if size <= NARROW else 1.0 for size in sizes]
         if len(shares) != len(sizes):
             raise InputError(f"`weights` has {len(shares)} numbers, and the feature {len(sizes)} parts, of {sizes}.")
-        mean, variance = column_moments(X)
-        variance[variance <= (1e-12 * mean) ** 2] = 0  # rounding, not spread
+        mean, variance = moments or column_moments(X)
+        variance = np.where(variance > (1e-12 * mean) ** 2, variance, 0)  # less is rounding, not spread
         factors = [_factors(own) for own in np.split(variance, np.cumsum(sizes)[:-1])]
         # A constant part, such as the separator in a view, would only dilute the others.
         kept = np.array([share if own.any() else 0.0 for share, own in zip(shares, factors, strict=True)])
@@ -247,9 +247,9 @@ def kernel_bytes(n_rows: int, n_columns: int, n_classes: int) -> int:
     return n_rows * (12 * n_rows + (8 * n_columns if n_columns <= WIDE else 0) + 40 * (n_classes - 2))
 
 
-def scaler_for_kernels(X: LazyFeature, memory: int) -> Scaler | SharedGram:
+def scaler_for_kernels(X: LazyFeature, memory: int, weights: np.ndarray | None) -> Scaler | SharedGram:
     """A scaler fitted on ``X``, which uses its Gram matrix if it carries one."""
-    return SharedGram(X, memory) if isinstance(X, WithGram) else Scaler.uniform(X, memory)
+    return SharedGram(X, memory) if isinstance(X, WithGram) and weights is None else Scaler.uniform(X, memory, weights)
 
 
 @dataclass(frozen=True, eq=False)

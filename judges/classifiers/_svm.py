@@ -71,7 +71,7 @@ class _SVM(SeededJudge):
         solver(X, examples)
 
     def _fit_narrow(self, X: LazyFeature, examples: Examples) -> None:
-        scaler = Scaler.uniform(X, self._budget // 4)
+        scaler = Scaler.uniform(X, self._budget // 4, examples.sample_weight)
         dense = scaler.dense(X, np.float64)
         solutions = [
             _interior_point(dense[rows], signs, self.C * examples.weights[rows], self.max_iter)
@@ -82,7 +82,10 @@ class _SVM(SeededJudge):
         self._intercepts, self.n_iter_, self.converged_ = np.array(intercepts), max(steps), all(converged)
 
     def _fit_kernel(self, X: LazyFeature, examples: Examples) -> None:
-        scaler, cache = scaler_for_kernels(X, self._budget // 4), max(1.0, 4 * len(X) ** 2 / 2**20)
+        scaler, cache = (
+            scaler_for_kernels(X, self._budget // 4, examples.sample_weight),
+            max(1.0, 4 * len(X) ** 2 / 2**20),
+        )
         # The seed is unused, but without one SVC would draw from NumPy's global generator.
         svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
         with sklearn.config_context(assume_finite=True):
@@ -97,7 +100,7 @@ class _SVM(SeededJudge):
     def _fit_stream(self, X: LazyFeature, examples: Examples) -> None:
         """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
         rng, kernel = self._generator(), self._kernel()
-        feature_map = FeatureMap(X, kernel, self._budget, rng)
+        feature_map = FeatureMap(X, kernel, self._budget, rng, examples.sample_weight)
         chunks = Chunks(X, np.arange(len(X)), feature_map.transform, feature_map.chunk_rows, rng)
         passes = min(4, math.ceil(30_000 / len(X)))
         sweeps = math.ceil(min(40, max(2, 400_000 // len(X))) / passes)  # over each chunk, while it is at hand

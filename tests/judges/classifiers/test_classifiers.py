@@ -27,10 +27,12 @@ NAMES = ["linear-svm", "poly-svm", "naive-bayes", "dnn", "tree", "forest", "boos
 ALL = [pytest.param(partial(JUDGES[name], **FEW_TREES.get(name, {})), id=name) for name in NAMES]
 
 
-@pytest.mark.parametrize("judge", ALL)
+@pytest.mark.parametrize("judge", [*ALL, JUDGES["kernel-svm"], JUDGES["logistic"]])
 @pytest.mark.slow
 def test_estimator_checks(judge):
-    results = check_estimator(judge(), on_fail=None, on_skip=None)
+    # It asks for seven digits, where solvers stop sooner or draw at random. test_sample_weight.py stands in for it.
+    excused = {"check_sample_weight_equivalence_on_dense_data": "as for scikit-learn's SVC and forests"}
+    results = check_estimator(judge(), expected_failed_checks=excused, on_fail=None, on_skip=None)
     assert len(results) > 40
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
 

@@ -8,7 +8,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.estimator_checks import check_estimator
 
 import judges
 from embedstore import InputError
@@ -22,14 +21,6 @@ from judges.classifiers._kernel_ridge import _inverse_root
 from judges.classifiers._linear import Logistic
 from tests.judges.classifiers.samples import TEST, TRAIN, standardised
 from tests.judges.samples import make_rows, make_store, make_values
-
-
-@pytest.mark.parametrize("judge", [KernelSVM(), Logistic()], ids=["kernel-svm", "logistic"])
-@pytest.mark.slow
-def test_estimator_checks(judge):
-    results = check_estimator(judge, on_fail=None, on_skip=None)
-    assert len(results) > 40
-    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
 
 
 def test_a_score_depends_on_its_batch_only_by_rounding(store):
@@ -125,7 +116,7 @@ def test_an_approximate_fit_holds_out_each_group_as_refitting_would(monkeypatch)
     targets, kernel = np.eye(2)[(X[:, 0] > 0) * 1], _sum_kernel.SumKernel(scaling.Parts.fit(ArrayFeature(X), 5, 1), 0.5)
     landmarks, whitening = nystrom(ArrayFeature(X), 30, kernel, 1e-3, rng)
     ridge = _kernel_ridge.NystromRidge(
-        kernel, ArrayFeature(X), targets, landmarks, whitening, groups > 40, np.arange(9)
+        kernel, ArrayFeature(X), targets, np.ones(200), landmarks, whitening, groups > 40, np.arange(9)
     )
     held_out, fitted = ridge.hold_out_each(2, groups)
     coordinates, reference = kernel(ArrayFeature(X), landmarks) @ whitening, Ridge(1 / 2, fit_intercept=False)
