@@ -114,6 +114,7 @@ def train(store: str, output: str, architecture: str, blind: bool, **options: An
 @click.option("--unseen", is_flag=True, help="Leave out the photos that it was trained or validated on.")
 @click.option("--source", metavar="NAME", help="For the table's source column.  [default: the name of MODEL]")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if INPUT is a table.")
+@click.option("--encoding", help="The table's text encoding, such as cp1252, if it is not UTF-8.")
 @_device
 def generate(model: str, photos: str, output: Path | None, device: str, **options: Any) -> None:
     """Caption the photos of a store, a folder or a table, or one photo. Without -o, the table is printed.

@@ -86,6 +86,7 @@ class Captioner:
         images: Folders = None,
         unseen: bool = False,
         source: str | None = None,
+        encoding: str | None = None,
         progress: bool = False,
     ) -> pd.DataFrame:
         """Write a caption for each distinct image.
@@ -102,6 +103,8 @@ class Captioner:
             Leave out the images, by name or id, that were trained or validated on.
         source : str, optional
             The value for the ``source`` column. The default is the name of the model's folder.
+        encoding : str, optional
+            The encoding of a table's file, if it is not UTF-8.
         progress : bool, default False
             Show progress on standard error.
 
@@ -113,7 +116,7 @@ class Captioner:
         """
         decoding, captions = decoding or Decoding(), []
         store = as_store(photos)
-        origin = _image_table(photos) if store is None else store
+        origin = _image_table(photos, encoding) if store is None else store
         rows = (rows_with_images(origin) if isinstance(origin, Store) else origin.rows).drop_duplicates("image")
         seen = self._was_seen(rows)
         if unseen:
@@ -213,8 +216,8 @@ def load(path: PathLike, *, device: str = "auto") -> Captioner:
     return Captioner(folder.resolve().name, *read_model(folder), torch_device)
 
 
-def _image_table(photos: Any) -> Table:
-    table = Inputs(photos, check_labels=False).table()
+def _image_table(photos: Any, encoding: str | None) -> Table:
+    table = Inputs(photos, check_labels=False, encoding=encoding).table()
     if "image" not in table.rows:
         raise InputError(f"{table.origins[0]} has no 'image' column. Give a store, a folder, a photo, or such a table.")
     return table

@@ -16,6 +16,7 @@ _MOST_LISTED = 30
 
 def table_warnings(table: Table) -> Iterator[str]:
     """Yield a sentence for each thing that is allowed in a table, but may not be what its owner meant."""
+    yield from table.changes
     rows = table.rows
     for name in ("label", "image"):
         if name in rows and len(blank := np.flatnonzero(as_text(rows[name]) == "")):

@@ -135,8 +135,10 @@ class Inputs:
             by_name = [file.is_named_by_file(piece) for file, piece in self._read]
             _check_source_names(list(compress(read, by_name)), stored)
             read = _with_splits(read, rename_images(stored, new_names))
-        notes = (*_reading_notes(read), *_label_notes(self._read, read))
-        table = replace(Table.of([piece for _, piece in read]), notes=notes)
+        notes, changes = tuple(_reading_notes(read)), tuple(_label_changes(self._read, read))
+        if self._machine_label is not None:  # the user asked for it
+            notes, changes = (*notes, *changes), ()
+        table = replace(Table.of([piece for _, piece in read]), notes=notes, changes=changes)
         return with_common_images(table) if self._common_images else table
 
     def _with_labels(self, read: "_Read", stored: pd.DataFrame) -> "_Read":
@@ -270,7 +272,7 @@ def _check_source_names(read: _Read, stored: pd.DataFrame) -> None:
             )
 
 
-def _label_notes(before: _Read, after: _Read) -> Iterator[str]:
+def _label_changes(before: _Read, after: _Read) -> Iterator[str]:
     """Yield a line that says which of the files' own labels are stored under another word, if any are."""
     changes: dict[str, str] = {}
     for (file, old), (_, new) in zip(before, after, strict=True):
@@ -278,7 +280,7 @@ def _label_notes(before: _Read, after: _Read) -> Iterator[str]:
             words = as_text(old.rows["label"].drop_duplicates()).str.strip()
             changes |= zip(words, as_text(new.rows["label"][words.index]), strict=True)
     if read_as := [f"{word!r} as {label!r}" for word, label in changes.items() if word.lower() != label.lower()]:
-        yield f"The labels are read: {', '.join(read_as)}"
+        yield f"The labels are read: {', '.join(read_as)}."
 
 
 def _reading_notes(read: _Read) -> Iterator[str]:

@@ -83,6 +83,8 @@ class Table:
     files: tuple[tuple[slice, list[str]], ...] = ()
     # How the files were read, for the user to check.
     notes: tuple[str, ...] = ()
+    # Where cells are not as the files have them, which the user is told even if nothing else is shown.
+    changes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, pieces: Sequence[Piece]) -> Self:

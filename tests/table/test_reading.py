@@ -9,6 +9,7 @@ import pytest
 
 from embedstore import InputError, read_table
 from embedstore.photos._names import image_id, image_keys
+from embedstore.table._diagnostics import table_warnings
 from tests.table.samples import load_table, read_chunks
 
 COCO = "COCO_val2014_000000000042.jpg"
@@ -116,7 +117,7 @@ def test_the_kind_of_label_is_that_of_all_files_and_of_the_store():
 def test_labels_that_are_stored_under_another_word_are_reported_and_blanks_stay():
     loaded = load_table(table("1", "2", "3", label=["Human", "AI", ""]))
     assert loaded.rows.label.tolist() == ["human", "machine", ""]
-    assert loaded.notes[-1] == "The labels are read: 'AI' as 'machine'"
+    assert next(table_warnings(loaded)) == "The labels are read: 'AI' as 'machine'."
 
 
 def test_a_label_for_the_whole_file_keeps_the_files_own_classes():

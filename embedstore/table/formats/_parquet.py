@@ -27,7 +27,7 @@ from ._copying import RecordVerdicts, unclashed
 FORM = "Parquet"
 # The name of a photo that has no path of its own.
 ROW_NAME = r"row-\d+"
-_ROWS_AT_ONCE = 1000
+_ROWS_AT_ONCE = 400
 # About the most that one piece holds.
 _BATCH_BYTES = 1 << 26
 _BUFFER_BYTES = 1 << 20

@@ -81,7 +81,7 @@ def test_a_tiny_parquet_file_of_long_captions_is_not_unpacked(tmp_path, nested):
     with pytest.raises(InputError, match="row 1001: the caption has 200,000 characters") as refusal:
         read_table(tmp_path / "t.parquet")
     # Unpacked, the column has 4 GB. The traceback still holds what was decoded.
-    assert refusal.traceback and pa.total_allocated_bytes() < 1e9
+    assert refusal.traceback and pa.total_allocated_bytes() < 5e8
 
 
 @pytest.mark.slow
