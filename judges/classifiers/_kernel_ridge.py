@@ -32,12 +32,19 @@ class ExactRidge:
     def __init__(
         self, kernel: SumKernel, X: LazyFeature, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray
     ) -> None:
-        # Sorted, so that a group's part of the factor is one slice.
-        self.held_out_rows = np.argsort(groups, kind="stable")
+        # Sorted, so that the part of the factor for a run of groups of one size is one slice.
+        sizes = np.bincount(groups)[groups]
+        self.held_out_rows = np.lexsort((groups, sizes))
         self.basis = X.take(self.held_out_rows)
         self._matrix, self._targets = kernel(self.basis), targets[self.held_out_rows]
         self._weights = weights[self.held_out_rows]
-        self._ends = np.cumsum(np.unique(groups, return_counts=True)[1]).tolist()
+        self._runs = [
+            (size, start + run.start, start + run.stop)
+            for size, start, count in zip(
+                *np.unique(np.sort(sizes), return_index=True, return_counts=True), strict=True
+            )
+            for run in row_slices(count, size * (1 + 64 // size))
+        ]
 
     def solve(self, C: float) -> RidgeFit:
         root = _inverse_root(self._matrix, 1 / (C * self._weights))
@@ -45,9 +52,10 @@ class ExactRidge:
             raise InputError(f"`C={C:g}` is too large for rows that are so much alike. Lower it.")
         coefficients = root @ (root.T @ self._targets)
         held_out = self._targets.astype(np.float64)
-        for start, end in zip([0, *self._ends[:-1]], self._ends, strict=True):
-            block = root[start:end, start:].astype(np.float64)
-            held_out[start:end] -= np.linalg.solve(block @ block.T, coefficients[start:end])
+        for size, start, end in self._runs:
+            blocks = root[start:end, start:].astype(np.float64).reshape(-1, size, len(root) - start)
+            misses = np.linalg.solve(blocks @ blocks.mT, coefficients[start:end].reshape(len(blocks), size, -1))
+            held_out[start:end] -= misses.reshape(end - start, -1)
         return RidgeFit(held_out, lambda: coefficients)
 
 

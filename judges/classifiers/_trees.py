@@ -96,8 +96,8 @@ def _share_of_columns(value: str | float, n_columns: int = 1) -> float:
 class DecisionTree(_Trees):
     """scikit-learn's ``DecisionTreeClassifier``, grown best split first, with :meth:`rules` to read it.
 
-    It takes the number of leaves that has the least log loss on held-out groups, and is then grown to that size
-    on all rows. Its varying columns must fit in ``memory``, at ``5 * n_rows * n_columns`` bytes.
+    It takes the number of leaves that has the least log loss on held-out groups, and a tree of all the rows is cut
+    back to that size. Its varying columns must fit in ``memory``, at ``5 * n_rows * n_columns`` bytes.
 
     Parameters
     ----------
@@ -167,21 +167,28 @@ class DecisionTree(_Trees):
         return 4 * n_rows * n_classes
 
     def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
-        codes, weights = examples.y, examples.weights
-        model = DecisionTreeClassifier(
-            criterion="log_loss",
-            max_leaf_nodes=self.max_leaf_nodes,
-            min_samples_leaf=self.min_samples_leaf,
-            random_state=int(rng.integers(2**31)),
-        )
+        codes, weights, seed = examples.y, examples.weights, int(rng.integers(2**31))
+
+        def grow(weights: np.ndarray) -> DecisionTreeClassifier:
+            limits = {"max_leaf_nodes": self.max_leaf_nodes, "min_samples_leaf": self.min_samples_leaf}
+            return DecisionTreeClassifier(criterion="log_loss", random_state=seed, **limits).fit(dense, codes, weights)
+
         if self.validation_fraction:
             train, validation = hold_out(codes, examples.groups, self.validation_fraction, rng)
-            model.fit(dense, codes, weights * np.bincount(train, minlength=len(dense)))
-            losses = _losses_by_size(model, dense[validation], codes[validation], weights[validation])
-            model.set_params(max_leaf_nodes=2 + (int(losses.argmin()) if len(losses) else 0))
-        tree = model.fit(dense, codes, weights).tree_
-        self._rows = tree.n_node_samples.astype(np.int64)
-        return _Nodes.from_scikit_learn([tree], _class_shares(tree))
+            model, trial = map_ahead(grow, [weights, weights * np.bincount(train, minlength=len(dense))], 2)
+            losses = _losses_by_size(trial, dense[validation], codes[validation], weights[validation])
+            kept = slice(3 + 2 * (losses.argmin() if len(losses) else 0))  # a smaller tree is the first nodes
+        else:
+            model, kept = grow(weights), slice(None)
+        tree, left = model.tree_, model.tree_.children_left[kept]
+        nodes = (
+            tree.feature[kept],
+            tree.threshold[kept],
+            np.where(left < len(left), left, LEAF),
+            tree.children_right[kept],
+        )
+        self._rows = tree.n_node_samples[kept].astype(np.int64)
+        return _Nodes.joined([nodes], _class_shares(tree)[kept])
 
     def _logits(self, sums: np.ndarray) -> np.ndarray:
         return np.log(sums)
@@ -266,7 +273,8 @@ class RandomForest(_Trees):
         trees = [estimator.tree_ for estimator in model.fit(dense, examples.y, examples.weights).estimators_]
         # Among many classes, a leaf holds few.
         shares = [csr_array(tree.value[:, 0] * (tree.children_left < 0)[:, None] / len(trees)) for tree in trees]
-        return _Nodes.from_scikit_learn(trees, vstack(shares, format="csr"))
+        nodes = [(tree.feature, tree.threshold, tree.children_left, tree.children_right) for tree in trees]
+        return _Nodes.joined(nodes, vstack(shares, format="csr"))
 
     def _logits(self, sums: np.ndarray) -> np.ndarray:
         return np.log(sums + LEAST_SHARE)
@@ -396,11 +404,6 @@ class _Nodes:
             np.where(split, each, LEAF).astype(np.int32) for each in (column, left + shift, right + shift)
         )
         return cls(roots, column, threshold * split, left, right, values)
-
-    @classmethod
-    def from_scikit_learn(cls, trees: Sequence[Any], values: np.ndarray | csr_array) -> Self:
-        """The nodes of scikit-learn's ``tree_`` objects."""
-        return cls.joined([(t.feature, t.threshold, t.children_left, t.children_right) for t in trees], values)
 
     @classmethod
     def from_lightgbm(cls, text: str, n_classes: int) -> Self:

@@ -13,3 +13,10 @@ def made_up(n_rows, width, n_classes, gap=2.5, seed=0):
     for rows in np.array_split(np.arange(n_rows), n_rows // 10_000 + 1):
         X[rows] = (rng.standard_normal((len(rows), width), np.float32) + centres[y[rows]]) @ mixing + 0.05
     return X, y
+
+
+def real(path):
+    """The vectors `X` of an .npz file, first with whether its `label` is human, and then with its `source`."""
+    with np.load(path) as saved:
+        X, label, source = saved["X"], saved["label"], saved["source"]
+    return [(X, (label != "human").astype(int)), (X, np.unique(source, return_inverse=True)[1])]
