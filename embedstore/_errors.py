@@ -1,10 +1,22 @@
 """The errors that users are meant to read. The command line prints these without a traceback."""
 
+import re
 from collections.abc import Mapping
+
+# What can be secret in a URL: a user's name and password, and a signature in its query. A Path drops one slash.
+_SECRETS = re.compile(r"(?i)\b((?:https?|s3|gs|hf):/+)(?:[^/\s]*@)?([^?\s]*)(\?[^\s'\"]*=[^\s'\"]*)?")
+
+
+def without_secrets(text: str) -> str:
+    """Return a message with each URL in it cut down to its address."""
+    return _SECRETS.sub(lambda url: url[1] + url[2] + ("?..." if url[3] else ""), text)
 
 
 class EmbedstoreError(Exception):
     """The base of the errors that embedstore raises for users. Each message names a cause and what to do."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(without_secrets(part) if isinstance(part, str) else part for part in parts))
 
 
 class InputError(EmbedstoreError, ValueError):

@@ -1,9 +1,10 @@
 """Files that appear whole or not at all, whenever the process is killed."""
 
+import glob
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._errors import InputError
@@ -18,7 +19,9 @@ def whole_file(path: str | os.PathLike[str], draft: Path | None = None) -> Itera
             yield Path(folder, url.name)
             url.write(Path(folder, url.name))
         return
-    draft = draft or Path(f"{path}.{os.getpid()}.partial")
+    if draft is None:
+        _sweep_drafts(Path(path))
+        draft = Path(f"{path}.{os.getpid()}.partial")
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -26,6 +29,16 @@ def whole_file(path: str | os.PathLike[str], draft: Path | None = None) -> Itera
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _sweep_drafts(path: Path) -> None:
+    """Delete the drafts of ``path`` whose processes were killed. On Windows, asking after a process would end it."""
+    for draft in path.parent.glob(f"{glob.escape(path.name)}.*.partial") if os.name == "posix" else ():
+        with suppress(OSError, ValueError, OverflowError):  # another user's, or no draft at all
+            try:
+                os.kill(int(draft.name[len(path.name) + 1 :].removesuffix(".partial")), 0)
+            except ProcessLookupError:
+                draft.unlink()
 
 
 def check_writable(path: str | os.PathLike[str], argument: str) -> None:

@@ -109,7 +109,8 @@ def _map_on_processes(work: Callable[[Any], R], items: Iterable[Any], count: int
         initargs=(work, os.getpid(), max(1, cpu_count() // count)),
     )
     try:
-        yield from results_ahead(partial(pool.submit, _run), items, lambda: _QUEUED_PER_WORKER * count)
+        # No more than loky passes on at once: it prints a traceback if it is stopped while it holds back any.
+        yield from results_ahead(partial(pool.submit, _run), items, lambda: 2 * count + 1)
     except BrokenExecutor:
         raise EmbedstoreError(f"A worker died, perhaps for lack of memory. Allow more, {GO_ON}") from None
     finally:
