@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from .._errors import InputError, more
+from .._errors import DataWarning, InputError, more
 from .._io.urls import Location, locate
 from ..photos._names import is_photo
 from ._columns import split_in_name
@@ -183,6 +183,7 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
         warnings.warn(
             f"{folder} holds both tars and tables, such as {tables[0]}, and all are read. If the tables list the "
             "tars' samples again, name only one kind, with a glob such as '**/*.tar'.",
+            DataWarning,
             stacklevel=2,
         )
     return shards
@@ -191,4 +192,4 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
 def _warn_unread(folder: Location, names: Sequence[str], why: str) -> None:
     if names:
         first = f"{folder / names[0]} is not read{more(len(names), 'like it')}"
-        warnings.warn(f"{first}, as {why}. If it holds rows, name it, or give a glob.", stacklevel=2)
+        warnings.warn(f"{first}, as {why}. If it holds rows, name it, or give a glob.", DataWarning, stacklevel=2)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..._errors import InputError
+from ..._errors import DataWarning, InputError
 from ...photos._names import PHOTO_SUFFIX
 from .._columns import OWN_COLUMNS, role_of, same_name, tidy_name
 from .._table import Piece
@@ -201,6 +201,7 @@ def _records(file: TextFile, header: Header) -> Iterator[tuple[int, list[str]]]:
                     warnings.warn(
                         f"{file.path}, lines {line} to {last} are read as one row, as a quote opens on the first "
                         "and closes on the last. If they are several rows, double those quotes.",
+                        DataWarning,
                         stacklevel=2,
                     )
             if header.is_data(cells):

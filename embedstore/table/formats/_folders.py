@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ..._errors import InputError
+from ..._errors import DataWarning, InputError
 from ..._io.urls import Location
 from ...photos._names import is_photo
 from .._columns import SPLIT_SIDES, split_in_name
@@ -27,7 +27,9 @@ def metadata_files(folder: Location, names: Sequence[str]) -> list[str]:
             raise InputError(f"There are both {folder / places[place]} and {folder / name}. Name one of them.")
         if above := next((places[each] for each in places if place.startswith(each)), None):
             advice = "If it has other rows, name it too."
-            warnings.warn(f"{folder / name} is not read, because {folder / above} is. {advice}", stacklevel=2)
+            warnings.warn(
+                f"{folder / name} is not read, because {folder / above} is. {advice}", DataWarning, stacklevel=2
+            )
         else:
             places[place] = name
     covered = tuple(places)
@@ -36,6 +38,7 @@ def metadata_files(folder: Location, names: Sequence[str]) -> list[str]:
         warnings.warn(
             f"The photos in {', '.join(unlisted[:10])} are left out ({len(left_out):,} in all): unlike "
             f"{covered[0]}, they have no metadata file. Add one, or name each folder as an input.",
+            DataWarning,
             stacklevel=2,
         )
     return sorted(places.values())
@@ -70,6 +73,7 @@ def read_folder(folder: Location, names: Sequence[str], options: ReadOptions) ->
             warnings.warn(
                 f"Most .{captions} files in {folder} have several lines, and each file is read as one caption. If each "
                 "line is a caption of its own, list them in a table, with a row for each.",
+                DataWarning,
                 stacklevel=2,
             )
         yield piece.with_columns({name: cells[lines[0] - 1 : lines[-1]] for name, cells in places.items()})

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from ..._errors import InputError
+from ..._errors import DataWarning, InputError
 from ..._io.urls import Location
 from ...photos._names import member_name
 from .._columns import same_name
@@ -199,7 +199,11 @@ def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> 
         table = file.read([column.path_leaf])
         paths = [(path or "").strip() for path in _leaf_by_row(table).to_pylist()]
         if is_first and len(_leaf(table)) > len(paths):
-            warnings.warn(f"Rows have several photos in '{column.name}'. Only each row's first is used.", stacklevel=2)
+            warnings.warn(
+                f"Rows have several photos in '{column.name}'. Only each row's first is used.",
+                DataWarning,
+                stacklevel=2,
+            )
     keys = [member_name(path) for path in paths]
     unusable = {""}
     if repeated := {key for key, count in Counter(keys).items() if key and count > 1}:

@@ -15,7 +15,7 @@ from functools import partial
 from itertools import compress
 from typing import BinaryIO, NamedTuple
 
-from ..._errors import InputError, more
+from ..._errors import DataWarning, InputError, more
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIXES, member_name
 from .._table import Origin, Piece, column_argument
@@ -178,6 +178,7 @@ def _report_unused(
     warnings.warn(
         f"{what} is not used as a photo or a caption. To choose such members, give their extension with "
         f"{column_argument('image')} or {column_argument('caption')}.",
+        DataWarning,
         stacklevel=2,
     )
 
@@ -286,7 +287,9 @@ def _with_links_followed(
             content = None if member.content is None else file.content or file.read(binary)
             yield member._replace(offset=file.offset, size=file.size, content=content, link=file)
         else:
-            warnings.warn(f"{path}: {member.name!r} is left out, as it links to no file in the tar.", stacklevel=2)
+            warnings.warn(
+                f"{path}: {member.name!r} is left out, as it links to no file in the tar.", DataWarning, stacklevel=2
+            )
 
 
 def _checked_size(header: bytes) -> int:
