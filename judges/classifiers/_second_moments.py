@@ -6,7 +6,7 @@ import numpy as np
 
 from embedstore._arrays.cache import cached
 from embedstore._arrays.lazy import LazyFeature, whole_rows
-from embedstore._arrays.moments import Scatter
+from embedstore._arrays.moments import Scatter, gathered
 from embedstore._arrays.threads import cpu_count, map_ahead, one_blas_thread
 
 from ._rows import SharedRows
@@ -71,6 +71,10 @@ def _read_scatter(X: LazyFeature, weights: np.ndarray | None) -> Scatter:
     # Float32 products are twice as fast, and over so many rows their rounding averages out.
     single = X.dtype in (np.float16, np.float32) and len(X) * X.n_columns**2 > _COSTLY and len(X) > 4 * X.n_columns
     scatter = Scatter(X.n_columns, np.float32 if single else np.float64)
-    for rows, values in whole_rows(X):
-        scatter.add(values, None if weights is None else weights[rows])
+    if weights is None:
+        for values in gathered((values for _, values in whole_rows(X)), 3 * X.n_columns):
+            scatter.add(values)
+    else:
+        for rows, values in whole_rows(X):
+            scatter.add(values, weights[rows])
     return scatter
