@@ -98,12 +98,12 @@ class Scaler:
             left = self.dense(A, dtype)
             products = left @ (left if B is A else self.dense(B, dtype)).T
         else:
-            (left, mean), (right, _) = self._shifted(A), self._shifted(B)
-            products = gram_matrix(left, self.memory) if B is A else cross_gram(left, right, self.memory)
+            (down, mean), (across, _) = self._shifted(A), self._shifted(B)
+            products = gram_matrix(down, self.memory) if B is A else cross_gram(down, across, self.memory)
             if mean.any():
-                along = project(left, mean[None])
+                along = project(down, mean[None])
                 products -= along - mean @ mean
-                products -= (along if B is A else project(right, mean[None])).T
+                products -= (along if B is A else project(across, mean[None])).T
             products *= self.factor**2
         if kernel:
             for rows in tiles(*products.shape):

@@ -373,7 +373,8 @@ class GradientBoosting(_Trees):
             "verbose": -1,
         }
         rows = lightgbm.Dataset(dense, examples.y, weight=examples.weights, params=settings)
-        model = lightgbm.train(settings, rows.subset(train), self.n_estimators, [rows.subset(validation)])
+        trained, held_out = rows.subset(train.tolist()), rows.subset(validation.tolist())
+        model = lightgbm.train(settings, trained, self.n_estimators, [held_out])
         self.n_estimators_ = model.current_iteration()
         return _Nodes.from_lightgbm(model.model_to_string(), k)
 
@@ -394,7 +395,7 @@ class _Nodes:
     values: np.ndarray | csr_array
 
     @classmethod
-    def joined(cls, trees: Sequence[Sequence[np.ndarray]], values: np.ndarray | csr_array) -> Self:
+    def joined(cls, trees: Sequence[Sequence[np.ndarray] | np.ndarray], values: np.ndarray | csr_array) -> Self:
         """The nodes of trees that each number their own, given as ``(column, threshold, left, right)``."""
         sizes = np.array([len(tree[0]) for tree in trees])
         roots = np.cumsum(sizes) - sizes

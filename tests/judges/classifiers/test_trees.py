@@ -1,3 +1,5 @@
+import re
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -10,7 +12,8 @@ from embedstore import InputError
 from judges import DecisionTree, GradientBoosting, RandomForest
 from judges.classifiers._registry import make_judge
 from judges.classifiers._trees import _class_shares, _losses_by_size, _Nodes
-from tests.judges.samples import make_rows, make_values
+from tests.conftest import ROOT
+from tests.judges.samples import make_rows, make_store, make_values
 
 ROWS = make_rows()
 # Rounded, so that many values tie; and with a constant first column, which the trees never see.
@@ -117,3 +120,12 @@ def test_nodes_that_loop_are_refused():
 def test_bad_options(text):
     with pytest.raises(InputError, match=r"max_\w+`? must be"):
         make_judge(text)
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "stores").mkdir()
+    make_store(tmp_path / "stores/mine.zarr", ROWS, x=X)
+    code = re.search("```python(.*?)```", (ROOT / "docs/classifiers.md").read_text(), re.S)[1]
+    exec(code.replace('"surface"', '"x"'), names := {})
+    assert names["probabilities"].shape == (len(ROWS) // 4, 2) and capsys.readouterr().out.startswith("if x[")
