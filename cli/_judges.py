@@ -7,10 +7,29 @@ import click
 from ._flags import with_flags
 
 _target = click.option(
-    "--target", default="label", show_default=True, metavar="COLUMN", help="What to predict: classes, or a number."
+    "--target",
+    default="label",
+    show_default=True,
+    metavar="COLUMN",
+    help="What to predict: classes, a number, or lists of labels. Rows where it is blank are left out.",
+)
+_positive = click.option(
+    "--positive",
+    metavar="CLASS",
+    help="The class to be found, which false positives, average precision, and predict's --prior and --max-fpr "
+    "refer to.  [default: machine, True or 1]",
 )
 where_option = click.option(
-    "--where", multiple=True, metavar="COLUMN=VALUE,...", help="Use only these rows. Repeatable."
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    help="Use only the rows that meet it, as in source=human,blip or 'source!=git' or 'score>0.5'. Repeatable.",
+)
+_split = click.option(
+    "--split",
+    metavar="COLUMN",
+    help="Never train on the rows that it marks val or test; or none, to ignore such a column.  "
+    "[default: split, if there is one]",
 )
 _group = click.option(
     "--group",
@@ -52,10 +71,11 @@ _memory = click.option(
 )
 @click.option("--seed", default=0, show_default=True, help="Decides the splits, and the judges' draws.")
 @_target
+@_positive
 @_group
 @where_option
-@click.option("--split", metavar="COLUMN", help="Train on its train and restval rows, and test on its test rows.")
-@click.option("--test", metavar="STORE", help="Train on all of the first store, and test on this one.")
+@_split
+@click.option("--test", metavar="STORE", help="Train on the first store, and test on this one.")
 @click.option("--leave-one-out", is_flag=True, help="Also test on each generator after training without it.")
 @click.option(
     "--compare",
@@ -70,16 +90,19 @@ _memory = click.option(
     is_flag=True,
     help="Calibrate the judges that give no probabilities, or all with over two classes, to measure their error.",
 )
-@click.option("--thesis", is_flag=True, help="Unweighted classes, and standardised columns before PCA.")
+@click.option(
+    "--thesis", is_flag=True, help="Unweighted classes, standardised columns before PCA, and its four judges."
+)
 @click.option("--shuffle-labels", is_flag=True, help="A control: every judge should then be at chance.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each trial's figures.")
 @click.option("--predictions", metavar="FILE", help="Write every test row's score to this CSV file.")
 @click.option("--report", metavar="FILE", help="Write tables, charts and the worst mistakes to this HTML file.")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the report finds the photos. Repeatable.")
+@click.option("--save", metavar="JUDGE_FILE", help="Train the best cell's judge, as train does, and save it here.")
 @_memory
 @click.option("--jobs", type=int, help="The most fits to run at once.  [default: one for each core]")
 def evaluate(store: str, as_json: bool, **options: Any) -> None:
-    """Train and test judges on a store's features, and print their scores.
+    """Train and test judges on a store's features, print their scores, and name the best.
 
     \b
     Example:
@@ -90,6 +113,8 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
 
     result = judges.evaluate(store, progress=True, **options)
     click.echo(result.to_json() if as_json else with_flags(str(result)))
+    if options["save"]:
+        click.echo(f"Saved {options['save']}.", err=True)
 
 
 @click.command()
@@ -107,8 +132,10 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
 )
 @click.option("--pca", metavar="N", help="Reduce the feature to N components first.  [default: none]")
 @_target
+@_positive
 @_group
 @where_option
+@_split
 @click.option("--seed", default=0, show_default=True, help="Decides the folds, and the judge's draws.")
 @_memory
 def train(store: str, output: str, **options: Any) -> None:

@@ -36,14 +36,21 @@ def photo_numbers(rows: pd.DataFrame, stores: Sequence[Store]) -> np.ndarray:
     return connected_components(links, directed=False)[1][by_name]
 
 
+def split_column(rows: pd.DataFrame, split: str | None) -> str | None:
+    """Return the column to follow: the one named by ``split``, or by default any called split. "none" follows none."""
+    if split is None:
+        return "split" if "split" in rows else None
+    return None if str(split).lower() in ("none", "false") else split
+
+
 def declared_sides(rows: pd.DataFrame, column: str) -> np.ndarray:
     """Return the side that a column names for each row: TRAIN, VALIDATION or TEST. A blank means TRAIN."""
     codes, words = pd.factorize(column_text(rows, column, "split"))
-    sides = np.array([SPLIT_SIDES.get(word.lower(), -1) if word else TRAIN for word in words])[codes]
+    sides = np.array([SPLIT_SIDES.get(word.lower(), -1) if word else TRAIN for word in words], int)[codes]
     if len(wrong := np.flatnonzero(sides < 0)):
         raise InputError(
             f"Row {rows.index[wrong[0]]} has the split '{words[codes[wrong[0]]]}' in the column '{column}', "
-            "not train, val or test. Correct that column with store.set_column."
+            'not train, val or test. Correct that column with store.set_column, or ignore it with `split="none"`.'
         )
     return sides
 

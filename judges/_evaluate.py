@@ -1,8 +1,11 @@
 """``evaluate``, from its arguments to its outputs. It stands above both the evaluation and its report."""
 
 from collections.abc import Iterable
-from itertools import product
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, product
 
+import numpy as np
 from joblib import cpu_count
 
 from embedstore import InputError, Store
@@ -13,16 +16,20 @@ from embedstore.store._locations import PathLike
 from embedstore.table._where import Where
 from embedstore.table._writing import write_csv
 
-from .classifiers._base import DEFAULT_MEMORY, memory_budget
+from .classifiers._base import DEFAULT_MEMORY, Estimator, memory_budget
 from .evaluation._document import describe
 from .evaluation._evidence import cell_evidence
-from .evaluation._fitting import Cell, Grid
+from .evaluation._fitting import Grid
+from .evaluation._outcomes import Cell
 from .evaluation._result import CellName, Evaluation, find_pairs
 from .evaluation._study import Study
+from .evaluation._winner import ranked
 from .training._arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
-from .training._estimators import Judges, make_classifier, name_judges, regresses
-from .training._recommended import default_features, default_judge, default_judges
+from .training._estimators import JudgeLike, Judges, can_be_saved, make_classifier, name_judges, regresses
+from .training._recommended import default_features, default_judges, is_from_the_thesis
 from .training._selection import select
+from .training._target import Label
+from .training._train import train
 
 
 def evaluate(
@@ -35,6 +42,7 @@ def evaluate(
     seed: int = 0,
     target: str = "label",
     group: str | None = None,
+    positive: Label | None = None,
     where: Where = None,
     split: str | None = None,
     test: Store | PathLike | None = None,
@@ -46,11 +54,15 @@ def evaluate(
     predictions: PathLike | None = None,
     report: PathLike | None = None,
     images: Folders = None,
+    save: PathLike | None = None,
     memory: int | str = DEFAULT_MEMORY,
     jobs: int | None = None,
     progress: bool = False,
 ) -> Evaluation:
     """Train and test every combination of a feature, a PCA size and a judge (a "cell") on the same splits.
+
+    A cell that cannot run is left out, with a note. Each cell's held-out scores are cached, so that a later run fits
+    only its new cells, and those of a classifier whose code is your own.
 
     Parameters
     ----------
@@ -60,8 +72,8 @@ def evaluate(
         Stored features, views or ``a+b`` joins. By default, the recommended ones that the store holds.
     judges : str, estimator, list or dict, optional
         Names, with options as in ``"linear-svm:C=10"``, or scikit-learn classifiers, which are copied. A dict gives
-        them names of your own. By default, those recommended for each feature. If no feature is named either,
-        the judge that :func:`train` saves by default is among them, or else is added as the last cell.
+        them names of your own. By default, the thesis's four for its features, ``kernel-svm`` for ``style``,
+        ``fast`` for ``words``, and for any other ``logistic``, with ``kernel-svm`` while that is exact.
     pca : int or list, optional
         Numbers of components, with None for the unreduced feature. Each split fits its own PCA.
     trials : int, optional
@@ -70,15 +82,21 @@ def evaluate(
         Decides the splits, and the judges' random draws.
     target : str
         The column to predict. The judge ``"ridge"`` predicts it as a number, and is the default if the column holds
-        numbers of which some are too rare to be classes.
+        numbers of which some are too rare to be classes. A column of lists has several labels in a row, and takes
+        ``"logistic"``. Rows where it is blank are left out, and counted.
     group : str, optional
         Rows that share a value in this column stay on one side. By default ``image``, or without it the caption.
-    where : dict, str or list of str, optional
-        The rows to use, as ``{"source": ["human", "blip"]}`` or ``"source=human,blip"``.
+    positive : str, bool or number, optional
+        The class to be found, which false positives and average precision refer to. Of two classes it is by default
+        ``machine``, True or 1; without those, the figures are of the later class in sorted order.
+    where : dict, str, list of str or mask, optional
+        The rows to use, as ``{"source": ["human", "blip"]}``, ``"source!=git"``, ``"score>0.5"``, or a Boolean for
+        each row of the store, followed by those of ``test``.
     split : str, optional
-        A column of train, restval, val and test, to use in place of random splits.
+        A column of train, restval, val and test, to use in place of random splits: by default ``split``, if there is
+        one. "none" ignores it. Several cells are compared on its val rows, and only the best is scored on test.
     test : Store or path, optional
-        Another store to test on, after training on all of this one.
+        Another store to test on, after training on the rows of this one that :func:`train` would use.
     leave_one_out : bool
         Also test on each generator (``source``) after training without it.
     compare : list of pairs
@@ -88,7 +106,7 @@ def evaluate(
         two classes, measure every judge as :func:`train` would calibrate it, except that the five fits share the
         split's PCA. No verdict changes.
     thesis : bool
-        Leave classes unweighted, standardise columns before PCA, and add no cell for the judge of :func:`train`.
+        Leave classes unweighted, standardise columns before PCA, and use the thesis's four judges by default.
     shuffle_labels : bool
         Run a control, in which every judge should be at chance.
     predictions : path, optional
@@ -97,6 +115,8 @@ def evaluate(
         An HTML file to write, which works offline. It implies ``calibrate``.
     images : path or list of paths, optional
         The folders of the photos that the report shows.
+    save : path, optional
+        A file in which to save the best cell's judge, as :func:`train` makes it.
     memory : int or str
         The limit for all arrays together, in bytes or as ``"4GB"``. Cells that need more are approximated.
     jobs : int, optional
@@ -123,59 +143,81 @@ def evaluate(
     trials = None if trials is None else whole_number("`trials`", trials, 1)
     jobs = cpu_count() if jobs is None else whole_number("`jobs`", jobs, 1)
     seed, sizes, memory = whole_number("`seed`", seed, 0), pca_sizes(pca), memory_budget(memory)
-    if split is not None and test is not None:
+    if test is not None and str(split).lower() not in ("none", "false"):
         raise InputError("`split` and `test` each say which rows to test on. Give one of them.")
+    if save is not None and (thesis or shuffle_labels):
+        raise InputError(
+            "`save` trains as `train` does, so its judge would not be that of `thesis` or `shuffle_labels`."
+        )
     stores, folders = [open_store(each) for each in (store, test) if each is not None], image_folders(images)
-    predictions, report = _checked_outputs(predictions, report, folders, [each.path for each in stores])
+    predictions, report, save = _checked_outputs(stores, folders, predictions=predictions, report=report, save=save)
     if report is not None:
         from .report._page import write_report  # slow to import, so only when asked; but before the work
     named_features, named_judges = feature_names(features), name_judges(judges)
     features = named_features or default_features(stores, list(named_judges.values()))
 
     # 2. Choose the rows, and split them.
-    selection = select(stores, target, group, where, split, regresses(named_judges.values()))
-    study = Study(selection, trials, seed, shuffle_labels, leave_one_out)
+    selection = select(stores, target, group, where, split, positive, regresses(named_judges.values()))
+    study = on_test = Study(selection, trials, seed, shuffle_labels, leave_one_out)
 
     # 3. List the cells, then train and test each on every split.
-    cells, numeric = {}, not selection.classes
-    for feature, size in product(features, sizes):
-        for name, judge in (named_judges or name_judges(default_judges(stores[0], feature, numeric))).items():
-            cells[Cell(feature, size, name)] = make_classifier(judge, selection.classes, weighted=not thesis)
-    if not (named_features or named_judges or thesis) and None in sizes and len(features) == 1:
-        # The defaults include the judge that `train` saves by default.
-        name = default_judge(features[0], numeric)
-        cells.setdefault(Cell(features[0], None, name), make_classifier(name, selection.classes))
+    cells = _cells(study, features, sizes, named_judges, thesis, memory)
     pairs = find_pairs(compare, list(cells))
+    if save is not None and (foreign := [cell.judge for cell in cells if not can_be_saved(cells[cell])]):
+        raise InputError(f"{foreign[0]} cannot be saved: a judge file holds only this package's judges. Drop `save`.")
+    if len(cells) > 1 and study.can_validate:
+        study = Study(selection, trials, seed, shuffle_labels, leave_one_out, on_validation=True)
     grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)
-    outcomes = grid.fit(progress)
+    evidence = {cell: cell_evidence(study, fits) for cell, fits in grid.fit(progress).items()}
 
-    # 4. Work out the figures, their intervals and the warnings.
-    notes = [*selection.notes, *dict.fromkeys(note for name in features for note in study.notes_on(name))]
+    # 4. Pick the best. If the val rows did that, it alone is scored on the test rows.
+    best, tested = ranked(list(evidence.values()))[0].cell, None
+    if study is not on_test:
+        tested = cell_evidence(on_test, replace(grid, study=on_test, cells={best: cells[best]}).fit(progress)[best])
+    notes = study.notes(features) + [
+        f"Left out {cell}: {grid.failures[cell]}" for cell in cells if cell not in evidence
+    ]
     if thesis:
         notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
-    if shuffle_labels:
-        notes.append("The labels were shuffled, as a control: every judge should be at chance.")
-    evidence = {cell: cell_evidence(study, fits) for cell, fits in outcomes.items()}
-    document = describe(study, evidence, pairs, notes)
-    result = Evaluation(document, selection, evidence)
+    document = describe(study, evidence, tested, pairs, notes)
+    result = Evaluation(document, selection, evidence, tested)
 
     # 5. Write the files that were asked for.
     if predictions is not None:
         write_csv(result.predictions, predictions)
     if report is not None:
         write_report(document, study, list(evidence.values()), report, folders)
+    if save is not None:
+        rows = where if test is None else np.isin(range(len(stores[0])), selection.table.index)
+        judge = named_judges.get(best.judge, best.judge)
+        train_alike = partial(train, target=target, group=group, where=rows, split=split, positive=positive, seed=seed)
+        train_alike(stores[0], best.feature, judge, pca=best.pca, memory=memory, progress=progress).save(save)
     return result
 
 
-def _checked_outputs(
-    predictions: PathLike | None, report: PathLike | None, folders: list[Location], stores: list[Location]
-) -> tuple[Location | None, Location | None]:
-    """The paths of the predictions and of the report, if each can be written and the photos' folders exist."""
-    table = None if predictions is None else checked_output(predictions, stores, "`predictions`")
-    page = None if report is None else checked_output(report, stores, "`report`")
-    if table and page and table.resolve() == page.resolve():
-        raise InputError(f"`predictions` and `report` both name {report}. Give each a file of its own.")
-    if folders and report is None:
+def _cells(
+    study: Study, features: list[str], sizes: list[int | None], judges: dict[str, JudgeLike], thesis: bool, memory: int
+) -> dict[Cell, Estimator]:
+    """Each cell with its unfitted classifier. Without ``judges``, each feature gets those recommended for it."""
+    cells, store, n_rows = {}, study.selection.stores[0], max(len(split.train) for split in study.splits)
+    for feature, size in product(features, sizes):
+        as_thesis = thesis or is_from_the_thesis(feature)
+        named = judges or name_judges(
+            default_judges(store, feature, size, study.target.task, n_rows, memory, as_thesis)
+        )
+        for name, judge in named.items():
+            cells[Cell(feature, size, name)] = make_classifier(judge, study.target, weighted=not thesis)
+    return cells
+
+
+def _checked_outputs(stores: list[Store], folders: list[Location], **outputs: PathLike | None) -> list[Location | None]:
+    """The path of each output, if it can be written and is no other's, and if the photos' folders exist."""
+    inputs = [store.path for store in stores]
+    paths = {name: checked_output(path, inputs, f"`{name}`") for name, path in outputs.items() if path is not None}
+    for first, second in combinations(paths, 2):
+        if paths[first].resolve() == paths[second].resolve():
+            raise InputError(f"`{first}` and `{second}` both name {paths[second]}. Give each a file of its own.")
+    if folders and "report" not in paths:
         raise InputError("`images` only finds the photos for a report. Add `report`, or drop it.")
     check_folders(folders)
-    return table, page
+    return [paths.get(name) for name in outputs]

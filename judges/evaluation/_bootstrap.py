@@ -24,12 +24,13 @@ class Bootstrap:
     """Resamples, with replacement, of the groups of the rows ``tested``. ``groups`` numbers every row's group.
 
     Past ``MOST_CLUSTERS``, groups are dealt at random into that many clusters, which are drawn instead. A sum of
-    independent groups is as good a unit as one, and the cost then stops growing.
+    independent groups is as good a unit as one, and the cost then stops growing. With ``out_of_bag``, each resample
+    is replaced by the groups that it did not draw.
 
     In the methods, ``rows`` are some of the tested rows, and the other arrays have a value for each of them.
     """
 
-    def __init__(self, groups: np.ndarray, tested: np.ndarray, seed: int) -> None:
+    def __init__(self, groups: np.ndarray, tested: np.ndarray, seed: int, out_of_bag: bool = False) -> None:
         rng = np.random.default_rng([seed, 4])
         shuffled = rng.permutation(np.flatnonzero(np.bincount(groups[tested])))
         n_clusters = min(len(shuffled), MOST_CLUSTERS)
@@ -39,6 +40,8 @@ class Bootstrap:
         self._weights = np.ones((n_clusters, 1 + RESAMPLES if n_clusters >= FEWEST_GROUPS else 1))
         for column in self._weights.T[1:]:
             column[:] = np.bincount(rng.integers(n_clusters, size=n_clusters), minlength=n_clusters)
+        if out_of_bag:
+            self._weights[:, 1:] = self._weights[:, 1:] == 0
 
     def totals(self, rows: np.ndarray, bins: np.ndarray, n_bins: int, values: np.ndarray | None = None) -> np.ndarray:
         """Return draws ``(n_bins, ...)`` of the sum of ``values``, or else the count, of the rows in each bin."""
@@ -54,10 +57,17 @@ class Bootstrap:
         return self.means(rows, np.zeros_like(rows), 1, values)[0]
 
     def accuracy(self, rows: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> Draws:
-        return self.mean(rows, truth == predicted)
+        """Return the share of rows that are right, in every label if they have several."""
+        return self.mean(rows, (truth == predicted).reshape(len(rows), -1).all(axis=1))
 
     def balanced_accuracy(self, rows: np.ndarray, truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> Draws:
-        """Return the mean recall: undefined if ``rows`` lack a class. A resample that lacks one averages the rest."""
+        """Return the mean recall: undefined if ``rows`` lack a class. A resample that lacks one averages the rest.
+
+        For several labels, it is the mean of that of each label's yes and no.
+        """
+        if truth.ndim == 2:
+            labels = zip(truth.T.astype(np.intp), predicted.T, strict=True)
+            return mean_of_defined([self.balanced_accuracy(rows, *label, 2) for label in labels])
         recalls = self.means(rows, truth, n_classes, truth == predicted)
         return np.where(np.isnan(recalls[:, 0]).any(), np.nan, mean_of_defined(recalls))
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ._bootstrap import DETECTION_RATES, Draws, estimate, interval, mean_of_defined
-from ._fitting import Cell, Outcome
 from ._metrics import CalibrationCurve, Figures, calibration_curve, measure, regression_metrics, summarise
+from ._outcomes import Cell, Outcome
 from ._study import Generators, Study
 
 UNSEEN, LEFT_OUT = "unseen_balanced_accuracy", "left_out_balanced_accuracy"
@@ -25,6 +25,7 @@ _OF_A_GENERATOR = ("passes_as_human", "balanced_accuracy", LEFT_OUT)
 class Evidence(NamedTuple):
     """What is known of one cell."""
 
+    cell: Cell
     figures: Figures  # its entry in the JSON
     draws: dict[str, Draws]  # each metric's mean over the trials, in every resample
     trials: list[Outcome]  # without the fits that leave a generator out
@@ -47,7 +48,7 @@ def cell_evidence(study: Study, outcomes: list[Outcome]) -> Evidence:
         "intervals": {name: interval(draws.get(name)) for name in (_RESAMPLED if study.n_classes else draws)},
         "generators": [{"source": name, **_estimates(each, _OF_A_GENERATOR)} for name, each in by_generator.items()],
     }
-    return Evidence(figures, draws, trials)
+    return Evidence(trials[0].cell, figures, draws, trials)
 
 
 def difference(a: Cell, b: Cell, evidence: dict[Cell, Evidence]) -> Figures:
@@ -74,7 +75,7 @@ def _trial_draws(study: Study, trial: Outcome) -> dict[str, Draws]:
         "accuracy": bootstrap.accuracy(rows, truth, predicted),
         "balanced_accuracy": bootstrap.balanced_accuracy(rows, truth, predicted, study.n_classes),
     }
-    if study.n_classes == 2:
+    if study.target.is_binary:
         draws |= bootstrap.binary_metrics(rows, truth, predicted, trial.scores)
     if study.unseen:
         unseen = study.unseen[trial.split.trial]
@@ -83,7 +84,8 @@ def _trial_draws(study: Study, trial: Outcome) -> dict[str, Draws]:
 
 
 def _trial_figures(study: Study, trial: Outcome, draws: dict[str, Draws]) -> Figures:
-    figures, curve = measure(trial.split.truth, trial.predicted, trial.scores), pooled_calibration([trial])
+    figures = measure(trial.split.truth, trial.predicted, trial.scores, study.target)
+    curve = pooled_calibration([trial])
     if not study.n_classes:
         return figures
     return figures | {

@@ -12,10 +12,11 @@ import pandas as pd
 from embedstore import InputError
 
 from ..training._selection import Selection
+from ..training._target import Task
 from ._document import Document
 from ._evidence import Evidence, difference
-from ._fitting import Cell, Outcome
-from ._tables import as_text
+from ._outcomes import Cell, Outcome
+from ._tables import as_html, as_text, is_best
 
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
 
@@ -23,14 +24,18 @@ CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
 class Evaluation:
     """The scores of each cell (a feature, a PCA size and a judge), as ``evaluate`` returns them.
 
-    ``print`` shows them as tables.
+    ``print`` and a notebook show them as tables.
 
     Attributes
     ----------
     results : list of dict
         For each cell: its ``feature``, ``pca`` and ``judge``; each metric's mean over the trials, or None where it is
-        undefined; and more under ``std``, ``intervals``, ``trials``, ``confusion``, ``generators`` and ``shortcuts``.
-        The metrics of a numeric target are ``r2``, ``mae`` and ``spearman``.
+        undefined; and more under ``std``, ``intervals``, ``trials``, ``per_class``, ``confusion``, ``generators``
+        and ``shortcuts``. The metrics of a numeric target are ``r2``, ``mae`` and ``spearman``.
+    best : dict
+        The winning cell's ``feature``, ``pca`` and ``judge``, with a ``balanced_accuracy`` (for a number, an ``mae``)
+        and its ``interval`` that the picking does not flatter. If it was ``picked_on`` "test" rows they are corrected,
+        or None with under 10 groups. If on "val" rows, they are from the test rows, as are its figures in ``test``.
     baseline : dict
         The plain metrics for always giving one answer, which is under ``always``.
     shortcuts : dict
@@ -55,10 +60,13 @@ class Evaluation:
     True
     """
 
-    def __init__(self, document: Document, selection: Selection, evidence: dict[Cell, Evidence]) -> None:
+    def __init__(
+        self, document: Document, selection: Selection, evidence: dict[Cell, Evidence], on_test: Evidence | None
+    ) -> None:
         self._document, self._selection, self._evidence = document, selection, evidence
         self.results, self.baseline, self.shortcuts = document["results"], document["baseline"], document["shortcuts"]
-        self.warnings, self.notes = document["warnings"], document["notes"]
+        self.best, self.warnings, self.notes = document["best"], document["warnings"], document["notes"]
+        self._trials = [trial for each in (*evidence.values(), on_test) if each for trial in each.trials]
 
     def compare(self, a: CellName, b: CellName) -> dict[str, Any]:
         """Return the difference between two cells, with paired 95% intervals.
@@ -82,27 +90,36 @@ class Evaluation:
         return json.dumps(self._document, indent=2, allow_nan=False)
 
     @cached_property
+    def table(self) -> pd.DataFrame:
+        """A DataFrame with a line for each cell: its names, its mean figures, and whether it is the ``best``."""
+        lines = [{key: value for key, value in cell.items() if np.isscalar(value)} for cell in self.results]
+        table = pd.DataFrame(lines).assign(best=[is_best(cell, self._document) for cell in self.results])
+        names = pd.DataFrame(list(self._evidence)).astype({"pca": "Int64"})
+        return names.join(table.drop(columns=list(names), errors="ignore"))
+
+    @cached_property
     def predictions(self) -> pd.DataFrame:
         """A DataFrame with a line for each cell, trial and test row.
 
         Its columns are ``feature``, ``pca``, ``judge``, ``trial`` and ``row`` (the row's number in the store); the
-        row's own columns; ``truth`` and ``prediction``; and ``score``, or with over two classes a ``score_CLASS``
-        for each, or none for a numeric target. A column of the store that has one of those names gets the prefix
-        ``input_``.
+        row's own columns; ``truth`` and ``prediction``; and ``score``, or a ``score_CLASS`` for each of more classes
+        or of several labels, or none for a number. A column of the store that has one of those names gets the prefix
+        ``input_``. If the cells were compared on val rows, it has those, and last the winner's test rows.
         """
-        frames = [self._trial_predictions(trial) for each in self._evidence.values() for trial in each.trials]
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat(map(self._trial_predictions, self._trials), ignore_index=True)
 
     def __repr__(self) -> str:
         return as_text(self._document)
 
+    def _repr_html_(self) -> str:
+        return as_html(self._document)
+
     def _trial_predictions(self, trial: Outcome) -> pd.DataFrame:
-        classes, test = np.array(self._selection.classes, object), trial.split.test
+        target, test = self._selection.target, trial.split.test
         keys = {**trial.cell._asdict(), "trial": trial.split.trial, "row": self._selection.rows[test]}
-        verdicts = {"truth": trial.split.truth, "prediction": trial.predicted}
-        if len(classes):
-            verdicts = {name: classes[codes] for name, codes in verdicts.items()}
-            score_names = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
+        verdicts = {"truth": target.decoded(trial.split.truth), "prediction": target.decoded(trial.predicted)}
+        if target.task is not Task.NUMBER:
+            score_names = ["score"] if target.is_binary else [f"score_{name}" for name in target.names]
             verdicts.update(zip(score_names, trial.scores.reshape(len(test), -1).T, strict=True))
         own = self._selection.table.iloc[test].reset_index(drop=True)
         own = own.rename(columns={name: f"input_{name}" for name in [*keys, *verdicts]})

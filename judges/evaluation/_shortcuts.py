@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from embedstore import Store
+from embedstore.table._table import as_text
 from embedstore.table._where import column_text
 
 from ..classifiers._bayes import NaiveBayes
@@ -51,12 +52,9 @@ def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
     """Return the balanced accuracy and its interval for each shortcut that the table's columns allow."""
     table, store, found = study.selection.table, study.selection.stores[0], {}
     if study.captions is not None:
-        texts, distinct = study.captions
-        lengths = np.array([(text.count(" "), len(text)) for text in distinct])
-        found["length"] = _score(study, _tree(lengths, texts))
-        spellings, distinct = pd.factorize(table["caption"].astype("string").fillna(""))
-        cues = np.array([_formatting_cues(caption) for caption in distinct.tolist()])
-        found["formatting"] = _score(study, _tree(cues, spellings))
+        found["length"] = _score(study, _tree(study.captions[1]))
+        spelling, spellings = pd.factorize(as_text(table["caption"]))
+        found["formatting"] = _score(study, _tree(np.fromiter(map(_formatting_cues, spellings), (bool, 5))[spelling]))
     images = pd.factorize(column_text(table, "image"))[0] if "image" in table else None
     if images is not None and _photo_is_beside_the_point(study, images):
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
@@ -103,7 +101,7 @@ def shortcut_warnings(shortcuts: dict[str, Figures], cells: list[Figures]) -> li
 
 def _photo_is_beside_the_point(study: Study, images: np.ndarray) -> bool:
     """Return whether the classes are those of captions. A class that is the photo's own is rightly told from it."""
-    some_image_has_two = len(np.unique(images * study.n_classes + study.selection.codes)) > images.max() + 1
+    some_image_has_two = len(np.unique(images * study.n_classes + study.target.y)) > images.max() + 1
     return study.selection.is_about_writers or (study.selection.has_captions and some_image_has_two)
 
 
@@ -130,10 +128,10 @@ def _score(study: Study, predict: _Predictor) -> Figures:
     return {"balanced_accuracy": estimate(draws), "interval": interval(draws)}
 
 
-def _tree(cues: np.ndarray, of_row: np.ndarray) -> _Predictor:
-    """Return a small decision tree on ``cues[of_row]``. It is fitted to the few distinct rows, weighted by count."""
-    pattern = pd.DataFrame(cues).groupby(list(range(cues.shape[1]))).ngroup().to_numpy()
-    patterns, of_row = cues[np.unique(pattern, return_index=True)[1]], pattern[of_row]
+def _tree(cues: np.ndarray) -> _Predictor:
+    """Return a small decision tree on each row's ``cues``. It is fitted to the few distinct rows, weighted by count."""
+    of_row = pd.DataFrame(cues).groupby(list(range(cues.shape[1]))).ngroup().to_numpy()
+    patterns = cues[np.unique(of_row, return_index=True)[1]]
 
     def predict(split: Split) -> np.ndarray:
         keys, classes, shares = _class_shares(of_row[split.train], split.y[split.train])

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
-from embedstore import IncrementalPCA, InputError
+from embedstore import IncrementalPCA
 from embedstore._arrays.cache import cached
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import column_moments, rescaled
@@ -25,7 +25,7 @@ _USUAL_COMPONENTS = 100  # always taken from a Gram matrix, so that one cache en
 class SplitFeatures:
     """The feature ``X``, for splits that train on each of ``training_rows`` and for PCAs of up to ``max(sizes)``.
 
-    Making one checks the request and reads next to nothing: the work is done on first use. ``free_memory`` is
+    Making one reads next to nothing: the work is done on first use. ``free_memory`` is
     what the Gram matrix leaves of ``memory`` for the classifiers.
     """
 
@@ -38,7 +38,7 @@ class SplitFeatures:
         sizes: list[int],
         standardize: bool,
         memory: int,
-        classifiers_use_gram: bool = True,
+        classifiers_use_gram: bool,
     ) -> None:
         self.name, self.X, self._standardize = name, X, standardize
         for part in X.parts():
@@ -51,11 +51,6 @@ class SplitFeatures:
         self.free_memory = memory - gram_bytes if self._has_gram else memory
 
         self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)
-        if self.n_components > limit:
-            raise InputError(
-                f"`pca={self.n_components}` is too many for '{name}', which has {X.n_columns:,} columns and "
-                f"{fewest:,} training rows in its smallest split. Ask for at most {limit:,}."
-            )
         self._solver = "shared gram"
         if self._has_gram and not standardize:
             self.n_components = max(self.n_components, min(_USUAL_COMPONENTS, limit))

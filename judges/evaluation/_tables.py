@@ -3,14 +3,20 @@
 The functions take ``document``, which is the evaluation as its JSON holds it.
 """
 
+from collections.abc import Sequence
+from html import escape
 from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from embedstore._io.text_tables import aligned
 
 from ._document import Document
 from ._evidence import LEFT_OUT, UNSEEN
-from ._fitting import Cell
 from ._metrics import Figures
+from ._outcomes import Cell
+from ._winner import ranking_metric
 
 # For each table, the header of each metric's column.
 _TWO_CLASSES = {
@@ -19,8 +25,15 @@ _TWO_CLASSES = {
     "false_positive_rate": "false pos",
     "false_negative_rate": "false neg",
     "auroc": "AUROC",
+    "average_precision": "AP",
 }
-_MORE_CLASSES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "macro_f1": "macro-F1", "auroc": "AUROC"}
+_MORE_CLASSES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "macro_f1": "macro-F1",
+    "auroc": "AUROC",
+    "average_precision": "AP",
+}
 _NUMBERS = {"r2": "R²", "mae": "MAE", "spearman": "Spearman"}
 _EVIDENCE = {
     UNSEEN: ("unseen", "balanced accuracy on captions whose text is not in the training rows"),
@@ -32,6 +45,7 @@ _EVIDENCE = {
 _GENERATORS = {"passes_as_human": "passes as human", "balanced_accuracy": "balanced", LEFT_OUT: "left out"}
 _COMPARED = {"balanced_accuracy": "balanced", "auroc": "AUROC", UNSEEN: "unseen", LEFT_OUT: "left out", **_NUMBERS}
 _PHOTO_SHORTCUTS = {"photo": "the photo", "photo_ceiling": "the photo at most"}
+MOST_CLASSES = 30  # that a table shows
 
 
 class FigureTable(NamedTuple):
@@ -45,31 +59,75 @@ class FigureTable(NamedTuple):
 
 def as_text(document: Document) -> str:
     """Return all the tables, notes and warnings, for a terminal."""
-    tables = [
-        scores(document),
-        *confusions(document, document["results"]),
-        evidence(document),
-        *generators(document),
-        *comparisons(document),
-    ]
     paragraphs = [
-        lines for table in tables for lines in ([table.title], aligned(table.rows, table.n_names), table.legend)
+        lines for table in _all(document) for lines in ([table.title], aligned(table.rows, table.n_names), table.legend)
     ]
-    paragraphs += [document["notes"], [f"Warning: {warning}" for warning in document["warnings"]]]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+    return "\n\n".join("\n".join(lines) for lines in [*paragraphs, *_remarks(document)] if lines)
+
+
+def as_html(document: Document) -> str:
+    """Return the same for a notebook."""
+
+    def paragraph(lines: Sequence[str]) -> str:
+        return f"<p>{'<br>'.join(map(escape, lines))}</p>" if lines else ""
+
+    parts = []
+    for title, (header, *rows), _, legend in _all(document):
+        parts += [paragraph([title]), pd.DataFrame(rows, columns=header).to_html(index=False), paragraph(legend)]
+    return "\n".join([*parts, *map(paragraph, _remarks(document))])
+
+
+def _all(document: Document) -> list[FigureTable]:
+    return [scores(document), evidence(document), *classes(document), *generators(document), *comparisons(document)]
+
+
+def _remarks(document: Document) -> list[list[str]]:
+    best = [winner_sentence(document)] if document["best"]["picked_on"] else []
+    return [best, document["notes"], [f"Warning: {warning}" for warning in document["warnings"]]]
+
+
+def winner_sentence(document: Document) -> str:
+    """Return which of several cells is the best, and what score to expect of it."""
+    best = document["best"]
+    name, _ = ranking_metric(best)
+    opening = f"The best of {len(document['results'])} cells is {cell_label(best)}."
+    if best[name] is None:
+        return f"{opening} Picking it flatters its score, and there are too few groups to correct for that."
+    how = "Picked on the val rows and scored on the test rows" if best["test"] else "Corrected for having been picked"
+    score = _with_interval(best | {"intervals": {name: best["interval"]}}, name)
+    return f"{opening} {how}, its {'mean absolute error' if name == 'mae' else 'balanced accuracy'} is {score}."
+
+
+def is_best(cell: Figures, document: Document) -> bool:
+    return all(cell[key] == document["best"][key] for key in Cell._fields)
+
+
+def winner(document: Document) -> Figures:
+    """Return all the figures of the best cell, on the test rows."""
+    return document["best"]["test"] or next(cell for cell in document["results"] if is_best(cell, document))
 
 
 def scores(document: Document) -> FigureTable:
     """Return the main table: each cell's metrics and their spread over the trials, and then the baseline's."""
     results, baseline, classes = document["results"], document["baseline"], document["classes"]
-    metrics = {0: _NUMBERS, 2: _TWO_CLASSES}.get(len(classes), _MORE_CLASSES)
-    always = f'always "{baseline["always"]}"' if classes else "always the mean"
+    binary = len(classes) == 2 and not document["multilabel"]
+    metrics = _TWO_CLASSES if binary else _MORE_CLASSES if classes else _NUMBERS
+    always = "no label" if document["multilabel"] else f'"{baseline["always"]}"' if classes else "the mean"
     rows = [[*Cell._fields, *metrics.values()]]
-    rows += [[*_names(cell), *(_with_spread(cell, name) for name in metrics)] for cell in results]
-    rows.append(["(baseline)", "", always, *(_with_spread(baseline, m) for m in metrics)])
+    rows += [[*_names(cell, document), *(_with_spread(cell, name) for name in metrics)] for cell in results]
+    rows.append(["(baseline)", "", f"always {always}", *(_with_spread(baseline, m) for m in metrics)])
     legend = [] if classes else [f"MAE is the mean absolute error, in the units of '{document['target']}'."]
-    if len(classes) == 2:
+    if binary:
         legend.append(f"A false positive is '{classes[0]}' called '{classes[1]}'; a false negative, the reverse.")
+    if classes:
+        positive = document["positive_class"]
+        legend.append(
+            f"AP: average precision, {'as a mean over the classes' if positive is None else f'of {positive!r}'}."
+        )
+    if document["multilabel"]:
+        legend.append("Accuracy is the share of rows with every label right. The others are means over the labels.")
+    if document["best"]["picked_on"]:
+        legend.append("* The best cell.")
     if any(cell["approximate"] for cell in results):
         legend.append("~ Approximate: the exact method needs more than `memory` allows.")
     if not all(cell["converged"] for cell in results):
@@ -96,14 +154,14 @@ def evidence(document: Document) -> FigureTable:
     if shortcuts:
         alone = [f"{_PHOTO_SHORTCUTS.get(name, name)} {s['balanced_accuracy']:.3f}" for name, s in shortcuts.items()]
         legend.append(f"Balanced accuracy of each shortcut alone: {', '.join(alone)}.")
-    rows = [[*_names(cell), *texts] for cell, *texts in zip(results, *columns.values(), strict=True)]
+    rows = [[*_names(cell, document), *texts] for cell, *texts in zip(results, *columns.values(), strict=True)]
     title = f"Evidence, with 95% intervals from resampling the test rows by {document['group']}."
     return FigureTable(title, [[*Cell._fields, *columns], *rows], 3, tuple(legend))
 
 
 def generators(document: Document) -> list[FigureTable]:
     """Return the table of generators as the best cell judges them, or no table if the rows name none."""
-    best = max(document["results"], key=merit)
+    best = winner(document)
     if not best["generators"]:
         return []
     columns = {name: header for name, header in _GENERATORS.items() if name != LEFT_OUT or best[name] is not None}
@@ -122,25 +180,26 @@ def comparisons(document: Document) -> list[FigureTable]:
     return tables
 
 
-def confusions(document: Document, cells: list[Figures]) -> list[FigureTable]:
-    """Return each cell's confusion matrix, or none for two classes, whose error rates say the same."""
-    classes, tables = document["classes"], []
-    if len(classes) > 2:
-        for cell in cells:
-            rows = [[name, *map(str, counts)] for name, counts in zip(classes, cell["confusion"], strict=True)]
-            tables.append(
-                FigureTable(f"{cell_label(cell)}: test rows of all trials", [["true \\ called", *classes], *rows])
-            )
+def classes(document: Document) -> list[FigureTable]:
+    """Return the best cell's figures for each class, and its confusion matrix. Of many classes, the worst are shown."""
+    best = winner(document)
+    if "per_class" not in best:
+        return []
+    names, figures = list(best["per_class"]), list(best["per_class"].values())
+    shown = np.sort(np.argsort([each["f1"] or 0 for each in figures], kind="stable")[:MOST_CLASSES])
+    legend = (f"The {len(shown)} with the lowest F1, of {len(names):,}.",) if len(shown) < len(names) else ()
+    rows = [[names[code], *(_plain(figures[code], key) for key in figures[code])] for code in shown]
+    header = [document["target"], "precision", "recall", "F1"]
+    tables = [FigureTable(f"Each class, as judged by {cell_label(best)}.", [header, *rows], 1, legend)]
+    if "confusion" in best:
+        rows = [[names[code], *(str(best["confusion"][code][called]) for called in shown)] for code in shown]
+        header = ["true \\ called", *(names[code] for code in shown)]
+        tables.append(FigureTable("Its verdicts on the test rows of all trials.", [header, *rows], 1, legend))
     return tables
 
 
-def merit(cell: Figures) -> float:
-    """Return the figure by which cells are ranked, highest first."""
-    return -cell["mae"] if "mae" in cell else cell["balanced_accuracy"]
-
-
 def cell_label(cell: Figures) -> str:
-    return f"{cell['feature']}, pca {cell['pca'] or 'none'}, {cell['judge']}"
+    return str(Cell(cell["feature"], cell["pca"], cell["judge"]))
 
 
 def ranked_generators(cell: Figures) -> list[Figures]:
@@ -152,7 +211,10 @@ def _what_was_tested(document: Document) -> str:
     trials = len(document["n_test"])
     if document["test"] or document["split"]:
         chosen = f"of {document['test']}" if document["test"] else f"by the column '{document['split']}'"
-        held_out = f": {_range(document['n_train'])} to train on, and {_range(document['n_test'])} {chosen} to test"
+        tested = f"{_range(document['n_test'])} {chosen} to test"
+        if document["n_val"]:
+            tested = f"{_range(document['n_val'])} val rows for this table. The best cell alone has {tested}"
+        held_out = f": {_range(document['n_train'])} to train on, and {tested}"
     else:
         held_out = ", a quarter of them held out"
     rows = f"{document['n_rows']:,} rows in {document['n_groups']:,} groups (by {document['group']})"
@@ -164,8 +226,9 @@ def _range(counts: list[int]) -> str:
     return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
-def _names(cell: Figures) -> list[str]:
+def _names(cell: Figures, document: Document) -> list[str]:
     marks = (" ~" if cell["approximate"] else "") + ("" if cell["converged"] else " !")
+    marks += " *" if document["best"]["picked_on"] and is_best(cell, document) else ""
     return [cell["feature"], str(cell["pca"] or "none"), cell["judge"] + marks]
 
 

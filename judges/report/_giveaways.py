@@ -17,8 +17,8 @@ MOST_CHARACTERS = 10_000_000  # of captions; beyond, images are sampled
 def generator_giveaways(selection: Selection, seed: int) -> tuple[FigureTable, dict[str, Giveaways]] | None:
     """Return a table of habits and each generator's phrases, or None unless both people and machines wrote."""
     table = selection.table
-    column = selection.target if {"human", "machine"} <= set(selection.classes) else "label"
-    if "caption" not in table or column not in table:
+    column = selection.target.column if {"human", "machine"} <= set(selection.target.classes) else "label"
+    if "caption" not in table or column not in table or selection.target.y.ndim > 1:
         return None
     captions, names = column_text(table, "caption"), column_text(table.reindex(columns=["image"]), "image")
     images = np.where(names == "", len(table) + np.arange(len(table)), pd.factorize(names)[0])  # a blank is no image

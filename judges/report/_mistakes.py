@@ -10,7 +10,7 @@ from embedstore import InputError
 from embedstore.photos._photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
 from embedstore.table._where import column_text
 
-from ..evaluation._fitting import Outcome
+from ..evaluation._outcomes import Outcome
 from ..training._selection import Selection
 
 SHOWN = 16  # mistakes in all
@@ -23,14 +23,14 @@ def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFo
     A mistake has what ``_errors`` gives, the ``row``, its ``caption``, ``image`` and ``source``, and a ``photo``.
     """
     errors = pd.concat(map(_errors, trials)).sort_values(["probability", "margin"], ascending=False)
-    errors, classes = errors.drop_duplicates("place"), selection.classes
-    errors = errors.groupby("truth").head(SHOWN // 2) if len(classes) == 2 else errors.head(SHOWN)
+    errors, target = errors.drop_duplicates("place"), selection.target
+    errors = errors.groupby("truth").head(SHOWN // 2) if target.is_binary else errors.head(SHOWN)
     own = selection.table.iloc[errors["place"]].reindex(columns=["caption", "image", "source"])
     errors = errors.assign(row=selection.rows[errors["place"]], **{name: column_text(own, name) for name in own})
     kinds: dict[str, list[dict]] = {}
     for error in errors.to_dict("records"):
-        truth, called = (classes[error[key]] if classes else f"{error[key]:,.6g}" for key in ("truth", "called"))
-        heading = f"'{truth}' called '{called}'" if len(classes) == 2 else f"True and predicted '{selection.target}'"
+        truth, called = map(_spelled, target.decoded(np.array([error["truth"], error["called"]])))
+        heading = f"'{truth}' called '{called}'" if target.is_binary else f"True and predicted '{target.column}'"
         mistake = error | {"truth": truth, "called": called, "photo": _data_url(error["image"], folders)}
         kinds.setdefault(heading, []).append(mistake)
     return dict(sorted(kinds.items()))
@@ -42,13 +42,21 @@ def _errors(trial: Outcome) -> pd.DataFrame:
     probability = np.full(len(rows), np.nan) if trial.probabilities is None else trial.probabilities
     if truth.dtype.kind == "f":  # a numeric target
         margin = np.abs(called - truth)
+    elif truth.ndim == 2:  # several labels
+        margin = np.abs(trial.scores * (truth != called)).max(axis=1)
     elif trial.scores.ndim == 1:
         margin = np.where(called, trial.scores, -trial.scores)
         probability = np.where(called, probability, 1 - probability)
     else:
         margin = trial.scores[rows, called] - trial.scores[rows, truth]
-    columns = {"truth": truth, "called": called, "probability": probability, "margin": margin}
-    return pd.DataFrame(columns).assign(place=trial.split.test)[truth != called]
+    columns = {"truth": truth.tolist(), "called": called.tolist(), "probability": probability, "margin": margin}
+    return pd.DataFrame(columns).assign(place=trial.split.test)[(truth != called).reshape(len(rows), -1).any(axis=1)]
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "no label"
+    return f"{value:,.6g}" if isinstance(value, float) else str(value)
 
 
 def _data_url(name: str, folders: PhotoFolders) -> str | None:

@@ -1,5 +1,6 @@
 """Turning what a user names as a judge into a classifier: a name, one of our estimators, or any of scikit-learn's."""
 
+import copy
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,8 +19,10 @@ from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.threads import SharedSetting
 
 from ..classifiers._base import LEAST_MEMORY, Estimator, Examples, Judge
-from ..classifiers._registry import make_judge
+from ..classifiers._linear import Logistic
+from ..classifiers._registry import ESTIMATORS, make_judge
 from ..classifiers._ridge import Ridge
+from ._target import Target, Task
 
 JudgeLike: TypeAlias = str | BaseEstimator
 Judges: TypeAlias = JudgeLike | Iterable[JudgeLike] | Mapping[str, JudgeLike] | None
@@ -30,17 +33,16 @@ _hidden: ContextVar[list[Warning | str] | None] = ContextVar("hidden", default=N
 
 
 def regresses(judges: Iterable[JudgeLike]) -> bool | None:
-    """Whether these judges predict a number, or None if there are none. All must be of one kind."""
+    """Whether these judges predict a number. It is None if there are none, or some of each kind."""
     kinds = {isinstance(make_judge(judge) if isinstance(judge, str) else judge, Ridge) for judge in judges}
-    if len(kinds) > 1:
-        raise InputError("'ridge' predicts a number, and the other judges a class. Evaluate them in separate runs.")
-    return next(iter(kinds), None)
+    return kinds.pop() if len(kinds) == 1 else None
 
 
-def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True) -> Estimator:
+def make_classifier(judge: JudgeLike, target: Target, weighted: bool = True) -> Estimator:
     """An unfitted judge of class numbers, or of a number. An estimator is copied, so the caller's is never changed."""
     if isinstance(judge, str):
-        return make_judge(judge, weighted)
+        # At even odds for each of many rare labels, most of the labels that a row was given would be wrong.
+        return make_judge(judge, weighted and target.task is not Task.LABELS)
     if isinstance(judge, Ridge):
         judge.check_options()
         return clone(judge)
@@ -51,8 +53,8 @@ def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True)
             "or an instance of a scikit-learn classifier, such as LogisticRegression()."
         )
     if not isinstance(judge, Judge):
-        return EstimatorAdapter(judge, classes)
-    classifier = clone(judge)
+        return EstimatorAdapter(judge, target.names)
+    classifier, classes = clone(judge), target.names
     classifier.check_options()
     if isinstance(weights := classifier.class_weight, Mapping):
         if unknown := [name for name in weights if str(name) not in classes]:
@@ -62,9 +64,9 @@ def make_classifier(judge: JudgeLike, classes: list[str], weighted: bool = True)
 
 
 def for_run(classifier: Estimator, memory: int, seed: int = 0) -> Estimator:
-    """An unfitted copy that keeps within ``memory``, and draws from ``seed`` unless it has a seed of its own."""
+    """A copy that keeps within ``memory``, and draws from ``seed`` unless it has a seed of its own."""
     settings = {"memory": max(memory, LEAST_MEMORY), "random_state": getattr(classifier, "random_state", 0) or seed}
-    return clone(classifier).set_params(**{key: settings[key] for key in settings.keys() & classifier.get_params()})
+    return copy.copy(classifier).set_params(**{key: settings[key] for key in settings.keys() & classifier.get_params()})
 
 
 def name_judges(judges: Judges) -> dict[str, JudgeLike]:
@@ -94,10 +96,26 @@ def estimator_name(estimator: BaseEstimator) -> str:
     return spelled if len(spelled) <= _LONGEST_NAME else type(estimator).__name__
 
 
-def check_dense_size(classifier: Estimator, feature: str, X: LazyFeature, memory: int) -> None:
-    """Refuse a feature that an adapted estimator would read as one array larger than ``memory``."""
+def can_be_saved(classifier: Estimator) -> bool:
+    """Whether a file can name the classifier and hold it as arrays, which it cannot do for a subclass."""
+    return type(classifier) in ESTIMATORS.values()
+
+
+def check_fit(
+    classifier: Estimator, task: Task, feature: str, X: LazyFeature, pca: int | None, n_train: int, memory: int
+) -> None:
+    """Refuse what cannot be fitted on ``n_train`` rows of ``X``, as far as that is known without reading them."""
+    if task is Task.LABELS and not isinstance(classifier, Logistic):
+        raise InputError("The target holds lists, and only the judge 'logistic' predicts several labels.")
+    if isinstance(classifier, Ridge) != (task is Task.NUMBER):
+        raise InputError(f"The target is {task.value}. The judge 'ridge' predicts a number, and the others a class.")
+    if pca and pca > (limit := min(n_train, X.n_columns)):
+        raise InputError(
+            f"`pca={pca}` is too many for '{feature}', which has {X.n_columns:,} columns and "
+            f"{n_train:,} training rows in its smallest split. Ask for at most {limit:,}."
+        )
     size = 4 * len(X) * X.n_columns
-    if isinstance(classifier, EstimatorAdapter) and size > memory:
+    if isinstance(classifier, EstimatorAdapter) and not pca and size > memory:
         raise InputError(
             f"{estimator_name(classifier)} needs '{feature}' as one dense array of {size / 1e6:,.0f} MB, which is more "
             f"than the memory of {memory / 1e6:,.0f} MB. Reduce it with `pca=100`, or raise `memory`."
@@ -141,10 +159,12 @@ class EstimatorAdapter(Judge):
             elif key.rpartition("__")[2] == "decision_function_shape":  # a score for each class, not each pair
                 self._fitted.set_params(**{key: "ovr"})
         keyword = _groups_keyword(self._fitted)
-        with hiding_convergence_warnings() as hidden:
-            self._fitted.fit(
-                _dense(X), np.array(self.labels, object)[examples.y], **({keyword: examples.groups} if keyword else {})
-            )
+        labels, extra = np.array(self.labels, object)[examples.y], {keyword: examples.groups} if keyword else {}
+        try:
+            with hiding_convergence_warnings() as hidden:
+                self._fitted.fit(_dense(X), labels, **extra)
+        except ValueError as error:  # scikit-learn's word for rows or options that do not suit
+            raise InputError(f"{estimator_name(self)} cannot be fitted: {error}") from error
         self.converged_ = not hidden
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
@@ -167,6 +187,12 @@ def _groups_keyword(estimator: BaseEstimator) -> str | None:
     routing = getattr(getattr(estimator, "cv", None), "get_metadata_routing", None)
     takes_groups = has_fit_parameter(estimator, "groups") or (routing and routing().consumes("split", ["groups"]))
     return "groups" if takes_groups else None
+
+
+def warn_unconverged(name: str) -> None:
+    """Say once, for all its fits, that a judge stopped early."""
+    message = f"{name} reached its limit of iterations before converging. Raise its max_iter option."
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 @contextmanager

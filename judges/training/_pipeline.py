@@ -4,7 +4,7 @@
 ``evaluate`` needs only the scores, which all cells of a split share, so it fits on those of ``SplitFeatures``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -19,11 +19,12 @@ from ..classifiers._registry import ESTIMATORS, judge_name
 from ..classifiers._ridge import Ridge
 from ..classifiers._scaling import Projection, function_state
 from ._calibration import Calibration
-from ._estimators import EstimatorAdapter, estimator_name, for_run
-from ._splitting import Fold
+from ._estimators import EstimatorAdapter, can_be_saved, estimator_name, for_run
+from ._splitting import Fold, thinned
+from ._target import Task
 
-_PROJECTION_MEMORY = 256_000_000
 _ROWS_AT_ONCE = 1 << 16
+_MOST_SCORES = 5_000_000  # that are calibrated at once, at some 100 bytes each
 
 
 class Supervision(NamedTuple):
@@ -42,7 +43,7 @@ class Pipeline:
     """A fitted judge of a feature's values.
 
     ``approximate`` says whether the PCA or the classifier was approximated to save memory, and is not saved.
-    For a numeric target the "classifier" is a regression, which has no calibration.
+    For a numeric target the "classifier" is a regression. Neither that nor one of several labels has a calibration.
     """
 
     pca: Projection | None
@@ -67,69 +68,72 @@ class Pipeline:
         projection, randomized = None, False
         if n_components:
             pca = IncrementalPCA(n_components, memory=memory).fit(X)
-            projection = Projection(pca.components_.astype(np.float32), pca.mean_, _PROJECTION_MEMORY)
+            projection = Projection(pca.components_.astype(np.float32), pca.mean_)
             randomized = pca.solver_ == "randomized"
         fitted = classifier.fit_copy(_project(X, projection), *supervision, to_calibrate and not projection)
         return cls(projection, fitted, approximate=bool(randomized or fitted.approximate_))
 
     def held_out_scores(
         self, inputs: Callable[[np.ndarray], LazyFeature], supervision: Supervision, folds: list[Fold], memory: int
-    ) -> np.ndarray:
-        """The scores, or the numbers, that the training rows get when they are held out.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Training rows, and the scores or the numbers that they get when they are held out.
 
+        Those are all the rows, or a sample of each class if their scores would be more than ``_MOST_SCORES``.
         The classifier is fitted again on each fold, within ``memory``. ``inputs(train)`` gives what it reads for
         all the rows, after any PCA of the rows ``train``.
         """
+        y, has_classes = supervision.y, supervision.y.dtype.kind == "i"
+        folds = thinned(folds, y if has_classes else np.zeros(len(y), int), _MOST_SCORES / (len(y) * self._width))
+        rows = np.concatenate([test for _, test in folds])
         # Some classifiers have such scores already. They would not do after a PCA, which has seen every row.
         if not self.pca and hasattr(self.classifier, "held_out_scores_"):
-            return self.classifier.held_out_scores_
-        scores, unfitted = [], for_run(self.classifier, memory)
+            return np.sort(rows), self.classifier.held_out_scores_[np.sort(rows)]
+        scores, classifier = [], for_run(self.classifier, memory)
         for train, test in folds:
-            X, y = inputs(train), supervision.y
-            absent = None if self.regresses else np.bincount(y) - np.bincount(y[train])
-            scores.append(
-                _scores(unfitted.fit_copy(X.take(train), *supervision.take(train), absent=absent), X.take(test))
-            )
-        return np.concatenate(scores)[np.argsort(np.concatenate([test for _, test in folds]))]
+            X, absent = inputs(train), np.bincount(y) - np.bincount(y[train]) if has_classes else None
+            fitted = classifier.fit_copy(X.take(train), *supervision.take(train), absent=absent)
+            scores.append(_scores(fitted, X.take(test)))
+        return np.sort(rows), np.concatenate(scores)[np.argsort(rows)]
 
-    @property
-    def regresses(self) -> bool:
-        return isinstance(self.classifier, Ridge)
+    def verdicts(self, X: LazyFeature, task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The classifier's own predictions and decision function, and any probabilities ``(n, classes)``.
 
-    def uncalibrated(self, X: LazyFeature) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """The classifier's own class numbers, decision function and, if it has any, probabilities ``(n, classes)``.
-
-        A regression gives its numbers for the first two.
+        Those are the calibration's if there is one, which changes no prediction. A regression's scores are its numbers.
         """
         X = _project(X, self.pca)
-        if self.regresses:
-            return (numbers := self.classifier.predict(X)), numbers, None
+        if task is not Task.CLASS:
+            scores = _scores(self.classifier, X)
+            return scores > 0 if task is Task.LABELS else scores, scores, None
         if isinstance(self.classifier, EstimatorAdapter):
             predicted, scores, probabilities = self.classifier.outputs(X)
         else:
             scores = self.classifier.class_scores(X)
             predicted = scores.argmax(axis=1)
             probabilities = softmax(scores, axis=1) if hasattr(self.classifier, "predict_proba") else None
-        return predicted, scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores, probabilities
+        scores = scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        return predicted, scores, self.calibration.probabilities(scores) if self.calibration else probabilities
 
     def logits(self, X: LazyFeature) -> np.ndarray:
-        """Calibrated logits ``(n, classes)``, if all classes are equally common; or a regression's ``(n, 1)``."""
-        logits = np.empty((len(X), 1 if self.regresses else len(self.classifier.classes_)))
-        for rows, chunk in row_chunks(X, _ROWS_AT_ONCE):
+        """Calibrated logits ``(n, classes)`` at even odds; each label's own log-odds; or a regression's ``(n, 1)``."""
+        logits = np.empty((len(X), self._width))
+        for rows, chunk in self.chunks(X):
             scores = _scores(self.classifier, _project(chunk, self.pca))
             logits[rows] = self.calibration.logits(scores) if self.calibration else scores.reshape(len(scores), -1)
         return logits
 
+    def chunks(self, X: LazyFeature) -> Iterator[tuple[slice, LazyFeature]]:
+        """The rows in runs whose scores take little memory, however many classes there are."""
+        return row_chunks(X, min(_ROWS_AT_ONCE, _MOST_SCORES // self._width))
+
     @property
-    def can_be_saved(self) -> bool:
-        """Whether the classifier is one that a file can name and hold as arrays, which a subclass is not."""
-        return type(self.classifier) in ESTIMATORS.values()
+    def _width(self) -> int:
+        return 1 if isinstance(self.classifier, Ridge) else len(self.classifier.classes_)
 
     def state(self, classes: list[str]) -> State:
         """The three steps as arrays and JSON values. A classifier that cannot be saved is left out."""
         pca = nested("pca", function_state(self.pca) if self.pca else {})
         calibration = nested("calibration", self.calibration.state() if self.calibration else {})
-        if not self.can_be_saved:
+        if not can_be_saved(self.classifier):
             return {"judge": estimator_name(self.classifier), **pca, **calibration}
         options = self.classifier.get_params()
         if isinstance(options.get("class_weight"), dict):
@@ -143,7 +147,7 @@ class Pipeline:
     def restored(cls, state: State, n_columns: int, classes: list[str], classifier: Estimator | None = None) -> Self:
         """The pipeline that gave ``state``. ``classifier`` is the fitted one, if the state leaves it out."""
         axes = section("pca", state)
-        pca = Projection(axes["axes"], axes["mean"], _PROJECTION_MEMORY) if axes else None
+        pca = Projection(axes["axes"], axes["mean"]) if axes else None
         if classifier is None:
             name, options = state["judge"], state["options"]
             if name not in ESTIMATORS:
@@ -153,7 +157,8 @@ class Pipeline:
             classifier = ESTIMATORS[name](**options)
             classifier.classes_, classifier.n_features_in_ = np.array(classes), len(pca.axes) if pca else n_columns
             classifier.restore(section("judge", state))
-        return cls(pca, classifier, Calibration.restored(section("calibration", state)) if classes else None)
+        calibrated = classes and not state.get("multilabel")
+        return cls(pca, classifier, Calibration.restored(section("calibration", state)) if calibrated else None)
 
 
 def _project(X: LazyFeature, pca: Projection | None) -> LazyFeature:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from embedstore import InputError, Store
-from embedstore._names import parse_options, split_reduction
+from embedstore._names import joined, parse_options, split_reduction
 
 from ..classifiers._fast import NgramLogistic
+from ..classifiers._kernel import KernelSVM
+from ._target import Task
 
-DEFAULT_JUDGE = "kernel-svm"
 _BEST = ("style-and-fit", "style")
+_THESIS_FEATURES = ("static-disjoint", "contextual-disjoint", "combined-vit", "bert", "sentencepiece")
 _THESIS_JUDGES = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
 
 
@@ -19,7 +21,7 @@ def default_features(stores: list[Store], judges: Sequence[object] = ()) -> list
     """
     store = stores[0]
     if judges and all(map(_is_fast, judges)):
-        if not (words := [name for name in store.features if _is_words(name)]):
+        if not (words := [name for name in store.features if _is_words(store, name)]):
             raise InputError(
                 f"The judge 'fast' reads the feature 'words', which {store.path} lacks. "
                 "Store it with `embedstore embed ... -f words`, which needs no torch."
@@ -44,23 +46,31 @@ def default_feature(store: Store, judge: object = None) -> str:
     return first
 
 
-def default_judge(feature: str, numeric: bool = False) -> str:
-    """The judge that ``train`` fits on a feature, for a target of classes or a ``numeric`` one."""
-    if numeric:
-        return "ridge"
-    return "fast" if _is_words(feature) else DEFAULT_JUDGE
+def default_judges(
+    store: Store, feature: str, pca: int | None, task: Task, n_rows: int, memory: int, thesis: bool = False
+) -> list[str]:
+    """The judges for ``n_rows`` training rows of a feature. ``train`` fits the last, and never asks for ``thesis``."""
+    if task is not Task.CLASS:
+        return ["ridge" if task is Task.NUMBER else "logistic"]
+    if _is_words(store, feature):
+        return ["fast"]
+    if thesis:
+        return _THESIS_JUDGES
+    if any(parse_options(part)[0] in _recommended_joins(store) for part in feature.split("+")):
+        return ["kernel-svm"]
+    exact = KernelSVM(memory=memory).is_exact(n_rows, pca or store[feature].n_columns)
+    return ["logistic", "kernel-svm"] if exact else ["logistic"]
 
 
-def default_judges(store: Store, feature: str, numeric: bool = False) -> list[str]:
-    """The judges that ``evaluate`` tests on a feature."""
-    if numeric or _is_words(feature):
-        return [default_judge(feature, numeric)]
-    recommended = any(parse_options(part)[0] in _recommended_joins(store) for part in feature.split("+"))
-    return [DEFAULT_JUDGE] if recommended else _THESIS_JUDGES
+def is_from_the_thesis(feature: str) -> bool:
+    """Whether a feature is, or is reduced from or joined with, one of the thesis's three or its part for text."""
+    return any(parse_options(split_reduction(part)[0])[0] in _THESIS_FEATURES for part in joined(feature))
 
 
-def _is_words(feature: str) -> bool:
-    return "+" not in feature and parse_options(feature)[0] == "words"
+def _is_words(store: Store, feature: str) -> bool:
+    """Whether a feature holds the ids of words, whatever it is called."""
+    record, *others = (store.records[part] for part in store.parts(feature))
+    return record.identity.get("feature") == "words" and not (others or split_reduction(record.name)[1])
 
 
 def _is_fast(judge: object) -> bool:

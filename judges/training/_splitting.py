@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
 from embedstore import InputError
@@ -80,6 +81,15 @@ def group_folds(codes: np.ndarray, groups: np.ndarray, seed: int) -> list[Fold]:
         "A class is in too few groups to be both trained on and held out. "
         "Add rows of it, leave it out with `where`, or choose another `group`."
     )
+
+
+def thinned(folds: list[Fold], codes: np.ndarray, share: float) -> list[Fold]:
+    """As few of the folds as it takes to hold out this share of each class, and at least two rows of it."""
+    order = np.concatenate([np.random.default_rng(0).permutation(test) for _, test in folds])
+    earlier = pd.Series(order).groupby(codes[order]).cumcount().to_numpy()  # rows of the same class
+    wanted = np.zeros(len(codes), bool)
+    wanted[order] = earlier < np.maximum(share * np.bincount(codes), 2)[codes[order]]
+    return [(train, test[wanted[test]]) for train, test in folds if wanted[test].any()]
 
 
 def hold_out(codes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator) -> Fold:

@@ -7,18 +7,19 @@ from PIL import Image
 from sklearn import metrics
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import embedstore
 from embedstore import InputError
-from judges import evaluate
+from judges import evaluate, train
 from judges.training._pipeline import Pipeline
 from tests.judges.samples import make_rows, make_store, make_values
 
 QUICK = {"features": "narrow", "judges": "naive-bayes"}
+FOUR = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
 
 
 def held_out(result, trial=0):
@@ -34,13 +35,10 @@ def assert_never_split(result, keys):
 
 @pytest.mark.slow
 def test_every_cell_is_scored_on_the_same_splits(store):
-    result = evaluate(store.path, ["narrow", "wide"], pca=[None, 5], trials=2)
+    result = evaluate(store.path, ["narrow", "wide"], FOUR, pca=[None, 5], trials=2)
     cells = json.loads(result.to_json())["results"]
     assert [(cell["feature"], cell["pca"], cell["judge"]) for cell in cells] == [
-        (feature, pca, judge)
-        for feature in ("narrow", "wide")
-        for pca in (None, 5)
-        for judge in ("linear-svm", "poly-svm", "naive-bayes", "dnn")
+        (feature, pca, judge) for feature in ("narrow", "wide") for pca in (None, 5) for judge in FOUR
     ]
     for cell in cells:
         assert len(cell["trials"]) == 2 and not cell["approximate"]
@@ -66,6 +64,7 @@ def test_two_class_metrics_match_scikit_learn(store):
             "false_positive_rate": (called[truth == "human"] == "machine").mean(),
             "false_negative_rate": (called[truth == "machine"] == "human").mean(),
             "auroc": metrics.roc_auc_score(truth == "machine", rows["score"]),
+            "average_precision": metrics.average_precision_score(truth == "machine", rows["score"]),
         }
         assert {name: cell["trials"][trial][name] for name in expected} == pytest.approx(expected)
     areas = [trial["auroc"] for trial in cell["trials"]]
@@ -108,7 +107,7 @@ def test_a_cell_equals_scikit_learn_fitted_on_the_training_rows(store, feature, 
 def test_nothing_is_learned_from_test_rows(tmp_path, shape, options):
     rows = make_rows()
     values = make_values(rows, shape)
-    options = {"pca": [None, 3], "trials": 1, **options}
+    options = {"judges": [*FOUR, "logistic", "kernel-svm"], "pca": [None, 3], "trials": 1, **options}
     before = evaluate(make_store(tmp_path / "a.zarr", rows, x=values), **options)
     changed = held_out(before)[::2]
     values[changed] = values[changed] * 30 + 100
@@ -173,6 +172,8 @@ def test_machine_is_the_positive_class_whatever_the_other_is_called(tmp_path):
         "source=human,git",
         ["source=human, git,blip", "source=git,human"],
         "label=human,machine,source=git,human",
+        "source!=blip",
+        make_rows()["source"] != "blip",
     ],
 )
 def test_where(store, where):
@@ -185,13 +186,14 @@ def test_a_rare_class_is_on_both_sides_of_every_split(tmp_path):
     rows = make_rows()
     rows.loc[[0, 100], "source"] = "rare"
     store = make_store(tmp_path / "s.zarr", rows, narrow=make_values(rows, (5,)))
-    result = evaluate(store, "narrow", target="source", trials=3)
+    result = evaluate(store, "narrow", FOUR, target="source", trials=3)
     assert result.predictions.query("source == 'rare'").groupby(["trial", "judge"]).size().tolist() == [1] * 12
 
 
 @pytest.mark.slow
-def test_results_follow_the_seed_and_not_the_jobs(store):
-    options = {"features": "wide", "pca": "none,3", "trials": 2}
+def test_results_follow_the_seed_and_not_the_jobs(store, monkeypatch):
+    monkeypatch.setenv("EMBEDSTORE_CACHE_SIZE", "1")
+    options = {"features": "wide", "judges": [*FOUR, "logistic"], "pca": "none,3", "trials": 2}
     one, many, other = (evaluate(store, **options, jobs=jobs, seed=seed) for jobs, seed in [(1, 0), (4, 0), (4, 1)])
     pd.testing.assert_frame_equal(one.predictions, many.predictions, check_exact=True)
     assert set(held_out(one)) != set(held_out(other))
@@ -199,7 +201,7 @@ def test_results_follow_the_seed_and_not_the_jobs(store):
 
 @pytest.mark.slow
 def test_shuffled_labels_give_chance(store):
-    result = evaluate(store, "narrow", trials=12, shuffle_labels=True)
+    result = evaluate(store, "narrow", FOUR, trials=12, shuffle_labels=True)
     assert [cell["balanced_accuracy"] for cell in result.results] == pytest.approx([0.5] * 4, abs=0.05)
     assert "shuffled" in str(result)
 
@@ -216,11 +218,40 @@ def test_approximate_and_unconverged_cells_are_marked(tmp_path):
     assert "poly-svm ~" in str(result) and "dnn:max_iter=1 !" in str(result) and len(caught) == 1
 
 
+def test_the_default_judges_follow_the_feature(tmp_path):
+    rows = make_rows(120)
+    store = make_store(tmp_path / "s.zarr", rows, **dict.fromkeys(["x", "combined-vit"], make_values(rows, (3,))))
+
+    def names(feature, **options):
+        return evaluate(store, feature, trials=1, **options).table["judge"].tolist()
+
+    assert names("x") == ["logistic", "kernel-svm"] and names("x", memory="1MB") == ["logistic"]
+    assert names("combined-vit") == names("x", thesis=True) == FOUR
+    assert "kernel-svm on x" in str(train(store, "x")) and "logistic on x" in str(train(store, "x", memory="1MB"))
+
+
+def test_word_ids_get_the_fast_judge_under_any_name(tmp_path):
+    store = embedstore.embed(make_rows(8), tmp_path / "s.zarr", "words:name=w", progress=False)
+    for options in ({}, {"features": "words:name=w"}, {"judges": "fast"}):
+        assert evaluate(store, trials=1, **options).best["judge"] == "fast"
+    assert "fast on w" in str(train(store))
+
+
+def test_cells_that_cannot_run_are_left_out_with_a_note(store):
+    listed = {"fast": "fast", "ridge": "ridge", "counts": MultinomialNB(), "bayes": "naive-bayes"}
+    result = evaluate(store, "narrow", listed, pca=[2, 13], trials=1, compare=[("2 bayes", "2 fast")])
+    assert [(cell["pca"], cell["judge"]) for cell in result.results] == [(2, "bayes")] and len(result.notes) == 7
+    for note in ("pca 2, counts: MultinomialNB cannot be fitted", "pca 13, bayes: `pca=13` is too many", "pca 2, fast"):
+        assert f"Left out narrow, {note}" in str(result)
+    with pytest.raises(InputError, match="words"):
+        evaluate(store, "narrow", "fast")
+
+
 def test_an_own_array_named_style_is_not_the_recommended_join(tmp_path):
     rows = make_rows()
     store = make_store(tmp_path / "s.zarr", rows, style=make_values(rows, (5,)), other=make_values(rows, (3,)))
     cells = {(cell["feature"], cell["judge"]) for cell in evaluate(store, trials=1).results}
-    assert cells == {(f, j) for f in ("style", "other") for j in ("linear-svm", "poly-svm", "naive-bayes", "dnn")}
+    assert cells == {(f, j) for f in ("style", "other") for j in ("logistic", "kernel-svm")}
 
 
 @pytest.mark.slow
@@ -270,7 +301,7 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"where": "source=git,blip"}, "only one class, 'machine'"),
         ({"where": "image=0.jpg,1.jpg"}, "only 2 group"),
         ({"target": "image"}, "is in only 1 of the 60 groups"),
-        ({"features": ["wide", "narrow"], "pca": 13}, "'narrow'.*at most 12"),
+        ({"features": "narrow", "pca": 13}, "'narrow'.*at most 12"),
         ({"features": "wide", "pca": 226}, "at most 225"),
         ({"pca": "10,many"}, "not 'many'"),
         ({"pca": 0}, "not '0'"),
@@ -283,13 +314,18 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"report": "no/such/folder/r.html"}, "cannot be written.*`report`"),
         ({"report": "out", "predictions": "./out"}, "both name"),
         ({"report": "r.html", "images": "no/such/folder"}, "no image folder"),
+        ({"save": "out", "predictions": "./out"}, "both name"),
+        ({"save": "no/such/folder/j"}, "cannot be written"),
+        ({"save": "j", "thesis": True}, "would not be that of `thesis`"),
+        ({"save": "j", "judges": SVC()}, "SVC cannot be saved"),
+        ({"positive": "robot"}, "no class of 'label'.*human, machine"),
         ({"images": "."}, "Add `report`"),
         ({"split": "nope"}, "no column 'nope'.*`split`"),
         ({"split": "source"}, "Row 0 has the split 'human'"),
         ({"split": "source", "test": "other.zarr"}, "Give one of them"),
         ({"leave_one_out": True, "target": "source"}, "needs the two classes"),
         ({"leave_one_out": True, "where": "source=human,git"}, "without 'git'"),
-        ({"compare": [("narrow", "wide dnn")]}, "names 4 of the cells.*'narrow none linear-svm'"),
+        ({"compare": [("narrow", "wide dnn")]}, "names 2 of the cells.*'narrow none logistic'"),
         ({"compare": [("narrow dnn", "nope")]}, "names none of the cells"),
         ({"compare": ("narrow dnn", "wide dnn")}, "list of pairs"),
     ],
@@ -299,17 +335,6 @@ def test_bad_input_is_refused_before_any_work(store, cache, monkeypatch, options
     with pytest.raises(InputError, match=message):
         evaluate(store, **options)
     assert not cache.exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("blank", ["", " ", None])
-def test_blank_targets_are_refused(tmp_path, blank):
-    rows = make_rows(8)
-    rows.loc[7, "label"] = blank
-    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (5,)))
-    with pytest.raises(InputError, match=r"blank in 1 of the 40 rows.*row 7"):
-        evaluate(store)
-    assert len(evaluate(store, judges="naive-bayes", where="label=human,machine").predictions) > 39
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def shop(tmp_path_factory):
     X = 3 + rng.normal(size=(400, 6)).astype(np.float32)
     price = 1000 + 5 * X[:, 0] + 4 * rng.normal(size=400)
     rows = make_rows(80).assign(price=price, stars=np.arange(400) % 5, typed=[*price[:-1].astype(str), "12,50"])
-    rows["split"] = np.where(rows.index < 300, "train", "test")
+    rows["side"] = np.where(rows.index < 300, "train", "test")
     return make_store(tmp_path_factory.mktemp("shop") / "s.zarr", rows, x=X, noise=rng.normal(size=(400, 2)))
 
 
@@ -54,7 +54,7 @@ def test_a_wide_padded_join_is_regressed_as_its_dense_rows_are(padded):
     np.testing.assert_allclose(judges.Ridge().fit(padded[0], y).coef_, Ridge().fit(dense, y).coef_, atol=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"split": "split"}])
+@pytest.mark.parametrize("options", [{}, {"split": "side"}])
 def test_evaluate_equals_scikit_learn_on_the_same_rows(shop, options):
     result = judges.evaluate(shop, ["x", "noise"], target="price", compare=[("x", "noise")], **options)
     X, y, cell = (

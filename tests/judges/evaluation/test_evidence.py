@@ -221,8 +221,8 @@ def test_the_recommended_join_gets_the_kernel_svm_with_its_parts_and_sources(tmp
     widths = dict(zip([*JOINS["style"], "x"], [9, 8, 7, 6, 5, 2100, 4], strict=True))
     store = make_store(tmp_path / "s.zarr", rows, **{name: make_values(rows, (n,)) for name, n in widths.items()})
     cells = evaluate(store, ["style+x", "x"], trials=1, leave_one_out=True, jobs=1).results
-    assert [cell["judge"] for cell in cells] == ["kernel-svm", "linear-svm", "poly-svm", "naive-bayes", "dnn"]
-    assert given == [([*widths.values()], [*names, "human"]) for names in (["blip", "git"], ["git"], ["blip"])]
+    assert [cell["judge"] for cell in cells] == ["kernel-svm", "logistic", "kernel-svm"]
+    assert given[:3] == [([*widths.values()], [*names, "human"]) for names in (["blip", "git"], ["git"], ["blip"])]
 
 
 @pytest.mark.parametrize("page", ["evaluating.md", "evidence.md"])

@@ -46,8 +46,8 @@ def test_damage_changes_no_score(store, cache, damage):
     expected = scores(store)
     entries = sorted(cache.iterdir(), key=lambda path: path.stat().st_size)
     contents = [path.read_bytes() for path in entries]
-    assert len(entries) == 3
-    for path, data, other in zip(entries, contents, [contents[1], contents[0], contents[0]], strict=True):
+    assert len(entries) == 7  # a Gram matrix, and for each of two splits its PCA scores and two cells' outcomes
+    for path, data, other in zip(entries, contents, [*contents[1:], contents[0]], strict=True):
         if damage == "folder":
             path.unlink()
             path.mkdir()
@@ -56,7 +56,7 @@ def test_damage_changes_no_score(store, cache, damage):
             path.write_bytes({"flip": flipped, "truncate": data[:-100], "empty": b"", "swap": other}[damage])
     assert scores(store) == expected
     assert damage == "folder" or [path.read_bytes() for path in entries] == contents
-    assert len(list(cache.iterdir())) == 3
+    assert len(list(cache.iterdir())) == 7
 
 
 @pytest.mark.slow

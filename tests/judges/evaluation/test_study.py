@@ -9,7 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 import embedstore
 from embedstore import InputError
 from embedstore._names import JOINS
-from judges import LinearSVM, evaluate
+from judges import LinearSVM, evaluate, train
 from tests import fakes
 from tests.judges.samples import make_rows, make_store, make_values
 
@@ -20,8 +20,8 @@ def store_of(path, rows, seed=0):
     return make_store(path, rows, x=make_values(rows, (5,), seed=seed))
 
 
-def assert_trained_on(store, train, predictions, tested):
-    bayes = GaussianNB(priors=[0.5, 0.5]).fit(store["x"][train].astype(float), store.rows["label"][train])
+def assert_trained_on(store, rows, predictions, tested):
+    bayes = GaussianNB(priors=[0.5, 0.5]).fit(store["x"][rows].astype(float), store.rows["label"][rows])
     expected = np.diff(bayes.predict_log_proba(tested["x"][predictions["row"].to_numpy()].astype(float)))[:, 0]
     np.testing.assert_allclose(predictions["score"], expected, atol=1e-5)
 
@@ -57,12 +57,39 @@ def test_a_split_column(tmp_path, words, note):
     assert result.results[0]["left_out_balanced_accuracy"] > 0.6 and not result.warnings
 
 
+@pytest.mark.parametrize("second", [False, True])
+def test_a_column_named_split_is_followed_unless_told_not_to(tmp_path, second):
+    store = store_of(tmp_path / "s.zarr", karpathy())
+    other = store_of(tmp_path / "t.zarr", make_rows(4).assign(image=lambda rows: "new" + rows["image"]), 1)
+    result, ignoring = (evaluate(store, **QUICK, split=name, test=other if second else None) for name in (None, "none"))
+    assert_trained_on(store, np.arange(100), result.predictions, other if second else store)
+    assert "'split' was followed" in str(result) and "followed" not in str(ignoring)
+    assert json.loads(ignoring.to_json())["n_train"] == ([200] if second else [150] * 5)
+
+
+def test_train_learns_nothing_from_held_out_rows(tmp_path):
+    store, bare = store_of(tmp_path / "s.zarr", karpathy()), store_of(tmp_path / "t.zarr", make_rows(20))
+    judge, X = train(store, "x", "naive-bayes"), store["x"][:]
+    np.testing.assert_array_equal(judge.predict_proba(X), train(bare, "x", "naive-bayes").predict_proba(X))
+    assert "50 test rows and 50 val rows were not trained on" in str(judge)
+    assert train(store, "x", "naive-bayes", split="none").training["n_rows"] == 200
+    with pytest.raises(InputError, match=r'no rows to train on.*holds only Test.*split="none"'):
+        train(store, "x", "naive-bayes", where="split=Test")
+
+
+@pytest.mark.parametrize("word", ["train", "val", ""])
+def test_a_split_column_that_holds_nothing_out_leaves_the_splits_random(tmp_path, word):
+    document = json.loads(evaluate(store_of(tmp_path / "s.zarr", karpathy([word] * 4)), **QUICK).to_json())
+    assert (document["split"], document["n_test"]) == (None, [50] * 5)
+
+
 def test_an_image_on_both_sides_is_not_trained_on(tmp_path):
     rows = karpathy()
     rows.loc[2, "split"] = "test"
     store = store_of(tmp_path / "s.zarr", rows)
     result = evaluate(store, **QUICK, split="split")
     assert_trained_on(store, np.arange(5, 100), result.predictions, store)
+    assert train(store, "x", "naive-bayes").training["n_rows"] == 95
     assert "Their 4 training rows were left out" in result.warnings[0]
 
 

@@ -88,6 +88,12 @@ def test_many_classes_from_the_command_say_how_to_get_photos(store, tmp_path):
     assert "--images DIR" in page and "true \\ called" in page and f"ECE {cell['calibration_error']:.3f}" in page
 
 
+@pytest.mark.slow
+def test_the_headline_is_the_corrected_score(reported):
+    page, best = (reported[0] / "report.html").read_text(), reported[1].best
+    assert f"<b>{best['balanced_accuracy']:.3f}</b>balanced accuracy" in page and "Corrected for having" in page
+
+
 def test_a_tiny_store_with_one_column_and_unreadable_photos(tmp_path):
     rows = make_rows(4)[["image"]].assign(label=["human"] * 10 + ["machine"] * 10)
     for name in rows["image"]:

@@ -17,7 +17,6 @@ from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature
 from judges.training._pipeline import Pipeline, Supervision
 from judges.training._splitting import group_folds
-from tests.judges.samples import make_rows, make_store, make_values
 
 
 class OwnBayes(judges.NaiveBayes):
@@ -30,27 +29,19 @@ def test_held_out_scores_are_those_of_cross_validation():
     X, folds = rng.normal(size=(200, 3)) + targets.y[:, None], group_folds(targets.y, targets.groups, 7)
     logs = cross_val_predict(GaussianNB(priors=[0.5, 0.5]), X, targets.y, cv=folds, method="predict_log_proba")
     fitted = Pipeline.fit(judges.NaiveBayes(), ArrayFeature(X), targets, 10**8)
-    ours = fitted.held_out_scores(lambda _: ArrayFeature(X), targets, folds, 10**8)
+    _, ours = fitted.held_out_scores(lambda _: ArrayFeature(X), targets, folds, 10**8)
     np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
 
 
-@pytest.mark.slow
-def test_the_default_cells_end_with_the_judge_that_train_saves(tmp_path):
-    rows = make_rows(12)
-    store = make_store(tmp_path / "s.zarr", rows, **{"bert-mean": make_values(rows, (4,))})
-    *others, last = judges.evaluate(store, trials=1).results
-    assert repr(judges.train(store)).startswith(f"<saved judge: {last['judge']} on {last['feature']};")
-    named = judges.evaluate(store, judges=["linear-svm", "poly-svm", "naive-bayes", "dnn"], trials=1)
-    assert others == named.results and last["pca"] is None
-
-
-@pytest.mark.slow
-def test_the_added_cell_has_no_pca_and_can_be_reported(tmp_path):
-    rows = make_rows(8)
-    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (4,)))
-    cells = judges.evaluate(store, pca=[None, 2], trials=1, report=tmp_path / "r.html").results
-    assert [cell["pca"] for cell in cells] == [None] * 4 + [2] * 4 + [None]
-    assert "kernel-svm" in (tmp_path / "r.html").read_text()
+def test_many_classes_are_held_out_in_a_sample_of_one_fold(monkeypatch):
+    monkeypatch.setattr("judges.training._pipeline._MOST_SCORES", 800)
+    y, given = np.arange(400) % 20, []
+    X = ArrayFeature(np.eye(20)[y] + np.random.default_rng(0).normal(size=(400, 20)) / 10)
+    supervision, folds = Supervision(y, np.arange(400), None), group_folds(y, np.arange(400), 0)
+    fitted = Pipeline.fit(judges.NaiveBayes(), X, supervision, 10**8)
+    rows, scores = fitted.held_out_scores(lambda train: given.append(train) or X, supervision, folds, 10**8)
+    assert len(given) == 1 and not np.isin(rows, given[0]).any()
+    assert np.bincount(y[rows]).tolist() == [2] * 20 and (scores.argmax(axis=1) == y[rows]).all()
 
 
 def test_calibrating_changes_no_verdict_of_evaluate(store):

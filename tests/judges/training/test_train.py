@@ -196,13 +196,6 @@ def test_rows_left_out_do_not_give_their_labels_away(tmp_path, levels):
     np.testing.assert_allclose(judge.predict_proba(noise), 0.5, atol=0.1)
 
 
-def test_training_on_test_rows_is_disclosed(tmp_path):
-    rows = make_rows(8).assign(split=["train"] * 30 + ["Test"] * 10)
-    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (3,)))
-    assert "10 rows that 'split' marks as test" in str(judges.train(store, "x", "naive-bayes"))
-    assert not judges.train(store, "x", "naive-bayes", where="split=train").training["notes"]
-
-
 def test_a_stored_projection_is_disclosed(tmp_path):
     rows = make_rows(10)
     make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (6,)))
