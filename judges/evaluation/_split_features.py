@@ -1,6 +1,7 @@
 """What classifiers read on each split of a feature: the feature itself, or its scores under that split's PCA.
 
-A wide feature's Gram matrix serves all splits. It and the scores are kept between runs, in the cache on disk.
+A wide feature's Gram matrix serves all splits, as a narrow one's second moments do. Those and the scores are kept
+between runs, in the cache on disk.
 """
 
 from functools import cached_property
@@ -17,6 +18,7 @@ from embedstore.pca._solvers import choose_solver
 
 from ..classifiers._rows import WithGram
 from ..classifiers._scaling import FAR, WIDE, kernel_bytes
+from ..classifiers._second_moments import sharing_moments
 
 _GRAM_WORKSPACE = 256_000_000
 _USUAL_COMPONENTS = 100  # always taken from a Gram matrix, so that one cache entry serves every smaller size
@@ -40,7 +42,7 @@ class SplitFeatures:
         memory: int,
         classifiers_use_gram: bool,
     ) -> None:
-        self.name, self.X, self._standardize = name, X, standardize
+        self.name, self.X, self._training_rows, self._standardize = name, X, training_rows, standardize
         for part in X.parts():
             next(iter(part.blocks()), None)  # an unfinished feature says so now
 
@@ -59,8 +61,12 @@ class SplitFeatures:
         self.scores_are_approximate = self._solver == "randomized"
 
     def unreduced(self, with_gram: bool) -> LazyFeature:
-        """The feature itself, carrying its Gram matrix if that is wanted and there is room for it."""
-        return WithGram(self.X, self._gram, np.arange(len(self.X))) if with_gram and self._has_gram else self.X
+        """The feature itself, carrying its Gram matrix if that is wanted and has room, or else its splits' moments."""
+        return WithGram(self.X, self._gram, np.arange(len(self.X))) if with_gram and self._has_gram else self._shared
+
+    @cached_property
+    def _shared(self) -> LazyFeature:
+        return sharing_moments(self.X, self._training_rows)
 
     def scores(self, train: np.ndarray) -> np.ndarray:
         """Every row's float32 scores ``(n, n_components)`` under the PCA of the rows ``train``."""

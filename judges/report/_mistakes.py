@@ -1,20 +1,16 @@
 """The test rows that a judge got wrong most confidently, and their photos."""
 
-import base64
-import io
-
 import numpy as np
 import pandas as pd
 
-from embedstore import InputError
-from embedstore.photos._photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
+from embedstore.photos._photos import PhotoFolders
 from embedstore.table._where import column_text
 
 from ..evaluation._outcomes import Outcome
 from ..training._selection import Selection
+from ._html import photo_url
 
 SHOWN = 16  # mistakes in all
-THUMBNAIL = 280  # pixels
 
 
 def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFolders) -> dict[str, list[dict]]:
@@ -31,7 +27,7 @@ def worst_mistakes(trials: list[Outcome], selection: Selection, folders: PhotoFo
     for error in errors.to_dict("records"):
         truth, called = map(_spelled, target.decoded(np.array([error["truth"], error["called"]])))
         heading = f"'{truth}' called '{called}'" if target.is_binary else f"True and predicted '{target.column}'"
-        mistake = error | {"truth": truth, "called": called, "photo": _data_url(error["image"], folders)}
+        mistake = error | {"truth": truth, "called": called, "photo": photo_url(error["image"], folders)}
         kinds.setdefault(heading, []).append(mistake)
     return dict(sorted(kinds.items()))
 
@@ -57,17 +53,3 @@ def _spelled(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value)) or "no label"
     return f"{value:,.6g}" if isinstance(value, float) else str(value)
-
-
-def _data_url(name: str, folders: PhotoFolders) -> str | None:
-    """Return a thumbnail, or None for a missing or unreadable photo, which is no reason to lose the evaluation."""
-    try:
-        if (photo := find_photo(name, folders)) is None:
-            return None
-        with quiet_decoding():
-            image = thumbnail(photo, THUMBNAIL)
-    except (InputError, OSError):
-        return None
-    data = io.BytesIO()
-    image.save(data, "JPEG", quality=75)
-    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -3,9 +3,6 @@
 Importing this module imports Jinja and Matplotlib, which takes a while.
 """
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from embedstore._io.atomic import whole_file
 from embedstore._io.urls import Location
 from embedstore.photos._photos import PhotoFolders
 
@@ -17,6 +14,7 @@ from ..evaluation._study import Study
 from ..training._target import Task
 from . import _charts
 from ._giveaways import generator_giveaways
+from ._html import write_page
 from ._mistakes import worst_mistakes
 
 
@@ -59,13 +57,3 @@ def _charts_of(ranked: list[Evidence], study: Study) -> list[_charts.Chart | Non
         _charts.by_pca_size(judges, study.n_classes),
         _charts.scatter(study.read(feature), target.y, target.names, feature, study.seed),
     ]
-
-
-def write_page(template: str, path: Location, **values: object) -> None:
-    """Fill one of this folder's templates, in which all text is escaped, and write the page whole or not at all."""
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    page = templates.get_template(template).render(values)
-    with whole_file(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")

@@ -81,7 +81,7 @@ def select(
     table, sides = _sides(table[table.index.isin(cells.index)], followed, len(stores[0]), must_test, notes)
     followed = followed if len(stores) == 1 and sides is not None else None
     group = group or ("image" if "image" in table else None)
-    groups, grouped_by = _groups(table, group, stores), group or ("caption" if "caption" in table else "row")
+    groups, grouped_by = row_groups(table, group, stores), group or ("caption" if "caption" in table else "row")
     warnings: list[str] = []
     if sides is not None:
         kept, warnings = _kept_apart(sides, groups, grouped_by, followed)
@@ -173,7 +173,7 @@ def _kept_apart(
     return np.ones_like(kept), [f"{overlap}. Each trial tests on a quarter of those, and trains only on the others."]
 
 
-def _groups(table: pd.DataFrame, column: str | None, stores: list[Store]) -> np.ndarray:
+def row_groups(table: pd.DataFrame, column: str | None, stores: list[Store]) -> np.ndarray:
     """Each row's group, numbered from 0. Where the column is blank, rows go by their normalised caption, if any."""
     groups, named = len(table) + np.arange(len(table)), np.zeros(len(table), bool)
     if column is not None:
