@@ -181,7 +181,7 @@ def test_the_readme_with_the_real_models(tmp_path, monkeypatch):
     follow((ROOT / "README.md").read_text())
     assert "kernel-svm" in (tmp_path / "report.html").read_text()
 
-    judge = judges.load()
+    judge = judges.load("shipped")
     stored = judge.predict_proba(embedstore.open("stores/mine.zarr"))
     np.testing.assert_allclose(judge.predict_proba(pd.read_csv("captions.csv")[:3]), stored[:3], atol=0.05)
     captions = ["a group of people standing around a table with food", "Grandma guards the last slice of pie."]

@@ -31,6 +31,10 @@ _FUNCTION_WORDS = """
     one two three front top side left right appears seems possibly likely
 """
 _FIRST_FUNCTION_WORD = 32
+# The kinds of punctuation that `with_punctuation` tells apart. A spaced hyphen is a dash, and has the last id.
+_PUNCTUATION = (",", ".", ";", ":", "!", "?", "(", ")", '"', "-", "|/&")
+_FIRST_PUNCTUATION = 16
+_PLAIN_MARKS = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-", "\u2014": " - "}
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)
 _MARGIN = " " * 8  # lets eight bytes be read around any word
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -77,6 +81,23 @@ def split_words(captions: Sequence[str]) -> Words:
     return Words(ids, counts, text, starts, ends, marks, caption_ends)
 
 
+def with_punctuation(words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ids with one more for each mark between two words, each caption's number of them, and each word's: 1 or 2.
+
+    How a caption ends, and a space before a comma, tell of its publisher and not of its writer. Neither is seen.
+
+    >>> ids, counts, sizes = with_punctuation(split_words(["A dog, asleep.", "a dog , asleep"]))
+    >>> counts.tolist(), sizes.tolist(), bool((ids[:4] == ids[4:]).all())
+    ([4, 4], [1, 2, 1, 1, 2, 1], True)
+    """
+    two_bytes = np.ndarray(len(words.text) - 1, "<u2", words.text, strides=1)
+    marks, ends = _punctuation_ids().take(two_bytes[words.ends]), words.counts.cumsum()
+    marks[ends[words.counts > 0] - 1] = 0
+    marked = np.flatnonzero(marks)
+    ids = np.insert(words.ids, marked + 1, marks[marked])
+    return ids, words.counts + np.diff(marked.searchsorted(ends), prepend=0), np.minimum(marks, 1).view(np.int8) + 1
+
+
 def sums_by_caption(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The sum of each caption's ``counts[i]`` values, as float64."""
     sums, filled = np.zeros(len(counts)), counts > 0
@@ -102,8 +123,8 @@ def _plain_letters(caption: str) -> str:
 @cache
 def _plain_letter(character: str) -> str:
     category = unicodedata.category(character)
-    if character in "\u2018\u2019":
-        return "'"
+    if character in _PLAIN_MARKS:
+        return _PLAIN_MARKS[character]
     if category == "Cf":
         return ""
     # Emoji are followed by variation selectors and keycaps, which Unicode counts as accents.
@@ -154,6 +175,16 @@ def _ending_shapes() -> np.ndarray:
     for shape, ending in enumerate(_ENDINGS, NUMBER + 1):
         shapes[tuple(ending.encode()[::-1])] = shape
     return shapes.reshape(-1)
+
+
+@cache
+def _punctuation_ids() -> np.ndarray:
+    """The id of the mark in each pair of bytes that may follow a word, or 0."""
+    ids = np.zeros((256, 256), np.uint8)  # the second byte, then the first
+    for number, marks in enumerate(_PUNCTUATION, _FIRST_PUNCTUATION):
+        ids[:, list(marks.encode())] = ids[list(marks.encode()), ord(" ")] = number
+    ids[ord("-"), ord(" ")] = _FIRST_PUNCTUATION + len(_PUNCTUATION)
+    return ids.reshape(-1)
 
 
 @cache

@@ -13,7 +13,6 @@ from embedstore._arrays.lazy import LazyFeature
 from ._base import DEFAULT_MEMORY, Examples, Judge, State, memory_budget, option
 from ._ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots, stored_words
 
-_LEAST_COUNT = 2  # an n-gram in fewer captions gets no weight
 _WORD_SCALE = 2.0  # single words carry over to new writers best, so they are penalised less
 _WORDS_AT_ONCE = 1 << 19
 _SOLVER_BYTES = 250 * N_SLOTS
@@ -84,10 +83,11 @@ class NgramLogistic(Judge):
 class NgramCounts:
     """The training rows as a sparse matrix of their n-grams, in pieces, and logistic regressions on it.
 
-    A row is divided by the root of its length, and a column is weighted by how rare it is, as in TF-IDF.
+    A row is divided by the root of its length, and a column is weighted by how rare it is, as in TF-IDF. An
+    n-gram in fewer than ``least_count`` captions gets no weight.
     """
 
-    def __init__(self, words: Iterable[tuple[np.ndarray, np.ndarray]], memory: int) -> None:
+    def __init__(self, words: Iterable[tuple[np.ndarray, np.ndarray]], memory: int, least_count: int = 2) -> None:
         self._pieces = [piece for ids, counts in words for piece in _cut(ids, counts)]
         lengths = np.concatenate([counts for _, counts in self._pieces])
         self._row_scale = 1 / np.sqrt(np.maximum(lengths, 1))
@@ -97,7 +97,7 @@ class NgramCounts:
         occurrences = np.zeros(N_SLOTS, np.int64)
         for piece in self._pieces:
             occurrences += np.bincount(distinct_slots(*piece).reshape(-1), minlength=N_SLOTS)
-        self._slots = np.flatnonzero(occurrences[:REPEAT] >= _LEAST_COUNT)
+        self._slots = np.flatnonzero(occurrences[:REPEAT] >= least_count)
         # Repeats and the rarer n-grams share one last column, whose weight stays 0.
         self._columns = np.full(N_SLOTS, len(self._slots), np.int32)
         self._columns[self._slots] = np.arange(len(self._slots))

@@ -83,12 +83,17 @@ def stored_words(X: LazyFeature) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 class NgramWeights:
     """One or more linear scores: each is its intercept, plus a caption's weights over the root of its length.
 
-    ``weights`` is ``(len(slots), n_scores)``, and the weights of all other slots are 0.
+    ``weights`` is ``(len(slots), n_scores)``. Any other slot has the weights ``unlisted`` of its kind of n-gram, or 0.
     """
 
-    def __init__(self, slots: np.ndarray, weights: np.ndarray, intercepts: np.ndarray) -> None:
+    def __init__(
+        self, slots: np.ndarray, weights: np.ndarray, intercepts: np.ndarray, unlisted: np.ndarray | None = None
+    ) -> None:
         self.slots, self.weights, self.intercepts = slots.astype(np.int32), weights.astype(np.float32), intercepts
+        self.unlisted = np.zeros((N_KINDS, len(intercepts))) if unlisted is None else unlisted
         self._table: np.ndarray = np.zeros((N_SLOTS, len(intercepts)), np.float32)
+        for kind in np.flatnonzero(self.unlisted.any(axis=1)):
+            self._table[PART_STARTS[kind] : PART_STARTS[kind + 1]] = self.unlisted[kind]
         self._table[self.slots] = self.weights
 
     def scores(self, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -118,11 +123,13 @@ class NgramWeights:
         return shares / np.sqrt(np.repeat(counts, counts))[:, None]
 
     def state(self) -> dict[str, Any]:
-        return {"slots": self.slots, "weights": self.weights, "intercepts": self.intercepts}
+        return {"slots": self.slots, "weights": self.weights, "intercepts": self.intercepts, "unlisted": self.unlisted}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], prefix: str = "") -> Self:
-        return cls(*(state[prefix + name] for name in ("slots", "weights", "intercepts")))
+        return cls(
+            *(state[prefix + name] for name in ("slots", "weights", "intercepts")), state.get(prefix + "unlisted")
+        )
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, ...]]:
-        return NgramWeights, (self.slots, self.weights, self.intercepts)
+        return NgramWeights, (self.slots, self.weights, self.intercepts, self.unlisted)

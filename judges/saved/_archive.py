@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from ..classifiers._base import State
 
-_FORMAT, _VERSION = "embedstore-judge", 2
+_FORMAT, _VERSION = "embedstore-judge", 3
 _HEADER = "judge.json"
 # What zipfile, json and NumPy raise for bytes that have changed.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, Self
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +19,8 @@ NO_VERDICT = ""
 # Why a row has no verdict, by its code. Any judge declines a blank caption, and the shipped ones the others too.
 REASONS = ("", "no words", "not English", "code or an address")
 JUDGED, NO_WORDS, NOT_ENGLISH, CODE = range(len(REASONS))
+# A screen's code for a caption that is a machine's without being scored, and the log-odds that it gets.
+BOILERPLATE, BOILERPLATE_LOG_ODDS = len(REASONS), 20.0
 _RISK = 0.05  # that the true false positive rate is above the one asked for
 
 
@@ -46,14 +49,21 @@ class Assessment(NamedTuple):
         """The rows of several assessments, one after another."""
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def declining(self, reasons: np.ndarray) -> "Assessment":
-        """This assessment, without a verdict where there is a reason."""
-        return Assessment(np.where(reasons[:, None] == JUDGED, self.logits, np.nan), self.words, reasons)
+    def screened(self, reasons: np.ndarray) -> "Assessment":
+        """This assessment without a verdict where there is a reason, and with ``machine`` for boilerplate."""
+        logits, stock = np.where(reasons[:, None] == JUDGED, self.logits, np.nan), reasons == BOILERPLATE
+        logits[stock], logits[stock, -1] = 0, BOILERPLATE_LOG_ODDS
+        return Assessment(logits, self.words, np.where(stock, JUDGED, reasons))
 
     @property
     def log_odds(self) -> np.ndarray:
         """The log-odds ``(n,)`` of the second class against the first."""
         return self.logits[:, 1] - self.logits[:, 0]
+
+    @property
+    def declined_because(self) -> np.ndarray:
+        """Each row's reason in words, or an empty string."""
+        return np.array(REASONS, object)[self.reasons]
 
     @property
     def reason_counts(self) -> np.ndarray:
@@ -89,7 +99,7 @@ class DecisionRule:
     prediction.
     """
 
-    classes: list[str]
+    classes: list[Any]
     shift: float
     cuts: np.ndarray
     bands: Sequence[int] = (0,)
@@ -97,7 +107,7 @@ class DecisionRule:
     @classmethod
     def of(
         cls,
-        classes: list[str],
+        classes: list[Any],
         threshold: float,
         negatives: Sequence[np.ndarray],
         prior: float | None,
@@ -122,14 +132,19 @@ class DecisionRule:
         odds = np.exp(logits - logits.max(axis=0))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
+    def cuts_at(self, words: np.ndarray) -> np.ndarray:
+        """The cut for captions of each of these lengths."""
+        return self.cuts[np.searchsorted(self.bands[1:], words, "right")]
+
     def flagged(self, found: Assessment) -> np.ndarray:
         """Whether each row is called the second of two classes."""
-        return found.log_odds > self.cuts[np.searchsorted(self.bands[1:], found.words, "right")]
+        return found.log_odds > self.cuts_at(found.words)
 
     def predictions(self, found: Assessment) -> np.ndarray:
-        """Each row's label, which is empty where it is declined."""
+        """Each row's label. Where it is declined that is empty, or None if the labels are not text."""
         codes = self.flagged(found) if len(self.classes) == 2 else found.logits.argmax(axis=1)
-        return np.array([*self.classes, NO_VERDICT])[np.where(found.reasons == JUDGED, codes, -1)]
+        declined = [NO_VERDICT] if isinstance(self.classes[0], str) else [None] if found.reasons.any() else []
+        return np.array([*self.classes, *declined])[np.where(found.reasons == JUDGED, codes, -1)]
 
     def verdicts(self, found: Assessment) -> "pd.DataFrame":
         """The columns ``p_machine`` (or a ``p_CLASS`` for each class), ``prediction`` and ``declined_because``."""
@@ -138,9 +153,31 @@ class DecisionRule:
         columns = dict(zip([f"p_{name}" for name in self.classes], self.probabilities(found).T, strict=True))
         if self.classes == ["human", "machine"]:
             del columns["p_human"]
-        columns["prediction"] = self.predictions(found)
-        columns["declined_because"] = np.array(REASONS, object)[found.reasons]
-        return pd.DataFrame(columns)
+        labels = self.predictions(found)
+        # Booleans and numbers get a type that allows a missing value, so that all chunks of an output agree.
+        typed = labels if isinstance(self.classes[0], str) else pd.array(labels, pd.array(self.classes).dtype)
+        return pd.DataFrame(columns | {"prediction": typed, "declined_because": found.declined_because})
+
+
+@dataclass(frozen=True)
+class MultilabelRule:
+    """Stands in for a ``DecisionRule`` where a row may have any number of the classes, each at odds of its own."""
+
+    classes: list[Any]
+
+    def probabilities(self, found: Assessment) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -np.nan_to_num(found.logits)))
+
+    def predictions(self, found: Assessment) -> np.ndarray:
+        """A list of each row's labels."""
+        return np.fromiter((list(compress(self.classes, row)) for row in found.logits > 0), object)
+
+    def verdicts(self, found: Assessment) -> "pd.DataFrame":
+        """A column ``p_CLASS`` for each class, ``prediction`` and ``declined_because``."""
+        import pandas as pd
+
+        table = pd.DataFrame(self.probabilities(found), columns=[f"p_{name}" for name in self.classes])
+        return table.assign(prediction=self.predictions(found), declined_because=found.declined_because)
 
 
 @dataclass(frozen=True)
@@ -162,6 +199,9 @@ class NumberRule:
         import pandas as pd
 
         return pd.DataFrame({"prediction": self.predictions(found)})
+
+
+Rule = DecisionRule | MultilabelRule | NumberRule
 
 
 def least_rate(n_negatives: int) -> float:

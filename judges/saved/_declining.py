@@ -1,6 +1,6 @@
 """Which captions the shipped judges decline: those without words, those not in English, and code or addresses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from string import ascii_letters
 from typing import Any, Self
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from embedstore.text._words import NUMBER, SHAPE_BITS, Words, sums_by_caption
 
-from ._decisions import CODE, JUDGED, NO_WORDS, NOT_ENGLISH
+from ._boilerplate import StockPhrases
+from ._decisions import BOILERPLATE, CODE, JUDGED, NO_WORDS, NOT_ENGLISH
 
 # Evidence is in tenths of a unit of log-odds, for English and against all other languages together.
 _UNKNOWN_WORD = -25
@@ -28,9 +29,11 @@ class EnglishScreen:
 
     A listed word has its own ``evidence``. Any other counts against English, so that no language needs to be known
     to be declined. Names are common in English captions, and so a capitalised word counts less against it.
+    A caption with one of a tool's stock ``phrases`` is a machine's, whatever else it holds.
     """
 
-    def __init__(self, ids: np.ndarray, evidence: np.ndarray) -> None:
+    def __init__(self, ids: np.ndarray, evidence: np.ndarray, phrases: Sequence[str] = ()) -> None:
+        self.phrases = StockPhrases(phrases) if phrases else None
         self._table = np.full(1 << (31 - SHAPE_BITS), _UNKNOWN_WORD, np.int8)
         # Where two words share a slot, the later one is kept.
         self._table[ids >> SHAPE_BITS] = evidence
@@ -38,7 +41,9 @@ class EnglishScreen:
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> Self | None:
         """The screen in a judge's state, if it has one."""
-        return cls(state["english/ids"], state["english/evidence"]) if "english/ids" in state else None
+        if "english/ids" not in state:
+            return None
+        return cls(state["english/ids"], state["english/evidence"], state.get("boilerplate", ()))
 
     def reasons(self, words: Words) -> np.ndarray:
         """Each caption's reason code, which is ``JUDGED`` if there is nothing against it."""
@@ -59,6 +64,8 @@ class EnglishScreen:
         reasons[sums_by_caption(evidence, words.counts) < _LEAST_EVIDENCE] = NOT_ENGLISH
         reasons[_code_marks(words) > 0.5 + words.counts / _WORDS_FOR_A_MARK] = CODE
         reasons[sums_by_caption(numbers.astype(np.float32), words.counts) == words.counts] = NO_WORDS
+        if self.phrases:
+            reasons[self.phrases.find(words)[0]] = BOILERPLATE
         return reasons
 
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embedstore._arrays.threads import cpu_count, map_ahead
-from embedstore.text._words import WORD_IDS, split_words, sums_by_caption
+from embedstore.text._words import WORD_IDS, Words, split_words, sums_by_caption, with_punctuation
 
 from ..classifiers._ngrams import NgramWeights, stored_words
-from ._decisions import NO_WORDS, Assessment, log_odds_of
+from ._boilerplate import without_markers
+from ._decisions import BOILERPLATE_LOG_ODDS, NO_WORDS, Assessment, log_odds_of
 from ._declining import EnglishScreen
 from ._inputs import JudgedRows
 from ._lengths import LengthCalibration
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
 _CHARACTERS_AT_ONCE = 1 << 19
 _MOST_CAPTIONS_AT_ONCE = 1 << 13
+_USUAL_LENGTH = 1000  # of the feature `words`
 
 
 class FastScorer:
@@ -32,6 +34,8 @@ class FastScorer:
         self._screen = EnglishScreen.restored(state)
         self._weights = NgramWeights.restored(state, "judge/")
         self._calibration = _calibration(state)
+        self._reads_punctuation = state.get("punctuation", False)
+        self._length = state["recipe"]["parts"][0]["identity"]["length"]
 
     @staticmethod
     def suits(state: Mapping[str, Any]) -> bool:
@@ -42,7 +46,7 @@ class FastScorer:
     def assess(self, rows: JudgedRows) -> Assessment:
         if rows.captions is None:
             [X] = rows.values(np.arange(rows.n_rows), None)
-            return Assessment.joined([self._of_ids(ids, counts) for ids, counts in stored_words(X)])
+            return Assessment.joined([self._of_ids(ids, counts, counts) for ids, counts in stored_words(X)])
         pieces = list(_pieces(rows.captions))
         if len(pieces) == 1 or _threads() == 1:
             return Assessment.joined([self._of_captions(piece) for piece in pieces])
@@ -54,21 +58,37 @@ class FastScorer:
         for piece in _pieces(captions):
             spaced = [caption.split() for caption in piece]
             words = split_words(piece)
-            scores = self._weights.scores(words.ids, words.counts)
-            slopes = np.repeat(self._slopes(scores, words.counts), words.counts, axis=0)
-            effects = (self._weights.shares(words.ids, words.counts) * slopes).sum(axis=1)
+            ids, counts, sizes = self._tokens(words)
+            slopes = np.repeat(self._slopes(self._weights.scores(ids, counts), words.counts), counts, axis=0)
+            effects = sums_by_caption((self._weights.shares(ids, counts) * slopes).sum(axis=1), sizes)
+            if self._screen and self._screen.phrases:
+                # Boilerplate alone decides, and its last word stands for it.
+                stock, lasts = self._screen.phrases.find(words)
+                effects[np.isin(np.repeat(np.arange(len(piece)), words.counts), stock)] = 0
+                np.add.at(effects, lasts, BOILERPLATE_LOG_ODDS / np.bincount(stock)[stock])
             # "close-up" is one word to a reader and two to the judge.
             effects = sums_by_caption(effects, split_words([word for own in spaced for word in own]).counts)
             yield from zip(spaced, np.split(effects, np.cumsum([len(own) for own in spaced])[:-1]), strict=True)
 
     def _of_captions(self, captions: Sequence[str]) -> Assessment:
-        words = split_words(captions)
-        found = self._of_ids(words.ids, words.counts)
-        return found.declining(self._screen.reasons(words)) if self._screen else found
+        words = split_words(without_markers(captions) if self._screen else captions)
+        ids, counts, _ = self._tokens(words)
+        found = self._of_ids(ids, counts, words.counts)
+        return found.screened(self._screen.reasons(words)) if self._screen else found
 
-    def _of_ids(self, ids: np.ndarray, counts: np.ndarray) -> Assessment:
-        found = Assessment.of(self._logits(self._weights.scores(ids, counts), counts), counts)
-        return found if counts.all() else found.declining((counts == 0).astype(np.uint8) * np.uint8(NO_WORDS))
+    def _tokens(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ids that the judge weighs, each caption's number of them, and each word's."""
+        if self._reads_punctuation:
+            return with_punctuation(words)
+        # The usual length only bounds a store's rows. Any other was chosen, and is what the judge learned from.
+        if self._length == _USUAL_LENGTH:
+            return words.ids, words.counts, np.ones_like(words.ids)
+        read = np.arange(len(words.ids)) - np.repeat(words.counts.cumsum() - words.counts, words.counts) < self._length
+        return words.ids[read], np.minimum(words.counts, self._length), read.astype(np.intp)
+
+    def _of_ids(self, ids: np.ndarray, counts: np.ndarray, lengths: np.ndarray) -> Assessment:
+        found = Assessment.of(self._logits(self._weights.scores(ids, counts), lengths), lengths)
+        return found if counts.all() else found.screened((counts == 0).astype(np.uint8) * np.uint8(NO_WORDS))
 
     def _logits(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
         if isinstance(self._calibration, LengthCalibration):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -60,31 +60,54 @@ class RowReader:
         return min(max(1, _VALUES_AT_ONCE // self.recipe.n_encoded_columns), _MOST_ROWS_AT_ONCE)
 
     def read(self, X: Any, images: Folders) -> JudgedRows:
-        """The rows of captions, a Table, a DataFrame, a store, or the feature's values."""
-        if (captions := _caption_list(X)) is not None:
-            return JudgedRows(len(captions), captions, lambda *asked: self._encoded(_table(captions), images, *asked))
+        """The rows of captions, photos, a Table, a DataFrame, a store, or the feature's values."""
+        if isinstance(X, os.PathLike) or (isinstance(X, str) and os.path.splitext(X)[1][1:] and os.path.exists(X)):
+            raise InputError(
+                f"{X} is a path, and would be judged as a caption. Give embedstore.open(path) for a store, "
+                "embedstore.read_table(path) for a table, or captions in a list."
+            )
+        if isinstance(X, str | list) and (captions := _captions([X] if isinstance(X, str) else X)) is not None:
+            return JudgedRows(
+                len(captions), captions, lambda *asked: self._encoded(self._table(captions), images, *asked)
+            )
         from embedstore import Store
-        from embedstore.table._inputs import Inputs
+        from embedstore.job._encoding import as_table
+        from embedstore.photos._photos import are_photos
         from embedstore.table._table import Table, as_frame, is_frame
 
         if isinstance(X, Store):
             return self.stored(X, np.arange(len(X.rows)), X.rows)
-        if is_frame(X) and len(X := as_frame(X)) and not _holds_values(X):
-            X = Inputs(X, check_labels=False).table()
+        if isinstance(X, list) and isinstance(X[0], os.PathLike) and self.recipe.columns == ("image",):
+            return self.read(list(map(str, X)), images)
+        if (isinstance(X, list) and are_photos(X)) or (is_frame(X) and len(X := as_frame(X)) and not _holds_values(X)):
+            X = as_table(X)
         if isinstance(X, Table):
-            return JudgedRows(len(X.rows), self._captions(X.rows), partial(self._encoded, X, images))
+            return JudgedRows(len(X.rows), self._caption_column(X.rows), partial(self._encoded, X, images))
+        if not isinstance(X, list | LazyFeature) and (cells := _cells(X)) is not None:
+            return self.read(cells, images)
         if not (values := X if isinstance(X, LazyFeature) else np.asarray(X)).ndim:
             raise InputError(f"Give captions in a list, a DataFrame, a store or an array; not {type(X).__name__}.")
         return JudgedRows(len(values), None, lambda numbers, _: [self._checked(as_lazy(values)).take(numbers)])
 
     def stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame) -> JudgedRows:
         """Some rows of a store, whose columns are ``own``."""
-        return JudgedRows(len(own), self._captions(own), lambda some, _: [self.recipe.read(store).take(rows[some])])
+        return JudgedRows(
+            len(own), self._caption_column(own), lambda some, _: [self.recipe.read(store).take(rows[some])]
+        )
 
-    def _captions(self, rows: pd.DataFrame) -> list[str] | None:
+    def _caption_column(self, rows: pd.DataFrame) -> list[str] | None:
         from embedstore.table._table import as_text
 
         return as_text(rows["caption"]).tolist() if "caption" in rows and "caption" in self.recipe.columns else None
+
+    def _table(self, texts: list[str]) -> Table:
+        """Texts are captions, or the names of photos for a judge that reads nothing else."""
+        import pandas as pd
+
+        from embedstore.job._encoding import as_table
+
+        column = "image" if self.recipe.columns == ("image",) else "caption"
+        return as_table(pd.DataFrame({column: list(map(without_surrogates, texts))}))
 
     @cached_property
     def _encoder(self) -> RecipeEncoder:
@@ -117,44 +140,35 @@ class RowReader:
         return X
 
 
-def _table(captions: Sequence[str]) -> Table:
-    import pandas as pd
-
-    from embedstore.table._inputs import Inputs
-
-    return Inputs(pd.DataFrame({"caption": list(map(without_surrogates, captions))})).table()
-
-
 def _holds_values(frame: pd.DataFrame) -> bool:
     """Whether a DataFrame holds a feature's numbers, and not captions or photos to encode."""
     return not {"caption", "image"} & set(frame) and all(dtype.kind in "biuf" for dtype in frame.dtypes)
 
 
-def _caption_list(X: Any) -> list[str] | None:
-    """``X`` as a list of strings, if it is one caption or a column of them. Missing ones become blank."""
-    if isinstance(X, os.PathLike) or (isinstance(X, str) and os.path.splitext(X)[1][1:] and os.path.exists(X)):
-        raise InputError(
-            f"{X} is a path, and would be judged as a caption. Give embedstore.open(path) for a store, "
-            "embedstore.read_table(path) for a table, or captions in a list."
-        )
-    if isinstance(X, str):
-        return [X]
-    if hasattr(X, "to_pylist") and hasattr(X, "null_count"):  # an Arrow array
-        X = X.to_pylist()
-    elif getattr(X, "ndim", 0) == 1 and getattr(getattr(X, "dtype", None), "kind", "") in tuple("OUT"):
-        X = X.tolist()
-    elif not isinstance(X, list | tuple) or (X and not any(cell is None or isinstance(cell, str) for cell in X)):
+def _cells(X: Any) -> list[Any] | None:
+    """A column of any library, or any other sequence, as a list."""
+    if getattr(X, "ndim", 1) != 1 or not isinstance(X, Iterable) or isinstance(X, Set | Mapping | bytes):
         return None
-    if set(map(type, X)) <= {str}:
-        return X if isinstance(X, list) else list(X)
-    return [cell if isinstance(cell, str) else _blank(row, cell) for row, cell in enumerate(X)]
+    for method in ("to_pylist", "to_list", "tolist"):  # of Arrow; of polars and pandas; of NumPy
+        if hasattr(X, method):
+            return getattr(X, method)()
+    return list(X)
+
+
+def _captions(cells: list[Any]) -> list[str] | None:
+    """The cells as strings, if they are captions. Missing ones become blank."""
+    kinds = set(map(type, cells))
+    if kinds <= {str}:
+        return cells
+    if not any(issubclass(kind, str | None) for kind in kinds):
+        return None
+    return [cell if isinstance(cell, str) else _blank(row, cell) for row, cell in enumerate(cells)]
 
 
 def _blank(row: int, cell: Any) -> str:
     """The empty caption that a missing cell stands for."""
-    if cell is not None:
-        import pandas as pd
+    import pandas as pd
 
-        if pd.isna(cell) is not True:
-            raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
+    if pd.isna(cell) is not True:
+        raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
     return ""

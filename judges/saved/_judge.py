@@ -10,7 +10,7 @@ import hashlib
 import os
 import pickle
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
@@ -21,13 +21,16 @@ from embedstore import InputError
 
 from .. import shipped
 from ._archive import damaged, read_archive, write_archive
-from ._decisions import JUDGED, Assessment, DecisionRule, NumberRule, declined_note, least_rate
+from ._boilerplate import without_markers
+from ._decisions import JUDGED, Assessment, DecisionRule, MultilabelRule, NumberRule, Rule, declined_note, least_rate
 from ._fast import FastScorer
 from ._inputs import JudgedRows, RowReader
+from ._lengths import caught_shares
 
 if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import ArrayLike
+    from sklearn.utils import Tags
 
     from embedstore import LazyFeature, Store
     from embedstore._recipe import Recipe
@@ -37,7 +40,7 @@ if TYPE_CHECKING:
     from ..classifiers._base import Estimator, State
     from ..classifiers._trees import DecisionTree
 
-    Judged: TypeAlias = str | Sequence[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
+    Judged: TypeAlias = str | Iterable[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
 
 _WORDS_SHOWN = 10
 _FAST_ROWS_AT_ONCE = 1 << 16
@@ -62,19 +65,23 @@ class SavedJudge:
 
     Its methods take ``X`` in any of these forms:
 
-    - a caption, a list of captions, or a DataFrame with ``caption`` or ``image`` columns, whose photos are under
-      the folder ``images``. They are encoded by the judge's recipe, with torch if the feature needs it.
+    - a caption, any sequence of captions, or a data frame with ``caption`` or ``image`` columns, whose photos are
+      under the folder ``images`` or are Pillow images or bytes. A judge of photos alone takes a sequence of them.
+      They are encoded by the judge's recipe, with torch if the feature needs it.
     - a store, which must hold the feature with the identity that was trained on.
     - the feature's values, before any PCA: an array or lazy feature ``(n, ...)``.
 
     A blank caption gets the prior as its probability, ``""`` as its prediction, and a warning. The shipped judges
-    decline in the same way what is not English prose. Threads may share a judge.
+    decline in the same way what is not English prose. Threads may share a judge, and scikit-learn's
+    scorers take one.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, in the order of ``predict_proba``'s columns. Of two, ``machine`` is the second.
-        A ``ridge`` judge has none.
+        The labels, in the order of ``predict_proba``'s columns: sorted, but ``machine`` is the second of two.
+        They have the type that the target had. A ``ridge`` judge has none.
+    positive : str, bool, number or None
+        The class that ``prior`` and ``max_fpr`` mean.
     feature : str
         The name of the feature.
     declines : bool
@@ -99,7 +106,12 @@ class SavedJudge:
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
         self._reader = RowReader(state, device)
         self._scorer = _scorer(state, self._reader, classifier)
-        self.classes_, self.feature = np.array(state["classes"], str), state["recipe"]["feature"]
+        classes, self.feature = state["classes"], state["recipe"]["feature"]
+        # The state has the positive class second, and scikit-learn's scorers take the classes to be sorted.
+        reorder = len(classes) == 2 and classes[1] != "machine"
+        self._order = np.argsort(classes) if reorder else np.arange(len(classes))
+        self.classes_ = np.array(classes)[self._order]
+        self.positive = state.get("positive", classes[1] if len(classes) == 2 else None)
         self.training, self.declines = state["training"], "english/ids" in state
         self.runs_models = self._scorer.runs_models
         self.chunk_rows = self._reader.chunk_rows if self.runs_models else _FAST_ROWS_AT_ONCE
@@ -131,7 +143,7 @@ class SavedJudge:
         prior : float, optional
             The share of machine captions that you expect. By default, all classes are equally common.
         """
-        return self.rule(prior, None).probabilities(self.assess(X, images, warn=True))
+        return self.rule(prior, None).probabilities(self.assess(X, images, warn=True))[:, self._order]
 
     def predict(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None
@@ -180,7 +192,7 @@ class SavedJudge:
             raise InputError(f"explain takes one caption, not {type(caption).__name__}.")
         self.require_words()
         X = [caption] if image is None else pd.DataFrame({"image": [os.path.expanduser(image)], "caption": ""})
-        [(words, effects)] = self._scorer.word_effects(self._reader.read(X, None), np.arange(1), [caption])
+        [(words, effects)] = self._word_effects(self._reader.read(X, None), np.arange(1), [caption])
         return pd.DataFrame({"word": words, "effect": effects})
 
     def rules(self) -> str:
@@ -232,24 +244,34 @@ class SavedJudge:
         """:meth:`assess` for some ``rows`` of a store, whose columns are ``own``."""
         return self._scorer.assess(self._reader.stored(store, rows, own))
 
-    def rule(self, prior: float | None = None, max_fpr: float | None = None) -> DecisionRule | NumberRule:
+    def rule(self, prior: float | None = None, max_fpr: float | None = None) -> Rule:
         """What turns assessments into verdicts. The parameters are those of :meth:`predict`."""
         state, classes = self._state, self._state["classes"]
-        if len(classes) != 2 and (prior, max_fpr) != (None, None):
-            own = f"has {len(classes)}" if classes else f"predicts '{self.training['target']}' as a number"
-            argument = "`max_fpr`" if prior is None else "`prior`"
-            raise InputError(f"{argument} is for a judge of two classes, and this one {own}. Drop it.")
+        if prior is not None or max_fpr is not None:
+            self._require_positive("`max_fpr`" if prior is None else "`prior`")
         if not classes:
             return NumberRule(self.training["target"])
+        if state.get("multilabel"):
+            return MultilabelRule(classes)
         negatives = np.split(state["negatives"], np.cumsum(state.get("negatives/counts", []), dtype=int)[:-1])
         bands = state.get("negatives/bands", (0,))
         return DecisionRule.of(classes, state["threshold"], negatives, prior, max_fpr, bands)
+
+    def expected_catch(self, rule: DecisionRule, words: np.ndarray) -> np.ndarray:
+        """For captions of each of these lengths, the share of the second class's that ``rule`` can expect to flag."""
+        if left_out := self.training.get("left_out"):
+            by_band = caught_shares(left_out, rule.cuts_at(left_out["bands"]))
+            return by_band[np.searchsorted(left_out["bands"][1:], words, "right")]
+        # Calibrated odds say how many rows of the second class there are for each of the first, at that score.
+        negatives = self._state["negatives"]
+        missed = np.append(0, np.exp(negatives.clip(max=50)).cumsum()) / len(negatives)
+        return (1 - missed[negatives.searchsorted(rule.cuts_at(words), "right")]).clip(0)
 
     def explanations(self, table: Table, images: Folders, found: Assessment) -> np.ndarray:
         """A cell for each row, with its strongest words as in ``sitting +1.20; a -0.41``. A declined row's is empty."""
         rows, cells = self._reader.read(table, images), np.full(len(table.rows), "", object)
         if rows.captions and len(judged := np.flatnonzero(found.reasons == JUDGED)):
-            explained = self._scorer.word_effects(rows, judged, [rows.captions[row] for row in judged])
+            explained = self._word_effects(rows, judged, [rows.captions[row] for row in judged])
             cells[judged] = [_strongest(*row) for row in explained]
         return cells
 
@@ -268,11 +290,36 @@ class SavedJudge:
         return _summary(self._state) + rules
 
     def __repr__(self) -> str:
-        return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(self.classes_)}>"
+        return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(map(str, self.classes_))}>"
+
+    def __sklearn_tags__(self) -> Tags:
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
+
+        if len(self.classes_):
+            return Tags("classifier", TargetTags(required=False), classifier_tags=ClassifierTags())
+        return Tags("regressor", TargetTags(required=False), regressor_tags=RegressorTags())
 
     def __reduce__(self) -> tuple[type, tuple[State, str, Estimator | None]]:
         """Pickle the state, and leave any loaded encoders behind."""
         return SavedJudge, (self._state, self._device, self._unsavable)
+
+    def _word_effects(
+        self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
+    ) -> Iterator[tuple[list[str], np.ndarray]]:
+        return self._scorer.word_effects(rows, numbers, without_markers(captions) if self.declines else captions)
+
+    def _require_positive(self, argument: str) -> None:
+        n_classes, target = len(self.classes_), self.training["target"]
+        if n_classes != 2 or self._state.get("multilabel"):
+            own = f"has {n_classes}" if n_classes else f"predicts '{target}' as a number"
+            own = "gives each row several labels" if self._state.get("multilabel") else own
+            raise InputError(f"{argument} is for a judge of two classes, and this one {own}. Drop it.")
+        if self.positive is None:
+            first, second = self.classes_
+            raise InputError(
+                f"{argument} is about one class, and nothing says whether that is '{first}' or '{second}'. "
+                "Train the judge again with `positive`, to name it."
+            )
 
 
 def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") -> SavedJudge:
@@ -282,7 +329,7 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     ----------
     path : path, optional
         A file that :meth:`SavedJudge.save` wrote, or one of the two judges that ship in the package: ``"fast"``,
-        which needs no torch and no download, or ``"shipped"``, the default. A file of either name comes first.
+        the default, which needs no torch and no download, or ``"shipped"``. A file of either name comes first.
     device : str
         Where captions will be encoded: ``"auto"``, ``"cpu"``, ``"cuda"``, ``"cuda:1"`` or ``"mps"``.
 
@@ -295,7 +342,7 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     >>> import judges
     >>> judges.load().classes_.tolist()
     ['human', 'machine']
-    >>> judges.load("fast").predict(["A serene lake nestled among vibrant trees, creating a tranquil scene."]).tolist()
+    >>> judges.load().predict(["A serene lake nestled among vibrant trees, creating a tranquil scene."]).tolist()
     ['machine']
     """
     file = shipped.judge_file(path)
@@ -343,7 +390,7 @@ def _summary(state: State) -> str:
         f"Trained on: {record['n_rows']:,} rows ({counts}), in {record['n_groups']:,} groups by {record['group']}",
         f"Held out:   {scores}",
     ]
-    if len(classes) == 2:
+    if len(state["negatives"]):
         first, second = classes
         lines += [
             f"            {figures['false_positive_rate']:.1%} of {first} rows called {second}, "

@@ -59,6 +59,16 @@ def left_out_writers(left_out: Mapping[str, Any], label: str, band: int) -> list
     return [writer for writer in own if writer["band"] == nearest]
 
 
+def caught_shares(left_out: Mapping[str, Any], cuts: np.ndarray) -> np.ndarray:
+    """For each band, the mean share of a left-out machine's captions whose log-odds are above that band's cut."""
+    shares = []
+    for band, cut in enumerate(cuts):
+        histograms = np.array([writer["histogram"] for writer in left_out_writers(left_out, "machine", band)])
+        below = (histograms.cumsum(axis=1) / histograms.sum(axis=1, keepdims=True)).mean(axis=0)
+        shares.append(1 - np.interp(cut, left_out["edges"], below[:-1]))
+    return np.array(shares)
+
+
 def error_rates(left_out: Mapping[str, Any], words: np.ndarray) -> dict[str, dict[str, float]]:
     """How often a judge erred on writers that it never saw, for captions as long as these.
 

@@ -12,13 +12,13 @@ from embedstore.text._words import split_words
 
 from ..classifiers._base import Estimator, State
 from ..training._pipeline import Pipeline
-from ._decisions import JUDGED, NO_WORDS, Assessment, log_odds_of
+from ._boilerplate import without_markers
+from ._decisions import BOILERPLATE, JUDGED, NO_WORDS, Assessment, log_odds_of
 from ._declining import EnglishScreen
 from ._inputs import JudgedRows
 from ._lengths import LengthCalibration
 
 _SCREENED_AT_ONCE = 4096
-_WORKSPACE = 64 << 20
 _MOST_WORDS = 200  # the work of an explanation grows with the square of a caption's length
 _CHARACTERS_AT_ONCE = 1 << 20
 
@@ -30,6 +30,7 @@ class FeatureScorer:
 
     def __init__(self, state: State, n_columns: int, classifier: Estimator | None) -> None:
         self._screen, self._n_classes = EnglishScreen.restored(state), len(state["classes"])
+        self._competing = self._n_classes and not state.get("multilabel")
         if "lengths/knots" in state:
             self._model = LinearByLength(state).assess
         else:
@@ -39,11 +40,12 @@ class FeatureScorer:
     def assess(self, rows: JudgedRows) -> Assessment:
         if rows.captions is None:
             return self._assess(rows, np.arange(rows.n_rows), None)
-        found, reasons = Assessment.blank(rows.n_rows, self._n_classes), self._reasons(rows.captions)
+        captions = without_markers(rows.captions) if self._screen else rows.captions
+        found, reasons = Assessment.blank(rows.n_rows, self._n_classes), self._reasons(captions)
         if len(judged := np.flatnonzero(reasons == JUDGED)):
-            own = self._assess(rows, judged, [rows.captions[row] for row in judged])
+            own = self._assess(rows, judged, [captions[row] for row in judged])
             found.logits[judged], found.words[judged] = own.logits, own.words
-        return found.declining(reasons)
+        return found.screened(reasons)
 
     def word_effects(
         self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
@@ -53,12 +55,15 @@ class FeatureScorer:
         for batch in np.split(np.arange(len(captions)), np.flatnonzero(np.diff(batches)) + 1):
             variants = [_variants(captions[row]) for row in batch]
             counts, texts = [len(own) for own in variants], [text for own in variants for text in own]
-            logits = self._assess(rows, np.repeat(numbers[batch], counts), texts).logits
+            found, reasons = self._assess(rows, np.repeat(numbers[batch], counts), texts), self._reasons(texts)
+            logits = found.screened(np.where(reasons == BOILERPLATE, BOILERPLATE, JUDGED)).logits
             if self._n_classes:
-                logits[_blank(texts)] = 0  # without its only word, a caption is at even odds
+                logits[reasons == NO_WORDS] = 0  # without its only word, a caption is at even odds
             for row, own in zip(batch, np.split(logits, np.cumsum(counts)[:-1]), strict=True):
-                explained = 1 if self._n_classes == 2 else own[0].argmax()
-                odds = log_odds_of(own, explained) if self._n_classes else own[:, 0]
+                likeliest = own[0].argmax()
+                odds = (
+                    log_odds_of(own, 1 if self._n_classes == 2 else likeliest) if self._competing else own[:, likeliest]
+                )
                 yield captions[row].split()[:_MOST_WORDS], odds[0] - odds[1:]
 
     def _assess(self, rows: JudgedRows, numbers: np.ndarray, captions: list[str] | None) -> Assessment:
@@ -66,7 +71,7 @@ class FeatureScorer:
 
     def _reasons(self, captions: list[str]) -> np.ndarray:
         if not self._screen:
-            return np.where(_blank(captions), NO_WORDS, JUDGED).astype(np.uint8)
+            return np.array([JUDGED if normalise(caption) else NO_WORDS for caption in captions], np.uint8)
         pieces = row_slices(len(captions), _SCREENED_AT_ONCE)
         return np.concatenate([self._screen.reasons(split_words(captions[piece])) for piece in pieces])
 
@@ -84,13 +89,9 @@ class LinearByLength:
         self._length_axis = np.eye(1, self._axes.shape[1], state["lengths/column"])
 
     def assess(self, X: LazyFeature) -> Assessment:
-        outputs = project(X, np.vstack([self._axes, self._length_axis]), _WORKSPACE)
+        outputs = project(X, np.vstack([self._axes, self._length_axis]))
         words = np.rint(np.exp(outputs[:, -1].clip(0, 20)) / self._tokens_per_word).astype(np.int64)
         return Assessment.of(self._calibration.logits(outputs[:, :-1] + self._intercepts, words), words)
-
-
-def _blank(captions: list[str]) -> np.ndarray:
-    return np.array([not normalise(caption) for caption in captions], bool)
 
 
 def _variants(caption: str) -> list[str]:

@@ -105,7 +105,7 @@ def samples_of(tests):
 
 def main(only=None):
     warnings.simplefilter("ignore")
-    fast, default, sets = judges.load("fast"), judges.load(), measuring_sets()
+    fast, default, sets = judges.load("fast"), judges.load("shipped"), measuring_sets()
     for name, judge in (("fast", fast), ("default", default)):
         print(f"{name}, left-out writers:\n{left_out_errors(judge)}\n{imitators(judge)}")
     for rows in sets.values():

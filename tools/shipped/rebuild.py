@@ -26,7 +26,7 @@ from judges.classifiers._base import State, nested
 from judges.classifiers._fast import NgramCounts
 from judges.classifiers._ngrams import NgramWeights
 from judges.saved._judge import SavedJudge
-from judges.shipped import FAST_PATH, PATH
+from judges.shipped import FILES
 from judges.training._train import train
 
 from .captions import OLDER_SETS, read_captions, training_texts
@@ -59,10 +59,10 @@ def rebuild(data: str, stores: str, only: str | None = None) -> None:
     Path(stores).mkdir(parents=True, exist_ok=True)
     rows = read_captions(Path(data))
     texts, english = training_texts(rows), english_state(rows["caption"][rows["use"] == "ship"])
-    fast_judge(texts, english).save(FAST_PATH)
+    fast_judge(texts, english).save(FILES["fast"])
     if only != "fast":
         captioners = _captioner_judge(Path(data, "coco", "captions.csv"), Path(stores, "captioners.zarr"))
-        default_judge(texts, english, captioners, embedded).save(PATH)
+        default_judge(texts, english, captioners, embedded).save(FILES["shipped"])
 
 
 def fast_judge(texts: pd.DataFrame, english: State) -> SavedJudge:

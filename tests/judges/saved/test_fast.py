@@ -130,3 +130,12 @@ def test_a_file_of_format_2_still_gives_its_probabilities():
     probabilities = judges.load(FIXTURE).predict_proba(list(expected))[:, 1]
     assert np.ptp(probabilities) > 0.5
     np.testing.assert_allclose(probabilities, list(expected.values()), atol=1e-5)
+
+
+def test_a_chosen_length_holds_for_captions_under_any_name(tmp_path):
+    feature = "words:length=3,name=w"
+    judge = judges.train(embedstore.embed(german_rows(200), tmp_path / "s.zarr", feature), "w", "fast")
+    stored = embedstore.embed(NEW, tmp_path / "new.zarr", feature)["w"]
+    np.testing.assert_allclose(judge.predict_proba(CAPTIONS), judge.predict_proba(stored), atol=1e-6)
+    effects = judge.explain(CAPTIONS[0])["effect"]
+    assert not judge.runs_models and effects[:3].all() and len(effects) > 3 and not effects[3:].any()

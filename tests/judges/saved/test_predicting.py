@@ -20,6 +20,7 @@ from embedstore import InputError
 from embedstore_cli.main import commands
 from judges.curating import _judging
 from judges.saved import _inputs, _scoring
+from judges.shipped import FILES
 from tests import fakes
 from tests.test_docs import run_examples
 
@@ -168,7 +169,7 @@ def test_mistakes_are_refused_before_any_encoding(judge, encoded, words, message
 
 
 def test_without_a_judge_the_shipped_one_is_used_with_a_caveat(judge, monkeypatch):
-    monkeypatch.setattr("judges.shipped.PATH", Path("mine.judge"))
+    monkeypatch.setitem(FILES, "fast", Path("mine.judge"))
     shipped, own = (run("predict", "--text", "w1", *words) for words in ([], ["--judge", "mine.judge"]))
     assert shipped.stdout == own.stdout and not own.stderr
     assert shipped.stderr.count("\n") == 1 and "no evidence against a person" in shipped.stderr

@@ -129,7 +129,7 @@ def test_a_file_of_the_same_name_comes_first(tmp_path, monkeypatch):
     (tmp_path / "shipped").mkdir()
     (tmp_path / "fast").write_bytes((ROOT / "tests/fixtures/judges-2/fast.judge").read_bytes())
     assert not judges.load("fast").declines and judges.load("shipped").declines
-    assert shipped.FAST_PATH.stat().st_size < 10**7
+    assert shipped.FILES["fast"].stat().st_size < 10**7
 
 
 def test_the_first_release_s_default_judge_still_opens():
@@ -170,7 +170,7 @@ class NoTorch:
         if name.partition(".")[0] in ("torch", "transformers"):
             raise ModuleNotFoundError(name=name)
 sys.meta_path.insert(0, NoTorch())
-judges.load().predict(["a dog on a sofa"])
+judges.load("shipped").predict(["a dog on a sofa"])
 """
     error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr.splitlines()[-1]
     assert "InputError" in error and "[embed]" in error
@@ -178,7 +178,10 @@ judges.load().predict(["a dog on a sofa"])
 
 @pytest.mark.slow
 def test_the_default_with_the_real_models_from_four_threads_a_store_and_an_array(tmp_path):
-    judge, captions = judges.load(), [CHAT, PLAIN, "a group of people standing around a table", "Grandma wins again"]
+    judge, captions = (
+        judges.load("shipped"),
+        [CHAT, PLAIN, "a group of people standing around a table", "Grandma wins again"],
+    )
     batches = [captions[start:] for start in range(4)] * 2
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(judge.predict_proba, batches))
@@ -203,3 +206,13 @@ def test_fast_on_real_captions_that_it_never_saw(fast):
     foreign = declined.index.str.match("de_|fr_|zh_")
     assert declined[foreign].min() > 0.95 and declined[~foreign].max() < 0.02
     assert flagged["captionqa_qwen25"] > 0.95 and flagged["ade20k_sequences_human"] < 0.02
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{}<|im_end|>", "<s> {} </s><pad>", "<__dj__image>\n{} <|__dj__eoc|>", "[CLS] {} [SEP]", "<image>{}<end_of_turn>"],
+)
+def test_marker_tokens_change_nothing(fast, form):
+    captions = ["a man riding a wave on top of a surfboard", "my dog, asleep", CHAT]
+    pd.testing.assert_frame_equal(fast.verdicts(list(map(form.format, captions))), fast.verdicts(captions))
+    pd.testing.assert_frame_equal(fast.explain(form.format(captions[1])), fast.explain(captions[1]))
