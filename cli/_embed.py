@@ -29,6 +29,7 @@ _features = click.option(
 @click.option("--human", multiple=True, metavar="[NAME=]FILE", help="A file of human captions, and its source's name.")
 @click.option("--machine", multiple=True, metavar="[NAME=]FILE", help="The same for a model's. Repeat for each model.")
 @click.option("--common-images", is_flag=True, help="Keep only the images that every source covers.")
+@click.option("--overwrite", is_flag=True, help="Let the input replace the labels and other cells of stored rows.")
 @click.option(
     "--on-error",
     type=click.Choice(["stop", "skip"]),

@@ -6,6 +6,8 @@ import click
 
 import embedstore
 
+from ._judges import where_option
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 @click.option("--image", "photos", multiple=True, metavar="PHOTO", help="A photo to search with. Repeatable.")
 @click.option("--row", "rows", multiple=True, type=int, metavar="N", help="A row to search with, from 0. Repeatable.")
 @click.option("-k", default=10, show_default=True, help="The number of rows for each query.")
+@where_option
 @click.option("--device", default="auto", show_default=True, help="Where to encode: cpu, cuda, cuda:1 or mps.")
 def search(
     store: str, feature: str, texts: tuple[str, ...], photos: tuple[str, ...], rows: tuple[int, ...], **options: Any
@@ -34,8 +37,8 @@ def search(
     if bool(texts) + bool(photos) + bool(rows) != 1:
         raise click.UsageError("Give one of --text, --image and --row.")
     queries = rows or pd.DataFrame({"caption": texts} if texts else {"image": photos})
-    opened = embedstore.open(store)
-    _print_with_cells(embedstore.search(opened, feature, queries, **options), opened, [])
+    opened, where = embedstore.open(store), options.pop("where") or None
+    _print_with_cells(embedstore.search(opened, feature, queries, where=where, **options), opened, [])
 
 
 @click.command()

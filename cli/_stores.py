@@ -65,17 +65,66 @@ def repair(context: click.Context, store: str) -> None:
 @click.argument("destination")
 @click.option("-f", "--feature", "features", multiple=True, help="Take only this feature. Repeat for several.")
 @click.option("--writable", is_flag=True, help="For .h5: write the form with a folder of blocks, which can grow.")
-def copy(source: str, destination: str, features: tuple[str, ...], writable: bool) -> None:
-    """Copy a store to .zarr or one .h5 file, or export a feature to .npy or .parquet.
+@click.option("--table-only", is_flag=True, help="Take no feature. For .parquet, the default if there are several.")
+def copy(source: str, destination: str, features: tuple[str, ...], writable: bool, table_only: bool) -> None:
+    """Copy a store to .zarr or one .h5 file, or export its table and features to .parquet or .npy.
 
     \b
     Example:
       embedstore copy stores/pairs.zarr laptop.h5 -f contextual-disjoint@100
+      embedstore copy stores/pairs.zarr vectors.parquet -f sentence -f siglip-image
     """
     from embedstore._arrays.ranges import format_size
 
-    size = embedstore.copy(source, destination, features, writable=writable, progress=True)
+    if features and table_only:
+        raise click.UsageError("Give --feature or --table-only, and not both.")
+    size = embedstore.copy(
+        source, destination, features if features or table_only else None, writable=writable, progress=True
+    )
     click.echo(f"Wrote {destination} ({format_size(size)}).")
+
+
+@click.command("import")
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", "store", required=True, help="The store to make or add to: NAME.zarr or NAME.h5.")
+@click.option("--rows", metavar="TABLE", help="For .npy: a table with a row for each vector.")
+@click.option("--name", metavar="FEATURE", help="For .npy: the feature's name.  [default: the store's, or the file's]")
+@click.option("--encoding", help="The text encoding of --rows, such as cp1252, if it is not UTF-8.")
+def import_vectors(data: tuple[str, ...], store: str, **options: Any) -> None:
+    """Put your own vectors in a store, from Parquet, Arrow, a saved Hugging Face data set or .npy.
+
+    Each column of vectors becomes a feature. Rows that the store has already are not added again.
+
+    \b
+    Example:
+      embedstore import shards/ -o stores/mine.zarr
+      embedstore import vectors.npy --rows rows.csv --name clip -o stores/mine.zarr
+    """
+    from embedstore.store._locations import exists, store_path
+
+    before = len(embedstore.open(store)) if exists(store_path(store)) else 0
+    grown = embedstore.import_vectors(data, store, progress=True, **options)
+    click.echo(
+        f"Added {len(grown) - before:,} rows. {store} has {len(grown):,} rows, and the features {grown.features}."
+    )
+
+
+@click.command()
+@click.argument("store")
+@click.argument("table")
+@click.option("--on", metavar="COLUMN", help="The column that tells which row is meant.  [default: row, its number]")
+@click.option("--encoding", help="The table's text encoding, such as cp1252, if it is not UTF-8.")
+def label(store: str, table: str, **options: Any) -> None:
+    """Set some cells of a store's table from another table, such as a file from `review`.
+
+    A blank leaves its cell alone. An unknown or repeated key is an error, and changes nothing.
+
+    \b
+    Example:
+      embedstore label stores/mine.zarr corrections.csv --on id
+    """
+    added, changed = embedstore.label(store, table, **options)
+    click.echo(f"Cells: {added:,} added, {changed:,} changed.")
 
 
 @click.command()

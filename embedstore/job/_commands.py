@@ -41,6 +41,7 @@ def embed(
     machine_label: str | int | None = None,
     common_images: bool = False,
     on_error: str = "stop",
+    overwrite: bool = False,
     device: str = "auto",
     precision: str = "auto",
     scheduler: str | None = None,
@@ -68,6 +69,8 @@ def embed(
         The folders of the photos. By default they are looked for beside the table.
     human, machine, columns, machine_label, common_images, encoding
         As in :func:`read_table`.
+    overwrite : bool, default False
+        Whether the input's labels and other cells replace those of stored rows. Otherwise it only fills blanks.
     on_error : {"stop", "skip"}, default "stop"
         What to do at a photo that cannot be used. ``"skip"`` leaves its rows out, and lists them in ``store.skipped``.
     device : str, default "auto"
@@ -122,7 +125,9 @@ def embed(
             )
             wanted = wanted or _recommended(inputs.has("caption"), bool(folders))
             reads_photos = inputs.has("image") and any("image" in request.columns for request in wanted)
-            rows = job_rows(inputs, store, wanted, Skipping(reads_photos, folders, on_error == "skip", progress))
+            rows = job_rows(
+                inputs, store, wanted, Skipping(reads_photos, folders, on_error == "skip", progress), overwrite
+            )
             del inputs  # a large table is held only once
 
             # 3. Check the features, the photos, the devices and the disk, and say what will be done.

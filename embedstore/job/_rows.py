@@ -82,16 +82,18 @@ class Skipping:
     progress: bool
 
 
-def job_rows(inputs: Inputs, store: Store | None, wanted: Sequence[Request], skipping: Skipping) -> JobRows:
+def job_rows(
+    inputs: Inputs, store: Store | None, wanted: Sequence[Request], skipping: Skipping, overwrite: bool
+) -> JobRows:
     """Merge the input with the store's rows, and set aside those whose photo is bad."""
     if store is None:
         return _without_bad_rows(merge(None, inputs.table(), ""), None, np.arange(0), skipping)
     if _may_append(inputs, store, wanted):
         related = related_rows((part.to_pandas() for part in store.row_batches()), inputs.frames)
-        rows = _over_stored(inputs, store, related, skipping)
+        rows = _over_stored(inputs, store, related, skipping, overwrite)
         if rows.merged.n_new and not rows.merged.corrections and rows.table.rows.dtypes.equals(related.dtypes):
             return rows
-    return _over_stored(inputs, store, store.rows, skipping)
+    return _over_stored(inputs, store, store.rows, skipping, overwrite)
 
 
 def _may_append(inputs: Inputs, store: Store, wanted: Sequence[Request]) -> bool:
@@ -110,17 +112,22 @@ def _may_append(inputs: Inputs, store: Store, wanted: Sequence[Request]) -> bool
     return True
 
 
-def _over_stored(inputs: Inputs, store: Store, stored: pd.DataFrame, skipping: Skipping) -> JobRows:
+def _over_stored(inputs: Inputs, store: Store, stored: pd.DataFrame, skipping: Skipping, overwrite: bool) -> JobRows:
     """Lay the input over ``stored``, which is some or all of the store's rows, indexed by their numbers."""
     numbers, known, skipped = stored.index.to_numpy(), stored.reset_index(drop=True), store.skipped
     if not skipped.empty:
         # The skipped rows take part too, so that none is added again. A column may have been given another type since.
         same = [name for name in known if name in skipped and is_text(known[name]) == is_text(skipped[name])]
         known = stack([known, skipped[same]])
-    merged = merge(known, inputs.table(known), str(store.path), len(store) - len(stored))
+    merged = merge(known, inputs.table(known), str(store.path), len(store) - len(stored), overwrite)
     absent = np.flatnonzero(~merged.in_input[: len(numbers)])
     merged.table.lines[absent] = numbers[absent]
-    return _without_bad_rows(merged, store, numbers, skipping)
+    rows = _without_bad_rows(merged, store, numbers, skipping)
+    for name, count in merged.withheld.items():
+        rows.notes.append(
+            f"{count:,} stored rows keep their '{name}', though the input differs. `overwrite=True` replaces it."
+        )
+    return rows
 
 
 def _without_bad_rows(merged: Merged, store: Store | None, stored: np.ndarray, skipping: Skipping) -> JobRows:

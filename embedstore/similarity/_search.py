@@ -10,6 +10,7 @@ from .._arrays.ranges import whole_number
 from .._arrays.threads import cpu_count, map_ahead, one_blas_thread
 from ..store._locations import PathLike
 from ..store._store import Store, open
+from ..table._where import Where, matching_rows
 from ._queries import query_vectors
 from ._vectors import real_feature, with_scales
 
@@ -18,7 +19,9 @@ _MOST_THREADS = 8  # more would only wait for the reads
 _MATCH = np.dtype([("query", np.int64), ("row", np.int64), ("similarity", np.float32)])
 
 
-def search(store: Store | PathLike, feature: str, queries: Any, k: int = 10, *, device: str = "auto") -> pd.DataFrame:
+def search(
+    store: Store | PathLike, feature: str, queries: Any, k: int = 10, *, where: Where = None, device: str = "auto"
+) -> pd.DataFrame:
     """Find the ``k`` rows that are nearest to each query by cosine similarity.
 
     The result is exact. The feature is read once for all the queries, a few megabytes at a time.
@@ -35,6 +38,8 @@ def search(store: Store | PathLike, feature: str, queries: Any, k: int = 10, *, 
         Texts and photos are encoded as the feature was, or by the other tower of a SigLIP or CLIP model.
     k : int, default 10
         The number of rows for each query. A smaller store gives all of its rows.
+    where : str, list, dict or array of bool, optional
+        Conditions such as ``"split!=test"``, or a mask. Only these rows are found, though any row may be a query.
     device : str, default "auto"
         Where texts and photos are encoded.
 
@@ -57,7 +62,9 @@ def search(store: Store | PathLike, feature: str, queries: Any, k: int = 10, *, 
     k = whole_number("`k`", k, 1)
     store = store if isinstance(store, Store) else open(store)
     X = real_feature(store, feature)
-    matches = _nearest(X, query_vectors(store, feature, queries, device), min(k, len(X)))
+    rows = np.arange(len(X)) if where is None else np.flatnonzero(matching_rows(store.rows, where))
+    matches = _nearest(X.take(rows), query_vectors(store, feature, queries, device), min(k, len(rows)))
+    matches["row"] = rows[matches["row"]]
     return pd.DataFrame(matches)
 
 

@@ -1,5 +1,6 @@
 """Copying a store, or some of its features, to another store or to a file that any program reads."""
 
+import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from .._arrays.lazy import LazyFeature
+from .._arrays.lazy import row_slices
 from .._arrays.ranges import format_size
 from .._errors import InputError
 from .._io.atomic import whole_file
@@ -22,7 +23,7 @@ from ._reader import BlockReader
 from ._store import Store, open
 from ._upgrading import BlockSource, compacted, upgraded
 
-_EXPORT_STEP_BYTES = 128 << 20
+_EXPORT_STEP_BYTES = 64 << 20
 
 # Takes the number of bytes that were just copied.
 Advance = Callable[[int], object]
@@ -45,10 +46,11 @@ def copy(
     source : str or path
         The store to read. Like ``destination``, it may be at a URL.
     destination : str or path
-        A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; or, to export one
-        feature of vectors with its rows, in ``.npy`` or ``.parquet``.
+        A new name. It ends in ``.zarr``; in ``.h5``, for one read-only file; in ``.parquet``, for the table with a
+        column of vectors for each feature; or in ``.npy``, for one feature with its table beside it.
     features : str or list of str, optional
-        The features to copy, by default all. A view brings the features that it is made of.
+        The features to copy, by default all. A view brings the features that it is made of. With an empty list, only
+        the table is copied, which for Parquet is also the default if the store has several features.
     writable : bool, default False
         For ``.h5``, write the form with a folder of blocks, which can be changed later.
     progress : bool, default False
@@ -75,26 +77,25 @@ def copy(
     export = _EXPORTERS.get(path.suffix)
     if not export and path.suffix not in SUFFIXES:
         raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
-    names = [features] if isinstance(features, str) else list(features or [])
+    names = [features] if isinstance(features, str) else list(dict.fromkeys(features or []))
     for name in names:
         store[name]  # refuses a stale reduction, which without its source would pass for current
-    names = names or store.features
-    if export and len(names) != 1:
-        raise InputError(
-            f"A {path.suffix} file holds one feature. Name one with `features`: {', '.join(store.features)}."
-        )
+    if features is None and (path.suffix != ".parquet" or len(store.features) == 1):
+        names = store.features
+    if path.suffix == ".npy" and len(names) != 1:
+        raise InputError(f"A .npy file holds one feature. Name one with `features`: {', '.join(store.features)}.")
     readers = {part: store.reader(part) for name in names for part in store.parts(name)}
     for reader in readers.values():
         reader.require_finished()
     manifest, read_chunk = _contents(store, [] if export else list(readers))
     table_size = sum(len(store.part_bytes(part)) for part in manifest.parts)
-    size = table_size + (_export_size(store, names[0]) if export else sum(r.nbytes for r in manifest.features.values()))
+    sizes = [_export_size(store, name) for name in names] if export else [r.nbytes for r in manifest.features.values()]
+    size = table_size + sum(sizes)
     if isinstance(path, Path):
         check_space(path, size)
         path.parent.mkdir(parents=True, exist_ok=True)
-    require_absent(path)
     if progress:
-        print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'the table'}", file=sys.stderr)
+        print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'only the table'}", file=sys.stderr)
     with tqdm(total=size, initial=table_size, unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
 
         def read_with_progress(chunk: Chunk) -> np.ndarray:
@@ -102,9 +103,10 @@ def copy(
             return read_chunk(chunk)
 
         if export:
-            export(store, names[0], path, bar.update)
+            require_absent(path)
+            export(store, names, path, bar.update)
         else:
-            with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes())) as form:
+            with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes()), size=size) as form:
                 form.write_new(manifest, store.part_bytes, read_with_progress)
     return size
 
@@ -139,24 +141,23 @@ def _export_size(store: Store, name: str) -> int:
     return len(feature) * feature.n_columns * feature.dtype.itemsize
 
 
-def _batches(feature: LazyFeature, advance: Advance) -> Iterator[tuple[slice, np.ndarray]]:
-    step = max(1, _EXPORT_STEP_BYTES // (feature.n_columns * feature.dtype.itemsize))
-    for start in range(0, len(feature), step):
-        rows = slice(start, start + step)
-        values = feature[rows]
-        yield rows, values
-        advance(values.nbytes)
+def _batches(store: Store, names: list[str], advance: Advance) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    features = [store[name] for name in names]
+    row_bytes = sum(feature.n_columns * feature.dtype.itemsize for feature in features)
+    for rows in row_slices(len(store), _EXPORT_STEP_BYTES // max(1, row_bytes)):
+        yield rows, (values := [feature[rows] for feature in features])
+        advance(sum(array.nbytes for array in values))
 
 
-def _export_npy(store: Store, name: str, path: Location, advance: Advance) -> None:
+def _export_npy(store: Store, names: list[str], path: Location, advance: Advance) -> None:
     """Write the vectors to ``x.npy``, and the table to ``x.rows.csv``."""
     from ..table._writing import write_csv
 
-    feature = store[name]
+    feature = store[names[0]]
     with whole_file(path) as draft, draft.open("wb") as file:
         header = {"descr": feature.dtype.str, "fortran_order": False, "shape": feature.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for _, values in _batches(feature, advance):
+        for _, (values,) in _batches(store, names, advance):
             file.write(values.data)
         with whole_file(table := path.with_name(f"{path.name.removesuffix('.npy')}.rows.csv")) as table_draft:
             write_csv(store.rows, table_draft)
@@ -165,19 +166,27 @@ def _export_npy(store: Store, name: str, path: Location, advance: Advance) -> No
                 require_absent(table)
 
 
-def _export_parquet(store: Store, name: str, path: Location, advance: Advance) -> None:
-    """Write the table, with the vectors as one more column."""
+def _export_parquet(store: Store, names: list[str], path: Location, advance: Advance) -> None:
+    """Write the table, with each feature's vectors as one more column."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table, feature = pa.Table.from_pandas(store.rows, preserve_index=False), store[name]
-    if name in table.column_names or feature.dtype.kind == "c":
-        raise InputError(f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy.")
-    vectors = pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns))
-    with whole_file(path) as draft, pq.ParquetWriter(draft, table.schema.append(vectors), use_dictionary=False) as file:
-        for rows, values in _batches(feature, advance):
-            column = pa.FixedSizeListArray.from_arrays(values.reshape(-1), feature.n_columns)
-            file.write_table(table[rows].append_column(vectors, column))
+    from ..table._vectors import SHAPES_KEY
+
+    table = pa.Table.from_pandas(store.rows, preserve_index=False)
+    schema = table.schema.with_metadata(
+        table.schema.metadata | {SHAPES_KEY: json.dumps({name: store[name].shape[1:] for name in names})}
+    )
+    for name in names:
+        if name in table.column_names or (feature := store[name]).dtype.kind == "c":
+            raise InputError(
+                f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy."
+            )
+        schema = schema.append(pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns)))
+    with whole_file(path) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as file:
+        for rows, arrays in _batches(store, names, advance):
+            vectors = [pa.FixedSizeListArray.from_arrays(each.reshape(-1), each[0].size) for each in arrays]
+            file.write_table(pa.table(table[rows].columns + vectors, schema=schema))
 
 
 _EXPORTERS = {".npy": _export_npy, ".parquet": _export_parquet}

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -56,21 +56,26 @@ class Form(ABC):
     def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
         """Write a whole new store, with ``put`` alone. The two functions give its contents, on any thread."""
 
-    def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
-        """The files for plain zarr or h5py that are missing or wrong, each with the bytes that it should have."""
+    def outdated_metadata(self, manifest: Manifest, only: Collection[str] | None = None) -> dict[str, bytes]:
+        """The files for plain zarr or h5py that are missing or wrong, each with the bytes that it should have.
+
+        The files of features that are not in ``only`` need not be checked.
+        """
         return {}
 
     def locate(self, chunk: Chunk) -> Extent:
         """Check a chunk's presence and size, without reading it. Raises BadBytes."""
         extent = self._extent(chunk)
-        # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
-        if extent.size < chunk.nbytes or (extent.size > chunk.nbytes and chunk.array not in ROW_ARRAYS):
+        if extent.size < chunk.nbytes:
             raise BadBytes(f"has {extent.size:,} bytes instead of {chunk.nbytes:,}")
         return extent
 
     def read(self, chunk: Chunk, digest: str | None) -> np.ndarray:
         """A chunk's values, if their checksum is ``digest``. Raises BadBytes."""
-        key, start, _ = self.locate(chunk)
+        key, start, size = self.locate(chunk)
+        # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
+        if size > chunk.nbytes and chunk.array not in ROW_ARRAYS:
+            raise BadBytes(f"has {size:,} bytes instead of {chunk.nbytes:,}")
         values = np.empty(chunk.shape, chunk.dtype)
         if self.backend.get_into(key, start, as_bytes(values), digest) != digest:
             raise BadBytes(MISMATCH)
@@ -240,9 +245,9 @@ class ZarrFolder(FolderForm):
     def encode(self, chunk: Chunk, values: np.ndarray) -> list[bytes | memoryview]:
         return [as_bytes(chunk.padded(values))]
 
-    def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
+    def outdated_metadata(self, manifest: Manifest, only: Collection[str] | None = None) -> dict[str, bytes]:
         nodes = {self.records: _zarr_group({}), self.features: _zarr_group({})}
-        for record in manifest.finished:
+        for record in (each for each in manifest.finished if only is None or each.name in only):
             folder, layout = f"{self.features}/{record.folder}", record.layout
             arrays = {name: (array.shape, array.capacity, array.dtype) for name, array in record.arrays.items()}
             arrays["values"] = (record.values_shape, record.capacity, layout.dtype)

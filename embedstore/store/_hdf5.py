@@ -8,7 +8,7 @@ reading needs no HDF5 library either, and cannot be led to another file by a lin
 import io
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
@@ -31,6 +31,7 @@ _MAGIC = b"embedstore "
 _SEAL_BYTES = 48
 # More than the header of a block's file, which therefore takes one read.
 _FIRST_READ_BYTES = 4096
+_FEW_FEATURES = 32
 
 Extents = dict[str, tuple[int, int]]
 
@@ -70,24 +71,31 @@ class Hdf5Folder(FolderForm):
         start = _read_header(self.backend, key)["extents"]["data"][0]
         return Extent(key, start, size - start)
 
-    def outdated_metadata(self, manifest: Manifest) -> dict[str, bytes]:
-        def link(file: "h5py.File") -> None:
-            _annotate(file, manifest)
-            for record in manifest.finished:
-                self._link(file, record)
-
-        shows = self._links_digest(manifest)
+    def outdated_metadata(self, manifest: Manifest, only: Collection[str] | None = None) -> dict[str, bytes]:
+        records, shown, start = manifest.finished, None, b""
+        shows = self._links_digest(records, manifest.version)
         with suppress(BadBytes):
             header = _read_header(self.backend, self.name)
-            if header.get("shows") == shows and header["size"] == self.backend.size(self.name):
-                return {}
-        return {self.name: _build_header({"kind": "linked", "shows": shows}, {}, link)[0]}
+            shown = header.get("shows") if header["size"] == self.backend.size(self.name) else None
+        if shown == shows:
+            return {}
+        # One more of many features joins the file as it is. A rebuild now and then drops the space that this wastes.
+        may_join = len(records) > _FEW_FEATURES and len(records) % _FEW_FEATURES
+        if may_join and shown == self._links_digest(records[:-1], manifest.version):
+            start, records = self.backend.get(self.name), records[-1:]
 
-    def _links_digest(self, manifest: Manifest) -> str:
+        def link(file: "h5py.File") -> None:
+            _annotate(file, manifest, records)
+            for record in records:
+                self._link(file, record)
+
+        return {self.name: _build_header({"kind": "linked", "shows": shows}, {}, link, start)[0]}
+
+    def _links_digest(self, records: list[FeatureRecord], version: int) -> str:
         """A checksum of all that the virtual datasets depend on."""
-        shown: list[tuple] = [(record.name, record.digest()) for record in manifest.finished]
-        if manifest.version > 1:
-            shown += [(record.name, *record.arrays) for record in manifest.finished]
+        shown: list[tuple] = [(record.name, record.digest()) for record in records]
+        if version > 1:
+            shown += [(record.name, *record.arrays) for record in records]
         return checksum(repr([self.name, shown]).encode())
 
     def _link(self, file: "h5py.File", record: FeatureRecord) -> None:
@@ -140,7 +148,9 @@ class Hdf5Packed(Form):
         for record in manifest.features.values():
             datasets |= {f"features/{record.folder}/{name}": (a.shape, a.dtype) for name, a in record.arrays.items()}
             datasets[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)
-        header, extents = _build_header({"kind": "packed"}, datasets, lambda file: _annotate(file, manifest))
+        header, extents = _build_header(
+            {"kind": "packed"}, datasets, lambda file: _annotate(file, manifest, manifest.finished)
+        )
         parts: dict[int, bytes | Chunk] = {extents[name][0]: data for name, data in records.items()}
         parts.update({extents[_dataset(c)][0] + _offset(c): c for c in manifest.chunks()})
         parts[0] = header
@@ -168,11 +178,11 @@ def _offset(chunk: Chunk) -> int:
     return chunk.start * (chunk.nbytes // chunk.shape[0])
 
 
-def _annotate(file: "h5py.File", manifest: Manifest) -> None:
-    """Set the attributes that the plain h5py recipe in docs/format.md reads."""
+def _annotate(file: "h5py.File", manifest: Manifest, records: list[FeatureRecord]) -> None:
+    """Set the attributes that the plain h5py recipe in docs/format.md reads: the store's, and these records'."""
     file.attrs["embedstore_format"] = manifest.version
     file.attrs["features"] = json.dumps({record.name: f"features/{record.folder}" for record in manifest.finished})
-    for record in manifest.finished:
+    for record in records:
         attributes = file.require_group(f"features/{record.folder}").attrs
         attributes.update(positions=record.layout.positions or 0, trailing=record.layout.trailing)
 
@@ -190,14 +200,19 @@ def _build_header(
     contents: dict[str, Any],
     arrays: Mapping[str, tuple[tuple[int, ...], str]],
     annotate: Callable[["h5py.File"], None] = lambda file: None,
+    start: bytes = b"",
 ) -> tuple[bytes, Extents]:
-    """Return a header that carries ``contents``, and the offset and size at which each array must be written."""
+    """Return a header that carries ``contents``, and the offset and size at which each array must be written.
+
+    ``start`` is an earlier header without arrays, to add to.
+    """
     import h5py
 
     listing = len(json.dumps(contents)) + sum(len(name) + 50 for name in arrays) + 2 * _SEAL_BYTES
     user_block = max(512, 1 << listing.bit_length())
-    memory, extents = _HeaderOnly(), {}
-    with h5py.File(memory, "w", libver=("v110", "v110"), userblock_size=user_block) as file:
+    memory, extents = _HeaderOnly(start), {}
+    mode = {"mode": "r+"} if start else {"mode": "w", "userblock_size": user_block}
+    with h5py.File(memory, libver=("v110", "v110"), **mode) as file:
         datasets = {name: file.create_dataset(name, *form, fill_time="never") for name, form in arrays.items()}
         annotate(file)
         file.flush()

@@ -10,7 +10,7 @@ from pathlib import Path
 from .._errors import InputError
 from .._io.atomic import sync_folder
 from .._io.locks import locked
-from .._io.urls import Location, Url, locate
+from .._io.urls import AccessDeniedError, Location, Url, locate
 from ._backends import Backend, LocalBackend, check_space
 from ._forms import Form, ZarrFolder
 from ._hdf5 import BLOCKS_SUFFIX, Hdf5Folder, Hdf5Packed, open_hdf5
@@ -19,6 +19,7 @@ from ._remote import RemoteBackend, unfinished_marker, uploading
 
 PathLike = str | os.PathLike[str]
 ZARR, HDF5 = SUFFIXES = (".zarr", ".h5")
+_LAST_TO_MOVE = "last"
 _claims: set[tuple[int, Path]] = set()
 
 
@@ -55,27 +56,29 @@ def backend_at(path: Location) -> Backend:
 
 def open_form(path: Location) -> Form:
     """The form of the store at ``path``."""
-    if isinstance(path, Url) and path.in_bucket and unfinished_marker(path).is_file():
-        raise InputError(f"There is no store at {path} yet: a copy to it is unfinished. Run that `copy` again.")
-    # A web server has no folders to ask about.
-    is_web_folder = isinstance(path, Url) and not path.in_bucket and path.suffix == ZARR
-    if not exists(path / "records" / MANIFEST if is_web_folder else path):
+    with suppress(AccessDeniedError):  # as some servers answer for an object that is not there
+        if isinstance(path, Url) and path.in_bucket and unfinished_marker(path).is_file():
+            raise InputError(f"There is no store at {path} yet: a copy to it is unfinished. Run that `copy` again.")
+    # Not every server lets its folders be listed, so the manifest is asked for first.
+    is_there = isinstance(path, Url) and path.suffix == ZARR and (path / "records" / MANIFEST).is_file()
+    if not is_there and not exists(path):
         raise InputError(f"There is no store at {path}. Check the path, or make one with `embedstore embed`.")
     return (ZarrFolder if path.suffix == ZARR else open_hdf5)(backend_at(path), path.name)
 
 
 @contextmanager
-def new_form(path: Location, packed: bool = False, contents: str = "") -> Iterator[Form]:
+def new_form(path: Location, packed: bool = False, contents: str = "", size: int = 0) -> Iterator[Form]:
     """Yield the form to write a new store in, which appears at ``path`` afterwards. Only HDF5 can be ``packed``.
 
     In a bucket, an interrupted store is continued if ``contents``, a digest of all that it will hold, is the same.
+    ``size`` is about the number of its bytes.
     """
     hdf5 = Hdf5Packed if packed else Hdf5Folder
     form = ZarrFolder if path.suffix == ZARR else hdf5
     if isinstance(path, Url):
         require_absent(path)
         roots = [path, path.with_name(path.name + BLOCKS_SUFFIX)]
-        with uploading(path, roots, f"{form.label} {contents}") as backend:
+        with uploading(path, roots, f"{form.label} {contents}", size) as backend:
             yield form(backend, path.name)
         return
     # A link to an empty folder, on a scratch disk say, is kept, and the store is built on that disk.
@@ -83,22 +86,29 @@ def new_form(path: Location, packed: bool = False, contents: str = "") -> Iterat
     drafts = target.with_name(f"{target.name}.partial")
     with claimed(path):
         try:
+            _discard(drafts, path)
             require_absent(path)
-            shutil.rmtree(drafts, ignore_errors=True)
             drafts.mkdir()
-            yield form(backend_at(drafts / path.name), path.name)
+            yield form(backend_at(draft := drafts / path.name), path.name)
             for folder, _, _ in os.walk(drafts):
                 sync_folder(folder)
-            # Companions first, so that ``path`` itself is the sign that all is there.
-            for companion in [draft for draft in drafts.iterdir() if draft.name != path.name]:
-                require_absent(path.with_name(companion.name))
-                os.replace(companion, path.with_name(companion.name))
+            if form is Hdf5Folder:
+                # The blocks go first, so that ``path`` itself is the sign that all is there.
+                draft = draft.replace(drafts / _LAST_TO_MOVE)
+                os.replace(drafts / (path.name + BLOCKS_SUFFIX), path.with_name(path.name + BLOCKS_SUFFIX))
             if target.is_dir():
                 target.rmdir()  # Windows cannot replace a folder, even an empty one
-            os.replace(drafts / path.name, target)
+            os.replace(draft, target)
             sync_folder(target.parent)
         finally:
-            shutil.rmtree(drafts, ignore_errors=True)
+            _discard(drafts, path)
+
+
+def _discard(drafts: Path, path: Path) -> None:
+    """Delete the drafts of the store ``path``, and its blocks if only those had been moved into place."""
+    if (drafts / _LAST_TO_MOVE).exists() and not path.exists() and not (drafts / (path.name + BLOCKS_SUFFIX)).exists():
+        shutil.rmtree(path.with_name(path.name + BLOCKS_SUFFIX), ignore_errors=True)
+    shutil.rmtree(drafts, ignore_errors=True)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ of the table, one chunk for each small array, and no mirror.
 
 import json
 import re
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._errors import DamagedStoreError, InputError
@@ -96,7 +96,7 @@ class Manifest:
             "generation": self.generation,
         }
         # A person may want to read it, but indenting is slow and makes a long list of blocks a third longer.
-        is_short = sum(len(record.blocks) for record in self.features.values()) < 1000
+        is_short = sum(len(record.blocks) + 50 for record in self.features.values()) < 1000
         return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1 if is_short else None).encode()
 
     @classmethod
@@ -150,9 +150,9 @@ def _body_checksum(body: dict[str, Any]) -> str:
 
 
 def _feature_json(record: FeatureRecord) -> dict[str, Any]:
-    document = {each.name: getattr(record, each.name) for each in fields(record) if each.name != "version"}
-    document["layout"] = asdict(record.layout)
-    arrays = {key: asdict(array) for key, array in record.arrays.items()}
+    document = vars(record) | {"layout": vars(record.layout)}
+    del document["version"]
+    arrays = {key: vars(array) for key, array in record.arrays.items()}
     return document | {"arrays": arrays, "kept": {str(n): kept._asdict() for n, kept in record.kept.items()}}
 
 

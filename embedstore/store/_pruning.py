@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ._format import ROW_ARRAYS
-from ._rows import Frames, table_files
+from ._rows import table_files
 from ._store import Store
 
 
@@ -25,7 +25,7 @@ class PrunedStore(Store):
         table = [self.form.hold_part(*file) for file in table_files(whole.rows[kept])] if kept.any() else []
         self._manifest = replace(whole.manifest, table=table, features=records)
 
-    def commit(self, rows: Frames, skipped: pd.DataFrame) -> None:
+    def commit(self, rows: pd.DataFrame, skipped: pd.DataFrame) -> None:
         """Change the whole store's table and features in one step. ``rows`` starts with the kept ones."""
         with self._whole.writing() as writer:
             records = [

@@ -126,11 +126,12 @@ class BlockReader:
         try:
             return self._form.read(chunk, digest)
         except BadBytes:
-            # A job may have added entries to the last block since this record was read.
-            n_entries = (record.end or 0) - chunk.start
-            if not digest or not 0 < n_entries < chunk.capacity:
+            # The last block may have gained entries since this record was read, or from an append that died.
+            n_entries = (record.end or record.n_rows) - chunk.start
+            if not digest or n_entries <= 0 or number < len(record.blocks) - 1:
                 raise
-            if self._form.read_manifest().features.get(record.name, record).end == record.end:
+            now = self._form.read_manifest()
+            if not now.interrupted and now.features.get(record.name, record).blocks == record.blocks:
                 raise
             return self._form.read_kept(chunk, Kept(n_entries, digest))
 

@@ -7,16 +7,20 @@ import numpy as np
 
 from .._arrays.cache import cached
 from .._errors import InputError
-from .._io.urls import ObjectInfo, Url
+from .._io.urls import AccessDeniedError, ObjectInfo, Url
 from ._backends import Backend, BadBytes, Pieces
 from ._format import checksum
+from ._manifest import JOURNAL
 
 
 class RemoteBackend(Backend):
-    """The objects below a URL. Keys in ``uploaded`` were put by an earlier run of the same copy, and are skipped."""
+    """The objects below a URL. Keys in ``uploaded`` were put by an earlier run of the same copy, and are skipped.
 
-    def __init__(self, folder: Url, uploaded: frozenset[str] = frozenset()) -> None:
-        self._folder, self._uploaded = folder, uploaded
+    No object that is put has many more than ``most_bytes``, which decides the size of an upload's parts.
+    """
+
+    def __init__(self, folder: Url, uploaded: frozenset[str] = frozenset(), most_bytes: int = 0) -> None:
+        self._folder, self._uploaded, self._most_bytes = folder, uploaded, most_bytes
         self._objects: dict[str, ObjectInfo] = {}
         self._listed: set[str] = set()
 
@@ -27,7 +31,7 @@ class RemoteBackend(Backend):
         return self._info(key).size
 
     def get(self, key: str, start: int = 0, size: int | None = None) -> bytes:
-        with _missing_as_damage():
+        with _missing_as_damage(key):
             if not start and size is None:
                 return (self._folder / key).read_bytes()
             stop = self.size(key) if size is None else min(start + size, self.size(key))
@@ -50,21 +54,22 @@ class RemoteBackend(Backend):
     def put(self, key: str, pieces: Pieces) -> None:
         if key not in self._uploaded:
             # Pieces that are in memory already go in one request. Others stream, as the parts of one upload.
-            (self._folder / key).write(b"".join(pieces) if isinstance(pieces, list) else pieces)
+            (self._folder / key).write(b"".join(pieces) if isinstance(pieces, list) else pieces, self._most_bytes)
 
     def list(self, prefix: str) -> list[str]:
-        if not self._folder.in_bucket:
+        if not self._folder.has_folders:
             return []
         return sorted({name.partition("/")[0] for name, _ in (self._folder / prefix).walk()})
 
     def _info(self, key: str) -> ObjectInfo:
         """An object's size and version. One listing answers for all the blocks of a feature."""
         folder = key.rpartition("/")[0]
-        if self._folder.in_bucket and folder.endswith("/values") and folder not in self._listed:
-            self._objects.update({f"{folder}/{name}": info for name, info in (self._folder / folder).walk()})
+        if self._folder.has_folders and folder.endswith("/values") and folder not in self._listed:
+            with suppress(AccessDeniedError):  # the right to read need not include that to list
+                self._objects.update({f"{folder}/{name}": info for name, info in (self._folder / folder).walk()})
             self._listed.add(folder)
         if key not in self._objects:
-            with _missing_as_damage():
+            with _missing_as_damage(key):
                 self._objects[key] = (self._folder / key).info()
         return self._objects[key]
 
@@ -74,10 +79,15 @@ class _NotAsExpected(Exception):
 
 
 @contextmanager
-def _missing_as_damage() -> Iterator[None]:
+def _missing_as_damage(key: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
+        raise BadBytes("is missing") from None
+    except AccessDeniedError:
+        # Some servers deny a key that is not there, and a store at rest has no journal.
+        if not key.endswith(f"/{JOURNAL}"):
+            raise
         raise BadBytes("is missing") from None
 
 
@@ -87,7 +97,7 @@ def unfinished_marker(url: Url) -> Url:
 
 
 @contextmanager
-def uploading(url: Url, roots: list[Url], contents: str) -> Iterator[RemoteBackend]:
+def uploading(url: Url, roots: list[Url], contents: str, size: int) -> Iterator[RemoteBackend]:
     """Yield the back end to write the store ``url`` with, whose objects will lie under ``roots``.
 
     A bucket cannot rename a draft into place. The store is written where it will stay, and counts as one once its
@@ -101,5 +111,5 @@ def uploading(url: Url, roots: list[Url], contents: str) -> Iterator[RemoteBacke
             f"{url} holds part of another copy. Choose another name, or delete all that starts with {url} first."
         )
     uploaded = {f"{root.name}/{name}" for root in roots for name, _ in root.walk()}
-    yield RemoteBackend(url.parent, frozenset(uploaded))
+    yield RemoteBackend(url.parent, frozenset(uploaded), size)
     marker.unlink()

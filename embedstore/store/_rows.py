@@ -5,11 +5,13 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .._errors import InputError
+from ..table._table import Frame, as_frame, as_text, is_frame, stack
 from ._manifest import TablePart
 
 REASON = "skip_reason"
@@ -22,18 +24,25 @@ Frames: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
 PartFile = tuple[TablePart, bytes]
 
 
-def each_frame(rows: Frames) -> Iterable[pd.DataFrame]:
-    """The DataFrames in ``rows``. Anything else is passed on whole, for :func:`table_files` to refuse."""
-    return rows if isinstance(rows, Iterator | list | tuple) and rows else [rows]
-
-
 def table_files(rows: Frames) -> Iterator[PartFile]:
     """Cut rows into parts. Refuses a table that would not read back as it is."""
-    for frame in each_frame(rows):
+    for frame in [rows] if isinstance(rows, pd.DataFrame) else rows:
         # Converted whole, so that each column has one type in all the parts. Most columns are not copied.
         table = _to_arrow(frame)
         for start in range(0, len(table), PART_ROWS):
             yield _part_file(table.slice(start, PART_ROWS))
+
+
+def gathered(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Join short frames into long ones. Each has the columns of those before it, so the last part names all."""
+    waiting: list[pd.DataFrame] = []
+    for frame in frames:
+        if sum(map(len, waiting)) >= PART_ROWS // 2:
+            yield (long := joined(waiting))
+            waiting = [long[:0]]
+        waiting.append(frame)
+    if any(map(len, waiting)):
+        yield joined(waiting)
 
 
 def skipped_file(skipped: pd.DataFrame | None) -> PartFile | None:
@@ -42,7 +51,33 @@ def skipped_file(skipped: pd.DataFrame | None) -> PartFile | None:
 
 
 def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+    """Concatenate frames, so that no cell changes its value."""
+    if len(frames) > 1 and all(frame.dtypes.equals(frames[0].dtypes) for frame in frames):
+        return pd.concat(frames, ignore_index=True)  # which keeps missing text apart from empty text
+    return stack(frames)
+
+
+def to_frame(part: pa.Table) -> pd.DataFrame:
+    """A part as the DataFrame that it was made of. As floats, Python's integers beside None would be rounded."""
+    return part.to_pandas(integer_object_nulls=True)
+
+
+def checked_frame(rows: Frame) -> pd.DataFrame:
+    """A table of pandas, polars or Arrow as a DataFrame, if it can be a store's."""
+    if not is_frame(rows) or (rows := as_frame(rows)).empty:
+        raise InputError("A store's rows are a DataFrame or an Arrow table, with at least one row and one column.")
+    if not rows.columns.is_unique or not all(isinstance(name, str) for name in rows.columns):
+        raise InputError(f"Each column needs a name of its own, as text. These are {list(rows.columns)}.")
+    return rows
+
+
+def cell_digests(rows: pd.DataFrame) -> np.ndarray:
+    """A 64-bit digest of each row's cells, whatever the order of the columns."""
+    digests = np.zeros(len(rows), np.uint64)
+    for name in sorted(rows):
+        cells = rows[name] if pd.api.types.is_numeric_dtype(rows[name]) else as_text(rows[name])
+        digests = digests * np.uint64(1_000_003) + pd.util.hash_pandas_object(cells, False, categorize=False).to_numpy()
+    return digests
 
 
 def read_part(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
@@ -56,10 +91,6 @@ def column_names(data: bytes) -> list[str]:
 
 
 def _to_arrow(rows: pd.DataFrame) -> pa.Table:
-    if not isinstance(rows, pd.DataFrame) or rows.empty:
-        raise InputError("A store's rows are a pandas DataFrame with at least one row and one column.")
-    if not rows.columns.is_unique or not all(isinstance(name, str) for name in rows.columns):
-        raise InputError(f"Each column needs a name of its own, as text. These are {list(rows.columns)}.")
     try:
         return pa.Table.from_pandas(rows, preserve_index=False)
     except (pa.ArrowException, OverflowError, UnicodeError) as error:

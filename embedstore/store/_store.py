@@ -2,10 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike
 from .._arrays.lazy import LazyFeature
 from .._errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
 from .._io.urls import locate
-from .._names import POOLINGS, SPANS, VIEWS, canonical, pooling_of
+from .._names import POOLINGS, SPANS, VIEWS, pooling_of
 from ._backends import BadBytes, LocalBackend
 from ._batches import Batches
 from ._format import FeatureRecord
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+    from ..table._table import Frame
     from ._rows import Frames
 
 # So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
@@ -193,16 +193,44 @@ class Store:
         ----------
         name : str
             A name that the store does not have yet, without ``+``.
-        array : array-like, memmap or LazyFeature of shape (n_rows, ...)
-            The dtype is kept. NaN and infinity are refused, and then nothing is stored.
+        array : array-like of shape (n_rows, ...)
+            An array, memmap or LazyFeature, or a table or column of pandas, polars or Arrow. Rows of pandas are matched
+            by their index. The dtype is kept. NaN and infinity are refused, and then nothing is stored.
         """
-        if not isinstance(name, str) or not name.strip() or "+" in name:
-            raise InputError(f"{name!r} cannot name a feature. Use some text without '+', which joins names.")
+        from ._values import as_array, feature_name
+
         with self.writing() as writer:
+            stored_as = feature_name(name)
             # An array may take the name of a pooled view, which saves pooling it at each read.
-            if name in self and (not pooling_of(name) or canonical(name) in self.features):
+            if name in self and (not pooling_of(name) or stored_as in self.features):
                 raise InputError(f"{self.path} has '{name}' already. Choose another name, or remove it first.")
-            writer.add_array(canonical(name), array)
+            writer.add_array(stored_as, as_array(name, array, range(len(self))))
+
+    def append(self, rows: "Frame", features: Mapping[str, ArrayLike] | None = None) -> None:
+        """Add rows at the end, with their values. A failure or a kill leaves the store as it was.
+
+        Encoded features cover the new rows once ``embed`` runs again, and reductions once ``reduce`` does.
+
+        Parameters
+        ----------
+        rows : DataFrame of pandas or polars, or Arrow table
+            The new rows. A column that only they or only the stored rows have is blank in the others.
+        features : dict of array-like, optional
+            Their values for each feature that came from :meth:`add` or ``import``, in its shape and dtype.
+
+        Examples
+        --------
+        >>> import embedstore, pandas as pd
+        >>> store = embedstore.create("pets.zarr", pd.DataFrame({"name": ["cat"]}))
+        >>> store.add("size", [[30.0, 4.5]])
+        >>> store.append(pd.DataFrame({"name": ["dog"]}), {"size": [[60.0, 20.0]]})
+        >>> store["size"].shape
+        (2, 2)
+        """
+        from ._appending import append_rows, given_rows
+
+        with self.writing() as writer:
+            append_rows(writer, given_rows(rows, {} if features is None else features, writer.manifest))
 
     def remove(self, name: str) -> None:
         """Delete a stored feature. Its reductions stay, unless they were stale.
@@ -226,16 +254,15 @@ class Store:
         name : str
             The column. ``caption`` and ``image`` cannot change once features were encoded.
         values : array-like of shape (n_rows,)
-            One value for each row, taken by position.
+            One value for each row. A pandas Series is matched to the rows' numbers by its index.
         """
+        from ._values import as_column
+
         with self.writing():
             rows = self.rows
             if name in ("caption", "image") and any(record.identity for record in self.records.values()):
                 raise InputError(f"Features were encoded from '{name}'. To change it, embed into a new store.")
-            if np.shape(values) != (len(rows),):
-                raise InputError(f"'{name}' needs {len(rows):,} values, and has shape {np.shape(values)}.")
-            # By position: a Series would otherwise be aligned by its own index.
-            rows[name] = getattr(values, "array", values)
+            rows[name] = as_column(name, values, len(rows))
             self.put_rows(rows)
 
     def __enter__(self) -> Self:
@@ -283,9 +310,9 @@ class Store:
 
     def read_columns(self, columns: Sequence[str] | None) -> "pd.DataFrame":
         """Some columns of the table, or with None all of them."""
-        from ._rows import joined
+        from ._rows import joined, to_frame
 
-        return joined([batch.to_pandas() for batch in self.row_batches(columns)])
+        return joined([to_frame(batch) for batch in self.row_batches(columns)])
 
     def parts(self, name: str) -> list[str]:
         """The stored features behind a feature, view or join. Refuses if one is absent."""
@@ -333,18 +360,19 @@ class Store:
                 yield self._writer
                 return
             with writing(form, form.backend) as writer:
-                self._look()
+                # Nothing else can change the store now, so the writer's manifest will do, unless it is an upgrade.
+                self._look(None if form.unwritten else writer.manifest)
                 self._writer = writer
                 try:
                     yield writer
                 finally:
                     if writer.has_begun:
-                        self._manifest = replace(writer.manifest, interrupted=False)
+                        self._look(replace(writer.manifest, interrupted=False))
                     self._writer = None
 
     def put_rows(
         self,
-        rows: "Frames",
+        rows: "pd.DataFrame",
         skipped: "pd.DataFrame | None" = None,
         records: list[FeatureRecord] | None = None,
         start: int = 0,
@@ -353,20 +381,10 @@ class Store:
 
         ``skipped``, if given, replaces the list of skipped rows, and ``records`` replace all features.
         """
-        from ._rows import SHORT_PART_ROWS, each_frame, joined, read_part, skipped_file, table_files
+        from ._rows import skipped_file
 
         with self.writing() as writer:
-            frames, listed = iter(each_frame(rows)), writer.manifest.skipped
-            table: list[TablePart] = []
-            # The parts before ``start`` stay. The rows of one that is cut, or is last and short, join the new ones.
-            for part in writer.manifest.table:
-                if part.n_rows <= start and not part.n_rows == start < SHORT_PART_ROWS:
-                    table.append(part)
-                elif start > 0:
-                    earlier = read_part(self.part_bytes(part)).to_pandas()[:start]
-                    frames = chain([joined([earlier, *islice(frames, 1)])], frames)
-                start -= part.n_rows
-            table += [writer.put_part(*file) for file in table_files(frames)]
+            table, listed = writer.put_rows([rows], start), writer.manifest.skipped
             if skipped is not None:
                 listed = writer.put_part(*file) if (file := skipped_file(skipped)) else None
             writer.put_table(table, listed, records)
@@ -378,9 +396,9 @@ class Store:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _turn=threading.RLock())
 
-    def _look(self) -> None:
+    def _look(self, current: Manifest | None = None) -> None:
         """See the store as it is now, again if another job replaced a part of the table meanwhile."""
-        manifest = self.form.read_manifest()
+        manifest = current or self.form.read_manifest()
         while not self._hold_parts(manifest):
             manifest, earlier = self.form.read_manifest(), manifest
             if manifest.generation == earlier.generation:
@@ -438,15 +456,15 @@ def open(path: PathLike, mode: str = "r") -> Store:
     return Store(form, writable=mode != "r")
 
 
-def create(path: PathLike, rows: "pd.DataFrame") -> Store:
+def create(path: PathLike, rows: "Frame") -> Store:
     """Start a store with a table of rows and no features.
 
     Parameters
     ----------
     path : str or path
         A name that ends in ``.zarr`` or ``.h5``, and that nothing has yet.
-    rows : pandas.DataFrame
-        At least one row and one column. The DataFrame's index is not kept.
+    rows : DataFrame of pandas or polars, or Arrow table
+        At least one row and one column. A DataFrame's index is not kept.
 
     Returns
     -------
@@ -460,7 +478,9 @@ def create(path: PathLike, rows: "pd.DataFrame") -> Store:
     >>> len(store), store.features
     (2, [])
     """
-    return start(path, [rows], None)
+    from ._rows import checked_frame
+
+    return start(path, checked_frame(rows), None)
 
 
 def start(path: PathLike, rows: "Frames", skipped: "pd.DataFrame | None") -> Store:

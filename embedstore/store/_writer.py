@@ -12,8 +12,8 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import count, takewhile
-from typing import Any, NamedTuple
+from itertools import chain, count, takewhile
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,17 @@ from .._arrays.threads import map_ahead
 from .._errors import DamagedStoreError, InputError
 from .._io.locks import DISK_FULL
 from ._backends import BadBytes, LocalBackend, Pieces, check_space
-from ._format import BLOCK_BYTES, DTYPES, ROW_ARRAYS, Chunk, FeatureRecord, Layout, as_bytes, checksum
+from ._format import BLOCK_BYTES, ROW_ARRAYS, Chunk, FeatureRecord, Layout, as_bytes, checksum
 from ._forms import FolderForm
 from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart
+from ._reader import BlockReader
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A power cut can cost the blocks of this last stretch of time. A kill costs none that were committed.
 _SYNC_SECONDS = 1.0
-_ADD_THREADS = 4
+STAGING_THREADS = 4
 
 
 class Staged(NamedTuple):
@@ -85,11 +89,18 @@ class Writer:
         self._synced_at = time.monotonic()
         # The small chunks that may wait for their places, in the mirror, with their checksums.
         self._waiting: set[tuple[Chunk, str]] = set()
+        # The features whose files are in order, so that a change costs little in a store of many.
+        self._in_order = {} if manifest.interrupted else {record.name: record for record in manifest.finished}
 
     def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
-        """List these features, in place of any with their names, and drop those named in ``without``."""
+        """List these features, in place of any with their names, and drop those named in ``without``.
+
+        With neither, the files of all features are put in order.
+        """
         with self._lock:
-            self._begin()
+            self.begin()
+            if not records and not without:
+                self._in_order = {}
             features = self.manifest.features | {record.name: record for record in records}
             listed = {name: record for name, record in features.items() if name not in without}
             self._write_manifest(replace(self.manifest, features=listed))
@@ -120,11 +131,11 @@ class Writer:
 
         With ``start``, the row arrays among them replace only the rows from there on.
         """
-        self._begin()
+        self.begin()
         for name, array in arrays.items():
             first = record.chunk_start(start) if name in ROW_ARRAYS else 0
             if name in ROW_ARRAYS and first < start:
-                with self._reading(record.name):
+                with self._reading(f"'{record.name}'"):
                     array = np.concatenate([self._form.read_array(record, name, first, start), array])
             record = record.with_arrays({name: array}, first)
             for chunk, digest in record.array_chunks(name).items():
@@ -134,17 +145,32 @@ class Writer:
 
     def put_part(self, part: TablePart, data: bytes) -> TablePart:
         """Write a part of the table. It counts once :meth:`put_table` lists it."""
-        self._begin()
+        self.begin()
         if part not in self.manifest.parts:
             self.staging.replace_files({key: [data] for key in self._record_keys(part.file)})
         return part
+
+    def put_rows(self, frames: Iterable["pd.DataFrame"], start: int) -> list[TablePart]:
+        """Write the parts of a table that has these rows from ``start`` on. Returns all of its parts, in order."""
+        from ._rows import SHORT_PART_ROWS, gathered, read_part, table_files, to_frame
+
+        table, earlier = [], []
+        # The parts before ``start`` stay. The rows of one that is cut, or is last and short, join the new ones.
+        for part in self.manifest.table:
+            if stays := part.n_rows <= start and not part.n_rows == start < SHORT_PART_ROWS:
+                table.append(part)
+            if 0 < start <= part.n_rows:
+                with self._reading("the table"):
+                    earlier = [to_frame(read_part(self._form.read_part(part))[: 0 if stays else start])]
+            start -= part.n_rows
+        return table + [self.put_part(*file) for file in table_files(gathered(chain(earlier, frames)))]
 
     def put_table(
         self, table: list[TablePart], skipped: TablePart | None, records: Sequence[FeatureRecord] | None = None
     ) -> None:
         """Make these parts the table. ``records``, if given, replace all features in the same step."""
         with self._lock:
-            self._begin()
+            self.begin()
             features = self.manifest.features if records is None else {record.name: record for record in records}
             self._write_manifest(replace(self.manifest, table=table, skipped=skipped, features=features))
             if records is not None:
@@ -153,7 +179,7 @@ class Writer:
     def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
         """Store a whole feature at once. A failure before its last block leaves the store as it was."""
         check_space(self._form.address, record.nbytes + sum(array.nbytes for array in arrays.values()))
-        self._begin()
+        self.begin()
 
         def stage(numbered: tuple[int, np.ndarray]) -> Staged:
             number, values = numbered
@@ -168,16 +194,19 @@ class Writer:
             chunk = record.block(number)
             return self.staging.stage(chunk, chunk.padded(values))
 
-        staged = list(map_ahead(stage, enumerate(blocks), _ADD_THREADS))
+        staged = list(map_ahead(stage, enumerate(blocks), STAGING_THREADS))
         if record.name in self.manifest.features:
             self.publish(without=[record.name])
-        self._backend.rename({block.key: self._form.chunk_key(block.chunk) for block in staged})
+        self.put_staged(staged)
         self.publish(replace(self.with_arrays(record, arrays), blocks=[block.checksum for block in staged]))
+
+    def put_staged(self, blocks: Iterable[Staged]) -> None:
+        """Move staged blocks into their places. They count once a record that lists them is published."""
+        self._backend.rename({block.key: self._form.chunk_key(block.chunk) for block in blocks})
 
     def add_array(self, name: str, array: Any, **fields: Any) -> None:
         """Store an ``(n_rows, ...)`` array, in place of any feature called ``name``. ``fields`` go in its record."""
         n_rows = self.manifest.n_rows
-        array = checked_array(name, array, n_rows)
         layout = Layout(tuple(map(int, array.shape[1:])), array.dtype.name)
         n_blocks = math.ceil(n_rows / max(1, BLOCK_BYTES // layout.entry_bytes))
         capacity = math.ceil(n_rows / n_blocks)
@@ -208,12 +237,14 @@ class Writer:
         if self.has_begun:
             if self._mirror_is_ahead or self._backend.size(self._journals[0]):
                 self._write_manifest(self.manifest)
-            self._waiting &= set(self.manifest.small_chunks().items())
+            self._waiting &= set(self._changed().small_chunks().items())
             self._tidy()
+            for record in self.manifest.finished if self.manifest.interrupted else ():
+                self._restore_last_block(record)
             for journal in reversed(self._journals):
                 self._backend.delete(journal)
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
         with self._lock:
             if self.has_begun:
@@ -226,6 +257,7 @@ class Writer:
                     {key: [data] for name, data in self._form.unwritten.items() for key in self._record_keys(name)}
                 )
                 self._write_manifest(self.manifest)
+                self._in_order = {}
                 self._waiting = set(self.manifest.small_chunks().items())
                 self._settle_arrays()
                 self._form.unwritten.clear()
@@ -237,25 +269,32 @@ class Writer:
         return [f"{self._form.records}/{copy}" for copy in self.manifest.copies(name)]
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
-        """Turn damage to the stored part of a feature that is growing into advice."""
+    def _reading(self, what: str) -> Iterator[None]:
+        """Turn damage to the stored part of something that is growing into advice."""
         try:
             yield
         except BadBytes as fault:
             raise DamagedStoreError(
-                f"{self._form.address}: '{name}' cannot grow, as its last chunk {fault}. Run `embedstore repair`."
+                f"{self._form.address}: {what} cannot grow, as its last chunk {fault}. Run `embedstore repair`."
             ) from None
 
     def _with_kept_entries(self, name: str, staged: Staged) -> Staged:
         """Stage a block again, with the entries that it had before in front of its new ones."""
         chunk, kept = staged.chunk, self.manifest.features[name].kept[staged.chunk.number]
-        with self._reading(name):
+        with self._reading(f"'{name}'"):
             values = self._form.read_kept(chunk, kept)
         new = np.frombuffer(self._backend.get(staged.key)[-chunk.nbytes :], chunk.dtype).reshape(chunk.shape)
         if checksum(new) != staged.checksum:
             raise DamagedStoreError(f"{self._backend.address(staged.key)} changed on the disk. Run the job again.")
         values[kept.n_entries :] = new[kept.n_entries :]
         return self.staging.stage(chunk, values)
+
+    def _restore_last_block(self, record: FeatureRecord) -> None:
+        """Take out of a feature's last block what an append added to it before it died."""
+        chunk = record.block(len(record.blocks) - 1)
+        with suppress(DamagedStoreError):
+            if not self._form.has_chunk(chunk, values := BlockReader(self._form, record).block(chunk.number)):
+                self.staging.replace_files({self._form.chunk_key(chunk): self._form.encode(chunk, values)})
 
     def _put_waiting(self, chunk: Chunk, digest: str, values: np.ndarray) -> None:
         """Write a small chunk to the mirror. It takes its place once the manifest that lists it is safe."""
@@ -276,19 +315,25 @@ class Writer:
         self.staging.replace_files({key: [data] for key in reversed(self._record_keys(MANIFEST))})
         self.manifest, self._mirror_is_ahead = manifest, False
 
+    def _changed(self) -> Manifest:
+        """The manifest, with only the features whose files may not be in order."""
+        features = self.manifest.features
+        return replace(self.manifest, features={n: r for n, r in features.items() if self._in_order.get(n) is not r})
+
     def _tidy(self) -> None:
         """Bring all other files into line with the manifest."""
         self._settle_arrays()
         for key in self._form.unfinished_metadata(self.manifest):
             self._backend.delete(key)
-        self.staging.replace_files({key: [data] for key, data in self._form.outdated_metadata(self.manifest).items()})
+        outdated = self._form.outdated_metadata(self.manifest, self._changed().features)
+        self.staging.replace_files({key: [data] for key, data in outdated.items()})
         for key in self._unlisted_keys():
             self._backend.delete(key)
 
     def _settle_arrays(self) -> None:
         """Put the waiting chunks that the manifest lists in their places."""
         form = self._form
-        for chunk, digest in self.manifest.small_chunks().items():
+        for chunk, digest in self._changed().small_chunks().items():
             if (chunk, digest) in self._waiting:
                 # A chunk that is intact nowhere is left for `verify` to report.
                 with suppress(BadBytes):
@@ -300,13 +345,14 @@ class Writer:
     def _unlisted_keys(self) -> Iterator[str]:
         """Earlier parts of the table and versions of chunks, and the chunks of features that shrank or were removed."""
         form, backend, manifest = self._form, self._backend, self.manifest
-        files = {part.file for part in manifest.parts} | set(manifest.small_chunks().values())
+        arrays = (array for record in manifest.features.values() for array in record.arrays.values())
+        files = {part.file for part in manifest.parts}.union(*(array.checksums for array in arrays))
         files |= {digest for _, digest in self._waiting}
         for folder in (form.records, f"{form.records}/{MIRROR}"):
             for name in set(backend.list(folder)) - files:
                 if re.fullmatch(r"(rows|skipped)-\w{16}\.parquet|[0-9a-f]{16}", name):
                     yield f"{folder}/{name}"
-        for record in manifest.features.values():
+        for record in self._changed().features.values():
             last_chunks = [list(record.array_chunks(name))[-1] for name in record.arrays]
             for last in (*last_chunks, record.block(len(record.blocks) - 1)):
                 later = (form.chunk_key(last._replace(number=number)) for number in count(last.number + 1))
@@ -338,18 +384,3 @@ def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
             writer.end()
         finally:
             backend.delete(writer.staging.folder)
-
-
-def checked_array(name: str, array: Any, n_rows: int) -> Any:
-    """Refuse what cannot be a feature. Memmaps and lazy features are returned unread."""
-    if not isinstance(getattr(array, "dtype", None), np.dtype) or hasattr(array, "iloc"):
-        array = np.asarray(array)
-    if hasattr(array, "toarray"):
-        raise InputError(f"'{name}' is a sparse matrix, and a store is dense. Pass its toarray().")
-    if np.ma.is_masked(array):
-        raise InputError(f"'{name}' has masked values, and a store keeps no mask. Fill them first.")
-    if array.dtype.name not in DTYPES:
-        raise InputError(f"'{name}' holds {array.dtype}, and a feature holds numbers. Convert it first.")
-    if array.shape[:1] != (n_rows,) or 0 in array.shape:
-        raise InputError(f"'{name}' has shape {array.shape}; it needs values for the {n_rows:,} rows.")
-    return array

@@ -1,7 +1,7 @@
 """Merging an input table into a store's rows: which rows are new, and which cells are corrected."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,8 @@ class Merged:
     n_new: int
     # The number of stored cells that change, by column.
     corrections: dict[str, int]
+    # The number of stored cells that stay although the input differs, by column.
+    withheld: dict[str, int] = field(default_factory=dict)
 
 
 def related_rows(stored: Iterable[pd.DataFrame], inputs: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -53,12 +55,14 @@ def related_rows(stored: Iterable[pd.DataFrame], inputs: Sequence[pd.DataFrame])
     return pd.concat(found)
 
 
-def merge(stored: pd.DataFrame | None, table: Table, store_name: str, n_unrelated: int = 0) -> Merged:
+def merge(
+    stored: pd.DataFrame | None, table: Table, store_name: str, n_unrelated: int = 0, overwrite: bool = False
+) -> Merged:
     """Merge ``table`` into the ``stored`` rows, which are None for a new store.
 
     A row is identified by its image, caption and source. Repeats count: the second copy of a row in the input is the
-    second copy in the store. The input's other cells correct the stored ones. If ``stored`` came from `related_rows`,
-    ``n_unrelated`` is the number of rows that it left out.
+    second copy in the store. The input's other cells fill the stored ones that are blank, and replace others only
+    with ``overwrite``. If ``stored`` came from `related_rows`, ``n_unrelated`` is the number of rows that it left out.
     """
     if stored is None:
         return Merged(table, np.ones(len(table.rows), bool), len(table.rows), {})
@@ -76,21 +80,23 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str, n_unrelate
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
     positions = _stored_positions(old, new, table, content, store_name, len(old) + n_unrelated)
     known, fresh = np.flatnonzero(positions >= 0), np.flatnonzero(positions < 0)
-    incoming = table.rows.copy()
-    if "caption" in shared:
-        # The stored spelling stays, as the features were made from it.
-        new["caption"] = _with_stored_cells(new["caption"], old["caption"], known, positions)
-        incoming["caption"] = new["caption"]
-    for part, columns in table.files:
-        # A column that one file lacks says nothing about that file's rows.
-        in_file = known[(known >= part.start) & (known < part.stop)]
-        for name in set(shared) - set(columns):
-            new[name] = _with_stored_cells(new[name], old[name], in_file, positions)
-            incoming[name] = new[name]
+    incoming, withheld = table.rows.copy(), {}
     corrections |= {name: len(known) for name in table.rows if name not in stored and len(known)}
     for name in shared:
-        if changed := int((old[name].array[positions[known]] != new[name].array[known]).sum()):
-            corrections[name] = changed
+        # A column that one file lacks says nothing about that file's rows.
+        is_given = np.ones(len(new), bool)
+        for part, columns in table.files:
+            is_given[part] = name in columns
+        differing = known[old[name].array[positions[known]] != new[name].array[known]]
+        # The stored spelling of a caption stays, as the features were made from it.
+        is_offered = is_given[differing] & (name != "caption")
+        is_taken = is_offered & (overwrite | np.asarray(old[name].array[positions[differing]] == ""))
+        if not is_taken.all():
+            taken = np.arange(len(new))
+            taken[differing[~is_taken]] = len(new) + positions[differing[~is_taken]]
+            incoming[name] = stack([incoming[[name]], stored[[name]]])[name].array[taken]
+        corrections |= {name: int(is_taken.sum())} if is_taken.any() else {}
+        withheld |= {name: int((is_offered & ~is_taken).sum())} if (is_offered & ~is_taken).any() else {}
 
     positions[fresh] = len(old) + np.arange(len(fresh))
     in_input = np.zeros(len(old) + len(fresh), bool)
@@ -106,19 +112,14 @@ def merge(stored: pd.DataFrame | None, table: Table, store_name: str, n_unrelate
             rows[name] = _restore_dtype(rows[name], stored[name])
     origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
     origins[positions], lines[positions] = table.origins, table.lines
-    return Merged(Table(rows, origins, lines, table.folders, notes=table.notes), in_input, len(fresh), corrections)
+    return Merged(
+        replace(table, rows=rows, origins=origins, lines=lines, files=()), in_input, len(fresh), corrections, withheld
+    )
 
 
 def _adds_no_spelling(stored: pd.DataFrame, rows: pd.DataFrame) -> bool:
     """Return whether ``rows`` spell each stored source as the store does."""
     return "source" not in rows or _stored_spelling(rows["source"], stored["source"]).equals(rows["source"])
-
-
-def _with_stored_cells(new: pd.Series, old: pd.Series, rows: np.ndarray, positions: np.ndarray) -> pd.Series:
-    """Return ``new``, with each of these ``rows`` taken from its position in ``old``."""
-    taken = np.arange(len(new))
-    taken[rows] = len(new) + positions[rows]
-    return pd.concat([new, old]).take(taken).set_axis(new.index)
 
 
 def _align_names(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Table, dict[str, int]]:

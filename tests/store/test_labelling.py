@@ -1,0 +1,140 @@
+"""`label`, and the other ways in which a store's cells change or must not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import embedstore
+from embedstore import InputError, label
+from embedstore.table._respelling import is_respelling
+from tests import fakes
+from tests.store.files import contents
+
+ROWS = pd.DataFrame(
+    {
+        "code": ["007", "010", "1-2", "x", "y", "z"],
+        "id": 2**62 + np.arange(6) * 1_000_003,
+        "caption": ["-ish", "a café", "two  spaces ", "1/2", "a dog", "a dog"],
+        "score": np.float32([0.123456789, 1, 2, 3, 4, 5]),
+        "topic": ["cat", "", "dog", "", "dog", "cat"],
+    }
+)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return embedstore.create(tmp_path / "s.zarr", ROWS)
+
+
+def csv(tmp_path, text):
+    (file := tmp_path / "labels.csv").write_text(text, encoding="utf-8")
+    return file
+
+
+@pytest.mark.slow
+def test_some_cells_are_set_and_counted(store, tmp_path, cli):
+    store.add("x", np.eye(6))
+    fingerprint = store["x"].fingerprint()
+    file = csv(tmp_path, "Row,Topic,stars,sure\n2,cat ,3,\n1,bird,,TRUE\n0,,5,false\n4.0,dog,,\n")
+    assert "5 added, 1 changed" in cli("label", store.path, file).stdout
+    expected = ROWS.assign(
+        topic=["cat", "bird", "cat", "", "dog", "cat"],
+        stars=pd.array([5, None, 3, None, None, None], "Int64"),
+        sure=pd.array([False, True, None, None, None, None], "boolean"),
+    )
+    pd.testing.assert_frame_equal((after := embedstore.open(store.path)).rows, expected)
+    assert after["x"].fingerprint() == fingerprint
+    assert label(store, file) == (0, 0)
+
+
+def test_columns_keep_their_types(tmp_path):
+    rows = pd.DataFrame(
+        {"n": np.int8([1, 2]), "yes": [True, False], "kind": pd.Categorical(["a", "b"]), "p": np.float32([0.5, np.nan])}
+    ).assign(day=pd.to_datetime(["2024-01-02", "2024-03-04"]), name=["01", None])
+    store = embedstore.create(tmp_path / "s.zarr", rows)
+    assert label(store, csv(tmp_path, "row;n;yes;kind;p;day;name\n1;7;TRUE;c;0,25;2025-01-01;1\n")) == (2, 4)
+    assert store.rows.iloc[1].tolist() == [7, True, "c", 0.25, pd.Timestamp("2025-01-01"), "01"]
+    assert list(map(str, store.rows.dtypes)) == list(map(str, rows.dtypes))
+    label(store, pd.DataFrame({"row": [0], "n": [300.5]}))
+    assert store.rows["n"].tolist() == [300.5, 7]
+
+
+@pytest.mark.parametrize(("on", "keys"), [("id", ROWS["id"][[3, 1]]), ("code", ["x", "10"])])
+def test_any_key(store, on, keys):
+    assert label(store, pd.DataFrame({on: keys, "topic": ["ant", "bee"]}), on) == (2, 0)
+    assert store.rows["topic"].tolist() == ["cat", "bee", "dog", "ant", "dog", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("text", "on", "message"),
+    [
+        ("row,topic\n1,a\n6,a\n", None, "line 3: the row '6' is in no row"),
+        ("row,topic\n-1,a\n", None, "is in no row"),
+        ("row,topic\n1,a\n,b\n", None, "line 3: the row '' is in no row"),
+        ("row,topic\n1,a\n1,a\n", None, "line 3: the row '1' is repeated"),
+        ("caption,topic\na dog,a\n", "caption", "is in several rows"),
+        ("id,topic\n4.61169E+18,a\n", "id", "is in no row"),
+        ("id,topic\n1,a\n", None, "'row'"),
+        ("name,topic\n1,a\n", "name", "no column 'name'"),
+        ("row,topic,score\n1,a,high\n", None, "line 2: 'high' is not plainly floating"),
+        ("row,caption,topic,suggestion\n0,a dog,a,\n1,-ish,b,\n", None, "for this store"),
+    ],
+)
+def test_an_error_changes_nothing(store, tmp_path, text, on, message):
+    file = csv(tmp_path, text)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=message):
+        label(store, file, on)
+    assert contents(tmp_path) == before
+
+
+def test_a_review_that_a_spreadsheet_has_saved_changes_only_its_target(store, tmp_path):
+    file = csv(
+        tmp_path,
+        "\ufeffrow;code;id;caption;score;topic;suggestion\r\n"
+        "0;7;4,61169E+18;#NAME?;0,123457;;dog\r\n"
+        "2;02. Jan;4611686018429380000;two spaces;2;cat;cat\r\n"
+        "3;x;4,61169E+18;1/2;3;;dog\r\n"
+        "1;10;4,61169E+18;a cafe\u0301;1;bird;dog\r\n;;;;;;\r\n",
+    )
+    with pytest.warns(UserWarning, match="line 3: 'code' differs"):
+        assert label(store, file) == (1, 1)
+    pd.testing.assert_frame_equal(store.rows, ROWS.assign(topic=["cat", "bird", "cat", "", "dog", "cat"]))
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "is_same"),
+    [
+        ("2024-01-02 13:05:07", "1/2/24 1:05 PM", True),
+        ("True", "TRUE", True),
+        ("2024-01-02", "2024-02-01", False),
+        ("2.4", "2", False),
+        ("1234567", "1234560", False),
+        ("cat", "Cat", False),
+    ],
+)
+def test_a_respelling_is_told_from_an_edit(stored, given, is_same):
+    assert is_respelling(stored, given) == is_same
+
+
+def test_a_series_is_matched_by_its_index(store):
+    shuffled = ROWS.sample(frac=1, random_state=0)
+    store.set_column("again", shuffled["topic"])
+    store.add("x", shuffled[["score"]])
+    assert store.rows["again"].tolist() == ROWS["topic"].tolist()
+    np.testing.assert_array_equal(store["x"][:, 0], ROWS["score"])
+    with pytest.raises(InputError, match="to_numpy"):
+        store.set_column("again", ROWS.set_index("code")["topic"])
+
+
+def test_embed_keeps_corrections_and_label_keeps_captions(path):
+    rows = fakes.table(8).assign(sure=True, note="")
+    embedstore.embed(rows, path, "fake", progress=False)
+    with pytest.warns(UserWarning, match="'caption' differs"):
+        label(path, pd.DataFrame({"row": [2], "caption": ["other"], "label": ["fixed"], "sure": [False]}))
+    corrected = embedstore.open(path).rows
+    assert corrected["caption"].equals(rows["caption"])
+    with pytest.warns(UserWarning, match="overwrite"):
+        again = embedstore.embed(rows.assign(note="filled"), path, "fake-mean", progress=False)
+    pd.testing.assert_frame_equal(again.rows, corrected.assign(note="filled"))
+    pd.testing.assert_frame_equal(embedstore.embed(rows, path, "fake", overwrite=True, progress=False).rows, rows)
