@@ -55,7 +55,8 @@ APPENDS = {
 }
 OTHERS = {
     "nothing new": {"table": TABLE[60:63]},
-    "a correction": {"table": TABLE[60:63].assign(fold=-1)},
+    "a correction": {"table": TABLE[60:63].assign(fold=-1), "overwrite": True},
+    "a correction that is withheld": {"table": TABLE[60:63].assign(fold=-1)},
     "a correction among new rows": {"table": pd.concat([TABLE[60:61].assign(label="machine"), NEW])},
     "a file for a stored id": {"table": NEW.assign(image="77.jpg")},
     "a new column": {"table": NEW.assign(note="n")},

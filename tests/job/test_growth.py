@@ -53,9 +53,9 @@ def test_columns_are_corrected_without_encoding(path, encoded):
     embed(TABLE.assign(fold=range(48)), path, "fake")
     corrected = TABLE.assign(label=TABLE.label[::-1].to_numpy(), source="renamed", note="n")
     encoded()
-    embed(corrected[::-1], path, "fake")
+    embed(corrected[::-1], path, "fake", overwrite=True)
     corrected.loc[7, "note"] = "only this row"
-    rows = embed(corrected[7:8], path, "fake").rows
+    rows = embed(corrected[7:8], path, "fake", overwrite=True).rows
     assert encoded() == 0
     pd.testing.assert_frame_equal(rows, corrected.assign(fold=range(48)), check_like=True)
 

@@ -118,7 +118,7 @@ def test_the_list_outlasts_corrections_and_takes_new_captions_of_its_photos(embe
     cut(tmp_path, 1)
     embed(path := tmp_path / "s.zarr", TABLE[:12], on_error="skip")
     embedstore.open(path, "r+").set_column("fold", range(8))
-    assert set(embed(path, TABLE[:12].assign(source="renamed"), "fake").rows.source) == {"renamed"}
+    assert set(embed(path, TABLE[:12].assign(source="renamed"), "fake", overwrite=True).rows.source) == {"renamed"}
     store = embed(path, TABLE[3:5].assign(caption="new"), "fake")
     assert (store.rows.number.tolist(), store.skipped.number.tolist()) == (
         [0, 1, 2, 3, 8, 9, 10, 11, 3],

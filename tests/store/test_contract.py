@@ -170,7 +170,7 @@ def test_columns_are_corrected_and_features_removed(path):
     with pytest.raises(InputError, match="encoded from 'caption'"):
         store.set_column("caption", ["x"] * 30)
     again = embedstore.open(path)
-    assert (again.features, again.rows.fold.tolist()) == (["fake-mean"], list(range(30)))
+    assert (again.features, again.rows.fold.tolist()) == (["fake-mean"], list(range(29, -1, -1)))
     assert len(files(path.parent)) < size
     assert embedstore.verify(path).ok
 
