@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from .._errors import DataWarning, InputError
 from ..encoders._registry import RECOMMENDED_IMAGE, RECOMMENDED_TEXT, Request, requests
-from ..photos._photos import Folders, image_folders
+from ..photos._photos import Folders, are_photos, image_folders
 from ..store._locations import PathLike, claimed, exists, store_path
 from ..store._store import Store, open, start
 from ..store._writer import Writer
@@ -104,6 +104,8 @@ def embed(
     watch, folders = Stopwatch(), image_folders(images)
     if on_error not in ("stop", "skip"):
         raise InputError(f'`on_error` is "stop" or "skip", not {on_error!r}.')
+    if are_photos(getattr(table, "image", None)):
+        raise InputError("A store's rows name their photos. Save these as files, or use `embedstore.encode`.")
     with ExitStack() as stack:
         with watch.stage("planning"):
             # 1. Check the arguments, and keep other jobs away from the store.

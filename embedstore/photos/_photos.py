@@ -207,7 +207,7 @@ class PhotoFolders:
 def check_folders(folders: Sequence[Location]) -> PhotoFolders:
     """Return these folders to look names up in. Raises an InputError unless each is a folder or an archive."""
     for folder in folders:
-        if isinstance(folder, Url) and not folder.in_bucket:
+        if isinstance(folder, Url) and not folder.has_folders:
             continue  # a web server cannot say whether a folder is there
         if not folder.is_dir() and not (folder.is_file() and Archive.at(folder).photos):
             raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")

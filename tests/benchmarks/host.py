@@ -4,9 +4,9 @@
     python -m tests.benchmarks.host photos [FOLDER]
     python -m tests.benchmarks.host cosines [FOLDER]
 
-`ngrams` gives CPU time, the least of five turns. `photos` gives wall time on all cores, the least of two turns: `embed`
-from the files to a store, beside timm's transform in a `DataLoader`. Neither runs a network. The photos are mosaics of
-real ones, so that they are sharp at every size. They are made once in FOLDER.
+`ngrams` times `encode`, as the least of three turns. `photos` gives wall time on all cores, the least of two turns, of
+`embed` from the files to a store, beside timm's transform in a `DataLoader`. Neither runs a network. The photos are
+mosaics of real ones, so that they are sharp at every size. They are made once in FOLDER.
 """
 
 import io
@@ -55,8 +55,9 @@ def compare_ngrams(kind, captions):
         return words.transform(marked) + letters.transform(marked)
 
     same = np.array_equal(ours(), theirs().astype(np.float32).toarray().astype(np.float16))
-    fast, slow = 1e6 * least_seconds(time.process_time, 5, ours, theirs) / len(captions)
-    print(f"ngrams, {kind}: {fast:.1f} us; HashingVectorizer: {slow:.0f} us; {slow / fast:.1f}x; same values: {same}")
+    for name, clock in (("CPU", time.process_time), ("wall", time.perf_counter)):
+        fast, slow = 1e6 * least_seconds(clock, 3, ours, theirs) / len(captions)
+        print(f"{kind}, {name}: {fast:.1f} us; HashingVectorizer: {slow:.0f} us; {slow / fast:.1f}x; same: {same}")
 
 
 def ngrams(size=5000):

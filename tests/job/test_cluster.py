@@ -5,6 +5,8 @@ import ipaddress
 import json
 import logging
 import os
+import platform
+import resource
 import signal
 import subprocess
 import sys
@@ -91,6 +93,20 @@ def test_a_task_that_fails_after_its_job_has_ended_leaves_no_model():
         client.run(gc.disable)
         assert "CUDA error" in client.submit(_engines._attempt, "late", engines, encoder, outlast).result()[2]
         assert not any(client.run(fakes.models_alive).values())
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_a_worker_reuses_the_memory_of_one_photo_for_the_next(tmp_path):
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(50):
+            bytearray(2 << 20)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with cluster_of(1) as cluster, Client(cluster) as client:
+        as_dask_starts_it = client.submit(page_faults, pure=False).result()
+        embedstore.embed(TABLE[:8], tmp_path / "s.zarr", "fake", scheduler=cluster.scheduler_address)
+        assert client.submit(page_faults, pure=False).result() < as_dask_starts_it / 10
 
 
 def test_a_lost_scheduler_is_named_and_the_job_goes_on_later(tmp_path):

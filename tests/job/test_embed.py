@@ -91,6 +91,7 @@ def test_the_dry_run_says_what_the_job_then_writes(tmp_path, cli):
             r"row 0: image '0-0.png' is not under ./ \(11 more are missing\)",
         ),
         (TABLE, {"features": "fake-photo", "images": "nowhere"}, "no image folder nowhere"),
+        (TABLE.assign(image=b"\x89PNG"), {}, "Save these as files"),
         (TABLE[:0], {}, "has no rows"),
         ("absent.csv", {}, "Cannot read absent.csv"),
         (TABLE, {"precision": "int4"}, "no precision 'int4'"),

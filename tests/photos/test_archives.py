@@ -111,7 +111,7 @@ def test_neither_of_two_members_of_one_name_is_chosen(tmp_path):
         assert find_photo("1.png", [tmp_path]) is None
 
 
-@pytest.mark.parametrize("padding", [0, 30_000])
+@pytest.mark.parametrize("padding", [0, 30_000, 400_000])
 def test_a_photo_in_a_remote_tar_costs_at_most_two_requests(tmp_path, monkeypatch, padding):
     members = {f"{n}.png": png(n) + bytes(padding) for n in range(40)} | {f"{n}.txt": f"shade {n}" for n in range(40)}
     write_tar(tmp_path / "0.tar", dict(sorted(members.items(), key=lambda member: int(member[0][:-4]))))
