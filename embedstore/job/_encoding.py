@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -127,10 +128,8 @@ def _texts(cells: list[Any]) -> list[str]:
 def _table_items(table: Table, wanted: Sequence[Request], images: Folders, normalise: bool) -> TableItems:
     photos, folders = None, image_folders(images)
     if require_columns(table, wanted):
-        every = np.ones(len(table.rows), bool)
-        photos = RowPhotos(
-            table, check_folders(folders or table.folders), np.zeros((len(every), 16), np.uint8), every, every
-        )
+        every, none_stored = np.ones(len(table.rows), bool), np.zeros((len(table.rows), 16), np.uint8)
+        photos = RowPhotos(table, check_folders(folders or table.folders), none_stored, every, every)
     return TableItems(table, photos, wanted, build_features(wanted, normalise, {}))
 
 
@@ -157,7 +156,8 @@ def _encoded(items: TableItems, engine: LocalEngine, progress: bool) -> dict[str
 def _fill(arrays: dict[str, np.ndarray], work: Work, progress: bool, model: Model) -> None:
     """Put each item's values into the first row that has it."""
     counts = {name: entry_counts(feature, work.items) for name, feature in work.features.items()}
-    with tqdm(total=len(work.items), desc=", ".join(work.features), disable=not progress) as bar, quiet_decoding():
+    quiet = quiet_decoding() if work.encoder.framing else nullcontext()
+    with tqdm(total=len(work.items), desc=", ".join(work.features), disable=not progress) as bar, quiet:
         for batch, results in encoded_batches(work, model, Stopwatch()):
             for (name, feature), values in zip(work.features.items(), results, strict=True):
                 rows, lengths, flat = work.rows[batch], counts[name][batch], arrays[name].reshape(len(arrays[name]), -1)

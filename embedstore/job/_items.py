@@ -59,7 +59,7 @@ class RowPhotos:
     def __init__(
         self, table: Table, folders: PhotoFolders, stored: np.ndarray, needed: np.ndarray, named: np.ndarray
     ) -> None:
-        self._table, self._folders, encoded = table, folders, stored.any(axis=1)
+        self._table, self._folders, encoded = table, folders, np.count_nonzero(stored, axis=1) > 0
         in_memory = are_photos(table.rows["image"])
         self._of_row, names = pd.factorize(np.arange(len(table.rows)) if in_memory else as_text(table.rows["image"]))
         self._names, self._digests = names.tolist(), np.zeros((len(names), 16), np.uint8)
@@ -168,7 +168,7 @@ class TableItems:
         """How many of the captions that were tokenised so far have no words, and how many are cut short."""
         faults = {"have no words": self._blank & with_blank, "are too long, and only their start is encoded": self._cut}
         return [
-            f"{rows.sum():,} of the captions {what} (the first: {self.table.where(rows.argmax())})."
+            f"{rows.sum():,} of the captions {what} (the first: {self.table.where(int(rows.argmax()))})."
             for what, rows in faults.items()
             if rows.any()
         ]

@@ -198,8 +198,10 @@ class PhotoFolders:
         beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
         for file in [*self._given, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
             try:
-                for name in archive.photos if (archive := self._archive_at(file)) else ():
-                    yield from ((key, ArchivedPhoto(archive, name)) for key in (name, f"id {stem(name)}"))
+                if archive := self._archive_at(file):
+                    yield from (
+                        (key, ArchivedPhoto(archive, n)) for n in archive.photos for key in (n, f"id {stem(n)}")
+                    )
             except InputError as error:  # the names that are sought may have nothing to do with this file
                 warnings.warn(f"{error} Its photos are passed over.", DataWarning, stacklevel=1)
 
