@@ -79,15 +79,16 @@ class Plan:
         head += [f"  column '{name}': set in {count:,} stored rows" for name, count in merged.corrections.items()]
         if absent := rows.n_rows - int(merged.in_input.sum()):
             head.append(f"  {absent:,} stored rows are not in this input, and stay")
-        names = {name for task in self.tasks for name in task.features}
-        if rows.store and merged.n_new and (others := [name for name in rows.store.features if name not in names]):
-            lines.append(f"  not extended to the new rows: {', '.join(others)}")
         size = f"{'up to about ' if estimated else ''}{format_size(total)}"
         return [*head, *lines, f"It will write {size}; the disk has {format_size(free)} free."]
 
     def warnings(self) -> list[str]:
         """What is amiss in the rows, as far as the waves that were planned show."""
-        return [*self.items.caption_notes(), *self.rows.notes, *table_warnings(self.rows.input)]
+        store, notes = self.rows.store, [*self.items.caption_notes(), *self.rows.notes]
+        names = {name for task in self.tasks for name in task.features}
+        if store and self.rows.merged.n_new and (others := [name for name in store.features if name not in names]):
+            notes.append(f"These features are not extended to the new rows: {', '.join(others)}.")
+        return [*notes, *table_warnings(self.rows.input)]
 
 
 def _stored(store: Store, name: str, rows: JobRows) -> FeatureBefore:
