@@ -7,12 +7,21 @@ import click
 from ._flags import with_flags
 from ._options import Command, column_option, reading_options
 
-_JUDGE_HELP = "fast, shipped, or a file that `train` saved."
 
-
-def _running_options(command: Command) -> Command:
-    """Add the options that say where the judge runs, and what it does at a broken shard."""
+def _judging_options(command: Command) -> Command:
+    """Add the options that say which judge it is, what it knows of the data, and where it runs."""
     options = [
+        click.option(
+            "--judge", default="fast", show_default=True, metavar="JUDGE", help="fast, shipped, or a judge's file."
+        ),
+        click.option(
+            "--reference",
+            metavar="TABLE",
+            help="About 2,000 captions by people from the data's own source, such as an older crawl; or about 500 "
+            "labelled rows of each class. Recommended for web text and short captions.",
+        ),
+        column_option("label", "The reference's column of labels, if its name is not a usual one."),
+        click.option("--machine-label", metavar="VALUE", help="For labels such as 0 and 1: which means machine."),
         click.option("--images", multiple=True, metavar="DIR", help="Where the table's photos are. Repeatable."),
         click.option(
             "--on-error",
@@ -33,21 +42,33 @@ def _running_options(command: Command) -> Command:
 @click.argument("data", nargs=-1)
 @click.option("--text", "texts", multiple=True, metavar="CAPTION", help="A caption, instead of DATA. Repeatable.")
 @click.option("--image", metavar="PHOTO", help="The photo that goes with --text, for a judge that looks at it.")
-@click.option("--judge", metavar="JUDGE", help=f"{_JUDGE_HELP}  [default: shipped]")
 @click.option(
     "-o",
     "--output",
+    default="-",
     metavar="FILE.csv|FILE.parquet|DIR/",
     help="A folder gets each shard in its own format, and the same command resumes it.  [default: standard output]",
 )
-@click.option("--keep", metavar="human|machine", help="Write only the rows with this prediction, and those declined.")
-@click.option("--prior", type=float, metavar="P", help="The share of machine captions that you expect.  [default: 0.5]")
-@click.option("--max-fpr", type=float, metavar="R", help="Call at most this share of human captions machine.")
+@click.option("--keep", metavar="CLASS", help="Write only the rows with this prediction, such as human.")
+@click.option(
+    "--declined",
+    type=click.Choice(["keep", "drop"]),
+    help="What becomes of rows that get no verdict.  [default: keep, but drop with a --keep other than human]",
+)
+@click.option("--overwrite", is_flag=True, help="Replace output that was made from another input, judge or options.")
+@click.option("--prior", type=float, metavar="P", help="The expected share of the positive class.  [default: 0.5]")
+@click.option(
+    "--max-fpr",
+    type=float,
+    metavar="R",
+    help="Flag at most this share of the other class, such as people's captions.  "
+    "[default: 0.01 with --reference, or with --keep human and a shipped judge]",
+)
 @click.option("--explain", is_flag=True, help="Add the words that moved each verdict most; + is towards machine.")
-@_running_options
+@_judging_options
 @reading_options
 def predict(data: tuple[str, ...], **options: Any) -> None:
-    """Judge captions: write the rows of DATA with p_machine and a prediction, or only those of one kind.
+    """Judge rows: write those of DATA with their probabilities and a prediction, or only those of one class.
 
     DATA is tables, WebDataset tars, folders or globs of those, or one store.
 
@@ -55,40 +76,32 @@ def predict(data: tuple[str, ...], **options: Any) -> None:
     Example:
       embedstore predict --text "a man riding a wave on top of a surfboard" --explain
       embedstore predict captions.csv --judge mine.judge --max-fpr 0.01 -o verdicts.csv
-      embedstore predict shards/ --judge fast --keep human -o clean/
+      embedstore predict shards/ --keep human --reference old-crawl.parquet -o clean/
     """
-    from judges.curating import _predicting as predicting
+    import judges
 
-    predicting.predict(data, **options)
+    judges.predict(data, **options)
 
 
 @click.command()
 @click.argument("data", nargs=-1, required=True)
-@click.option("--judge", default="fast", show_default=True, metavar="JUDGE", help=_JUDGE_HELP)
 @click.option("--sample", type=int, metavar="N", help="Judge only N rows, drawn evenly from all.")
 @click.option("--seed", default=0, show_default=True, help="Decides the sample.")
-@click.option(
-    "--reference",
-    metavar="LABELLED",
-    help="Captions from your domain, labelled human and machine, on which to measure the judge's errors. "
-    "Recommended for web text and short captions.",
-)
-@column_option("label")
-@click.option("--machine-label", metavar="VALUE", help="For labels such as 0 and 1: the one that means machine.")
 @click.option("--by", metavar="COLUMN", help="Also give the share for each value of this column.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--report", metavar="FILE", help="Write the scores, the shares and examples to this HTML file.")
-@_running_options
+@_judging_options
 @reading_options
 def audit(data: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Estimate the share of captions that machines wrote, corrected for the judge's errors, with a 95% interval.
 
-    DATA is tables, WebDataset tars, folders or globs of those, or one store.
+    DATA is tables, WebDataset tars, folders or globs of those, or one store. With a judge of two other classes, the
+    share is that of the rows of its positive class.
 
     \b
     Example:
       embedstore audit shards/ --by domain --report audit.html
-      embedstore audit "laion/*.parquet" --sample 100000 --reference labelled.csv --json
+      embedstore audit "laion/*.parquet" --sample 100000 --reference old-crawl.parquet --json
     """
     import judges
 

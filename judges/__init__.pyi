@@ -11,6 +11,7 @@ from .classifiers._trees import DecisionTree as DecisionTree
 from .classifiers._trees import GradientBoosting as GradientBoosting
 from .classifiers._trees import RandomForest as RandomForest
 from .curating._auditing import audit as audit
+from .curating._predicting import predict as predict
 from .curating._result import Audit as Audit
 from .evaluation._result import Evaluation as Evaluation
 from .saved._judge import SavedJudge as SavedJudge

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import http.server
 import os
+import re
 import shutil
 import socket
 import socketserver
@@ -88,13 +89,13 @@ def web_server(folder):
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Passes bytes to and from a port, and counts them. Once `limit` bytes have passed, it drops every connection."""
+    """Passes bytes to and from a port, and counts them and the requests. After `limit` bytes it drops them."""
 
     daemon_threads = True
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), None)
-        self.port, self.passed, self.limit = port, 0, float("inf")
+        self.port, self.passed, self.requests, self.limit = port, 0, 0, float("inf")
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def finish_request(self, client, _):
@@ -108,6 +109,7 @@ class Relay(socketserver.ThreadingTCPServer):
         with contextlib.suppress(OSError):
             while (data := source.recv(1 << 16)) and self.passed < self.limit:
                 self.passed += len(data)
+                self.requests += bool(re.match(rb"[A-Z]+ /\S* HTTP/1", data))
                 target.sendall(data)
         for each in (source, target):
             with contextlib.suppress(OSError):

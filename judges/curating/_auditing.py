@@ -2,38 +2,37 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from embedstore import InputError, Store
+from embedstore import InputError
 from embedstore._arrays.ranges import whole_number
-from embedstore._errors import MissingColumnError
+from embedstore._errors import DataWarning
 from embedstore.photos._photos import Folders
-from embedstore.table._columns import read_labels
-from embedstore.table._files import is_pipe
-from embedstore.table._inputs import Inputs
-from embedstore.table._reading import as_list
 from embedstore.table._shards import Shard
-from embedstore.table._table import Table
 from embedstore.table.formats._base import ReadOptions
 
 from ..saved._decisions import REASONS
 from ..saved._judge import SavedJudge, load
 from ..training._arguments import checked_output
-from ._judging import Judging, Source, absolute_folders, find_sources
+from ._contrast import FOREIGN, Contrast, learn_contrast
+from ._judging import Judging, absolute_folders, find_sources, listed
+from ._reference import MOST_ROWS, read_reference
 from ._result import Audit
-from ._shares import LEAST_REFERENCE_ROWS, ReferenceErrors, WriterErrors
-from ._tally import BANDS, FIRST_FLAGGED, MOST_GROUPS, SHAPE, Tally, count_scores, tally_source
-from ._workers import Workers, skipped_note
+from ._sampling import draw
+from ._shares import PeopleErrors, ReferenceErrors, WriterErrors
+from ._tally import BANDS, FIRST_FLAGGED, MOST_GROUPS, Counts, Tally, count_scores, tally_source
+from ._workers import Workers
 
+Errors: TypeAlias = WriterErrors | ReferenceErrors | PeopleErrors
 _SHARDS_TO_FIND_COLUMN = 20  # a column that so many lack is taken for a typing error
-_LABELS = ["human", "machine"]
 _WIDE = 0.25
 _SHORT_BANDS = BANDS.index(25)
 _BAND_NAMES = [f"{least}-{above - 1}" for least, above in pairwise(BANDS)] + [f"{BANDS[-1]}+"]
@@ -66,12 +65,13 @@ def audit(
     data : path, list of paths, DataFrame or Store
         Files, folders of shards or globs, in any format that :func:`embedstore.read_table` reads; or one store.
     judge : SavedJudge or path, default "fast"
-        A judge of ``human`` and ``machine``, or what :func:`load` takes.
+        A judge of two classes, or what :func:`load` takes. The share is that of the second, such as ``machine``.
     sample : int, optional
         Judge only this many rows, drawn evenly from all.
     reference : path, DataFrame or Store, optional
-        Captions from the data's own domain, labelled ``human`` and ``machine``, that the judge was not trained on.
-        Its errors are then measured on these. About 500 of each make the interval narrow even on short captions.
+        Captions from the data's own domain that the judge was not trained on. Without labels they are all by people,
+        and the judge learns how the data differs from them: give about 2,000 from the same crawl. With the labels
+        ``human`` and ``machine``, about 500 of each, the judge's errors are measured on them.
     by : str, optional
         Also give the share for each value of this column, which may have up to 1,000.
     report : path, optional
@@ -107,53 +107,46 @@ def audit(
     >>> found.rows, found.interval[0] <= found.share <= found.interval[1]
     (2, True)
     """
-    data = sorted(data) if isinstance(data, Iterator | set) else data  # such as what `Path.glob` returns
     named = {role: name for role, name in (columns or {}).items() if role != "label"}
-    sources, seed = find_sources(data, named), whole_number("`seed`", seed, 0)
-    references = [] if reference is None else find_sources(reference, {})
+    data, reference, seed = listed(data), listed(reference), whole_number("`seed`", seed, 0)
+    sample = None if sample is None else whole_number("`sample`", sample, 1)
+    sources, references = find_sources(data, named), find_sources(reference, {}) if reference else []
     inputs: list[Any] = [each.path for each in (*sources, *references) if not isinstance(each, pd.DataFrame)]
     if not isinstance(judge, SavedJudge):
         inputs, judge = [*inputs, judge], load(judge, device=device)
     page = None if report is None else checked_output(report, inputs, "`report`")
-    if judge.classes_.tolist() != _LABELS:
-        predicted = ", ".join(judge.classes_) or "a number"
-        raise InputError(f"An audit needs a `judge` of human and machine, and this one predicts {predicted}.")
     judging = Judging(judge, absolute_folders(images), ReadOptions(encoding, named))
     workers = Workers(sources, scheduler, on_error, not judge.runs_models, progress)
 
-    errors: WriterErrors | ReferenceErrors = WriterErrors(judge.training)
-    if reference is not None:
-        counts = _reference_counts(reference, references[0], judging, columns or {}, machine_label)
-        errors = ReferenceErrors(counts, WriterErrors(judge.training))
-    drawn, sizes = [(source, None) for source in sources], list[Any]()
-    if sample is not None:
-        drawn, sizes = _draw(sources, judging, workers, whole_number("`sample`", sample, 1), seed)
-    tally = _tally(drawn, judging, by, bool(page), workers)
-    if workers.skipped:
-        warnings.warn(skipped_note(workers.skipped), stacklevel=2)
+    unaided = WriterErrors(judge.training, judging.two_classes("An audit"))
+    errors: Errors = unaided
+    notes = []
+    if reference:
+        known = read_reference(reference, judging, columns or {}, machine_label)
+        if known.is_positive.any():
+            counts = count_scores(known.rows, known.found, pd.Series(known.is_positive.astype(int)))
+            errors = ReferenceErrors(np.array([Counts.of(counts[label]).scores for label in "01"]), unaided)
+        elif not (state := learn_contrast(known, judging, workers, sample or MOST_ROWS)):
+            notes.append("The data has too few distinct captions to compare with the `reference`, which is not used.")
+        elif (contrast := Contrast(state)).is_foreign:
+            notes.append(f"{FOREIGN}, and is not used. It is from elsewhere, or machines wrote nearly all of them.")
+        else:
+            judging = replace(judging, contrast=contrast)
+            errors = PeopleErrors(Counts.of(count_scores(known.rows, contrast.people, None)[""]).scores, contrast)
 
-    n_rows = sum(size for name, size in sizes if name not in workers.skipped)
-    found = _result(tally, errors, n_rows, by, judge, workers.skipped)
+    drawn = draw(judging, workers, sample, seed) if sample else []
+    chosen = [(each.source, each.rows) for each in drawn if len(each.rows)]
+    tally = _tally(chosen or [(each, None) for each in sources], judging, by, bool(page), workers)
+    if workers.skipped:
+        warnings.warn(workers.skipped_note(), DataWarning, stacklevel=2)
+    n_rows = sum(size for source, size, _ in drawn if not workers.has_skipped(source))
+    found = _result(tally, errors, n_rows, by, judging, notes, workers.skipped)
     if page:
         from ..report._audit import write_audit_report
 
-        named = as_list(data)[0] if isinstance(sources[0], Shard) else "a table"
-        write_audit_report(found, tally.total[:-1].sum(axis=0), tally.examples, Path(named).name, page)
+        name = data[0] if isinstance(sources[0], Shard) else "a table"
+        write_audit_report(found, Counts.of(tally.total).scores.sum(axis=0), tally.examples, Path(name).name, page)
     return found
-
-
-def _draw(
-    sources: Sequence[Source], judging: Judging, workers: Workers, size: int, seed: int
-) -> tuple[list[Any], list[Any]]:
-    """Each source that a sample draws from, with the numbers of its drawn rows; and each one's path and size."""
-    if pipe := next((each for each in sources if isinstance(each, Shard) and is_pipe(each.path)), None):
-        raise InputError(f"`sample` reads the data twice, and {pipe.path} is a pipe. Save it as a file.")
-    readable, sizes = zip(*workers.each_source(judging.count_rows, sources), strict=True)
-    starts = np.cumsum([0, *sizes])
-    rows = np.sort(np.random.default_rng(seed).choice(starts[-1], min(size, starts[-1]), replace=False))
-    parts = zip(readable, starts, np.split(rows, np.searchsorted(rows, starts[1:])), strict=False)
-    names = [str(source.path) if isinstance(source, Shard) else "" for source in readable]
-    return [(source, own - start) for source, start, own in parts if len(own)], list(zip(names, sizes, strict=True))
 
 
 def _tally(drawn: list[Any], judging: Judging, by: str | None, has_examples: bool, workers: Workers) -> Tally:
@@ -176,77 +169,58 @@ def _tally(drawn: list[Any], judging: Judging, by: str | None, has_examples: boo
     return tally
 
 
-def _reference_counts(
-    reference: Any, first: Source, judging: Judging, columns: Mapping[str, str], machine_label: str | int | None
-) -> np.ndarray:
-    """The counts ``(2, bands, bins)`` of the scores of the reference's people and machines."""
-    if isinstance(first, Store):
-        table = Table(first.rows, np.full(len(first.rows), str(first.path)), np.arange(len(first.rows)), ())
-    else:
-        read = partial(Inputs, reference, encoding=judging.reading.encoding, machine_label=machine_label)
-        try:
-            table = read(columns=columns).table()
-        except MissingColumnError:  # the name that was given for the data's captions need not be the reference's
-            table = read(columns={role: name for role, name in columns.items() if role == "label"}).table()
-    table.require("label", "reference")
-    labels = read_labels(table.rows["label"], None, table.where)
-    groups = count_scores(table, judging.assess(table, first), labels)
-    counts = np.array([groups[label][:-1] if label in groups else np.zeros(SHAPE, int) for label in _LABELS])
-    if min(sizes := counts.sum(axis=(1, 2))) < LEAST_REFERENCE_ROWS:
-        raise InputError(
-            f"`reference` has {sizes[0]:,} human and {sizes[1]:,} machine captions that the judge can read. It needs "
-            f"{LEAST_REFERENCE_ROWS} of each at least. Label about 500 of each."
-        )
-    return counts
-
-
 def _result(
     tally: Tally,
-    errors: WriterErrors | ReferenceErrors,
+    errors: Errors,
     n_rows: int,
     by: str | None,
-    judge: SavedJudge,
+    judging: Judging,
+    notes: list[str],
     skipped: dict[str, str],
 ) -> Audit:
     """The audit's figures. ``n_rows`` is the number of rows that a sample was drawn from, or else 0."""
-    counts, reasons, n_read = tally.total[:-1], tally.total[-1], int(tally.total.sum())
+    total = Counts.of(tally.total)
+    n_judged, n_declined = int(total.scores.sum()), int(total.reasons.sum())
 
-    def figures(own: np.ndarray) -> dict[str, Any]:
-        if not (judged := int(own.sum())):
+    def figures(own: Counts) -> dict[str, Any]:
+        if not (judged := int(own.scores.sum())):
             return {"judged": 0, "flagged": None, "share": None, "interval": None}
-        estimate = errors.estimate(own).widened_for_sample(judged, n_read / (n_rows or n_read))
-        share, *interval = (round(each, 6) for each in estimate)
-        flagged = int(own[:, FIRST_FLAGGED:].sum()) / judged
+        # One verdict decides all the repeats of a caption, and it may be wrong.
+        estimate = errors.estimate(own.scores).widened(own.repeats / judged)
+        estimate = estimate.widened_for_sample(judged, (n_judged + n_declined) / n_rows if n_rows else 1)
+        share, *interval = (round(float(each), 6) for each in estimate)
+        flagged = int(own.scores[:, FIRST_FLAGGED:].sum()) / judged
         return {"judged": judged, "flagged": flagged, "share": share, "interval": interval}
 
-    has_lengths, overall = "caption" in judge.columns, figures(counts)
+    has_lengths, overall = "caption" in judging.judge.columns, figures(total)
     by_length = [
-        {"words": _BAND_NAMES[band], **figures(counts * (np.arange(len(BANDS)) == band)[:, None])}
-        for band in np.flatnonzero(counts.any(axis=1) & has_lengths)
+        {"words": _BAND_NAMES[band], **figures(Counts.of(tally.total * (np.arange(len(BANDS) + 1) == band)[:, None]))}
+        for band in np.flatnonzero(total.scores.any(axis=1) & has_lengths)
     ]
-    groups = [
-        {"value": value, "rows": int(own.sum()), "declined": int(own[-1].sum()), **figures(own[:-1])}
-        for value, own in sorted(tally.groups.items(), key=lambda group: (-group[1].sum(), group[0]))
-        if by
-    ]
-    notes = errors.notes(counts) if counts.any() else []
-    if counts.any() and np.ptp(overall["interval"]) > _WIDE:
-        short = counts[:_SHORT_BANDS].sum() / counts.sum() if has_lengths else 0
-        if counts.sum() < 500:
-            notes.append(f"Only {counts.sum():,} captions were judged, which widens the interval.")
-        if short > 0.2:
+    groups = []
+    for value, own in zip(tally.groups, map(Counts.of, tally.groups.values()), strict=True) if by else ():
+        declined = int(own.reasons.sum())
+        groups.append({"value": value, "rows": int(own.scores.sum()) + declined, "declined": declined, **figures(own)})
+    notes += errors.notes(total.scores) if n_judged else []
+    if total.repeats > 0.02 * n_judged:
+        notes.append("Some rows are repeated many times. Each is one piece of evidence, so the interval is widened.")
+    if n_judged and np.ptp(overall["interval"]) > _WIDE:
+        if n_judged < 500:
+            notes.append(f"Only {n_judged:,} rows were judged, which widens the interval.")
+        if has_lengths and not judging.contrast and (short := total.scores[:_SHORT_BANDS].sum() / n_judged) > 0.2:
             notes.append(f"The interval is wide because {short:.0%} of the captions are short, where judges are weak.")
-    if reasons.any():
-        notes.append("Declined captions are in none of the shares: nothing is known of who wrote them.")
+    if n_declined:
+        notes.append("Declined rows are in none of the shares: nothing is known of them.")
     return Audit(
-        rows=n_rows or n_read,
-        sampled=n_read if n_rows else None,
-        declined=int(reasons.sum()),
-        declined_because={reason: int(count) for reason, count in zip(REASONS, reasons, strict=False) if count},
+        rows=n_rows or n_judged + n_declined,
+        sampled=n_judged + n_declined if n_rows else None,
+        declined=n_declined,
+        declined_because={reason: int(count) for reason, count in zip(REASONS, total.reasons, strict=True) if count},
         **overall,
         by_length=by_length,
-        by=groups,
+        by=sorted(groups, key=lambda group: (-group["rows"], group["value"])),
         by_column=by,
         notes=notes,
         skipped=skipped,
+        classes=judging.two_classes("An audit"),
     )

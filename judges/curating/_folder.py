@@ -1,84 +1,138 @@
 """The folder that ``predict`` fills with shards, and its records of which of them are done."""
 
+import io
 import json
 import os
 import shutil
-import sys
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from embedstore import InputError
 from embedstore._io.atomic import whole_file
 from embedstore._io.locks import locked
 from embedstore._io.urls import Location, Url, locate
-from embedstore.table._files import stamp, walk
+from embedstore.table._files import format_suffix, stamp, walk
 from embedstore.table._shards import Shard
 from embedstore.table.formats._choosing import copy_shard
 
 from ..training._arguments import is_store
-from ._judging import Judging
+from ._deciding import Deciding
 
 # Hidden, so that no reader of the data set takes what it holds for a shard.
 _RECORDS = ".embedstore"
+_WRITTEN, _DONE, _EMPTIED = "were written", "were done already", "tars kept no sample, and are left out"
 
 
 class OutputFolder:
-    """A folder with one output for each input shard.
+    """A folder with one output for each input shard. ``job`` is a digest of the judge and the options.
 
-    A shard counts as done only if its record names this judge and these options, and both the input and the output
-    are still the files that the record describes.
+    A shard is done if its record names this job, and both the input and the output are still the files that it
+    describes. Output that came from anything else is replaced only with ``overwrite``, and only by a whole shard.
     """
 
-    def __init__(self, path: Location, judging: Judging, shards: Sequence[Shard]) -> None:
-        self._path, self._judging, self._job, self._n_shards = path, judging, judging.digest, len(shards)
-        names = set(walk(path / _RECORDS)) - {"lock"}
-        records = {name: json.loads((path / _RECORDS / name).read_bytes() or "{}") for name in names}
-        present = set(walk(path))
+    def __init__(self, path: Location, job: str, shards: Sequence[Shard], data: Sequence[Any], overwrite: bool) -> None:
+        self._path, self._job, self._n_shards, self._outcomes = path, job, len(shards), Counter[str]()
+        names, files = [shard.name for shard in shards], {shard.path for shard in shards}
+        # The folders and globs that were named, and what they stood for. Files that are named singly are no data set.
+        self._data_set = sorted(str(each.absolute()) for each in map(locate, data) if each not in files)
+        self._listing, present = _hash(*sorted(names)), set(walk(path))
+        records = {key: json.loads((path / _RECORDS / key).read_bytes() or "{}") for key in _record_keys(path)}
         # The counts of each shard that is done, by its name.
-        self._done: dict[str, Counter[str]] = {}
-        for shard in (shard for shard in shards if shard.name in present):
-            if (record := records.pop(_record_name(shard), None)) is None:
+        self._done, clashes = dict[str, Counter[str]](), []
+        for shard in shards:
+            if (record := records.pop(_hash(shard.name), None)) is None and shard.name in present:
                 raise InputError(
                     f"{path / shard.name} exists, and `predict` has no record of it. Delete it, or choose another "
                     "`output`."
                 )
-            if record.get("of") == self._describe(shard) and record["output"] == _stamp(path / shard.name):
+            if record and record["of"] != (now := self._describe(shard)):
+                clashes += [(record, now)] if shard.name in present and now["stamp"] else []
+            elif record and record["output"] == _stamp(path / shard.name):
                 self._done[shard.name] = Counter(record["counts"])
-        others = (each for each in records.values() if each.get("name") in present)
-        self._of_other_jobs = sorted(each["name"] for each in others if each["of"]["job"] != self._job)
-
-    def write(self, shard: Shard) -> Counter[str]:
-        """Write a shard's kept records with their verdicts, unless that is done, and return its counts."""
-        if shard.name in self._done:
-            return self._done[shard.name]
-        # The input is described before it is read, so that one that changes meanwhile is not taken for done.
-        described, counts, record = self._describe(shard), Counter[str](), f"{_RECORDS}/{_record_name(shard)}"
-        verdicts = self._judging.record_verdicts(shard, counts)
-        with self._drafting(shard.name) as draft:
-            copy_shard(shard, draft, verdicts)
-            # After a kill between the shard and its record, the shard must not look like a file of the user's.
-            self._save(record, {})
-        output = _stamp(self._path / shard.name)
-        self._save(record, {"name": shard.name, "of": described, "output": output, "counts": counts})
-        return counts
-
-    def finish(self, written: Iterable[Counter[str]]) -> Counter[str]:
-        """Wait for what `write` gives for each shard, say what the folder holds, and add up the counts."""
-        counts = list(written)
-        if others := self._of_other_jobs:
-            print(
-                f"Warning: {self._path} also holds the output of another judge, option or release, for "
-                f"{len(others):,} inputs that are not named now (the first: {others[0]}).",
-                file=sys.stderr,
+        others = [each for each in records.values() if each and (each["name"] in present or not each["output"])]
+        self._superseded = self._superseded_among(others, clashes, names)
+        self._others = [each for each in others if each not in self._superseded and each["output"]]
+        if (old := [record for record, _ in clashes] + self._superseded) and not overwrite:
+            raise InputError(
+                f"{path} holds {len(old):,} shards that were made from another input, judge, option or release, such "
+                f"as {old[0]['name']} from {old[0]['of']['input']}. To keep them, choose another `output`, such as a "
+                "subfolder for each batch. To have this run's shards in their place, pass `overwrite`."
             )
-        new, before = len(counts) - len(self._done), f"; {len(self._done):,} were done already" * bool(self._done)
-        print(f"Wrote {new:,} of {self._n_shards:,} shards to {self._path}{before}.", file=sys.stderr)
-        return sum(counts, Counter())
+
+    def remembered(self, learn: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The arrays with which this job's shards here were judged, or if it has none yet, what ``learn`` returns."""
+        name = f"{_RECORDS}/.learned-{self._job}"
+        if (self._done or any(each["of"]["job"] == self._job for each in self._others)) and _stamp(self._path / name):
+            return dict(np.load(io.BytesIO((self._path / name).read_bytes())))
+        state = learn()
+        with self._drafting(name) as draft, draft.open("wb") as file:
+            np.savez(file, **state)
+        return state
+
+    def write(self, deciding: Deciding, shard: Shard) -> tuple[Counter[str], str]:
+        """Write a shard's kept records with their verdicts, unless that is done. Returns its counts and its outcome."""
+        if shard.name in self._done:
+            return self._done[shard.name], _DONE
+        counts, key, target = Counter[str](), f"{_RECORDS}/{_hash(shard.name)}", self._path / shard.name
+        with _fetched(shard) as shard:
+            # The input is described before it is read, so that one that changes meanwhile is not taken for done.
+            record = {"name": shard.name, "of": self._describe(shard), "data": self._data_set, "listing": self._listing}
+            verdicts = deciding.record_verdicts(shard, counts)
+            # Readers of WebDataset refuse a tar without samples, and with it the whole data set.
+            if is_emptied := format_suffix(shard.name) == ".tar" and not verdicts.kept.any():
+                with suppress(FileNotFoundError):
+                    target.unlink()
+            else:
+                with self._drafting(shard.name) as draft:
+                    copy_shard(shard, draft, verdicts)
+                    # After a kill between the shard and its record, the shard must not look like a file of the user's.
+                    self._save(key, {})
+        self._save(key, record | {"output": _stamp(target), "counts": counts})
+        return counts, _EMPTIED if is_emptied else _WRITTEN
+
+    def add(self, written: Any) -> None:
+        self._outcomes[written] += 1
+
+    def finish(self, added: Sequence[str]) -> None:
+        """Delete what this run supersedes, if all of it has been written, and warn of any other output that stays."""
+        is_whole = self._outcomes.total() == self._n_shards
+        for record in self._superseded if is_whole else ():
+            if record["output"]:
+                (self._path / record["name"]).unlink()
+            (self._path / _RECORDS / _hash(record["name"])).unlink()
+        strange = [each for each in self._others if each["of"]["job"] != self._job] + self._superseded * (not is_whole)
+        if names := sorted(each["name"] for each in strange):
+            warnings.warn(
+                f"{self._path} also holds {len(names):,} shards of another input, judge, option or release (the first: "
+                f"{names[0]}).",
+                stacklevel=3,
+            )
+
+    def summary(self) -> str:
+        rest = [f"; {self._outcomes[each]:,} {each}" for each in (_DONE, _EMPTIED) if self._outcomes[each]]
+        others = f" It also holds {len(self._others):,} from other inputs." if self._others else ""
+        return (
+            f"Wrote {self._outcomes[_WRITTEN]:,} of {self._n_shards:,} shards to {self._path}{''.join(rest)}.{others}"
+        )
+
+    def _superseded_among(self, others: list[Any], clashes: list[Any], names: list[str]) -> list[Any]:
+        """Those of the records under ``others`` names whose rows this run may write again, as after resharding."""
+        if not self._data_set:
+            return []
+        moved = [old.get("data") for old, new in clashes if old["of"]["input"] != new["input"]]
+        own = [each for each in others if each.get("data") == self._data_set]
+        # A data set that has only lost the inputs that are done, as when a disk is freed, is the same one.
+        listing = _hash(*sorted(names + [each["name"] for each in own]))
+        is_same = any(each["listing"] == listing for each in own)
+        is_same &= all(old["of"]["stamp"] == new["stamp"] for old, new in clashes)
+        return [each for each in others if each.get("data") and (not is_same if each in own else each["data"] in moved)]
 
     def _describe(self, shard: Shard) -> dict[str, str | None]:
         return {"job": self._job, "input": str(shard.path.resolve()), "stamp": _stamp(shard.path)}
@@ -101,15 +155,14 @@ class OutputFolder:
 
 @contextmanager
 def output_folder(
-    output: str, judging: Judging, shards: Sequence[Shard], data: Sequence[str]
+    path: Location, job: str, shards: Sequence[Shard], data: Sequence[Any], overwrite: bool
 ) -> Iterator[OutputFolder]:
     """Keep other commands out of the folder while it is filled, and clear away the drafts of one that was killed."""
-    path = locate(output).absolute()
     _check(path, shards, data)
     # A bucket has no locks, and an upload leaves no draft.
     if isinstance(path, Url):
         path.require_bucket()
-        yield OutputFolder(path, judging, shards)
+        yield OutputFolder(path, job, shards, data, overwrite)
         return
     drafts = path / _RECORDS / ".drafts"
     drafts.parent.mkdir(parents=True, exist_ok=True)
@@ -117,9 +170,15 @@ def output_folder(
         shutil.rmtree(drafts, ignore_errors=True)
         drafts.mkdir(exist_ok=True)
         try:
-            yield OutputFolder(path, judging, shards)
+            yield OutputFolder(path, job, shards, data, overwrite)
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
+
+
+def shards_outside(path: Location, shards: list[Shard], data: Sequence[Any]) -> list[Shard]:
+    """The shards less those that a glob found in the output folder, which would otherwise stop the job's resuming."""
+    named, folder = set(map(str, data)), path.resolve()
+    return [each for each in shards if str(each.path) in named or folder not in each.path.resolve().parents] or shards
 
 
 def _check(path: Location, shards: Sequence[Shard], data: Sequence[str]) -> None:
@@ -154,5 +213,16 @@ def _stamp(path: Location) -> str | None:
         return None
 
 
-def _record_name(shard: Shard) -> str:
-    return xxhash.xxh3_128_hexdigest(os.fsencode(shard.name))
+@contextmanager
+def _fetched(shard: Shard) -> Iterator[Shard]:
+    """A shard is read more than once, so one at a URL is downloaded first."""
+    with shard.path.downloaded() if isinstance(shard.path, Url) else nullcontext(shard.path) as path:
+        yield shard._replace(path=path)
+
+
+def _record_keys(path: Location) -> set[str]:
+    return set(walk(path / _RECORDS)) - {"lock"}
+
+
+def _hash(*names: str) -> str:
+    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names)))

@@ -38,6 +38,8 @@ class Audit:
         What the estimate rests on, and why the interval is wide if it is.
     skipped : dict
         The fault of each shard that was left out, by its path.
+    classes : list of two str
+        The judge's classes. If the second is not ``machine``, it is the one that is flagged and estimated here.
 
     Examples
     --------
@@ -60,6 +62,7 @@ class Audit:
     by_column: str | None
     notes: list[str]
     skipped: dict[str, str]
+    classes: list[str]
 
     def to_json(self) -> str:
         """The attributes as a JSON object, which is what ``--json`` prints."""
@@ -69,7 +72,8 @@ class Audit:
         lines = [counts_sentence(self)]
         if self.judged:
             flagged, share, interval = _figures(asdict(self))
-            lines.append(f"Machines wrote about {share} of those judged (95% interval: {interval}).")
+            subject = "Machines wrote" if self.classes[1] == "machine" else f"The class {self.classes[1]} makes up"
+            lines.append(f"{subject} about {share} of those judged (95% interval: {interval}).")
             lines.append(f"The judge flagged {flagged}, before its errors are corrected for.")
         paragraphs = ["\n".join(lines)]
         paragraphs += ["\n".join(aligned(table)) for table in breakdowns(self).values()]
@@ -78,16 +82,17 @@ class Audit:
 
 def counts_sentence(found: Audit) -> str:
     """A sentence on how many rows were read, judged and declined."""
+    noun = "captions" if found.classes[1] == "machine" else "rows"
     drawn = "" if found.sampled is None else f", of which {found.sampled:,} were drawn at random"
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in found.declined_because.items())
     declined = f"{found.declined:,} declined" + (f" ({reasons})" if reasons else "")
     skipped = f" Broken shards that were left out: {len(found.skipped):,}." if found.skipped else ""
-    return f"{found.rows:,} captions{drawn}: {found.judged:,} judged, {declined}.{skipped}"
+    return f"{found.rows:,} {noun}{drawn}: {found.judged:,} judged, {declined}.{skipped}"
 
 
 def breakdowns(found: Audit) -> dict[str, list[list[str]]]:
     """The tables that have rows, by their titles. Each starts with its header."""
-    header = ["flagged", "machine", "95% interval"]
+    header = ["flagged", found.classes[1], "95% interval"]
     lengths = [[each["words"], f"{each['judged']:,}", *_figures(each)] for each in found.by_length]
     groups = [
         [each["value"][:80] or "(blank)", f"{each['judged']:,}", f"{each['declined']:,}", *_figures(each)]

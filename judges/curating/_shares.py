@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from ..saved._lengths import left_out_writers
+from ._contrast import DRIFTED, PLAIN, Contrast
+from ._reference import LEAST_OF_EACH
 from ._tally import EDGES, FIRST_FLAGGED, SHAPE
-
-LEAST_REFERENCE_ROWS = 10  # of each label
 
 _DRAWS = 4000
 _TAILS = (0.025, 0.975)
@@ -29,6 +29,8 @@ _PLAIN_EVERY, _PLAIN_SHIFT = 20, 1.5
 _TOLERANCE = 0.02
 # Captions that share a photo or a writer are not independent, so a mean of them varies more than their number says.
 _DESIGN_EFFECT = 1.25
+# Of machines' captions, the judge flags at least the first share, and up to the second pass for plain people's.
+_FLAGGED_MACHINES, _HIDDEN_MACHINES = 0.6, 0.15
 _PROBABILITIES = expit(np.append(EDGES, 8.5) - 0.25)  # in the middle of each bin
 
 
@@ -38,6 +40,9 @@ class Share(NamedTuple):
     value: float
     low: float
     high: float
+
+    def widened(self, by: float) -> "Share":
+        return Share(self.value, max(0, self.low - by), min(1, self.high + by))
 
     def widened_for_sample(self, drawn: int, fraction: float) -> "Share":
         """This share of ``drawn`` rows, as an estimate for all rows, of which they are the random ``fraction``."""
@@ -64,8 +69,9 @@ class WriterErrors:
     person and one machine.
     """
 
-    def __init__(self, training: Mapping[str, Any]) -> None:
+    def __init__(self, training: Mapping[str, Any], classes: Sequence[str] = tuple(_SHIFTS)) -> None:
         self._training, self._pairs = training, dict[int, _Pairs]()
+        self._names = dict(zip(_SHIFTS, classes, strict=True))
         self._cuts = _CUTS if "left_out" in training else np.array([FIRST_FLAGGED - 1])
 
     def estimate(self, counts: np.ndarray) -> Share:
@@ -77,7 +83,8 @@ class WriterErrors:
     def notes(self, counts: np.ndarray) -> list[str]:
         """What the estimate rests on."""
         known = "writers that it never saw" if "left_out" in self._training else "the rows that `train` held out"
-        return [f"The correction uses the judge's errors on {known}. A `reference` from this domain would narrow it."]
+        cure = "To narrow the interval, pass rows of known origin from the same source as `reference`."
+        return [f"The correction uses the judge's errors on {known}. {cure}"]
 
     def _in_band(self, band: int) -> "_Pairs":
         if band not in self._pairs:
@@ -91,7 +98,7 @@ class WriterErrors:
         if "left_out" not in self._training:
             rates = self._training["held_out"]
             flagged = rates["false_positive_rate"] if label == "human" else 1 - rates["false_negative_rate"]
-            return self._training["classes"][label] * np.array([[1 - flagged, flagged]])
+            return self._training["classes"][self._names[label]] * np.array([[1 - flagged, flagged]])
         writers = left_out_writers(self._training["left_out"], label, band)
         return self._merged(np.array([writer["histogram"] for writer in writers]))
 
@@ -156,8 +163,8 @@ class ReferenceErrors:
         covered = self._covered(counts)
         people, machines = self._counts[..., FIRST_FLAGGED:].sum(axis=(1, 2)) / self._counts.sum(axis=(1, 2))
         notes = [
-            f"The correction uses the reference, where the judge flags {people:.0%} of people's captions and "
-            f"{machines:.0%} of machines'. It holds if the data's writers, and each group's, are like those."
+            f"The correction uses the reference, where the judge flags {people:.0%} of one class and {machines:.0%} of "
+            "the other. It holds if the data's rows of each class, in each group too, are like those."
         ]
         if (lacking := 1 - covered.sum() / counts.sum()) > 0.02:
             notes.append(f"{lacking:.0%} of the captions have lengths that the reference lacks. Add some to it.")
@@ -169,7 +176,7 @@ class ReferenceErrors:
         """The counts at the lengths that the reference has too, provided that it has enough of both labels there."""
         sizes = self._counts.sum(axis=2)
         bands = counts.any(axis=1) & sizes.any(axis=0)
-        has_enough = sizes[:, bands].sum(axis=1).min() >= LEAST_REFERENCE_ROWS
+        has_enough = sizes[:, bands].sum(axis=1).min() >= LEAST_OF_EACH
         return np.where(bands[:, None] & has_enough, counts, 0)
 
     def _solve(self, counts: np.ndarray) -> tuple[Share, bool]:
@@ -197,6 +204,36 @@ class ReferenceErrors:
         distance = np.abs(np.cumsum(seen - mixture @ scores)).max()
         fits = distance <= _TOLERANCE + 1.63 * np.sqrt(1 / n + mixture**2 @ (1 / effective))  # Kolmogorov's, at 1%
         return Share(value, min(possible), max(possible)), bool(fits)
+
+
+class PeopleErrors:
+    """Estimates a share from a reference of people alone, whose ``counts`` are of the scores that ``contrast`` gave.
+
+    Hardly any machine scores as low as most people do. So the captions down there, over the share of the reference's
+    that are, count the data's people, and the rest are machines. Each length is counted by itself.
+    """
+
+    def __init__(self, counts: np.ndarray, contrast: Contrast) -> None:
+        self._contrast, self._size = contrast, counts.sum()
+        self._low_bins = np.abs(counts.sum(axis=0).cumsum() / self._size - PLAIN).argmin() + 1
+        low = counts[:, : self._low_bins].sum(axis=1)
+        # A length of which the reference has little gets the rate of all lengths.
+        self._rates, self._sizes = (low + 20 * PLAIN) / (counts.sum(axis=1) + 20), counts.sum(axis=1) + 20
+
+    def estimate(self, counts: np.ndarray) -> Share:
+        people, n, found = counts[:, : self._low_bins].sum(axis=1) / self._rates, counts.sum(), self._contrast
+        variance = (1 / self._rates - 1) @ (people + people**2 / self._sizes) + 1
+        value, error = float(np.clip(1 - people.sum() / n, 0, 1)), _Z * np.sqrt(_DESIGN_EFFECT * variance) / n
+        low = max(0, value - error - found.doubt) * min(1, found.confirmed / _FLAGGED_MACHINES)
+        return Share(value, low, min(1, value * (1 + _HIDDEN_MACHINES) + error + found.excess + found.doubt / 2))
+
+    def notes(self, counts: np.ndarray) -> list[str]:
+        """What the estimate rests on, and whether the reference has drifted."""
+        basis = (
+            f"The reference's {self._size:,} captions are taken to be all by people, and the judge has learned how the "
+            "data differs from them. Each group is assumed to have people like those."
+        )
+        return [basis, f"{DRIFTED}, so the interval is widened."] if self._contrast.has_drifted else [basis]
 
 
 def _new_writers(histograms: np.ndarray, label: str, rng: np.random.Generator) -> np.ndarray:

@@ -1,8 +1,8 @@
 """What an audit keeps of the rows that it has read: counts of scores, and a few examples. Its size is bounded."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from embedstore.table._columns import role_of, same_name
 from embedstore.table._table import Table, as_text
 
-from ..saved._decisions import JUDGED, Assessment
+from ..saved._decisions import JUDGED, REASONS, Assessment
 from ._judging import Judging, Source
 
 BANDS = (1, 8, 15, 25, 40, 80)  # the least words of each band of length
@@ -18,6 +18,7 @@ EDGES = np.linspace(-8, 8, 33)  # of the bins of log-odds. These and the bands a
 SHAPE = (len(BANDS), len(EDGES) + 1)
 FIRST_FLAGGED = int(np.searchsorted(EDGES, 0, "right"))  # the first bin above even odds
 MOST_GROUPS = 1000
+_BUCKETS = 128
 _EXAMPLES = 12  # from each end
 
 
@@ -29,9 +30,28 @@ class Example(NamedTuple):
     where: str
 
 
+class Counts(NamedTuple):
+    """Some rows' ``scores`` ``(bands, bins)``, the ``reasons`` of the declined, and their captions' ``hashes``."""
+
+    scores: np.ndarray
+    reasons: np.ndarray
+    hashes: np.ndarray
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Counts":
+        return cls(array[:-1, : SHAPE[1]], array[-1, : len(REASONS)], array[:-1, SHAPE[1] :])
+
+    @property
+    def repeats(self) -> float:
+        """How often the commonest caption stands, if there is one such, or the root sum of squares of several."""
+        # Repeats fall into one bucket, so the buckets' variance estimates the sum of each caption's count squared.
+        squares = _BUCKETS * self.hashes.var(axis=1, ddof=1)
+        return float(np.sqrt(np.maximum(squares - 1.5 * self.hashes.sum(axis=1), 0).sum()))
+
+
 @dataclass
 class Tally:
-    """For each value of ``by``, the counts ``(bands + 1, bins)``. The last row counts declined rows by their reason."""
+    """For each value of ``by``, the array of its `Counts`."""
 
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     # In rising order of score, without repeats.
@@ -53,23 +73,13 @@ def tally_source(
 ) -> Tally:
     """Judge a source's rows, or those with the numbers ``rows``. It stops early if ``by`` has too many values."""
     tally = Tally()
-    for table in chosen_rows(judging.tables(source, [by] if by else []), rows):
+    for table in judging.tables(source, [by] if by else [], rows=rows):
         found, column = judging.assess(table, source), by and _find_column(table, by, judging)
-        groups = count_scores(table, found, table.rows[column] if column else None)
+        groups = count_scores(table.rows.filter(judging.judge.columns), found, table.rows[column] if column else None)
         tally.add(Tally(groups, _extremes(table, found) if has_examples and "caption" in table.rows else []))
         if len(tally.groups) > MOST_GROUPS:
             break
     return tally
-
-
-def chosen_rows(tables: Iterable[Table], rows: np.ndarray | None) -> Iterator[Table]:
-    """The rows with these numbers, counted through all the tables. None stands for all rows."""
-    start = 0
-    for table in tables:
-        chosen = table if rows is None else table.keeping(np.isin(start + np.arange(len(table.rows)), rows))
-        start += len(table.rows)
-        if len(chosen.rows):
-            yield chosen
 
 
 def _find_column(table: Table, by: str, judging: Judging) -> str | None:
@@ -78,11 +88,11 @@ def _find_column(table: Table, by: str, judging: Judging) -> str | None:
     return next((name for name in names if name in table.rows), None)
 
 
-def count_scores(table: Table, found: Assessment, values: pd.Series | None) -> dict[str, np.ndarray]:
-    """The counts that a `Tally` keeps for each of ``values``. Without those, all rows count as blank."""
+def count_scores(rows: pd.DataFrame, found: Assessment, values: pd.Series | None) -> dict[str, np.ndarray]:
+    """The array of `Counts` for each of ``values``. Without those, all rows count as blank."""
     words, judged = found.words, found.reasons == JUDGED
-    if "caption" in table.rows and not words.any():  # this judge takes no account of length
-        words = as_text(table.rows["caption"]).str.count(r"\S+").to_numpy(int)
+    if "caption" in rows and not words.any():  # this judge takes no account of length
+        words = as_text(rows["caption"]).str.count(r"\S+").to_numpy(int)
     bands = np.where(judged, np.searchsorted(BANDS[1:], words, "right"), len(BANDS))
     bins = np.where(judged, np.searchsorted(EDGES, found.log_odds), found.reasons)
     codes, names = np.zeros_like(bins), [""]
@@ -90,8 +100,12 @@ def count_scores(table: Table, found: Assessment, values: pd.Series | None) -> d
         # Whole numbers are floats in a shard where one is missing, and must fall in the same groups.
         codes, names = pd.factorize(as_text(values).str.removesuffix(".0" if values.dtype.kind == "f" else ""))
     # One group more than the limit is enough to tell that it is exceeded.
-    shape = min(len(names), MOST_GROUPS + 1), len(BANDS) + 1, SHAPE[1]
-    counts = np.bincount(np.ravel_multi_index((codes, bands, bins), shape, "clip"), minlength=np.prod(shape))
+    shape = min(len(names), MOST_GROUPS + 1), len(BANDS) + 1, SHAPE[1] + _BUCKETS
+    places = [np.ravel_multi_index((codes, bands, bins), shape, "clip")]
+    if known_by := next((name for name in ("caption", "image") if name in rows), None):
+        hashes = np.fromiter(map(crc32, map(str.encode, as_text(rows[known_by]).tolist())), np.int64, len(rows))
+        places.append(places[0] - bins + SHAPE[1] + hashes % 65521 % _BUCKETS)
+    counts = np.bincount(np.concatenate(places), minlength=np.prod(shape))
     return dict(zip(names, counts.reshape(shape), strict=False))
 
 

@@ -1,5 +1,6 @@
 """Work on many shards: in this process, in one process for each core, or on a Dask cluster."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from embedstore import InputError
 from embedstore._arrays.threads import cpu_count
+from embedstore._io.urls import Url
 from embedstore._io.workers import map_on_workers
 from embedstore.table._files import stamp
 from embedstore.table._shards import Shard
@@ -67,6 +69,14 @@ class Workers:
         if len(self.skipped) == len(self.sources):
             raise InputError(f"No shard could be judged. The first fault: {next(iter(self.skipped.values()))}")
 
+    def has_skipped(self, source: Source) -> bool:
+        return isinstance(source, Shard) and str(source.path) in self.skipped
+
+    def skipped_note(self) -> str:
+        """The list of the shards that were left out, each with its fault. It is empty if there are none."""
+        count = "1 shard was" if len(self.skipped) == 1 else f"{len(self.skipped):,} shards were"
+        return "\n  ".join([f"{count} left out:", *self.skipped.values()]) if self.skipped else ""
+
     def _skip(self, source: Source, error: InputError) -> None:
         """Note a broken shard, or stop at it."""
         if not isinstance(source, Shard):
@@ -74,14 +84,8 @@ class Workers:
         message = str(error) if str(source.path) in str(error) else f"{source.path}: {error}"
         if self.on_error == "stop":
             advice = ' Or pass `on_error="skip"` to leave this shard out.' if len(self.sources) > 1 else ""
-            raise InputError(message + advice)
+            raise type(error)(message + advice)
         self.skipped[str(source.path)] = message
-
-
-def skipped_note(skipped: dict[str, str]) -> str:
-    """The list of the shards that were left out, each with its fault."""
-    count = "1 shard was" if len(skipped) == 1 else f"{len(skipped):,} shards were"
-    return "\n  ".join([f"{count} left out:", *skipped.values()])
 
 
 def _or_error(work: Callable[..., R], task: tuple[Any, ...]) -> R | InputError:
@@ -89,7 +93,7 @@ def _or_error(work: Callable[..., R], task: tuple[Any, ...]) -> R | InputError:
         return work(*task)
     except InputError as error:
         # Without its traceback, which would keep the shard's rows in memory.
-        return InputError(str(error))
+        return type(error)(str(error))
 
 
 def _absolute(shard: Shard) -> Shard:
@@ -98,5 +102,7 @@ def _absolute(shard: Shard) -> Shard:
 
 
 def _is_large(sources: Sequence[Source]) -> bool:
-    files = (source.path for source in sources if isinstance(source, Shard) and source.path.is_file())
-    return any(total > _BYTES_WORTH_PROCESSES for total in accumulate(stamp(file)[0] for file in files))
+    # At a URL the waiting alone is worth processes, and asking for sizes would add to it.
+    paths = [source.path for source in sources if isinstance(source, Shard)]
+    sizes = (math.inf if isinstance(path, Url) else stamp(path)[0] if path.is_file() else 0 for path in paths)
+    return any(total > _BYTES_WORTH_PROCESSES for total in accumulate(sizes))

@@ -13,7 +13,7 @@ from ..curating._result import Audit, breakdowns, counts_sentence
 from ..curating._tally import EDGES, FIRST_FLAGGED, Example
 from ..evaluation._tables import FigureTable
 from . import _charts
-from ._page import write_page
+from ._html import write_page
 
 _TICKS = [0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999]
 _HUMAN, _MACHINE = (colour for colour, _, _ in _charts.CLASS_MARKS[:2])
@@ -24,9 +24,11 @@ def write_audit_report(
     found: Audit, scores: np.ndarray, examples: Sequence[Example], name: str, path: Location
 ) -> None:
     """Write the page. ``scores`` counts the captions in each bin, and ``examples`` are in rising order of score."""
+    first, second = found.classes
     with _charts.chart_style():
-        distribution = _distribution(scores) if found.judged else None
-        charts = [_shares(key, parts) for key, parts in (("words", found.by_length), ("value", found.by)) if parts]
+        distribution = _distribution(scores, found.classes) if found.judged else None
+        keyed = ("words", found.by_length), ("value", found.by)
+        charts = [_shares(key, parts, second) for key, parts in keyed if parts]
     tables = [FigureTable(title, rows) for title, rows in breakdowns(found).items()]
     half = len(examples) // 2
     write_page(
@@ -37,7 +39,7 @@ def write_audit_report(
         counts=counts_sentence(found),
         distribution=distribution,
         breakdowns=zip(charts, tables, strict=True),
-        ends={"Most like a machine": examples[half:][::-1], "Most like a person": examples[:half]},
+        ends={second: examples[half:][::-1], first: examples[:half]},
         probability=_probability,
     )
 
@@ -48,25 +50,25 @@ def _probability(log_odds: float) -> str:
     return {"0.0000": "under 0.0001", "1.0000": "over 0.9999"}.get(text, text)
 
 
-def _distribution(scores: np.ndarray) -> _charts.Chart:
-    axes, width = _charts.new_axes("p_machine", "share of the judged captions"), EDGES[1] - EDGES[0]
+def _distribution(scores: np.ndarray, classes: list[str]) -> _charts.Chart:
+    axes, width = _charts.new_axes(f"p_{classes[1]}", "share of the judged rows"), EDGES[1] - EDGES[0]
     colours = np.where(np.arange(len(scores)) < FIRST_FLAGGED, _HUMAN, _MACHINE)
     axes.bar(np.append(EDGES, EDGES[-1] + width) - width / 2, scores / scores.sum(), 0.88 * width, color=colours)
     axes.set_xticks(logit(_TICKS), [f"{tick:g}" for tick in _TICKS])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    key = [_charts.KeyEntry(_HUMAN, "called human", "■"), _charts.KeyEntry(_MACHINE, "flagged", "■")]
+    key = [_charts.KeyEntry(_HUMAN, f"called {classes[0]}", "■"), _charts.KeyEntry(_MACHINE, "flagged", "■")]
     remark = "Two heaps far apart give a narrow interval. The outer bars also hold all scores beyond them."
     return _charts.chart("The distribution of scores", axes, key, remark)
 
 
-def _shares(name: str, parts: list[dict[str, Any]]) -> _charts.Chart | None:
+def _shares(name: str, parts: list[dict[str, Any]], positive: str) -> _charts.Chart | None:
     """Draw each part's estimate with its interval, and the share flagged. ``name`` is the key that labels a part."""
     judged = [each for each in parts if each["judged"]]
     if not judged:
         return None
     shown = judged[: _charts.MOST_BARS]
     labels = [each[name] or "(blank)" for each in shown]
-    axes = _charts.bar_axes("share of the judged captions", "words" * (name == "words"), labels)
+    axes = _charts.bar_axes("share of the judged rows", "words" * (name == "words"), labels)
     places = range(len(shown))
     axes.hlines(places, *np.transpose([each["interval"] for each in shown]), color=_ESTIMATE, linewidth=2)
     axes.plot([each["share"] for each in shown], places, "o", color=_ESTIMATE)
@@ -75,4 +77,4 @@ def _shares(name: str, parts: list[dict[str, Any]]) -> _charts.Chart | None:
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     key = [_charts.KeyEntry(_ESTIMATE, "estimate, with 95% interval", "●"), _charts.KeyEntry(_MACHINE, "flagged", "✕")]
     remark = f"The commonest {len(shown)} are shown." if len(judged) > len(shown) else ""
-    return _charts.chart("The share written by machines", axes, key, remark)
+    return _charts.chart(f"The share of the class {positive}", axes, key, remark)

@@ -32,7 +32,8 @@ def captions(n=12, start=0):
 
 
 def kept(n=12, keep="human"):
-    return np.array([KINDS[row % 6] in (keep, "") for row in range(n)])
+    """Declined captions stay only with people's."""
+    return np.array([(KINDS[row % 6] or "human") == keep for row in range(n)])
 
 
 def run(*words):

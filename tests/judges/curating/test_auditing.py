@@ -47,9 +47,9 @@ def test_the_counts_are_those_of_the_verdicts_in_every_form_of_input():
 
 
 def test_a_sample_is_even_over_unequal_shards_and_the_rest_is_not_judged(monkeypatch):
-    person, machine = captions(2)
-    pd.DataFrame({"caption": [machine] * 300, "part": "small"}).to_parquet("a.parquet")
-    pd.DataFrame({"caption": person, "part": np.repeat(["front", "back"], 1350)}).to_csv("b.csv", index=False)
+    person, machine = captions(18_000)[::6], captions(1800)[1::6]
+    pd.DataFrame({"caption": machine, "part": "small"}).to_parquet("a.parquet")
+    pd.DataFrame({"caption": person[:2700], "part": np.repeat(["front", "back"], 1350)}).to_csv("b.csv", index=False)
     judge, sizes = judges.load("fast"), []
     assess = judge.assess
     monkeypatch.setattr(judge, "assess", lambda table, images: sizes.append(len(table.rows)) or assess(table, images))
@@ -74,17 +74,17 @@ def test_a_sample_counts_captions_where_a_row_has_several():
 
 def test_a_reference_replaces_the_judge_s_own_errors():
     # In this domain, a third of the people write as machines do.
-    people = LABELLED.assign(label="human")[LABELLED["label"].eq("human") | LABELLED.index.isin(range(2, 120, 6))]
-    reference = pd.concat([people, LABELLED.query("label == 'machine'")] * 8)
+    rows = pd.DataFrame({"caption": captions(960), "label": ["human", "machine", "human", "", "human", ""] * 160})
+    reference, people = rows.query("label != ''"), rows.query("label == 'human'")
     reference.assign(label=(reference["label"] == "machine").astype(int)).rename(columns={"label": "bot"}).to_csv(
         "r.csv"
     )
-    pd.concat([people] * 8).rename(columns={"caption": "Satz"}).to_csv("data.csv")
+    people.rename(columns={"caption": "Satz"}).to_csv("data.csv")
     words = ["audit", "data.csv", "--caption-column", "Satz", "--json"]
     plain = json.loads(run(*words).stdout)
     corrected = json.loads(run(*words, "--reference", "r.csv", "--label-column", "bot", "--machine-label", 1).stdout)
     assert plain["share"] > 0.25 and corrected["flagged"] == plain["flagged"] == pytest.approx(1 / 3)
-    assert corrected["share"] < 0.01 and corrected["interval"][0] == 0 and "33% of people's" in corrected["notes"][0]
+    assert corrected["share"] < 0.01 and corrected["interval"][0] == 0 and "33% of one class" in corrected["notes"][0]
 
 
 def test_short_captions_get_a_wide_interval_with_its_cause_and_cure():
@@ -101,7 +101,17 @@ def test_short_captions_get_a_wide_interval_with_its_cause_and_cure():
 @pytest.mark.parametrize("reference", [None, LABELLED])
 def test_a_small_sample_is_named_as_the_cause_of_its_wide_interval(reference):
     text = " ".join(judges.audit(LABELLED, sample=12, reference=reference).notes)
-    assert "Only 12 captions were judged" in text and "wide because" not in text
+    assert "Only 12 rows were judged" in text and "wide because" not in text
+
+
+@pytest.mark.parametrize("shards", [1, 50])
+def test_one_caption_that_is_repeated_is_one_piece_of_evidence(shards):
+    people = captions(12_000)[::6]
+    for number in range(shards):
+        pd.DataFrame({"caption": people[number::shards] + captions(2)[1:] * (1000 // shards)}).to_csv(f"{number}.csv")
+    found = judges.audit("*.csv")
+    assert found.flagged == pytest.approx(1 / 3) and found.interval[0] < 0.01 and "repeated" in str(found)
+    assert "repeated" not in str(judges.audit(pd.DataFrame({"caption": people})))
 
 
 def test_a_trained_judge_is_corrected_by_its_held_out_errors():
@@ -120,7 +130,9 @@ def test_a_trained_judge_is_corrected_by_its_held_out_errors():
         ({"by": "id"}, "over 1,000 values"),
         ({"sample": 0}, "`sample` must be"),
         ({"on_error": "ignore"}, "'stop' or 'skip'"),
-        ({"reference": LABELLED[["caption"]]}, "no 'label' column"),
+        ({"reference": LABELLED[["caption"]]}, "80 human and 0 machine"),
+        ({"reference": LABELLED.assign(label=LABELLED["label"].eq("human")), "machine_label": True}, "may be swapped"),
+        ({"reference": pd.concat([LABELLED[:4]] * 100)}, "2 human and 2 machine rows that are distinct"),
         ({"reference": LABELLED.query("label == 'human'")}, "40 human and 0 machine"),
         ({"report": "in/000.parquet"}, "would write over"),
     ],
@@ -150,7 +162,7 @@ def test_the_report_has_charts_and_examples_in_which_text_stays_text():
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
     parser.feed(Path("audit.html").read_text())
     assert tags.count("svg") == 3 and "script" not in tags and markup in texts and f"{found.share:.1%}" in texts
-    machines, people = " ".join(texts).split("Most like a machine")[1].split("Most like a person")
+    machines, people = " ".join(texts).split("Most surely machine")[1].split("Most surely human")
     assert "serene" in machines and "serene" not in people and "blue shirt on. <b>" in people
 
     nothing = judges.audit(rows[3::6], report="audit.html")

@@ -37,7 +37,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def clean(*words, output="out/"):
-    return run("predict", "--judge", "fast", "--keep", "human", "-o", output, *words)
+    return run("predict", "--keep", "human", "-o", output, *words)
 
 
 def visible(folder="out"):
@@ -195,21 +195,32 @@ def test_only_this_job_s_own_output_counts_as_done():
     assert "Wrote 2 of 3" in again and "Kept 24 of 36" in again
     assert visible() == first and os.stat("out/001.parquet").st_mtime_ns == written
 
-    for words in (["--keep", "machine"], ["--prior", 0.1], ["--max-fpr", 0.05], ["--explain"], []):
-        assert "Wrote 3 of 3" in clean("in", *words).stderr
+    for words in (
+        ["--keep", "machine"],
+        ["--prior", 0.1],
+        ["--max-fpr", 0.05],
+        ["--explain"],
+        ["--declined", "drop"],
+        [],
+    ):
+        before = visible()
+        with pytest.raises(InputError, match=r"holds 3 shards.*--overwrite"):
+            clean("in", *words)
+        assert visible() == before and "Wrote 3 of 3" in clean("in", *words, "--overwrite").stderr
     assert visible() == first
 
     # Another input of the same size and date.
     before = os.stat("in/000.parquet")
     Path("in/000.parquet").write_bytes(Path("in/000.parquet").read_bytes().replace(b"m0", b"n0"))
     os.utime("in/000.parquet", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "Wrote 1 of 3" in clean("in").stderr and pq.read_table("out/000.parquet")["model"][0].as_py() == "n0"
+    assert "Wrote 1 of 3" in clean("in", "--overwrite").stderr
+    assert pq.read_table("out/000.parquet")["model"][0].as_py() == "n0"
 
     judge = judges.load("fast")
     for threshold in (0.6, 0.7):
         judge._state["threshold"] = threshold
         judge.save("mine.judge")
-        assert "Wrote 3 of 3" in clean("in", "--judge", "mine.judge").stderr
+        assert "Wrote 3 of 3" in clean("in", "--judge", "mine.judge", "--overwrite").stderr
 
 
 @pytest.mark.parametrize("output", ["out/", "out.csv", "out.parquet"])
@@ -219,11 +230,12 @@ def test_a_broken_shard_stops_the_run_or_is_listed(output):
     with pytest.raises(InputError, match=r"001\.parquet is not a readable"):
         clean("in", output=output)
     assert list(visible()) == ["000.parquet"] if output == "out/" else os.listdir() == ["in"]
-    assert "001.parquet is not a readable" in clean("in", "--on-error", "skip", output=output).stderr
+    with pytest.warns(UserWarning, match=r"001\.parquet is not a readable"):
+        clean("in", "--on-error", "skip", output=output)
     ids = (pd.read_csv if output == "out.csv" else pd.read_parquet)(output)["id"]
     assert set(ids // 12) == {0, 2}
     with pytest.raises(InputError, match="No shard could be judged"):
-        clean("in", "--on-error", "skip", "--caption-column", "absent", output=output)
+        clean("in", "--on-error", "skip", "--caption-column", "absent", "--overwrite", output=output)
 
 
 @pytest.mark.parametrize(
@@ -254,7 +266,8 @@ def test_an_output_outlives_its_input_and_a_folder_has_one_writer():
     clean("in")
     before = visible()
     Path("in/001.parquet").unlink()
-    assert "001.parquet" in clean("in/{000..002}.parquet", "--on-error", "skip").stderr
+    with pytest.warns(UserWarning, match=r"001\.parquet"):
+        clean("in/{000..002}.parquet", "--on-error", "skip")
     with FileLock("out/.embedstore/lock"), pytest.raises(embedstore.StoreBusyError, match="another job is writing"):
         clean("in", "--prior", 0.1)
     assert visible() == before
@@ -291,8 +304,8 @@ def test_processes_and_a_dask_cluster_give_what_one_process_does(monkeypatch):
 
     def outputs(name, *words):
         words = ["in", "--on-error", "skip", *words]
-        clean(*words, output=f"{name}/"), clean(*words, output=f"{name}.csv")
-        with pytest.warns(UserWarning, match=r"002\.parquet"):
+        with pytest.warns(UserWarning, match=r"002\.parquet|no verdict"):
+            clean(*words, output=f"{name}/"), clean(*words, output=f"{name}.csv")
             found = json.loads(run("audit", *words, "--sample", 30, "--by", "model", "--json").stdout)
         return visible(name), Path(f"{name}.csv").read_bytes(), found | {"skipped": len(found["skipped"])}
 
@@ -331,10 +344,11 @@ def test_what_another_job_left_in_the_folder_is_named():
     for name in ("a.csv", "b.csv"):
         pd.DataFrame({"caption": ["a dog on a sofa"]}).to_csv(name, index=False)
     clean("a.csv", "b.csv")
-    assert "also holds" not in clean("a.csv").stderr
-    assert "(the first: b.csv)" in clean("a.csv", "--max-fpr", 0.01).stderr
+    assert "also holds 1 from other inputs" in clean("a.csv").stderr
+    with pytest.warns(UserWarning, match=r"the first: b\.csv"):
+        clean("a.csv", "--max-fpr", 0.05, "--overwrite")
     Path("out/b.csv").unlink()
-    assert "also holds" not in clean("a.csv", "--max-fpr", 0.01).stderr
+    assert "also holds" not in clean("a.csv", "--max-fpr", 0.05).stderr
 
 
 def test_ids_and_splits_that_are_in_no_column_are_kept():

@@ -20,7 +20,6 @@ from embedstore import InputError
 from embedstore_cli.main import commands
 from judges.curating import _judging
 from judges.saved import _inputs, _scoring
-from judges.shipped import FILES
 from tests import fakes
 from tests.test_docs import run_examples
 
@@ -113,8 +112,9 @@ def test_blank_captions_get_no_verdict(judge, tmp_path):
     assert verdicts["p_machine"][1:].tolist() == pytest.approx([0.9] * 3)
     assert (verdicts["prediction"] == "").tolist() == [False, True, True, True]
     store = embedstore.embed(pd.DataFrame({"caption": captions}), tmp_path / "blank.zarr", "fake-mean")
-    done = run("predict", store.path, "--judge", "mine.judge")
-    assert parsed(done.stdout)["p_machine"][1:].tolist() == [0.5] * 3 and "3 captions have no words" in done.stderr
+    with pytest.warns(UserWarning, match="3 captions have no words"):
+        done = run("predict", store.path, "--judge", "mine.judge")
+    assert parsed(done.stdout)["p_machine"][1:].tolist() == [0.5] * 3
 
 
 @pytest.mark.slow
@@ -168,10 +168,11 @@ def test_mistakes_are_refused_before_any_encoding(judge, encoded, words, message
     assert not encoded()
 
 
-def test_without_a_judge_the_shipped_one_is_used_with_a_caveat(judge, monkeypatch):
-    monkeypatch.setitem(FILES, "fast", Path("mine.judge"))
-    shipped, own = (run("predict", "--text", "w1", *words) for words in ([], ["--judge", "mine.judge"]))
-    assert shipped.stdout == own.stdout and not own.stderr
+def test_without_a_judge_the_shipped_one_is_used_with_a_caveat(judge):
+    shipped, fast, own = (
+        run("predict", "--text", "a dog", *words) for words in ([], ["--judge", "fast"], ["--judge", "mine.judge"])
+    )
+    assert shipped.stdout == fast.stdout != own.stdout and not own.stderr
     assert shipped.stderr.count("\n") == 1 and "no evidence against a person" in shipped.stderr
 
 

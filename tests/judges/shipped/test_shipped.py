@@ -142,9 +142,10 @@ def test_the_first_release_s_default_judge_still_opens():
 def test_predict_and_score_count_the_declined_apart(tmp_path):
     rows = pd.DataFrame({"image": list("abcd"), "caption": [CHAT, PLAIN, PLAIN, "Dos niños jugando al fútbol"]})
     rows.to_csv(file := tmp_path / "rows.csv", index=False)
-    done = run("predict", file, "--judge", "fast", "--explain")
+    with pytest.warns(UserWarning, match="not English: 1"):
+        done = run("predict", file, "--judge", "fast", "--explain")
     output = pd.read_csv(io.StringIO(done.stdout), keep_default_na=False)
-    assert output["prediction"].tolist() == ["machine", "human", "human", ""] and "not English: 1" in done.stderr
+    assert output["prediction"].tolist() == ["machine", "human", "human", ""]
     assert output["declined_because"][3] == "not English" and (output["explanation"] == "").tolist() == [0, 0, 0, 1]
 
     with pytest.warns(UserWarning, match="declined"):

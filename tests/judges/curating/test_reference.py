@@ -1,0 +1,97 @@
+"""A reference of people alone, on real captions; and a labelled one in `predict`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import judges
+from embedstore import InputError
+from judges.classifiers._fast import NgramCounts
+from judges.curating import _contrast
+from tests.benchmarks.references import measure, mixture, read_sets
+from tests.judges.curating.test_filtering import in_empty_folder, visible  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def sets():
+    try:
+        return read_sets()
+    except FileNotFoundError:
+        pytest.skip("needs the captions from the wild in EMBEDSTORE_DATA")
+
+
+def as_table(captions):
+    return pd.DataFrame({"caption": captions})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_the_same_crawl_counts_and_drops_machines_that_the_judge_alone_misses(sets, share):
+    people = sets["laion2b_alt_human"]
+    found = measure(people[:2000], mixture(people[2000:], sets["laion_coco_blip"], share))
+    assert found["error"] < 0.05 and found["holds"] and found["people dropped"] < 0.02
+    assert found["width"] < 0.1 if not share else found["machines dropped"] > 0.6
+    assert not share or found["expected"] == pytest.approx(found["machines dropped"], abs=0.1)
+
+
+@pytest.mark.slow
+def test_drift_does_not_pass_for_machines(sets):
+    alt_text = sets["laion2b_alt_human"]
+    other_crawl = mixture(alt_text[2000:5400] + sets["myntra_products_human"][:600], [], 0)
+    with pytest.warns(UserWarning, match="differs from the `reference`"):
+        found = measure(alt_text[:2000], other_crawl)
+    assert found["holds"] and found["width"] > 0.1 and found["people dropped"] < 0.03
+
+    forum, shop = as_table(sets["redcaps_human"][:2000]), as_table(sets["myntra_products_human"])
+    audit = judges.audit(shop, reference=forum)
+    assert audit.interval == judges.audit(shop).interval and "not used" in audit.notes[0]
+    with pytest.raises(InputError, match="unlike nearly all"):
+        judges.predict(shop, reference=forum, keep="human")
+
+
+@pytest.mark.slow
+def test_no_caption_is_scored_by_a_model_that_saw_it(sets, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        _contrast, "NgramCounts", lambda words, memory: seen.append(words[0]) or NgramCounts(words, memory)
+    )
+    people = sets["laion2b_alt_human"]
+    # The data repeats captions of the reference in other letters, which a split by row would let a model recognise.
+    data = [caption.upper() for caption in people[:300]] + people[1000:2000]
+    judges.audit(as_table(data), reference=as_table(people[:1000]))
+    words = _contrast.split_words(data)
+    own = np.split(words.ids, words.counts.cumsum()[:-1])
+    trained = [{tuple(each) for each in np.split(ids, counts.cumsum()[:-1])} for ids, counts in seen]
+    assert all(tuple(ids) not in trained[int(fold)] for ids, fold in zip(own, _contrast._folds(words), strict=True))
+    assert sum(tuple(ids) in each for ids in own for each in trained) > 2 * len(data)
+
+
+@pytest.mark.slow
+def test_a_resumed_filter_uses_the_same_model_although_its_finished_inputs_are_gone(sets):
+    people = sets["laion2b_alt_human"]
+    rows = mixture(people[2000:], sets["laion_coco_blip"], 0.3)
+    Path("in").mkdir()
+    for number in range(3):
+        rows[number::3].to_parquet(f"in/{number}.parquet")
+    options = {"output": "out/", "keep": "human", "reference": as_table(people[:2000])}
+    judges.predict("in", **options)
+    first = visible()
+    Path("in/0.parquet").unlink(), Path("out/2.parquet").unlink()
+    judges.predict("in", **options)
+    assert visible() == first
+    with pytest.raises(InputError, match="`overwrite`"):
+        judges.predict("in", **options | {"reference": as_table(people[:1999])})
+
+
+def test_a_labelled_reference_sets_the_threshold(sets, capsys):
+    people, machines = sets["remote_sensing_human"], sets["coco_aimagelab"]
+    reference = mixture(people[:1000], machines[:1000], 0.5, 2000).rename(columns={"truth": "label"})
+    rows = mixture(people[1000:], machines[1000:], 0.25)
+    kept = judges.predict(rows, reference=reference, keep="human", max_fpr=0.05)["truth"].value_counts()
+    dropped = 1 - kept / rows["truth"].value_counts()
+    assert 0.02 < dropped["human"] < 0.055
+    assert int(capsys.readouterr().err.split("Expect about ")[1].split("%")[0]) == pytest.approx(
+        100 * dropped["machine"], abs=6
+    )
