@@ -6,7 +6,7 @@ import warnings
 
 import click
 
-from embedstore._errors import EmbedstoreError
+from embedstore._errors import EmbedstoreError, without_secrets
 
 from ._captioners import captioner
 from ._curating import audit, predict
@@ -14,9 +14,10 @@ from ._embed import demo, embed, fetch
 from ._flags import name_flags_in_messages
 from ._judges import evaluate, train
 from ._options import add_completion
+from ._review import review
 from ._score import score
 from ._similarity import duplicates, search
-from ._stores import copy, info, reduce, remove, repair, verify
+from ._stores import copy, import_vectors, info, label, reduce, remove, repair, verify
 
 
 @click.group(
@@ -24,6 +25,7 @@ from ._stores import copy, info, reduce, remove, repair, verify
         demo,
         embed,
         fetch,
+        import_vectors,
         info,
         verify,
         repair,
@@ -32,6 +34,8 @@ from ._stores import copy, info, reduce, remove, repair, verify
         reduce,
         search,
         duplicates,
+        label,
+        review,
         evaluate,
         train,
         predict,
@@ -69,16 +73,17 @@ _prepare(commands)
 def main() -> None:
     # A rented machine says SIGTERM before it goes. Like Ctrl-C, that commits the blocks that are ready.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: without_secrets(f"Warning: {message}\n")
     try:
         sys.exit(commands.main(prog_name="embedstore", standalone_mode=False))
     except click.ClickException as error:
+        error.message = without_secrets(error.message)
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
         click.echo("Interrupted. Any finished work that was written is kept. Run the same command again.", err=True)
         sys.exit(130)
     except (EmbedstoreError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(without_secrets(f"Error: {error}"))
     except MemoryError:
         sys.exit("Error: There is not enough memory. Allow more, or give the input in smaller parts.")

@@ -14,6 +14,7 @@ from .curating._auditing import audit as audit
 from .curating._predicting import predict as predict
 from .curating._result import Audit as Audit
 from .evaluation._result import Evaluation as Evaluation
+from .reviewing._review import review as review
 from .saved._judge import SavedJudge as SavedJudge
 from .saved._judge import load as load
 from .training._train import train as train

@@ -1,0 +1,1 @@
+"""``review``: which rows a person should label next, and which labels are likeliest to be wrong."""
