@@ -11,6 +11,7 @@ from embedstore import captioners
 from embedstore._io.extras import needing
 from embedstore.captioners._settings import ARCHITECTURES, CELLS, EMBEDDINGS, Decoding, Settings
 
+from ._judges import split_option
 from ._options import Command
 
 _TRAINING = {
@@ -89,6 +90,7 @@ def captioner() -> None:
 )
 @_feature
 @_test_share(0.0)
+@split_option
 @_field_options(Settings, _TRAINING)
 @click.option("--blind", is_flag=True, help="A control: the network is not shown the image.")
 @_device
@@ -154,6 +156,7 @@ def generate(model: str, photos: str, output: Path | None, device: str, **option
 @click.option("--seeds", default=3, show_default=True, help="The runs of each, counting from --seed.")
 @_feature
 @_test_share(0.2)
+@split_option
 @click.option("--judge", default="shipped", show_default=True, metavar="JUDGE_FILE", help="Or 'none'.")
 @click.option("--images", multiple=True, metavar="DIR", help="Where the photos are, if the judge looks at them.")
 @_field_options(Settings, _TRAINING)

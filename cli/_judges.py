@@ -25,7 +25,7 @@ where_option = click.option(
     metavar="CONDITION",
     help="Use only the rows that meet it, as in source=human,blip or 'source!=git' or 'score>0.5'. Repeatable.",
 )
-_split = click.option(
+split_option = click.option(
     "--split",
     metavar="COLUMN",
     help="Never train on the rows that it marks val or test; or none, to ignore such a column.  "
@@ -74,7 +74,7 @@ _memory = click.option(
 @_positive
 @_group
 @where_option
-@_split
+@split_option
 @click.option("--test", metavar="STORE", help="Train on the first store, and test on this one.")
 @click.option("--leave-one-out", is_flag=True, help="Also test on each generator after training without it.")
 @click.option(
@@ -135,7 +135,7 @@ def evaluate(store: str, as_json: bool, **options: Any) -> None:
 @_positive
 @_group
 @where_option
-@_split
+@split_option
 @click.option("--seed", default=0, show_default=True, help="Decides the folds, and the judge's draws.")
 @_memory
 def train(store: str, output: str, **options: Any) -> None:

@@ -21,8 +21,10 @@ Scored = tuple[pd.DataFrame, dict[str, float]]
 class Comparison:
     """One split of a store, on which models are trained and scored. ``folder`` keeps them and their captions."""
 
-    def __init__(self, store: Store, feature: str | None, test_share: float, folder: Path, device: str) -> None:
-        self._corpus, self._folder, self._device = read_corpus(store, feature, test_share), folder, device
+    def __init__(
+        self, store: Store, feature: str | None, test_share: float, folder: Path, device: str, split: str | None = None
+    ) -> None:
+        self._corpus, self._folder, self._device = read_corpus(store, feature, test_share, split), folder, device
         test = self._corpus.side(TEST)
         self._photos = test.drop_duplicates("image")
         if len(self._photos) < 2:

@@ -17,7 +17,7 @@ import xxhash
 
 from .._arrays.ranges import number_below
 from .._errors import InputError
-from .._holding_out import declared_sides, group_sides, photo_numbers
+from .._holding_out import declared_sides, group_sides, photo_numbers, split_column
 from .._recipe import Recipe
 from ..store._store import Store
 from ..table._columns import TEST, TRAIN, VALIDATION, label_meanings
@@ -64,13 +64,13 @@ class Corpus:
         return digest.hexdigest()
 
 
-def read_corpus(store: Store, feature: str | None, test_share: float) -> Corpus:
+def read_corpus(store: Store, feature: str | None, test_share: float, split: str | None = None) -> Corpus:
     """Read a store's human captions and image vectors, and split them by photo."""
     test_share, rows = number_below("`test_share`", test_share, 1), _human_rows(store)
     recipe = _image_recipe(store, feature)
     vectors = image_vectors(recipe, store, rows)
     rows["vector"] = pd.factorize(rows["image"])[0]
-    rows["side"] = split_photos(rows, photo_numbers(rows, [store]), test_share)
+    rows["side"] = split_photos(rows, photo_numbers(rows, [store]), test_share, split)
     if not np.ptp(vectors, axis=0).any():
         raise InputError(
             f"'{recipe.feature}' is the same for every photo, so it cannot tell them apart. Choose another."
@@ -147,14 +147,14 @@ def image_vectors(recipe: Recipe, store: Store, rows: pd.DataFrame) -> np.ndarra
     return vectors
 
 
-def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float) -> np.ndarray:
+def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float, split: str | None = None) -> np.ndarray:
     """Return each row's side. ``photos`` has a number for each row, which copies of one photo share.
 
     The ``split`` column is followed. A side that it does not name is taken from the training photos.
     """
     first_names = rows["image"].groupby(photos).transform("min").to_numpy(object)
     names, photos = np.unique(first_names, return_inverse=True)
-    declared = declared_sides(rows, "split") if "split" in rows else np.full(len(rows), TRAIN)
+    declared = declared_sides(rows, column) if (column := split_column(rows, split)) else np.full(len(rows), TRAIN)
     sides = group_sides(declared, photos)
     if len(moved := names[photos[sides[photos] != declared]]):
         warnings.warn(

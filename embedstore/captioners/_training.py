@@ -39,6 +39,7 @@ def train(
     *,
     feature: str | None = None,
     test_share: float = 0,
+    split: str | None = None,
     device: str = "auto",
     progress: bool = False,
 ) -> Captioner:
@@ -49,7 +50,7 @@ def train(
     Parameters
     ----------
     store : Store or path
-        A store with the columns ``image`` and ``caption``. If it has a ``split`` column, that is followed.
+        A store with the columns ``image`` and ``caption``.
     path : path
         The model's folder. One that holds anything but this very run is refused.
     settings : Settings, optional
@@ -58,6 +59,8 @@ def train(
         A stored image vector, or several joined by ``+``. The default is ``siglip-image``, or else the first one.
     test_share : float, default 0
         The share of the photos, the last by name, to set aside, unless the ``split`` column names test photos.
+    split : str, optional
+        The column of train, val and test to follow: by default ``split``, if there is one. "none" ignores it.
     device : str, default "auto"
         Where to train, such as "cpu" or "cuda:0".
     progress : bool, default False
@@ -78,7 +81,7 @@ def train(
     >>> captioner.describe([[0, 1]])
     ['a dog runs']
     """
-    corpus = read_corpus(store if isinstance(store, Store) else open_store(store), feature, test_share)
+    corpus = read_corpus(store if isinstance(store, Store) else open_store(store), feature, test_share, split)
     return train_on(corpus, local_path(path, "A captioner"), settings or Settings(), device, progress)
 
 

@@ -24,22 +24,24 @@ def matching_rows(table: pd.DataFrame, where: Where) -> np.ndarray:
     >>> matching_rows(pd.DataFrame({"n": [1, 5, 10], "kind": [*"aba"]}), "n>2,kind!=b").tolist()
     [False, False, True]
     """
-    if hasattr(where, "__array__") and not isinstance(where, pd.Series):
-        where = np.asarray(where).tolist()
-    elif not isinstance(where, Mapping | pd.Series):
-        where = [] if where is None else list(where) if pd.api.types.is_list_like(where) else [where]
+    listed = [] if where is None else _listed(where)
     if isinstance(where, Mapping):
-        masks = [
-            _is_among(table, name, each if pd.api.types.is_list_like(each) else [each]) for name, each in where.items()
-        ]
-    elif all(isinstance(text, str) for text in where):
-        masks = [_meets(table, *condition) for text in where for condition in _conditions(table, str(text))]
+        masks = [_is_among(table, column, _listed(values)) for column, values in where.items()]
+    elif all(isinstance(text, str) for text in listed):
+        masks = [_meets(table, *condition) for text in listed for condition in _conditions(table, text)]
     else:
-        masks = [_checked_mask(table, pd.Series(where))]
+        masks = [_checked_mask(table, where if isinstance(where, pd.Series) else pd.Series(listed))]
     chosen = np.all([np.ones(len(table), bool), *masks], axis=0)
     if not chosen.any():
         raise InputError("No row meets all the conditions of `where` together. Drop or widen one of them.")
     return chosen
+
+
+def _listed(values: Any) -> list[Any]:
+    """Return one value, or those of any kind of list or array, as a list."""
+    if hasattr(values, "__array__"):
+        return np.atleast_1d(values).tolist()
+    return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def _checked_mask(table: pd.DataFrame, mask: pd.Series) -> np.ndarray:

@@ -77,5 +77,7 @@ def _baseline(study: Study) -> Figures:
         scores = np.broadcast_to(0, (len(split.test), *record_type(target)["scores"].shape))
         trials.append(measure(split.truth, np.full_like(split.truth, answer), scores, target))
         answers.append(answer)
-    always = target.classes[code] if target.task is Task.CLASS else [] if target.classes else float(np.mean(answers))
+    always: object = (
+        target.classes[code] if target.task is Task.CLASS else [] if target.classes else float(np.mean(answers))
+    )
     return {"always": always, **summarise(trials)}

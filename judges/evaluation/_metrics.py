@@ -62,7 +62,7 @@ def _ranking_metrics(is_positive: np.ndarray, scores: np.ndarray) -> tuple[float
         return np.nan, np.nan
     below, up_to = (np.searchsorted(ordered, positives, side) for side in ("left", "right"))
     area = ((below + up_to).sum() - n_positives**2) / (2 * n_positives * (n - n_positives))
-    return area, np.mean((n_positives - np.searchsorted(positives, positives)) / (n - below))
+    return area, ((n_positives - np.searchsorted(positives, positives)) / (n - below)).mean()
 
 
 def regression_metrics(

@@ -146,7 +146,8 @@ def scatter(X: LazyFeature, codes: np.ndarray, classes: list[str], feature: str,
     if len(classes) > len(commonest):
         kinds.append(("other classes", ~np.isin(codes[rows], commonest), (GREY, "o", "●")))
     for _, own, (colour, marker, _) in kinds:  # the smaller class is drawn over the larger
-        axes.scatter(*points[own].T, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - own.mean())
+        x, y = points[own].T
+        axes.scatter(x, y, s=14, c=colour, marker=marker, alpha=0.6, linewidths=0, zorder=3 - own.mean())
     axes.set(xticks=[], yticks=[])
     key = [KeyEntry(colour, name, symbol) for name, _, (colour, _, symbol) in kinds]
     evened = " Each part of a join is given the same variance." if len(X.parts()) > 1 else ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from embedstore import InputError, Store
-from embedstore._names import joined, parse_options, split_reduction
+from embedstore._names import joined, parse_options, pooling_of, split_reduction
 
 from ..classifiers._fast import NgramLogistic
 from ..classifiers._kernel import KernelSVM
@@ -64,7 +64,8 @@ def default_judges(
 
 def is_from_the_thesis(feature: str) -> bool:
     """Whether a feature is, or is reduced from or joined with, one of the thesis's three or its part for text."""
-    return any(parse_options(split_reduction(part)[0])[0] in _THESIS_FEATURES for part in joined(feature))
+    names = (split_reduction(part)[0] for part in joined(feature))
+    return any(parse_options(name)[0] in _THESIS_FEATURES and not pooling_of(name) for name in names)
 
 
 def _is_words(store: Store, feature: str) -> bool:

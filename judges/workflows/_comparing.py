@@ -50,6 +50,7 @@ def compare(
     judge: str | None,
     images: Folders,
     device: str,
+    split: str | None = None,
 ) -> dict[str, Any]:
     """Train and score each architecture, and a blind copy of the first. Returns the document that ``--json`` prints.
 
@@ -69,7 +70,7 @@ def compare(
 
     with TemporaryDirectory() if output is None else nullcontext(output) as folder:
         comparison = Comparison(
-            embedstore.open(store), feature, test_share, local_path(folder, "The captioners' folder"), device
+            embedstore.open(store), feature, test_share, local_path(folder, "The captioners' folder"), device, split
         )
         comparison.check({run: each for group in runs.values() for run, each in group.items()})
         # First, so that a judge that cannot run here fails before any training.

@@ -115,6 +115,7 @@ def test_the_split_column_is_followed_and_copies_of_a_photo_stay_together():
     with pytest.warns(UserWarning, match="such as 'd', on two sides"):
         sides = split_photos(rows, np.array([0, 1, 2, 3, 4, 3]), 0.5)
     assert sides.tolist() == [TRAIN, TRAIN, VALIDATION, TEST, TRAIN, TEST]
+    assert TEST not in split_photos(rows, np.arange(6), 0, "none")
     sides = split_photos(pd.DataFrame({"image": [*"jihgfedcba"]}), np.arange(10), 0.2)
     assert sides[:2].tolist() == [TEST, TEST] and np.bincount(sides).tolist() == [7, 1, 2]
 
