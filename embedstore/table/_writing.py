@@ -1,6 +1,7 @@
 """Output files that appear whole, and CSV in which text stays text when a spreadsheet opens it."""
 
 import csv
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -33,6 +34,8 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     safe, is_marked = frame.rename(columns=quote_formula), np.zeros(len(frame), bool)
     for number, (_, column) in enumerate(frame.items()):
         if not pd.api.types.is_numeric_dtype(column):
+            if column.dtype == object:
+                safe.isetitem(number, column := pd.Series([*map(_list_as_json, column)], column.index, object))
             marked = np.array([quote_formula(cell) is not cell for cell in column.tolist()], bool)
             if marked.any():
                 safe.isetitem(number, column.astype(object).map(quote_formula))
@@ -45,6 +48,12 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     return as_csv(safe[:0], header=header) + "".join(
         np.where(is_marked, np.array(quoted, object), np.array(plain, object))
     )
+
+
+def _list_as_json(cell: object) -> object:
+    """Return a cell that holds a list, such as a row's labels, as text that any program can read back."""
+    items = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    return json.dumps(items, ensure_ascii=False, default=str) if isinstance(items, list) else cell
 
 
 def has_our_quotes(cells: Sequence[str], row: str, header: str) -> bool:

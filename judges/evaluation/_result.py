@@ -31,7 +31,11 @@ class Evaluation:
     results : list of dict
         For each cell: its ``feature``, ``pca`` and ``judge``; each metric's mean over the trials, or None where it is
         undefined; and more under ``std``, ``intervals``, ``trials``, ``per_class``, ``confusion``, ``generators``
-        and ``shortcuts``. The metrics of a numeric target are ``r2``, ``mae`` and ``spearman``.
+        and ``shortcuts``. The metrics are ``accuracy``, ``balanced_accuracy``, ``false_positive_rate``,
+        ``false_negative_rate``, ``auroc``, ``average_precision``, ``macro_f1``, ``detection_at_1_percent``,
+        ``detection_at_5_percent``, ``unseen_balanced_accuracy``, ``left_out_balanced_accuracy`` and
+        ``calibration_error``; or for a number, ``r2``, ``mae`` and ``spearman``. ``per_class`` has each class's
+        ``precision``, ``recall`` and ``f1``, and ``confusion`` a row for each true class, summed over the trials.
     best : dict
         The winning cell's ``feature``, ``pca`` and ``judge``, with a ``balanced_accuracy`` (for a number, an ``mae``)
         and its ``interval`` that the picking does not flatter. If it was ``picked_on`` "test" rows they are corrected,

@@ -126,7 +126,7 @@ def test_a_file_is_arrays_and_json_without_captions_and_is_reproducible(store, f
     with np.load(file, allow_pickle=False) as archive:
         header = json.loads(archive["judge.json"])
         assert all(archive[name].dtype.kind in "if" for name in header["arrays"])
-    assert header["version"] == 2 and "caption 1" not in json.dumps(header) and ".jpg" not in json.dumps(header)
+    assert header["version"] == 3 and "caption 1" not in json.dumps(header) and ".jpg" not in json.dumps(header)
     assert header["values"]["training"]["sources"] == {"blip": 120, "git": 60, "human": 120}
     again = judges.train(store, "narrow", "linear-svm", pca=4)
     again.save(tmp_path / "again")
@@ -250,7 +250,7 @@ def npy(array):
 @pytest.mark.parametrize(
     ("member", "change", "message"),
     [
-        ("judge.json", lambda old: old.replace(b'"version": 2', b'"version": 3'), "format 3.*Upgrade"),
+        ("judge.json", lambda old: old.replace(b'"version": 3', b'"version": 4'), "format 4.*Upgrade"),
         ("judge.json", lambda old: old.replace(b"linear-svm", b"oracle"), "'oracle'.*Upgrade"),
         ("judge.json", lambda old: old.replace(b'"C"', b'"D"'), "no option 'D'.*Upgrade"),
         ("judge.json", lambda old: old.replace(b'"threshold"', b'"x"'), "damaged"),
