@@ -91,7 +91,7 @@ def test_a_judge_file_is_read_as_the_manual_says(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["embedding.md", "features.md", "lookup.md", "stores.md"])
+@pytest.mark.parametrize("page", ["gpu.md", "features.md", "lookup.md", "stores.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)["store"].path.is_relative_to(tmp_path)
