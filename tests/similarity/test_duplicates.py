@@ -11,6 +11,7 @@ import judges
 from embedstore import InputError
 from embedstore.encoders import _registry as registry
 from embedstore.similarity import _duplicates as twins
+from embedstore.similarity._cells import cells
 from embedstore_cli.main import commands
 from tests import fakes
 from tests.benchmarks.duplicates import planted, recall
@@ -125,3 +126,14 @@ def test_resized_and_recompressed_photos(tmp_path):
     embedstore.embed(tmp_path, tmp_path / "x.zarr", "resnet18", progress=False)
     found = embedstore.duplicates(tmp_path / "x.zarr", "resnet18", 0.95)
     assert found.to_numpy().tolist() == [[row, row // 2] for row in range(24)]
+
+
+@pytest.mark.slow
+def test_near_equal_rows_are_listed_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(twins, "EXACT_ROWS", 100)
+    monkeypatch.setattr(twins, "_TILE", 128)
+    random = np.random.default_rng(0)
+    values = 1 + random.normal(size=(2000, 12)) * np.where(random.random((2000, 1)) < 0.05, 1, 0.01)
+    store = store_of(tmp_path / "x.zarr", values)
+    assert sum(map(len, cells(store["v"], 0.98, 10**6))) < 8 * len(values)
+    pd.testing.assert_frame_equal(embedstore.duplicates(store, "v"), single_linkage(values, 0.98))

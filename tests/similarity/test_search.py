@@ -154,3 +154,10 @@ def test_whole_numbers_that_could_be_a_vector_are_rows_with_a_warning(store):
     store.add("flat", VALUES[:, :3].astype("float32"))
     with pytest.warns(UserWarning, match="taken as 3 row numbers"):
         assert embedstore.search(store, "flat", [1, 0, 0], 1)["row"].tolist() == [1, 0, 0]
+
+
+def test_where_limits_what_is_found_and_not_the_query(tmp_path):
+    store = embedstore.create(tmp_path / "x.zarr", pd.DataFrame({"split": ["test", "train", "test", "train"]}))
+    store.add("v", [[1.0, 0.0], [0.0, 1.0], [1.0, 0.1], [1.0, 1.0]])
+    for where in ("split!=test", np.array([False, True, False, True])):
+        assert embedstore.search(store, "v", 0, where=where)["row"].tolist() == [3, 1]

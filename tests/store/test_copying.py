@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,3 +84,16 @@ def test_damage_is_not_copied(source, tmp_path, name):
     with pytest.raises(DamagedStoreError, match="block 2"):
         embedstore.copy(source, tmp_path / name, "fake-mean")
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "options"), [("x.h5", {"writable": True}), ("x.npy", {"features": "fake-mean"})])
+def test_a_copy_that_was_killed_between_its_two_files_runs_again(source, tmp_path, name, options):
+    code = f"""import os, sys, embedstore
+sys.addaudithook(lambda event, args: event == "os.rename" and str(args[1]) == {str(tmp_path / name)!r} and os._exit(9))
+embedstore.copy({str(source)!r}, {str(tmp_path / name)!r}, **{options})"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 9
+    embedstore.copy(source, tmp_path / name, **options)
+    values = np.load(tmp_path / name) if name == "x.npy" else embedstore.open(tmp_path / name)["fake-mean"]
+    np.testing.assert_array_equal(values, fakes.expected(TABLE.caption, "fake-mean"))
+    assert not list(tmp_path.glob("*.partial"))

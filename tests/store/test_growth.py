@@ -14,6 +14,7 @@ from embedstore.store import _rows as rows
 from embedstore.store import _store
 from embedstore.store._backends import LocalBackend
 from embedstore.store._format import FeatureRecord, Layout
+from embedstore.store._hdf5 import Hdf5Folder
 from embedstore.store._store import start
 from tests import fakes
 from tests.store.files import chunk_file, contents, flip, records_folder
@@ -142,3 +143,19 @@ def test_a_feature_written_in_waves_is_unfinished_until_the_last(path, small_pie
         if lacking:
             with pytest.raises(IncompleteFeatureError, match=f"unfinished, and lacks rows {first + 20}-59"):
                 embedstore.copy(path, tmp_path / "copy.h5")
+
+
+@pytest.mark.slow
+def test_one_more_of_many_features_leaves_the_files_of_the_others_alone(path, monkeypatch):
+    monkeypatch.setattr("embedstore.store._hdf5._FEW_FEATURES", 4)
+    store = embedstore.create(path, TABLE)
+    for number in range(9):
+        store.add(f"v{number}", np.full(60, number))
+    with (
+        mock.patch.object(LocalBackend, "address", autospec=True, side_effect=LocalBackend.address) as address,
+        mock.patch.object(Hdf5Folder, "_link", autospec=True, side_effect=Hdf5Folder._link) as link,
+    ):
+        store.add("v9", np.full(60, 9))
+    assert link.call_count <= 1 and not [call for call in address.call_args_list if "/v3/" in call.args[1]]
+    plain = run_examples("format.md")["with_zarr" if path.suffix == ".zarr" else "with_h5py"]
+    assert [plain(path, name, 59) for name in store.features] == list(range(10)) and embedstore.verify(path).ok
