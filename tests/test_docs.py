@@ -60,6 +60,13 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert kept and kept.isdisjoint(pd.read_csv("plainbot.csv")["caption"])
 
 
+@pytest.mark.slow
+def test_from_own_vectors_to_a_saved_winner(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow((ROOT / "docs/vectors.md").read_text())["accuracy"] > 0.9
+    assert pd.read_parquet("labelled.parquet")["topic"].fillna("").ne("").sum() == 200
+
+
 def test_pairs_are_built_as_the_manual_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = [{"imageID": "0001.jpg", "response": "a dog", "groundtruth": "human"}]
