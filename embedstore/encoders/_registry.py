@@ -89,6 +89,8 @@ class Request:
     defaults: dict[str, str] = field(default_factory=dict)
     # The identity of the stored or trained-on values that this request is to continue, if any.
     continues: dict[str, Any] | None = None
+    # The feature itself, where it is known already.
+    built: Feature | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -100,6 +102,8 @@ class Request:
 
     def build(self, normalise: bool) -> Feature:
         """The feature, with its layout and identity. This reads the model's configuration, but not its weights."""
+        if self.built:
+            return self.built
         options = Options(self.name, self.options, self.defaults, self.continues)
         options.text("name", "")  # every feature has this option
         if reads_captions := "caption" in self.columns:

@@ -65,7 +65,7 @@ class LocalEngine:
         """Call ``function`` with the encoder's model, which is loaded once."""
         if encoder not in self._models:
             stored = self.precision == "auto" and self.stored_precisions.get(encoder)
-            self._models[encoder] = encoder.load(self.device, stored or self.precision)
+            self._models[encoder] = encoder.load(self.device, f"auto:{stored}" if stored else self.precision)
         return function(self._models[encoder])
 
     def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:

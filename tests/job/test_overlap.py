@@ -91,4 +91,4 @@ def test_a_job_goes_on_in_the_stored_precision(tmp_path, monkeypatch, capsys):
     embed(TABLE[:24], path, "fake", precision="float32")
     assert "'fake' has rows in bfloat16, and goes on in float32." in capsys.readouterr().err
     embed(TABLE[:32], path, "fake")
-    assert asked == ["bfloat16", "bfloat16", "float32", "float32"]
+    assert asked == ["bfloat16", "auto:bfloat16", "float32", "auto:float32"]

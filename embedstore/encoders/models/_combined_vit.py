@@ -25,15 +25,16 @@ _BLOCK_CHANNELS = 32
 class CombinedModel(TorchModel):
     """Lays out each row's patches and subwords as one sequence, and runs the ViT's layers on it."""
 
+    encoder: CombinedEncoder
     exact_on_cpu = True  # in bfloat16, a few tokens in a hundred come out quite different
 
     def __init__(self, encoder: CombinedEncoder, device: str, precision: str) -> None:
-        super().__init__(device, precision, "transformers")
-        self.encoder, self.side = encoder, encoder.size // encoder.patch
+        super().__init__(encoder, device, precision)
+        self.side = encoder.size // encoder.patch
         self.vit = load_network(encoder.files, torch.float32)
         self.vit.set_attn_implementation("end_to_end")
         layers = next(part for part in self.vit.modules() if isinstance(part, torch.nn.ModuleList))
-        self.layers = torch.nn.Sequential(*layers, self.vit.layernorm).to(self.device, self.dtype)
+        self.layers = torch.nn.ModuleList([*layers, self.vit.layernorm]).to(self.device, self.dtype)
         self.width, embeddings = self.vit.config.hidden_size, self.vit.embeddings.to(self.device)
         self.start = (embeddings.cls_token[0] + embeddings.position_embeddings[0, :1]).detach().to(self.dtype)
         self.kernels, self.patch_positions = self._seeded_patches()
@@ -78,19 +79,21 @@ class CombinedModel(TorchModel):
             if self._last_photo is None or self._last_photo[0] != photo.key:
                 self._last_photo = (photo.key, self._patch(image))
             pieces += [self.start, self._last_photo[1], self.separator, text, self.separator]
-        self.vit.config.sequence_lengths = self.encoder.lengths(items).tolist()
-        return [self.layers(torch.cat(pieces)[None])[0]] * len(features)
+        states, lengths = torch.cat(pieces)[None], self.encoder.lengths(items).tolist()
+        for layer in self.layers[:-1]:
+            states = layer(states, lengths=lengths)
+        return [self.layers[-1](states)[0]] * len(features)
 
 
 def _attend_end_to_end(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: None, **_: Any
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: None, lengths: list[int], **_: Any
 ) -> tuple[torch.Tensor, None]:
-    """Attention over sequences that lie end to end, whose lengths are in the network's configuration.
+    """Attention over sequences of these ``lengths``, which lie end to end.
 
     Each attends to itself alone, so there is no padding to compute or to mask, and the fused kernels can be used,
     whose memory is linear in the length.
     """
-    sequences = zip(*(part.split(module.config.sequence_lengths, 2) for part in (query, key, value)), strict=True)
+    sequences = zip(*(part.split(lengths, 2) for part in (query, key, value)), strict=True)
     return torch.cat([functional.scaled_dot_product_attention(*each).transpose(1, 2) for each in sequences], 1), None
 
 

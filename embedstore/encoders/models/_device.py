@@ -1,5 +1,7 @@
 """Running a model on a device: choosing it and its precision, and transfers that overlap with the computation."""
 
+import re
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ..._arrays.threads import cpu_count
 from ..._errors import EmbedstoreError, InputError
 from .._interface import Feature, Items, Model
+from ..specs._pretrained import TorchEncoder
 
 BATCH_TOKENS = {"cuda": 65536, "mps": 8192, "cpu": 1024}
 
@@ -22,8 +25,8 @@ class TorchModel(Model):
     # Whether "auto" means float32 even on a CPU that has bfloat16.
     exact_on_cpu = False
 
-    def __init__(self, device: str, precision: str, library: str) -> None:
-        self.device = choose_device(device)
+    def __init__(self, encoder: TorchEncoder, device: str, precision: str, library: str = "transformers") -> None:
+        self.encoder, self.device = encoder, choose_device(device)
         precision = self.precision_for(precision)
         self.dtype = getattr(torch, precision)
         self.on_cuda = self.device.type == "cuda"
@@ -45,7 +48,7 @@ class TorchModel(Model):
     ) -> Callable[[], list[np.ndarray]]:
         on_device = torch.cuda.device(self.device) if self.on_cuda else nullcontext()
         try:
-            with torch.inference_mode(), on_device, attention_kernels():
+            with torch.inference_mode(), on_device, attention_kernels(), _true_float32():
                 outputs = zip(self.forward(items, pixels, features), features, strict=True)
                 return self._download([self._as_stored(values, feature) for values, feature in outputs])
         except RuntimeError as error:
@@ -56,8 +59,8 @@ class TorchModel(Model):
 
     def precision_for(self, asked: str) -> str:
         """The precision in which this model runs when the user asks for ``asked``."""
-        exact = self.exact_on_cpu and (asked, self.device.type) == ("auto", "cpu")
-        return "float32" if exact else choose_precision(asked, self.device)
+        exact = self.exact_on_cpu and asked.startswith("auto") and self.device.type == "cpu"
+        return "float32" if exact else choose_precision(asked, self.device, self.encoder.fits_float16)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """Copy an array to the device. On CUDA this does not wait for the copy."""
@@ -65,8 +68,9 @@ class TorchModel(Model):
         return (tensor.pin_memory() if self.on_cuda else tensor).to(self.device, non_blocking=self.on_cuda)
 
     def upload_pixels(self, pixels: Sequence[np.ndarray]) -> torch.Tensor:
-        """Copy photos to the device as uint8 ``(n, 3, size, size)``, which is a quarter the size of floats."""
-        host = torch.empty((len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=self.on_cuda)
+        """Copy photos to the device as ``(n, 3, height, width)``. Bytes stay bytes, a quarter the size of floats."""
+        dtype = getattr(torch, pixels[0].dtype.name)
+        host = torch.empty((len(pixels), *pixels[0].shape), dtype=dtype, pin_memory=self.on_cuda)
         np.stack(pixels, out=host.numpy())
         return host.to(self.device, non_blocking=self.on_cuda).permute(0, 3, 1, 2)
 
@@ -97,27 +101,62 @@ class TorchModel(Model):
 
 
 def choose_device(name: str) -> torch.device:
-    """The device called ``name``. For ``"auto"``, the first GPU if there is one."""
-    present = [f"cuda:{number}" for number in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    """The device called ``name``. For ``"auto"``, the first GPU that works, with a warning if none of them does."""
+    faults = {f"cuda:{number}": _fault_of_card(number) for number in range(torch.cuda.device_count())}
+    present = [card for card, fault in faults.items() if not fault]
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     chosen = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
+    if name == "auto" and faults and chosen == "cpu":
+        warnings.warn(f"The models will run on the CPU, which is far slower. {faults['cuda:0']}", stacklevel=1)
     if chosen not in present:
-        raise InputError(f"There is no device '{name}' here. Choose from: auto, {', '.join(present)}.")
+        fault = faults.get(chosen) or f"There is no device '{name}' here."
+        raise InputError(f"{fault} Choose from: auto, {', '.join(present)}.")
     return torch.device(chosen)
 
 
-def choose_precision(name: str, device: torch.device) -> str:
-    """The precision ``name``. For ``"auto"``, the fastest that the device has in hardware."""
-    if name != "auto":
+def _fault_of_card(number: int) -> str:
+    """Why torch cannot use a card that it sees, or nothing if it can."""
+    cure = f"torch {torch.__version__}. Install a build of torch for it from pytorch.org"
+    if not torch.cuda.is_available():
+        return f"The GPU's driver is too old or broken for {cure}, or update the driver."
+    # Code for a card runs on the later ones of its generation. Code for `compute` is compiled for any later card.
+    built = [(kind, int(arch)) for kind, arch in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(number)
+    if built and not any(arch <= 10 * major + minor and (kind != "sm" or arch // 10 == major) for kind, arch in built):
+        return f"The GPU {torch.cuda.get_device_name(number)} (sm_{major}{minor}) has no kernels in {cure}."
+    return ""
+
+
+def choose_precision(name: str, device: torch.device, fits_float16: bool = True) -> str:
+    """The precision ``name``. For ``"auto"``, the fastest that the device has in hardware and the model can bear.
+
+    ``"auto:NAME"`` is NAME if that is among those, or is float32.
+    """
+    if not name.startswith("auto"):
         return name
-    # float16 is as fast as bfloat16 on a GPU, and eight times as exact.
-    if device.type == "cuda":
-        return "float16" if torch.cuda.get_device_capability(device) >= (7, 0) else "float32"
-    if device.type == "mps":
-        return "float16"
-    # Any AVX-512 CPU can run bfloat16, but without these instructions it is emulated, and slower.
-    native = any(getattr(torch.cpu, f"_is_{unit}_supported", bool)() for unit in ("avx512_bf16", "amx_tile"))
-    return "bfloat16" if native else "float32"
+    if device.type == "cpu":
+        # Any AVX-512 CPU can run bfloat16, but without these instructions it is emulated, and slower.
+        native = any(getattr(torch.cpu, f"_is_{unit}_supported", bool)() for unit in ("avx512_bf16", "amx_tile"))
+        has_float16, has_bfloat16 = False, native
+    else:
+        generation = torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else None
+        has_float16, has_bfloat16 = (True, False) if generation is None else (generation >= 7, generation >= 8)
+    # float16 comes first, because it is as fast as bfloat16 and eight times as exact.
+    usable = {"float16": has_float16 and fits_float16, "bfloat16": has_bfloat16, "float32": True}
+    preferred = name.removeprefix("auto:")
+    return preferred if usable.get(preferred) else next(filter(usable.get, usable))
+
+
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    """Turn off TF32, with which a GPU keeps only 10 bits of float32 operands, and then restore the user's choice."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
+    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 @contextmanager

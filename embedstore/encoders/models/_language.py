@@ -1,7 +1,6 @@
 """The models behind ``gpt2``, ``smolvlm`` and their kin, and the summary of a caption's likelihood."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +11,8 @@ import transformers
 
 from .._interface import Feature, Items
 from ..specs._language import LIKELIHOOD, LanguageEncoder
-from ._device import TorchModel
+from ._device import TorchModel, attention_kernels
+from ._masks import no_padding, use_masks_without_waits
 from ._transformers import layer_states, load_network, pooled
 
 # Logits span the vocabulary, so only this many are made at once. With their temporaries they take under 0.3 GB.
@@ -22,12 +22,10 @@ LOGITS_AT_ONCE = 1 << 24
 class _ContinuationModel(TorchModel):
     """A ``decoder`` that reads each caption as the continuation of a text, and a ``head`` from states to logits."""
 
+    encoder: LanguageEncoder
     decoder: Any
     head: Callable[[torch.Tensor], torch.Tensor]
-
-    def __init__(self, encoder: LanguageEncoder, device: str, precision: str) -> None:
-        self.encoder = encoder
-        super().__init__(device, precision, "transformers")
+    padding = 0
 
     def precision_for(self, asked: str) -> str:
         # bfloat16 states move a log-probability by .06 nats even under a float32 head. float16 ones move it by .01.
@@ -48,24 +46,26 @@ class _ContinuationModel(TorchModel):
             weights.data = weights.data.to(self.dtype)
         return network
 
-    def read(self, items: Items, features: Sequence[Feature], context: Any = None) -> list[torch.Tensor]:
-        """Each feature's values for a batch. ``context`` caches the keys and values of the text before each row."""
-        # Padding follows the real tokens, which never look ahead, so it needs no mask.
-        padded, real = items.padded(0, items.counts.max())
-        ids, own = self.upload(padded), self.upload(real)[:, 2:]
-        depth = self.decoder.config.num_hidden_layers
-        states = layer_states(self.decoder, depth, features, input_ids=ids[:, :-1], **self.cache_argument(context))
+    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
+        ids, real = items.padded(self.padding, items.counts.max())
+        return self.outputs(features, self.upload(ids), self.upload(real), real)
+
+    def context(self, ids: torch.Tensor) -> dict[str, Any]:
+        """The decoder's arguments that say what each row of ``ids`` attends to."""
+        return {"attention_mask": no_padding(ids)}  # padding follows the real tokens, which never look ahead
+
+    def outputs(
+        self, features: Sequence[Feature], ids: torch.Tensor, real: torch.Tensor, on_host: Any = None
+    ) -> list[torch.Tensor]:
+        """Each feature's values for padded ``ids``. A likelihood needs the mask ``real`` as an array ``on_host``."""
+        depth, read, own = self.decoder.config.num_hidden_layers, ids[:, :-1], real[:, 2:]
+        states = layer_states(self.decoder, depth, features, input_ids=read, **self.context(read))
         return [
             pooled(values[:, 1:], feature.output["pooling"], own)
             if "pooling" in feature.output
-            else _summaries(self._figures(values, ids[:, 1:], real[:, 1:]), own.sum(1))
+            else _summaries(self._figures(values, ids[:, 1:], on_host[:, 1:]), own.sum(1))
             for values, feature in zip(states, features, strict=True)
         ]
-
-    def cache_argument(self, cache: Any) -> dict[str, Any]:
-        """The argument that passes a cache, whose name depends on the version of transformers."""
-        name = "cache" if "cache" in inspect.signature(self.decoder.forward).parameters else "past_key_values"
-        return {} if cache is None else {name: cache}
 
     def _figures(self, states: torch.Tensor, targets: torch.Tensor, real: np.ndarray) -> torch.Tensor:
         """The ``_token_figures`` of every real position, as ``(n, positions, 5)``."""
@@ -85,6 +85,7 @@ class CausalModel(_ContinuationModel):
     def __init__(self, encoder: LanguageEncoder, device: str, precision: str) -> None:
         super().__init__(encoder, device, precision)
         self.network = self.load("AutoModelForCausalLM")
+        use_masks_without_waits(self.network)
         if encoder.likelihood and self._changes_its_logits():
             self.head = partial(self._through_network, self.head)
         self.decoder = self.network.to(self.device).base_model
@@ -98,10 +99,8 @@ class CausalModel(_ContinuationModel):
     def _through_network(self, layer: Callable[[torch.Tensor], torch.Tensor], states: torch.Tensor) -> torch.Tensor:
         """The network's logits on one dummy token, with ``layer(states)`` put in as its output layer's result."""
         with self.network.get_output_embeddings().register_forward_hook(lambda *_: layer(states)[None]):
-            return self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=states.device)).logits[0]
-
-    def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
-        return self.read(items, features)
+            ids = torch.zeros((1, 1), dtype=torch.long, device=states.device)
+            return self.network(input_ids=ids, attention_mask=no_padding(ids)).logits[0]
 
 
 class ChatModel(_ContinuationModel):
@@ -112,36 +111,42 @@ class ChatModel(_ContinuationModel):
         network = self.load("AutoModelForImageTextToText")
         if not encoder.frame:
             del network.model.vision_model
-        network.to(self.device)
+        use_masks_without_waits(network.to(self.device))
         self.network, self.decoder = network.model, network.model.text_model
         prompt = np.array(encoder.prompt_ids()[:-1])
         self.prompt = self.upload(prompt[None])
         self.photo_places = self.upload(np.flatnonzero(prompt == self.network.image_token_id))
-        # The prompt's keys and values by photo, as (layers, 2, heads, positions, width).
+        # The prompt's keys and values, as (layers, 2, heads, positions, width), for each photo of the latest batch.
         # A photo's captions may span two batches.
-        self.contexts: dict[bytes, torch.Tensor] = {}
+        self._by_photo: dict[bytes, torch.Tensor] = {}
+        # The same with an axis of rows, after the second. Without photos, one row serves all.
+        with torch.no_grad(), attention_kernels():
+            self._by_row = self._contexts([]).movedim(0, 2)
 
     def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
-        keys = [photo.key for photo in items.photos] or [b""] * len(items)
-        self.contexts = {key: self.contexts[key] for key in self.contexts.keys() & keys}
-        if new := {key: row for row, key in enumerate(keys) if key not in self.contexts}:
-            photos = [pixels[row] for row in new.values()] if pixels else []
-            self.contexts.update(zip(new, self._contexts(photos), strict=True))
-        if pixels:
-            by_row = torch.stack([self.contexts[key] for key in keys], 2)
-        else:
-            by_row = self.contexts[b""][:, :, None].expand(-1, -1, len(keys), -1, -1, -1)
-        return self.read(items, features, transformers.DynamicCache([tuple(layer) for layer in by_row]))
+        if keys := [photo.key for photo in items.photos]:
+            self._by_photo = {key: self._by_photo[key] for key in self._by_photo.keys() & keys}
+            if new := {key: photo for key, photo in zip(keys, pixels, strict=True) if key not in self._by_photo}:
+                self._by_photo.update(zip(new, self._contexts(list(new.values())), strict=True))
+            self._by_row = torch.stack([self._by_photo[key] for key in keys], 2)
+        return super().forward(items, pixels, features)
+
+    def context(self, ids: torch.Tensor) -> dict[str, Any]:
+        layers = self._by_row.expand(-1, -1, ids.shape[0], -1, -1, -1)
+        return {"cache": transformers.DynamicCache([tuple(layer) for layer in layers])}
 
     def _contexts(self, photos: list[np.ndarray]) -> torch.Tensor:
         """The prompt's keys and values with each of ``photos``. With no photos, there is one result."""
         embedded = self.decoder.get_input_embeddings()(self.prompt).repeat(max(1, len(photos)), 1, 1)
         if photos:
-            scaled = (self.upload_pixels(photos) / 127.5 - 1).to(self.dtype)
-            seen = self.network.connector(self.network.vision_model(pixel_values=scaled).last_hidden_state)
+            # The vision model's own `forward` would mask padding, of which a squashed photo has none.
+            vision, scaled = self.network.vision_model, (self.upload_pixels(photos) / 127.5 - 1).to(self.dtype)
+            patches = torch.ones_like(scaled[:, 0, :: vision.patch_size, :: vision.patch_size], dtype=torch.bool)
+            states = vision.encoder(vision.embeddings(scaled, patches.contiguous())).last_hidden_state
+            seen = self.network.connector(vision.post_layernorm(states))
             embedded[:, self.photo_places] = seen
         cache = transformers.DynamicCache()
-        self.decoder(inputs_embeds=embedded, use_cache=True, **self.cache_argument(cache))
+        self.decoder(inputs_embeds=embedded, use_cache=True, cache=cache)
         return torch.stack([torch.stack([layer.keys, layer.values], 1) for layer in cache.layers], 1)
 
 

@@ -8,6 +8,7 @@ from sentence_transformers import SentenceTransformer
 from .._interface import Feature
 from ..specs._pretrained import load_tokenizer, quiet_transformers
 from ..specs._sentence import SentenceEncoder
+from ._masks import use_masks_without_waits
 from ._text import CaptionModel
 from ._transformers import load_network
 
@@ -25,13 +26,19 @@ class SentenceModel(CaptionModel):
             self.transformer, *layers = SentenceTransformer(str(encoder.files.weights().parent), **settings).eval()
         self.network, self.layers = self.transformer.auto_model, torch.nn.Sequential(*layers).float().to(self.device)
         load_network(encoder.files, "auto", type(self.network).__name__)  # the library overlooks missing weights
-        self.network.to(self.device)
+        use_masks_without_waits(self.network.to(self.device))
         prompt, special = encoder.tokenizer().blank, load_tokenizer(encoder.files).all_special_ids
-        self.prompt_length = len(prompt) - (prompt[-1] in special) if encoder.prompt else 0
+        self.prompt_length = (
+            len(prompt) - (prompt[-1] in special) if encoder.prompt and not layers[0].include_prompt else 0
+        )
 
-    def outputs(self, features: Sequence[Feature], ids: torch.Tensor, real: torch.Tensor | None) -> list[torch.Tensor]:
-        mask = {} if real is None else {"attention_mask": real}
-        states = self.transformer({"input_ids": ids, **mask})["token_embeddings"].float()
-        result = self.layers({"token_embeddings": states, "prompt_length": self.prompt_length, **mask})
+    def outputs(self, features: Sequence[Feature], ids: torch.Tensor, real: torch.Tensor) -> list[torch.Tensor]:
+        states = self.transformer({"input_ids": ids, "attention_mask": real})["token_embeddings"].float()
+        # To leave out the prompt, the library looks at the mask's values, which a GPU must wait for and a graph
+        # cannot do. So it is masked here, unless the pooling counts positions from the first that is not masked.
+        masked = 0 if "weightedmean" in features[0].identity["pooling"] else self.prompt_length
+        pooled = (real & (torch.arange(ids.shape[1], device=self.device) >= masked)).long()
+        inputs = {"token_embeddings": states, "attention_mask": pooled, "prompt_length": self.prompt_length - masked}
+        result = self.layers(inputs)
         # A model may ask for only the first columns of its vector.
         return [result["sentence_embedding"][:, : feature.layout.entry_shape[0]] for feature in features]

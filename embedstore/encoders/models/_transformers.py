@@ -37,7 +37,7 @@ def layer_states(network: Any, depth: int, features: Sequence[Feature], **inputs
 
     def keep(layer: int, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         states[layer] = arguments[0] if arguments else keywords["hidden_states"]
-        if layer == max(layers):
+        if layer == max(layers) and not torch.compiler.is_exporting():  # an export drops unused layers itself
             raise _StopForward
 
     inner = set(layers) - {depth}
@@ -58,7 +58,7 @@ def pooled(states: torch.Tensor, pooling: str, real: torch.Tensor | None = None)
     real = torch.ones_like(states[..., 0], dtype=torch.bool) if real is None else real
     counts = real.sum(1, keepdim=True)
     if pooling == "last":
-        return states.take_along_dim(counts[..., None] - 1, 1)[:, 0]
+        return states[torch.arange(states.shape[0], device=states.device), counts[:, 0] - 1]
     if pooling == "max":
         return states.masked_fill(~real[..., None], -torch.inf).amax(1)
     return states.masked_fill(~real[..., None], 0).sum(1, dtype=torch.float32) / counts

@@ -40,16 +40,13 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
     return Feature(encoder, layout, identity)
 
 
-@dataclass(frozen=True)
 class _Squashed(Framing):
     """A framing that uses torch where it gives exactly Pillow's pixels, which it does in half the time."""
-
-    files: ModelFiles
 
     def resized(self, image: Image.Image, width: int, height: int) -> np.ndarray:
         # Enlarging to a power of two has weights that are short binary fractions, which neither library rounds.
         if self.size.bit_count() == 1 and max(image.size) <= self.size:
-            return from_models("resizing:resized", self.files)(image, width, height, self.interpolation)
+            return from_models("resizing:resized")(image, width, height, self.interpolation)
         return super().resized(image, width, height)
 
 
@@ -71,7 +68,7 @@ class CombinedEncoder(TorchEncoder):
 
     @property
     def framing(self) -> Framing:
-        return _Squashed(self.size, self.size, squash=True, interpolation="bilinear", files=self.files)
+        return _Squashed(self.size, self.size, squash=True, interpolation="bilinear")
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         return subword_ids(list(map(without_surrogates, captions)), self.subwords).cut_to(TEXT_POSITIONS)

@@ -1,8 +1,13 @@
-"""How a pretrained image model's photos are resized and cropped, and what its identity says of that."""
+"""How a pretrained image model's photos become its input, and what its identity says of that.
+
+A quick resize and crop is tried against the model's own preprocessing. Where they differ, the model's own is used.
+"""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,42 +18,28 @@ from ._pretrained import ModelFiles, from_models, quiet_transformers
 
 # A smaller photo costs little to resize, so it keeps exactly the pixels that Pillow gives.
 _LARGE_PIXELS = 1 << 17
+# Libraries that resize with the same filter differ by up to this much, out of 255.
+_ROUNDING = 3
 
 
-@dataclass(frozen=True)
-class ModelFraming(Framing):
-    """A framing with the options ``crop`` and ``resizing``.
+@dataclass(frozen=True, kw_only=True)
+class QuickFraming(Framing):
+    """A framing with the options ``crop``, ``resizing`` and ``decoding``, whose pixels the model standardises.
 
     Where the crop's margin is not whole, timm rounds it and transformers floors it. torch resizes with Pillow's
     filters, several times as fast, and differs from it only by rounding.
     """
 
-    files: ModelFiles
     crop: str
     resizing: str
-
-    @classmethod
-    def of(cls, options: Options, files: ModelFiles, frame: Framing, floors: bool) -> "ModelFraming":
-        """The ``frame`` with the feature's options. ``floors`` says whether the model's library floors the margin."""
-        crop = options.revised("crop", "floor", "round") if floors else "round"
-        resizing = options.revised("resizing", "torch", "pillow")
-        if frame.squash and (frame.scale - frame.size) % 2 == 0:  # the margin is always whole
-            crop = "round"
-        if frame.interpolation not in ("bilinear", "bicubic"):
-            resizing = "pillow"
-        return cls(**asdict(frame), files=files, crop=crop, resizing=resizing)
+    decoding: str = "original"
 
     @property
     def identity(self) -> dict[str, Any]:
         """Its part of a feature's identity. The original settings go unnamed, as they do in old stores."""
-        identity: dict[str, Any] = {
-            "preprocessing": asdict(Framing(self.size, self.scale, self.squash, self.interpolation))
-        }
-        if self.crop != "round":
-            identity["crop"] = self.crop
-        if self.resizing != "pillow":
-            identity["resizing"] = self.resizing
-        return identity
+        settings, original = asdict(self), {"crop": "round", "resizing": "pillow", "decoding": "original"}
+        preprocessing = {key: settings[key] for key in ("size", "scale", "squash", "interpolation")}
+        return {"preprocessing": preprocessing} | {k: settings[k] for k in original if settings[k] != original[k]}
 
     def margin(self, side: int) -> int:
         return (side - self.size) // 2 if self.crop == "floor" else super().margin(side)
@@ -56,25 +47,109 @@ class ModelFraming(Framing):
     def resized(self, image: Image.Image, width: int, height: int) -> np.ndarray:
         if self.resizing == "pillow" or image.width * image.height <= _LARGE_PIXELS:
             return super().resized(image, width, height)
-        return from_models("resizing:resized", self.files)(image, width, height, self.interpolation)
+        return self.resized_as_torch(image, width, height)
+
+    def resized_as_torch(self, image: Image.Image, width: int, height: int) -> np.ndarray:
+        return from_models("resizing:resized")(image, width, height, self.interpolation)
 
 
-def transformers_preprocessing(
+@dataclass(frozen=True, kw_only=True)
+class OwnFraming(Framing):
+    """The model's own preprocessing, which gives float32 pixels that are standardised already."""
+
+    files: ModelFiles
+    # Whether the result's shape depends on the photo's, so that photos cannot share a batch.
+    varies: bool
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"preprocessing": "the model's own"}
+
+    def framed(self, image: Image.Image) -> np.ndarray:
+        return _preprocessing(self.files).function(image)
+
+
+class _Preprocessing(NamedTuple):
+    """A model's own ``function`` from a photo to ``(height, width, 3)``, and what its settings seem to mean."""
+
+    function: Callable[[Image.Image], np.ndarray]
+    frame: QuickFraming
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+def framing_of(
     options: Options, files: ModelFiles
-) -> tuple[ModelFraming, tuple[float, ...], tuple[float, ...]]:
-    """A transformers image model's resize and crop, and the mean and deviation by which it scales pixels."""
-    with files.loading(), quiet_transformers() as transformers:
-        folder = files.file(["preprocessor_config.json"]).parent
-        settings = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        sizes, crop = dict(settings.size), getattr(settings, "crop_size", None)
-        scale = size = sizes.get("shortest_edge") or sizes["height"]
-        squash = not sizes.get("shortest_edge")
-        if crop and getattr(settings, "do_center_crop", False):
-            size = dict(crop)["height"]
-        elif share := getattr(settings, "crop_pct", None):  # ConvNeXt's rule, which ResNet's processor follows
-            scale, squash = (size, True) if size >= 384 else (math.floor(size / share), False)
-        frame = Framing(size, scale, squash, Image.Resampling(settings.resample).name.lower())
-        framing = ModelFraming.of(options, files, frame, floors=True)
-        if not settings.do_normalize:
-            return framing, (0.0,) * 3, (1.0,) * 3
-        return framing, tuple(settings.image_mean), tuple(settings.image_std)
+) -> tuple[QuickFraming | OwnFraming, tuple[float, ...], tuple[float, ...]]:
+    """The model's framing, and each channel's mean and deviation, out of 1, by which its pixels are standardised."""
+    if own := _own_framing(files):
+        return own, (0.0,) * 3, (1 / 255,) * 3
+    _, frame, mean, std = _preprocessing(files)
+    crop = options.revised("crop", "floor", "round") if frame.crop == "floor" else "round"
+    resizing = options.revised("resizing", "torch", "pillow")
+    if frame.squash and (frame.scale - frame.size) % 2 == 0:  # the margin is always whole
+        crop = "round"
+    if frame.interpolation not in ("bilinear", "bicubic"):
+        resizing = "pillow"
+    decoding = options.revised("decoding", "draft", "original")
+    return replace(frame, crop=crop, resizing=resizing, decoding=decoding), mean, std
+
+
+def is_timm(files: ModelFiles) -> bool:
+    config = files.config()
+    return "pretrained_cfg" in config or "model_type" not in config
+
+
+def sample_photos() -> list[Image.Image]:
+    """Photos of noise in several shapes, in which any shift, scale or swap of channels shows."""
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8))
+    return [noise.resize(size) for size in [(640, 427), (251, 400), (90, 90)]]
+
+
+@lru_cache(maxsize=8)
+def _own_framing(files: ModelFiles) -> OwnFraming | None:
+    """The model's own preprocessing as a framing, or None if the quick one gives the same pixels."""
+    function, frame, mean, std = _preprocessing(files)
+    with files.loading():
+        pairs = [(frame.framed(photo), function(photo)) for photo in sample_photos()]
+    if all(a.shape == b.shape and np.abs(a - 255 * (b * std + mean)).max() < _ROUNDING + 0.5 for a, b in pairs):
+        return None
+    shapes = {own.shape for _, own in pairs}
+    size = max(max(shapes))
+    return OwnFraming(size, size, True, frame.interpolation, files=files, varies=len(shapes) > 1)
+
+
+@lru_cache(maxsize=8)
+def _preprocessing(files: ModelFiles) -> _Preprocessing:
+    with files.loading():
+        return _timm_preprocessing(files) if is_timm(files) else _transformers_preprocessing(files)
+
+
+def _timm_preprocessing(files: ModelFiles) -> _Preprocessing:
+    transform, settings = from_models("image:timm_transform")(files)
+    size, squash = settings["input_size"][-1], settings["crop_mode"] == "squash"
+    scale = max(size, math.floor(size / settings["crop_pct"]))
+    frame = QuickFraming(size, scale, squash, settings["interpolation"], crop="round", resizing="pillow")
+    mean, std = tuple(settings["mean"]), tuple(settings["std"])
+    return _Preprocessing(lambda image: transform(image).numpy().transpose(1, 2, 0), frame, mean, std)
+
+
+def _transformers_preprocessing(files: ModelFiles) -> _Preprocessing:
+    with quiet_transformers() as transformers:
+        folder = files.file(["preprocessor_config.json", "processor_config.json"]).parent
+        own = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    sizes = dict(own.size or {})
+    scale = size = sizes.get("shortest_edge") or sizes.get("height") or 1
+    squash = not sizes.get("shortest_edge")
+    if getattr(own, "crop_size", None) and getattr(own, "do_center_crop", False):
+        size = dict(own.crop_size)["height"]
+    elif share := getattr(own, "crop_pct", None):  # ConvNeXt's rule, which ResNet's processor follows
+        scale, squash = (size, True) if size >= 384 else (math.floor(size / share), False)
+    interpolation = Image.Resampling(own.resample).name.lower()
+    frame = QuickFraming(size, scale, squash, interpolation, crop="floor", resizing="pillow")
+    mean, std = np.broadcast_to([own.image_mean, own.image_std] if own.do_normalize else [[0], [1]], (2, 3)).tolist()
+
+    def function(image: Image.Image) -> np.ndarray:
+        return own(image, return_tensors="pt")["pixel_values"][0].float().numpy().transpose(1, 2, 0)
+
+    return _Preprocessing(function, frame, tuple(mean), tuple(std))

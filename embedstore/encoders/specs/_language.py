@@ -111,6 +111,11 @@ class LanguageEncoder(CaptionEncoder):
     def pads(self) -> bool:
         return self.frame is None
 
+    @property
+    def fits_float16(self) -> bool:
+        # The default SmolVLM is measured to, and its likelihoods would otherwise need float32.
+        return (self.likelihood and self.files.name == _SMOLVLM) or super().fits_float16
+
     def covers(self, other: Encoder) -> bool:
         return other in (self, replace(self, likelihood=False))
 

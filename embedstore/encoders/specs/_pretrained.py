@@ -33,6 +33,9 @@ _POSITIONS_AFTER_PADDING = {
     *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
     *("ibert", "longformer", "luke", "mpnet", "xmod"),
 }
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+# These families overflow in float16 even from a checkpoint that was saved as float32.
+_TRAINED_IN_BFLOAT16 = ("gemma", "qwen", "t5", "mt5", "umt5")
 # transformers imports its parts on first use, and changes torch's settings while it loads. Neither is thread-safe.
 _TRANSFORMERS_LOCK = threading.RLock()
 
@@ -148,15 +151,22 @@ class TorchEncoder(Encoder):
     files: ModelFiles
     model_class: str
 
+    @property
+    def fits_float16(self) -> bool:
+        """Whether the model's states are taken to stay within float16's range, which training in bfloat16 ignores."""
+        config = self.files.config()
+        saved_as = {part.get(key) for part in (config, config.get("text_config") or {}) for key in _DTYPE_KEYS}
+        return "bfloat16" not in saved_as and not config.get("model_type", "").startswith(_TRAINED_IN_BFLOAT16)
+
     def check_device(self, device: str) -> None:
-        from_models("device:choose_device", self.files)(device)
+        from_models("device:choose_device")(device)
 
     def fetch(self) -> None:
         self.files.weights()
 
     def load(self, device: str, precision: str) -> Model:
-        with from_models("device:room_to_load", self.files)(self.files.name):
-            return from_models(self.model_class, self.files)(self, device, precision)
+        with from_models("device:room_to_load")(self.files.name):
+            return from_models(self.model_class)(self, device, precision)
 
 
 @dataclass(frozen=True)
@@ -189,10 +199,10 @@ class CaptionEncoder(TorchEncoder):
         super().fetch()
 
 
-def from_models(name: str, files: ModelFiles) -> Any:
+def from_models(name: str) -> Any:
     """The class or function ``"module:name"`` of the ``models`` package. This is a spec's only way to torch."""
     module, attribute = name.split(":")
-    with needing("embed", f"The model {files.name}"):
+    with needing("embed", "Running a model"):
         return getattr(import_module(f"..models._{module}", __package__), attribute)
 
 

@@ -1,5 +1,7 @@
 """``siglip-image`` and ``siglip-text``: the two towers of a model that embeds photos and captions in one space."""
 
+import re
+import string
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,18 @@ from ..._errors import InputError
 from ...store._format import Layout
 from ...text._surrogates import without_surrogates
 from .._interface import Feature, Items
-from ._framing import transformers_preprocessing
+from ._framing import framing_of
 from ._image import PhotoEncoder
 from ._options import Options
 from ._pretrained import TOKENIZER_SETTINGS, CaptionEncoder, ModelFiles, load_tokenizer, read_config
+from ._tokens import CaptionTokenizer, truncating
 
 _SIGLIP = "google/siglip-base-patch16-224"
 
 
 def siglip_image(options: Options, normalise: bool) -> Feature:
     files, _, layout = _two_tower_model(options)
-    encoder = PhotoEncoder(files, "image:ImageTowerModel", *transformers_preprocessing(options, files))
+    encoder = PhotoEncoder(files, "image:ImageTowerModel", *framing_of(options, files))
     return Feature(encoder, layout, {**files.identity, **encoder.frame.identity})
 
 
@@ -50,3 +53,29 @@ class TextTower(CaptionEncoder):
         rows = [(ids[:-1][: self.length - 1] + ids[-1:] + [tokenizer.pad_token_id] * self.length) for ids in tokens]
         cut = np.array([len(ids) > self.length for ids in tokens], bool)
         return Items.of([ids[: self.length] for ids in rows]), cut
+
+    def new_tokenizer(self, source: Any) -> CaptionTokenizer:
+        """The same tokens without transformers, for an exported judge."""
+        backend = truncating(source if source.is_fast else _converted(source), self.length)
+        backend.enable_padding(length=self.length, pad_id=source.pad_token_id)
+        return CaptionTokenizer(backend, backend.encode("").ids)
+
+
+def _converted(source: Any) -> Any:
+    """The first SigLIP models' tokenizer, which is written in Python, as one with a Rust back end."""
+    from tokenizers import Regex, normalizers, processors
+    from transformers import TokenizersBackend
+    from transformers.convert_slow_tokenizer import SpmConverter
+
+    class Converter(SpmConverter):
+        handle_byte_fallback = True
+
+    backend, end = Converter(source).converted(), source.eos_token
+    tidying = [
+        *([normalizers.Lowercase()] if source.do_lower_case else []),
+        normalizers.Replace(Regex(f"[{re.escape(string.punctuation)}]"), ""),
+        normalizers.Replace(Regex(r"\s+"), " "),
+    ]
+    backend.normalizer = normalizers.Sequence([*tidying, backend.normalizer])
+    backend.post_processor = processors.TemplateProcessing(f"$A {end}", None, [(end, source.eos_token_id)])
+    return TokenizersBackend(tokenizer_object=backend)

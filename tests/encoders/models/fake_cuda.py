@@ -2,7 +2,9 @@
 
     python -m tests.encoders.models.fake_cuda FEATURE...
 
-It prints each feature's outcome as JSON. A name that starts with "plant " has its ids or pixels left on the CPU.
+It prints each feature's outcome as JSON, with how often the host waited for the card, and how many attention calls
+had a mask that rules out flash attention.
+A name that starts with "plant " has its ids or pixels left on the CPU, and one with "stock " uses transformers' masks.
 Only what needs a driver is stubbed: finding the card, pinned memory, streams and events. This must be a process of
 its own, because models no longer load for real after it.
 """
@@ -10,6 +12,7 @@ its own, because models no longer load for real after it.
 import json
 import sys
 import traceback
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
@@ -17,7 +20,9 @@ from unittest import mock
 import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.nn.attention import bias
 from torch.overrides import TorchFunctionMode
+from transformers.utils import import_utils
 
 from embedstore.encoders._registry import requests
 from embedstore.photos._photos import Photo
@@ -26,6 +31,9 @@ CAPTIONS = ["two people walk along a windy beach", "a red bus", "a dog"]
 FAKE = FakeTensorMode(allow_non_fake_inputs=True)
 # torch would keep the value of a tensor of one element, and then send it to the card for real.
 FAKE.may_turn_const = lambda tensor: False
+COUNTS = Counter()
+# These need a tensor's values on the host.
+READS = {"__bool__", "__int__", "__float__", "__index__", "__contains__", "item", "tolist", "equal"}
 
 
 class FakeCard(TorchFunctionMode):
@@ -38,8 +46,17 @@ class FakeCard(TorchFunctionMode):
         if function is torch.Tensor.numpy and isinstance(tensor := arguments[0], FakeTensor):
             assert tensor.device.type == "cpu", "NumPy was given a tensor that is on the card."
             return np.zeros(tensor.shape, str(tensor.dtype).removeprefix("torch."))
+        name, on_card = getattr(function, "__name__", ""), arguments and isinstance(arguments[0], FakeTensor)
+        if name in READS and on_card and arguments[0].is_cuda:
+            COUNTS["waits"] += 1
+            return False
+        if name == "scaled_dot_product_attention" and type(keywords.get("attn_mask")) is FakeTensor:
+            COUNTS["masks"] += 1
         to_card = any(isinstance(a, torch.device) and a.type == "cuda" for a in (*arguments, *keywords.values()))
-        with FAKE if to_card else nullcontext():
+        # A copy from memory that is not pinned waits for all that the card has been given.
+        is_upload = name == "tensor" or (name == "to" and not arguments[0].is_cuda)
+        COUNTS["waits"] += (to_card and is_upload and not keywords.get("non_blocking")) or name == "cpu"
+        with FAKE if to_card or name == "scaled_dot_product_attention" else nullcontext():
             return function(*arguments, **keywords)
 
 
@@ -50,14 +67,18 @@ def stub_the_driver():
     cuda = mock.MagicMock(spec=torch.cuda)
     cuda.is_available.return_value, cuda.device_count.return_value = True, 1
     cuda.get_device_name.return_value, cuda.get_device_capability.return_value = "fake", (9, 0)
+    cuda.get_arch_list.return_value = ["sm_90"]
     for context in (cuda.device, cuda.stream):
         context.side_effect = lambda _: nullcontext()
     cuda.Stream, torch.Tensor.record_stream = mock.MagicMock(), lambda tensor, stream: None
+    bias.can_use_flash_attention = lambda _: True
+    # transformers would skip its looks at a fake tensor's values, which are what is to be counted.
+    import_utils.is_fake_tensor = lambda _: False
     device.torch = type(torch)("torch")
     vars(device.torch).update(vars(torch), cuda=cuda)
 
 
-def outcome(name, planted):
+def outcome(name, planted, stock):
     """Run two batches of the feature: one that needs no padding, and one that does."""
     (request,) = requests([name])
     feature = request.build(True)
@@ -71,16 +92,19 @@ def outcome(name, planted):
         pixels = [np.zeros((encoder.framing.size, encoder.framing.size, 3), np.uint8)] * len(items)
     with FakeCard():
         model = encoder.load("auto", "auto")
+        if stock:
+            model.network.set_attn_implementation("sdpa")
         if planted:
             model.upload = torch.from_numpy
             model.upload_pixels = lambda photos: torch.from_numpy(np.stack(photos)).permute(0, 3, 1, 2)
+        COUNTS.clear()
         for rows in (np.arange(1), np.arange(3)):
             batch = items.take(rows)
             with FAKE:
                 (values,) = model.run(batch, pixels[: len(rows)], [feature])()
             entries = encoder.lengths(batch).sum() if layout.positions else len(rows)
             assert (values.shape, values.dtype) == ((entries, *layout.entry_shape), layout.dtype)
-    return f"ran on {model.provenance['device']} in {model.provenance['precision']}"
+    return {**model.provenance, "waits": COUNTS["waits"], "masks": COUNTS["masks"]}
 
 
 def main(names):
@@ -88,9 +112,9 @@ def main(names):
     outcomes = {}
     for name in names:
         try:
-            outcomes[name] = outcome(name.removeprefix("plant "), name.startswith("plant "))
+            outcomes[name] = outcome(name.split(" ", 1)[-1], name.startswith("plant "), name.startswith("stock "))
         except Exception:
-            outcomes[name] = traceback.format_exc()
+            outcomes[name] = {"error": traceback.format_exc()}
     print(json.dumps(outcomes))
 
 

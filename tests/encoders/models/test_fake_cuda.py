@@ -16,7 +16,7 @@ WITHOUT_TORCH = {"sentencepiece", "ngrams", "surface", "words"}
 BUILT_IN = [name for name in registry.FEATURES if name not in WITHOUT_TORCH and not name.startswith("fake")]
 VARIANTS = ["bert:padding=model", "bert:layer=1,pooling=max", "bert@tokens20", "gpt2:pooling=last"]
 VARIANTS += ["combined-vit:patches=pretrained", "combined-vit@tokens20"]
-PLANTED = ["plant bert-mean", "plant resnet18"]
+PLANTED, STOCK = ["plant bert-mean", "plant resnet18"], ["stock bert-mean", "stock gpt2", "stock smolvlm-text"]
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +40,10 @@ def outcomes(tmp_path_factory, small_bert, small_vit):
 
     def with_model(name):
         base, at, suffix = name.partition("@")
-        family = base.removeprefix("plant ").partition(":")[0].partition("-")[0]
+        family = base.split(" ")[-1].partition(":")[0].partition("-")[0]
         return f"{base}{',' if ':' in base else ':'}model={folders[family]}{at}{suffix}"
 
-    names = BUILT_IN + VARIANTS + PLANTED
+    names = BUILT_IN + VARIANTS + PLANTED + STOCK
     command = [sys.executable, "-m", "tests.encoders.models.fake_cuda", *map(with_model, names)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -51,11 +51,22 @@ def outcomes(tmp_path_factory, small_bert, small_vit):
 
 
 def test_every_encoder_keeps_its_tensors_on_the_card(outcomes):
-    failed = [f"{name}: {outcomes[name]}" for name in BUILT_IN + VARIANTS if outcomes[name] != "ran on fake in float16"]
+    failed = [f"{name}: {outcomes[name]['error']}" for name in BUILT_IN + VARIANTS if "error" in outcomes[name]]
     assert not failed, "\n".join(failed)
+    assert {(outcomes[name]["device"], outcomes[name]["precision"]) for name in BUILT_IN} == {("fake", "float16")}
+
+
+def test_the_host_never_waits_for_the_card_within_a_batch(outcomes):
+    assert {name: outcomes[name]["waits"] for name in BUILT_IN + VARIANTS if outcomes[name]["waits"]} == {}
+    assert outcomes["stock bert-mean"]["waits"] and outcomes["stock gpt2"]["waits"]
+
+
+def test_only_padded_batches_of_bidirectional_models_rule_out_flash_attention(outcomes):
+    assert {name for name in BUILT_IN if outcomes[name]["masks"]} == {"bert", "bert-mean", "roberta", "sentence"}
+    assert outcomes["stock smolvlm-text"]["masks"]
 
 
 def test_a_tensor_that_is_planted_on_the_cpu_is_caught(outcomes):
     for name in PLANTED:
-        error = outcomes[name].splitlines()[-1]
+        error = outcomes[name]["error"].splitlines()[-1]
         assert "cpu" in error and "cuda:0" in error, outcomes[name]

@@ -60,9 +60,9 @@ def test_torch_resizes_as_pillow_does_but_for_rounding(large):
 
 def test_an_earlier_feature_grows_and_is_remade_as_it_was_made(tmp_path, large, dino):
     name, settings = f"vit:model={dino}", {"precision": "float32", "progress": False}
-    earlier = f"{name},crop=round,resizing=pillow,name=mine"
+    earlier = f"{name},crop=round,resizing=pillow,decoding=original,name=mine"
     old = embedstore.embed(large[:1], tmp_path / "old.zarr", earlier, **settings)
-    assert not {"crop", "resizing"} & set(old.records["mine"].identity)  # as the first release wrote it
+    assert not {"crop", "resizing", "decoding"} & set(old.records["mine"].identity)  # as the first release wrote it
     [expected] = embedstore.encode(large, earlier, **settings).values()
 
     old = embedstore.embed(large, old.path, f"{name},name=mine", **settings)
