@@ -11,6 +11,7 @@ from embedstore._errors import EmbedstoreError, without_secrets
 from ._captioners import captioner
 from ._curating import audit, predict
 from ._embed import demo, embed, fetch
+from ._export import export
 from ._flags import name_flags_in_messages
 from ._judges import evaluate, train
 from ._options import add_completion
@@ -38,6 +39,7 @@ from ._stores import copy, import_vectors, info, label, reduce, remove, repair, 
         review,
         evaluate,
         train,
+        export,
         predict,
         audit,
         captioner,

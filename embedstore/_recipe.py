@@ -5,8 +5,9 @@ With a ``Recipe`` it can find the same feature in another store, check one that 
 
 import math
 import threading
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any, Self
 
@@ -15,17 +16,17 @@ import pandas as pd
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
 from ._errors import InputError, differences
-from .encoders._interface import Encoder
-from .encoders._registry import FEATURES, Request, stored_request
-from .job._encoding import encode_requests
+from .encoders._graphs import GRAPHS, GraphEncoder
+from .encoders._interface import Feature
+from .encoders._registry import FEATURES, Request, requests, stored_request
+from .job._encoding import as_table, encode_requests
 from .job._engines import LocalEngine
 from .photos._photos import Folders
-from .store._format import FeatureRecord
+from .store._format import FeatureRecord, Layout
 from .store._pooling import Pooled
 from .store._reader import StoredFeature
 from .store._store import Store
 from .store._views import Agreement, assemble, sides, stored_parts
-from .table._inputs import Inputs
 from .table._table import Table
 from .text._captions import normalise
 
@@ -50,8 +51,9 @@ class Part:
 
     def differences(self, wanted: "Part") -> str:
         """How this part was made otherwise than ``wanted``, whatever their names. It is empty if they are alike."""
-        # The library that resized the photos changes values only by rounding, as the precision does.
-        return differences(*({"shape": tuple(p.shape), **p.identity, "resizing": None} for p in (self, wanted)))
+        # How photos were decoded and resized changes values only by rounding, as the precision does.
+        rounding = {"decoding": None, "resizing": None}
+        return differences(*({"shape": tuple(part.shape), **part.identity, **rounding} for part in (self, wanted)))
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,13 @@ class Recipe:
     def of(cls, store: Store, feature: str) -> Self:
         parts = [Part.of(store.records[name]) for name in dict.fromkeys(store.parts(feature))]
         return cls(feature, sides(feature, store.features), parts)
+
+    @classmethod
+    def named(cls, feature: str, normalise: bool) -> Self:
+        """The recipe by which ``embed`` would make a feature now."""
+        built = {request.name: request.build(normalise) for request in requests([feature])}
+        parts = [Part(name, list(each.layout.row_shape), each.identity) for name, each in built.items()]
+        return cls(feature, sides(feature, built), parts)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -139,9 +148,14 @@ class Recipe:
                     f"{changes}. Give the feature '{self.feature}', as it was trained on."
                 )
 
-    def encoder(self, device: str = "auto", precision: str = "auto") -> "RecipeEncoder":
-        """A function from a table, and the folders of its photos, to the feature. It loads its models once."""
-        return RecipeEncoder(self, device, precision)
+    def encoder(
+        self, device: str = "auto", precision: str = "auto", state: Mapping[str, Any] | None = None
+    ) -> "RecipeEncoder":
+        """A function from a table, and the folders of its photos, to the feature. It loads its models once.
+
+        If the ``state`` of a judge holds them as graphs, those run.
+        """
+        return RecipeEncoder(self, LocalEngine(device, precision), state or {})
 
     def _without_rows(self, name: str) -> LazyFeature:
         """The feature ``name`` with no rows, which is enough to tell its shape."""
@@ -150,18 +164,20 @@ class Recipe:
 
 
 class RecipeEncoder:
-    """Computes a recipe's feature from captions and photos. Threads may share one, and take turns at its models."""
+    """Computes a recipe's feature from captions and photos. Threads may share one, and take turns at torch's models."""
 
-    def __init__(self, recipe: Recipe, device: str, precision: str) -> None:
-        self._name, self._engine, self._lock = "+".join(recipe.sides), LocalEngine(device, precision), threading.Lock()
-        rebuilt = [_rebuilt(part) for part in recipe.parts]
-        self._wanted = [request for request, _ in rebuilt]
-        self._caption_encoders = {encoder for request, encoder in rebuilt if "caption" in request.columns}
+    def __init__(self, recipe: Recipe, engine: LocalEngine, state: Mapping[str, Any]) -> None:
+        self._name, self._engine = "+".join(recipe.sides), engine
+        graphs = {name: graph for graph in GraphEncoder.all_in(state) for name in graph.settings["features"]}
+        self._wanted = [_exported(p, graphs[p.name]) if p.name in graphs else rebuilt(p) for p in recipe.parts]
+        self._caption_encoders = {r.build(True).encoder for r in self._wanted if "caption" in r.columns}
+        self._turn = nullcontext() if GRAPHS in state else threading.Lock()
+        engine.load(list(graphs.values()))
 
     def __call__(self, table: pd.DataFrame | Table, images: Folders = None) -> LazyFeature:
         if not isinstance(table, Table):
-            table = Inputs(table, check_labels=False).table()
-        with self._lock:
+            table = as_table(table)
+        with self._turn:
             arrays = encode_requests(table, self._wanted, images, True, self._engine, False)
         return assemble(self._name, arrays, lambda name: ArrayFeature(arrays[name]))
 
@@ -197,8 +213,15 @@ def _find(part: Part, store: Store) -> str:
     )
 
 
-def _rebuilt(part: Part) -> tuple[Request, Encoder]:
-    """The request that computes this part anew, and its encoder. Raises InputError if the identity would differ."""
+def _exported(part: Part, graph: GraphEncoder) -> Request:
+    """The request for a part that a graph computes."""
+    output = {"number": graph.settings["features"].index(part.name)}
+    feature = Feature(graph, Layout(tuple(part.shape), "float32"), part.identity, output)
+    return Request(part.name, part.identity["feature"], {}, None, built=feature)
+
+
+def rebuilt(part: Part) -> Request:
+    """The request that computes this part anew. Raises InputError if the identity would differ."""
     kind = part.identity.get("feature")
     if "projection" in part.identity or not kind:
         raise InputError(
@@ -217,4 +240,4 @@ def _rebuilt(part: Part) -> tuple[Request, Encoder]:
             f"'{part.name}' would have another identity here: {changes}. "
             "Use the model and version that were trained on, or train again."
         )
-    return request, feature.encoder
+    return replace(request, built=feature)

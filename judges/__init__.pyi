@@ -1,3 +1,4 @@
+from ._encoder import Encoder as Encoder
 from ._evaluate import evaluate as evaluate
 from .classifiers._bayes import NaiveBayes as NaiveBayes
 from .classifiers._fast import NgramLogistic as NgramLogistic

@@ -35,6 +35,8 @@ def write_archive(path: Location, state: State) -> None:
         with archive.open(_HEADER, "w") as member:
             member.write(json.dumps(header, indent=1, allow_nan=False, default=lambda value: value.tolist()).encode())
         for name, array in arrays.items():
+            # A model's weights hardly shrink, and inflating them would delay the first verdict.
+            archive.compression = zipfile.ZIP_STORED if name.startswith("exported/") else zipfile.ZIP_DEFLATED
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 

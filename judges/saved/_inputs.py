@@ -111,7 +111,7 @@ class RowReader:
 
     @cached_property
     def _encoder(self) -> RecipeEncoder:
-        return self.recipe.encoder(self._device)
+        return self.recipe.encoder(self._device, state=self._state)
 
     def _encoded(
         self, table: Table, images: Folders, numbers: np.ndarray, captions: Sequence[str] | None

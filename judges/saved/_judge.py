@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
     from embedstore import LazyFeature, Store
+    from embedstore._io.urls import Location
     from embedstore._recipe import Recipe
     from embedstore.photos._photos import Folders
     from embedstore.table._table import Table
@@ -219,6 +220,31 @@ class SavedJudge:
         InputError
             If the classifier is not one of this package's. Only a pickle could hold it, and a judge file has none.
         """
+        write_archive(self._checked_output(path), self._state)
+
+    def export(self, path: str | os.PathLike[str], *, int8: bool = False) -> None:
+        """Write the judge with its models as ONNX graphs, so that it runs without torch, transformers or a network.
+
+        Exporting needs the ``export`` extra, and running the file only the ``onnx`` extra. Each graph is checked
+        against torch, and nothing is written if they differ by more than 1e-3.
+
+        Parameters
+        ----------
+        path : path
+            The file's exact name. An earlier file is replaced.
+        int8 : bool, default False
+            Whether to round the weights to 8 bits after that check. This changes some verdicts.
+
+        Raises
+        ------
+        InputError
+            If a part of the feature cannot be exported, or as for :meth:`save`.
+        """
+        from embedstore._exporting import with_graphs
+
+        write_archive(self._checked_output(path), with_graphs(self._state, self.recipe, int8))
+
+    def _checked_output(self, path: str | os.PathLike[str]) -> Location:
         from ..training._arguments import checked_output
 
         if self._unsavable is not None:
@@ -226,7 +252,7 @@ class SavedJudge:
                 f"{self._state['judge']} cannot be saved: a judge file holds only arrays and JSON, so that loading one "
                 "runs no code. Train one of this package's classifiers, such as 'logistic', or pickle this judge."
             )
-        write_archive(checked_output(path, [], "`path`"), self._state)
+        return checked_output(path, [], "`path`")
 
     def assess(self, X: Judged | Table, images: Folders = None, *, warn: bool = False) -> Assessment:
         """The logits, length and reason for declining of each row. With ``warn``, declined rows get a warning."""
