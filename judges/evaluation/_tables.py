@@ -155,7 +155,7 @@ def evidence(document: Document) -> FigureTable:
         alone = [f"{_PHOTO_SHORTCUTS.get(name, name)} {s['balanced_accuracy']:.3f}" for name, s in shortcuts.items()]
         legend.append(f"Balanced accuracy of each shortcut alone: {', '.join(alone)}.")
     rows = [[*_names(cell, document), *texts] for cell, *texts in zip(results, *columns.values(), strict=True)]
-    title = f"Evidence, with 95% intervals from resampling the test rows by {document['group']}."
+    title = f"Evidence, with 95% intervals from resampling the scored rows by {document['group']}."
     return FigureTable(title, [[*Cell._fields, *columns], *rows], 3, tuple(legend))
 
 
@@ -190,7 +190,7 @@ def classes(document: Document) -> list[FigureTable]:
     legend = (f"The {len(shown)} with the lowest F1, of {len(names):,}.",) if len(shown) < len(names) else ()
     rows = [[names[code], *(_plain(figures[code], key) for key in figures[code])] for code in shown]
     header = [document["target"], "precision", "recall", "F1"]
-    tables = [FigureTable(f"Each class, as judged by {cell_label(best)}.", [header, *rows], 1, legend)]
+    tables = [FigureTable(f"Each class's test rows, as judged by {cell_label(best)}.", [header, *rows], 1, legend)]
     if "confusion" in best:
         rows = [[names[code], *(str(best["confusion"][code][called]) for called in shown)] for code in shown]
         header = ["true \\ called", *(names[code] for code in shown)]
@@ -213,7 +213,7 @@ def _what_was_tested(document: Document) -> str:
         chosen = f"of {document['test']}" if document["test"] else f"by the column '{document['split']}'"
         tested = f"{_range(document['n_test'])} {chosen} to test"
         if document["n_val"]:
-            tested = f"{_range(document['n_val'])} val rows for this table. The best cell alone has {tested}"
+            tested = f"{_range(document['n_val'])} val rows for this table, with {tested} the best cell alone"
         held_out = f": {_range(document['n_train'])} to train on, and {tested}"
     else:
         held_out = ", a quarter of them held out"

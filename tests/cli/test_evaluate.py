@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import judges
+from embedstore_cli.main import commands
 from tests.judges.samples import make_rows, make_store, make_values
 
 pytestmark = pytest.mark.slow
@@ -58,3 +60,14 @@ def test_a_mistake_gives_one_message(store):
     status, output, errors = run(store.path, "--target", "nope")
     assert status != 0 and not output and "no column 'nope'" in errors and "Traceback" not in errors
     assert "--target" in errors and "`target`" not in errors
+
+
+def test_the_saved_winner_is_the_judge_that_train_makes(tmp_path):
+    rows = make_rows(12).assign(split=["train"] * 40 + ["test"] * 20)
+    store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (3,)))
+    shared = [str(store.path), "-j", "naive-bayes", "--positive", "human", "--split", "none", "--where", "source!=git"]
+    for command, flag in (("evaluate", "--save"), ("train", "-o")):
+        CliRunner().invoke(commands, [command, *shared, flag, str(tmp_path / command)], catch_exceptions=False)
+    judge = judges.load(tmp_path / "evaluate")
+    assert (judge.positive, judge.training["n_rows"]) == ("human", 48)
+    assert (tmp_path / "evaluate").read_bytes() == (tmp_path / "train").read_bytes()
