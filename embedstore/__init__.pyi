@@ -1,5 +1,6 @@
 from ._arrays.lazy import LazyFeature as LazyFeature
 from ._errors import DamagedStoreError as DamagedStoreError
+from ._errors import DataWarning as DataWarning
 from ._errors import DiskFullError as DiskFullError
 from ._errors import EmbedstoreError as EmbedstoreError
 from ._errors import IncompleteFeatureError as IncompleteFeatureError
