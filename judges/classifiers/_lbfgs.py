@@ -25,12 +25,14 @@ class Slope(NamedTuple):
 
 # A rough inverse Hessian: takes vectors ``(problems, unknowns)`` and a slope's curvature.
 Preconditioner = Callable[[np.ndarray, np.ndarray], np.ndarray]
+History = Sequence[Sequence[np.ndarray]]  # the last steps, each with its change of gradient and its weight
 
 
 class Minimum(NamedTuple):
     point: np.ndarray
     n_iter: int
     converged: bool
+    history: History
 
 
 def minimise(
@@ -39,16 +41,20 @@ def minimise(
     point: np.ndarray,
     tolerance: float,
     max_iter: int,
+    known: History = (),
 ) -> Minimum:
-    """Descend from ``point (problems, unknowns)`` until no step is predicted to gain ``tolerance`` of its loss."""
+    """Descend from ``point (problems, unknowns)`` until no step is predicted to gain ``tolerance`` of its loss.
+
+    ``known`` is the history of a search of like problems.
+    """
     here, length = measure(point), np.ones((len(point), 1), point.dtype)
-    history: deque[tuple[np.ndarray, np.ndarray, np.ndarray]] = deque(maxlen=_HISTORY)
+    history = deque(known, _HISTORY)
     for n_iter in range(1, max_iter + 1):
         step = length * _direction(here, precondition, history)
         gain = -_dot(step, here.gradient)[:, 0]
         done = gain <= 2 * tolerance * here.loss + _NEGLIGIBLE
         if done.all():
-            return Minimum(point + step, n_iter, True)
+            return Minimum(point + step, n_iter, True, history)
         step[done] = 0
         there = measure(point + step)
         # Even a step that overshoots tells of the curvature. A problem that stood still gets a weight of 0.
@@ -58,10 +64,10 @@ def minimise(
         kept = (there.loss <= here.loss - _SUFFICIENT * gain)[:, None]
         point, length = point + step * kept, np.where(kept, 1, length / 2)
         here = Slope(np.where(kept[:, 0], there.loss, here.loss), *map(np.where, [kept] * 2, there[1:], here[1:]))
-    return Minimum(point, max_iter, False)
+    return Minimum(point, max_iter, False, history)
 
 
-def _direction(here: Slope, precondition: Preconditioner, history: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+def _direction(here: Slope, precondition: Preconditioner, history: History) -> np.ndarray:
     """The quasi-Newton step, by the two-loop recursion over the latest steps and their changes of gradient."""
     direction, shares = -here.gradient, []
     for step, change, weight in reversed(history):

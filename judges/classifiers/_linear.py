@@ -17,13 +17,14 @@ from embedstore._arrays.threads import one_blas_thread
 from ._base import C_STEP, Examples, Rows, State, margins, option, search_c
 from ._logistic_loss import LogisticLoss, principal_axes
 from ._scaling import WIDE, Parts, PartsJudge
-from ._second_moments import WithMoments, scatter_of
+from ._second_moments import WithMoments, second_moments
 
 START_C = 10.0
 FOLDS, MORE_FOLDS = 5, 20
 FEW_ROWS = 200  # of even classes. With fewer, each fold holds out only a row or two of a rare class.
 ENOUGH_ROWS = 2000  # held out, of even classes, for a choice of C that more folds would hardly change
-TOLERANCE, SEARCH_TOLERANCE = 1e-6, 3e-4  # the share of the loss that the last step may be worth
+# The share of the loss that the last step may be worth: in a fit, where each step reads the store, and in a try of C.
+TOLERANCE, STREAMED_TOLERANCE, SEARCH_TOLERANCE = 1e-6, 5e-6, 1e-3
 MOST_HELD_OUT_SCORES = 2 * 10**7
 
 
@@ -124,7 +125,7 @@ class Logistic(PartsJudge):
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         y, weights = np.atleast_2d(examples.y.T), np.atleast_2d(examples.weights.T)
         n_scores = 1 if self.multilabel_ or len(self.classes_) == 2 else len(self.classes_)
-        scatter = scatter_of(X, examples.sample_weight) if isinstance(X, WithMoments) else None
+        scatter = second_moments(X, examples.sample_weight)[0] if isinstance(X, WithMoments) else None
         moments = scatter.moments if scatter else column_moments(X, examples.sample_weight)
         scaler = Parts.fit(X, self.parts, self.weights, moments).scaler
         work = len(y) * (1 + n_scores / 8) * (1 if self.C else 3 * FOLDS)
@@ -139,22 +140,24 @@ class Logistic(PartsJudge):
         start = np.zeros((1, len(y), n_scores, X.n_columns + 1), np.float32)
         if resident or X.n_columns > WIDE:
             self.C_, start = (self.C, start) if self.C else self._choose_c(loss, start, y, weights, folds)
+            tolerance, known = TOLERANCE, []
         else:
-            # A row is drawn as often as it weighs, so that a rare class is kept whole.
-            chances = np.minimum(weights.max(axis=0) * (self._budget / 32 / X.n_columns / weights.max(axis=0).sum()), 1)
-            drawn = np.flatnonzero(rng.random(len(X)) < chances)
-            # Scaled by the share of the evidence that the sample keeps, so that the same C suits it.
-            stretched = weights[:, drawn] / chances[drawn]
-            y, weights = y[:, drawn], stretched * (np.square(weights).sum() / np.square(stretched).sum())
+            drawn, weights, share = _draw_sample(weights, self._budget // (32 * X.n_columns), rng)
+            y, everything = y[:, drawn], np.ones((1, len(drawn)), bool)
             sample = LogisticLoss(X.take(drawn), y, weights, scaler, axes, resident=True)
             self.C_, start = (self.C, start) if self.C else self._choose_c(sample, start, y, weights, folds[drawn])
-            start = sample.solve(start, np.ones((1, len(drawn)), bool), self.C_, TOLERANCE, self.max_iter).point
+            # The sample's fit is the start, and what its steps showed of the curvature spares passes over the store.
+            start, _, _, history = sample.solve(start, everything, self.C_, TOLERANCE, self.max_iter)
+            known = [(step, change / share, weight * share) for step, change, weight in history]
+            tolerance = STREAMED_TOLERANCE
             del sample
 
         # The folds that calibrate are fitted in the same passes as the judge, which is the first.
         calibrates = self.to_calibrate and folds.min() >= 0 and len(X) * len(self.classes_) <= MOST_HELD_OUT_SCORES
         trained = folds != np.append(MORE_FOLDS, np.unique(folds) if calibrates else [])[:, None]
-        solution, self.n_iter_, self.converged_ = loss.solve(start, trained, self.C_, TOLERANCE, self.max_iter)
+        solution, self.n_iter_, self.converged_, _ = loss.solve(
+            start, trained, self.C_, tolerance, self.max_iter, known
+        )
         slopes = (loss.slopes(solution) * scaler.factor).reshape(len(trained), -1, X.n_columns)
         intercepts = solution[..., -1].reshape(len(trained), -1) - slopes @ scaler.mean
         self._axes, self._intercepts = slopes[0].copy(), intercepts[0]
@@ -199,6 +202,20 @@ class Logistic(PartsJudge):
     def restore(self, state: State) -> None:
         self.C_, self._axes, self._intercepts = state["C"], state["axes"], state["intercepts"]
         self.multilabel_ = state.get("multilabel", False)
+
+
+def _draw_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
+    """Up to about ``size`` rows, their weights, and the share of the evidence that they keep.
+
+    A row is drawn as often as it weighs, so that a rare class is kept whole. The weights sum to that share of all
+    the rows', so that the same ``C`` suits both.
+    """
+    heaviest = weights.max(axis=0)
+    chances = np.minimum(heaviest / heaviest.sum() * size, 1)
+    drawn = np.flatnonzero(rng.random(len(chances)) < chances)
+    stretched = weights[:, drawn] / chances[drawn]
+    share = float(np.square(weights).sum() / np.square(stretched).sum())
+    return drawn, stretched * share, share
 
 
 def _worth(y: np.ndarray) -> float:

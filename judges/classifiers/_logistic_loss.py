@@ -16,7 +16,7 @@ from embedstore._arrays.lazy import LazyFeature, as_lazy, row_slices, whole_rows
 from embedstore._arrays.moments import Scatter
 from embedstore._arrays.threads import cpu_count, map_ahead
 
-from ._lbfgs import Minimum, Slope, minimise
+from ._lbfgs import History, Minimum, Slope, minimise
 from ._scaling import WIDE, Scaler
 
 _SAMPLE = 20  # rows for each column, at most
@@ -77,8 +77,13 @@ class LogisticLoss:
         elif X.n_columns > WIDE:
             self._tiles = [(np.arange(len(X)), scaler.operator(X))]  # so that their padding is never made dense
 
-    def solve(self, start: np.ndarray, trained: np.ndarray, C: float, tolerance: float, max_iter: int) -> Minimum:
-        """The solution for each fold of the mask ``trained (folds, n)``, searched for from ``start``."""
+    def solve(
+        self, start: np.ndarray, trained: np.ndarray, C: float, tolerance: float, max_iter: int, known: History = ()
+    ) -> Minimum:
+        """The solution for each fold of the mask ``trained (folds, n)``, searched for from ``start``.
+
+        ``known`` is the history of the search for one fold of a like loss.
+        """
         shape = (len(trained), *start.shape[1:])
         penalty = np.append(np.full(shape[-1] - 1, 1 / C), 0).astype(np.float32)
         variances, problems = np.append(self._variances, 1).astype(np.float32), shape[0] * shape[1]
@@ -99,9 +104,9 @@ class LogisticLoss:
             # Scores that all move together change no probability, so no step goes that way.
             return (vectors - vectors.mean(axis=1, keepdims=True)).reshape(problems, -1)
 
-        found = minimise(
-            measure, precondition, np.broadcast_to(start, shape).reshape(problems, -1), tolerance, max_iter
-        )
+        point = np.broadcast_to(start, shape).reshape(problems, -1)
+        known = [[np.tile(each, (len(trained), 1)) for each in step] for step in known]
+        found = minimise(measure, precondition, point, tolerance, max_iter, known)
         return found._replace(point=found.point.reshape(shape))
 
     def measure(self, solution: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

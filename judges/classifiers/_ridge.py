@@ -18,7 +18,7 @@ from embedstore.pca._gram import gram_matrix
 from ._base import DEFAULT_MEMORY, Estimator, Examples, Rows, State, memory_budget, option
 from ._rows import WithGram
 from ._scaling import Scaler
-from ._second_moments import scatter_of
+from ._second_moments import second_moments
 
 WORKSPACE = 32 << 20
 
@@ -70,9 +70,8 @@ class Ridge(RegressorMixin, Estimator):
             solve = self._by_iteration
         else:
             solve = self._by_columns if X.n_columns <= len(X) else self._by_rows
-        level = np.average(examples.y, weights=examples.weights)
-        self.coef_, mean = solve(X, examples._replace(y=examples.y - level))
-        self.intercept_ = float(level - mean @ self.coef_)
+        self.coef_, mean = solve(X, examples)
+        self.intercept_ = float(np.average(examples.y, weights=examples.weights) - mean @ self.coef_)
 
     def predict(self, X: Rows) -> np.ndarray:
         """The number ``(n,)`` predicted for each row."""
@@ -81,10 +80,9 @@ class Ridge(RegressorMixin, Estimator):
         return project(X, self.coef_[None])[:, 0] + self.intercept_
 
     def _by_columns(self, X: LazyFeature, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """For a centred target, the weights and the columns' means, from the scatter matrix of the columns."""
-        scatter = scatter_of(X, examples.sample_weight)
-        products = Scaler(scatter.mean, 1).weighted_sums(X, (examples.y * examples.weights)[:, None])
-        return self._solve(scatter.matrix, products[:, 0]), scatter.mean
+        """The weights and the columns' means, from the scatter matrix of the columns."""
+        scatter, products = second_moments(X, examples.sample_weight, examples.y)
+        return self._solve(scatter.matrix, products), scatter.mean
 
     def _by_rows(self, X: LazyFeature, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         """The same from the rows' Gram matrix: the weights are a weighted sum of the centred rows."""
@@ -95,15 +93,16 @@ class Ridge(RegressorMixin, Estimator):
             gram = gram_matrix(rescaled(X, moments, standardize=False), 4 * WORKSPACE)
         gram -= shares @ gram
         gram -= (gram @ shares)[:, None]
-        dual = self._solve(gram, examples.y, examples.weights)
+        dual = self._solve(gram, examples.y - shares @ examples.y, examples.weights)
         return Scaler(moments.mean, 1).weighted_sums(X, dual[:, None])[:, 0], moments.mean
 
     def _by_iteration(self, X: LazyFeature, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         """The same by LSQR, which needs only the products of the centred rows with a vector."""
         mean, roots = column_moments(X, examples.sample_weight).mean, np.sqrt(examples.weights)
         rows = aslinearoperator(diags_array(roots)) @ Scaler(mean, 1).operator(X)
+        y = roots * (examples.y - np.average(examples.y, weights=examples.weights))
         weights, _, self.n_iter_, *_ = lsqr(
-            rows, roots * examples.y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
+            rows, y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
         )
         self.converged_ = self.n_iter_ < self.max_iter
         return weights, mean

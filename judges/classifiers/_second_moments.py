@@ -1,18 +1,22 @@
 """The sums of products from which linear models work, read once for all the splits, penalties and targets."""
 
 import threading
+from itertools import islice
 
 import numpy as np
+import xxhash
 
-from embedstore._arrays.cache import cached
-from embedstore._arrays.lazy import LazyFeature, whole_rows
-from embedstore._arrays.moments import Scatter, gathered
+from embedstore._arrays.cache import read_cached, write_cached
+from embedstore._arrays.floats import as_float64
+from embedstore._arrays.lazy import BLOCK_BYTES, LazyFeature, whole_rows
+from embedstore._arrays.moments import Scatter
 from embedstore._arrays.threads import cpu_count, map_ahead, one_blas_thread
 
 from ._rows import SharedRows
-from ._scaling import WIDE
+from ._scaling import WIDE, Scaler
 
 _COSTLY = 10**9  # multiplications; fewer are done again sooner than they are stored
+_BLOCKS_AT_ONCE = 6
 _MOST_SPLITS = 5  # that decide the sections. Each section takes a pass, and later splits may cut through them.
 _computing = threading.Lock()  # so that fits which start together do not each compute the same section
 
@@ -46,35 +50,48 @@ def sharing_moments(X: LazyFeature, training_rows: list[np.ndarray]) -> LazyFeat
     return WithMoments(X, sections, np.arange(len(X)))
 
 
-def scatter_of(X: LazyFeature, weights: np.ndarray | None = None) -> Scatter:
-    """The mean and scatter matrix of the rows."""
+def second_moments(
+    X: LazyFeature, weights: np.ndarray | None = None, y: np.ndarray | None = None
+) -> tuple[Scatter, np.ndarray]:
+    """The rows' mean and scatter matrix, and the sum of the centred rows times any centred target ``y``."""
+    y = np.zeros(len(X)) if y is None else y
     if weights is not None or not isinstance(X, WithMoments):
-        return _read_scatter(X, weights)
-
-    def section(places: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-        def compute() -> np.ndarray:
-            scatter = _read_scatter(rows, None)
-            return np.vstack([scatter.mean, scatter.matrix])
-
-        rows = X.take(places)
-        both = cached(("scatter", rows.fingerprint()), (X.n_columns + 1, X.n_columns), np.float64, compute)
-        return len(rows), both[0], both[1:]
-
-    total = Scatter(X.n_columns)
+        return _read(X, weights, y)
+    sections, total, offsets, products = X.sections(), Scatter(X.n_columns), [], np.zeros(X.n_columns)
     with _computing, one_blas_thread():
-        for moments in map_ahead(section, X.sections(), min(cpu_count(), 4)):
-            total.merge(*moments)
-    return total
+        found = map_ahead(lambda places: _section(X.take(places), y[places]), sections, min(cpu_count(), 4))
+        for places, (mean, matrix, own) in zip(sections, found, strict=True):
+            total.merge(len(places), mean, matrix)
+            products += own
+            offsets.append(((y[places] - y.mean()).sum(), mean))
+    return total, products + sum(excess * (mean - total.mean) for excess, mean in offsets)
 
 
-def _read_scatter(X: LazyFeature, weights: np.ndarray | None) -> Scatter:
+def _section(X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A section's mean, scatter matrix and products with ``y``. A new target finds the first two in the cache."""
+    key, width = ("second moments", X.fingerprint()), X.n_columns
+    target_key = (*key, xxhash.xxh3_128_hexdigest(y.tobytes()))
+    both = read_cached(key, (1 + width, width), float)
+    products = read_cached(target_key, (width,), float) if y.any() else np.zeros(width)
+    if both is None:
+        scatter, products = _read(X, None, y)
+        write_cached(key, both := np.vstack([scatter.mean, scatter.matrix]))
+        write_cached(target_key, products)
+    elif products is None:
+        write_cached(target_key, products := Scaler(both[0], 1).weighted_sums(X, (y - y.mean())[:, None])[:, 0])
+    return both[0], both[1:], products
+
+
+def _read(X: LazyFeature, weights: np.ndarray | None, y: np.ndarray) -> tuple[Scatter, np.ndarray]:
     # Float32 products are twice as fast, and over so many rows their rounding averages out.
     single = X.dtype in (np.float16, np.float32) and len(X) * X.n_columns**2 > _COSTLY and len(X) > 4 * X.n_columns
-    scatter = Scatter(X.n_columns, np.float32 if single else np.float64)
-    if weights is None:
-        for values in gathered((values for _, values in whole_rows(X)), 3 * X.n_columns):
-            scatter.add(values)
-    else:
-        for rows, values in whole_rows(X):
-            scatter.add(values, weights[rows])
-    return scatter
+    scatter, products = Scatter(X.n_columns, np.float32 if single else np.float64), np.zeros(X.n_columns)
+    y = (y - np.average(y, weights=weights)) * (1 if weights is None else weights)
+    # Each batch costs an update of the whole matrix, so small blocks are joined.
+    pieces = whole_rows(X, BLOCK_BYTES)
+    while batch := list(islice(pieces, _BLOCKS_AT_ONCE)):
+        rows, values = map(np.concatenate, zip(*batch, strict=True))
+        scatter.add(values, None if weights is None else weights[rows])
+        for numbers, block in batch if y.any() else []:
+            products += y[numbers] @ as_float64(block)
+    return scatter, products - y.sum() * scatter.mean

@@ -16,7 +16,7 @@ from judges import Logistic, Ridge
 from judges.classifiers import _second_moments
 from judges.classifiers._lbfgs import Slope, minimise
 from judges.classifiers._linear import _deal_folds
-from judges.classifiers._second_moments import scatter_of, sharing_moments
+from judges.classifiers._second_moments import second_moments, sharing_moments
 from tests.benchmarks.judges_samples import made_up
 from tests.judges.classifiers.samples import TEST, TRAIN, standardised
 from tests.judges.samples import make_values
@@ -158,12 +158,12 @@ def shared(tmp_path, monkeypatch):
 
 def test_splits_and_targets_share_one_reading_of_the_moments(shared, monkeypatch):
     (share, splits), (X, y), read = shared, made_up(900, 10, 2), []
-    original = _second_moments._read_scatter
-    monkeypatch.setattr(_second_moments, "_read_scatter", lambda X, *rest: read.append(len(X)) or original(X, *rest))
+    original = _second_moments._read
+    monkeypatch.setattr(_second_moments, "_read", lambda X, *rest: read.append(len(X)) or original(X, *rest))
     feature = share("x", X)
     for rows in [np.arange(900), *splits]:
         own = feature.take(rows)
-        np.testing.assert_allclose(scatter_of(own).matrix, np.cov(X[rows].T) * (len(rows) - 1), atol=1e-4)
+        np.testing.assert_allclose(second_moments(own)[0].matrix, np.cov(X[rows].T) * (len(rows) - 1), atol=1e-4)
         for target in (y[rows] + 50, X[rows, 0] ** 2):
             expected = linear_model.Ridge().fit(X[rows].astype(float), target).predict(X)
             np.testing.assert_allclose(Ridge().fit(own, target).predict(X), expected, atol=1e-4)
@@ -178,6 +178,6 @@ def test_shared_moments_hold_nothing_of_the_test_rows(shared, judge):
     spoiled = np.where(np.arange(900)[:, None] % 3, X, 1e6 * X)
     fitted = []
     for feature in (share("x", X), share("spoiled", spoiled)):
-        scatter_of(feature)  # as the other splits do
+        second_moments(feature)  # as the other splits do
         fitted.append(judge.fit(feature.take(splits[0]), y[splits[0]]).state())
     np.testing.assert_equal(*fitted)
