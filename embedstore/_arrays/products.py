@@ -12,7 +12,7 @@ _TILE = 1 << 19  # values in a tile
 _TALL = 256  # rows that make a tile worth a sweep over the thin matrix
 
 
-def project(X: LazyFeature, axes: np.ndarray, memory: int = 0, *, scale: np.ndarray | None = None) -> np.ndarray:
+def project(X: LazyFeature, axes: np.ndarray, *, scale: np.ndarray | None = None) -> np.ndarray:
     """Return ``(X / scale) @ axes.T``, float64 ``(n, k)``, for ``axes`` of shape ``(k, n_columns)``."""
     result = np.zeros((len(X), len(axes)))
     for rows, columns, values in _tiles(X):

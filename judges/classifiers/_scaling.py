@@ -258,7 +258,6 @@ class Projection:
 
     axes: np.ndarray
     mean: np.ndarray
-    memory: int = 0
 
     def __call__(self, X: LazyFeature) -> np.ndarray:
         return project(X, self.axes) - self.axes @ self.mean
