@@ -27,7 +27,7 @@ from ._deciding import Deciding
 
 # Hidden, so that no reader of the data set takes what it holds for a shard.
 _RECORDS = ".embedstore"
-_WRITTEN, _DONE, _EMPTIED = "were written", "were done already", "tars kept no sample, and are left out"
+_WRITTEN, _DONE, _EMPTIED = "were written", "were done already", "kept no row, and are left out"
 
 
 class OutputFolder:
@@ -85,8 +85,9 @@ class OutputFolder:
             # The input is described before it is read, so that one that changes meanwhile is not taken for done.
             record = {"name": shard.name, "of": self._describe(shard), "data": self._data_set, "listing": self._listing}
             verdicts = deciding.record_verdicts(shard, counts)
-            # Readers of WebDataset refuse a tar without samples, and with it the whole data set.
-            if is_emptied := format_suffix(shard.name) == ".tar" and not verdicts.kept.any():
+            # Hugging Face's readers refuse these formats without rows, and with one such shard the whole data set.
+            needs_rows = (".tar", ".csv", ".tsv", ".json") if self._n_shards > 1 else (".tar",)
+            if is_emptied := format_suffix(shard.name) in needs_rows and not verdicts.kept.any():
                 with suppress(FileNotFoundError):
                     target.unlink()
             else:

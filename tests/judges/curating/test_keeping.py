@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import gc
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import time
+import warnings
 from itertools import chain
 from pathlib import Path
 
@@ -227,8 +229,26 @@ def test_a_link_to_a_dropped_sample_s_photo_becomes_that_photo(kind):
 
 def test_a_tar_that_keeps_no_sample_is_left_out_and_counts_as_done():
     write_tar("0.tar", samples("ab")[1]), write_tar("1.tar", chain(*samples("ab")))
-    assert "1 tars kept no sample" in clean("0.tar", "1.tar").stderr and list(visible()) == ["1.tar"]
+    assert "1 kept no row" in clean("0.tar", "1.tar").stderr and list(visible()) == ["1.tar"]
     assert "2 were done already" in clean("0.tar", "1.tar").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["webdataset", "csv", "json", "parquet"])
+def test_hugging_face_reads_a_folder_in_which_a_shard_kept_no_row(kind, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    Path("in").mkdir()
+    for number, caption in enumerate([MACHINE, PERSON, MACHINE]):
+        rows = pd.DataFrame({"caption": [caption]})
+        if kind == "webdataset":
+            write_tar(f"in/{number}.tar", [("a.txt", caption.encode())])
+        else:
+            getattr(rows, f"to_{kind}")(f"in/{number}.{kind}", **{"orient": "records"} if kind == "json" else {})
+    clean("in")
+    with warnings.catch_warnings(action="ignore"):  # it leaves files open
+        assert len(datasets.load_dataset(kind, data_dir="out", cache_dir="cache", split="train")) == 1
+        gc.collect()
 
 
 @pytest.mark.slow
