@@ -82,7 +82,7 @@ def label(
             edits = new[(new != "") & (new != old)]
             edits = edits[[not is_respelling(*pair) for pair in zip(old[edits.index], edits, strict=True)]]
             is_fixed = (name in ("caption", "image") and is_encoded) or _kind(stored) not in _SETTABLE_KINDS
-            if is_fixed or (suggestion is not None and place != suggestion - 1):
+            if is_fixed or not (suggestion is None or _is_target(given.rows, place, suggestion, stored)):
                 edits = _safe_edits(given, name, edits, old, stored[:0] if is_fixed else stored)
             if len(edits):
                 is_new = not (as_text(stored) != "").any()
@@ -133,6 +133,12 @@ def _as_classes(cells: pd.Series, stored: pd.Series) -> pd.Series:
         return text
     found = {cell: [each for each in classes if is_respelling(each, cell)] for cell in unknown}
     return text.replace({cell: alike[0] for cell, alike in found.items() if len(alike) == 1})
+
+
+def _is_target(rows: pd.DataFrame, place: int, suggestion: int, stored: pd.Series) -> bool:
+    """Whether a review's column stands before the suggestions or, as it may have been moved, has their classes."""
+    suggested = set(as_text(rows.iloc[:, suggestion])) - {""}
+    return place == suggestion - 1 or (bool(suggested) and suggested <= set(as_text(stored).unique()))
 
 
 def _safe_edits(given: Table, name: str, edits: pd.Series, old: pd.Series, stored: pd.Series) -> pd.Series:

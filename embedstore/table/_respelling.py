@@ -47,6 +47,8 @@ def with_type(column: pd.Series) -> pd.Series:
     for kind, pattern in _PLAIN.items() if len(filled := text[text != ""]) else ():
         if filled.str.fullmatch(pattern).all():
             typed = pd.Series([parsed(cell, kind) for cell in filled.tolist()], filled.index)
+            if typed.nunique() < filled.nunique():  # such as the codes 1.1 and 1.10
+                break
             return typed if len(typed) == len(text) else typed.convert_dtypes().reindex(text.index)
     return column
 

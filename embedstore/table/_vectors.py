@@ -130,6 +130,8 @@ def _table_batches(source: Source) -> Iterator[RowBatch]:
 
 def _cells(table: pa.Table, is_exported: bool) -> pd.DataFrame:
     """Return the columns beside the vectors, less pandas' row numbers and the bytes of Hugging Face's photos."""
+    # The rows are kept for longer than the vectors, so they must not share a buffer with them.
+    table = pa.table([pa.concat_arrays(column.chunks) for column in table.columns], schema=table.schema)
     if is_exported:
         return table.to_pandas(integer_object_nulls=True)
     table = parquet.with_class_names(table, table.schema)

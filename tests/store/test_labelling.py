@@ -102,6 +102,11 @@ def test_a_review_that_a_spreadsheet_has_saved_changes_only_its_target(store, tm
     pd.testing.assert_frame_equal(store.rows, ROWS.assign(topic=["cat", "bird", "cat", "", "dog", "cat"]))
 
 
+def test_the_target_of_a_review_may_be_moved(store, tmp_path):
+    assert label(store, csv(tmp_path, "topic,row,score,suggestion\nbird,0,0.123457,dog\n")) == (0, 1)
+    assert store.rows["topic"][0] == "bird"
+
+
 @pytest.mark.parametrize(
     ("stored", "given", "is_same"),
     [
