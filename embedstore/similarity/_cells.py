@@ -45,7 +45,7 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
             units = unit(values[part])
             nearest = np.argpartition((mean - units) @ centroids.T, n_listings - 1)[:, :n_listings]
             listed[rows[part]] = np.where(units.any(axis=1, keepdims=True), nearest, n_cells)  # zeros are like nothing
-    starts = np.arange(0, listed.size + 1, n_listings, np.int32 if listed.size < 1 << 31 else np.int64)
+    starts = np.arange(0, listed.size + 1, n_listings, dtype=np.int32 if listed.size < 1 << 31 else np.int64)
     by_cell = csr_array((np.ones(listed.size, bool), listed.ravel(), starts), (len(X), n_cells + 1)).tocsc()
     return np.split(by_cell.indices, by_cell.indptr[1:])[:n_cells]
 

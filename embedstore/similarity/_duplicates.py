@@ -130,23 +130,29 @@ class _Clusters:
             for start in range(0, end, _TILE):
                 left = slice(start, min(start + _TILE, end))
                 labels, later_labels = self._labels[rows[left]], self._labels[later_rows[right]]
-                # Pairs within one cluster need no product, and among near-equal rows nearly all are in the commonest.
-                common = np.median(labels)
-                inside, later_outside = labels == common, later_labels != common
-                if 2 * inside.sum() < len(labels):
-                    self._link(labels, units[left], later_labels, later_units[right])
-                else:
-                    self._link(labels[~inside], units[left][~inside], later_labels, later_units[right])
-                    self._link(labels, units[left], later_labels[later_outside], later_units[right][later_outside])
-                if self._n_links >= _WAITING_LINKS:
+                if (labels == later_labels[0]).all() and (later_labels == labels[0]).all():
+                    continue
+                n_joined = self._link(labels, units[left], later_labels, later_units[right])
+                # Applied at once, the links of near-equal rows spare them the products with the tiles that follow.
+                if self._n_links >= _WAITING_LINKS or (n_joined > _TILE // 8 and end - start > 8 * _TILE):
                     self.labels()
 
-    def _link(self, labels: np.ndarray, units: np.ndarray, other_labels: np.ndarray, other_units: np.ndarray) -> None:
-        twins = np.divmod(np.flatnonzero(units @ other_units.T >= self._threshold), max(1, len(other_labels)))
-        links = np.stack([labels[twins[0]], other_labels[twins[1]]])
-        if n_new := np.count_nonzero(is_new := links[0] != links[1]):
+    def _link(self, labels: np.ndarray, units: np.ndarray, later_labels: np.ndarray, later_units: np.ndarray) -> int:
+        """Link the twins of two tiles. Returns how many later rows join a cluster that most of the first tile is in."""
+        inside, joined = labels == (common := np.sort(labels)[len(labels) // 2]), later_labels[:0]
+        if 2 * np.count_nonzero(inside) > len(labels):
+            # One twin in that cluster is enough for a row, and the rows that are in it need none.
+            outside = later_labels != common
+            joined = later_labels[outside][(units @ later_units[outside].T >= self._threshold)[inside].any(axis=0)]
+            labels, units = labels[~inside], units[~inside]
+        twins = np.divmod(np.flatnonzero(units @ later_units.T >= self._threshold), len(later_labels))
+        links = np.stack(
+            [np.append(labels[twins[0]], np.full(len(joined), common)), np.append(later_labels[twins[1]], joined)]
+        )
+        if n_new := int(np.count_nonzero(is_new := links[0] != links[1])):
             self._links.append(links[:, is_new])
             self._n_links += n_new
+        return len(joined)
 
     def labels(self) -> np.ndarray:
         """Apply the links that wait, and return for each row a number that its whole cluster shares."""

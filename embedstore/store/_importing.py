@@ -108,7 +108,7 @@ def _new_rows(store: Store, names: list[str], batches: Iterable[RowBatch]) -> It
         is_stored = as_imported.pair(keys + cell_digests(batch.rows))
         is_stored |= as_now[shared].pair(keys + cell_digests(batch.rows[list(shared)])) & bool(names or shared)
         has_new_vectors |= not by_vectors.pair(keys).all()
-        has_stored_rows |= is_stored.any()
+        has_stored_rows |= bool(is_stored.any())
         if not is_stored.all():
             yield (new := batch.keeping(~is_stored) if is_stored.any() else batch)
             first_new = first_new or new.where(0)
@@ -121,7 +121,7 @@ def _new_rows(store: Store, names: list[str], batches: Iterable[RowBatch]) -> It
 
 def _vector_digests(values: np.ndarray) -> np.ndarray:
     rows = np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64, len(rows))
+    return np.fromiter((xxhash.xxh3_64_intdigest(row.data) for row in rows), np.uint64, len(rows))
 
 
 class _Unpaired:

@@ -26,7 +26,7 @@ def as_array(name: str, values: Any, index: pd.Index | range) -> Any:
     if is_frame(values):
         is_pandas = isinstance(values, pd.DataFrame)
         columns = [cells for _, cells in values.items()] if is_pandas else pa.table(values).columns
-        values = np.column_stack([_column_values(name, column) for column in columns] or [[]])
+        values = np.column_stack([_column_values(name, column) for column in columns] or [np.empty(0)])
     elif isinstance(values, pd.Series | pa.Array) or hasattr(values, "__arrow_c_stream__"):
         values = _column_values(name, values)
     elif not isinstance(getattr(values, "dtype", None), np.dtype):

@@ -80,7 +80,8 @@ def merge(
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
     positions = _stored_positions(old, new, table, content, store_name, len(old) + n_unrelated)
     known, fresh = np.flatnonzero(positions >= 0), np.flatnonzero(positions < 0)
-    incoming, withheld = table.rows.copy(), {}
+    incoming = table.rows.copy()
+    withheld: dict[str, int] = {}
     corrections |= {name: len(known) for name in table.rows if name not in stored and len(known)}
     for name in shared:
         # A column that one file lacks says nothing about that file's rows.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ from ._files import open_input
 from ._reading import Source, Sources, as_list, read_pieces
 from ._respelling import with_type
 from ._shards import Shard, data_files, shards_of
-from ._table import Table, as_frame, is_frame
+from ._table import Table, as_frame
 from .formats import _parquet as parquet
 from .formats._base import ReadOptions
 
@@ -97,7 +98,7 @@ def _holds_vectors(kind: pa.DataType) -> bool:
 
 def _shards(source: Source) -> list[Source]:
     """Return the files of vectors that a name stands for."""
-    if isinstance(source, Shard) or is_frame(source):
+    if not isinstance(source, str | os.PathLike):
         return [source]
     names = data_files(folder) if (folder := locate(source)).is_dir() else []
     if saved := [name for name in names if _SAVED_SHARD.fullmatch(name)]:
