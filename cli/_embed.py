@@ -8,45 +8,37 @@ import click
 
 import embedstore
 
-from ._flags import rewriting
-from ._options import column_option, reading_options
+from ._flags import RewritingStream
+from ._options import Several, column_option, on_error_option, option, reading_options, repeatable
 
-_features = click.option(
+_features = repeatable(
     "-f",
     "--feature",
     "features",
-    multiple=True,
-    help="A feature, with any options, as in bert-mean:layer=6; docs/features.md lists them. Repeat for several. "
-    "Default: style, and for photos also style-and-fit.",
+    help="A feature from docs/features.md, as in bert-mean:layer=6. Default: style, and for photos also style-and-fit.",
 )
 
 
 @click.command()
 @click.argument("data", nargs=-1)
-@click.option("-o", "--output", required=True, metavar="STORE", help="The store, ending in .zarr or .h5.")
+@option("-o", "--output", required=True, metavar="STORE", help="The store, ending in .zarr or .h5.")
 @_features
-@click.option("--images", multiple=True, metavar="DIR", help="Where the photos are. Default: beside DATA.")
-@click.option("--human", multiple=True, metavar="[NAME=]FILE", help="A file of human captions, and its source's name.")
-@click.option("--machine", multiple=True, metavar="[NAME=]FILE", help="The same for a model's. Repeat for each model.")
-@click.option("--common-images", is_flag=True, help="Keep only the images that every source covers.")
-@click.option("--overwrite", is_flag=True, help="Let the input replace the labels and other cells of stored rows.")
-@click.option(
-    "--on-error",
-    type=click.Choice(["stop", "skip"]),
-    default="stop",
-    show_default=True,
-    help="At a missing or broken photo: stop, or leave its rows out and list them in the store.",
-)
+@option("--images", multiple=True, metavar="DIR", help="Where the photos are. Default: beside DATA.")
+@option("--human", multiple=True, metavar="[NAME=]FILE", help="A file of human captions, and its source's name.")
+@repeatable("--machine", metavar="[NAME=]FILE", help="The same for a model's.")
+@option("--common-images", is_flag=True, help="Keep only the images that every source covers.")
+@option("--overwrite", is_flag=True, help="Let the input replace the labels and other cells of stored rows.")
+@on_error_option(help="At a missing or broken photo: stop, or leave its rows out and list them in the store.")
 @reading_options
 @column_option("label")
 @column_option("source")
-@click.option("--machine-label", metavar="VALUE", help="For labels such as 0 and 1: the one that means machine.")
-@click.option("--device", default="auto", show_default=True, help="cpu, mps, cuda:0, or several: cuda:0,cuda:1.")
-@click.option("--precision", default="auto", show_default=True, help="float32, bfloat16 or float16.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option("--normalise/--no-normalise", default=True, help="Hide case, spacing and punctuation (the default).")
-@click.option("--dry-run", is_flag=True, help="Check everything, say what would be written, and stop.")
-def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **options: Any) -> None:
+@option("--machine-label", metavar="VALUE", help="For labels such as 0 and 1: the one that means machine.")
+@option("--device", default="auto", help="cpu, mps, cuda:0, or several: cuda:0,cuda:1.")
+@option("--precision", default="auto", help="float32, bfloat16 or float16.")
+@option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@option("--normalise/--no-normalise", default=True, help="Hide case, spacing and punctuation from the models.")
+@option("--dry-run", is_flag=True, help="Check everything, say what would be written, and stop.")
+def embed(data: Several, output: str, features: Several, **options: Any) -> None:
     """Encode captions and photos into a store.
 
     DATA is a table with the columns image, caption, label and source, or those that the features need: CSV,
@@ -61,7 +53,7 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
     """
     from embedstore.store._inspection import summarise, summary_text
 
-    with redirect_stdout(rewriting(sys.stdout)):  # a dry run prints its plan there
+    with redirect_stdout(RewritingStream(sys.stdout)):  # a dry run prints its plan there
         store = embedstore.embed(data, output, features or None, **options)
     if store:
         click.echo(summary_text(summarise(store)))
@@ -69,7 +61,7 @@ def embed(data: tuple[str, ...], output: str, features: tuple[str, ...], **optio
 
 @click.command()
 @_features
-def fetch(features: tuple[str, ...]) -> None:
+def fetch(features: Several) -> None:
     """Download the features' models, so that `embed` needs no network.
 
     \b
@@ -82,7 +74,7 @@ def fetch(features: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.option("-o", "--output", default="stores/demo", show_default=True, metavar="DIR", help="Where to work.")
+@option("-o", "--output", default="stores/demo", metavar="DIR", help="Where to work.")
 def demo(output: str) -> None:
     """Run the whole path with the real models, on a small synthetic sample.
 

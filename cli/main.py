@@ -8,43 +8,19 @@ import click
 
 from embedstore._errors import EmbedstoreError, without_secrets
 
-from ._captioners import captioner
+from ._captioners import captioner, score
 from ._curating import audit, predict
 from ._embed import demo, embed, fetch
-from ._export import export
 from ._flags import name_flags_in_messages
-from ._judges import evaluate, train
-from ._options import add_completion
-from ._review import review
-from ._score import score
-from ._similarity import duplicates, search
-from ._stores import copy, import_vectors, info, label, reduce, remove, repair, verify
+from ._judges import evaluate, export, review, train
+from ._options import CompletedText
+from ._stores import copy, duplicates, import_vectors, info, label, reduce, remove, repair, search, verify
+
+_FOR_STORES = [import_vectors, info, verify, repair, copy, remove, reduce, search, duplicates, label]
 
 
 @click.group(
-    commands=[
-        demo,
-        embed,
-        fetch,
-        import_vectors,
-        info,
-        verify,
-        repair,
-        copy,
-        remove,
-        reduce,
-        search,
-        duplicates,
-        label,
-        review,
-        evaluate,
-        train,
-        export,
-        predict,
-        audit,
-        captioner,
-        score,
-    ],
+    commands=[demo, embed, fetch, *_FOR_STORES, review, evaluate, train, export, predict, audit, captioner, score],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="embedstore")
@@ -65,7 +41,8 @@ def _prepare(command: click.Command) -> None:
         for subcommand in command.commands.values():
             _prepare(subcommand)
     elif command.callback:
-        add_completion(command)
+        for param in command.params:
+            param.type = CompletedText() if param.type is click.STRING else param.type
         command.callback = name_flags_in_messages(command.callback)
 
 
