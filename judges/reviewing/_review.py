@@ -22,6 +22,8 @@ from ..training._selection import row_groups
 from ..training._target import filled_cells
 from ._picking import held_out_probabilities, most_instructive
 
+_DOUBTED_SHARE = 0.05
+
 
 def review(
     store: Store | PathLike,
@@ -141,19 +143,21 @@ def _most_doubtful(
     n: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ``n`` wanted rows whose label falls furthest behind another class, and those other classes."""
+    """Return the ``n`` wanted rows whose label is least likely, and their likeliest classes."""
     if codes.max() < 1 or not wanted[codes >= 0].any():
         raise InputError("`wrong` needs labelled rows of two classes or more. Label some first, with `next`.")
     rows = np.flatnonzero(codes >= 0)
     probabilities = held_out_probabilities(X.take(rows), codes[rows], groups[rows], may_train[rows], rng)
     if not probabilities.any():
         raise InputError("`wrong` needs two classes with at least two labelled rows each. Label more, with `next`.")
+    # The doubtful labels misled the probes too, so they are fitted again without those.
     given = np.arange(len(rows)), codes[rows]
-    best, own = probabilities.argmax(axis=1), probabilities[given]
-    probabilities[given] = 0
-    order = np.argsort(own - probabilities.max(axis=1), kind="stable")
+    trusted = may_train[rows] & (probabilities[given] >= np.quantile(probabilities[given], _DOUBTED_SHARE))
+    if (again := held_out_probabilities(X.take(rows), codes[rows], groups[rows], trusted, rng)).any():
+        probabilities *= again
+    order = np.argsort(probabilities[given], kind="stable")
     order = order[wanted[rows[order]]][:n]
-    return rows[order], best[order]
+    return rows[order], probabilities[order].argmax(axis=1)
 
 
 def _nearest_names(store: Store, feature: str, rows: np.ndarray, names: list[str], device: str) -> np.ndarray | None:
