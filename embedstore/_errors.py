@@ -1,6 +1,7 @@
 """The errors that users are meant to read. The command line prints these without a traceback."""
 
 import re
+import warnings
 from collections.abc import Mapping
 
 # What can be secret in a URL: a user's name and password, and a signature in its query. A Path drops one slash.
@@ -62,6 +63,11 @@ class DiskFullError(EmbedstoreError, OSError):
 
 class DataWarning(UserWarning):
     """Something in the data that is allowed, but may not be what its owner meant."""
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning`."""
+    warnings.warn(without_secrets(message), DataWarning, stacklevel=2)
 
 
 def differences(found: Mapping[str, object], wanted: Mapping[str, object]) -> str:

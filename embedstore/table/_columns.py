@@ -64,10 +64,9 @@ def role_of(name: str, named: Mapping[str, str]) -> str | None:
     """Return the role that a column of this name is likely to have, or None."""
     if tidy_name(name) in OWN_COLUMNS:
         return tidy_name(name)
-    if role := next((role for role in named if same_name(name, named[role])), None):
-        return role
-    if role := next((role for role in named if same_name(name, path_steps(named[role])[0])), None):
-        return role
+    for role, given in [*named.items(), *((role, path_steps(path)[0]) for role, path in named.items())]:
+        if same_name(name, given):
+            return role
     return _ROLES.get(_bare_name(name)) or _prefixed_role(name) or ("caption" if _ANSWER.fullmatch(name) else None)
 
 
@@ -78,15 +77,6 @@ def path_steps(path: str) -> list[str]:
     (['regions', 'phrase'], ['turns', '-1', 'text'])
     """
     return [step for step in re.split(r"[.\[\]]", path) if step not in ("", "*", "$")] or [path]
-
-
-def check_roles(named: Mapping[str, str]) -> None:
-    """Raise an InputError if the user named a column for a role that does not exist."""
-    if wrong := [role for role in named if role not in OWN_COLUMNS]:
-        raise InputError(
-            f"`columns` maps {', '.join(OWN_COLUMNS)} to your names, as in {{'caption': 'text'}}. "
-            f"{wrong[0]!r} is none of those."
-        )
 
 
 def named_columns(names: Collection[str], named: Mapping[str, str]) -> dict[str, str]:
@@ -143,15 +133,6 @@ def _prefixed_role(name: str) -> str | None:
     return role if role in ("image", "caption") else None
 
 
-def rename_to_roles(rows: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
-    """Rename each column in ``roles`` to its role, and put it first. One that had that name gains ``original_``."""
-    if all(role == name for role, name in roles.items()):
-        return rows
-    columns = {f"original_{name}" if name in roles else name: rows[name] for name in rows if name not in roles.values()}
-    columns |= {role: rows[name] for role, name in roles.items()}
-    return pd.DataFrame({name: columns[name] for name in [*OWN_COLUMNS, *columns] if name in columns})
-
-
 def _bare_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name.lower())
 
@@ -195,7 +176,11 @@ def read_labels(column: pd.Series, machine_label: str | int | None, where: Calla
     words, spellings = _label_words(column), _LABELS | {"": ""}
     if machine_label is not None:
         machine = _label_words(pd.Series([str(machine_label)]))[0]
-        other = _human_word(words.unique().tolist(), machine)
+        others = [word for word in words.unique() if word not in (machine, "") and _LABELS.get(word) != "machine"]
+        # In a file without the machine's value, a word such as "blip" may well be another machine.
+        if not (words == machine).any():
+            others = [word for word in others if _CODE.fullmatch(word) or word in _LABELS]
+        other = min(others, key=lambda word: word not in _LABELS, default="human")
         spellings |= {other: "human", machine: "machine"}
     labels = words.map(spellings)
     if len(wrong := np.flatnonzero(labels.isna())):
@@ -211,23 +196,6 @@ def read_labels(column: pd.Series, machine_label: str | int | None, where: Calla
             "evaluate with that name as the target."
         )
     return as_text(labels)
-
-
-def check_file_label(column: pd.Series, label: str, where: Callable[[int], str]) -> None:
-    """Raise an InputError if a row's own label contradicts the ``label`` that was given to its whole file."""
-    if len(wrong := np.flatnonzero(label_meanings(column).fillna(label) != label)):
-        raise InputError(
-            f"{where(wrong[0])}: the label is {column[wrong[0]]!r}{more(len(wrong), 'like it')}, but the file was "
-            f"given as `{label}`. Give it as an ordinary table to use its own labels."
-        )
-
-
-def _human_word(words: list[str], machine: str) -> str:
-    """Return the one of a column's distinct ``words`` that means human, given the one that means machine."""
-    others = [word for word in words if word not in (machine, "") and _LABELS.get(word) != "machine"]
-    # In a file without the machine's value, a word such as "blip" may well be another machine.
-    likely = [word for word in others if machine in words or _CODE.fullmatch(word) or word in _LABELS]
-    return min(likely, key=lambda word: word not in _LABELS, default="human")
 
 
 def _label_words(column: pd.Series) -> pd.Series:

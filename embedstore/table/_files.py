@@ -1,17 +1,19 @@
 """Listing and opening input files. Every table and photo is reached through these functions."""
 
 import glob
+import gzip
 import io
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+import zlib
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import pyarrow as pa
+import pyzstd
 
 from .._errors import InputError
 from .._io.urls import Location, Url
@@ -19,7 +21,7 @@ from .._io.urls import Location, Url
 COMPRESSED_SUFFIXES = (".gz", ".zst", ".zstd")
 # A zstd file that was compressed in parallel starts with a skippable frame.
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"}
-_BUFFER_BYTES = 1 << 20
+_DECOMPRESSORS: dict[str, Any] = {"gzip": gzip.open, "zstd": pyzstd.ZstdFile}
 
 
 def is_file(path: Location) -> bool:
@@ -85,10 +87,17 @@ def format_suffix(name: str) -> str:
     return os.path.splitext(uncompressed_name(name))[1].lower()
 
 
-def compression_of(path: Location) -> str | None:
+def compression_of(file: BinaryIO) -> str | None:
     """Return "gzip" or "zstd" if a file's first bytes say so, or else None."""
-    with open_raw(path) as file:
-        return _compression(file)
+    start = first_bytes(file)
+    return next((name for name, signature in _COMPRESSIONS.items() if re.match(signature, start)), None)
+
+
+def first_bytes(file: BinaryIO) -> bytes:
+    """Return enough of a file that was just opened to tell its format, and go back to its start."""
+    start = file.read(512)
+    file.seek(0)
+    return start
 
 
 @contextmanager
@@ -96,71 +105,25 @@ def open_input(path: Location) -> Iterator[BinaryIO]:
     """Open a file's bytes, decompressed and seekable. A failure to read them raises an InputError."""
     try:
         with open_raw(path) as raw:
-            piped = None if raw.seekable() else raw.read()
-            file = raw if piped is None else io.BytesIO(piped)
-            if codec := _compression(file):
-                file = io.BufferedReader(
-                    _Decompressed(lambda: open_raw(path) if piped is None else io.BytesIO(piped), codec)
-                )
-            with file:
+            stored = raw if raw.seekable() else io.BytesIO(raw.read())
+            with _DECOMPRESSORS[codec](stored) if (codec := compression_of(stored)) else stored as file:
                 yield file
-    except OSError as error:
-        if not error.strerror:
-            raise InputError(f"{path} is damaged or cut short ({error}). Get or write it again.") from None
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (OSError, EOFError, zlib.error, pyzstd.ZstdError) as error:
+        if reason := getattr(error, "strerror", None):
+            raise InputError(f"Cannot read {path}: {reason}. Check the path.") from None
+        raise InputError(f"{path} is damaged or cut short ({error}). Get or write it again.") from None
 
 
 def is_decompressed(file: BinaryIO) -> bool:
     """Return whether a file from `open_input` is being decompressed, so that it is slow to read out of order."""
-    return isinstance(getattr(file, "raw", None), _Decompressed)
+    return isinstance(file, gzip.GzipFile | pyzstd.ZstdFile)
 
 
-def temporary_copy(file: BinaryIO) -> BinaryIO:
-    """Return a copy of an open file, which leaves the disk when it is closed."""
-    with ExitStack() as on_failure:
-        copy = on_failure.enter_context(tempfile.TemporaryFile())
+@contextmanager
+def temporary_copy(file: BinaryIO) -> Iterator[BinaryIO]:
+    """Yield a copy of an open file, which then leaves the disk."""
+    with tempfile.TemporaryFile() as copy:
         file.seek(0)
-        shutil.copyfileobj(file, copy, _BUFFER_BYTES)
+        shutil.copyfileobj(file, copy)
         copy.seek(0)
-        on_failure.pop_all()
-    return copy
-
-
-def _compression(file: BinaryIO) -> str | None:
-    start = file.read(4)
-    file.seek(0)
-    return next((name for name, signature in _COMPRESSIONS.items() if re.match(signature, start)), None)
-
-
-class _Decompressed(io.RawIOBase):
-    """The decompressed bytes of a file. Seeking backwards starts again from the file's beginning."""
-
-    def __init__(self, reopen: Callable[[], BinaryIO], codec: str) -> None:
-        self._start = lambda: pa.CompressedInputStream(reopen(), codec)
-        self._stream, self._position = self._start(), 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._stream.readinto(buffer)
-        self._position += count
-        return count
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_END:
-            raise io.UnsupportedOperation("the size of a compressed file is not known")
-        target = offset if whence == os.SEEK_SET else self._position + offset
-        if target < self._position:
-            self._stream.close()
-            self._stream, self._position = self._start(), 0
-        while target > self._position and (skipped := self._stream.read(min(target - self._position, _BUFFER_BYTES))):
-            self._position += len(skipped)
-        return self._position
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
+        yield copy

@@ -3,17 +3,19 @@
 import glob
 import os
 import re
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from itertools import compress, groupby
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from .._errors import InputError
+from .._errors import InputError, more
 from .._io.urls import locate
 from ..photos._names import rename_images, shared_names
-from ._columns import are_known_labels, check_file_label, has_own_classes, read_labels
+from ._columns import are_known_labels, has_own_classes, label_meanings, read_labels
 from ._diagnostics import with_common_images
 from ._files import uncompressed_name
 from ._reading import Source, Sources, as_list, as_sources, check_columns, read_pieces
@@ -73,17 +75,7 @@ def read_table(
     0  000000000042.jpg  A dog asleep on some shoes.    human  students
     1  000000000042.jpg         a dog on a shoe rack  machine      blip
     """
-    inputs = Inputs(
-        data,
-        human=human,
-        machine=machine,
-        columns=columns,
-        machine_label=machine_label,
-        common_images=common_images,
-        check_labels=check_labels,
-        encoding=encoding,
-    )
-    return inputs.table().rows
+    return Inputs(data, human, machine, columns, machine_label, common_images, check_labels, encoding).table().rows
 
 
 class Inputs:
@@ -92,7 +84,6 @@ class Inputs:
     def __init__(
         self,
         data: Sources = (),
-        *,
         human: NamedSources = (),
         machine: NamedSources = (),
         columns: Mapping[str, str] | None = None,
@@ -102,192 +93,181 @@ class Inputs:
         encoding: str | None = None,
         stored_columns: Collection[str] = (),
     ) -> None:
-        files = [*map(_Input, as_sources(data)), *_labelled("human", human), *_labelled("machine", machine)]
-        if not files:
-            raise InputError("No table was given. Name a file or a folder, alone or as `human` or `machine`.")
         options = ReadOptions(encoding, columns or {}, stored_columns=stored_columns, may_lack_columns=True)
         if check_labels:
             options = replace(options, label_column="known" if machine_label is None else "any")
-        self._read = [(file, piece) for file in files for piece in read_pieces(file.source, options)]
-        if not self._read:
-            raise InputError("None of the files has rows. Give them a line for each caption.")
-        check_columns(options.columns, [piece for _, piece in self._read])
+        self._inputs = [_Input(source, _read_whole(source, options)) for source in as_sources(data)]
+        for label, sources in {"human": human, "machine": machine}.items():
+            self._inputs += [_Input(each, _read_whole(each, options), label, name) for name, each in _named(sources)]
+        if not (files := [file for each in self._inputs for file in each.files]):
+            raise InputError("No table with rows was given. Name a file or a folder, alone or as `human` or `machine`.")
+        check_columns(options.columns, files)
+        # The files that carry their own labels, if any, and those that were given as human or machine.
+        self._plain = [file for each in self._inputs if not each.label for file in each.files]
+        self._labelled = [each.labelled(file) for each in self._inputs if each.label for file in each.files]
         self._machine_label, self._common_images, self._check_labels = machine_label, common_images, check_labels
 
     @property
     def frames(self) -> list[pd.DataFrame]:
-        """The rows of each piece, with the source that they will have."""
-        return [file.with_source(piece.rows) if file.label else piece.rows for file, piece in self._read]
+        """The rows of each file, with the source that they will have."""
+        return [file.rows for file in self._plain + self._labelled]
 
     def has(self, column: str) -> bool:
-        return any(column in piece.rows for _, piece in self._read)
+        return any(column in rows for rows in self.frames)
 
     def table(self, stored: pd.DataFrame | None = None) -> Table:
         """Return the rows as one table, whose names and kind of label agree with those of the ``stored`` rows."""
         stored = pd.DataFrame() if stored is None else stored
-        read = self._with_labels(_with_plain_photo_names(self._read, stored), stored)
-        # A file may have come in several pieces.
-        files = groupby(read, lambda pair: (id(pair[0]), pair[1].origin))
-        names = [stack([piece.rows.filter(["image", "image_id"]) for _, piece in pieces]) for _, pieces in files]
-        new_names = shared_names(names if stored.empty else [stored, *names])
-        read = [(file, piece._replace(rows=rename_images(piece.rows, new_names))) for file, piece in read]
-        if any(file.label for file, _ in read):
-            by_name = [file.is_named_by_file(piece) for file, piece in self._read]
-            _check_source_names(list(compress(read, by_name)), stored)
-            read = _with_splits(read, rename_images(stored, new_names))
-        notes, changes = tuple(_reading_notes(read)), tuple(_label_changes(self._read, read))
-        if self._machine_label is not None:  # the user asked for it
+        plain, changes = self._with_checked_labels(stored)
+        files = [self._with_plain_photo_names(file, stored) for file in plain + self._labelled]
+        new_names = shared_names([rows for rows in (stored, *(file.rows for file in files)) if not rows.empty])
+        files = [file._replace(rows=rename_images(file.rows, new_names)) for file in files]
+        if self._labelled:
+            splits = _splits_by_image([rename_images(stored, new_names), *(file.rows for file in files)])
+            for number, file in enumerate(files):
+                if number >= len(plain) and splits is not None and "image" in file.rows:
+                    files[number] = file.with_columns({"split": as_text(file.rows["image"].map(splits))})
+        notes = tuple(note for each in self._inputs for note in each.notes())
+        if self._machine_label is not None:  # the user asked for the change
             notes, changes = (*notes, *changes), ()
-        table = replace(Table.of([piece for _, piece in read]), notes=notes, changes=changes)
+        table = replace(Table.of(files), notes=notes, changes=changes)
+        self._check_source_names(table.rows, stored)
         return with_common_images(table) if self._common_images else table
 
-    def _with_labels(self, read: "_Read", stored: pd.DataFrame) -> "_Read":
-        """Check each piece's own labels, or give it the label and the source of its whole file."""
-        is_about_machines = self._machine_label is not None or any(file.label for file, _ in read)
-        columns = [piece.rows["label"] for _, piece in read if "label" in piece.rows and self._check_labels]
+    def _with_checked_labels(self, stored: pd.DataFrame) -> tuple[list[Piece], tuple[str, ...]]:
+        """Return the files that carry their own labels, and a line on any label that is stored under another word."""
+        columns = [file.rows["label"] for file in self._plain if "label" in file.rows and self._check_labels]
+        is_about_machines = self._machine_label is not None or self._labelled
         own_classes = not is_about_machines and has_own_classes(columns, stored.get("label"))
-        labelled = []
-        for file, piece in read:
-            rows, labels = piece.rows, piece.rows.get("label")
-            if file.label:
-                if labels is not None:
-                    check_file_label(labels, file.label, piece.where)
-                    if "original_label" not in rows and not are_known_labels(labels):
-                        rows = rows.assign(original_label=labels)
-                rows = file.with_source(rows.assign(label=file.label))
-            elif labels is not None and self._check_labels and not own_classes:
-                rows = rows.assign(label=read_labels(labels, self._machine_label, piece.where))
-            elif labels is not None and self._check_labels and is_text(labels):
-                rows = rows.assign(label=as_text(labels).str.strip())
-            labelled.append((file, piece._replace(rows=rows)))
-        return labelled
+        files, meanings = [], dict[str, str]()
+        for file in self._plain:
+            if "label" in file.rows and self._check_labels:
+                labels = file.rows["label"]
+                words = as_text(labels.drop_duplicates()).str.strip()
+                if not own_classes:
+                    labels = read_labels(labels, self._machine_label, file.where)
+                    meanings |= zip(words, labels[words.index], strict=True)
+                elif is_text(labels):
+                    labels = as_text(labels).str.strip()
+                file = file._replace(rows=file.rows.assign(label=labels))
+            files.append(file)
+        changed = ", ".join(f"{word!r} as {label!r}" for word, label in meanings.items() if word.lower() != label)
+        return files, (f"The labels are read: {changed}.",) if changed else ()
+
+    def _with_plain_photo_names(self, file: Piece, stored: pd.DataFrame) -> Piece:
+        """Leave the file's name out of the names of a Parquet file's photos, where no other file's could be meant.
+
+        That is so if the user named this one file, or if the store has its rows under those names already.
+        """
+        if not file.archive or file.origin.form != parquet.FORM:
+            return file
+        names = file.rows["image"]
+        own = names.str.removeprefix(f"{file.archive}/")
+        # A row's number says nothing without its file.
+        rows = file.rows.assign(image=names.where(own.str.fullmatch(parquet.ROW_NAME), own))
+        if "image" in stored:
+            keys = stored.columns.intersection(["image", "caption"]).intersection(rows.columns)
+            changed = rows.loc[rows["image"] != names, keys]
+            is_plain = len(changed) and (stored[keys] == changed.iloc[0]).all(axis=1).any()
+        else:
+            is_named = any(each.path and str(locate(each.path)) == file.origin.name for each in self._inputs)
+            is_plain = is_named and len({each.origin for each in self._plain + self._labelled if each.archive}) == 1
+        return file._replace(rows=rows, folders=(*file.folders, locate(file.origin.name))) if is_plain else file
+
+    def _check_source_names(self, rows: pd.DataFrame, stored: pd.DataFrame) -> None:
+        """Refuse files, such as blip/results.json and ofa/results.json, whose names would make them one source.
+
+        A stored source of that name is another file's if most of their captions of the same images differ.
+        """
+        first: dict[str, _Input] = {}
+        for each in self._inputs:
+            if not (each.label and each.path) or each.name or all("source" in file.rows for file in each.files):
+                continue
+            name, advice = each.default_name, f"alike or not: give `{each.label}` as NAME={each.path}"
+            if first.setdefault(name, each) is not each:
+                both = f"{first[name].path} and {each.path}"
+                raise InputError(f"{both} would both be the source '{name}'. Name them, {advice}")
+            if not {"source", "caption"} <= set(stored) & set(rows):
+                continue
+            old, new = (table[as_text(table["source"]) == name] for table in (stored, rows))
+            if "image" in old and "image" in each.files[0].rows:
+                old, new = old[old["image"].isin(new["image"])], new[new["image"].isin(old["image"])]
+            if 2 * comparable(new["caption"]).isin(comparable(old["caption"])).sum() < min(len(old), len(new)):
+                raise InputError(
+                    f"{each.path} would be the source '{name}', which the store has with other captions. "
+                    f"Name it, {advice}"
+                )
 
 
 class _Input(NamedTuple):
-    """A source, with the label and the source name that the user gave to all of its rows, if any."""
+    """A source with a piece for each of its files, and any label and source name that the user gave to its rows."""
 
     source: Source
-    label: str | None = None
-    name: str | None = None
+    files: list[Piece]
+    label: str = ""
+    name: str = ""
 
     @property
-    def default_name(self) -> str | None:
-        if not isinstance(self.source, str | os.PathLike):
+    def path(self) -> str:
+        return os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else ""
+
+    @property
+    def default_name(self) -> str:
+        if not self.path:
             return self.label
-        path = root_folder(self.source) if is_pattern(self.source) else locate(self.source)
+        path = root_folder(self.path) if is_pattern(self.path) else locate(self.path)
         return os.path.splitext(uncompressed_name(path.absolute().name))[0]
 
-    def is_named_by_file(self, piece: Piece) -> bool:
-        """Return whether the piece's rows get the file's name for their source, for lack of any other."""
-        is_file = isinstance(self.source, str | os.PathLike)
-        return is_file and bool(self.label) and not self.name and "source" not in piece.rows
-
-    def with_source(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows of a file that was given as ``human`` or ``machine``, with their source."""
+    def labelled(self, file: Piece) -> Piece:
+        """Return one of its files with the label and the source. A row's own label must not contradict that."""
         source = self.name or self.default_name
-        if not self.name and "source" in rows:
-            source = as_text(rows["source"]).replace("", source)
-        return rows.assign(source=source)
+        if not self.name and "source" in file.rows:
+            source = as_text(file.rows["source"]).replace("", source)
+        if (own := file.rows.get("label")) is not None:
+            if len(wrong := np.flatnonzero(label_meanings(own).fillna(self.label) != self.label)):
+                raise InputError(
+                    f"{file.where(wrong[0])}: the label is {own[wrong[0]]!r}{more(len(wrong), 'like it')}, but the "
+                    f"file was given as `{self.label}`. Give it as an ordinary table to use its own labels."
+                )
+            file = file if are_known_labels(own) else file.with_columns({"original_label": own})
+        return file._replace(rows=file.rows.assign(label=self.label, source=source))
+
+    def notes(self) -> Iterator[str]:
+        """Yield a line for each file that was read, or one for the shards that were read alike."""
+        for (form, renamed), group in groupby(self.files, lambda file: (file.origin.form, file.original_names)):
+            files = list(group)
+            which = f"{files[0].origin} and {len(files) - 1:,} more" if files[1:] else files[0].origin
+            columns = "".join(f"; {role} from '{name}'" for role, name in renamed.items())
+            yield f"Read {which} ({form}): {sum(len(file.rows) for file in files):,} rows{columns}"
 
 
-# Each piece of a command's files, with the input that it came from.
-_Read: TypeAlias = list[tuple[_Input, Piece]]
+def _read_whole(source: Source, options: ReadOptions) -> list[Piece]:
+    """Return one piece for each of a source's files that has rows."""
+    files = []
+    for _, group in groupby(read_pieces(source, options), lambda piece: piece.origin):
+        pieces = list(group)
+        rows, lines = stack([piece.rows for piece in pieces]), np.concatenate([piece.lines for piece in pieces])
+        names = dict(ChainMap(*(dict(piece.original_names) for piece in pieces)))
+        files.append(pieces[0]._replace(rows=rows, lines=lines, original_names=names))
+    return files
 
 
-def _labelled(label: str, sources: NamedSources) -> Iterator[_Input]:
+def _named(sources: NamedSources) -> list[tuple[str, Source]]:
     """Parse the ``human`` or the ``machine`` argument. A file or a URL whose name holds ``=`` wins over "NAME=FILE"."""
     if isinstance(sources, Mapping):
-        yield from (_Input(source, label, str(name)) for name, source in sources.items())
-        return
+        return [(str(name), source) for name, source in sources.items()]
+    pairs = []
     for source in as_list(sources):
         named = re.fullmatch(r"([^=]+)=(.+)", source) if isinstance(source, str) else None
-        if named and "://" not in named[1] and not os.path.exists(named[0]) and not glob.glob(named[0]):
-            yield _Input(named[2], label, named[1].strip())
-        else:
-            yield _Input(source, label)
+        is_named = named and "://" not in named[1] and not os.path.exists(source) and not glob.glob(source)
+        pairs.append((named[1].strip(), named[2]) if named and is_named else ("", source))
+    return pairs
 
 
-def _with_plain_photo_names(read: _Read, stored: pd.DataFrame) -> _Read:
-    """Leave the file's name out of the names of a Parquet file's photos, where no other file's could be meant.
-
-    That is so if the user named this one file, or if the store has its rows under those names already.
-    """
-    n_archives, is_plain, renamed = len({piece.origin for _, piece in read if piece.archive}), {}, []
-    for file, piece in read:
-        if piece.archive and piece.origin.form == parquet.FORM:
-            names = piece.rows["image"]
-            own = names.str.removeprefix(f"{piece.archive}/")
-            # A row's number says nothing without its file.
-            rows = piece.rows.assign(image=names.where(own.str.fullmatch(parquet.ROW_NAME), own))
-            if "image" not in stored:
-                is_named = isinstance(file.source, str | os.PathLike) and str(locate(file.source)) == piece.origin.name
-                is_plain[piece.origin] = n_archives == 1 and is_named
-            elif piece.origin not in is_plain and len(changed := rows[rows["image"] != names]):
-                keys = stored.columns.intersection(["image", "caption"]).intersection(rows.columns)
-                is_plain[piece.origin] = (stored[keys] == changed[keys].iloc[0]).all(axis=1).any()
-            if is_plain.get(piece.origin):
-                piece = piece._replace(rows=rows, folders=(*piece.folders, locate(piece.origin.name)))
-        renamed.append((file, piece))
-    return renamed
-
-
-def _with_splits(read: _Read, stored: pd.DataFrame) -> _Read:
-    """Give labelled files the split that other tables give their images, so results stay with their references."""
-    tables = [stored, *(piece.rows for _, piece in read)]
+def _splits_by_image(tables: list[pd.DataFrame]) -> pd.Series | None:
+    """Return the split that tables give each image, if they agree, so that results can stay with their references."""
     if not (known := [rows[["image", "split"]].apply(as_text) for rows in tables if {"image", "split"} <= set(rows)]):
-        return read
+        return None
     pairs = pd.concat(known).drop_duplicates()
     splits = pairs[(pairs != "").all(axis=1)].set_index("image")["split"]
-
-    def with_split(piece: Piece) -> Piece:
-        if "split" in piece.rows or "image" not in piece.rows or not splits.index.is_unique:
-            return piece
-        return piece._replace(rows=piece.rows.assign(split=as_text(piece.rows["image"].map(splits))))
-
-    return [(file, with_split(piece) if file.label else piece) for file, piece in read]
-
-
-def _check_source_names(read: _Read, stored: pd.DataFrame) -> None:
-    """Refuse files, such as blip/results.json and ofa/results.json, whose names would make them one source.
-
-    A stored source of that name is another file's if most of their captions of the same images differ.
-    """
-    first: dict[str | None, _Input] = {}
-    for _, group in groupby(read, lambda pair: id(pair[0])):
-        files, pieces = zip(*group, strict=True)
-        file, name = files[0], files[0].default_name
-        advice = f"alike or not: give `{file.label}` as NAME={file.source}"
-        if first.setdefault(name, file) is not file:
-            both = f"{first[name].source} and {file.source}"
-            raise InputError(f"{both} would both be the source '{name}'. Name them, {advice}")
-        if not {"source", "caption"} <= set(stored) & set(pieces[0].rows):
-            continue
-        old, new = stored[as_text(stored["source"]) == name], stack([piece.rows for piece in pieces])
-        if "image" in old and "image" in new:
-            old, new = old[old["image"].isin(new["image"])], new[new["image"].isin(old["image"])]
-        if 2 * comparable(new["caption"]).isin(comparable(old["caption"])).sum() < min(len(old), len(new)):
-            raise InputError(
-                f"{file.source} would be the source '{name}', which the store has with other captions. "
-                f"Name it, {advice}"
-            )
-
-
-def _label_changes(before: _Read, after: _Read) -> Iterator[str]:
-    """Yield a line that says which of the files' own labels are stored under another word, if any are."""
-    changes: dict[str, str] = {}
-    for (file, old), (_, new) in zip(before, after, strict=True):
-        if "label" in old.rows and not file.label:
-            words = as_text(old.rows["label"].drop_duplicates()).str.strip()
-            changes |= zip(words, as_text(new.rows["label"][words.index]), strict=True)
-    if read_as := [f"{word!r} as {label!r}" for word, label in changes.items() if word.lower() != label.lower()]:
-        yield f"The labels are read: {', '.join(read_as)}."
-
-
-def _reading_notes(read: _Read) -> Iterator[str]:
-    """Yield a line for each file that was read, or one for the shards of an input that were read alike."""
-    for _, group in groupby(read, lambda pair: (id(pair[0]), pair[1].origin.form, dict(pair[1].original_names))):
-        pieces = [piece for _, piece in group]
-        first, others = pieces[0], len({piece.origin for piece in pieces}) - 1
-        files = f"{first.origin} and {others:,} more" if others else first.origin
-        renamed = "".join(f"; {role} from '{name}'" for role, name in first.original_names.items())
-        yield f"Read {files} ({first.origin.form}): {sum(len(piece.rows) for piece in pieces):,} rows{renamed}"
+    return splits if splits.index.is_unique else None

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from .._errors import InputError, MissingColumnError
-from ._columns import CHAT_COLUMNS, candidates, named_columns, path_steps, same_name
-from ._table import DATAFRAME, Piece, as_text, column_argument
+from ._columns import CHAT_COLUMNS, path_steps, same_name
+from ._table import DATAFRAME, Piece, as_text, column_argument, is_text
 from .formats._base import CAPTION_CHARACTERS
 
 _STRING = r"""u?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
@@ -22,6 +22,7 @@ _LIST_OF_STRINGS = re.compile(rf"\s*[\[(]\s*(?:{_STRING}\s*,?\s*)*+[\])]\s*", re
 # Where an object stands for a caption, the keys that may hold its text.
 _CAPTION_KEYS = ("caption", "raw", "text")
 _ASSISTANTS = ("assistant", "gpt", "model", "bot")
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def follow_paths(piece: Piece, named: Mapping[str, str], is_first: bool) -> Piece:
@@ -63,43 +64,28 @@ def text_paths(rows: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(_paths({name: _parsed(cell) for name, cell in rows.iloc[0].items()})))[:20]
 
 
-def assistant_turns(piece: Piece, named: Mapping[str, str]) -> Piece:
-    """Take the assistant's turns in a chat as the captions, unless the rows have other captions."""
-    rows = piece.rows
-    names = [name for name in rows if isinstance(name, str)]
-    if not (chosen := named_columns(names, named).get("caption")):
-        has_captions = candidates(names, "caption") or any(same_name(name, "caption") for name in names)
-        chosen = None if has_captions else next((name for name in names if name.lower() in CHAT_COLUMNS), None)
-    if chosen is None or not any(_is_chat(_parsed(cell)) for cell in rows[chosen][:20]):
-        return piece
-    turns = [_answers(chat) if _is_chat(chat := _parsed(cell)) else chat for cell in rows[chosen]]
-    rows = rows.drop(columns=chosen).rename(columns={"caption": "original_caption"})
-    return piece._replace(
-        rows=rows.assign(caption=pd.Series(turns, dtype=object)),
-        original_names={**piece.original_names, "caption": chosen},
-    )
+def chat_column(rows: pd.DataFrame) -> str | None:
+    """Return the name of the column that holds chats, if one does."""
+    names = (name for name in rows if name.lower() in CHAT_COLUMNS)
+    return next((name for name in names if any(_is_chat(_parsed(cell)) for cell in rows[name][:20])), None)
 
 
 def written_lists(captions: pd.Series) -> pd.Series:
     """Return a column with lists in place of text such as ``['a dog', 'a cat']``, if most of its cells are so."""
-    if pd.api.types.infer_dtype(captions, skipna=True) != "string":
-        return captions
     # The first cells are enough to rule out an ordinary column, which may have millions.
-    start = captions[:100].fillna("")
-    if (start != "").any() and not start.str.startswith(("[", "(")).any():
+    start = [cell for cell in captions[:100].dropna() if isinstance(cell, str) and cell]
+    if not is_text(captions) or (start and 4 * sum(cell[0] in "[(" for cell in start) < len(start)):
         return captions
-    half = (captions.fillna("") != "").sum() / 2
-    if captions.str.startswith(("[", "(")).sum() <= half:
-        return captions
-    cells = [_written_list(cell) for cell in captions.tolist()]
+    cells, half = [_written_list(cell) for cell in captions.tolist()], (as_text(captions) != "").sum() / 2
     return pd.Series(cells, dtype=object) if sum(isinstance(cell, list) for cell in cells) > half else captions
 
 
 def cells_as_text(piece: Piece) -> Piece:
     """Return the piece with one caption in each row, and with text in place of whatever else a file has nested."""
     is_file = piece.origin is not DATAFRAME
-    if "caption" in piece.rows:
-        piece = _one_caption_each(piece, written_lists(piece.rows["caption"]) if is_file else piece.rows["caption"])
+    if (captions := piece.rows.get("caption")) is not None:
+        is_parsed = is_file or _is_chat(_parsed(captions.iloc[0]))
+        piece = _one_caption_each(piece, written_lists(captions) if is_parsed else captions)
     rows = piece.rows.copy(deep=False)
     for name in rows.columns.intersection(["image", "caption"]):
         rows[name] = _image_or_caption(piece, name) if is_file else as_text(rows[name])
@@ -120,12 +106,13 @@ def with_plain_cells(piece: Piece) -> Piece:
 
 
 def _one_caption_each(piece: Piece, captions: pd.Series) -> Piece:
-    """Turn a row with a list of captions into a row for each. An empty list is a blank caption."""
+    """Turn a row with a list of captions, or with a chat, into a row for each. An empty list is a blank caption."""
     if captions.dtype != object:
         return piece
     # Hugging Face stores a list of objects as one object of lists.
     cells = [_unwrapped(cell, _CAPTION_KEYS) if isinstance(cell, dict) else cell for cell in captions]
-    lists = [(list(cell) or [None]) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
+    lists = [list(cell) if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
+    lists = [(_answers(each) if _is_chat(each) else each) or [None] for each in lists]
     taken = np.repeat(np.arange(len(lists)), [len(each) for each in lists])
     captions = pd.Series([caption for each in lists for caption in each], dtype=object)
     rows = piece.rows.iloc[taken].reset_index(drop=True).assign(caption=captions)
@@ -155,10 +142,6 @@ def _of_one_type(cells: pd.Series) -> pd.Series:
     if not kind.startswith(("mixed", "integer")):
         return cells
     return as_text(pd.Series([_as_json(c) if isinstance(c, dict | list) else c for c in cells], dtype=object))
-
-
-def _as_json(cell: Any) -> str:
-    return json.dumps(cell, ensure_ascii=False, default=str)
 
 
 def _unwrapped(cell: Any, keys: Sequence[str]) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from .._errors import InputError, MissingColumnError
-from ._columns import check_roles, guessed_columns, named_columns, rename_to_roles, same_name, tidy_name
-from ._nested import assistant_turns, cells_as_text, follow_paths, text_paths, with_plain_cells
-from ._shards import Shard, shards_of, with_distinct_names
+from ..photos._names import is_photo
+from ._columns import OWN_COLUMNS, candidates, guessed_columns, named_columns, same_name, split_in_name, tidy_name
+from ._nested import cells_as_text, chat_column, follow_paths, text_paths, with_plain_cells
+from ._shards import Shard, data_files, shards_of, with_distinct_names
 from ._table import DATAFRAME, Frame, Piece, as_frame, column_argument, is_frame, is_text
 from .formats._base import ReadOptions, no_header_error
-from .formats._choosing import read_path
+from .formats._choosing import read_file
+from .formats._folders import metadata_files, read_folder
 
 Source: TypeAlias = Frame | str | os.PathLike[str] | Shard
 Sources: TypeAlias = Source | Sequence[Source]
@@ -28,10 +30,16 @@ def read_pieces(data: Sources, options: ReadOptions) -> Iterator[Piece]:
     The image, caption, label and source are under those names, with one caption to a row. Labels stay as they are.
     The input is read once, so the pieces may differ in their columns.
     """
-    check_roles(options.columns)
+    if wrong := [role for role in options.columns if role not in OWN_COLUMNS]:
+        raise InputError(f"`columns` maps {', '.join(OWN_COLUMNS)} to your names. {wrong[0]!r} is none of those.")
     for source in as_sources(data):
+        if is_frame(source):
+            rows = as_frame(source).reset_index(drop=True)
+            pieces = _with_roles([Piece(rows, np.arange(len(rows)), DATAFRAME, folders=(Path(),))], DATAFRAME, options)
+        else:
+            pieces = chain.from_iterable(_shard_pieces(shard, options) for shard in find_shards(source))
         is_empty = True
-        for piece in _source_pieces(source, options):
+        for piece in pieces:
             if not options.may_lack_columns:
                 check_columns(options.columns, [piece])
             is_empty, size = False, options.chunk_size or len(piece.rows)
@@ -39,9 +47,7 @@ def read_pieces(data: Sources, options: ReadOptions) -> Iterator[Piece]:
                 part = slice(start, start + size)
                 yield piece._replace(rows=piece.rows[part].reset_index(drop=True), lines=piece.lines[part])
         if is_empty and not isinstance(source, Shard):
-            raise InputError(
-                f"{DATAFRAME if is_frame(source) else source} has no rows. Give it a line for each caption."
-            )
+            raise InputError(f"{DATAFRAME if is_frame(source) else source} has no rows. Give it one for each caption.")
 
 
 def as_list(data: Any) -> list[Any]:
@@ -67,18 +73,14 @@ def find_shards(data: Sources) -> list[Shard]:
     return shards
 
 
-def check_columns(named: Mapping[str, str], pieces: Sequence[Piece], keys: Mapping[str, str] | None = None) -> None:
-    """Check that each column that the user named is in some piece, and that all pieces or none have captions.
-
-    ``keys`` gives the key of ``columns`` by which the user named a role's column, where that is not the role itself.
-    """
+def check_columns(named: Mapping[str, str], pieces: Sequence[Piece]) -> None:
+    """Check that each column that the user named is in some piece, and that all pieces or none have captions."""
     first = pieces[0]
     for role, name in named.items():
         if not any(same_name(piece.original_names.get(role, ""), name) for piece in pieces):
             names = dict.fromkeys(first.original_names.get(column, column) for column in first.rows)
-            argument = column_argument((keys or {}).get(role, role))
             raise MissingColumnError(
-                f"{first.origin} has no column '{name}' for {argument}. It has: {', '.join(names)}."
+                f"{first.origin} has no column '{name}' for {column_argument(role)}. It has: {', '.join(names)}."
             )
     for piece in pieces:
         if ("caption" in piece.rows) != ("caption" in first.rows):
@@ -88,38 +90,36 @@ def check_columns(named: Mapping[str, str], pieces: Sequence[Piece], keys: Mappi
             )
 
 
-def _source_pieces(source: Source, options: ReadOptions) -> Iterator[Piece]:
-    if is_frame(source):
-        rows = as_frame(source).reset_index(drop=True)
-        whole = Piece(rows, np.arange(len(rows)), DATAFRAME, folders=(Path(),))
-        return _with_roles(iter([whole]), DATAFRAME, options)
-    return chain.from_iterable(_shard_pieces(shard, options) for shard in find_shards(source))
-
-
 def _shard_pieces(shard: Shard, options: ReadOptions) -> Iterator[Piece]:
-    """Yield the rows of one shard, with their images named from the data set's folder."""
-    pieces = (piece.with_columns(shard.columns) for piece in read_path(shard.path, options))
-    for piece in _with_roles(pieces, shard.path, options):
-        rows, folders = piece.rows, [shard.folder]
-        if piece.archive:
-            piece, inside = piece._replace(archive=shard.name), shard.name
-        else:
-            inside = piece.subfolder or (shard.name.rpartition("/")[0] if piece.origin.unit == "photo" else "")
-        if inside and "image" in rows and is_text(rows["image"]):
-            rows = rows.assign(image=(f"{inside}/" + rows["image"]).where(rows["image"] != "", ""))
-        elif "/" in shard.name:
-            folders.append(shard.path.parent)
-        yield piece._replace(rows=rows, folders=tuple(folders))
+    """Yield the rows of a file, of a folder's metadata files or of its photos, with images named from its folder."""
+    names = data_files(shard.path) if shard.path.is_dir() else []
+    listings = metadata_files(shard.path, names)
+    for listing in listings or [""]:
+        path = shard.path / listing if listing else shard.path
+        subfolder = (shard.name if is_photo(shard.name) else listing).rpartition("/")[0]
+        # Hugging Face names the subfolder of a metadata file after its split.
+        split = (split_in_name(subfolder) or subfolder) if any(map(split_in_name, listings)) else shard.split
+        columns = shard._replace(split=split).columns
+        pieces = read_folder(path, names, options) if names and not listing else read_file(path, options)
+        for piece in _with_roles((piece.with_columns(columns) for piece in pieces), path, options):
+            rows, archive = piece.rows, shard.name if piece.archive and not listing else ""
+            if (inside := archive or subfolder) and "image" in rows and is_text(rows["image"]):
+                rows = rows.assign(image=(f"{inside}/" + rows["image"]).where(rows["image"] != "", ""))
+            folders = (shard.folder, path.parent) if "/" in shard.name and not inside else (shard.folder,)
+            yield piece._replace(rows=rows, archive=archive, folders=folders)
 
 
-def _with_roles(pieces: Iterator[Piece], name: object, options: ReadOptions) -> Iterator[Piece]:
+def _with_roles(pieces: Iterable[Piece], name: object, options: ReadOptions) -> Iterator[Piece]:
     """Yield a file's pieces that have rows, with their columns under our names and their cells as text."""
     try:
         for number, piece in enumerate(piece for piece in pieces if len(piece.lines)):
-            if options.key is not None:
-                yield with_plain_cells(_with_key(piece, options.key, options.only))
+            if (key := options.key) is not None:
+                rows = _with_names(piece, [key if same_name(str(name), key) else str(name) for name in piece.rows])
+                if key and key not in rows:
+                    raise MissingColumnError(f"{name} has no column '{key}'. It has: {', '.join(rows.columns)}.")
+                yield with_plain_cells(piece._replace(rows=rows))
                 continue
-            piece = assistant_turns(follow_paths(piece, options.columns, not number), options.columns)
+            piece = follow_paths(piece, options.columns, not number)
             # A path may have led to no caption in any of the piece's rows.
             if len(piece.lines):
                 yield cells_as_text(_rename_columns(piece, options))
@@ -143,19 +143,13 @@ def _with_names(piece: Piece, names: list[str]) -> pd.DataFrame:
     return piece.rows.set_axis(names, axis=1)
 
 
-def _with_key(piece: Piece, key: str, only: Collection[str] | None) -> Piece:
-    """Return the piece with its key column spelled as asked, and without the columns that are not needed."""
-    rows = _with_names(piece, [key if same_name(str(name), key) else str(name) for name in piece.rows])
-    if key and key not in rows:
-        raise MissingColumnError(f"{piece.origin} has no column '{key}'. It has: {', '.join(rows.columns)}.")
-    return piece._replace(rows=rows if only is None else rows.filter(items=list(only)))
-
-
 def _rename_columns(piece: Piece, options: ReadOptions) -> Piece:
     """Rename the columns that the user named, and those with common names, to their roles. Drop those not needed."""
     rows = _with_names(piece, [tidy_name(str(name)) for name in piece.rows])
     named = named_columns(rows.columns, options.columns)
     roles = guessed_columns(rows, named, options.label_column, options.stored_columns) | named
+    if "caption" not in {*rows, *roles} and not candidates(rows, "caption") and (chats := chat_column(rows)):
+        roles["caption"] = chats
     if not {"image", "caption"} & {*rows, *roles} and piece.origin is not DATAFRAME:
         if nested := [path for path in text_paths(rows) if path not in rows]:
             raise MissingColumnError(
@@ -163,7 +157,12 @@ def _rename_columns(piece: Piece, options: ReadOptions) -> Piece:
                 f"path of the caption, as in `columns={{'caption': {nested[0]!r}}}`, and any of the image likewise."
             )
         raise no_header_error(piece.origin, ",".join(rows))
-    rows, original = rename_to_roles(rows, roles), {**piece.original_names, **roles}
+    if any(role != name for role, name in roles.items()):
+        # A column that had the name of a role gives way, and the roles come first.
+        columns = {f"original_{n}" if n in roles else n: rows[n] for n in rows if n not in roles.values()}
+        columns |= {role: rows[name] for role, name in roles.items()}
+        rows = pd.DataFrame({name: columns[name] for name in [*OWN_COLUMNS, *columns] if name in columns})
+    original = {**piece.original_names, **roles}
     # Without a caption all columns stay, so that an error can list them.
     if options.only is not None and "caption" in rows:
         rows = rows[[name for name in rows if options.needs(name) or options.needs(original.get(name, name))]]

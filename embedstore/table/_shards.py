@@ -2,14 +2,13 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from .._errors import DataWarning, InputError, more
+from .._errors import InputError, more, warn
 from .._io.urls import Location, locate
 from ..photos._names import is_photo
 from ._columns import split_in_name
@@ -72,7 +71,7 @@ def shards_of(source: str | os.PathLike[str]) -> list[Shard]:
     _refuse_logged_tables(folder, names or [path.name], is_listed=bool(names))
     if not names:
         return [Shard(path, path.name, folder)]
-    splits = [split_in_name(name) for name in names]
+    splits = [split_in_name(_PARTITION.sub("", name)) for name in names]
     several = len(set(splits) - {""}) > 1
     return [Shard(folder / n, n, folder, split if several else "") for n, split in zip(names, splits, strict=True)]
 
@@ -102,19 +101,15 @@ def with_distinct_names(paths: Sequence[str | os.PathLike[str]]) -> list[Shard] 
     if len({file.name for file in files}) == len(set(files)) or not all(file.is_file() for file in files):
         return None
     folder = next((each for each in files[0].parents if all(each in file.parents for file in files)), None)
-    if folder is None:
-        return None
-    names = [str(file).removeprefix(str(folder)).replace(os.sep, "/").lstrip("/") for file in files]
-    return [Shard(locate(path), name, folder) for path, name in zip(paths, names, strict=True)]
+    pairs = zip(map(locate, paths), files, strict=True)
+    return [Shard(path, file.relative_to(folder).as_posix(), folder) for path, file in pairs] if folder else None
 
 
 def _refuse_logged_tables(folder: Location, names: Sequence[str], is_listed: bool) -> None:
     """Refuse the Parquet files of a Delta table or its like, since they still hold the rows that were deleted."""
     files = [folder.absolute() / name for name in names if format_suffix(name) == ".parquet"]
     # Each look at a bucket costs a request, so there only the folder that was listed is asked about.
-    places = {
-        each for file in files for each in file.parents if isinstance(each, Path) or (is_listed and each == folder)
-    }
+    places = {p for file in files for p in file.parents if isinstance(p, Path) or (is_listed and p == folder)}
     for place, (mark, kind) in product(places, _LOGS.items()):
         if any(place.glob(mark)) if isinstance(place, Path) else (place / mark).is_dir():
             raise InputError(
@@ -137,9 +132,7 @@ def _in_folder(folder: Location) -> list[str]:
         return []
     if tables := _tables(names, folder):
         return tables
-    raise InputError(
-        f"{folder} holds no photo, and no shards such as .tar, .parquet or .jsonl. To read a file in it, name that."
-    )
+    raise InputError(f"{folder} holds no photo, and no shard such as a .tar or a .jsonl. Name a file in it.")
 
 
 def _matches(folder: Location, pattern: str, source: object) -> list[str]:
@@ -180,11 +173,9 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
     _warn_unread(folder, unread if shards else [], "it does not look like a shard")
     tables = [name for name in shards if format_suffix(name) != ".tar"]
     if 0 < len(tables) < len(shards):
-        warnings.warn(
+        warn(
             f"{folder} holds both tars and tables, such as {tables[0]}, and all are read. If the tables list the "
-            "tars' samples again, name only one kind, with a glob such as '**/*.tar'.",
-            DataWarning,
-            stacklevel=2,
+            "tars' samples again, name only one kind, with a glob such as '**/*.tar'."
         )
     return shards
 
@@ -192,4 +183,4 @@ def _tables(names: Sequence[str], folder: Location) -> list[str]:
 def _warn_unread(folder: Location, names: Sequence[str], why: str) -> None:
     if names:
         first = f"{folder / names[0]} is not read{more(len(names), 'like it')}"
-        warnings.warn(f"{first}, as {why}. If it holds rows, name it, or give a glob.", DataWarning, stacklevel=2)
+        warn(f"{first}, as {why}. If it holds rows, name it, or give a glob.")

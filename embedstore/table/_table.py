@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,13 +19,8 @@ from .._errors import MissingColumnError
 from .._io.urls import Location
 from ._writing import unquote_formula
 
-
-class _ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
-# A table of pandas, polars or Arrow.
-Frame: TypeAlias = pd.DataFrame | _ArrowStream
+# A table of pandas or Arrow, or one that Arrow can take, as it can those of polars.
+Frame: TypeAlias = pd.DataFrame | pa.Table
 
 
 @dataclass(frozen=True)
@@ -52,8 +47,6 @@ class Piece(NamedTuple):
     # Each row's position in the file, in the origin's unit.
     lines: np.ndarray
     origin: Origin
-    # The subfolder that the image names are relative to, in a data set that has a folder for each split.
-    subfolder: str = ""
     # The file's own name for each column that was renamed to image, caption, label or source.
     original_names: Mapping[str, str] = MappingProxyType({})
     # The name of the tar or the Parquet file that holds the rows' photos, if one does.
@@ -207,9 +200,8 @@ def _stacked(parts: list[pd.Series], index: pd.Index) -> pd.Series:
     if any(map(is_text, parts)) or (has_long and pd.concat([part[:1] for part in parts]).dtype.kind not in "iu"):
         return as_text(pd.concat(map(as_text, parts)).reindex(index))
     column = pd.concat(parts)
-    return (column.convert_dtypes() if len(column) < len(index) and column.dtype.kind in "iub" else column).reindex(
-        index
-    )
+    needs_blanks = len(column) < len(index) and column.dtype.kind in "iub"
+    return (column.convert_dtypes() if needs_blanks else column).reindex(index)
 
 
 def column_argument(role: str) -> str:

@@ -214,12 +214,3 @@ def test_a_table_with_a_key_needs_no_caption_and_keeps_its_names(tmp_path, conte
     assert next(read_chunks(path, key=key)).rows.to_dict("list") == expected
     with pytest.raises(InputError, match=f"has no column 'other'. It has: (?i:{next(iter(expected))})"):
         next(read_chunks(path, key="other"))
-
-
-def test_only_the_chosen_columns_of_a_keyed_parquet_file_are_read(tmp_path):
-    pd.DataFrame({"vector": [[1.0], [2.0]], "text": ["a", "b"], "lang": "en"}).to_parquet(
-        tmp_path, partition_cols="lang"
-    )
-    rows = next(read_chunks(tmp_path, key="", only=["text", "lang"])).rows
-    assert rows.to_dict("list") == {"text": ["a", "b"], "lang": ["en", "en"]}
-    assert next(read_chunks(tmp_path, key="", only=[])).rows.shape == (2, 0)

@@ -4,7 +4,6 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -77,36 +76,33 @@ def no_header_error(name: object, first: str | None) -> MissingColumnError:
     )
 
 
-class TextFile:
+class TextFile(io.TextIOWrapper):
     """A decoded file that can be read many times, each time from its start. Its errors name the line."""
 
     def __init__(self, path: Location, binary: BinaryIO, encoding: str | None) -> None:
         self.path, self.suffix = path, format_suffix(path.name)
-        self.encoding = "utf-8-sig" if binary.read(3) == codecs.BOM_UTF8 else encoding or "utf-8"
+        encoding = "utf-8-sig" if binary.read(3) == codecs.BOM_UTF8 else encoding or "utf-8"
         try:
-            self._file = io.TextIOWrapper(binary, self.encoding, "surrogateescape", newline="")
+            super().__init__(binary, encoding, "surrogateescape", newline="")
         except LookupError:
             raise InputError(f"There is no encoding named '{encoding}'. Try utf-8, cp1252 or utf-16.") from None
-
-    def close(self) -> None:
-        self._file.close()
 
     def origin(self, form: str, unit: str = "line", rewrite: Callable[..., Iterable[str]] | None = None) -> Origin:
         """Return the Origin of rows in the format ``form``, which ``rewrite(file, verdicts)`` writes again."""
         return Origin(str(self.path), form, unit, rewrite and partial(_rewrite_text, self.path, self.encoding, rewrite))
 
-    def read(self, most: int = -1) -> str:
-        self._file.seek(0)
-        return self._decoded(self._file.read, most, 1).removeprefix("\ufeff")
+    def text(self, most: int = -1) -> str:
+        self.seek(0)
+        return self._decoded(self.read, most, 1).removeprefix("\ufeff")
 
     def head(self) -> list[str]:
         return list(islice(self.lines(), HEAD_LINES))
 
     def lines(self) -> Iterator[str]:
         """Yield each line with its line break."""
-        self._file.seek(0)
+        self.seek(0)
         number = 1
-        while line := self._decoded(self._file.readline, LINE_CHARACTERS + 1, number):
+        while line := self._decoded(self.readline, LINE_CHARACTERS + 1, number):
             if len(line) > LINE_CHARACTERS:
                 raise InputError(
                     f"{self.path}, line {number} is over the limit of {LINE_CHARACTERS:,} characters. "
@@ -139,5 +135,5 @@ class TextFile:
 def _rewrite_text(
     path: Location, encoding: str, rewrite: Callable[..., Iterable[str]], binary: BinaryIO, verdicts: RecordVerdicts
 ) -> Iterator[bytes]:
-    with closing(TextFile(path, binary, encoding)) as file:
+    with TextFile(path, binary, encoding) as file:
         yield from codecs.iterencode(rewrite(file, verdicts), encoding)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -25,7 +25,8 @@ _AFTER_ITEM = re.compile(r"\s*(?:,\s*|(\]\s*\Z))")
 # An escaped backslash, a pair of surrogates, or one alone.
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)", re.IGNORECASE)
 _IMAGE_KEY = re.compile(r"[\d./]")
-_TURING = {"imageID", "response", "groundtruth", "human_groundtruth", "machine_groundtruth"}
+_TURING = {"imageID": "image", "response": "caption", "groundtruth": "label"}
+_TURING |= {"machine_groundtruth": "source", "human_groundtruth": "participant"}
 # Not strict: people's scripts and editors leave tabs and line breaks inside strings.
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -35,15 +36,14 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     # Half a character is no reason to stop a stream, but rows that are read whole, to be stored, are refused for it.
     prepared = _without_halves if options.chunk_size else str
     if _is_json_lines(file):
-        records = ((number, parse_json(prepared(line), file, number)) for number, line in file.filled_lines())
+        records = ((number, _parse(prepared(line), file, number)) for number, line in file.filled_lines())
         for lines, batch in numbered_batches(records, options.chunk_size):
             yield records_piece(batch, lines, file.origin("JSON Lines", rewrite=_rewrite_lines))
-    elif len(text := prepared(file.read())) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
-        items = enumerate(_list_items(text, start.end(), file), 1)
-        for lines, batch in numbered_batches(items, options.chunk_size):
+    elif len(text := prepared(file.text())) > _WHOLE_CHARACTERS and (start := _LIST_START.match(text)):
+        for lines, batch in numbered_batches(enumerate(_list_items(text, start.end(), file), 1), options.chunk_size):
             yield _rename_turing(records_piece(batch, lines, file.origin("JSON", "record", _rewrite_document)))
     else:
-        document = parse_json(text, file, 1)
+        document = _parse(text, file, 1)
         del text
         yield _read_document(document, file, options)
 
@@ -72,7 +72,7 @@ def _list_items(text: str, position: int, file: TextFile) -> Iterator[Any]:
 
 def _is_json_lines(file: TextFile) -> bool:
     """Return whether more follows a first value of one line. Too deep a nesting fails here, before much is read."""
-    start = file.read(_START_CHARACTERS).lstrip()
+    start = file.text(_START_CHARACTERS).lstrip()
     with suppress(ValueError):
         value, end = _DECODER.raw_decode(start)
         if "\n" in start[:end] or isinstance(value, list):
@@ -82,7 +82,7 @@ def _is_json_lines(file: TextFile) -> bool:
     return file.suffix in (".jsonl", ".ndjson") and not start.startswith("[")
 
 
-def parse_json(text: str, file: TextFile, line: int) -> Any:
+def _parse(text: str, file: TextFile, line: int) -> Any:
     """Return the value of JSON text that starts on a file's line ``line``."""
     try:
         return _DECODER.decode(text)
@@ -121,7 +121,7 @@ def _read_document(document: Any, file: TextFile, options: ReadOptions) -> Piece
     return _rename_turing(records_piece(records, np.arange(1, len(records) + 1), origin))
 
 
-def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: Collection[str] = ()) -> Piece:
+def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, without: str | None = None) -> Piece:
     """Return records as rows. Either all are objects, or all are bare captions."""
     kinds = set(map(type, records))
     if kinds == {str}:
@@ -132,7 +132,7 @@ def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, wit
             f"{origin}, {origin.unit} {lines[row]}: {json.dumps(records[row])[:80]} is not a record such as "
             '{"image": "1.jpg", "caption": "a dog"}. Correct or delete it.'
         )
-    names = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in without]
+    names = [name for name in dict.fromkeys(chain.from_iterable(records)) if name != without]
     rows = pd.DataFrame({name: _typed_column([record.get(name) for record in records]) for name in names})
     return Piece(rows, lines, origin)
 
@@ -159,14 +159,21 @@ def _find_records(document: Any, file: TextFile, options: ReadOptions) -> list[A
     roles = {role_of(name, options.columns) for name in names if not _are_records(document[name])}
     # A key that is a word, and no image's name or id, holds the records. Any others then describe the file.
     listed = [name for name in names if _are_records(document[name]) and not _IMAGE_KEY.search(name)]
-    listed = [name for name in listed if _has_captions(document[name][0], options)] or listed
+    listed = [name for name in listed if _has_role(document[name][0], "caption", options)] or listed
     if len(listed) > 1:
         raise InputError(f"{file.path} has records under both '{listed[0]}' and '{listed[1]}'. Save each on its own.")
     if listed and "image" not in roles:
         return document[listed[0]]
     if {"image", "caption"} & roles:
         return _from_columns(document)
-    return [record for image, value in document.items() for record in _records_of_image(image, value, options)]
+    # Each image's name holds a caption, an object, or a list of those.
+    records = []
+    for image, value in document.items():
+        for entry in value if isinstance(value, list) else [value]:
+            record = {"caption": entry} if isinstance(entry, str | None) else entry
+            is_whole = not isinstance(record, dict) or (record is entry and _has_role(record, "image", options))
+            records.append(record if is_whole else {"image": image, **record})
+    return records
 
 
 def _from_columns(document: dict[str, Any]) -> list[Any]:
@@ -180,33 +187,27 @@ def _from_columns(document: dict[str, Any]) -> list[Any]:
     return [document]
 
 
-def _records_of_image(image: str, value: Any, options: ReadOptions) -> Iterator[Any]:
-    """Yield the records under an image's name, which holds a caption, an object, or a list of those."""
-    for entry in value if isinstance(value, list) else [value]:
-        if isinstance(entry, dict):
-            has_image = any(role_of(name, options.columns) == "image" for name in entry)
-            yield entry if has_image else {"image": image, **entry}
-        else:
-            yield {"image": image, "caption": entry} if isinstance(entry, str | None) else entry
-
-
 def _are_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _has_captions(record: dict[str, Any], options: ReadOptions) -> bool:
-    return any(role_of(name, options.columns) == "caption" for name in record)
+def _has_role(record: dict[str, Any], role: str, options: ReadOptions) -> bool:
+    return any(role_of(name, options.columns) == role for name in record)
 
 
 def _read_coco(document: dict[str, Any], origin: Origin) -> Piece:
     """Return a row for each of COCO's annotations, with its image's file name in place of the id."""
     annotations = document["annotations"]
-    piece = records_piece(annotations, np.arange(1, len(annotations) + 1), origin, without=["id"])
+    piece = records_piece(annotations, np.arange(1, len(annotations) + 1), origin, without="id")
     if "image_id" not in piece.rows or "image" in piece.rows:
         return piece
     if "bbox" in piece.rows and "caption" not in piece.rows:
         raise InputError(f"{origin} holds COCO's objects, and no captions. Give the file named captions_*.json.")
-    files = _files_by_id(document.get("images") or [], origin)
+    files: dict[str, str | None] = {}
+    for image in document.get("images") or []:
+        number, name = _id_text(image["id"]), image.get("file_name")
+        if files.setdefault(number, name) != name:
+            raise InputError(f"{origin} gives the id {number} to both '{files[number]}' and '{name}'. Change one.")
     codes, distinct = pd.factorize(piece.rows["image_id"], use_na_sentinel=False)
     ids = [_id_text(number) for number in as_text(pd.Series(distinct)).tolist()]
     images = _image_columns([files.get(number) or number for number in ids], ids).iloc[codes].reset_index(drop=True)
@@ -227,30 +228,10 @@ def _read_karpathy(document: dict[str, Any], origin: Origin) -> Piece:
 
 def _rename_turing(piece: Piece) -> Piece:
     """Give the Turing study's records, if these are, the usual column names. A person's source is ``human``."""
-    rows = piece.rows
-    if not set(rows) >= _TURING:
+    if not set(piece.rows) >= set(_TURING):
         return piece
-    system = as_text(rows["machine_groundtruth"])
-    columns = {
-        "image": rows["imageID"],
-        "caption": rows["response"],
-        "label": rows["groundtruth"],
-        "source": system.where(system != "", "human"),
-        "participant": rows["human_groundtruth"],
-    }
-    return piece._replace(rows=pd.DataFrame(columns))
-
-
-def _files_by_id(images: list[dict[str, Any]], origin: Origin) -> dict[str, str | None]:
-    files: dict[str, str | None] = {}
-    for image in images:
-        number, name = _id_text(image["id"]), image.get("file_name")
-        if files.setdefault(number, name) != name:
-            raise InputError(
-                f"{origin} gives the id {number} to both '{files[number]}' and '{name}', so its captions could "
-                "belong to either. Give each image an id of its own."
-            )
-    return files
+    rows = piece.rows[list(_TURING)].rename(columns=_TURING)
+    return piece._replace(rows=rows.assign(source=as_text(rows["source"]).replace("", "human")))
 
 
 def _id_text(value: object) -> str:
@@ -273,9 +254,9 @@ def _rewrite_lines(file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
         body = line.rstrip()
         if not cells:
             yield line
-        elif (
-            isinstance(record := _DECODER.decode(body.lstrip("\ufeff")), dict) and record and not record.keys() & cells
-        ):
+            continue
+        record = _DECODER.decode(body.lstrip("\ufeff"))
+        if isinstance(record, dict) and record and not record.keys() & cells:
             yield f"{body[:-1]}, {json.dumps(cells)[1:]}{line[len(body) :]}"
         else:
             yield json.dumps(_with_cells(record, cells, verdicts)) + line[len(body) :]
@@ -283,7 +264,7 @@ def _rewrite_lines(file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
 
 def _rewrite_document(file: TextFile, verdicts: RecordVerdicts) -> Iterator[str]:
     """Yield a list of records, or COCO's annotations, with only the kept ones."""
-    document = parse_json(file.read(), file, 1)
+    document = _parse(file.text(), file, 1)
     records = document if isinstance(document, list) else document["annotations"]
     records[:] = [_with_cells(record, cells, verdicts) for record, cells in verdicts.select(enumerate(records, 1))]
     yield json.dumps(document)

@@ -1,10 +1,9 @@
 """Parquet files, whose columns keep their types. A column of photos is read as their names, without their bytes."""
 
 import json
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import compress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from ..._errors import DataWarning, InputError
+from ..._errors import InputError, warn
 from ..._io.urls import Location
 from ...photos._names import member_name
 from .._columns import same_name
@@ -56,10 +55,15 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
         origin, photos = Origin(str(path), FORM, "row"), _photo_columns(file)
         named = options.columns.get("image", "")
         chosen = next((column for column in photos if same_name(column.name, named)), photos[0] if photos else None)
-        leaves = _leaves(file, photos, chosen, options)
+        # Neither pandas' row numbers nor the bytes of any photo are read.
+        others = {column.name for column in photos if column == chosen or not column.path_leaf}
+        fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_") and f.name not in others]
+        # If none is needed, the error that follows lists them all.
+        fields = [field for field in fields if options.needs(field.name)] or fields
+        leaves = [parts.get("path") if (parts := _photo_leaves(file, field)) else field.name for field in fields]
         names = _photo_names(file, chosen, chosen == photos[0]) if chosen and options.needs("image") else None
         start = 0
-        for table in _tables(file, leaves, options.chunk_size):
+        for table in _tables(file, list(filter(None, leaves)), options.chunk_size):
             rows = as_frame(with_class_names(table, file.schema_arrow))
             piece = Piece(rows, start + 1 + np.arange(len(rows)), origin)
             if chosen and names is not None:
@@ -109,23 +113,12 @@ def opened(path: Location, binary: BinaryIO, unit: str = "us") -> Iterator[pq.Pa
     try:
         # With a buffer, a column is read a page at a time, and not a whole row group's worth at once.
         # In nanoseconds, which are the default, Spark's INT96 dates wrap around outside the years 1677 to 2262.
-        yield pq.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=unit)
+        with temporary_copy(binary) if is_decompressed(binary) else nullcontext(binary) as source:
+            yield pq.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=unit)
     except MemoryError:
         raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a readable Parquet file ({error}). Get or write it again.") from None
-
-
-def _leaves(
-    file: pq.ParquetFile, photos: Sequence[_PhotoColumn], chosen: _PhotoColumn | None, options: ReadOptions
-) -> list[str]:
-    """Return the columns to read: those that are needed, less pandas' row numbers and the bytes of any photo."""
-    others = {column.name for column in photos if column == chosen or not column.path_leaf}
-    fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_") and f.name not in others]
-    # If none is needed, the error that follows lists them all.
-    fields = [field for field in fields if options.needs(field.name)] or (fields if options.key is None else [])
-    leaves = (_leaf_named(file, f.name, "path") if _is_photo_struct(f.type) else f.name for f in fields)
-    return [leaf for leaf in leaves if leaf]
 
 
 def _tables(file: pq.ParquetFile, leaves: list[str], size: int | None) -> Iterator[pa.Table]:
@@ -142,50 +135,37 @@ def _tables(file: pq.ParquetFile, leaves: list[str], size: int | None) -> Iterat
         yield pa.Table.from_batches(batches).combine_chunks()
 
 
-def _leaf(batch: pa.RecordBatch | pa.Table) -> Any:
-    """Return the values of a batch's only column, from inside any structs and lists around them."""
-    values = batch.column(0)
-    while pa.types.is_nested(values.type) and not pa.types.is_map(values.type):
-        values = values.flatten()[0] if pa.types.is_struct(values.type) else pc.list_flatten(values)
-    return values
-
-
 def _leaf_by_row(batch: pa.RecordBatch | pa.Table) -> Any:
-    """Return one value for each row of a batch's only column. Of a list, that is the first."""
+    """Return each row's value in a batch that holds one leaf of a column of photos. Of a list, that is the first."""
     values = batch.column(0)
-    if not hasattr(values.type, "value_type"):
-        return _leaf(batch)
-    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-    return _leaf(batch).take(pa.array(np.cumsum(lengths) - lengths, mask=lengths == 0))
+    if hasattr(values.type, "value_type"):
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        values = pc.list_flatten(values).take(pa.array(np.cumsum(lengths) - lengths, mask=lengths == 0))
+    return values.flatten()[0] if pa.types.is_struct(values.type) else values
 
 
-def _is_photo_struct(kind: pa.DataType) -> bool:
-    """Return whether a type is Hugging Face's for a photo, or a list of those."""
-    kind = getattr(kind, "value_type", kind)
-    return pa.types.is_struct(kind) and {part.name for part in kind} in ({"bytes", "path"}, {"bytes"})
-
-
-def _leaf_named(file: pq.ParquetFile, column: str, key: str) -> str | None:
-    """Return the path to a key in a column of structs, or of lists of structs. Returns None if there is no such key."""
-    paths = (file.schema.column(number).path for number in range(len(file.schema)))
-    return next((path for path in paths if path.startswith(f"{column}.") and path.endswith(f".{key}")), None)
+def _photo_leaves(file: pq.ParquetFile, field: pa.Field) -> dict[str, str]:
+    """Return the paths to the ``bytes`` and any ``path`` in a column of Hugging Face's photos, or of lists of those."""
+    kind = getattr(field.type, "value_type", field.type)
+    if not pa.types.is_struct(kind) or {part.name for part in kind} - {"path"} != {"bytes"}:
+        return {}
+    return {leaf.name: leaf.path for leaf in file.schema if leaf.path.startswith(f"{field.name}.")}
 
 
 def _photo_columns(file: pq.ParquetFile) -> list[_PhotoColumn]:
     """Return the columns that hold the bytes of photos, the likeliest to be the image first."""
     columns = []
     for field in file.schema_arrow:
-        is_binary = field.type in (pa.binary(), pa.large_binary())
-        leaf = _is_photo_struct(field.type) and _leaf_named(file, field.name, "bytes")
-        if leaf and not field.name.startswith(("audio", "video")) and not _is_all_null(file, leaf):
-            columns.append(_PhotoColumn(field.name, leaf, _leaf_named(file, field.name, "path")))
-        elif is_binary and field.name.lower() in _PHOTO_COLUMNS:
+        leaves = _photo_leaves(file, field)
+        if leaves and not field.name.startswith(("audio", "video")) and not _is_all_null(file, leaves["bytes"]):
+            columns.append(_PhotoColumn(field.name, leaves["bytes"], leaves.get("path")))
+        elif field.type in (pa.binary(), pa.large_binary()) and field.name.lower() in _PHOTO_COLUMNS:
             columns.append(_PhotoColumn(field.name, field.name, None))
     return sorted(columns, key=lambda column: (*_PHOTO_COLUMNS, column.name.lower()).index(column.name.lower()))
 
 
 def _is_all_null(file: pq.ParquetFile, leaf: str) -> bool:
-    number = [file.schema.column(n).path for n in range(len(file.schema))].index(leaf)
+    number = [column.path for column in file.schema].index(leaf)
     chunks = (file.metadata.row_group(group).column(number) for group in range(file.num_row_groups))
     return file.schema.column(number).logical_type.type == "UNKNOWN" or all(
         chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values for chunk in chunks
@@ -198,12 +178,8 @@ def _photo_names(file: pq.ParquetFile, column: _PhotoColumn, is_first: bool) -> 
     if column.path_leaf:
         table = file.read([column.path_leaf])
         paths = [(path or "").strip() for path in _leaf_by_row(table).to_pylist()]
-        if is_first and len(_leaf(table)) > len(paths):
-            warnings.warn(
-                f"Rows have several photos in '{column.name}'. Only each row's first is used.",
-                DataWarning,
-                stacklevel=2,
-            )
+        if is_first and hasattr(table[0].type, "value_type") and len(pc.list_flatten(table[0])) > len(paths):
+            warn(f"Rows have several photos in '{column.name}'. Only each row's first is used.")
     keys = [member_name(path) for path in paths]
     unusable = {""}
     if repeated := {key for key, count in Counter(keys).items() if key and count > 1}:
@@ -254,12 +230,7 @@ def kept_rows(path: Location, verdicts: RecordVerdicts, constants: Mapping[str, 
 @contextmanager
 def _reopened(path: Location) -> Iterator[pq.ParquetFile]:
     """Open a file to copy it. Its INT96 dates are in nanoseconds only if they need them, and fit their range."""
-    with (
-        open_input(path) as raw,
-        temporary_copy(raw) if is_decompressed(raw) else raw as binary,
-        opened(path, binary) as file,
-        opened(path, binary, "ns") as finer,
-    ):
+    with open_input(path) as binary, opened(path, binary) as file, opened(path, binary, "ns") as finer:
         leaves, is_finer = [column.path for column in file.schema if column.physical_type == "INT96"], False
         with suppress(pa.ArrowInvalid):
             is_finer = bool(leaves) and not file.read(leaves).cast((exact := finer.read(leaves)).schema).equals(exact)

@@ -8,22 +8,20 @@ import json
 import posixpath
 import re
 import tarfile
-import warnings
 import zlib
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import compress
 from typing import BinaryIO, NamedTuple
 
-from ..._errors import DataWarning, InputError, more
+from ..._errors import InputError, more, warn
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIXES, member_name
 from .._table import Origin, Piece, column_argument
 from ._base import LINE_CHARACTERS, ReadOptions, numbered_batches
 from ._copying import RecordVerdicts
-from ._samples import CAPTION_EXTENSIONS, file_content, samples_piece, text_extensions
+from ._folders import CAPTION_EXTENSIONS, samples_piece, text_extensions
 
-FORM = "WebDataset tar"
 # The mark in a first header, or the zeros of a tar without members.
 SIGNATURE = rb".{257}ustar(\0|  \0)|\0{512}"
 _BLOCK, _COPY_BYTES = 512, 1 << 20
@@ -58,8 +56,8 @@ class Member(NamedTuple):
     spelling: str
     # Where the next member's headers begin.
     end: int
-    # The file that a hard or symbolic link leads to.
-    link: "Member | None" = None
+    # For a hard or symbolic link, the name that it leads to.
+    link: str
 
     def read(self, binary: BinaryIO) -> bytes:
         binary.seek(self.offset)
@@ -71,36 +69,31 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
     extensions = text_extensions(options)
     # The JSON members are passed over if the caption is all that is needed, and every sample has it in a text member.
     text_only = options.only is not None and set(options.only) <= {"image", "caption"} and not options.columns
-    found = samples(path, binary, extensions if text_only else [*extensions, "json"])
+    found = _samples(path, binary, extensions if text_only else [*extensions, "json"])
     if text_only and any("json" in sample and sample.keys().isdisjoint(CAPTION_EXTENSIONS) for sample in found):
-        found = samples(path, binary, [*extensions, "json"])
+        found = _samples(path, binary, [*extensions, "json"])
     photos = [_photo_extension(sample, options.columns.get("image", "").lower()) for sample in found]
-    if found and not any(photos) and not any(m.content is not None for sample in found for m in sample.values()):
-        raise InputError(
-            f"{path} is no WebDataset tar: it holds {next(iter(found[0].values())).name!r}, but no photo, .txt or "
-            ".json. Unpack it, and name the table in it."
-        )
-    captions, has_photos = _caption_extension(found), any(photos)
+    kinds = set[str]().union(*found)
+    # The captions have a usual extension, or else the only one such as caption.txt.
+    longer = [kind for kind in kinds if kind.endswith(".txt")]
+    captions = next((kind for kind in CAPTION_EXTENSIONS if kind in kinds), longer[0] if len(longer) == 1 else None)
+    has_photos = any(photos)
+    if found and not has_photos and not any(m.content is not None for sample in found for m in sample.values()):
+        raise InputError(f"{path} is no WebDataset tar: it holds no photo, .txt or .json. Unpack it, and name a table.")
     if captions and has_photos and not any(captions in sample for sample in compress(found, photos)):
         raise InputError(
             f"{path} is no WebDataset tar: none of its .{captions} members has a photo of the same name. Unpack it, or "
             "give its captions as a table and the tar as `images`."
         )
-    _report_unused(
-        path, found, photos, {*extensions, captions, "tags", "cls", "json", _OUR_EXTENSION}, "image" in options.columns
-    )
-    origin = Origin(str(path), FORM, "sample", partial(_rewrite, found) if options.for_copying else None)
+    used = {*extensions, captions, "tags", "cls", "json", _OUR_EXTENSION}
+    # A user who has chosen among the photos knows of the others.
+    used |= {kind for kind in kinds if "image" in options.columns and f".{kind}".endswith(PHOTO_SUFFIXES)}
+    _warn_of_unused(path, found, photos, used)
+    origin = Origin(str(path), "WebDataset tar", "sample", partial(_rewrite, found) if options.for_copying else None)
     for lines, batch in numbered_batches(enumerate(zip(found, photos, strict=True), 1), options.chunk_size):
         images = [sample[photo].name if photo else "" for sample, photo in batch] if has_photos else None
-        contents = [
-            {
-                kind: file_content(path, m.name, m.content, options)
-                for kind, m in sample.items()
-                if m.content is not None
-            }
-            for sample, _ in batch
-        ]
-        piece = samples_piece(images, contents, captions, lines, origin, options)
+        files = [{kind: (m.name, m.content) for kind, m in each.items() if m.content is not None} for each, _ in batch]
+        piece = samples_piece(images, files, captions, lines, origin, options)
         yield piece._replace(archive=path.name if has_photos else "")
 
 
@@ -117,10 +110,8 @@ def _rewrite(found: list[dict[str, Member]], binary: BinaryIO, verdicts: RecordV
         if cells and not verdicts.is_filtered:
             extension, last = max(sample.items(), key=lambda item: item[1].start)
             header = tarfile.TarInfo(f"{last.spelling[: -len(extension) or None].removesuffix('.')}.{_OUR_EXTENSION}")
-            old = sample.get(_OUR_EXTENSION)
-            edits.append(
-                (*((old.start, old.end) if old else (last.end,) * 2), _file(header, json.dumps(cells).encode()))
-            )
+            start, end = (old.start, old.end) if (old := sample.get(_OUR_EXTENSION)) else (last.end, last.end)
+            edits.append((start, end, _file(header, json.dumps(cells).encode())))
     position = 0
     for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
         if start > position:
@@ -151,36 +142,20 @@ def _photo_extension(sample: dict[str, Member], named: str) -> str:
     return min((extension for extension in sample if extension.endswith(PHOTO_SUFFIXES)), default="")
 
 
-def _caption_extension(found: list[dict[str, Member]]) -> str | None:
-    """Return the extension of the members with the captions: a usual one, or else the only one such as caption.txt."""
-    extensions = set[str]().union(*found)
-    usual = [name for name in CAPTION_EXTENSIONS if name in extensions]
-    longer = [name for name in extensions if name.endswith(".txt")]
-    return usual[0] if usual else longer[0] if len(longer) == 1 else None
-
-
-def _report_unused(
-    path: Location, found: list[dict[str, Member]], photos: list[str], read: Collection[str | None], named: bool
+def _warn_of_unused(
+    path: Location, found: list[dict[str, Member]], photos: list[str], used: Collection[object]
 ) -> None:
-    """Warn of members that are neither their sample's photo nor of a kind that is ``read``."""
-    unused = [
-        member.name
-        for sample, photo in zip(found, photos, strict=True)
-        for extension, member in sample.items()
-        if extension != photo and extension not in read and not (named and member.name.lower().endswith(PHOTO_SUFFIXES))
-    ]
-    if not unused:
-        return
-    what = f"{path}: {unused[0]!r}{more(len(unused), 'like it')}"
-    # Where this is a large data set's layout, all shards give the same words, so they are shown once.
-    if len(unused) >= len(found) > _FEW_SAMPLES:
-        what = f"{path.parent}: each sample's .{unused[0].rpartition('/')[2].partition('.')[2]}"
-    warnings.warn(
-        f"{what} is not used as a photo or a caption. To choose such members, give their extension with "
-        f"{column_argument('image')} or {column_argument('caption')}.",
-        DataWarning,
-        stacklevel=2,
-    )
+    """Warn of members that are neither their sample's photo nor of a kind that is ``used``."""
+    pairs = zip(found, photos, strict=True)
+    if unused := [(kind, m) for each, photo in pairs for kind, m in each.items() if kind != photo and kind not in used]:
+        what = f"{path}: {unused[0][1].name!r}{more(len(unused), 'like it')}"
+        # Where this is a large data set's layout, all shards give the same words, so they are shown once.
+        if len(unused) >= len(found) > _FEW_SAMPLES:
+            what = f"{path.parent}: each sample's .{unused[0][0]}"
+        warn(
+            f"{what} is not used as a photo or a caption. To choose such members, give their extension with "
+            f"{column_argument('image')} or {column_argument('caption')}."
+        )
 
 
 def is_tar(binary: BinaryIO) -> bool:
@@ -188,15 +163,13 @@ def is_tar(binary: BinaryIO) -> bool:
     return bool(re.match(SIGNATURE, binary.read(_BLOCK), re.DOTALL))
 
 
-def samples(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) -> list[dict[str, Member]]:
+def _samples(path: Location, binary: BinaryIO, extensions: Collection[str]) -> list[dict[str, Member]]:
     """Return each sample's members by their extension, with the content of those that have one of ``extensions``.
 
     The samples are in the order of their first members. A sample's members need not be neighbours.
     """
     found = [member for member in members(path, binary, extensions) if not _NO_SAMPLE.search(member.name)]
-    stems = [
-        member.name.rpartition(".")[0] if "." in member.name.rpartition("/")[2] else member.name for member in found
-    ]
+    stems = [each.name.rpartition(".")[0] if "." in each.name.rpartition("/")[2] else each.name for each in found]
     keys, grouped = _sample_keys(found, stems), dict[str, dict[str, Member]]()
     for member, stem in zip(found, stems, strict=True):
         key = keys.get(stem, stem)
@@ -231,8 +204,6 @@ def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
     start = position = 0
     # What an extended header has said of the member that follows it.
     stated: dict[bytes, bytes] = {}
-    # The name that each link leads to.
-    targets: dict[str, str] = {}
     has_ended, pax_header, pax_size = False, b"", 0
     try:
         while binary.seek(position) == position and len(header := binary.read(_BLOCK)) == _BLOCK:
@@ -256,40 +227,35 @@ def members(path: Location, binary: BinaryIO, extensions: Collection[str] = ()) 
                 if kind in _FILE_TYPES or kind in _LINK_TYPES:
                     name = member_name(spelling := (stated.get(b"path") or _name(header)).decode(errors="replace"))
                     content = _content(binary, size) if name.lower().endswith(suffixes) else None
-                    found.append(Member(name, start, position, size, content, spelling, end))
-                if kind in _LINK_TYPES:
-                    target = (stated.get(b"linkpath") or header[157:257].partition(b"\0")[0]).decode(errors="replace")
-                    folder = posixpath.dirname(name) if kind == _SYMBOLIC_LINK else ""
-                    targets[name] = member_name(posixpath.normpath(posixpath.join(folder, target)))
+                    link = ""
+                    if kind in _LINK_TYPES:
+                        link = (stated.get(b"linkpath") or header[157:257].partition(b"\0")[0]).decode(errors="replace")
+                        folder = posixpath.dirname(name) if kind == _SYMBOLIC_LINK else ""
+                        link = member_name(posixpath.normpath(posixpath.join(folder, link)))
+                    found.append(Member(name, start, position, size, content, spelling, end, link))
                 stated, start = {}, end
             position += size + -size % _BLOCK
     except (ValueError, OverflowError) as error:
         raise InputError(
-            f"{path} is not a readable tar: at byte {position - _BLOCK:,}, {error}. Get or write it again."
+            f"{path} is not a readable tar: at byte {position - _BLOCK:,}, {error}. Get it again."
         ) from None
     if not has_ended:
         raise InputError(f"{path} is cut short, after {len(found):,} members. Get or write it again.")
-    return list(_with_links_followed(path, binary, found, targets)) if targets else found
+    return list(_with_links_followed(path, binary, found)) if any(member.link for member in found) else found
 
 
-def _with_links_followed(
-    path: Location, binary: BinaryIO, found: list[Member], targets: dict[str, str]
-) -> Iterator[Member]:
-    """Yield the members, each link with the bytes of its file. ``targets`` has the name that each link leads to."""
-    files = {member.name: member for member in found if member.name not in targets}
+def _with_links_followed(path: Location, binary: BinaryIO, found: list[Member]) -> Iterator[Member]:
+    """Yield the members, each link with the bytes of its file."""
+    by_name = {member.name: member for member in found}
     for member in found:
-        name = member.name
+        file = member
         for _ in range(_MOST_LINKS):
-            name = targets.get(name, name)
-        if member.name not in targets:
-            yield member
-        elif file := files.get(name):
-            content = None if member.content is None else file.content or file.read(binary)
-            yield member._replace(offset=file.offset, size=file.size, content=content, link=file)
+            file = by_name.get(file.link, file)
+        if file.link:
+            warn(f"{path}: {member.name!r} is left out, as it links to no file in the tar.")
         else:
-            warnings.warn(
-                f"{path}: {member.name!r} is left out, as it links to no file in the tar.", DataWarning, stacklevel=2
-            )
+            content = None if member.content is None else file.content or file.read(binary)
+            yield member._replace(offset=file.offset, size=file.size, content=content)
 
 
 def _checked_size(header: bytes) -> int:
