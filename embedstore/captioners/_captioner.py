@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -116,26 +116,25 @@ class Captioner:
         """
         decoding, captions = decoding or Decoding(), []
         store = as_store(photos)
-        origin = _image_table(photos, encoding) if store is None else store
+        origin = Inputs(cast(Source, photos), check_labels=False, encoding=encoding).table() if store is None else store
+        if isinstance(origin, Table):
+            origin.require("image", self.feature)
         rows = (rows_with_images(origin) if isinstance(origin, Store) else origin.rows).drop_duplicates("image")
-        seen = self._was_seen(rows)
+        # A photo may have been seen under another of its names.
+        keys, _ = keys_by_name([rows, pd.DataFrame({"image": self._record.seen_images})])
+        seen = rows["image"].map(keys).isin({keys[name] for name in self._record.seen_images})
         if unseen:
             rows = rows[~seen]
         if rows.empty:
-            raise InputError(
-                "The captioner was trained or validated on all these photos. Give others, drop `unseen`, or train it "
-                "with a share of test photos."
-            )
+            raise InputError("The captioner has seen all these photos in training. Give others, or drop `unseen`.")
         random = np.random.default_rng(decoding.seed)
         with tqdm(total=len(rows), unit=" photos", leave=False, disable=None if progress else True) as bar:
             for vectors in self._vectors(origin, rows, images):
                 captions += self._decode(vectors, decoding, random)
                 bar.update(len(vectors))
-        if progress and unseen:
-            print(f"Left out as seen in training, by name: {seen.sum():,}.", file=sys.stderr)
-        elif progress and seen.any():
-            note = f"Seen in training, by name: {seen.sum():,} of {len(captions):,}. `unseen` leaves them out."
-            print(note, file=sys.stderr)
+        if progress and (unseen or seen.any()):
+            note = f"Seen in training, by name: {seen.sum():,} of {len(seen):,}. `unseen` leaves them out."
+            print(f"Left out as seen in training, by name: {seen.sum():,}." if unseen else note, file=sys.stderr)
         return as_results(rows, captions, source or self._name)
 
     def describe(self, vectors: ArrayLike | LazyFeature, decoding: Decoding | None = None) -> list[str]:
@@ -163,12 +162,6 @@ class Captioner:
 
     def __repr__(self) -> str:
         return f"<captioner {self._name}: {self.settings.architecture} {self.settings.cell} on {self.feature}>"
-
-    def _was_seen(self, rows: pd.DataFrame) -> pd.Series:
-        """Return a mask of the rows whose image was trained or validated on, under any of its names."""
-        seen = self._record.seen_images
-        keys, _ = keys_by_name([rows, pd.DataFrame({"image": seen})])
-        return rows["image"].map(keys).isin({keys[name] for name in seen})
 
     def _vectors(self, origin: Store | Table, rows: pd.DataFrame, images: Folders) -> Iterator[np.ndarray]:
         """Yield the vectors of some of the origin's rows in chunks: read from a store, or encoded from photos."""
@@ -216,13 +209,6 @@ def load(path: PathLike, *, device: str = "auto") -> Captioner:
     return Captioner(folder.resolve().name, *read_model(folder), torch_device)
 
 
-def _image_table(photos: Any, encoding: str | None) -> Table:
-    table = Inputs(photos, check_labels=False, encoding=encoding).table()
-    if "image" not in table.rows:
-        raise InputError(f"{table.origins[0]} has no 'image' column. Give a store, a folder, a photo, or such a table.")
-    return table
-
-
 def as_results(rows: pd.DataFrame, captions: list[str], source: str) -> pd.DataFrame:
     """Return the captions of these rows' images, in the layout that ``embed`` reads."""
     results = rows.reset_index(drop=True).assign(caption=captions, label="machine", source=source)
@@ -238,13 +224,10 @@ def write_results(results: pd.DataFrame, path: Location) -> None:
     """Write generated captions as our own table if ``path`` ends in .csv, and else as COCO results."""
     if path.suffix.lower() == ".csv":
         return write_csv(results, path)
-    records = [{"image_id": i, "caption": text} for i, text in zip(_coco_ids(results), results["caption"], strict=True)]
-    with whole_file(path) as draft:
-        draft.write_text(json.dumps(records, indent=1) + "\n", "utf-8")
-
-
-def _coco_ids(results: pd.DataFrame) -> list[int | None] | list[str]:
-    """Return an integer for each image, as COCO's tools want. Unless each has one of its own, return the names."""
+    # COCO's tools want an integer for each image. Unless each has one of its own, they get the names.
     declared = as_text(results.get("image_id", results["image"]))
     numbers = [image_id(name) for name in declared.where(declared != "", results["image"])]
-    return numbers if None not in numbers and len(set(numbers)) == len(numbers) else results["image"].tolist()
+    ids = numbers if None not in numbers and len(set(numbers)) == len(numbers) else results["image"]
+    records = [{"image_id": each, "caption": text} for each, text in zip(ids, results["caption"], strict=True)]
+    with whole_file(path) as draft:
+        draft.write_text(json.dumps(records, indent=1) + "\n", "utf-8")

@@ -8,9 +8,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from .._errors import InputError
 from ..scoring._metrics import caption_scores
-from ..store._store import Store
 from ._captioner import as_results, write_results
-from ._data import TEST, read_corpus
+from ._data import TEST, Corpus
 from ._settings import Decoding, Settings
 from ._training import check_folder, new_record, train_on
 
@@ -21,10 +20,8 @@ Scored = tuple[pd.DataFrame, dict[str, float]]
 class Comparison:
     """One split of a store, on which models are trained and scored. ``folder`` keeps them and their captions."""
 
-    def __init__(
-        self, store: Store, feature: str | None, test_share: float, folder: Path, device: str, split: str | None = None
-    ) -> None:
-        self._corpus, self._folder, self._device = read_corpus(store, feature, test_share, split), folder, device
+    def __init__(self, corpus: Corpus, folder: Path, device: str) -> None:
+        self._corpus, self._folder, self._device = corpus, folder, device
         test = self._corpus.side(TEST)
         self._photos = test.drop_duplicates("image")
         if len(self._photos) < 2:

@@ -4,7 +4,6 @@ Each photo is on one of three sides: it trains, validates or tests.
 """
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import pandas as pd
 import xxhash
 
 from .._arrays.ranges import number_below
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._holding_out import declared_sides, group_sides, photo_numbers, split_column
 from .._recipe import Recipe
 from ..store._store import Store
@@ -72,14 +71,11 @@ def read_corpus(store: Store, feature: str | None, test_share: float, split: str
     rows["vector"] = pd.factorize(rows["image"])[0]
     rows["side"] = split_photos(rows, photo_numbers(rows, [store]), test_share, split)
     if not np.ptp(vectors, axis=0).any():
-        raise InputError(
-            f"'{recipe.feature}' is the same for every photo, so it cannot tell them apart. Choose another."
-        )
+        raise InputError(f"'{recipe.feature}' is the same for every photo. Choose one that tells them apart.")
     if (rows["side"] == TEST).any() and any("projection" in part.identity for part in recipe.parts):
-        warnings.warn(
+        warn(
             f"'{recipe.feature}' is a stored projection, whose axes may have been fitted on the test photos too. "
-            "For a clean test, use the feature that it reduces.",
-            stacklevel=2,
+            "For a clean test, use the feature that it reduces."
         )
     return Corpus(recipe, rows, vectors)
 
@@ -116,10 +112,8 @@ def _image_recipe(store: Store, feature: str | None) -> Recipe:
     if feature is None:
         usable = [n for n in store.features if Recipe.of(store, n).columns == ("image",) and store[n].ndim == 2]
         if not usable:
-            raise InputError(
-                f"{store.path} has no encoded image vectors. It has: {', '.join(store.features) or 'none'}. "
-                f"{_CHOOSE_ANOTHER}"
-            )
+            present = ", ".join(store.features) or "none"
+            raise InputError(f"{store.path} has no encoded image vectors. It has: {present}. {_CHOOSE_ANOTHER}")
         feature = _PREFERRED_FEATURE if _PREFERRED_FEATURE in usable else usable[0]
     recipe = Recipe.of(store, feature)
     if "caption" in recipe.columns:
@@ -157,10 +151,7 @@ def split_photos(rows: pd.DataFrame, photos: np.ndarray, test_share: float, spli
     declared = declared_sides(rows, column) if (column := split_column(rows, split)) else np.full(len(rows), TRAIN)
     sides = group_sides(declared, photos)
     if len(moved := names[photos[sides[photos] != declared]]):
-        warnings.warn(
-            f"The split column puts {len(set(moved)):,} photos, such as '{moved[0]}', on two sides. Each is held out.",
-            stacklevel=2,
-        )
+        warn(f"The split column puts {len(set(moved)):,} photos, such as '{moved[0]}', on two sides. Each is held out.")
     if TEST not in sides and test_share:
         sides[np.flatnonzero(sides == TRAIN)[::-1][: max(1, round(test_share * len(names)))]] = TEST
     if VALIDATION not in sides:
@@ -190,9 +181,7 @@ class Vocabulary:
         counts = Counter(word for caption in captions for word in caption.split())
         words = sorted((word for word in counts if counts[word] >= min_count), key=lambda word: (-counts[word], word))
         if not words:
-            raise InputError(
-                f"No word occurs {min_count} times in the training captions. Lower `min_count`, or add captions."
-            )
+            raise InputError(f"No word occurs {min_count} times in the training captions. Lower `min_count`.")
         return cls(words)
 
     def __len__(self) -> int:

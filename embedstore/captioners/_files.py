@@ -1,15 +1,14 @@
 """A model's folder: ``captioner.json`` and ``weights.safetensors``, or a checkpoint while it trains."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 import xxhash
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from .._errors import InputError
@@ -35,70 +34,47 @@ class Record:
     seconds: float = 0.0
 
 
-def write_model(folder: Path, record: Record, weights: Tensors) -> None:
-    """Write a finished model. The description goes last, because it is the sign that the model is whole."""
-    weights = _cpu_copies(weights)
-    _write(folder / WEIGHTS, safetensors.torch.save(weights))
-    _write(folder / DESCRIPTION, _to_json(record, weights).encode())
+def write_model(folder: Path, record: Record, tensors: Tensors, finished: bool) -> None:
+    """Write a finished model's weights, or a checkpoint.
+
+    A checkpoint is one file, so that a kill leaves either the old one or the new. A model's description goes last,
+    because it is the sign that the model is whole.
+    """
+    # cuDNN keeps a recurrent layer's weights in one buffer, which safetensors refuses.
+    tensors = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    fields = asdict(record) | {"recipe": record.recipe.to_json()}
+    text = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(fields, tensors), **fields}).encode()
+    if finished:
+        files = {WEIGHTS: save(tensors), DESCRIPTION: text}
+    else:
+        files = {CHECKPOINT: save(tensors | {DESCRIPTION: torch.frombuffer(bytearray(text), dtype=torch.uint8)})}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        with whole_file(folder / name) as draft:
+            draft.write_bytes(content)
 
 
-def read_model(folder: Path) -> tuple[Record, Tensors]:
-    if not (folder / DESCRIPTION).is_file():
+def read_model(folder: Path, finished: bool = True) -> tuple[Record, Tensors]:
+    """Read a finished model or a checkpoint, and check it against its checksum."""
+    if finished and not (folder / DESCRIPTION).is_file():
         if (folder / CHECKPOINT).is_file():
             raise InputError(f"{folder} is still in training. Train it again in the same way to finish it.")
         raise InputError(f"There is no captioner at {folder}. Name the folder that it was trained into.")
-    with _reading(folder, "Copy the whole folder again, or train again into a new one."):
-        document = _parse_description((folder / DESCRIPTION).read_bytes(), folder)
-        return _verified(document, safetensors.torch.load((folder / WEIGHTS).read_bytes()))
-
-
-def write_checkpoint(folder: Path, record: Record, tensors: Tensors) -> None:
-    """Write a checkpoint as one file, so that a kill leaves either the old one or the new."""
-    tensors = _cpu_copies(tensors)
-    text = torch.frombuffer(bytearray(_to_json(record, tensors).encode()), dtype=torch.uint8)
-    _write(folder / CHECKPOINT, safetensors.torch.save({**tensors, DESCRIPTION: text}))
-
-
-def read_checkpoint(folder: Path) -> tuple[Record, Tensors]:
-    with _reading(folder / CHECKPOINT, "Delete it to train from the start."):
-        tensors = safetensors.torch.load((folder / CHECKPOINT).read_bytes())
-        return _verified(_parse_description(tensors.pop(DESCRIPTION).numpy().tobytes(), folder), tensors)
-
-
-def _cpu_copies(tensors: Tensors) -> Tensors:
-    """Copy each tensor. cuDNN keeps a recurrent layer's weights in one buffer, which safetensors refuses."""
-    return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-
-
-def _write(path: Path, data: bytes) -> None:
-    with whole_file(path) as draft:
-        draft.write_bytes(data)
-
-
-def _to_json(record: Record, tensors: Tensors) -> str:
-    fields = asdict(record) | {"recipe": record.recipe.to_json()}
-    return json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(fields, tensors), **fields})
-
-
-def _parse_description(text: bytes, folder: Path) -> dict[str, Any]:
-    document = json.loads(text)
-    if document["format"] != FORMAT:
-        raise ValueError(f"its format is {document['format']!r}")
-    if document["version"] > VERSION:
-        raise InputError(
-            f"{folder} is a captioner of format {document['version']}, and this embedstore reads format {VERSION}. "
-            "Upgrade embedstore."
-        )
-    return document
-
-
-def _verified(document: dict[str, Any], tensors: Tensors) -> tuple[Record, Tensors]:
-    """Return a description's Record and the tensors, after checking both against its checksum."""
-    fields = {name: value for name, value in document.items() if name not in ("format", "version", "checksum")}
-    if document["checksum"] != _checksum(fields, tensors):
-        raise ValueError("its weights or description are not those that were saved")
-    fields |= {"settings": Settings(**fields["settings"]), "recipe": Recipe.from_json(fields["recipe"])}
-    return Record(**fields), tensors
+    try:
+        tensors = load((folder / (WEIGHTS if finished else CHECKPOINT)).read_bytes())
+        text = (folder / DESCRIPTION).read_bytes() if finished else tensors.pop(DESCRIPTION).numpy().tobytes()
+        fields = json.loads(text)
+        form, version, checksum = (fields.pop(name) for name in ("format", "version", "checksum"))
+        if version <= VERSION:
+            if form != FORMAT or checksum != _checksum(fields, tensors):
+                raise ValueError("its weights or description are not those that were saved")
+            fields |= {"settings": Settings(**fields["settings"]), "recipe": Recipe.from_json(fields["recipe"])}
+            return Record(**fields), tensors
+    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError, SafetensorError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        advice = "Copy the whole folder again." if finished else f"Delete its {CHECKPOINT} to train from the start."
+        raise InputError(f"{folder} is damaged, or not a captioner: {problem}. {advice}") from None
+    raise InputError(f"{folder} is a captioner of format {version}, and this embedstore reads {VERSION}. Upgrade it.")
 
 
 def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
@@ -106,15 +82,3 @@ def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
     for name in sorted(tensors):
         digest.update(tensors[name].numpy().tobytes())
     return digest.hexdigest()
-
-
-@contextmanager
-def _reading(path: Path, advice: str) -> Iterator[None]:
-    """Turn the errors of a damaged file into an InputError that ends with ``advice``."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, FileNotFoundError, safetensors.SafetensorError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is damaged, or not a captioner: {problem}. {advice}") from None

@@ -23,7 +23,7 @@ from ..store._store import Store
 from ..store._store import open as open_store
 from ._captioner import Captioner, load
 from ._data import END, START, TRAIN, VALIDATION, Corpus, Vocabulary, read_corpus
-from ._files import CHECKPOINT, DESCRIPTION, Record, read_checkpoint, read_model, write_checkpoint, write_model
+from ._files import CHECKPOINT, DESCRIPTION, Record, read_model, write_model
 from ._network import Network
 from ._settings import PHOTO_COUNTS, Settings
 
@@ -116,7 +116,7 @@ def check_folder(folder: Path, wanted: Record) -> bool:
         if folder.is_file() or any(not file.name.startswith(CHECKPOINT) for file in folder.glob("*")):
             raise InputError(f"{folder} exists, and holds no captioner. Name a new or empty folder.")
         return False
-    found, _ = read_model(folder) if finished else read_checkpoint(folder)
+    found, _ = read_model(folder, finished)
     old, new = ({**asdict(record.settings), "feature": record.recipe.feature} for record in (found, wanted))
     if (changes := differences(old, new)) or found.data_digest != wanted.data_digest:
         raise InputError(
@@ -130,7 +130,7 @@ def _fit(corpus: Corpus, folder: Path, record: Record, device: torch.device, pro
     """Run the remaining epochs, from the folder's checkpoint if it has one, and write the model."""
     learner, training, validation = prepare(corpus, record, device)
     if (folder / CHECKPOINT).is_file():
-        record, tensors = read_checkpoint(folder)
+        record, tensors = read_model(folder, finished=False)
         learner.restore(tensors)
         _report(progress, f"Resuming after epoch {len(record.perplexities)}.")
     history, settings = record.perplexities, record.settings
@@ -144,14 +144,13 @@ def _fit(corpus: Corpus, folder: Path, record: Record, device: torch.device, pro
                 raise InputError(f"Training diverged in epoch {len(history) + 1}. Lower `learning_rate`.")
             history.append(perplexity)
             if _epochs_since_best(history) == 0:
-                learner.keep_average()
+                learner.best.load_state_dict(learner.average.state_dict())
             record.seconds += time.perf_counter() - start
-            folder.mkdir(parents=True, exist_ok=True)
-            write_checkpoint(folder, record, learner.tensors())
+            write_model(folder, record, learner.tensors(), finished=False)
             _report(progress, f"epoch {len(history)}: validation perplexity {perplexity:.2f}")
     if _epochs_since_best(history) == 0:
         _report(progress, f"Stopped by `epochs={settings.epochs}`, while the perplexity was still falling.")
-    write_model(folder, record, learner.best.state_dict())
+    write_model(folder, record, learner.best.state_dict(), finished=True)
 
 
 def _epochs_since_best(perplexities: list[float]) -> int:
@@ -178,7 +177,7 @@ class Examples:
 
     def __init__(self, captions: Sequence[list[int]], photos: np.ndarray, vectors: Tensor) -> None:
         marked = [[START, *ids, END][: MAX_TRAINING_WORDS + 2] for ids in captions]
-        self._ids = np.array([number for ids in marked for number in ids])
+        self.ids = np.array([number for ids in marked for number in ids])
         self._steps = np.array([len(ids) - 1 for ids in marked])
         self._starts = np.cumsum(self._steps + 1) - self._steps - 1
         self._photos, self._vectors = photos, vectors
@@ -187,24 +186,19 @@ class Examples:
     def __len__(self) -> int:
         return len(self._steps)
 
-    def word_counts(self, n_words: int) -> np.ndarray:
-        return np.bincount(self._ids[self._ids != START], minlength=n_words)
-
     def batches(self, size: int, random: np.random.Generator | None = None) -> Iterator[Batch]:
         """Yield batches of ``size`` captions: shuffled by ``random``, or else from the shortest to the longest."""
         # The jitter mixes neighbouring lengths: a batch of one length would teach where captions end.
         order = np.argsort(self._steps + (random.uniform(0, 3, len(self)) if random else 0), kind="stable")
         starts = np.arange(0, len(self), size)
         for start in random.permutation(starts) if random else starts:
-            yield self._batch(order[start : start + size])
-
-    def _batch(self, chosen: np.ndarray) -> Batch:
-        steps = self._steps[chosen]
-        step = np.arange(steps.max())[:, None]
-        places, real = self._starts[chosen] + np.minimum(step, steps), np.flatnonzero(step < steps)
-        arrays = self._photos[chosen], self._ids[places], real, self._ids[places.ravel()[real] + 1]
-        photos, *rest = (torch.from_numpy(array).to(self._vectors.device) for array in arrays)
-        return Batch(self._vectors[photos], *rest)
+            chosen = order[start : start + size]
+            steps = self._steps[chosen]
+            step = np.arange(steps.max())[:, None]
+            places, real = self._starts[chosen] + np.minimum(step, steps), np.flatnonzero(step < steps)
+            arrays = self._photos[chosen], self.ids[places], real, self.ids[places.ravel()[real] + 1]
+            photos, *rest = (torch.from_numpy(array).to(self._vectors.device) for array in arrays)
+            yield Batch(self._vectors[photos], *rest)
 
 
 class Learner:
@@ -221,13 +215,8 @@ class Learner:
             {"params": [weight for weight in self._weights if weight.ndim > 1]},
             {"params": [weight for weight in self._weights if weight.ndim == 1], "weight_decay": 0},
         ]
-        self._optimiser = torch.optim.AdamW(
-            groups,
-            self.settings.learning_rate,
-            betas=(0.9, 0.99),
-            weight_decay=self.settings.weight_decay,
-            fused=True,
-        )
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        self._optimiser = torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True)
 
     def run_epoch(self, examples: Examples, epoch: int, advance: Callable[[int], object]) -> None:
         """Train for one epoch, and call ``advance`` with the size of each batch.
@@ -255,9 +244,6 @@ class Learner:
         """Return the perplexity of the averaged weights on these examples."""
         losses = torch.stack([_loss(self.average, batch) for batch in examples.batches(4 * self.settings.batch_size)])
         return (losses.cpu().double().sum() / examples.n_targets).exp().item()
-
-    def keep_average(self) -> None:
-        self.best.load_state_dict(self.average.state_dict())
 
     def tensors(self) -> dict[str, Tensor]:
         """Return all that a checkpoint needs, as `restore` takes it."""
@@ -291,7 +277,7 @@ def prepare(corpus: Corpus, record: Record, device: torch.device) -> tuple[Learn
     torch.manual_seed(settings.seed % 2**64)
     network = Network(settings, len(vocabulary), vectors.shape[1])
     network.standardise_like(vectors[sides[0]["vector"].unique()])
-    counts = training.word_counts(len(vocabulary)) + 1
+    counts = np.bincount(training.ids[training.ids != START], minlength=len(vocabulary)) + 1
     network.word_bias.data.copy_(torch.from_numpy(np.log(counts / counts.sum())))
     if settings.embeddings == "skip-gram":
         embeddings = network.embedding.weight.data
@@ -305,17 +291,8 @@ def skip_gram(captions: Sequence[list[int]], initial: np.ndarray, seed: int) -> 
 
     sentences = [[str(number) for number in (START, *ids, END)] for ids in captions]
     # A second worker would make the result depend on timing.
-    model = Word2Vec(
-        sentences,
-        vector_size=initial.shape[1],
-        sg=1,
-        window=5,
-        negative=5,
-        epochs=10,
-        min_count=1,
-        seed=seed % 2**32,
-        workers=1,
-    )
+    options = {"sg": 1, "window": 5, "negative": 5, "epochs": 10, "min_count": 1, "workers": 1}
+    model = Word2Vec(sentences, vector_size=initial.shape[1], seed=seed % 2**32, **options)
     # Skip-gram vectors share a large mean. Centred and at unit length, they are on the scale of a random start.
     vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
     embeddings = initial.copy()

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import chain, combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,8 @@ def compare_systems(
     >>> [(each["difference"] > 0, each["p_value"] < 0.01) for each in comparison.comparisons][-1]
     (True, True)
     """
-    if isinstance(results, str | os.PathLike):
-        results = [results]
-    names = system_names(results)
-    inputs = list(results.values() if isinstance(results, Mapping) else results)
+    results = [results] if isinstance(results, str | os.PathLike) else results
+    names, inputs = system_names(results), list(results.values() if isinstance(results, Mapping) else results)
     fit = photo_fit(images, fit_model, device)
     return SystemComparison(names, match(inputs, references, columns, encoding), metrics or {}, resamples, seed, fit)
 
@@ -116,11 +114,6 @@ class SystemComparison:
 
     ``print`` shows them as tables.
 
-    Attributes
-    ----------
-    notes : list of str
-        Sentences that belong beside the scores.
-
     Examples
     --------
     >>> references = {1: ["A dog runs."], 2: ["Two cats play."]}
@@ -136,21 +129,13 @@ class SystemComparison:
         self._names, self._matched = names, matched
         self._resamples = whole_number("`resamples`", resamples, _FEWEST_RESAMPLES)
         self._seed = whole_number("`seed`", seed, 0)
-        self._rows = pd.DataFrame(
-            {
-                "system": np.repeat(names, len(matched.images)),
-                "image": matched.images * len(names),
-                "caption": [*chain.from_iterable(matched.results)],
-            }
-        )
-        self._metrics = self._measure({**({fit.name: fit.scores} if fit else {}), **scorers})
+        self._metrics = _measure(names, matched, {**({fit.name: fit.scores} if fit else {}), **scorers})
         self._keys = [key for name, key in self._metrics if name == names[0]]
         self._definitions = [fit.legend] if fit else []
         for name, captions in zip(names, matched.results, strict=True):
             if n_blank := sum(not caption.strip() for caption in captions):
                 self._definitions.append(f"Blank results in {name}, which match nothing: {n_blank:,}.")
         self._details: dict[str, Mapping[str, Any]] = {}
-        self.notes = _notes(names, matched, self._resamples)
 
     @cached_property
     def systems(self) -> dict[str, dict[str, Any]]:
@@ -159,15 +144,21 @@ class SystemComparison:
         It has ``n_images``; each metric; their 95% ``intervals``; ``n_left_out``, the number of the system's results
         for images that another lacks; and its ``giveaways`` against the references.
         """
-        giveaways = _giveaways(self._names, self._matched, self._seed)
+        names, matched = self._names, self._matched
+        captions, numbers = [*chain(*matched.results, *matched.references)], np.arange(len(matched.images))
+        if matched.by_character:
+            captions = [split_characters(caption) for caption in captions]
+        images = np.concatenate([*[numbers] * len(names), np.repeat(numbers, [*map(len, matched.references)])])
+        *own, people = np.split(np.arange(len(captions)), len(numbers) * np.arange(1, len(names) + 1))
+        giveaways = find_giveaways(captions, images, people, dict(zip(names, own, strict=True)), self._seed)
         return {
             name: {
                 **self._values(name),
-                "intervals": {key: interval(self._resampled[name, key].draws()) for key in self._keys},
+                "intervals": {key: interval(self._resampled[name, key].draws) for key in self._keys},
                 "n_left_out": n_left_out,
                 "giveaways": giveaways[name],
             }
-            for name, n_left_out in zip(self._names, self._matched.n_left_out, strict=True)
+            for name, n_left_out in zip(names, matched.n_left_out, strict=True)
         }
 
     @cached_property
@@ -177,7 +168,16 @@ class SystemComparison:
         It has the ``difference`` of the first minus the second, its 95% ``interval``, its ``p_value``, and ``p_holm``,
         which is that adjusted for the number of pairs.
         """
-        return _paired_tests(self._names, self._keys, self._resampled)
+        comparisons: list[dict[str, Any]] = []
+        for pair, key in product(combinations(self._names, 2), self._keys):
+            a, b = (self._resampled[name, key] for name in pair)
+            gap = {"difference": _defined(a.metric.value() - b.metric.value()), "interval": interval(a.draws - b.draws)}
+            comparisons.append({"systems": list(pair), "metric": key, **gap, "p_value": p_value(a, b)})
+        for key in self._keys:
+            family = [each for each in comparisons if each["metric"] == key]
+            for each, adjusted in zip(family, holm([each["p_value"] for each in family]), strict=True):
+                each["p_holm"] = adjusted
+        return comparisons
 
     @cached_property
     def per_image(self) -> pd.DataFrame:
@@ -186,7 +186,25 @@ class SystemComparison:
         BLEU is that of the one caption, so its mean is not the system's BLEU.
         """
         scores = {key: [self._metrics[name, key].per_image() for name in self._names] for key in self._keys}
-        return self._rows.join(pd.DataFrame({key: np.concatenate(each) for key, each in scores.items()}))
+        systems = pd.DataFrame({"system": np.repeat(self._names, len(self._matched.images))})
+        return systems.join(self._matched.rows).assign(**{key: np.concatenate(each) for key, each in scores.items()})
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Sentences that belong beside the scores: what was scored and how, and any reason to doubt the tests."""
+        names, matched = self._names, self._matched
+        n_images, n_pairs = len(matched.images), len(names) * (len(names) - 1) // 2
+        notes = [f"Images scored: {n_images:,}."]
+        if n_pairs:
+            each = ", ".join(f"{n:,} in {name}" for name, n in zip(names, matched.n_left_out, strict=True) if n)
+            left_out = f"{matched.n_unshared:,} ({each})" if each else 0
+            notes[0] += f" Left out, as not every system has them: {left_out}."
+        notes.append(f"In brackets are 95% intervals, from {self._resamples:,} resamples of the images.")
+        if n_images < _FEW_IMAGES:
+            notes.append("With so few images, the intervals are too narrow.")
+        if n_pairs / (self._resamples + 1) >= tables.LEVEL:
+            notes.append(f"These are too few resamples to mark any of {n_pairs:,} pairs: use {100 * n_pairs:,}.")
+        return notes
 
     def write_table(self, path: str | os.PathLike[str]) -> None:
         """Write the scores and their intervals for a spreadsheet or a paper.
@@ -226,72 +244,24 @@ class SystemComparison:
     def _resampled(self) -> dict[tuple[str, str], Resampled]:
         return resample(self._metrics, self._resamples, self._seed)
 
-    def _measure(self, scorers: Scorers) -> dict[tuple[str, str], Metric]:
-        """Return the metrics by system and key. A scorer is called once, on the captions of all systems."""
-        names, matched = self._names, self._matched
-        metrics = {
-            (name, key): metric
-            for name, captions in zip(names, matched.results, strict=True)
-            for key, metric in caption_metrics(captions, matched.references, matched.by_character).items()
-        }
-        for key, scorer in scorers.items():
-            if key in _OTHER_KEYS or (names[0], key) in metrics:
-                raise InputError(f"The name '{key}' is taken. Give that one of `metrics` another.")
-            scores = np.asarray(scorer(self._rows[["image", "caption"]]), float)
-            if scores.shape != (len(self._rows),) or np.isinf(scores).any():
-                raise InputError(
-                    f"'{key}' returned an array of the shape {scores.shape} for {len(self._rows):,} rows. "
-                    "Make each of `metrics` return one finite number, or NaN, for each row."
-                )
-            for name, own in zip(names, np.split(scores, len(names)), strict=True):
-                metrics[name, key] = mean_of(own)
-        return metrics
 
-
-def _paired_tests(names: list[str], keys: list[str], resampled: Mapping[tuple[str, str], Resampled]) -> list[dict]:
-    """Return a comparison for each pair and metric. Holm's adjustment is over the pairs of one metric."""
-    comparisons: list[dict[str, Any]] = []
-    for pair in combinations(names, 2):
-        for key in keys:
-            a, b = (resampled[name, key] for name in pair)
-            comparisons.append(
-                {
-                    "systems": list(pair),
-                    "metric": key,
-                    "difference": _defined(a.metric.value() - b.metric.value()),
-                    "interval": interval(a.draws() - b.draws()),
-                    "p_value": p_value(a, b),
-                }
-            )
-    for key in keys:
-        family = [each for each in comparisons if each["metric"] == key]
-        for each, adjusted in zip(family, holm([each["p_value"] for each in family]), strict=True):
-            each["p_holm"] = adjusted
-    return comparisons
-
-
-def _giveaways(names: list[str], matched: Matched, seed: int) -> dict[str, dict[str, Any]]:
-    captions, numbers = [*chain(*matched.results, *matched.references)], np.arange(len(matched.images))
-    if matched.by_character:
-        captions = [split_characters(caption) for caption in captions]
-    images = np.concatenate([*[numbers] * len(names), np.repeat(numbers, [*map(len, matched.references)])])
-    *own, people = np.split(np.arange(len(captions)), len(numbers) * np.arange(1, len(names) + 1))
-    return find_giveaways(captions, images, people, dict(zip(names, own, strict=True)), seed)
-
-
-def _notes(names: list[str], matched: Matched, resamples: int) -> list[str]:
-    """Return what was scored and how, and any reason to doubt the intervals or the tests."""
-    n_images, n_pairs = len(matched.images), len(names) * (len(names) - 1) // 2
-    notes = [f"Images scored: {n_images:,}."]
-    if n_pairs:
-        each = ", ".join(f"{n:,} in {name}" for name, n in zip(names, matched.n_left_out, strict=True) if n)
-        notes[0] += f" Left out, as not every system has them: {f'{matched.n_unshared:,} ({each})' if each else 0}."
-    notes.append(f"In brackets are 95% intervals, from {resamples:,} resamples of the images.")
-    if n_images < _FEW_IMAGES:
-        notes.append("With so few images, the intervals are too narrow.")
-    if n_pairs / (resamples + 1) >= tables.LEVEL:
-        notes.append(f"These are too few resamples for any of {n_pairs:,} pairs to be marked: use {100 * n_pairs:,}.")
-    return notes
+def _measure(names: list[str], matched: Matched, scorers: Scorers) -> dict[tuple[str, str], Metric]:
+    """Return the metrics by system and key. A scorer is called once, on the captions of all systems."""
+    metrics = {
+        (name, key): metric
+        for name, captions in zip(names, matched.results, strict=True)
+        for key, metric in caption_metrics(captions, matched.references, matched.by_character).items()
+    }
+    for key, scorer in scorers.items():
+        if key in _OTHER_KEYS or (names[0], key) in metrics:
+            raise InputError(f"The name '{key}' is taken. Give that one of `metrics` another.")
+        scores = np.asarray(scorer(rows := matched.rows), float)
+        if scores.shape != (len(rows),) or np.isinf(scores).any():
+            fault = f"'{key}' returned an array of the shape {scores.shape} for {len(rows):,} rows"
+            raise InputError(f"{fault}. Make each of `metrics` return one finite number, or NaN, for each row.")
+        for name, own in zip(names, np.split(scores, len(names)), strict=True):
+            metrics[name, key] = mean_of(own)
+    return metrics
 
 
 def _defined(value: float) -> float | None:

@@ -1,14 +1,14 @@
 """Scoring generated captions: results and references are read from any table, and matched by image."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
+from itertools import chain, product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from .._errors import InputError, MissingColumnError
+from .._errors import InputError, MissingColumnError, warn
 from .._io.urls import Location
 from ..photos._names import image_keys, is_id
 from ..store._store import Store, as_store
@@ -71,7 +71,12 @@ class Matched(NamedTuple):
     n_left_out: list[int]  # for each system, its results for images that another system lacks
     n_unshared: int  # the number of those images
     folders: tuple[Location, ...]  # those of the files
-    by_character: bool = False  # whether the captions have no spaces to tell their words by
+    by_character: bool  # whether the captions have no spaces to tell their words by
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The ``image`` and the ``caption`` of every result, one system after another."""
+        return pd.DataFrame({"image": self.images * len(self.results), "caption": [*chain(*self.results)]})
 
 
 def match(
@@ -82,34 +87,26 @@ def match(
 ) -> Matched:
     """Read each system's results and the references, and pair them by image. A shared image needs a human reference."""
     *result_tables, reference_table = tables = _read(results, references, columns or {}, encoding)
-    *systems, known = _with_image_keys(tables)
-    for table, rows in zip(result_tables, systems, strict=True):
-        if len(repeated := rows[rows["key"].duplicated()].drop_duplicates("key")):
-            raise InputError(
-                f"{table.where(repeated.index[0])}: more than one result is given for "
-                f"{_list_images(repeated['image'])}. Keep one caption for each image, and one generator in each file."
-            )
-    shared = _shared_images(result_tables, systems)
-
-    known = known[_is_reference(reference_table) & (known["caption"].str.strip() != "") & (known["key"] != "")]
-    known, shared = _without_flagged(known, shared, reference_table)
+    origin = reference_table.origins[0]
+    # The key is equal for all the names of one image.
+    names = pd.concat([table.rows.filter(["image", "image_id"]).astype(object) for table in tables])
+    keys = np.split(image_keys(names["image"], names.get("image_id")), np.cumsum([len(t.rows) for t in result_tables]))
+    *systems, known = (table.rows.assign(key=own) for table, own in zip(tables, keys, strict=True))
+    known, shared = _human_references(known, _shared_images(result_tables, systems), origin)
     if len(unmatched := shared[~shared["key"].isin(known["key"])]):
-        raise InputError(
-            f"{result_tables[0].where(unmatched.index[0])}: {reference_table.origins[0]} has no human reference for "
-            f"{_list_images(unmatched['image'])}. Give the references of these images, or remove their results."
-        )
+        place, images = result_tables[0].where(unmatched.index[0]), _list_images(unmatched["image"])
+        raise InputError(f"{place}: {origin} has no human reference for {images}. Add some, or remove these results.")
     if len(shared) == 1:
-        warnings.warn("CIDEr weighs words by their rarity among the images, so for one it is 0.", stacklevel=3)
+        warn("CIDEr weighs words by their rarity among the images, so for one it is 0.")
     groups: dict[str, list[str]] = {}
     for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
         groups.setdefault(key, []).append(caption)
     if len(known) == len(groups):
-        _warn_of_unread_references(known["caption"], reference_table)
+        _warn_of_unread_references(known, origin)
     if by_character := any(lacks_spaces(rows["caption"].tolist()) for rows in (*systems, known)):
-        warnings.warn(
+        warn(
             "These captions have no spaces between their words, so they are scored by character. To score Chinese or "
-            "Japanese by word, put spaces between the words of the results and of the references.",
-            stacklevel=3,
+            "Japanese by word, put spaces between the words of the results and of the references."
         )
     # A photo is found by its file's name, and results often have only an id.
     files = shared["key"].map(known.drop_duplicates("key").set_index("key")["image"])
@@ -124,58 +121,50 @@ def match(
     )
 
 
-def _without_flagged(known: pd.DataFrame, shared: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Leave out the references that are flagged, and the results for images that have no other."""
+def _human_references(known: pd.DataFrame, shared: pd.DataFrame, origin: Origin) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Leave out the references that are blank, a machine's or flagged, and the results that have only flagged ones."""
+    if "label" in known:
+        labels = label_meanings(known["label"])
+        if count := labels.isna().sum():
+            warn(f"Rows labelled neither 'human' nor 'machine' count as references: {count:,} in {origin}.")
+        known = known[labels != "machine"]
+    known = known[(known["caption"].str.strip() != "") & (known["key"] != "")]
     flags = [as_text(known[name]).str.lower().isin(["true", "1", "1.0"]) for name in _FLAGS if name in known]
     if not flags or not (flagged := np.any(flags, axis=0)).any():
         return known, shared
     lost = shared["key"].isin(set(known["key"][flagged]) - set(known["key"][~flagged]))
     images = f", and so are the results for {_list_images(shared['image'][lost])}, with no other" if lost.any() else ""
-    warnings.warn(
-        f"{flagged.sum():,} references in {table.origins[0]} are flagged {' or '.join(_FLAGS)}. They are left out, as "
-        f"in VizWiz's evaluation{images}.",
-        stacklevel=4,
-    )
+    warn(f"{flagged.sum():,} references in {origin} are flagged. They are left out, as in VizWiz's evaluation{images}.")
     return known[~flagged], shared if lost.all() else shared[~lost]
 
 
-def _warn_of_unread_references(captions: pd.Series, table: Table) -> None:
+def _warn_of_unread_references(rows: pd.DataFrame, origin: Origin) -> None:
     """Warn if the images' only references have others beside them: in more columns, or on more lines of the cell."""
-    if others := [name for name in table.rows if _NUMBERED_COLUMN.fullmatch(name)]:
-        warnings.warn(
-            f"Each image in {table.origins[0]} has one reference, as the columns {', '.join(others)} are not read. "
-            "If they hold references too, give each a row of its own.",
-            stacklevel=4,
-        )
+    advice = "If those are references too, give each a row of its own."
+    if others := ", ".join(name for name in rows if _NUMBERED_COLUMN.fullmatch(name)):
+        warn(f"Each image in {origin} has one reference, as the columns {others} are not read. {advice}")
     # A folder's reader has warned of lines already.
-    if table.origins[0].unit != "photo" and 2 * captions.str.strip().str.contains("\n").sum() > len(captions):
-        warnings.warn(
-            f"Each image in {table.origins[0]} has one reference, and most have several lines. If each line is a "
-            "reference of its own, give it a row of its own.",
-            stacklevel=4,
-        )
-
-
-def _with_image_keys(tables: Sequence[Table]) -> list[pd.DataFrame]:
-    """Return each table's rows with a column ``key``, which is equal for all the names of one image."""
-    names = pd.concat([table.rows.filter(["image", "image_id"]).astype(object) for table in tables])
-    keys = np.split(image_keys(names["image"], names.get("image_id")), np.cumsum([len(t.rows) for t in tables[:-1]]))
-    return [table.rows.assign(key=own) for table, own in zip(tables, keys, strict=True)]
+    if origin.unit != "photo" and 2 * rows["caption"].str.strip().str.contains("\n").sum() > len(rows):
+        warn(f"Each image in {origin} has one reference, and most have several lines. {advice}")
 
 
 def _shared_images(tables: Sequence[Table], systems: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Return the first system's rows for the images that every system has."""
+    """Return the first system's rows for the images that every system has. None may have an image twice."""
     shared = systems[0]
-    for table, rows in zip(tables[1:], systems[1:], strict=True):
+    for table, rows in zip(tables, systems, strict=True):
+        if len(repeated := rows[rows["key"].duplicated()].drop_duplicates("key")):
+            raise InputError(
+                f"{table.where(repeated.index[0])}: more than one result is given for "
+                f"{_list_images(repeated['image'])}. Keep one caption for each image, and one generator in each file."
+            )
         if not (in_both := shared["key"].isin(rows["key"])).any():
             raise InputError(
                 f"{table.origins[0]} has none of the images of the results before it: it names "
-                f"{_list_images(rows['image'])}, and they {_list_images(shared['image'])}. "
-                "Compare systems that captioned the same images."
+                f"{_list_images(rows['image'])}, and they {_list_images(shared['image'])}. Check their names."
             )
-        # Sorted, so that the resamples do not depend on the order of the files or of their rows.
-        shared = shared[in_both].sort_values("key")
-    return shared
+        shared = shared[in_both]
+    # Sorted, so that the resamples do not depend on the order of the files or of their rows.
+    return shared.sort_values("key") if systems[1:] else shared
 
 
 def _read(
@@ -187,26 +176,12 @@ def _read(
     read = [_pieces(data, common, encoding) for data in results]
     try:
         read.append(_pieces(references, common | own, encoding))
-        if not own:
-            _require_images_and_captions(read[-1])
+        check_columns(own, read[-1])
     except MissingColumnError as error:
         flags = " and ".join(map(column_argument, _REFERENCE_ROLES))
         raise MissingColumnError(f"{error} For the references alone, use {flags}.") from None
-    check_columns(own, read[-1], {role: key for key, role in _REFERENCE_ROLES.items()})
-    all_pieces = [piece for pieces in read for piece in pieces]
-    _require_images_and_captions(all_pieces)
-    check_columns(common, all_pieces)
+    check_columns(common, [*chain(*read)])
     return [Table.of(pieces) for pieces in read]
-
-
-def _require_images_and_captions(pieces: Sequence[Piece]) -> None:
-    for piece in pieces:
-        for column in ("image", "caption"):
-            if column not in piece.rows:
-                raise MissingColumnError(
-                    f"{piece.origin} has no '{column}' column. Its columns are: {', '.join(piece.rows.columns)}. "
-                    f"Rename one, or name it with {column_argument(column)}."
-                )
 
 
 def _pieces(data: Any, columns: Mapping[str, str], encoding: str | None) -> list[Piece]:
@@ -217,23 +192,13 @@ def _pieces(data: Any, columns: Mapping[str, str], encoding: str | None) -> list
         # A DataFrame that was read from a CSV has its lists of references as text.
         data = as_frame(data).reset_index(drop=True).apply(written_lists)
     options = ReadOptions(encoding, columns, may_lack_columns=True, label_column="known")
-    if (store := as_store(data)) is None:
-        return list(read_pieces(data, options))
-    origin = Origin(str(store.path), "a store", "row")
-    return [piece._replace(origin=origin) for piece in read_pieces(store.rows, options)]
-
-
-def _is_reference(table: Table) -> pd.Series | bool:
-    """Return a mask of the rows that are not labelled machine, or True if there are no labels."""
-    if "label" not in table.rows:
-        return True
-    labels = label_meanings(table.rows["label"])
-    if n_neither := labels.isna().sum():
-        warnings.warn(
-            f"Rows labelled neither 'human' nor 'machine' count as references: {n_neither:,} in {table.origins[0]}.",
-            stacklevel=4,
-        )
-    return labels != "machine"
+    store = as_store(data)
+    pieces = list(read_pieces(data if store is None else store.rows, options))
+    if store is not None:
+        pieces = [piece._replace(origin=Origin(str(store.path), "a store", "row")) for piece in pieces]
+    for piece, column in product(pieces, ("image", "caption")):
+        Table.of([piece]).require(column, "score")
+    return pieces
 
 
 def _list_images(images: pd.Series) -> str:

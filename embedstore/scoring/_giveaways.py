@@ -51,11 +51,9 @@ def find_giveaways(
     corpus, found = _Corpus(captions), {}
     shuffled = np.random.default_rng(seed).permutation(people)
     for name, own in systems.items():
-        shared = np.isin(images[own], images[people])
+        shared, theirs = np.isin(images[own], images[people]), shuffled
         if same_images := bool(shared.mean() >= 0.5):
             own, theirs = own[shared], shuffled[np.isin(images[shuffled], images[own])]
-        else:
-            theirs = shuffled
         # Vocabulary and duplicates grow with the captions, so habits take equally many, spread over the images.
         size = min(len(own), len(theirs))
         found[name] = {
@@ -78,9 +76,6 @@ class _Side(NamedTuple):
     rows: np.ndarray
     n_words: int
     uses: np.ndarray
-
-    def rate(self, phrase: int) -> float:
-        return 1000 * float(self.uses[phrase]) / self.n_words
 
 
 class _Corpus:
@@ -113,16 +108,14 @@ class _Corpus:
 
     def telling_phrases(self, system_rows: np.ndarray, people_rows: np.ndarray) -> dict[str, list[dict[str, Any]]]:
         """Return the phrases that a system ``overuses`` and ``avoids``, the most telling first."""
-        system, people = (
-            _Side(rows, int(self._lengths[rows].sum()), self._uses[rows].sum(axis=0))
-            for rows in (system_rows, people_rows)
-        )
+        sides = system_rows, people_rows
+        system, people = (_Side(rows, int(self._lengths[rows].sum()), self._uses[rows].sum(axis=0)) for rows in sides)
         tried = np.flatnonzero(system.uses + people.uses >= _FEWEST_USES)
         found: dict[str, list[dict[str, Any]]] = {"overuses": [], "avoids": []}
         if not (len(tried) and system.n_words and people.n_words):
             return found
         # How many uses make one independent one: 1 if no caption repeats the phrase, and 50 for one loop of 50.
-        squares = self._uses[np.concatenate([system_rows, people_rows])].power(2).sum(axis=0)
+        squares = self._uses[np.concatenate(sides)].power(2).sum(axis=0)
         burst = squares[tried] / (system.uses + people.uses)[tried]
         for kind, more, fewer, sign in (("overuses", system, people, 1), ("avoids", people, system, -1)):
             # The binomial tail, if each use fell to a side in proportion to its words.
@@ -133,15 +126,10 @@ class _Corpus:
             z = dict(zip(tried[telling].tolist(), scores.tolist(), strict=True))
             ranked = sorted(z, key=lambda phrase: (-z[phrase], self._phrase(phrase)))
             for phrase, holders in self._distinct(ranked, more).items():
-                found[kind].append(
-                    {
-                        "phrase": " ".join(self._phrase(phrase)),
-                        "z": sign * z[phrase],
-                        "rate": system.rate(phrase),
-                        "people_rate": people.rate(phrase),
-                        "example": self._example(phrase, holders),
-                    }
-                )
+                rate, people_rate = (1000 * float(side.uses[phrase]) / side.n_words for side in (system, people))
+                figures = {"z": sign * z[phrase], "rate": rate, "people_rate": people_rate}
+                text, example = " ".join(self._phrase(phrase)), self._example(phrase, holders)
+                found[kind].append({"phrase": text, **figures, "example": example})
         return found
 
     def _phrase(self, phrase: int) -> tuple[str, ...]:

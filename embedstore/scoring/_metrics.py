@@ -12,6 +12,7 @@ from ._treebank import split_characters, tokenise
 
 _LONGEST_NGRAM = 4
 Tokens = Sequence[str]
+References = Sequence[Sequence[str]]  # the captions of each image
 ROUGE_BETA = 1.2
 CIDER_SIGMA = 6
 
@@ -45,9 +46,7 @@ def _mean_formula(sums: np.ndarray) -> np.ndarray:
     return sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
 
 
-def caption_metrics(
-    results: Sequence[str], references: Sequence[Sequence[str]], by_character: bool = False
-) -> dict[str, Metric]:
+def caption_metrics(results: Sequence[str], references: References, by_character: bool = False) -> dict[str, Metric]:
     """Return all metrics by name. ``references[i]`` holds the captions of the image that ``results[i]`` describes."""
     if by_character:
         results = [split_characters(caption) for caption in results]
@@ -62,9 +61,7 @@ def caption_metrics(
     }
 
 
-def caption_scores(
-    results: Sequence[str], references: Sequence[Sequence[str]], by_character: bool = False
-) -> dict[str, float]:
+def caption_scores(results: Sequence[str], references: References, by_character: bool = False) -> dict[str, float]:
     """Return the value of each of `caption_metrics` on all the images."""
     return {name: metric.value() for name, metric in caption_metrics(results, references, by_character).items()}
 
@@ -82,10 +79,7 @@ class Ngrams:
         self.results = [matrix[:n_images] for matrix in counts]
         self.references = [matrix[n_images:] for matrix in counts]
         # For each reference, the counts that it has in common with its image's result.
-        self.shared = [
-            result[self.images].minimum(reference)
-            for result, reference in zip(self.results, self.references, strict=True)
-        ]
+        self.shared = [matrix[self.images].minimum(matrix[n_images:]) for matrix in counts]
 
 
 def count_ngrams(captions: Sequence[Tokens]) -> Iterator[tuple[csr_array, np.ndarray]]:
@@ -113,9 +107,13 @@ def bleu(ngrams: Ngrams) -> list[Metric]:
 
     The brevity penalty takes the reference length that is closest to each result's, or the shorter of two.
     """
-    matches = [_clipped_matches(shared, ngrams.images) for shared in ngrams.shared]
+    lengths, images, matches = ngrams.reference_lengths, ngrams.images, []
+    for shared in ngrams.shared:
+        # An n-gram of a result matches as often as it does in the one reference that shares it most.
+        cells, width = shared.tocoo(), shared.shape[1]
+        highest = pd.Series(cells.data).groupby(images[cells.row] * width + cells.col, sort=False).max()
+        matches.append(np.bincount(highest.index.to_numpy() // width, highest.to_numpy(), minlength=images[-1] + 1))
     offered = [counts.sum(axis=1) for counts in ngrams.results]
-    lengths, images = ngrams.reference_lengths, ngrams.images
     order = np.lexsort((lengths, abs(lengths - ngrams.result_lengths[images]), images))
     closest = lengths[order[np.unique(images, return_index=True)[1]]]
     return [
@@ -129,13 +127,6 @@ def _bleu_formula(sums: np.ndarray) -> np.ndarray:
     # The two small constants are the COCO evaluation's guards against zero.
     brevity = np.exp(np.minimum(0, 1 - (reference_length + 1e-9) / (length + 1e-15)))
     return brevity * np.power(np.prod((matches + 1e-15) / (offered + 1e-9), axis=0), 1 / len(matches))
-
-
-def _clipped_matches(shared: csr_array, images: np.ndarray) -> np.ndarray:
-    """Return each image's matches: the sum over n-grams of the highest count that is shared with one reference."""
-    cells, width = shared.tocoo(), shared.shape[1]
-    highest = pd.Series(cells.data).groupby(images[cells.row] * width + cells.col, sort=False).max()
-    return np.bincount(highest.index.to_numpy() // width, highest.to_numpy(), minlength=images[-1] + 1)
 
 
 def cider(ngrams: Ngrams) -> np.ndarray:
@@ -155,27 +146,21 @@ def cider(ngrams: Ngrams) -> np.ndarray:
 
 
 def rouge_l(result: Tokens, references: Sequence[Tokens]) -> float:
-    """Return one image's ROUGE-L: the F-measure of the best precision and the best recall among its references."""
+    """Return one image's ROUGE-L: the F-measure of the best precision and the best recall among its references.
+
+    To find a longest common subsequence, a row of the usual dynamic programming table is kept in one integer, with a
+    zero bit wherever the row steps up. ``places`` maps each of the result's words to a bit mask of its positions.
+    """
     places: dict[str, int] = {}
     for place, word in enumerate(result):
         places[word] = places.get(word, 0) | 1 << place
-    common = [_longest_common(places, len(result), reference) for reference in references]
-    if not any(common):
-        return 0.0
-    precision = max(common) / len(result)
-    recall = max(length / len(reference) for length, reference in zip(common, references, strict=True) if length)
-    return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision)
-
-
-def _longest_common(places: dict[str, int], length: int, reference: Tokens) -> int:
-    """Return the length of the longest common subsequence of a result and a reference.
-
-    ``places`` maps each of the result's ``length`` words to a bit mask of its positions. A row of the usual dynamic
-    programming table is kept in one integer, with a zero bit wherever the row steps up.
-    """
-    row = ones = (1 << length) - 1
-    for word in reference:
-        if word in places:
-            matched = row & places[word]
-            row = (row + matched) | (row - matched)
-    return length - (row & ones).bit_count()
+    ones, precision, recall = (1 << len(result)) - 1, 0.0, 0.0
+    for reference in references:
+        row = ones
+        for word in reference:
+            if word in places:
+                matched = row & places[word]
+                row = (row + matched) | (row - matched)
+        if common := len(result) - (row & ones).bit_count():
+            precision, recall = max(precision, common / len(result)), max(recall, common / len(reference))
+    return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision) if recall else 0.0

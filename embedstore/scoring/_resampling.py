@@ -5,29 +5,24 @@ and one matrix product sums the terms of every metric under it.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ._metrics import Metric
 
-Name = TypeVar("Name")
 _WEIGHTS_AT_ONCE = 1_000_000
 
 
 class Resampled(NamedTuple):
-    """A metric, with its terms summed over each resample. The arrays have the shape ``(n_terms, n_resamples)``."""
+    """A metric on each resample."""
 
     metric: Metric
-    drawn: np.ndarray  # over as many images as there are, drawn with replacement
-    swapped: np.ndarray  # over the images that a fair coin chose
-
-    def draws(self) -> np.ndarray:
-        """Return the metric on each sample of the bootstrap."""
-        return self.metric.formula(self.drawn)
+    draws: np.ndarray  # (n_resamples,): its value on as many images as there are, drawn with replacement
+    swapped: np.ndarray  # (n_terms, n_resamples): its terms, summed over the images that a fair coin chose
 
 
-def resample(metrics: Mapping[Name, Metric], resamples: int, seed: int) -> dict[Name, Resampled]:
+def resample(metrics: Mapping[tuple[str, str], Metric], resamples: int, seed: int) -> dict[tuple[str, str], Resampled]:
     """Resample metrics of the same images. Memory does not grow with the images times the resamples."""
     terms, rng = np.vstack([metric.terms for metric in metrics.values()]), np.random.default_rng(seed)
     n_images = terms.shape[1]
@@ -38,8 +33,8 @@ def resample(metrics: Mapping[Name, Metric], resamples: int, seed: int) -> dict[
         drawn.append(terms @ counts.T)
         swapped.append(terms @ rng.integers(2, size=shape).T)
     ends = np.cumsum([len(metric.terms) for metric in metrics.values()])[:-1]
-    sums = zip(metrics.values(), np.split(np.hstack(drawn), ends), np.split(np.hstack(swapped), ends), strict=True)
-    return dict(zip(metrics, map(Resampled._make, sums), strict=True))
+    sums = zip(metrics.items(), np.split(np.hstack(drawn), ends), np.split(np.hstack(swapped), ends), strict=True)
+    return {name: Resampled(metric, metric.formula(draws), swaps) for (name, metric), draws, swaps in sums}
 
 
 def interval(draws: np.ndarray) -> list[float] | None:

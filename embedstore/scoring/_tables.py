@@ -36,12 +36,9 @@ class Scores(NamedTuple):
     definitions: list[str]
 
 
-class _MetricTable(NamedTuple):
-    """A table with a column for each metric. A cell is a few short lines, and a row's first holds names."""
-
-    header: list[str]
-    rows: list[list[list[str]]]
-    legend: list[str]
+# The header, the rows and the legend of a table with a column for each metric. A cell is a few short lines, and a
+# row's first holds names.
+_MetricTable = tuple[list[str], list[list[list[str]]], list[str]]
 
 
 def table_format(path: Location) -> Callable[[Scores], str]:
@@ -57,9 +54,9 @@ def as_text(scores: Scores) -> str:
     first, *others = scores.systems.values()
     paragraphs: list[Sequence[str]] = []
     if others:
-        for table in _tables(scores):
-            lines = [line for cells in table.rows for line in zip_longest(*cells, fillvalue="")]
-            paragraphs += [aligned([table.header, *lines]), table.legend]
+        for header, body, legend in _tables(scores, {}):
+            lines = [line for cells in body for line in zip_longest(*cells, fillvalue="")]
+            paragraphs += [aligned([header, *lines]), legend]
     else:
         figures = {key: _number(first[key], ".1%" if key == "passes_as_human" else ".4f") for key in scores.metrics}
         rows = [["images", f"{first['n_images']:,}"], *([_title(key), text] for key, text in figures.items())]
@@ -101,47 +98,43 @@ def _as_csv(scores: Scores) -> str:
 
 
 def _as_markdown(scores: Scores) -> str:
-    def escaped(text: str) -> str:
-        return one_line(text).translate(_MARKDOWN)
-
     paragraphs = []
-    for header, rows, legend in _tables(scores):
-        lines = [[*map(escaped, header)], [":--", *["--:"] * len(scores.metrics)]]
-        lines += [[escaped(" ".join(names)), *map(" ".join, cells)] for names, *cells in rows]
-        paragraphs += ["\n".join(f"| {' | '.join(line)} |" for line in lines), "\n".join(map(escaped, legend))]
+    for header, rows, legend in _tables(scores, _MARKDOWN):
+        lines = [header, [":--", *["--:"] * len(scores.metrics)], *([*map(" ".join, cells)] for cells in rows)]
+        paragraphs += ["\n".join(f"| {' | '.join(line)} |" for line in lines), "\n".join(legend)]
     return "\n\n".join(paragraphs) + "\n"
 
 
 def _as_latex(scores: Scores) -> str:
     """Return a float for each table. They need no package."""
-
-    def escaped(text: str) -> str:
-        return one_line(text).translate(_LATEX)
-
     lines = []
-    for header, rows, legend in _tables(scores):
+    for header, rows, legend in _tables(scores, _LATEX):
         lines += [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{3pt}"]
         lines += [rf"\begin{{tabular}}{{l{'r' * len(scores.metrics)}}}", r"\hline"]
-        lines += [" & ".join(map(escaped, header)) + r" \\", r"\hline"]
+        lines += [" & ".join(header) + r" \\", r"\hline"]
         for cells in rows:
             for number, (name, *texts) in enumerate(zip_longest(*cells, fillvalue="")):
                 size = r"\scriptstyle " if number else ""
                 figures = [f"${size}{text.replace('*', '^*')}$" for text in texts]
-                lines.append(" & ".join([escaped(name), *figures]) + r" \\")
+                lines.append(" & ".join([name, *figures]) + r" \\")
             lines[-1] += "[4pt]"
-        lines += [r"\hline", r"\end{tabular}", rf"\caption{{{escaped(' '.join(legend))}}}", r"\end{table*}", ""]
+        lines += [r"\hline", r"\end{tabular}", rf"\caption{{{' '.join(legend)}}}", r"\end{table*}", ""]
     return "\n".join(lines)
 
 
-def _tables(scores: Scores) -> list[_MetricTable]:
-    """Return the table of systems and, if there are several, the table of pairs."""
-    titles = [*map(_title, scores.metrics)]
-    systems = [
-        [[name], *([_number(system[key], ".4f"), _bounds(system["intervals"][key], ".3f")] for key in scores.metrics)]
-        for name, system in scores.systems.items()
-    ]
+def _tables(scores: Scores, escapes: dict[int, str]) -> list[_MetricTable]:
+    """Return the table of systems and, if there are several, the table of pairs, with ``escapes`` in their text."""
+
+    def text(*lines: str) -> list[str]:
+        return [one_line(line).translate(escapes) for line in lines]
+
+    titles = text(*map(_title, scores.metrics))
+    systems = []
+    for name, own in scores.systems.items():
+        cells = [[_number(own[key], ".4f"), _bounds(own["intervals"][key], ".3f")] for key in scores.metrics]
+        systems.append([text(name), *cells])
     pairs = [
-        [[first, f"minus {second}"], *map(_difference, comparisons)]
+        [text(first, f"minus {second}"), *map(_difference, comparisons)]
         for (first, second), comparisons in groupby(scores.comparisons, lambda each: each["systems"])
     ]
     legend = [
@@ -150,8 +143,8 @@ def _tables(scores: Scores) -> list[_MetricTable]:
         + (f" even after Holm's adjustment for the {len(pairs):,} pairs." if len(pairs) > 1 else "."),
         "Several metrics are multiple comparisons too, so choose the one that decides before you look.",
     ]
-    tables = [_MetricTable(["system", *titles], systems, scores.notes + scores.definitions)]
-    return [*tables, _MetricTable(["difference", *titles], pairs, legend)] if pairs else tables
+    tables = [(["system", *titles], systems, text(*scores.notes, *scores.definitions))]
+    return [*tables, (["difference", *titles], pairs, text(*legend))] if pairs else tables
 
 
 def _difference(comparison: dict[str, Any]) -> list[str]:

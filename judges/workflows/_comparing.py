@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import embedstore
@@ -16,10 +16,11 @@ from embedstore._arrays.ranges import whole_number
 from embedstore._io.extras import needing
 from embedstore._io.text_tables import aligned
 from embedstore._io.urls import local_path
+from embedstore.captioners._data import read_corpus
 from embedstore.captioners._settings import PHOTO_COUNTS, Decoding, Settings
 from embedstore.photos._photos import Folders
 
-from ._scoring import SHIPPED, TuringTest
+from ._scoring import load_judge, passing
 
 # Each figure's heading, and the formats of its mean and of its spread.
 _COLUMNS = {
@@ -63,15 +64,17 @@ def compare(
     variants["blind"] = replace(settings, architecture=architectures[0], blind=True)
     numbers = range(settings.seed, settings.seed + whole_number("`seeds`", seeds, 1))
     runs = {name: {f"{name}-seed{n}": replace(variants[name], seed=n) for n in numbers} for name in variants}
-    test = None if judge is None else TuringTest(judge, images, device)
+    saved = None if judge is None else load_judge(judge, device)
 
     def with_pass_rate(results: pd.DataFrame, figures: dict[str, float]) -> dict[str, float]:
-        return figures | ({"passes_as_human": test.share_passing(results)} if test else {})
+        if saved is None:
+            return figures
+        passes, _ = passing(saved, results, images)
+        return figures | {"passes_as_human": float(np.nansum(passes) / max(1, np.isfinite(passes).sum()))}
 
-    with TemporaryDirectory() if output is None else nullcontext(output) as folder:
-        comparison = Comparison(
-            embedstore.open(store), feature, test_share, local_path(folder, "The captioners' folder"), device, split
-        )
+    with TemporaryDirectory() as scratch:
+        folder = local_path(output or scratch, "The captioners' folder")
+        comparison = Comparison(read_corpus(embedstore.open(store), feature, test_share, split), folder, device)
         comparison.check({run: each for group in runs.values() for run, each in group.items()})
         # First, so that a judge that cannot run here fails before any training.
         nearest = _summary("nearest-image", [with_pass_rate(*comparison.nearest_image())])
@@ -103,7 +106,7 @@ def format_comparison(document: dict[str, Any]) -> str:
         "",
         _LEGEND.format(results[0]["model"]),
     ]
-    if document["judge"] == SHIPPED:
+    if document["judge"] == "shipped":
         lines.append("passes: called human by the shipped judge, which was trained on captions of COCO val2017 photos.")
     elif document["judge"]:
         lines.append(f"passes: called human by {document['judge']}.")

@@ -138,7 +138,7 @@ def test_copies_stay_together_after_rows_are_added_without_their_photos(store, t
 
 @pytest.mark.parametrize(
     ("labels", "used"),
-    [(["", None, "", "machine"], "abc"), (["Real", "human", "", "ai"], "ab")],
+    [(["", None, "", "machine"], "abc"), (["Human-written", "human", "", "ai"], "ab")],
 )
 def test_unlabelled_captions_are_human_unless_others_are(tmp_path, labels, used):
     store = array_store(tmp_path / "s.zarr", {"image": [*"abcd"], "caption": "a dog", "label": labels})
