@@ -131,7 +131,7 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def _as_series(values: pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_nested(values.type) or pa.types.is_date(values.type):
+    if pa.types.is_nested(values.type) or pa.types.is_date(values.type) or pa.types.is_time(values.type):
         try:
             return pd.Series(values.to_pylist(), dtype=object)
         except (OverflowError, ValueError):  # Python has no date before the year 1 or after 9999

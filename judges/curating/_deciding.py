@@ -13,7 +13,7 @@ import xxhash
 from embedstore import InputError, __version__
 from embedstore.table._shards import Shard
 from embedstore.table._table import Table
-from embedstore.table.formats._copying import RecordVerdicts
+from embedstore.table.formats._base import RecordVerdicts
 
 from ..saved._decisions import JUDGED, REASONS, Assessment, DecisionRule, Rule, least_rate
 from ._judging import Judging, Source

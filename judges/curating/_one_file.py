@@ -23,7 +23,7 @@ from embedstore.table._files import COMPRESSED_SUFFIXES, format_suffix, stamp
 from embedstore.table._shards import Shard
 from embedstore.table._table import stack
 from embedstore.table._writing import csv_text
-from embedstore.table.formats._copying import unclashed
+from embedstore.table.formats._base import unclashed
 from embedstore.table.formats._parquet import kept_rows, with_class_names
 
 from ._deciding import Deciding

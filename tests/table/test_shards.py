@@ -227,6 +227,25 @@ def test_classes_have_the_names_in_each_files_footer(tmp_path):
     assert read_table(tmp_path).label.tolist() == ["cat", "dog", "", "", "dog", "cat", "", ""]
 
 
+@pytest.mark.slow
+def test_classes_in_lists_and_objects_have_their_names_too(tmp_path):
+    import datasets
+
+    kind = datasets.ClassLabel(names=["cat", "dog"])
+    features = datasets.Features(text=datasets.Value("string"), tags=datasets.Sequence(kind), about={"kind": kind})
+    cells = {"text": ["a", "b"], "tags": [[1, 0], []], "about": [{"kind": 1}, {"kind": 0}]}
+    datasets.Dataset.from_dict(cells, features).to_parquet(tmp_path / "0.parquet")
+    rows = read_table(tmp_path, columns={"label": "about.kind"})
+    assert (rows.label.tolist(), rows.tags.tolist()) == (["dog", "cat"], ['["dog", "cat"]', "[]"])
+
+
+@pytest.mark.parametrize("notes", ["{broken", '{"info": null}'])
+def test_a_footer_that_names_no_classes_does_no_harm(tmp_path, notes):
+    table = pa.table({"text": ["a"], "label": [1], "time": pa.array([1], pa.time64("ns"))})
+    pq.write_table(table.replace_schema_metadata({"huggingface": notes}), tmp_path / "0.parquet")
+    assert read_table(tmp_path).label.tolist() == [1]
+
+
 def test_far_off_dates_keep_their_value(tmp_path):
     dates, far = [datetime(9999, 12, 31), datetime(1503, 1, 1)], pa.array([400 * 10**9, 0], pa.timestamp("s"))
     table = pa.table({"caption": ["a", "b"], "date": pa.array(dates, pa.timestamp("us"))})
@@ -243,3 +262,10 @@ def test_metadata_files_are_found_at_any_depth(tmp_path):
         (tmp_path / folder / "metadata.csv").write_text(f"file_name,text\n1.png,{folder}")
     expected = [["test/dog/1.png", "test/dog", "test"], ["train/cat/1.png", "train/cat", "train"]]
     assert read_table(tmp_path).to_numpy().tolist() == expected
+
+
+def test_a_subfolder_or_a_partition_is_a_split_only_if_it_is_named_so(tmp_path):
+    for name in ("photos/images/metadata.csv", "logs/env=dev/0.csv", "logs/env=test/0.csv"):
+        touch(tmp_path, name)
+        (tmp_path / name).write_text("file_name,text\n1.png,a dog")
+    assert [list(read_table(tmp_path / name))[2:] for name in ("photos", "logs")] == [[], ["env"]]

@@ -20,8 +20,7 @@ from .._shards import Shard
 from .._table import Origin, Piece
 from . import _parquet as parquet
 from . import _tar as tar
-from ._base import ReadOptions, TextFile
-from ._copying import RecordVerdicts
+from ._base import ReadOptions, RecordVerdicts, TextFile
 from ._spreadsheets import read_workbook
 from ._text import read_text
 

@@ -14,8 +14,7 @@ from ..._errors import InputError
 from ...photos._names import stem
 from .._columns import path_steps, role_of
 from .._table import Origin, Piece, as_text
-from ._base import ReadOptions, TextFile, numbered_batches
-from ._copying import RecordVerdicts, unclashed
+from ._base import ReadOptions, RecordVerdicts, TextFile, numbered_batches, unclashed
 
 _START_CHARACTERS = 1 << 16
 # A longer list is parsed a record at a time, because Python's objects take ten times the memory of their text.
@@ -169,7 +168,7 @@ def _find_records(document: Any, file: TextFile, options: ReadOptions) -> list[A
     # Each image's name holds a caption, an object, or a list of those.
     records = []
     for image, value in document.items():
-        for entry in value if isinstance(value, list) else [value]:
+        for entry in (value or [None]) if isinstance(value, list) else [value]:
             record = {"caption": entry} if isinstance(entry, str | None) else entry
             is_whole = not isinstance(record, dict) or (record is entry and _has_role(record, "image", options))
             records.append(record if is_whole else {"image": image, **record})

@@ -20,8 +20,7 @@ from ...photos._names import member_name
 from .._columns import same_name
 from .._files import is_decompressed, open_input, temporary_copy
 from .._table import Origin, Piece, as_frame
-from ._base import ReadOptions
-from ._copying import RecordVerdicts, unclashed
+from ._base import ReadOptions, RecordVerdicts, unclashed
 
 FORM = "Parquet"
 # The name of a photo that has no path of its own.
@@ -77,16 +76,32 @@ def read(path: Location, binary: BinaryIO, options: ReadOptions) -> Iterator[Pie
 
 def with_class_names(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """Replace the numbers of classes by the names that Hugging Face gives them in a file's ``schema``."""
-    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = about.get("info", {}).get("features") or {}
-    for number, field in enumerate(table.schema):
-        feature = features.get(field.name)
-        if pa.types.is_integer(field.type) and isinstance(feature, dict) and feature.get("names"):
-            # A row without a class has -1. A number without a name stays, as text.
-            codes, names = table[number].cast(pa.int64()), pa.array(["", *map(str, feature["names"])])
-            named = names.take(pc.index_in(codes, pa.array(range(-1, len(names) - 1), pa.int64())))
-            table = table.set_column(number, field.name, pc.coalesce(named, codes.cast(pa.string())))
+    try:
+        features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (TypeError, KeyError, ValueError):  # it has no such notes
+        return table
+    for number, name in enumerate(table.column_names):
+        if '"names": [' in json.dumps(features.get(name)):
+            table = table.set_column(number, name, _class_names(table[number].combine_chunks(), features[name]))
     return table
+
+
+def _class_names(values: pa.Array, feature: Any) -> pa.Array:
+    """Return values with their classes named, in lists and structs too."""
+    if isinstance(feature, list) or {"_type", "feature"} <= set(feature):
+        return _class_names(values, feature[0] if isinstance(feature, list) else feature["feature"])
+    if pa.types.is_struct(values.type):
+        parts = {part.name: _class_names(values.field(part.name), feature.get(part.name, {})) for part in values.type}
+        return pa.StructArray.from_arrays(list(parts.values()), list(parts), mask=values.is_null())
+    if hasattr(values.type, "value_field"):
+        offsets = np.cumsum([0, *pc.list_value_length(values).fill_null(0).to_numpy()], dtype=np.int32)
+        return pa.ListArray.from_arrays(offsets, _class_names(values.flatten(), feature), mask=values.is_null())
+    if not pa.types.is_integer(values.type) or not feature.get("names"):
+        return values
+    # A row without a class has -1. A number without a name stays, as text.
+    codes, names = values.cast(pa.int64()), pa.array(["", *map(str, feature["names"])])
+    named = names.take(pc.index_in(codes, pa.array(range(-1, len(names) - 1), pa.int64())))
+    return pc.coalesce(named, codes.cast(pa.string()))
 
 
 def photo_cells(path: Location, binary: BinaryIO) -> dict[str, Cell]:

@@ -20,8 +20,7 @@ from ...photos._names import PHOTO_SUFFIX
 from .._columns import OWN_COLUMNS, role_of, same_name, tidy_name
 from .._table import Origin, Piece
 from .._writing import has_our_quotes, quote_formula, unquote_formula
-from ._base import HEAD_LINES, ReadOptions, TextFile, no_header_error, numbered_batches
-from ._copying import RecordVerdicts, unclashed
+from ._base import HEAD_LINES, ReadOptions, RecordVerdicts, TextFile, no_header_error, numbered_batches, unclashed
 
 SEPARATORS = ",;\t|"
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')

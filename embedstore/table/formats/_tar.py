@@ -18,8 +18,7 @@ from ..._errors import InputError, more, warn
 from ..._io.urls import Location
 from ...photos._names import PHOTO_SUFFIXES, member_name
 from .._table import Origin, Piece, column_argument
-from ._base import LINE_CHARACTERS, ReadOptions, numbered_batches
-from ._copying import RecordVerdicts
+from ._base import LINE_CHARACTERS, ReadOptions, RecordVerdicts, numbered_batches
 from ._folders import CAPTION_EXTENSIONS, samples_piece, text_extensions
 
 # The mark in a first header, or the zeros of a tar without members.
@@ -34,8 +33,8 @@ _PAX_HEADER, _SYMBOLIC_LINK = b"x2"
 _LONG_NAMES = {ord("L"): b"path", ord("K"): b"linkpath"}
 _PAX_RECORD = re.compile(rb"^\d+ (path|linkpath|size)=(.*)$", re.MULTILINE)
 _PHOTO_EXTENSIONS = tuple(suffix[1:] for suffix in PHOTO_SUFFIXES)
-# Hidden files, such as macOS adds, and notes on the data set.
-_NO_SAMPLE = re.compile(r"(?:^|/)(?:\.[^/]*|(?:README|LICENSE)(?:\.\w+)?)$")
+# Hidden files, such as macOS adds, a NAS's thumbnails, and notes on the data set.
+_NO_SAMPLE = re.compile(r"(?:^|/)(?:\.[^/]*|@eaDir/.*|(?:README|LICENSE)(?:\.(?:txt|md|rst))?)$")
 # The member that `predict` adds to each sample.
 _OUR_EXTENSION = "verdict.json"
 

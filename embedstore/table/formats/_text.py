@@ -11,8 +11,7 @@ from ..._errors import InputError
 from ...photos._names import PHOTO_SUFFIX
 from .._columns import OWN_COLUMNS, role_of
 from .._table import Piece, column_argument
-from ._base import ReadOptions, TextFile, no_header_error, numbered_batches
-from ._copying import RecordVerdicts
+from ._base import ReadOptions, RecordVerdicts, TextFile, no_header_error, numbered_batches
 from ._json import read_json
 from ._spreadsheets import SEPARATORS, Header, delimited_header, kept_text, read_delimited, split_line
 
@@ -125,14 +124,14 @@ def _heads_a_table(header: Header, head: Sequence[str], file: TextFile, options:
         return True
     rows = [cells for line in head[header.last :] if header.is_data(cells := split_line(line, header.separator))]
     whole = [cells for cells in rows if len(cells) == len(header.names)]
-    is_grid, is_first = 2 * len(whole) > len(rows), not "".join(head[: header.line - 1]).strip()
-    has_values = any(all(map(_TABLE_CELL.fullmatch, column)) for column in zip(*whole, strict=True))
-    # Only a header at the top has no lines above it to lose, so one row under it is not enough for any other.
-    if is_grid and has_values and (is_first or len(whole) > 1 or set(header.names) <= set(OWN_COLUMNS)):
-        return True
-    if not is_first or f"{header.separator} " in header.text:
-        return False
-    if set(header.names) <= set(OWN_COLUMNS) and ("caption" in header.names or is_grid):
+    is_grid, is_ours = 2 * len(whole) > len(rows), set(header.names) <= set(OWN_COLUMNS)
+    has_values = is_grid and any(all(map(_TABLE_CELL.fullmatch, column)) for column in zip(*whole, strict=True))
+    if above := [split_line(line, header.separator) for line in head[: header.line - 1] if line.strip()]:
+        # The lines above a header are left out, so they must be a title, and no lists themselves.
+        return has_values and (is_ours or (len(whole) > 1 and not any("".join(cells[1:]) for cells in above)))
+    if has_values or f"{header.separator} " in header.text:
+        return has_values
+    if is_ours and ("caption" in header.names or is_grid):
         return True
     if is_grid and len(header.names) > 1:
         raise InputError(

@@ -1,12 +1,17 @@
 import csv
 import io
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
+from embedstore.table._reading import find_shards
+from embedstore.table.formats._base import RecordVerdicts
+from embedstore.table.formats._choosing import copy_shard
 from tests.table.samples import load_table
 
 CLEAN = 'image,caption,label,fold\na.jpg,"None, café\nand ""more""",human,007\nb.jpg,null,machine,\n'
@@ -125,3 +130,12 @@ def test_sparks_backslashes_are_named(tmp_path):
 def test_a_row_with_an_empty_list_of_captions_stays(tmp_path):
     rows = read(tmp_path, "image,captions\n1,\"['a', 'b']\"\n2,[]\n3,['c']\n").rows
     assert rows.to_dict("list") == {"image": list("1123"), "caption": ["a", "b", "", "c"]}
+
+
+def test_filtering_a_file_without_a_header_keeps_rows_of_several_lines_whole(tmp_path):
+    start, last = "".join(f"{n}.jpg,a dog\n" for n in range(20)), '21.jpg,"a cat\nasleep"\n'
+    table = read(tmp_path, f'{start}20.jpg,"a bus\nat night"\n{last}')
+    kept, cells = table.lines != 21, pa.table({"p": np.zeros(22)})
+    verdicts = RecordVerdicts(table.lines, kept, cells, True, True, table.origins[0])
+    copy_shard(find_shards(tmp_path / "t.csv")[0], tmp_path / "copy.csv", verdicts)
+    assert (tmp_path / "copy.csv").read_text() == start + last

@@ -157,6 +157,7 @@ def read(tmp_path, name, content, **options):
         ("t.jsonl", '{"file_name": "1.jpg", "text": ["a", "b"]}', ["a", "b"]),
         ("t.dat", {"model": "x", "results": [{"image_id": 1, "caption": 7}, {"image_id": 2}]}, ["7", ""]),
         ("t.json", ["a", "b"], ["a", "b"]),
+        ("t.json", {"1.jpg": [], "2.jpg": ["a"]}, ["", "a"]),
         ("t.csv", "text,task\na dog,caption\na cat,vqa\n", ["a dog", "a cat"]),
         ("t.csv", "text,medium,by\na dog,photo,model\na cat,drawing,ann\n", ["a dog", "a cat"]),
         ("t.csv", "Description,my study\nid,caption\n1,a dog\n", ["a dog"]),
@@ -176,6 +177,8 @@ def test_odd_layouts(tmp_path, name, content, expected):
         ["a dog", "caption", "a cat"],
         ["text", "a dog"],
         ["1girl, solo", "text, poster", "2020, calendar"],
+        ["photo, outdoors, 2020", "caption, meme, joke", "sign, text, 1999", "man, hat, 2001"],
+        ["human, dog, park", "text, logo, sign", "human, cat, sofa", "human, hat, rain"],
     ],
 )
 def test_a_list_of_tags_is_no_header(tmp_path, lines):

@@ -122,3 +122,8 @@ def test_links_give_what_tarfile_extracts(tmp_path, form):
         archive.add(folder / "d.png", "d.png")
     with pytest.warns(UserWarning, match="'d.png' is left out, as it links to no file"):
         assert len(read_table(path)) == 3
+
+
+def test_a_nas_gives_no_samples_and_a_photo_may_be_called_readme(tmp_path):
+    path = write_tar(tmp_path / "t.tar", dict.fromkeys(["README.md", "README.jpg", "@eaDir/README.jpg/S.jpg"], "x"))
+    assert read_table(path).image.tolist() == ["t.tar/README.jpg"]
