@@ -1,6 +1,10 @@
-"""The plain metrics of one trial, their summary over trials, and the calibration curve."""
+"""The metrics of one trial, their summary over trials, and the calibration curve.
 
-from collections.abc import Callable
+``truth`` and ``predicted`` are like ``Target.y``. With two classes ``scores`` is (n,), and class 1 is the positive
+one. With more, or with several labels, it is (n, classes).
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,50 +12,108 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
 from ..training._target import Target
-from ._bootstrap import Draws, estimate, mean_of_defined
+from ._bootstrap import Draws, Resamples, estimate, mean_of_defined, ratio
 
-CALIBRATION_BINS = 10
+UNDEFINED = np.array([np.nan])  # the draws of a metric that these rows cannot give
+_CALIBRATION_BINS = 10
+_MOST_THRESHOLDS = 200
 
 Figures = dict[str, Any]  # part of the JSON: a value, or None where it is undefined, for each metric's name
 
 
 def measure(truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, target: Target | None = None) -> Figures:
-    """Return one trial's metrics. ``truth`` is like ``Target.y``, and holds every class if it holds classes.
+    """Return the metrics of rows that hold every class, without intervals. By default the classes are 0 and 1."""
+    as_they_are = Resamples(np.zeros(len(truth), np.intp), np.ones((1, 1)))
+    draws = metric_draws(as_they_are, truth, predicted, scores, target)
+    return trial_figures(draws, truth, predicted, target.names if target else ["0", "1"])
 
-    With two classes ``scores`` is (n,) and class 1 is the positive one. Otherwise it is (n, classes), the two error
-    rates are None, and AUROC and average precision are means of each class against the rest; but the latter is that
-    of the positive class if ``target`` has one. A label that is on all of the rows or on none joins no mean.
+
+def metric_draws(
+    resamples: Resamples, truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, target: Target | None
+) -> dict[str, Draws]:
+    """Return draws of the metrics. Average precision is not resampled, nor is the AUROC of over two classes.
+
+    Those two are means of each class against the rest, but the former is that of the positive class if there is one.
     """
     if truth.dtype.kind == "f":
-        draws = regression_metrics(truth, predicted, lambda values: values.mean(keepdims=True))
-        return {name: estimate(values) for name, values in draws.items()}
-    binary, n_classes = scores.ndim == 1, 2 if scores.ndim == 1 else scores.shape[1]
-    # The rates all come from these counts. Each of scikit-learn's scorers would count again.
-    if truth.ndim == 1:
-        confusion = np.bincount(truth * n_classes + predicted, minlength=n_classes**2).reshape(n_classes, -1)
-        correct, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    else:
-        correct, actual, called = (truth & predicted).sum(axis=0), truth.sum(axis=0), predicted.sum(axis=0)
-    actual = np.where((actual > 0) & (actual < len(truth)), actual, np.nan)
-    recall, false_alarms = correct / actual, (called - correct) / (len(truth) - actual)
-    by_class = {"precision": correct / np.maximum(called, 1), "recall": recall, "f1": 2 * correct / (actual + called)}
+        return _regression_draws(resamples, truth, predicted)
+    binary = scores.ndim == 1
+    false_positives, false_negatives = resamples.means(truth != predicted, truth, 2) if binary else [UNDEFINED] * 2
     areas, precisions = np.transpose([_ranking_metrics(*each) for each in one_against_rest(truth, scores)])
     if target and target.positive is not None and not binary:
         precisions = precisions[[target.classes.index(target.positive)]]
     return {
-        "accuracy": _mean((truth == predicted).reshape(len(truth), -1).all(axis=1)),
-        "balanced_accuracy": _mean(recall if truth.ndim == 1 else (recall + 1 - false_alarms) / 2),
-        "false_positive_rate": float(false_alarms[1]) if binary else None,
-        "false_negative_rate": float(false_alarms[0]) if binary else None,
-        "auroc": _mean(areas),
-        "average_precision": _mean(precisions),
-        "macro_f1": _mean(by_class["f1"]),
-        "per_class": {
-            name: {key: estimate(values[code:]) for key, values in by_class.items()}
-            for code, name in enumerate(target.names if target else map(str, range(n_classes)))
-        },
-        **({"confusion": confusion.tolist()} if truth.ndim == 1 else {}),
+        "accuracy": resamples.mean((truth == predicted).reshape(len(truth), -1).all(axis=1)),
+        "balanced_accuracy": balanced_accuracy(resamples, truth, predicted, 2 if binary else scores.shape[1]),
+        "false_positive_rate": false_positives,
+        "false_negative_rate": false_negatives,
+        "auroc": _auroc(resamples, truth, scores) if binary else mean_of_defined(areas[:, None]),
+        "average_precision": mean_of_defined(precisions[:, None]),
     }
+
+
+def trial_figures(draws: dict[str, Draws], truth: np.ndarray, predicted: np.ndarray, classes: list[str]) -> Figures:
+    """Return the metrics on the rows as they are, and those of any classes. A label on no row has no recall or F1."""
+    figures: Figures = {name: estimate(values) for name, values in draws.items()}
+    if not classes:
+        return figures
+    if truth.ndim == 1:
+        confusion = np.bincount(truth * len(classes) + predicted, minlength=len(classes) ** 2).reshape(len(classes), -1)
+        correct, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+        figures["confusion"] = confusion.tolist()
+    else:
+        correct, actual, called = (truth & predicted).sum(axis=0), truth.sum(axis=0), predicted.sum(axis=0)
+    actual = np.where(actual > 0, actual, np.nan)
+    own = {"precision": correct / np.maximum(called, 1), "recall": correct / actual}
+    own["f1"] = 2 * correct / (actual + called)
+    per_class = {name: {key: estimate(own[key][code:]) for key in own} for code, name in enumerate(classes)}
+    return figures | {"macro_f1": _mean(own["f1"]), "per_class": per_class}
+
+
+def balanced_accuracy(resamples: Resamples, truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> Draws:
+    """Return the mean recall: undefined if the rows lack a class. A resample that lacks one averages the rest.
+
+    For several labels, it is the mean of that of each label's yes and no.
+    """
+    if truth.ndim == 2:
+        labels = zip(truth.T.astype(np.intp), predicted.T, strict=True)
+        return mean_of_defined([balanced_accuracy(resamples, *label, 2) for label in labels])
+    recalls = resamples.means(truth == predicted, truth, n_classes)
+    return np.where(np.isnan(recalls[:, 0]).any(), np.nan, mean_of_defined(recalls))
+
+
+def detection_rate(resamples: Resamples, truth: np.ndarray, scores: np.ndarray, percent: int) -> Draws:
+    """Return the share of positives above the lowest threshold that at most ``percent`` of the negatives exceed.
+
+    Each resample finds its own threshold, since at 1% most of the uncertainty lies there. The rate is undefined
+    for so few negatives that one of them is more than ``percent``.
+    """
+    negatives = np.sort(scores[truth == 0])[::-1]
+    if not (allowed := len(negatives) * percent // 100):
+        return np.full(resamples.weights.shape[1], np.nan)
+    reach = 10 * math.isqrt(allowed) + 10  # ten standard deviations of a resample's threshold, in ranks
+    ranks = allowed + np.arange(-reach, reach + 1, math.ceil(2 * reach / _MOST_THRESHOLDS))
+    thresholds = np.unique(negatives[np.append(ranks, [0, allowed]).clip(0, len(negatives) - 1)])
+    steps = len(thresholds) + 1
+    missed = len(thresholds) - np.searchsorted(thresholds, scores)  # thresholds that a row does not exceed
+    # For each class, the rows above each threshold from the highest down, and last all of them.
+    counts = resamples.totals(np.ones(len(truth)), truth * steps + missed, 2 * steps)
+    false, true = counts.reshape(2, steps, -1).cumsum(axis=1)
+    lowest = (100 * false[:-1] <= percent * false[-1]).sum(axis=0) - 1
+    return ratio(true[lowest, np.arange(len(lowest))], true[-1])
+
+
+def _auroc(resamples: Resamples, truth: np.ndarray, scores: np.ndarray) -> Draws:
+    """Return the AUROC, from DeLong's placements: the share of the other class that a row rightly ranks against.
+
+    AUROC is to first order a sum of their means, so no resample has to be ranked again.
+    """
+    others_below = rankdata(scores)
+    for code in (0, 1):
+        others_below[truth == code] -= rankdata(scores[truth == code])
+    share_below = others_below / np.bincount(truth)[1 - truth]
+    negatives, positives = resamples.means(np.where(truth, share_below, 1 - share_below), truth, 2)
+    return (positives + (negatives - negatives[0])).clip(0, 1)
 
 
 def _ranking_metrics(is_positive: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
@@ -65,13 +127,8 @@ def _ranking_metrics(is_positive: np.ndarray, scores: np.ndarray) -> tuple[float
     return area, ((n_positives - np.searchsorted(positives, positives)) / (n - below)).mean()
 
 
-def regression_metrics(
-    truth: np.ndarray, predicted: np.ndarray, mean: Callable[[np.ndarray], Draws]
-) -> dict[str, Draws]:
-    """Return draws of R², the mean absolute error and Spearman's correlation. ``mean`` gives those of a mean.
-
-    Spearman's correlation is Pearson's of the ranks, which a resample does not work out again.
-    """
+def _regression_draws(resamples: Resamples, truth: np.ndarray, predicted: np.ndarray) -> dict[str, Draws]:
+    """Return R², the mean absolute error, and Spearman's correlation, whose ranks no resample works out again."""
 
     def variance(values: np.ndarray) -> Draws:
         """NaN where the values are all equal, but for rounding."""
@@ -79,7 +136,7 @@ def regression_metrics(
         spread = squares - mean(centred) ** 2
         return np.where(spread > 1e-12 * squares, spread, np.nan)
 
-    a, b = (rankdata(values) - (len(values) + 1) / 2 for values in (truth, predicted))
+    mean, (a, b) = resamples.mean, (rankdata(values) - (len(values) + 1) / 2 for values in (truth, predicted))
     return {
         "r2": 1 - mean((truth - predicted) ** 2) / variance(truth),
         "mae": mean(np.abs(truth - predicted)),
@@ -128,7 +185,7 @@ def calibration_curve(truth: np.ndarray, probabilities: np.ndarray, came_true: n
 
     Bins hold equal numbers of rows, except that equal probabilities stay together.
     """
-    edges = np.quantile(probabilities, np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS, method="inverted_cdf")
+    edges = np.quantile(probabilities, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS, method="inverted_cdf")
     bins = np.unique(np.searchsorted(edges, probabilities), return_inverse=True)[1]
     weights = 1 / np.bincount(truth)[truth]
     total = np.bincount(bins, weights)

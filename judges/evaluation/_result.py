@@ -1,4 +1,4 @@
-"""``Evaluation``, which ``evaluate`` returns, and the ways to name one of its cells."""
+"""``Evaluation``, which ``evaluate`` returns: the JSON document behind it, and the ways to name one of its cells."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -13,12 +13,15 @@ from embedstore import InputError
 
 from ..training._selection import Selection
 from ..training._target import Task
-from ._document import Document
-from ._evidence import Evidence, difference
-from ._outcomes import Cell, Outcome
+from ._evidence import Evidence, describe_winner, difference
+from ._fitting import Cell, Outcome
+from ._metrics import Figures, measure, summarise
+from ._shortcuts import find_shortcuts
+from ._study import Study
 from ._tables import as_html, as_text, is_best
 
 CellName = str | int | tuple[str, int | None, str] | Mapping[str, Any]
+_Pair = tuple[Cell, Cell]
 
 
 class Evaluation:
@@ -65,12 +68,12 @@ class Evaluation:
     """
 
     def __init__(
-        self, document: Document, selection: Selection, evidence: dict[Cell, Evidence], on_test: Evidence | None
+        self, document: Figures, selection: Selection, evidence: dict[Cell, Evidence], on_test: Evidence | None
     ) -> None:
         self._document, self._selection, self._evidence = document, selection, evidence
         self.results, self.baseline, self.shortcuts = document["results"], document["baseline"], document["shortcuts"]
         self.best, self.warnings, self.notes = document["best"], document["warnings"], document["notes"]
-        self._trials = [trial for each in (*evidence.values(), on_test) if each for trial in each.trials]
+        self._trials = [(each.cell, trial) for each in (*evidence.values(), on_test) if each for trial in each.trials]
 
     def compare(self, a: CellName, b: CellName) -> dict[str, Any]:
         """Return the difference between two cells, with paired 95% intervals.
@@ -86,8 +89,7 @@ class Evaluation:
         dict
             Each metric of ``a`` less that of ``b``, and under ``"intervals"`` its ``[low, high]``.
         """
-        cells = list(self._evidence)
-        return difference(_find_cell(a, cells), _find_cell(b, cells), self._evidence)
+        return difference(*(self._evidence[_find_cell(name, list(self._evidence))] for name in (a, b)))
 
     def to_json(self) -> str:
         """Return the attributes, the comparisons and the run's settings as JSON, with null for undefined figures."""
@@ -110,7 +112,7 @@ class Evaluation:
         or of several labels, or none for a number. A column of the store that has one of those names gets the prefix
         ``input_``. If the cells were compared on val rows, it has those, and last the winner's test rows.
         """
-        return pd.concat(map(self._trial_predictions, self._trials), ignore_index=True)
+        return pd.concat([self._trial_predictions(*each) for each in self._trials], ignore_index=True)
 
     def __repr__(self) -> str:
         return as_text(self._document)
@@ -118,9 +120,9 @@ class Evaluation:
     def _repr_html_(self) -> str:
         return as_html(self._document)
 
-    def _trial_predictions(self, trial: Outcome) -> pd.DataFrame:
+    def _trial_predictions(self, cell: Cell, trial: Outcome) -> pd.DataFrame:
         target, test = self._selection.target, trial.split.test
-        keys = {**trial.cell._asdict(), "trial": trial.split.trial, "row": self._selection.rows[test]}
+        keys = {**cell._asdict(), "trial": trial.split.trial, "row": self._selection.rows[test]}
         verdicts = {"truth": target.decoded(trial.split.truth), "prediction": target.decoded(trial.predicted)}
         if target.task is not Task.NUMBER:
             score_names = ["score"] if target.is_binary else [f"score_{name}" for name in target.names]
@@ -130,7 +132,65 @@ class Evaluation:
         return pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1)
 
 
-def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[tuple[Cell, Cell]]:
+def describe(
+    study: Study, cells: dict[Cell, Evidence], on_test: Evidence | None, pairs: list[_Pair], notes: list[str]
+) -> Figures:
+    """Return each cell's figures, the winner, the baseline and shortcuts to hold them against, and the run's settings.
+
+    ``on_test`` is the winner's evidence on the test rows, if ``study`` compares the cells on val rows.
+    """
+    selection, target, n_scored = study.selection, study.target, [len(split.test) for split in study.splits]
+    results = [each.figures | {"shortcuts": []} for each in cells.values()]
+    shortcuts, warnings = find_shortcuts(study, results) if target.task is Task.CLASS else ({}, [])
+    return {
+        "results": results,
+        "best": describe_winner(study, list(cells.values()), on_test),
+        "baseline": _baseline(study),
+        "notes": notes,
+        "warnings": selection.warnings + warnings,
+        "shortcuts": shortcuts,
+        "comparisons": [difference(cells[a], cells[b]) for a, b in pairs if a in cells and b in cells],
+        "target": target.column,
+        "classes": target.classes,
+        "multilabel": target.task is Task.LABELS,
+        "positive_class": target.classes[1] if target.is_binary else target.positive,
+        "n_rows": len(selection.table),
+        "n_blank": selection.n_blank,
+        "group": selection.grouped_by,
+        "n_groups": int(selection.groups.max()) + 1,
+        "seed": study.seed,
+        "split": selection.split_column,
+        "test": str(selection.stores[1].path) if selection.stores[1:] else None,
+        "n_train": [len(split.train) for split in study.splits],
+        "n_val": n_scored if on_test else None,
+        "n_test": [len(trial.split.test) for trial in on_test.trials] if on_test else n_scored,
+        "seen_captions": _seen_captions(study),
+    }
+
+
+def _seen_captions(study: Study) -> dict[str, float] | None:
+    """Return, for each class, the share of its test rows whose caption is among the training rows."""
+    if study.unseen is None:
+        return None
+    truth = np.concatenate([split.truth for split in study.splits])
+    shares = np.bincount(truth, ~np.concatenate(study.unseen)) / np.bincount(truth)
+    return dict(zip(study.target.names, shares.tolist(), strict=True))
+
+
+def _baseline(study: Study) -> Figures:
+    """Return the metrics for always answering "machine", or else the commonest class, the mean, or no label."""
+    target, answers, trials = study.target, [], []
+    code = target.classes.index("machine") if "machine" in target.classes else np.bincount(target.codes).argmax()
+    for split in study.splits:
+        answer = {Task.CLASS: code, Task.NUMBER: split.y[split.train].mean(), Task.LABELS: False}[target.task]
+        scores = np.broadcast_to(0, (len(split.test), *target.score_shape))
+        trials.append(measure(split.truth, np.full_like(split.truth, answer), scores, target))
+        answers.append(answer)
+    always = target.classes[code] if target.task is Task.CLASS else [] if target.classes else float(np.mean(answers))
+    return {"always": always, **summarise(trials)}
+
+
+def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[_Pair]:
     """Return the pairs of cells that ``evaluate``'s ``compare`` names, so that a wrong name fails before any fit."""
     listed = list(pairs or [])
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed):

@@ -6,7 +6,6 @@ any rule could score from knowing only the image, and ``photo`` is what naive Ba
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,13 +16,12 @@ from embedstore.table._table import as_text
 from embedstore.table._where import column_text
 
 from ..classifiers._bayes import NaiveBayes
-from ..training._splitting import Split
 from ._bootstrap import estimate, interval, mean_of_defined
-from ._metrics import Figures
-from ._study import Study
+from ._metrics import Figures, balanced_accuracy
+from ._study import Split, Study
 
-LEAVES = 16
-UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter
+_LEAVES = 16
+_UNEVEN_MIX = 0.05  # how far above chance the photo's ceiling must be to matter
 _PUNCTUATION = re.compile(r"[^\w\s']")
 _FINDINGS = {
     "length": "Length alone (the numbers of words and characters) scores",
@@ -37,66 +35,43 @@ _ADVICE = {
     "photo": "Use images that have captions of every class.",
 }
 
-_Predictor = Callable[[Split], np.ndarray]  # gives the classes of a split's test rows
 
+def find_shortcuts(study: Study, cells: list[Figures]) -> tuple[dict[str, Figures], list[str]]:
+    """Return the score of each shortcut that the table allows, and a warning for each that may explain some cells.
 
-class _Reads(NamedTuple):
-    """What a feature may have read. One of unknown identity may have read anything."""
-
-    text: bool
-    formatting: bool
-    photo: bool
-
-
-def measure_shortcuts(study: Study, features: list[str]) -> dict[str, Figures]:
-    """Return the balanced accuracy and its interval for each shortcut that the table's columns allow."""
-    table, store, found = study.selection.table, study.selection.stores[0], {}
+    It may explain a cell whose feature can see it, if it gets most of the way from chance to the cell's score.
+    Its name is then added to that cell's ``shortcuts``.
+    """
+    table, store, chance = study.selection.table, study.selection.stores[0], 1 / study.n_classes
+    found, warnings, ceiling_matters = {}, [], False
     if study.captions is not None:
-        found["length"] = _score(study, _tree(study.captions[1]))
         spelling, spellings = pd.factorize(as_text(table["caption"]))
-        found["formatting"] = _score(study, _tree(np.fromiter(map(_formatting_cues, spellings), (bool, 5))[spelling]))
+        found["length"] = _score_tree(study, study.captions[1])
+        found["formatting"] = _score_tree(study, np.fromiter(map(_formatting_cues, spellings), (bool, 5))[spelling])
     images = pd.factorize(column_text(table, "image"))[0] if "image" in table else None
     if images is not None and _photo_is_beside_the_point(study, images):
         found["photo_ceiling"] = _score(study, lambda split: _best_possible(images[split.test], split.truth))
-        parts = (part for feature in features for part in store.parts(feature))
-        photo = next((part for part in parts if not _what_it_reads(store, [part]).text), None)
-        if photo and _is_uneven(found["photo_ceiling"], study):
-            X, judge = study.read(photo), NaiveBayes()
+        ceiling_matters = found["photo_ceiling"]["balanced_accuracy"] >= chance + _UNEVEN_MIX
+        parts = (part for cell in cells for part in store.parts(cell["feature"]))
+        if ceiling_matters and (photo := next((p for p in parts if "length" not in _visible_to(store, p)), None)):
+            X, judge, ceiling_matters = study.read(photo), NaiveBayes(), False
             found["photo"] = _score(study, lambda s: judge.fit(X.take(s.train), s.y[s.train]).predict(X.take(s.test)))
-    return found
 
-
-def possible_shortcuts(study: Study, shortcuts: dict[str, Figures], cell: Figures) -> list[str]:
-    """Return the shortcuts that a cell's feature can see, and that get most of the way from chance to its score."""
-    reads, chance = _what_it_reads(study.selection.stores[0], [cell["feature"]]), 1 / study.n_classes
-    uneven = "photo_ceiling" in shortcuts and _is_uneven(shortcuts["photo_ceiling"], study)
-    visible = {
-        "length": reads.text,
-        "formatting": reads.formatting,
-        "photo": reads.photo,
-        "photo_ceiling": reads.photo and uneven and "photo" not in shortcuts,
-    }
-    if not (bounds := cell["intervals"]["balanced_accuracy"]) or bounds[0] <= chance:
-        return []
-    threshold = chance + (cell["balanced_accuracy"] - chance) * 2 / 3
-    return [
-        name
-        for name, figures in shortcuts.items()
-        if visible[name] and figures["interval"][0] > chance and figures["balanced_accuracy"] >= threshold
-    ]
-
-
-def shortcut_warnings(shortcuts: dict[str, Figures], cells: list[Figures]) -> list[str]:
-    """Return a warning for each shortcut that may explain some of these cells."""
-    warnings = []
-    for name, figures in shortcuts.items():
-        if features := dict.fromkeys(cell["feature"] for cell in cells if name in cell["shortcuts"]):
+    above_chance = [cell for cell in cells if (cell["intervals"]["balanced_accuracy"] or [0])[0] > chance]
+    for name, figures in found.items():
+        kind, score = name.removesuffix("_ceiling"), figures["balanced_accuracy"]
+        if (figures["interval"] or [0])[0] <= chance or (name == "photo_ceiling" and not ceiling_matters):
+            continue
+        near = [cell for cell in above_chance if score >= chance + (cell["balanced_accuracy"] - chance) * 2 / 3]
+        explained = [cell for cell in near if kind in _visible_to(store, cell["feature"])]
+        for cell in explained:
+            cell["shortcuts"].append(name)
+        if features := ", ".join(dict.fromkeys(cell["feature"] for cell in explained)):
             warnings.append(
-                f"{_FINDINGS[name]} {figures['balanced_accuracy']:.3f} balanced accuracy on the same splits. "
-                f"That is at least two thirds as far above chance as the marked cells of {', '.join(features)}, "
-                f"and may explain them. {_ADVICE[name.removesuffix('_ceiling')]}"
+                f"{_FINDINGS[name]} {score:.3f} balanced accuracy on the same splits. That is at least two thirds "
+                f"as far above chance as the marked cells of {features}, and may explain them. {_ADVICE[kind]}"
             )
-    return warnings
+    return found, warnings
 
 
 def _photo_is_beside_the_point(study: Study, images: np.ndarray) -> bool:
@@ -117,30 +92,27 @@ def _formatting_cues(caption: str) -> tuple[bool, ...]:
     )
 
 
-def _is_uneven(ceiling: Figures, study: Study) -> bool:
-    """Return whether the mix of labels differs enough between images for the photo to be a shortcut."""
-    return ceiling["balanced_accuracy"] >= 1 / study.n_classes + UNEVEN_MIX
-
-
-def _score(study: Study, predict: _Predictor) -> Figures:
-    trials = [study.bootstrap.balanced_accuracy(s.test, s.truth, predict(s), study.n_classes) for s in study.splits]
-    draws = mean_of_defined(trials)
+def _score(study: Study, predict: Callable[[Split], np.ndarray]) -> Figures:
+    """Return the balanced accuracy, with its interval, of a rule that gives the classes of a split's test rows."""
+    draws = mean_of_defined(
+        [balanced_accuracy(study.resamples.take(s.test), s.truth, predict(s), study.n_classes) for s in study.splits]
+    )
     return {"balanced_accuracy": estimate(draws), "interval": interval(draws)}
 
 
-def _tree(cues: np.ndarray) -> _Predictor:
-    """Return a small decision tree on each row's ``cues``. It is fitted to the few distinct rows, weighted by count."""
+def _score_tree(study: Study, cues: np.ndarray) -> Figures:
+    """Score a small decision tree on each row's ``cues``. It is fitted to the few distinct rows, weighted by count."""
     of_row = pd.DataFrame(cues).groupby(list(range(cues.shape[1]))).ngroup().to_numpy()
     patterns = cues[np.unique(of_row, return_index=True)[1]]
 
     def predict(split: Split) -> np.ndarray:
         keys, classes, shares = _class_shares(of_row[split.train], split.y[split.train])
-        tree = DecisionTreeClassifier(max_leaf_nodes=LEAVES, min_weight_fraction_leaf=0.01, random_state=0)
+        tree = DecisionTreeClassifier(max_leaf_nodes=_LEAVES, min_weight_fraction_leaf=0.01, random_state=0)
         # Each row twice gives the same tree, and no warning that there are few rows for so many classes.
         tree.fit(patterns[keys.repeat(2)], classes.repeat(2), shares.repeat(2))
         return tree.predict(patterns)[of_row[split.test]]
 
-    return predict
+    return _score(study, predict)
 
 
 def _best_possible(keys: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -158,15 +130,16 @@ def _class_shares(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
     return pairs // len(totals), pairs % len(totals), counts / totals[pairs % len(totals)]
 
 
-def _what_it_reads(store: Store, features: list[str]) -> _Reads:
-    """Return what any of these features may have read. A derived one has read what its sources did."""
-    found = []
-    for record in (store.records.get(part) for name in features for part in store.parts(name)):
+def _visible_to(store: Store, feature: str) -> set[str]:
+    """Return the shortcuts that a feature may have read: those of its sources, or all if its identity is unknown."""
+    found: set[str] = set()
+    for record in map(store.records.get, store.parts(feature)):
         if record and record.sources:
-            found.append(_what_it_reads(store, list(record.sources)))
+            found.update(*(_visible_to(store, source) for source in record.sources))
         elif record and record.identity:
-            normalisation = record.identity.get("normalisation")
-            found.append(_Reads(normalisation is not None, normalisation == "none", "image_keys" in record.arrays))
+            text = record.identity.get("normalisation")
+            reads = {"length": text is not None, "formatting": text == "none", "photo": "image_keys" in record.arrays}
+            found.update(kind for kind in reads if reads[kind])
         else:
-            found.append(_Reads(True, True, True))
-    return _Reads(*map(any, zip(*found, strict=True)))
+            found.update(_ADVICE)
+    return found

@@ -51,6 +51,7 @@ class SplitFeatures:
         wanted = X.n_columns > WIDE and (classifiers_use_gram or bool(sizes))
         self._has_gram = wanted and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
         self.free_memory = memory - gram_bytes if self._has_gram else memory
+        self._workspace = min(self.free_memory, _GRAM_WORKSPACE)  # it sets the rounding of sums, so cache keys hold it
 
         self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)
         self._solver = "shared gram"
@@ -84,21 +85,16 @@ class SplitFeatures:
         key = ("scores", self.X.fingerprint(), xxhash.xxh3_64_hexdigest(train.tobytes()), method)
         return cached(key, (len(self.X), self.n_components), np.float32, compute)
 
-    @property
-    def _workspace(self) -> int:
-        """The bytes for computing the Gram matrix. They set the rounding of its sums, so cache keys hold them."""
-        return min(self.free_memory, _GRAM_WORKSPACE)
-
     @cached_property
     def _gram(self) -> np.ndarray:
-        key = ("gram", self.X.fingerprint(), self._workspace)
-        return cached(key, (len(self.X),) * 2, np.float64, self._inner_products)
-
-    def _inner_products(self) -> np.ndarray:
         """The Gram matrix. Rows far from zero are centred first, which changes no split's result but its rounding."""
-        gram = gram_matrix(self.X, self._workspace)
-        centre = gram.mean()
-        if centre <= FAR * (gram.diagonal().mean() - centre):
-            return gram
-        del gram
-        return gram_matrix(rescaled(self.X, column_moments(self.X), standardize=False), self._workspace)
+
+        def compute() -> np.ndarray:
+            gram = gram_matrix(self.X, self._workspace)
+            centre = gram.mean()
+            if centre <= FAR * (gram.diagonal().mean() - centre):
+                return gram
+            del gram
+            return gram_matrix(rescaled(self.X, column_moments(self.X), standardize=False), self._workspace)
+
+        return cached(("gram", self.X.fingerprint(), self._workspace), (len(self.X),) * 2, np.float64, compute)

@@ -1,5 +1,6 @@
 """All that an evaluation settles before any fit: its rows, its splits, and which generator wrote each caption."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,63 +14,72 @@ from embedstore.store._derived import projection_notes
 from embedstore.table._columns import TEST, TRAIN, VALIDATION
 
 from ..training._selection import Selection, normalised_captions
-from ..training._splitting import QUARTERS, Split, trial_fold, trial_quarter
-from ..training._target import Task
-from ._bootstrap import Bootstrap
+from ..training._splitting import QUARTERS, trial_fold, trial_rng
+from ..training._target import Target, Task
+from ._bootstrap import resample
 
 _USUAL_TRIALS = 5
 MOST_GENERATORS = 100  # beyond, `source` holds something else, such as a URL for each row
+
+
+class Split(NamedTuple):
+    """The rows that one trial trains and tests on."""
+
+    train: np.ndarray
+    test: np.ndarray
+    y: np.ndarray  # what is to be predicted for every row in this trial
+    trial: int
+    left_out: int | None = None  # the number of a generator that is tested but not trained on
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.y[self.test]
 
 
 class Generators(NamedTuple):
     """The models that wrote the machine captions, and which of them wrote each row."""
 
     names: list[str]
-    # For each row, the number of its generator; then one number for humans, and one for machines without a name.
-    codes: np.ndarray
+    codes: np.ndarray  # a row's place in `names`. The next number is for humans, and the one after for the unnamed.
     human_class: int
 
-    @property
-    def human(self) -> int:
-        """The number that ``codes`` gives to the human rows."""
-        return len(self.names)
 
-
+@dataclass
 class Study:
     """The rows and splits that all cells of an evaluation share.
 
-    ``splits`` has one split for each trial. ``left_out`` has those splits again, each without one generator's
-    training rows, under ``leave_one_out``. With ``shuffle``, each trial permutes the labels. With
-    ``on_validation``, the val rows of a split column are tested in place of its test rows.
+    ``splits`` has one split for each trial. Under ``leave_one_out``, ``all_splits`` also has those again, each
+    without one generator's training rows.
     """
 
-    def __init__(
-        self,
-        selection: Selection,
-        trials: int | None,
-        seed: int,
-        shuffle: bool,
-        leave_one_out: bool,
-        on_validation: bool = False,
-    ) -> None:
-        self.selection, self.target, self.seed, self._shuffle = selection, selection.target, seed, shuffle
-        self.n_classes = len(self.target.classes)
-        if (sides := selection.sides) is None:
-            self.splits = [self._random_split(trial) for trial in range(trials or _USUAL_TRIALS)]
+    selection: Selection
+    trials: int | None
+    seed: int
+    shuffle: bool  # whether each trial permutes the labels
+    leave_one_out: bool
+    on_validation: bool = False  # whether the val rows of a split column are tested in place of its test rows
+
+    def __post_init__(self) -> None:
+        self.target, self.n_classes = self.selection.target, len(self.selection.target.classes)
+        if (sides := self.selection.sides) is None:
+            self.splits = [self._random_split(trial) for trial in range(self.trials or _USUAL_TRIALS)]
         else:
-            tested = sides == (VALIDATION if on_validation else sides.max())
-            self.splits = self._fixed_splits(sides == TRAIN, tested, trials)
-        self.generators = _find_generators(selection)
-        self.left_out = _leave_one_out_splits(self.splits, self.generators) if leave_one_out else []
+            self.splits = self._fixed_splits(
+                sides == TRAIN, sides == (VALIDATION if self.on_validation else sides.max())
+            )
+        self.generators = _find_generators(self.selection)
+        self.all_splits = self.splits + (_leave_one_out(self.splits, self.generators) if self.leave_one_out else [])
+        self.resamples = resample(self.selection.groups, np.concatenate([s.test for s in self.splits]), self.seed)
 
     @property
     def can_validate(self) -> bool:
         """Whether there are val rows of every class, besides the test rows."""
-        sides = self.selection.sides
-        if sides is None or not {VALIDATION, TEST} <= set(np.unique(sides)):
-            return False
-        orders = (self._order(split.trial) for split in self.splits)
-        return all(np.bincount(self.target.codes[order], sides == VALIDATION).all() for order in orders)
+        sides, targets = self.selection.sides, map(self._target, range(len(self.splits)))
+        return (
+            sides is not None
+            and TEST in sides
+            and all(np.bincount(t.codes, sides == VALIDATION).all() for t in targets)
+        )
 
     def read(self, feature: str) -> LazyFeature:
         """The selected rows of a feature. A second store must hold it under the same identity."""
@@ -80,9 +90,9 @@ class Study:
     def notes(self, features: list[str]) -> list[str]:
         """The sentences that must stand beside the scores on these features."""
         (store, *others), sides, notes = self.selection.stores, self.selection.sides, list(self.selection.notes)
-        if sides is not None and sides.max() == VALIDATION:
+        if sides is not None and TEST not in sides:
             notes.append(f"'{self.selection.split_column}' has no test rows, so its val rows were tested.")
-        elif sides is not None and VALIDATION in sides and VALIDATION not in sides[self.tested]:
+        elif sides is not None and VALIDATION in sides and not self.on_validation:
             notes.append(
                 f"The {np.count_nonzero(sides == VALIDATION):,} val rows were neither trained on nor tested. "
                 "They pick among several cells, if they hold every class."
@@ -93,19 +103,9 @@ class Study:
                 for part in Recipe.of(store, feature).parts
                 if others and not part.identity
             ]
-        if self._shuffle:
+        if self.shuffle:
             notes.append("The labels were shuffled, as a control: every judge should be at chance.")
         return list(dict.fromkeys(notes))
-
-    @property
-    def tested(self) -> np.ndarray:
-        """The test rows of all trials."""
-        return np.concatenate([split.test for split in self.splits])
-
-    @cached_property
-    def bootstrap(self) -> Bootstrap:
-        """The resamples of the tested groups, which all intervals share."""
-        return Bootstrap(self.selection.groups, self.tested, self.seed)
 
     @cached_property
     def captions(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -120,30 +120,28 @@ class Study:
         texts = self.captions[0]
         return [~np.isin(texts[split.test], texts[split.train], kind="table") for split in self.splits]
 
-    def _order(self, trial: int) -> np.ndarray | slice:
-        """For each row, the row whose label it gets in this trial."""
+    def _target(self, trial: int) -> Target:
         rng = np.random.default_rng([self.seed, 1, trial])
-        return rng.permutation(len(self.target.y)) if self._shuffle else slice(None)
+        return self.target._replace(y=rng.permutation(self.target.y)) if self.shuffle else self.target
 
     def _random_split(self, trial: int) -> Split:
-        target, order = self.target, self._order(trial)
-        train, test = trial_fold(target.codes[order], self.selection.groups, target.names, trial, self.seed)
-        return Split(train, test, target.y[order], trial)
+        target = self._target(trial)
+        return Split(*trial_fold(target.codes, self.selection.groups, target.names, trial, self.seed), target.y, trial)
 
-    def _fixed_splits(self, trained: np.ndarray, tested: np.ndarray, trials: int | None) -> list[Split]:
+    def _fixed_splits(self, trained: np.ndarray, tested: np.ndarray) -> list[Split]:
         """The splits that a column or a second store decides. Trials take turns with the groups on both sides."""
         groups, splits = self.selection.groups, []
         on_both = np.intersect1d(groups[tested], groups[trained])
-        shared = np.isin(groups, on_both)
-        for trial in range(trials or (QUARTERS if len(on_both) else 1)):
-            held_out, order = np.isin(groups, trial_quarter(on_both, trial, self.seed)), self._order(trial)
-            train, test = np.flatnonzero(trained & ~held_out), np.flatnonzero(tested & (held_out | ~shared))
-            splits.append(Split(train, test, self.target.y[order], trial))
+        for trial in range(self.trials or (QUARTERS if len(on_both) else 1)):
+            quarter = trial_rng(trial, self.seed).permutation(on_both)[trial % QUARTERS :: QUARTERS]
+            train, target = trained & ~np.isin(groups, quarter), self._target(trial)
+            test = tested & ~np.isin(groups, groups[train])
+            splits.append(Split(np.flatnonzero(train), np.flatnonzero(test), target.y, trial))
             for side, rows in (("training", train), ("test", test)):
-                if len(absent := np.setdiff1d(self.target.codes, self.target.codes[order][rows])):
+                if not (counts := np.bincount(target.codes, rows)).all():
                     ignore = ', or ignore the split column with `split="none"`' if self.selection.split_column else ""
                     raise InputError(
-                        f"The {side} rows have no '{self.target.classes[absent[0]]}', and every class must be both "
+                        f"The {side} rows have no '{target.classes[counts.argmin()]}', and every class must be both "
                         f"trained on and tested. Add such rows, or leave the class out with `where`{ignore}. "
                         "To score rows of one class, use `embedstore train` and `embedstore predict`."
                     )
@@ -165,7 +163,7 @@ def _find_generators(selection: Selection) -> Generators | None:
     return Generators(names, np.select([is_human, codes < 0], [len(names), len(names) + 1], codes), human_class)
 
 
-def _leave_one_out_splits(splits: list[Split], generators: Generators | None) -> list[Split]:
+def _leave_one_out(splits: list[Split], generators: Generators | None) -> list[Split]:
     """For each split and each generator that it tests: train without it, and test on it and the humans."""
     if generators is None:
         raise InputError(
@@ -176,7 +174,7 @@ def _leave_one_out_splits(splits: list[Split], generators: Generators | None) ->
     for split in splits:
         trained, tested = generators.codes[split.train], generators.codes[split.test]
         for code in np.intersect1d(tested, range(len(generators.names))).tolist():
-            train, test = split.train[trained != code], split.test[(tested == code) | (tested == generators.human)]
+            train, test = split.train[trained != code], split.test[(tested == code) | (tested == len(generators.names))]
             if all(np.ptp(split.y[rows]) for rows in (train, test)):
                 result.append(split._replace(train=train, test=test, left_out=code))
     if not result:
