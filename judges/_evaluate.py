@@ -3,29 +3,25 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 from joblib import cpu_count
 
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
-from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, check_folders, image_folders
 from embedstore.store._locations import PathLike
 from embedstore.table._where import Where
 from embedstore.table._writing import write_csv
 
-from .classifiers._base import DEFAULT_MEMORY, Estimator, memory_budget
-from .evaluation._document import describe
-from .evaluation._evidence import cell_evidence
-from .evaluation._fitting import Grid
-from .evaluation._outcomes import Cell
-from .evaluation._result import CellName, Evaluation, find_pairs
+from .classifiers._base import DEFAULT_MEMORY, memory_budget
+from .evaluation._evidence import cell_evidence, ranked
+from .evaluation._fitting import Cell, Grid
+from .evaluation._result import CellName, Evaluation, describe, find_pairs
 from .evaluation._study import Study
-from .evaluation._winner import ranked
-from .training._arguments import Names, Sizes, checked_output, feature_names, open_store, pca_sizes
-from .training._estimators import JudgeLike, Judges, can_be_saved, make_classifier, name_judges, regresses
+from .training._arguments import Sizes, checked_output, open_store, pca_sizes
+from .training._estimators import Judges, can_be_saved, make_classifier, name_judges, regresses
 from .training._recommended import default_features, default_judges, is_from_the_thesis
 from .training._selection import select
 from .training._target import Label
@@ -34,7 +30,7 @@ from .training._train import train
 
 def evaluate(
     store: Store | PathLike,
-    features: Names = None,
+    features: str | Iterable[str] | None = None,
     judges: Judges = None,
     *,
     pca: Sizes = None,
@@ -146,78 +142,58 @@ def evaluate(
     if test is not None and str(split).lower() not in ("none", "false"):
         raise InputError("`split` and `test` each say which rows to test on. Give one of them.")
     if save is not None and (thesis or shuffle_labels):
-        raise InputError(
-            "`save` trains as `train` does, so its judge would not be that of `thesis` or `shuffle_labels`."
-        )
-    stores, folders = [open_store(each) for each in (store, test) if each is not None], image_folders(images)
-    predictions, report, save = _checked_outputs(stores, folders, predictions=predictions, report=report, save=save)
+        raise InputError("`save` trains as `train` does, which would not be that of `thesis` or `shuffle_labels`.")
+    if images and report is None:
+        raise InputError("`images` only finds the photos for a report. Add `report`, or drop it.")
+    stores = [open_store(each) for each in (store, test) if each is not None]
+    folders, outputs = check_folders(image_folders(images)), {}
+    for name, path in {"predictions": predictions, "report": report, "save": save}.items():
+        if path is not None:
+            outputs[name] = checked_output(path, [*(each.path for each in stores), *outputs.values()], f"`{name}`")
     if report is not None:
         from .report._page import write_report  # slow to import, so only when asked; but before the work
-    named_features, named_judges = feature_names(features), name_judges(judges)
-    features = named_features or default_features(stores, list(named_judges.values()))
+    named = name_judges(judges)
+    listed = [features] if isinstance(features, str) else [] if features is None else list(features)
+    for feature in listed:
+        stores[0].parts(feature)  # refuses an unknown one
+    features = list(dict.fromkeys(listed)) or default_features(stores, list(named.values()))
 
-    # 2. Choose the rows, and split them.
-    selection = select(stores, target, group, where, split, positive, regresses(named_judges.values()))
+    # 2. Choose the rows, split them, and list the cells with their classifiers.
+    selection = select(stores, target, group, where, split, positive, regresses(named.values()))
     study = on_test = Study(selection, trials, seed, shuffle_labels, leave_one_out)
-
-    # 3. List the cells, then train and test each on every split.
-    cells = _cells(study, features, sizes, named_judges, thesis, memory)
+    cells, n_rows = {}, max(len(each.train) for each in study.splits)
+    for feature, size in product(features, sizes):
+        as_thesis = thesis or is_from_the_thesis(feature)
+        usual = default_judges(stores[0], feature, size, study.target.task, n_rows, memory, as_thesis)
+        for name, judge in (named or name_judges(usual)).items():
+            cells[Cell(feature, size, name)] = make_classifier(judge, study.target, weighted=not thesis)
     pairs = find_pairs(compare, list(cells))
     if save is not None and (foreign := [cell.judge for cell in cells if not can_be_saved(cells[cell])]):
         raise InputError(f"{foreign[0]} cannot be saved: a judge file holds only this package's judges. Drop `save`.")
-    if len(cells) > 1 and study.can_validate:
-        study = Study(selection, trials, seed, shuffle_labels, leave_one_out, on_validation=True)
-    grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)
-    evidence = {cell: cell_evidence(study, fits) for cell, fits in grid.fit(progress).items()}
 
-    # 4. Pick the best. If the val rows did that, it alone is scored on the test rows.
-    best, tested = ranked(list(evidence.values()))[0].cell, None
-    if study is not on_test:
-        tested = cell_evidence(on_test, replace(grid, study=on_test, cells={best: cells[best]}).fit(progress)[best])
-    notes = study.notes(features) + [
-        f"Left out {cell}: {grid.failures[cell]}" for cell in cells if cell not in evidence
-    ]
+    # 3. Train and test each cell on every split. If val rows pick the best, it alone is scored on the test rows.
+    if len(cells) > 1 and study.can_validate:
+        study = replace(study, on_validation=True)
+    grid = Grid(study, cells, standardize=thesis, calibrate=calibrate or report is not None, memory=memory, jobs=jobs)
+    evidence = {cell: cell_evidence(study, cell, fits) for cell, fits in grid.fit(progress).items()}
+    best, tested = ranked(evidence.values())[0].cell, None
+    if study.on_validation:
+        fits = replace(grid, study=on_test, cells={best: cells[best]}).fit(progress)[best]
+        tested = cell_evidence(on_test, best, fits)
+    notes = study.notes(features) + [f"Left out {c}: {grid.failures[c]}" for c in cells if c not in evidence]
     if thesis:
         notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
     document = describe(study, evidence, tested, pairs, notes)
     result = Evaluation(document, selection, evidence, tested)
 
-    # 5. Write the files that were asked for.
+    # 4. Write the files that were asked for.
     if predictions is not None:
-        write_csv(result.predictions, predictions)
+        write_csv(result.predictions, outputs["predictions"])
     if report is not None:
-        write_report(document, study, list(evidence.values()), report, folders)
+        write_report(document, study, ranked(evidence.values()), outputs["report"], folders)
     if save is not None:
         rows = where if test is None else np.isin(range(len(stores[0])), selection.table.index)
-        judge = named_judges.get(best.judge, best.judge)
         train_alike = partial(train, target=target, group=group, where=rows, split=split, positive=positive, seed=seed)
+        judge = named.get(best.judge, best.judge)
         train_alike(stores[0], best.feature, judge, pca=best.pca, memory=memory, progress=progress).save(save)
     return result
-
-
-def _cells(
-    study: Study, features: list[str], sizes: list[int | None], judges: dict[str, JudgeLike], thesis: bool, memory: int
-) -> dict[Cell, Estimator]:
-    """Each cell with its unfitted classifier. Without ``judges``, each feature gets those recommended for it."""
-    cells, store, n_rows = {}, study.selection.stores[0], max(len(split.train) for split in study.splits)
-    for feature, size in product(features, sizes):
-        as_thesis = thesis or is_from_the_thesis(feature)
-        named = judges or name_judges(
-            default_judges(store, feature, size, study.target.task, n_rows, memory, as_thesis)
-        )
-        for name, judge in named.items():
-            cells[Cell(feature, size, name)] = make_classifier(judge, study.target, weighted=not thesis)
-    return cells
-
-
-def _checked_outputs(stores: list[Store], folders: list[Location], **outputs: PathLike | None) -> list[Location | None]:
-    """The path of each output, if it can be written and is no other's, and if the photos' folders exist."""
-    inputs = [store.path for store in stores]
-    paths = {name: checked_output(path, inputs, f"`{name}`") for name, path in outputs.items() if path is not None}
-    for first, second in combinations(paths, 2):
-        if paths[first].resolve() == paths[second].resolve():
-            raise InputError(f"`{first}` and `{second}` both name {paths[second]}. Give each a file of its own.")
-    if folders and "report" not in paths:
-        raise InputError("`images` only finds the photos for a report. Add `report`, or drop it.")
-    check_folders(folders)
-    return [paths.get(name) for name in outputs]

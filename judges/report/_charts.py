@@ -23,7 +23,9 @@ from embedstore.pca._gram import gram_matrix, pca_scores
 
 from ..evaluation._evidence import Evidence, pooled_calibration
 from ..evaluation._metrics import Figures, one_against_rest
+from ..evaluation._study import Study
 from ..evaluation._tables import cell_label, ranked_generators
+from ..training._target import Task
 
 # A colour has one meaning in the whole page. The judges' are told apart by the colour-blind too, and classes by shape.
 JUDGE_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
@@ -68,13 +70,10 @@ class KeyEntry(NamedTuple):
     symbol: str = "▬"
 
 
-Key = list[KeyEntry]
-
-
 class Chart(NamedTuple):
     title: str
     svg: Markup
-    key: Key
+    key: list[KeyEntry]
     remark: str
 
 
@@ -86,30 +85,41 @@ def chart_style() -> Iterator[None]:
         yield
 
 
-def by_judge(ranked: list[Evidence]) -> list[list[Evidence]]:
-    """Group cells that differ only in PCA size, keeping the best first. A group has the same colour in every chart."""
-    groups: dict[tuple[str, str], list[Evidence]] = {}
-    for cell in ranked:
-        groups.setdefault((cell.figures["feature"], cell.figures["judge"]), []).append(cell)
-    return list(groups.values())
+def of_cells(ranked: list[Evidence], study: Study) -> list[Chart | None]:
+    """Draw the charts that suit the target. Cells that differ only in PCA size are one judge, and have one colour."""
+    target, feature = study.target, ranked[0].cell.feature
+    if target.task is Task.NUMBER:
+        return [_against_truth(ranked[0], target.column)]
+    names = list(dict.fromkeys((each.cell.feature, each.cell.judge) for each in ranked))
+    judges = {
+        colour: [each for each in ranked if (each.cell.feature, each.cell.judge) == name]
+        for colour, name in zip(JUDGE_COLOURS, names, strict=False)
+    }
+    best_of = f" The best {len(judges)} of {len(names)} judges." if len(names) > len(judges) else ""
+    positive = target.names[1] if target.is_binary else None
+    roc = _roc(judges, positive, best_of)
+    if target.task is Task.LABELS:
+        return [roc, _by_pca_size(judges, 2)]
+    scatter = _scatter(study.read(feature), target.y, target.names, feature, study.seed)
+    return [roc, _calibration(judges, positive), _by_pca_size(judges, study.n_classes), scatter]
 
 
-def roc(judges: list[list[Evidence]], positive: str | None) -> Chart:
-    """Draw the ROC curves of the first few ``judges``. ``positive`` is the second class, if there are two."""
-    axes, key = _unit_square("false positive rate", "true positive rate"), Key()
-    for (cell, *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
+def _roc(judges: dict[str, list[Evidence]], positive: str | None, remark: str) -> Chart:
+    """Draw each judge at its best PCA size. ``positive`` is the second class, if there are two."""
+    axes, key = _unit_square("false positive rate", "true positive rate"), list[KeyEntry]()
+    for colour, (cell, *_) in judges.items():
         problems = [each for trial in cell.trials for each in one_against_rest(trial.split.truth, trial.scores)]
         curves = [np.interp(_RATES, *roc_curve(own, scores)[:2]) for own, scores in problems if 0 < own.mean() < 1]
         axes.plot([0, *_RATES], [0, *np.mean(curves, axis=0)], color=colour, zorder=9 - len(key))
         key.append(KeyEntry(colour, f"{cell_label(cell.figures)}: AUROC {cell.figures['auroc']:.3f}"))
     subject = f"Catching '{positive}'" if positive else "Each class against the rest"
-    return chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{_best_of(judges)}")
+    return chart("ROC curves", axes, key, f"{subject}, averaged over the trials.{remark}")
 
 
-def calibration(judges: list[list[Evidence]], positive: str | None) -> Chart:
+def _calibration(judges: dict[str, list[Evidence]], positive: str | None) -> Chart:
     """Draw the calibration curves of the same judges."""
-    axes, key = _unit_square("probability given", "how often it came true"), Key()
-    for (cell, *_), colour in zip(judges, JUDGE_COLOURS, strict=False):
+    axes, key = _unit_square("probability given", "how often it came true"), list[KeyEntry]()
+    for colour, (cell, *_) in judges.items():
         if curve := pooled_calibration(cell.trials):
             axes.plot(curve.predicted, curve.observed, "o-", color=colour, markersize=4, zorder=9 - len(key))
             key.append(KeyEntry(colour, f"{cell_label(cell.figures)}: ECE {cell.figures['calibration_error']:.3f}"))
@@ -118,27 +128,25 @@ def calibration(judges: list[list[Evidence]], positive: str | None) -> Chart:
     return chart("Calibration", axes, key, remark if key else "There are too few groups to calibrate on.")
 
 
-def by_pca_size(judges: list[list[Evidence]], n_classes: int) -> Chart | None:
-    """Draw balanced accuracy against PCA size for the first few ``judges``, or nothing if there is only one size."""
-    lines = [{cell.figures["pca"]: cell.figures for cell in cells} for cells in judges[: len(JUDGE_COLOURS)]]
-    sizes = sorted({size for cells in lines for size in cells}, key=lambda size: size or np.inf)
+def _by_pca_size(judges: dict[str, list[Evidence]], n_classes: int) -> Chart | None:
+    """Draw balanced accuracy against PCA size, or nothing if there is only one size."""
+    sizes = sorted({each.cell.pca for cells in judges.values() for each in cells}, key=lambda size: size or np.inf)
     if len(sizes) == 1:
         return None
-    axes, key = new_axes("PCA components", "balanced accuracy"), Key()
-    for number, (cells, colour) in enumerate(zip(lines, JUDGE_COLOURS, strict=False)):
-        tested = [cells[size] for size in sizes if size in cells]
-        places = np.array([sizes.index(cell["pca"]) for cell in tested]) + 0.06 * (number - (len(lines) - 1) / 2)
+    axes, key = new_axes("PCA components", "balanced accuracy"), list[KeyEntry]()
+    for colour, cells in judges.items():
+        tested = [each.figures for size in sizes for each in cells if each.cell.pca == size]
+        places = np.array([sizes.index(cell["pca"]) for cell in tested]) + 0.06 * (len(key) - (len(judges) - 1) / 2)
         axes.plot(places, [cell["balanced_accuracy"] for cell in tested], "o-", color=colour, markersize=4)
         axes.vlines(places, *_bounds(tested, "balanced_accuracy"), color=colour, linewidth=1)
         key.append(KeyEntry(colour, f"{tested[0]['feature']}, {tested[0]['judge']}"))
     axes.axhline(1 / n_classes, color=GREY, linestyle=":")
     axes.set_xticks(range(len(sizes)), [str(size or "no PCA") for size in sizes])
     axes.set_xlim(-0.5, len(sizes) - 0.5)
-    remark = f"With 95% intervals; the dotted line is chance.{_best_of(judges)}"
-    return chart("Accuracy against PCA size", axes, key, remark)
+    return chart("Accuracy against PCA size", axes, key, "With 95% intervals; the dotted line is chance.")
 
 
-def scatter(X: LazyFeature, codes: np.ndarray, classes: list[str], feature: str, seed: int) -> Chart:
+def _scatter(X: LazyFeature, codes: np.ndarray, classes: list[str], feature: str, seed: int) -> Chart:
     """Draw a sample of rows, marked by their classes ``codes``. Rare classes are grey once the marks run out."""
     axes, (rows, points) = new_axes("first component", "second component"), sample_in_two_dimensions(X, seed)
     commonest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[: len(CLASS_MARKS)])
@@ -154,7 +162,7 @@ def scatter(X: LazyFeature, codes: np.ndarray, classes: list[str], feature: str,
     return chart("PCA scatter", axes, key, f"{len(points):,} rows of {feature}.{evened}")
 
 
-def against_truth(cell: Evidence, target: str) -> Chart:
+def _against_truth(cell: Evidence, target: str) -> Chart:
     """Draw the numbers that a cell predicted in the first trial against the true ones."""
     axes, trial = new_axes(f"true {_shortened(target)}", "predicted"), cell.trials[0]
     rows = np.random.default_rng(0).permutation(len(trial.predicted))[:MOST_POINTS]
@@ -191,7 +199,7 @@ def sample_in_two_dimensions(X: LazyFeature, seed: int) -> tuple[np.ndarray, np.
     return rows, pca_scores(total, np.arange(len(rows)), 2)
 
 
-def chart(title: str, axes: Axes, key: Key, remark: str) -> Chart:
+def chart(title: str, axes: Axes, key: list[KeyEntry], remark: str) -> Chart:
     """Return the finished chart. Its SVG scales with its box, and a screen reader calls it by its title."""
     figure, text = axes.get_figure(root=True), io.StringIO()
     assert figure is not None
@@ -217,17 +225,12 @@ def bar_axes(xlabel: str, ylabel: str, labels: list[str]) -> Axes:
 def _unit_square(xlabel: str, ylabel: str) -> Axes:
     axes = new_axes(xlabel, ylabel)
     axes.plot([0, 1], [0, 1], ":", color=GREY)
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return axes
 
 
 def _bounds(figures: list[Figures], name: str) -> np.ndarray:
     """Return the lower and upper ends (2, n) of a metric's intervals. Without an interval, both are its value."""
     return np.transpose([each["intervals"][name] or [each[name]] * 2 for each in figures])
-
-
-def _best_of(judges: list[list[Evidence]]) -> str:
-    return f" The best {len(JUDGE_COLOURS)} of {len(judges)} judges." if len(judges) > len(JUDGE_COLOURS) else ""
 
 
 def _shortened(name: str) -> str:

@@ -1,14 +1,19 @@
-"""Filling this folder's templates, and the photos in them. It needs no Matplotlib, which is slow to import."""
+"""Filling this folder's templates, and the page of a review, which needs no Matplotlib: that is slow to import."""
 
 import base64
 import io
+import json
 
+import pandas as pd
+import xxhash
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from embedstore import InputError
 from embedstore._io.atomic import whole_file
 from embedstore._io.urls import Location
 from embedstore.photos._photos import PhotoFolders, find_photo, quiet_decoding, thumbnail
+from embedstore.table._where import column_text
+from embedstore.table._writing import csv_text
 
 THUMBNAIL = 280  # pixels
 
@@ -35,3 +40,22 @@ def photo_url(name: str, folders: PhotoFolders) -> str | None:
     data = io.BytesIO()
     image.save(data, "JPEG", quality=75)
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def write_review_page(
+    found: pd.DataFrame, classes: list[str], path: Location, photos: PhotoFolders, store: str, table: Location | None
+) -> None:
+    """Write the page for what ``review`` returned, whose last columns are the target and the suggestion."""
+    texts = zip(*(column_text(found, column) for column in found), strict=True)
+    review = {
+        "columns": list(found),
+        "rows": [*map(list, texts)],
+        "photos": [photo_url(name, photos) for name in column_text(found, "image")] if "image" in found else [],
+        "classes": classes,
+        # The page changes only the target's cells in these, so that it saves the very file that `output` would be.
+        "cells": pd.read_csv(io.StringIO(csv_text(found)), header=None, dtype=str, na_filter=False).to_numpy().tolist(),
+        "file": table.name if table else f"{path.stem}.csv",
+    }
+    # The browser keeps the picks under this key, so another review does not inherit them.
+    key = xxhash.xxh3_64_hexdigest(json.dumps([store, review["cells"]]).encode())
+    write_page("review.html", path, target=found.columns[-2], review=review | {"key": key})

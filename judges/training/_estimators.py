@@ -43,20 +43,17 @@ def make_classifier(judge: JudgeLike, target: Target, weighted: bool = True) -> 
     if isinstance(judge, str):
         # At even odds for each of many rare labels, most of the labels that a row was given would be wrong.
         return make_judge(judge, weighted and target.task is not Task.LABELS)
-    if isinstance(judge, Ridge):
-        judge.check_options()
-        return clone(judge)
     # A class that lists ClassifierMixin after BaseEstimator, as many do, lacks the tag.
-    if not (isinstance(judge, BaseEstimator) and (isinstance(judge, ClassifierMixin) or is_classifier(judge))):
+    if not (isinstance(judge, BaseEstimator) and (isinstance(judge, ClassifierMixin | Ridge) or is_classifier(judge))):
         raise InputError(
             f"{judge!r} is not a judge. Give a name, such as 'linear-svm:C=10', "
             "or an instance of a scikit-learn classifier, such as LogisticRegression()."
         )
-    if not isinstance(judge, Judge):
+    if not isinstance(judge, Estimator):
         return EstimatorAdapter(judge, target.names)
     classifier, classes = clone(judge), target.names
     classifier.check_options()
-    if isinstance(weights := classifier.class_weight, Mapping):
+    if isinstance(weights := getattr(classifier, "class_weight", None), Mapping):
         if unknown := [name for name in weights if str(name) not in classes]:
             raise InputError(f"{judge!r} weighs {unknown[0]!r}, which is no class here. Use: {', '.join(classes)}.")
         classifier.set_params(class_weight={classes.index(str(name)): weight for name, weight in weights.items()})
@@ -73,12 +70,10 @@ def name_judges(judges: Judges) -> dict[str, JudgeLike]:
     """One judge, several or none, each under the distinct name that a table of results shows."""
     if isinstance(judges, Mapping):
         return {str(name): judge for name, judge in judges.items()}
-    if judges is None:
-        return {}
     # An ensemble can be iterated over, and is still one judge.
-    single = isinstance(judges, str) or hasattr(judges, "fit") or not isinstance(judges, Iterable)
+    several = isinstance(judges, Iterable) and not (isinstance(judges, str) or hasattr(judges, "fit"))
     named: dict[str, JudgeLike] = {}
-    for judge in [judges] if single else judges:
+    for judge in judges if several else [] if judges is None else [judges]:
         name = judge if isinstance(judge, str) else estimator_name(judge)
         if name in named and not isinstance(judge, str):
             name = f"{name}#{len(named) + 1}"
@@ -89,7 +84,7 @@ def name_judges(judges: Judges) -> dict[str, JudgeLike]:
 def estimator_name(estimator: BaseEstimator) -> str:
     """A short name without spaces, such as ``SVC(C=2)`` or ``StandardScaler>LogisticRegression``."""
     if isinstance(estimator, EstimatorAdapter):
-        estimator = estimator.estimator
+        return estimator_name(estimator.estimator)
     if isinstance(estimator, Pipeline):
         return ">".join(type(step).__name__ for _, step in estimator.steps if hasattr(step, "fit"))
     spelled = "".join(repr(estimator).split()).removesuffix("()")
@@ -163,6 +158,7 @@ class EstimatorAdapter(Judge):
         try:
             with hiding_convergence_warnings() as hidden:
                 self._fitted.fit(_dense(X), labels, **extra)
+            self._fitted.predict(_dense(X.take([0])))  # nearest neighbours, for one, object no earlier
         except ValueError as error:  # scikit-learn's word for rows or options that do not suit
             raise InputError(f"{estimator_name(self)} cannot be fitted: {error}") from error
         self.converged_ = not hidden

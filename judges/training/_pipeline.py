@@ -14,7 +14,7 @@ from scipy.special import softmax
 from embedstore import IncrementalPCA, InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks
 
-from ..classifiers._base import Estimator, State, nested, section
+from ..classifiers._base import Estimator, State, margins, nested, section
 from ..classifiers._registry import ESTIMATORS, judge_name
 from ..classifiers._ridge import Ridge
 from ..classifiers._scaling import Projection, function_state
@@ -110,7 +110,7 @@ class Pipeline:
             scores = self.classifier.class_scores(X)
             predicted = scores.argmax(axis=1)
             probabilities = softmax(scores, axis=1) if hasattr(self.classifier, "predict_proba") else None
-        scores = scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        scores = margins(scores)
         return predicted, scores, self.calibration.probabilities(scores) if self.calibration else probabilities
 
     def logits(self, X: LazyFeature) -> np.ndarray:

@@ -20,7 +20,7 @@ def default_features(stores: list[Store], judges: Sequence[object] = ()) -> list
     The judge ``fast`` reads only word ids, so it gets those.
     """
     store = stores[0]
-    if judges and all(map(_is_fast, judges)):
+    if judges and all(isinstance(j, NgramLogistic) or str(j).partition(":")[0] == "fast" for j in judges):
         if not (words := [name for name in store.features if _is_words(store, name)]):
             raise InputError(
                 f"The judge 'fast' reads the feature 'words', which {store.path} lacks. "
@@ -28,21 +28,17 @@ def default_features(stores: list[Store], judges: Sequence[object] = ()) -> list
             )
         return words[:1]
     if not store.features:
-        raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed`.")
+        raise InputError(f"{store.path} has no features yet. Store some with `embedstore embed` or `import`.")
     ranked = [name for name in (*_recommended_joins(store), "bert-mean") if name in store]
-    if ranked:
-        in_both = [name for name in ranked if name in stores[-1]]
-        return (in_both or ranked)[:1]
-    return [name for name in store.features if not split_reduction(name)[1]] or store.features
+    best = [name for name in ranked if name in stores[-1]] or ranked
+    return best[:1] or [name for name in store.features if not split_reduction(name)[1]] or store.features
 
 
 def default_feature(store: Store, judge: object = None) -> str:
     """The feature that ``train`` uses: the default of ``evaluate``, if that is a single one."""
     first, *others = default_features([store], [judge])
     if others:
-        raise InputError(
-            f"{store.path} has no recommended feature. Name one with `feature`: {', '.join(store.features)}."
-        )
+        raise InputError(f"No feature is recommended here. Name one with `feature`: {', '.join(store.features)}.")
     return first
 
 
@@ -72,10 +68,6 @@ def _is_words(store: Store, feature: str) -> bool:
     """Whether a feature holds the ids of words, whatever it is called."""
     record, *others = (store.records[part] for part in store.parts(feature))
     return record.identity.get("feature") == "words" and not (others or split_reduction(record.name)[1])
-
-
-def _is_fast(judge: object) -> bool:
-    return isinstance(judge, NgramLogistic) or (isinstance(judge, str) and parse_options(judge)[0] == "fast")
 
 
 def _recommended_joins(store: Store) -> list[str]:

@@ -9,7 +9,6 @@ They all work alike: rank the groups at random, then hold out the lowest ranks o
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,21 +23,6 @@ _FOLD_REDRAWS = 50
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
 
 
-class Split(NamedTuple):
-    """The rows that one trial of an evaluation trains and tests on."""
-
-    train: np.ndarray
-    test: np.ndarray
-    y: np.ndarray  # what is to be predicted for every row in this trial
-    trial: int = 0
-    left_out: int | None = None  # the number of a generator that is tested but not trained on
-
-    @property
-    def truth(self) -> np.ndarray:
-        """The classes, or numbers, of the test rows."""
-        return self.y[self.test]
-
-
 def trial_fold(codes: np.ndarray, groups: np.ndarray, classes: list[str], trial: int, seed: int) -> Fold:
     """The rows of one trial, with a quarter of the groups held out and every class on both sides.
 
@@ -50,16 +34,16 @@ def trial_fold(codes: np.ndarray, groups: np.ndarray, classes: list[str], trial:
             f"The rows form only {groups.max() + 1} group(s), and holding out a quarter takes at least {QUARTERS}. "
             "Add rows of other images or captions, or choose another `group`."
         )
-    ranks, quarter = _random_ranks(groups, _shared_rng(trial, seed)), trial % QUARTERS
+    ranks, quarter = _random_ranks(groups, trial_rng(trial, seed)), trial % QUARTERS
     held_out = ranks % QUARTERS == quarter
     if not (np.bincount(codes, held_out).all() and np.bincount(codes, ~held_out).all()):
         held_out = _deal_by_class(codes, groups, classes, ranks, quarter, np.random.default_rng([seed, 1, trial]))
     return _fold(held_out)
 
 
-def trial_quarter(groups: np.ndarray, trial: int, seed: int) -> np.ndarray:
-    """The quarter of these distinct groups that a trial holds out."""
-    return _shared_rng(trial, seed).permutation(groups)[trial % QUARTERS :: QUARTERS]
+def trial_rng(trial: int, seed: int) -> np.random.Generator:
+    """A generator that starts alike in four trials in a row."""
+    return np.random.default_rng([seed, 0, trial // QUARTERS])
 
 
 def groups_per_class(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -126,11 +110,6 @@ def _rarest_class_first(ranks: np.ndarray, codes: np.ndarray, class_sizes: np.nd
 
 def _fold(held_out: np.ndarray) -> Fold:
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
-
-
-def _shared_rng(trial: int, seed: int) -> np.random.Generator:
-    """A generator that starts alike in four trials in a row."""
-    return np.random.default_rng([seed, 0, trial // QUARTERS])
 
 
 def _deal_by_class(

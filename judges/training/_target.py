@@ -51,6 +51,11 @@ class Target(NamedTuple):
         """The classes that a split must have on both sides. For the other tasks, all rows count as one class."""
         return self.y if self.task is Task.CLASS else np.zeros(len(self.y), np.intp)
 
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        """The shape of the scores that a judge gives one row."""
+        return () if self.is_binary or self.task is Task.NUMBER else (len(self.classes),)
+
     def decoded(self, y: np.ndarray) -> np.ndarray:
         """Values like ``y`` as the column would hold them: classes, numbers, or lists of labels."""
         classes = pd.Series(self.classes).to_numpy()
@@ -87,7 +92,13 @@ def read_target(cells: pd.Series, numeric: bool, positive: Label | None) -> Targ
     if _holds_lists(cells):
         target = Target(column, Task.LABELS, *_labels(cells))
     elif numeric:
-        target = Target(column, Task.NUMBER, _numbers(cells), [])
+        if len(bad := cells[~_are_numbers(cells)]):
+            raise InputError(
+                f"'{column}' is not a number in {len(bad):,} of the {len(cells):,} rows (the first is row "
+                f"{bad.index[0]}, which holds '{str(bad.iloc[0])[:40]}'). "
+                "Write numbers like 1234.5, or leave those rows out with `where`."
+            )
+        target = Target(column, Task.NUMBER, cells.to_numpy().astype(float), [])  # pandas' own parser would round
     else:
         codes, classes = pd.factorize(cells, sort=True)
         target = Target(column, Task.CLASS, codes, classes.tolist())
@@ -124,9 +135,7 @@ def _labels(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
     """A Boolean for each row and label, and the labels. A row with an empty list has none of them."""
     listed = filled_cells(cells.reset_index(drop=True).explode().to_frame("label"), "label")
     if _holds_lists(listed) or (listed.dtype.kind == "f" and (listed % 1).any()):
-        raise InputError(
-            f"'{cells.name}' holds lists of fractions or of lists, not of labels. Choose another `target`."
-        )
+        raise InputError(f"'{cells.name}' holds lists of fractions or of lists, not labels. Choose another `target`.")
     codes, labels = pd.factorize(listed, sort=True)
     y = np.zeros((len(cells), len(labels)), bool)
     y[listed.index, codes] = True
@@ -135,13 +144,3 @@ def _labels(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
 
 def _are_numbers(cells: pd.Series) -> pd.Series:
     return np.isfinite(pd.to_numeric(cells, errors="coerce").astype(float))
-
-
-def _numbers(cells: pd.Series) -> np.ndarray:
-    if len(bad := cells[~_are_numbers(cells)]):
-        raise InputError(
-            f"'{cells.name}' is not a number in {len(bad):,} of the {len(cells):,} rows (the first is row "
-            f"{bad.index[0]}, which holds '{str(bad.iloc[0])[:40]}'). "
-            "Write numbers like 1234.5, or leave those rows out with `where`."
-        )
-    return cells.to_numpy().astype(float)  # exactly, which pandas' quicker parser is not
