@@ -124,6 +124,7 @@ def train(store: str, output: str, **options: Any) -> None:
 @option("--wrong", type=int, metavar="N", help="List the N rows whose label is likeliest to be wrong.")
 @option("--classes", metavar="A,B,...", help="The classes to offer. `sentence` and SigLIP suggest one by its name.")
 @where_option
+@split_option
 @option("-o", "--output", metavar="FILE.csv", help="Write the rows here.  [default: standard output]")
 @option("--page", metavar="FILE.html", help="Write a page on which to pick their classes, and save that CSV.")
 @repeatable("--images", metavar="DIR", help="Where the page finds the photos.")

@@ -10,6 +10,7 @@ from joblib import cpu_count
 
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
+from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, check_folders, image_folders
 from embedstore.store._locations import PathLike
 from embedstore.table._where import Where
@@ -145,8 +146,8 @@ def evaluate(
         raise InputError("`save` trains as `train` does, which would not be that of `thesis` or `shuffle_labels`.")
     if images and report is None:
         raise InputError("`images` only finds the photos for a report. Add `report`, or drop it.")
-    stores = [open_store(each) for each in (store, test) if each is not None]
-    folders, outputs = check_folders(image_folders(images)), {}
+    check_folders(folders := image_folders(images))
+    stores, outputs = [open_store(each) for each in (store, test) if each is not None], dict[str, Location]()
     for name, path in {"predictions": predictions, "report": report, "save": save}.items():
         if path is not None:
             outputs[name] = checked_output(path, [*(each.path for each in stores), *outputs.values()], f"`{name}`")

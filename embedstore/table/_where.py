@@ -89,12 +89,17 @@ def _meets(table: pd.DataFrame, column: str, sign: str, value: str) -> np.ndarra
 def _is_among(table: pd.DataFrame, column: str, values: Iterable[object]) -> np.ndarray:
     """Return which rows have one of these values. A value that no row has is a mistake, unless it is blank."""
     cells, wanted = pd.Series(column_text(table, column, "where")), [str(value).strip() for value in values]
-    if table[column].dtype.kind in "bf":  # 3 is 3.0, and true is True
-        cells, wanted = cells.str.removesuffix(".0"), [value.removesuffix(".0").capitalize() for value in wanted]
+    if pd.api.types.infer_dtype(table[column]) in ("boolean", "integer", "floating"):
+        cells, wanted = cells.map(plain_spelling), [*map(plain_spelling, wanted)]
     present = set(cells.unique())
     if absent := [value for value in wanted if value and value not in present]:
         raise InputError(f"No row has {column}='{absent[0]}'. Choose from: {first_few(sorted(present))}.")
     return cells.isin(wanted).to_numpy()
+
+
+def plain_spelling(value: object) -> str:
+    """Return a Boolean or a number as text in which 3 is 3.0, and true is True."""
+    return str(value).lower().removesuffix(".0")
 
 
 def column_of(table: pd.DataFrame, column: str, argument: str) -> pd.Series:

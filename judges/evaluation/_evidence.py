@@ -16,6 +16,7 @@ from ._metrics import UNDEFINED, CalibrationCurve, Figures
 from ._study import Generators, Study
 
 UNSEEN, LEFT_OUT = "unseen_balanced_accuracy", "left_out_balanced_accuracy"
+_NOT_RESAMPLED = ("average_precision", "calibration_error")
 
 
 class Evidence(NamedTuple):
@@ -152,5 +153,5 @@ def _over(draws: list[Draws]) -> Draws:
 
 def _estimates(draws: dict[str, Draws]) -> Figures:
     """Return each metric, and under ``"intervals"`` its interval."""
-    intervals = {name: interval(values) for name, values in draws.items()}
+    intervals = {name: interval(values) for name, values in draws.items() if name not in _NOT_RESAMPLED}
     return {name: estimate(values) for name, values in draws.items()} | {"intervals": intervals}

@@ -25,13 +25,15 @@ _MISTAKES = 16  # that are shown in all
 _MOST_CHARACTERS = 10_000_000  # of captions that are searched for phrases; beyond, images are sampled
 
 
-def write_report(document: Figures, study: Study, ranked: list[Evidence], path: Location, photos: PhotoFolders) -> None:
-    """Write the page whole or not at all. ``ranked`` has the cells from the best down."""
+def write_report(
+    document: Figures, study: Study, cells: list[Evidence], path: Location, folders: list[Location]
+) -> None:
+    """Write the page whole or not at all. ``cells`` are in order from the best down."""
     best, selection = tables.winner(document), study.selection
     name, _ = ranking_metric(best)
     corrected = {name: document["best"][name], "intervals": best["intervals"] | {name: document["best"]["interval"]}}
     with _charts.chart_style():
-        charts = _charts.of_cells(ranked, study)
+        charts = _charts.of_cells(cells, study)
         bars = _charts.generators(best) if best["generators"] else None
     write_page(
         "page.html",
@@ -44,8 +46,8 @@ def write_report(document: Figures, study: Study, ranked: list[Evidence], path: 
         charts=charts,
         bars=bars,
         giveaways=_giveaways(selection, study.seed),
-        mistakes=_worst_mistakes(ranked[0].trials, selection, photos),
-        folders=photos.folders,
+        mistakes=_worst_mistakes(cells[0].trials, selection, PhotoFolders(folders)),
+        folders=folders,
     )
 
 

@@ -1,19 +1,19 @@
 """``review``, from its arguments to the table and the page of rows to look at."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from embedstore import InputError, LazyFeature, Store
 from embedstore._arrays.ranges import whole_number
-from embedstore._holding_out import declared_sides
-from embedstore.photos._photos import Folders, image_folders
+from embedstore._holding_out import declared_sides, split_column
+from embedstore.photos._photos import Folders, check_folders, image_folders
 from embedstore.similarity._queries import query_vectors
 from embedstore.similarity._vectors import read_units
 from embedstore.store._locations import PathLike
-from embedstore.table._columns import TEST
-from embedstore.table._where import Where, matching_rows
+from embedstore.table._where import Where, matching_rows, plain_spelling
 from embedstore.table._writing import write_csv
 
 from ..training._arguments import checked_output, open_store
@@ -34,6 +34,7 @@ def review(
     wrong: int | None = None,
     classes: Sequence[str] | str | None = None,
     where: Where = None,
+    split: str | None = None,
     output: PathLike | None = None,
     page: PathLike | None = None,
     images: Folders = None,
@@ -43,7 +44,7 @@ def review(
     """List the rows that a person should look at: the best ones to label next, or those whose label seems wrong.
 
     It changes nothing in the store. Fill in or correct the target's column, and give the table to
-    :func:`embedstore.label`. Rows that a ``split`` column marks as test are not learned from, nor offered as ``next``.
+    :func:`embedstore.label`.
 
     Parameters
     ----------
@@ -61,6 +62,8 @@ def review(
         SigLIP's) suggests the class whose name is nearest to each row.
     where : str, list, dict or boolean mask, optional
         List only these rows, as in :func:`evaluate`. The labels of the others are still learned from.
+    split : str, optional
+        As in :func:`train`. The rows that it holds out are not learned from, nor offered as ``next``.
     output, page : path, optional
         Write the rows as CSV, and as an HTML page on which to pick their classes.
     images : path or list of paths, optional
@@ -86,42 +89,48 @@ def review(
     """
     if (next is None) == (wrong is None):
         raise InputError("Give one of `next` and `wrong`, with the number of rows to list.")
+    n = whole_number("`next`", next, 1) if wrong is None else whole_number("`wrong`", wrong, 1)
     if target in ("row", "suggestion"):
         raise InputError(f"A review has a column '{target}' of its own. Give `target` another name.")
     store, rng = open_store(store), np.random.default_rng(whole_number("`seed`", seed, 0))
     table_path = None if output is None else checked_output(output, [store.path])
     page_path = None if page is None else checked_output(page, [store.path, output], "`page`")
-    feature, folders = feature or default_feature(store), image_folders(images)
+    feature, photos = feature or default_feature(store), check_folders(image_folders(images))
     X, table = store[feature], store.rows
     named = [name.strip() for name in classes.split(",")] if isinstance(classes, str) else [*map(str, classes or ())]
     if next is not None and target not in table:
         table[target] = None
     codes, known = _class_codes(table, target)
-    may_train = declared_sides(table, "split") != TEST if "split" in table else np.ones(len(table), bool)
-    wanted = matching_rows(table, where)
+    followed = split_column(table.drop(columns=target), split)
+    sides = declared_sides(table, followed) if followed else np.zeros(len(table))
+    wanted, may_train = matching_rows(table, where), sides == sides.min()
 
     if next is not None:
         if not len(candidates := np.flatnonzero(wanted & may_train & (codes < 0))):
-            raise InputError(f"Every row to train on has a '{target}' already. To check those labels, use `wrong`.")
-        n = whole_number("`next`", next, 1)
+            raise InputError(f"Each chosen row has a '{target}' already, or `split` holds it out. Try `wrong`.")
         rows, likeliest = most_instructive(X, np.where(may_train, codes, -1), candidates, n, rng)
     else:
-        n, groups = whole_number("`wrong`", wrong, 1), row_groups(table, "image" if "image" in table else None, [store])
-        rows, likeliest = _most_doubtful(X, codes, groups, may_train, wanted, n, rng)
+        groups = row_groups(table, "image" if "image" in table else None, [store])
+        rows, likeliest = _most_doubtful(X, codes, groups, may_train, rng)
+        rows, likeliest = rows[wanted[rows]][:n], likeliest[wanted[rows]][:n]
     suggestion = None if likeliest is None else known[likeliest].to_numpy()
-    offered = list(dict.fromkeys([*named, *map(str, known)]))
+    # A name is a stored Boolean or number in any spelling: true is True, and 1 is 1.0.
+    stored = {plain_spelling(label): str(label) for label in known if not isinstance(label, str)}
+    offered = list(dict.fromkeys([*(stored.get(plain_spelling(n), n) for n in named if n), *map(str, known)]))
     if next is not None and len(offered) > len(known):
-        by_name = _nearest_names(store, feature, rows, offered, device)
-        suggestion = suggestion if by_name is None else by_name
+        parts = [store.records[part].identity.get("feature") for part in store.parts(feature)]
+        if parts in (["sentence"], ["siglip-image"], ["siglip-text"]):  # the features with a text side
+            vectors = query_vectors(store, feature, pd.DataFrame({"caption": offered}), device)
+            suggestion = np.array(offered, object)[(read_units(X.take(rows)) @ vectors.T).argmax(axis=1)]
 
     own = table.iloc[rows].drop(columns=["row", "suggestion"], errors="ignore")
     found = own[[*own.columns.drop(target), target]].assign(suggestion=suggestion).reset_index(names="row")
     if table_path:
         write_csv(found, table_path)
     if page_path:
-        from ..report._review import write_review_page  # Jinja is slow to import
+        from ..report._html import write_review_page  # Jinja is slow to import
 
-        write_review_page(found, offered, page_path, folders, str(store.path), table_path)
+        write_review_page(found, offered, page_path, photos, str(store.path), table_path)
     return found
 
 
@@ -135,35 +144,17 @@ def _class_codes(table: pd.DataFrame, target: str) -> tuple[np.ndarray, pd.Index
 
 
 def _most_doubtful(
-    X: LazyFeature,
-    codes: np.ndarray,
-    groups: np.ndarray,
-    may_train: np.ndarray,
-    wanted: np.ndarray,
-    n: int,
-    rng: np.random.Generator,
+    X: LazyFeature, codes: np.ndarray, groups: np.ndarray, may_train: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ``n`` wanted rows whose label is least likely, and their likeliest classes."""
-    if codes.max() < 1 or not wanted[codes >= 0].any():
-        raise InputError("`wrong` needs labelled rows of two classes or more. Label some first, with `next`.")
+    """Return the labelled rows, from the least likely label up, and their likeliest classes."""
     rows = np.flatnonzero(codes >= 0)
-    probabilities = held_out_probabilities(X.take(rows), codes[rows], groups[rows], may_train[rows], rng)
-    if not probabilities.any():
+    held_out = partial(held_out_probabilities, X.take(rows), codes[rows], groups[rows], rng=rng)
+    if not len(rows) or not (probabilities := held_out(may_train[rows])).any():
         raise InputError("`wrong` needs two classes with at least two labelled rows each. Label more, with `next`.")
     # The doubtful labels misled the probes too, so they are fitted again without those.
     given = np.arange(len(rows)), codes[rows]
     trusted = may_train[rows] & (probabilities[given] >= np.quantile(probabilities[given], _DOUBTED_SHARE))
-    if (again := held_out_probabilities(X.take(rows), codes[rows], groups[rows], trusted, rng)).any():
+    if (again := held_out(trusted)).any():
         probabilities *= again
     order = np.argsort(probabilities[given], kind="stable")
-    order = order[wanted[rows[order]]][:n]
-    return rows[order], probabilities[order].argmax(axis=1)
-
-
-def _nearest_names(store: Store, feature: str, rows: np.ndarray, names: list[str], device: str) -> np.ndarray | None:
-    """Return the name that is nearest to each row, or None if the feature has no text side."""
-    parts = [store.records[part].identity.get("feature") for part in store.parts(feature)]
-    if parts not in (["sentence"], ["siglip-image"], ["siglip-text"]):
-        return None
-    vectors = query_vectors(store, feature, pd.DataFrame({"caption": names}), device)
-    return np.array(names, object)[(read_units(store[feature].take(rows)) @ vectors.T).argmax(axis=1)]
+    return rows[order], probabilities.argmax(axis=1)[order]

@@ -9,7 +9,7 @@ import pandas as pd
 from embedstore import InputError
 from embedstore.table._columns import TRAIN
 from embedstore.table._table import as_text, is_text
-from embedstore.table._where import column_of, first_few
+from embedstore.table._where import column_of, first_few, plain_spelling
 
 from ._splitting import groups_per_class
 
@@ -115,12 +115,12 @@ def read_target(cells: pd.Series, numeric: bool, positive: Label | None) -> Targ
 
 def _positive_class(target: Target, named: Label | None) -> Label | None:
     """The class that is named; or else, of two, one that can only be the positive one: machine, True or 1."""
-    spellings = [name.lower().removesuffix(".0") for name in target.names]
+    spellings = [*map(plain_spelling, target.classes)]
     if named is None:
         if target.is_binary and "machine" in target.classes:
             return "machine"
         return target.classes[1] if target.is_binary and spellings in (["0", "1"], ["false", "true"]) else None
-    for names, name in ((target.names, str(named)), (spellings, str(named).lower())):
+    for names, name in ((target.names, str(named)), (spellings, plain_spelling(named))):
         if name in names:
             return target.classes[names.index(name)]
     choices = f"Choose from: {first_few(target.names)}" if target.classes else "It is predicted as a number"

@@ -83,7 +83,7 @@ def test_intervals_are_those_of_a_plain_bootstrap_of_the_groups(shop):
 
 
 def test_numbers_that_can_be_classes_stay_classes_unless_ridge_is_named(shop):
-    assert judges.train(shop, "x", target="stars").classes_.tolist() == list("01234")
+    assert judges.train(shop, "x", target="stars").classes_.tolist() == [0, 1, 2, 3, 4]
     assert judges.evaluate(shop, "x", judges.Ridge(), target="stars", pca=2, trials=1).results[0]["r2"] < 0.1
     assert judges.evaluate(shop, "x", target="price", shuffle_labels=True).results[0]["r2"] < 0.1
 

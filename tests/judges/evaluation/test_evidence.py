@@ -15,8 +15,9 @@ from embedstore._names import JOINS
 from embedstore_cli.main import commands
 from judges import evaluate
 from judges.classifiers._registry import JUDGES
-from judges.evaluation._bootstrap import DETECTION_RATES, Bootstrap
-from judges.evaluation._metrics import calibration_curve, measure
+from judges.evaluation._bootstrap import resample
+from judges.evaluation._metrics import calibration_curve, detection_rate, measure, metric_draws
+from judges.training._target import Target, Task
 from tests.judges.samples import make_rows, make_store, make_values
 from tests.test_docs import run_examples
 
@@ -119,16 +120,17 @@ def test_resampled_rank_figures_match_weighted_ones(n_groups):
     groups, truth = np.repeat(np.arange(n_groups), 4), np.tile([0, 0, 1, 1], n_groups)
     scores = np.round(truth + rng.standard_normal(len(truth)) + rng.standard_normal(n_groups)[groups], 2)
     rows = np.arange(len(truth))
-    draws = Bootstrap(groups, rows, 0)
-    figures = draws.binary_metrics(rows, truth, scores > 0, scores)
-    weights = draws.totals(rows[:: len(rows) // n_groups], np.arange(n_groups), n_groups)[groups]
+    resamples = resample(groups, rows, 0)
+    figures = metric_draws(resamples, truth, (scores > 0) * 1, scores, None)
+    weights = resamples.weights[resamples.clusters]
     assert weights[:, 1:].var() == pytest.approx(1, abs=0.05)
     for draw in range(6):
         area = metrics.roc_auc_score(truth, scores, sample_weight=weights[:, draw])
         assert figures["auroc"][draw] == pytest.approx(area, abs=0.004 if draw else 1e-12)
-        for name, percent in DETECTION_RATES.items():
+        for percent in (1, 5):
             expected = detection(truth, scores, percent / 100, weights[:, draw])
-            assert figures[name][draw] == pytest.approx(expected, abs=0.004 if draw and n_groups > 150 else 1e-12)
+            rates = detection_rate(resamples, truth, scores, percent)
+            assert rates[draw] == pytest.approx(expected, abs=0.004 if draw and n_groups > 150 else 1e-12)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -143,7 +145,7 @@ def test_the_plain_metrics_are_scikit_learns(n_classes):
         "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
         "auroc": metrics.roc_auc_score(truth, scores, multi_class="ovr"),
     }
-    figures = measure(truth, predicted, scores)
+    figures = measure(truth, predicted, scores, Target("y", Task.CLASS, truth, list(range(n_classes))))
     assert {name: figures[name] for name in expected} == pytest.approx(expected)
 
 
