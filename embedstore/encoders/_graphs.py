@@ -90,13 +90,14 @@ class _GraphModel(Model):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = cpu_count(), 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # an idle service uses no CPU
-        # A graph can name files that hold its weights. Nothing is under this path, so it can read none.
+        # A graph names files that hold its weights. They are given from memory, where they are used without a copy.
+        # Any other is looked for under a path that holds nothing, so that a graph can read no file.
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         with _reading():
-            names = encoder.settings["weights"]
-            arrays = (encoder.arrays[f"weights/{number}"] for number in range(len(names)))
-            self._weights = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
-            options.add_external_initializers(names, self._weights)
+            self._weights = {name: array for name, array in encoder.arrays.items() if name.startswith("weights/")}
+            buffers = [array.reshape(-1).view(np.uint8) for array in self._weights.values()]
+            options.add_external_initializers_from_files_in_memory([*self._weights], buffers, [*map(len, buffers)])
             graph = encoder.arrays["graph"].tobytes()
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=0)
 

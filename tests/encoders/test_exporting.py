@@ -129,10 +129,9 @@ def test_int8_counts_the_verdicts_that_it_changed_and_no_row_depends_on_another(
 
 def test_a_graph_cannot_read_a_file(folder, tmp_path, monkeypatch):
     state = read_archive(folder / "portable.judge")
-    [graph_settings], graph = state["exported/graphs"], onnx.load_from_string(state["exported/0/graph"].tobytes())
-    name = graph_settings["weights"].pop()
-    (tmp_path / "weights").write_bytes(state.pop(f"exported/0/weights/{len(graph_settings['weights'])}").tobytes())
-    [tensor] = [tensor for tensor in graph.graph.initializer if tensor.name == name]
+    graph = onnx.load_from_string(state["exported/0/graph"].tobytes())
+    (tmp_path / "weights").write_bytes(state.pop("exported/0/weights/0").tobytes())
+    tensor = next(tensor for tensor in graph.graph.initializer if tensor.external_data)
     monkeypatch.chdir(tmp_path)
     for location in ("weights", str(tmp_path / "weights"), f"../..{tmp_path}/weights"):
         tensor.external_data[0].value = location

@@ -45,19 +45,17 @@ def exported(encoder: CaptionEncoder | PhotoEncoder, features: Mapping[str, Feat
         settings |= {"text": {"blank": tokenizer.blank, "prefix": tokenizer.prefix}, "padding": model.padding}
         arrays["tokenizer"] = np.frombuffer(tokenizer.backend.to_str().encode(), np.uint8)
 
-    def read(file: Path, **changes: Any) -> GraphEncoder:
-        names, graph = _graph_arrays(file)
-        return GraphEncoder(settings | changes | {"weights": names}, arrays | graph, encoder.normalise)
-
     with tempfile.TemporaryDirectory() as folder, _exporting(encoder.files.name):
         file, rounded = Path(folder, "graph.onnx"), Path(folder, "int8.onnx")
         _trace(_Outputs(model, outputs), graph_inputs(settings, *next(_batches(encoder, 0))), file)
-        _check(encoder, model, outputs, graph := read(file))
+        _check(
+            encoder, model, outputs, graph := GraphEncoder(settings, arrays | _graph_arrays(file), encoder.normalise)
+        )
         if not int8:
             return graph
         # ONNX Runtime's convolutions are slower in int8.
         quantize_dynamic(file, rounded, ["MatMul", "Gather"], True, True, use_external_data_format=True)
-        return read(rounded, int8=True)
+        return GraphEncoder(settings | {"int8": True}, arrays | _graph_arrays(rounded), encoder.normalise)
 
 
 class _Outputs(torch.nn.Module):
@@ -86,15 +84,15 @@ def _trace(outputs: _Outputs, inputs: dict[str, np.ndarray], file: Path) -> None
     program.save(file, external_data=True)
 
 
-def _graph_arrays(file: Path) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The names of a graph's large weights, and as arrays, those weights and the graph without them."""
+def _graph_arrays(file: Path) -> dict[str, np.ndarray]:
+    """A graph's large weights, and the graph without them, which refers to each by its name here."""
     graph, arrays = onnx.load(file), {}
     large = [tensor for tensor in graph.graph.initializer if len(tensor.raw_data) > _SMALL_WEIGHTS]
     for number, tensor in enumerate(large):
         arrays[f"weights/{number}"] = onnx.numpy_helper.to_array(tensor)
-        onnx.external_data_helper.set_external_data(tensor, "weights")
+        onnx.external_data_helper.set_external_data(tensor, f"weights/{number}")
         tensor.ClearField("raw_data")
-    return [tensor.name for tensor in large], arrays | {"graph": np.frombuffer(graph.SerializeToString(), np.uint8)}
+    return arrays | {"graph": np.frombuffer(graph.SerializeToString(), np.uint8)}
 
 
 def _batches(encoder: Encoder, longest: int) -> Iterator[tuple[Items, list[np.ndarray]]]:

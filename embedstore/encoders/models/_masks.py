@@ -7,7 +7,6 @@ Either makes the host wait for the device in every batch. The host knows the ans
 from typing import Any
 
 import torch
-from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import causal_mask_function, sdpa_mask
@@ -34,10 +33,18 @@ def _mask(attention_mask: torch.Tensor | None = None, **sizes: Any) -> torch.Ten
         no_skipping = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
         return sdpa_mask(attention_mask=attention_mask, **sizes | no_skipping)
     if sizes["mask_function"] is causal_mask_function and sizes["q_offset"] and sizes["device"].type == "cuda":
-        # After a cached prompt, flash attention takes the mask in this form alone.
-        return causal_lower_right(sizes["q_length"], sizes["kv_length"])
+        return None  # any mask would rule out flash attention, so `_attend` does without
     return sdpa_mask(**sizes)
 
 
-AttentionInterface.register(_NAME, sdpa_attention_forward)
+def _attend(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
+) -> tuple[torch.Tensor, None]:
+    """torch's attention. Unmasked queries after a cached prompt get blanks before them, to line up with their keys."""
+    cached = key.shape[2] - query.shape[2] if attention_mask is None and getattr(module, "is_causal", False) else 0
+    padded = torch.nn.functional.pad(query, (0, 0, cached, 0)) if cached else query
+    return sdpa_attention_forward(module, padded, key, value, attention_mask, **options)[0][:, cached:], None
+
+
+AttentionInterface.register(_NAME, _attend)
 AttentionMaskInterface.register(_NAME, _mask)

@@ -20,7 +20,6 @@ from unittest import mock
 import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.nn.attention import bias
 from torch.overrides import TorchFunctionMode
 from transformers.utils import import_utils
 
@@ -71,7 +70,6 @@ def stub_the_driver():
     for context in (cuda.device, cuda.stream):
         context.side_effect = lambda _: nullcontext()
     cuda.Stream, torch.Tensor.record_stream = mock.MagicMock(), lambda tensor, stream: None
-    bias.can_use_flash_attention = lambda _: True
     # transformers would skip its looks at a fake tensor's values, which are what is to be counted.
     import_utils.is_fake_tensor = lambda _: False
     device.torch = type(torch)("torch")
