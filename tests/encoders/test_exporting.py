@@ -28,6 +28,7 @@ from embedstore.encoders.models import _export, _resizing
 from embedstore_cli.main import commands
 from judges.saved._archive import read_archive, write_archive
 from tests import fakes, models
+from tests.test_docs import run_examples
 
 pytestmark = pytest.mark.slow
 
@@ -207,3 +208,8 @@ def test_siglips_tokenizer_gives_the_same_tokens_in_rust(captions):
     encoder = requests(["siglip-text"])[0].build(True).encoder
     (found, found_cut), (expected, cut) = encoder.tokenizer()(captions), encoder.tokenise(captions)
     assert (found.ids.tolist(), found_cut.tolist()) == (expected.ids.tolist(), cut.tolist())
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples("serving.md")["judge"].feature == "sentence"

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import torch
@@ -150,7 +151,8 @@ def choose_precision(name: str, device: torch.device, fits_float16: bool = True)
 @contextmanager
 def _true_float32() -> Iterator[None]:
     """Turn off TF32, with which a GPU keeps only 10 bits of float32 operands, and then restore the user's choice."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
     before = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
     matmul.allow_tf32 = cudnn.allow_tf32 = False
     try:

@@ -36,7 +36,8 @@ _SMALL_WEIGHTS = 1024
 
 def exported(encoder: CaptionEncoder | PhotoEncoder, features: Mapping[str, Feature], int8: bool) -> GraphEncoder:
     """The encoder as a graph that gives these features. It is checked before any rounding to int8."""
-    model, outputs = encoder.load("cpu", "float32"), list(features.values())
+    model: Any = encoder.load("cpu", "float32")
+    outputs = list(features.values())
     settings, arrays = {"features": list(features), "normalise": encoder.normalise, "int8": False}, {}
     if isinstance(encoder, PhotoEncoder):
         settings["framing"] = asdict(encoder.frame)
@@ -76,7 +77,7 @@ def _trace(outputs: _Outputs, inputs: dict[str, np.ndarray], file: Path) -> None
     free = dict.fromkeys([0] if "pixels" in inputs else [0, 1], torch.export.Dim.AUTO)
     tensors = tuple(map(torch.from_numpy, inputs.values()))
     with torch.no_grad():
-        program = torch.onnx.export(
+        program: Any = torch.onnx.export(
             outputs.eval(), tensors, input_names=list(inputs), dynamic_shapes=[free] * len(inputs), verbose=False
         )
     for node in program.model.graph.all_nodes():

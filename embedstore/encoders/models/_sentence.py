@@ -22,8 +22,9 @@ class SentenceModel(CaptionModel):
         super().__init__(encoder, device, precision, "sentence-transformers")
         encoder.fetch()
         with encoder.files.loading(), quiet_transformers():
-            settings = {"device": "cpu", "local_files_only": True, "model_kwargs": {"dtype": self.dtype}}
-            self.transformer, *layers = SentenceTransformer(str(encoder.files.weights().parent), **settings).eval()
+            folder, dtype = str(encoder.files.weights().parent), {"dtype": self.dtype}
+            model = SentenceTransformer(folder, device="cpu", local_files_only=True, model_kwargs=dtype)
+        self.transformer, *layers = model.eval()
         self.network, self.layers = self.transformer.auto_model, torch.nn.Sequential(*layers).float().to(self.device)
         load_network(encoder.files, "auto", type(self.network).__name__)  # the library overlooks missing weights
         use_masks_without_waits(self.network.to(self.device))

@@ -52,8 +52,8 @@ class FakeCard(TorchFunctionMode):
         if name == "scaled_dot_product_attention" and type(keywords.get("attn_mask")) is FakeTensor:
             COUNTS["masks"] += 1
         to_card = any(isinstance(a, torch.device) and a.type == "cuda" for a in (*arguments, *keywords.values()))
-        # A copy from memory that is not pinned waits for all that the card has been given.
-        is_upload = name == "tensor" or (name == "to" and not arguments[0].is_cuda)
+        # A copy from memory that is not pinned waits for all that the card has been given, unless it is empty.
+        is_upload = (name == "tensor" and np.size(arguments[0]) > 0) or (name == "to" and not arguments[0].is_cuda)
         COUNTS["waits"] += (to_card and is_upload and not keywords.get("non_blocking")) or name == "cpu"
         with FAKE if to_card or name == "scaled_dot_product_attention" else nullcontext():
             return function(*arguments, **keywords)
