@@ -93,9 +93,13 @@ def with_punctuation(words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     two_bytes = np.ndarray(len(words.text) - 1, "<u2", words.text, strides=1)
     marks, ends = _punctuation_ids().take(two_bytes[words.ends]), words.counts.cumsum()
     marks[ends[words.counts > 0] - 1] = 0
-    marked = np.flatnonzero(marks)
-    ids = np.insert(words.ids, marked + 1, marks[marked])
-    return ids, words.counts + np.diff(marked.searchsorted(ends), prepend=0), np.minimum(marks, 1).view(np.int8) + 1
+    marked, sizes = np.flatnonzero(marks > 0), (marks > 0).view(np.int8) + 1
+    ids = np.repeat(words.ids, sizes)
+    ids[marked + np.arange(1, len(marked) + 1)] = marks[marked]
+    before = marked.searchsorted(ends)
+    counts = words.counts + before
+    counts[1:] -= before[:-1]
+    return ids, counts, sizes
 
 
 def sums_by_caption(values: np.ndarray, counts: np.ndarray) -> np.ndarray:

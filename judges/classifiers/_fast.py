@@ -13,7 +13,6 @@ from embedstore._arrays.lazy import LazyFeature
 from ._base import DEFAULT_MEMORY, Examples, Judge, State, memory_budget, option
 from ._ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots, stored_words
 
-_WORD_SCALE = 2.0  # single words carry over to new writers best, so they are penalised less
 _WORDS_AT_ONCE = 1 << 19
 _SOLVER_BYTES = 250 * N_SLOTS
 
@@ -84,10 +83,17 @@ class NgramCounts:
     """The training rows as a sparse matrix of their n-grams, in pieces, and logistic regressions on it.
 
     A row is divided by the root of its length, and a column is weighted by how rare it is, as in TF-IDF. An
-    n-gram in fewer than ``least_count`` captions gets no weight.
+    n-gram in fewer than ``least_count`` captions gets no weight. ``word_scale`` lightens the penalty on single words.
     """
 
-    def __init__(self, words: Iterable[tuple[np.ndarray, np.ndarray]], memory: int, least_count: int = 2) -> None:
+    def __init__(
+        self,
+        words: Iterable[tuple[np.ndarray, np.ndarray]],
+        memory: int,
+        least_count: int = 2,
+        rarity_power: float = 2,
+        word_scale: float = 2,
+    ) -> None:
         self._pieces = [piece for ids, counts in words for piece in _cut(ids, counts)]
         lengths = np.concatenate([counts for _, counts in self._pieces])
         self._row_scale = 1 / np.sqrt(np.maximum(lengths, 1))
@@ -102,7 +108,7 @@ class NgramCounts:
         self._columns = np.full(N_SLOTS, len(self._slots), np.int32)
         self._columns[self._slots] = np.arange(len(self._slots))
         rarity = np.log1p(lengths.sum() / np.maximum(occurrences[self._slots], 1e-5 * lengths.sum())) / 8
-        self._scale = np.append(rarity**2 * np.where(self._slots < PART_STARTS[1], _WORD_SCALE, 1), 0)
+        self._scale = np.append(rarity**rarity_power * np.where(self._slots < PART_STARTS[1], word_scale, 1), 0)
 
         for number, (_, matrix) in enumerate(self._matrices()):
             if (memory := memory - matrix.indices.nbytes) < 0:

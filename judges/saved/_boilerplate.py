@@ -35,13 +35,18 @@ class StockPhrases:
         lasts, self._steps = words.counts.cumsum() - 1, np.arange(words.counts.max())
         self._factors = np.cumprod(np.full(len(self._steps), _MIXER))
         self._hashes = np.sort(self._runs_ending(words, lasts)[np.arange(len(lasts)), words.counts - 1])
-        # Few words can end a phrase, and only the runs that end with those are hashed.
-        self._may_end = np.zeros(1 << 16, bool)
-        self._may_end[words.ids[lasts] >> _KEY_SHIFT] = True
+        # Only the runs are hashed whose last two words could be a phrase's. Any word may precede a phrase of one.
+        self._may_end, self._may_precede, self._alone = np.zeros((3, 1 << 16), bool)
+        keys, single = words.ids >> _KEY_SHIFT, words.counts == 1
+        self._may_end[keys[lasts]] = self._may_precede[keys[lasts[~single] - 1]] = self._alone[keys[lasts[single]]] = (
+            True
+        )
 
     def find(self, words: Words) -> tuple[np.ndarray, np.ndarray]:
         """For each phrase that is found, the number of its caption and the place of its last word among all."""
-        lasts = np.flatnonzero(self._may_end.take(words.ids >> _KEY_SHIFT))
+        keys = words.ids >> _KEY_SHIFT
+        lasts = np.flatnonzero(self._may_end.take(keys))
+        lasts = lasts[self._may_precede[keys[lasts - 1]] | self._alone[keys[lasts]]]
         if not len(lasts):
             return lasts, lasts
         ends, hashes = words.counts.cumsum(), self._runs_ending(words, lasts)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import embedstore
 from embedstore.text._captions import normalise
-from embedstore.text._words import split_words
+from embedstore.text._words import split_words, with_punctuation
 
 
 def ids(caption):
@@ -54,3 +54,15 @@ def test_the_stored_feature_is_the_ids_padded_with_zeros(tmp_path):
     captions = ["a dog on a sofa", "", "one two three four five six seven", "A dog on a sofa."]
     store = embedstore.embed(pd.DataFrame({"caption": captions}), tmp_path / "s.zarr", "words:length=6")
     assert store["words:length=6"][:].tolist() == [(ids(caption) + [0] * 6)[:6] for caption in captions]
+
+
+def test_punctuation_is_the_mark_that_follows_a_word_but_for_the_last():
+    rng, marks = np.random.default_rng(0), ["", "", ",", " ,", ".", ";", "?", " (", "-", " -", "*", "\u201d", '"']
+    pairs = [[("dog", rng.choice(marks)) for _ in range(rng.integers(6))] for _ in range(200)]
+    ids, counts, sizes = with_punctuation(split_words([" ".join(word + mark for word, mark in own) for own in pairs]))
+    same = {" ,": ",", "\u201d": '"', "*": ""}
+    seen = [[same.get(mark, mark) for _, mark in own[:-1]] + [""] * bool(own) for own in pairs]
+    tokens = [token for own in seen for mark in own for token in ("dog", mark) if token]
+    assert counts.tolist() == [len(own) + sum(map(bool, own)) for own in seen]
+    assert sizes.tolist() == [1 + bool(mark) for own in seen for mark in own]
+    assert len(set(zip(tokens, ids.tolist(), strict=True))) == len(set(tokens)) == len(set(ids.tolist()))
