@@ -27,7 +27,7 @@ from ..table._writing import write_csv
 from ._data import Vocabulary, image_vectors, rows_with_images
 from ._decoding import beam_search, sample
 from ._files import Record, Tensors, read_model
-from ._network import Network
+from ._network import WordModel
 from ._settings import Decoding
 
 Photos: TypeAlias = Store | Source
@@ -71,7 +71,7 @@ class Captioner:
         self._name, self._record, self._device = name, record, device
         self._vocabulary = Vocabulary(record.words)
         with torch.random.fork_rng([]):
-            self._network = Network(record.settings, len(self._vocabulary), record.recipe.n_columns)
+            self._network = WordModel(record.settings, len(self._vocabulary), record.recipe.n_columns)
         self._network.load_state_dict(weights)
         self._network.to(device).eval()
         self.settings, self.feature, self.perplexities = record.settings, record.recipe.feature, record.perplexities

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ._data import END, START, UNKNOWN
-from ._network import Memory, Network
+from ._network import Memory, WordModel
 
 
-def beam_search(network: Network, vectors: Tensor, beam: int, max_words: int, length_penalty: float) -> Tensor:
+def beam_search(network: WordModel, vectors: Tensor, beam: int, max_words: int, length_penalty: float) -> Tensor:
     """Return the best caption found for each image, by log-probability over ``(words + 1) ** length_penalty``."""
     device, n = vectors.device, len(vectors)
     best = torch.full((n, max_words + 1), END, device=device)
@@ -43,7 +43,7 @@ def beam_search(network: Network, vectors: Tensor, beam: int, max_words: int, le
     return best
 
 
-def sample(network: Network, vectors: Tensor, temperature: float, draws: Tensor) -> Tensor:
+def sample(network: WordModel, vectors: Tensor, temperature: float, draws: Tensor) -> Tensor:
     """Return a sampled caption for each image.
 
     ``draws`` has shape ``(n, max_words + 1)`` and is uniform in [0, 1). The caller draws it, so that the captions
@@ -66,7 +66,7 @@ def sample(network: Network, vectors: Tensor, temperature: float, draws: Tensor)
     return captions
 
 
-def _next_words(network: Network, words: Tensor, memory: Memory, step: int, max_words: int) -> tuple[Tensor, Memory]:
+def _next_words(network: WordModel, words: Tensor, memory: Memory, step: int, max_words: int) -> tuple[Tensor, Memory]:
     """Return the next word's log-probabilities, minus infinity for those not allowed here, and the new memory."""
     outputs, memory = network.read(words[None], memory)
     scores = network.logits(outputs[0]).log_softmax(dim=1)

@@ -23,7 +23,7 @@ class Memory(NamedTuple):
         return Memory(self.image.index_select(0, rows), self.state.index_select(1, rows))
 
 
-class Network(nn.Module):
+class WordModel(nn.Module):
     """The captioner's network. ``begin`` takes the image, ``read`` takes words, and ``logits`` scores the next word."""
 
     image_mean: Tensor

@@ -24,7 +24,7 @@ from ..store._store import open as open_store
 from ._captioner import Captioner, load
 from ._data import END, START, TRAIN, VALIDATION, Corpus, Vocabulary, read_corpus
 from ._files import CHECKPOINT, DESCRIPTION, Record, read_model, write_model
-from ._network import Network
+from ._network import WordModel
 from ._settings import PHOTO_COUNTS, Settings
 
 # Training reads no more of a caption. One pasted page would otherwise set the memory that a batch needs.
@@ -169,7 +169,7 @@ class Batch(NamedTuple):
     targets: Tensor  # the word after each of those
 
 
-class Examples:
+class CaptionSet:
     """Captions as word numbers, served in batches of similar length so that little is computed on padding.
 
     Caption ``i`` describes the photo ``vectors[photos[i]]``.
@@ -204,7 +204,7 @@ class Examples:
 class Learner:
     """A network in training, with its optimiser, a running average of its weights, and the best average so far."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: WordModel) -> None:
         self.network, self.settings = network, network.settings
         self.average, self.best = deepcopy(network).eval(), deepcopy(network).eval()
         self._networks = nn.ModuleDict({"network": network, "average": self.average, "best": self.best})
@@ -218,7 +218,7 @@ class Learner:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay
         self._optimiser = torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True)
 
-    def run_epoch(self, examples: Examples, epoch: int, advance: Callable[[int], object]) -> None:
+    def run_epoch(self, examples: CaptionSet, epoch: int, advance: Callable[[int], object]) -> None:
         """Train for one epoch, and call ``advance`` with the size of each batch.
 
         The random draws depend on the seed and ``epoch`` alone, so a resumed run repeats them.
@@ -240,7 +240,7 @@ class Learner:
             advance(len(batch.vectors))
 
     @torch.no_grad()
-    def perplexity(self, examples: Examples) -> float:
+    def perplexity(self, examples: CaptionSet) -> float:
         """Return the perplexity of the averaged weights on these examples."""
         losses = torch.stack([_loss(self.average, batch) for batch in examples.batches(4 * self.settings.batch_size)])
         return (losses.cpu().double().sum() / examples.n_targets).exp().item()
@@ -260,22 +260,22 @@ class Learner:
         self._optimiser.load_state_dict(state)
 
 
-def _loss(network: Network, batch: Batch) -> Tensor:
+def _loss(network: WordModel, batch: Batch) -> Tensor:
     """Return a batch's summed cross-entropy. The softmax, which costs most, is not taken at padded positions."""
     outputs, _ = network.read(batch.words, network.begin(batch.vectors))
     logits = network.logits(outputs.flatten(0, 1).index_select(0, batch.real))
     return nn.functional.cross_entropy(logits, batch.targets, reduction="sum")
 
 
-def prepare(corpus: Corpus, record: Record, device: torch.device) -> tuple[Learner, Examples, Examples]:
+def prepare(corpus: Corpus, record: Record, device: torch.device) -> tuple[Learner, CaptionSet, CaptionSet]:
     """Return a new network, and the training and validation examples. Only training rows initialise the network."""
     settings, vocabulary, vectors = record.settings, Vocabulary(record.words), torch.from_numpy(corpus.vectors)
     sides, on_device = [corpus.side(TRAIN), corpus.side(VALIDATION)], vectors.to(device)
     ids = [[vocabulary.encode(caption) for caption in rows["words"]] for rows in sides]
-    training, validation = (Examples(ids[n], rows["vector"].to_numpy(), on_device) for n, rows in enumerate(sides))
+    training, validation = (CaptionSet(ids[n], rows["vector"].to_numpy(), on_device) for n, rows in enumerate(sides))
 
     torch.manual_seed(settings.seed % 2**64)
-    network = Network(settings, len(vocabulary), vectors.shape[1])
+    network = WordModel(settings, len(vocabulary), vectors.shape[1])
     network.standardise_like(vectors[sides[0]["vector"].unique()])
     counts = np.bincount(training.ids[training.ids != START], minlength=len(vocabulary)) + 1
     network.word_bias.data.copy_(torch.from_numpy(np.log(counts / counts.sum())))

@@ -48,7 +48,7 @@ def find_giveaways(
     set against people on the images that both describe, so that subjects are not taken for style. If people describe
     under half of its images, all captions count, and ``same_images`` is false.
     """
-    corpus, found = _Corpus(captions), {}
+    counts, found = _PhraseCounts(captions), {}
     shuffled = np.random.default_rng(seed).permutation(people)
     for name, own in systems.items():
         shared, theirs = np.isin(images[own], images[people]), shuffled
@@ -57,9 +57,9 @@ def find_giveaways(
         # Vocabulary and duplicates grow with the captions, so habits take equally many, spread over the images.
         size = min(len(own), len(theirs))
         found[name] = {
-            **corpus.telling_phrases(own, np.sort(theirs)),
-            "habits": corpus.habits(_spread_over_images(own, images)[:size]),
-            "people": corpus.habits(_spread_over_images(theirs, images)[:size]),
+            **counts.telling_phrases(own, np.sort(theirs)),
+            "habits": counts.habits(_spread_over_images(own, images)[:size]),
+            "people": counts.habits(_spread_over_images(theirs, images)[:size]),
             "same_images": same_images,
         }
     return found
@@ -78,7 +78,7 @@ class _Side(NamedTuple):
     uses: np.ndarray
 
 
-class _Corpus:
+class _PhraseCounts:
     """Captions, and how often each uses each phrase of one to four words."""
 
     def __init__(self, captions: Sequence[str]) -> None:

@@ -53,7 +53,7 @@ def caption_metrics(results: Sequence[str], references: References, by_character
         references = [[split_characters(caption) for caption in group] for group in references]
     result_tokens = [tokenise(caption) for caption in results]
     reference_tokens = [[tokenise(caption) for caption in group] for group in references]
-    ngrams = Ngrams(result_tokens, reference_tokens)
+    ngrams = NgramCounts(result_tokens, reference_tokens)
     return {
         **{f"bleu_{n}": metric for n, metric in enumerate(bleu(ngrams), 1)},
         "rouge_l": mean_of(np.array([rouge_l(*image) for image in zip(result_tokens, reference_tokens, strict=True)])),
@@ -66,7 +66,7 @@ def caption_scores(results: Sequence[str], references: References, by_character:
     return {name: metric.value() for name, metric in caption_metrics(results, references, by_character).items()}
 
 
-class Ngrams:
+class NgramCounts:
     """The n-gram counts of each image's result and references. Each list has a matrix for each n from 1 to 4."""
 
     def __init__(self, results: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> None:
@@ -102,7 +102,7 @@ def count_ngrams(captions: Sequence[Tokens]) -> Iterator[tuple[csr_array, np.nda
         yield csr_array((np.ones(len(grams)), (caption_of_word[starts], grams)), (len(captions), len(places))), places
 
 
-def bleu(ngrams: Ngrams) -> list[Metric]:
+def bleu(ngrams: NgramCounts) -> list[Metric]:
     """Return corpus BLEU-1 to 4.
 
     The brevity penalty takes the reference length that is closest to each result's, or the shorter of two.
@@ -129,7 +129,7 @@ def _bleu_formula(sums: np.ndarray) -> np.ndarray:
     return brevity * np.power(np.prod((matches + 1e-15) / (offered + 1e-9), axis=0), 1 / len(matches))
 
 
-def cider(ngrams: Ngrams) -> np.ndarray:
+def cider(ngrams: NgramCounts) -> np.ndarray:
     """Return each image's CIDEr-D. An n-gram weighs less the more of these images have it in their references."""
     images, n_images = ngrams.images, len(ngrams.result_lengths)
     by_image = csr_array((np.ones(len(images)), (images, np.arange(len(images)))))

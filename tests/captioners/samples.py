@@ -7,7 +7,7 @@ from PIL import Image
 
 import embedstore
 from embedstore.captioners import Settings
-from embedstore.captioners._network import Network
+from embedstore.captioners._network import WordModel
 
 COLOURS = ["red", "green", "blue"]
 N_PHOTOS = 24
@@ -40,7 +40,7 @@ def array_store(path, rows):
 def random_network(architecture, cell="gru", n_words=6, seed=0):
     """Large weights make it prefer different captions for different images."""
     torch.manual_seed(seed)
-    network = Network(Settings(architecture=architecture, cell=cell, state_size=5, embedding_size=4), n_words, 3)
+    network = WordModel(Settings(architecture=architecture, cell=cell, state_size=5, embedding_size=4), n_words, 3)
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.7)
     return network.double().eval().requires_grad_(False)

@@ -6,7 +6,7 @@ import torch
 
 from embedstore.captioners._data import END, START
 from embedstore.captioners._settings import ARCHITECTURES, CELLS
-from embedstore.captioners._training import MAX_TRAINING_WORDS, Examples, Learner
+from embedstore.captioners._training import MAX_TRAINING_WORDS, CaptionSet, Learner
 from tests.captioners.samples import random_network
 
 WORDS = torch.tensor([[START, START], [3, 3], [5, 5], [4, 4]])
@@ -70,7 +70,7 @@ def test_padding_counts_for_nothing():
         logits = torch.stack([*as_in_the_paper(network, IMAGES[image], marked[:-1])]).detach()
         total += torch.nn.functional.cross_entropy(logits, torch.tensor(marked[1:]), reduction="sum").item()
         count += len(logits)
-    examples = Examples(captions, np.array([0, 1, 1, 0]), IMAGES)
+    examples = CaptionSet(captions, np.array([0, 1, 1, 0]), IMAGES)
     assert Learner(network).perplexity(examples) == pytest.approx(np.exp(total / count))
 
 
