@@ -43,8 +43,7 @@ def _sweep_drafts(path: Path) -> None:
 
 def check_writable(path: str | os.PathLike[str], argument: str) -> None:
     """Raise an InputError that names ``argument`` if ``path`` cannot be written. Call it before the work starts."""
-    path = locate(path)
-    if isinstance(path, Url):
+    if isinstance(path := locate(path), Url):
         path.require_bucket()
         path.is_dir()  # so that a wrong key or bucket shows now
         return
@@ -53,9 +52,7 @@ def check_writable(path: str | os.PathLike[str], argument: str) -> None:
             raise InputError(f"{path} is not a plain file. Give {argument} the name of a file.")
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Give {argument} a file in a writable folder."
-        ) from None
+        raise InputError(f"{path} cannot be written: {error.strerror}. Give {argument} another place.") from None
 
 
 def sync_folder(folder: str | Path) -> None:

@@ -10,14 +10,15 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from .extras import needing
 from .urls import AccessDeniedError, ObjectInfo, RemoteError, Url
 
 Answer = TypeVar("Answer")
+BUSY = (429, *range(500, 600))
 # A host that has never answered is likelier to be mistyped than down, so it is given up within seconds.
 _BRIEFLY = {"max_retries": 5}
 _PATIENTLY = {"max_retries": 1000, "retry_timeout": timedelta(seconds=150)}
@@ -30,20 +31,20 @@ _CREDENTIALS = {
     "gs": "The key comes from GOOGLE_APPLICATION_CREDENTIALS, or gcloud's application default login.",
     "hf": "A private or gated data set needs `hf auth login`, or HF_TOKEN.",
 }
-# The clients whose host has answered, and the process in which obstore started its threads.
+# The clients whose host has answered.
 _answered: set[tuple[Any, ...]] = set()
-_process: list[int] = []
+_first_process = cache(os.getpid)
 
 
 def info(url: Url) -> ObjectInfo:
     if not url.key:
         raise missing(url)
-    return _info(ask(url, lambda client: client.head(url.key)))
+    return _info(_ask(url, lambda client: client.head(url.key)))
 
 
 def has_objects(url: Url) -> bool:
     try:
-        return bool(ask(url, lambda client: next(iter(client.list(url.key or None, chunk_size=1)), None)))
+        return bool(_ask(url, lambda client: next(iter(client.list(url.key or None, chunk_size=1)), None)))
     except _UnreadableKey:
         return True
 
@@ -58,21 +59,20 @@ def listing(url: Url, recursive: bool) -> dict[str, ObjectInfo | None]:
         return dict.fromkeys(found["common_prefixes"]) | {entry["path"]: _info(entry) for entry in found["objects"]}
 
     try:
-        found = ask(url, request)
+        found = _ask(url, request)
     except _UnreadableKey:
         found = _listing_by_pyarrow(url, recursive)
-    return {key[len(url.key) :].lstrip("/"): entry for key, entry in found.items() if key != url.key}
+    # Consoles and Spark mark a folder with an empty object of its name.
+    folders = {url.key, *(key.rpartition("/")[0] for key in found)}
+    return {key[len(url.key) :].lstrip("/"): entry for key, entry in found.items() if key not in folders}
 
 
 def _listing_by_pyarrow(url: Url, recursive: bool) -> dict[str, ObjectInfo | None]:
     """List a folder that holds a key with ``//``, on which obstore gives up. This costs a request for each object."""
     from pyarrow import fs
 
-    anonymous = _is_anonymous(dict(os.environ)) or os.environ.get("AWS_SKIP_SIGNATURE", "").lower() == "true"
-    if url.scheme == "s3":
-        system = fs.S3FileSystem(anonymous=anonymous, endpoint_override=os.environ.get("AWS_ENDPOINT_URL"))
-    else:
-        system = fs.GcsFileSystem()
+    settings = {"anonymous": _is_anonymous(), "endpoint_override": os.environ.get("AWS_ENDPOINT_URL")}
+    system = fs.S3FileSystem(**settings) if url.scheme == "s3" else fs.GcsFileSystem()
     found: dict[str, ObjectInfo | None] = {}
     for entry in system.get_file_info(fs.FileSelector(f"{url.host}/{url.key}", recursive=recursive)):
         key = entry.path.removeprefix(f"{url.host}/")
@@ -83,48 +83,40 @@ def _listing_by_pyarrow(url: Url, recursive: bool) -> dict[str, ObjectInfo | Non
     return found
 
 
-def read(url: Url, start: int, stop: int, expected: ObjectInfo | None) -> bytes:
-    def request(client: Any) -> bytes:
-        answer = client.get(url.key, options=byte_range(start, stop, expected))
-        if expected and _info(answer.meta).version != expected.version:
-            raise changed(url)
-        return bytes(answer.bytes())
+def fetch(url: Url, file: BinaryIO, part: tuple[int, int] | None, address: str = "") -> ObjectInfo:
+    """Write an object, or a range of its bytes, to a new ``file``. They may lie at another web ``address``."""
 
-    return ask(url, request)
-
-
-def download(url: Url, path: Path) -> ObjectInfo:
-    return ask(url, lambda client: save(client.get(url.key), path))
-
-
-def save(answer: Any, path: Path) -> ObjectInfo:
-    found = _info(answer.meta)
-    with path.open("wb") as file:
+    def request(client: Any) -> ObjectInfo:
+        answer = client.get("" if address else url.key, options={"range": part} if part else {})
+        found = _info(answer.meta)
+        file.seek(0)
         file.writelines(answer.stream())
-    return found
+        return found
 
-
-def byte_range(start: int, stop: int, expected: ObjectInfo | None) -> dict[str, Any]:
-    """Some servers answer a range of the whole object as if none had been asked for, which obstore refuses."""
-    return {"range": (start, stop)} if expected and stop - start < expected.size else {}
+    return _ask(url, request, address=address)
 
 
 def write(url: Url, content: bytes | Path | Iterable[bytes | memoryview], size: int) -> None:
     part = max(_LEAST_PART_BYTES, -(-size // _MOST_PARTS))
     at_once = max(2, _UPLOADING_BYTES // part)
-    ask(url, lambda client: client.put(url.key, content, chunk_size=part, max_concurrency=at_once), writing=True)
+    _ask(url, lambda client: client.put(url.key, content, chunk_size=part, max_concurrency=at_once), writing=True)
 
 
 def delete(url: Url) -> None:
-    ask(url, lambda client: client.delete(url.key), writing=True)
+    _ask(url, lambda client: client.delete(url.key), writing=True)
 
 
-def ask(url: Url, request: Callable[[Any], Answer], writing: bool = False, address: str = "") -> Answer:
+def _ask(url: Url, request: Callable[[Any], Answer], writing: bool = False, address: str = "") -> Answer:
     """Call ``request`` with obstore's client for ``url``, or for the web ``address`` that holds its bytes."""
     with needing("remote", str(url)):
         # The package itself, since threads that begin with different modules of it can deadlock on its import.
         import obstore
-    _refuse_a_fork(url)
+    # A forked process has none of obstore's threads, so it would wait for them for ever.
+    if _first_process() != os.getpid():
+        raise RemoteError(
+            f"{url} cannot be read in a forked process. Give the DataLoader multiprocessing_context='spawn', "
+            "or start the processes with multiprocessing.get_context('spawn')."
+        )
     settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_"))))
     host = (address or f"{url.scheme}://{url.host}", settings)
     patient = writing or bool(address) or host in _answered
@@ -139,13 +131,13 @@ def ask(url: Url, request: Callable[[Any], Answer], writing: bool = False, addre
         raise _UnreadableKey(f"{url} has a name that cannot be asked for. Rename it.") from None
     except obstore.exceptions.BaseError as error:
         # obstore tells the status only in its message.
-        status = re.search(r"status code: (\d{3})", str(error))
+        found = re.search(r"status code: (\d{3})", str(error))
         denied = isinstance(error, obstore.exceptions.PermissionDeniedError | obstore.exceptions.UnauthenticatedError)
-        code = 403 if denied else int(status[1]) if status else None
-        if patient or not _is_busy(code):
+        code = 403 if denied else int(found[1]) if found else None
+        if patient or code not in BUSY:
             raise refusal(url, code, str(error)) from None
         _answered.add(host)
-        return ask(url, request)
+        return _ask(url, request)
     _answered.add(host)
     return answer
 
@@ -154,17 +146,12 @@ def missing(url: Url) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "No such object", str(url))
 
 
-def changed(url: Url) -> RemoteError:
-    return RemoteError(f"{url} changed while it was being read. Run the same command again.")
-
-
 def refusal(url: Url, status: int | None, details: str = "") -> RemoteError:
     """Return the error for an HTTP status, or for no answer. It quotes none of the library's ``details``."""
     credentials = _CREDENTIALS.get(url.scheme, "")
     if status in (401, 403):
-        advice = credentials or "Check the address: only public files can be read."
-        return AccessDeniedError(f"Access to {url} was denied. {advice}")
-    if _is_busy(status):
+        return AccessDeniedError(f"Access to {url} was denied. {credentials or 'Only public files can be read.'}")
+    if status in BUSY:
         message = f"The server of {url} is busy or down: it answered {status} for two minutes. Try again later."
     elif "NoSuchBucket" in details:
         message = f"There is no bucket '{url.host}', which {url} names. Check the name."
@@ -174,10 +161,7 @@ def refusal(url: Url, status: int | None, details: str = "") -> RemoteError:
         where = "AWS_REGION and AWS_ENDPOINT_URL" if url.scheme == "s3" else "the address"
         message = f"The server answered a request for {url} with {status or 'a redirect'}. Check {where}."
     else:
-        message = (
-            f"{url} could not be reached, or the connection was lost. Check the network and the address, and run "
-            f"the same command again. {credentials}"
-        )
+        message = f"{url} could not be reached, or the connection was lost. Check it, and try again. {credentials}"
     return RemoteError(message.strip())
 
 
@@ -185,29 +169,15 @@ class _UnreadableKey(RemoteError):
     """A key that obstore refuses, such as one with ``//``."""
 
 
-def _is_busy(status: int | None) -> bool:
-    return status is not None and (status == 429 or status >= 500)
-
-
-def _refuse_a_fork(url: Url) -> None:
-    """A forked process has none of obstore's threads, so it would wait for them for ever."""
-    if not _process:
-        _process.append(os.getpid())
-    if _process[0] != os.getpid():
-        raise RemoteError(
-            f"{url} cannot be read in a forked process. Give the DataLoader multiprocessing_context='spawn', "
-            "or start the processes with multiprocessing.get_context('spawn')."
-        )
-
-
 def _info(entry: dict[str, Any]) -> ObjectInfo:
     return ObjectInfo(entry["size"], (entry["e_tag"] or str(entry["last_modified"])).removeprefix("W/").strip('"'))
 
 
-def _is_anonymous(settings: dict[str, str]) -> bool:
+def _is_anonymous() -> bool:
     """Unlike Amazon's own tools, obstore would ask the machine for a role even when that is turned off."""
-    has_key = any(name.startswith(("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY", "AWS_CONTAINER")) for name in settings)
-    return settings.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" and not has_key
+    has_key = any(name.startswith(("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY", "AWS_CONTAINER")) for name in os.environ)
+    true = {name for name, value in os.environ.items() if value.lower() == "true"}
+    return "AWS_SKIP_SIGNATURE" in true or ("AWS_EC2_METADATA_DISABLED" in true and not has_key)
 
 
 @lru_cache(32)
@@ -218,5 +188,5 @@ def _client(address: str, settings: tuple[tuple[str, str], ...], patient: bool) 
     options: dict[str, Any] = {"client_options": _CLIENT, "retry_config": _PATIENTLY if patient else _BRIEFLY}
     scheme, _, host = address.partition("://")
     if scheme == "s3":
-        return S3Store(host, **options, **({"skip_signature": True} if _is_anonymous(dict(settings)) else {}))
+        return S3Store(host, skip_signature=_is_anonymous(), **options)
     return GCSStore(host, **options) if scheme == "gs" else HTTPStore(address, **options)

@@ -8,20 +8,19 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from types import ModuleType
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 from urllib.parse import unquote
 
 from .._errors import EmbedstoreError, InputError
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
-_BUCKET_SCHEMES, _WEB_SCHEMES = ("s3", "gs"), ("https", "http")
-_SCHEMES = (*_BUCKET_SCHEMES, *_WEB_SCHEMES, "hf")
+_SCHEMES, _WEB_SCHEMES = ("s3", "gs", "hf", "https", "http"), ("https", "http")
 _LEAST_READ_BYTES, _MOST_READ_BYTES = 64 << 10, 8 << 20
 
 
@@ -62,7 +61,7 @@ class Url:
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.key).name
+        return self.key.rpartition("/")[2]
 
     @property
     def stem(self) -> str:
@@ -83,7 +82,7 @@ class Url:
     @property
     def in_bucket(self) -> bool:
         """Whether objects can be written here."""
-        return self.scheme in _BUCKET_SCHEMES
+        return self.scheme in ("s3", "gs")
 
     @property
     def has_folders(self) -> bool:
@@ -105,11 +104,9 @@ class Url:
         return self.is_file() or self.is_dir()
 
     def is_file(self) -> bool:
-        try:
-            self.info()
-        except FileNotFoundError:
-            return False
-        return True
+        with suppress(FileNotFoundError):
+            return bool(self.info())
+        return False
 
     def is_dir(self) -> bool:
         return self.has_folders and not self.copy and self._service.has_objects(self)
@@ -141,23 +138,26 @@ class Url:
 
     def read_range(self, start: int, stop: int, info: ObjectInfo) -> bytes:
         """The bytes from ``start`` up to ``stop``, at least one, of the object that ``info`` described."""
-        return self._service.read(self, start, stop, info)
+        # Some servers answer a range of the whole object as if none had been asked for, which obstore refuses.
+        if self._service.fetch(self, file := io.BytesIO(), (start, stop) if stop - start < info.size else None) != info:
+            raise RemoteError(f"{self} changed while it was being read. Run the same command again.")
+        return file.getvalue()
 
     def read_bytes(self) -> bytes:
-        return self._service.read(self, 0, 0, None)
+        self._service.fetch(self, file := io.BytesIO(), None)
+        return file.getvalue()
 
-    def open(self, mode: str = "rb") -> BinaryIO:
+    def open(self, mode: Literal["rb"] = "rb") -> BinaryIO:
         """Open the object to read it. Only the parts that are read are fetched."""
-        if mode != "rb":
-            raise ValueError(f"An object opens as 'rb' only, not as {mode!r}.")
         return self.copy[0].open("rb") if self.copy else io.BufferedReader(_ObjectFile(self))
 
     @contextmanager
     def downloaded(self) -> Iterator["Url"]:
         """Fetch the whole object in one request, and yield this URL as one that then opens without any."""
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "object")
-            yield replace(self, copy=(path, self._service.download(self, path)))
+            with (path := Path(folder, "object")).open("wb") as file:
+                info = self._service.fetch(self, file, None)
+            yield replace(self, copy=(path, info))
 
     def write(self, content: bytes | Path | Iterable[bytes | memoryview], size: int = 0) -> None:
         """Store bytes, a local file, or pieces of about ``size`` bytes in all. The object appears only when whole."""
@@ -203,17 +203,14 @@ def locate(name: str | os.PathLike[str]) -> Location:
             f"A {scheme}:// URL cannot hold a user name, a password or a query, which may be secret. "
             "Give a bucket's keys in the environment, or download the file first."
         )
-    if not host:
-        raise InputError(f"{name} names no bucket or server.")
-    if scheme == "hf" and (host != "datasets" or "/" not in key.strip("/")):
-        raise InputError(f"{name} names no data set. Write it as hf://datasets/OWNER/NAME, and then any path in it.")
+    if not host or (scheme == "hf" and (host != "datasets" or "/" not in key.strip("/"))):
+        raise InputError(f"{name} names no bucket, server or data set, as s3://BUCKET and hf://datasets/OWNER/NAME do.")
     return Url(scheme, host, _clean_key(unquote(key) if scheme in _WEB_SCHEMES else key))
 
 
 def local_path(name: str | os.PathLike[str], what: str) -> Path:
     """The path that a user's name stands for. ``what`` is something that cannot be at a URL, such as "A judge"."""
-    path = locate(name)
-    if isinstance(path, Url):
+    if isinstance(path := locate(name), Url):
         raise InputError(f"{what} must be on a local disk, and {path} is a URL. Give a local path.")
     return path
 
@@ -238,7 +235,6 @@ class _ObjectFile(io.RawIOBase):
 
     def __init__(self, url: Url) -> None:
         self._url, self._info = url, url.info()
-        self._size = self._info.size
         self._position, self._fetched_from, self._fetched = 0, 0, memoryview(b"")
 
     def readable(self) -> bool:
@@ -248,11 +244,11 @@ class _ObjectFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._info.size}[whence]
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
+        if self._position >= self._info.size:
             return 0
         offset = self._position - self._fetched_from
         if not 0 <= offset < len(self._fetched):
@@ -260,7 +256,7 @@ class _ObjectFile(io.RawIOBase):
             skip = _MOST_READ_BYTES if self._url.suffix == ".tar" else _LEAST_READ_BYTES
             in_order = 0 <= offset - len(self._fetched) < skip
             ahead = min(2 * len(self._fetched), _MOST_READ_BYTES) if in_order else 0
-            stop = min(self._size, self._position + max(len(buffer), ahead, _LEAST_READ_BYTES))
+            stop = min(self._info.size, self._position + max(len(buffer), ahead, _LEAST_READ_BYTES))
             self._fetched = memoryview(self._url.read_range(self._position, stop, self._info))
             self._fetched_from, offset = self._position, 0
         piece = self._fetched[offset : offset + len(buffer)]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 _QUEUED_PER_WORKER = 4
+_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
 GO_ON = "then run the same command again; what was done is kept."
 
 # In a worker process: the function that it runs on each item.
@@ -37,38 +38,24 @@ def dask_client(scheduler: str | None, n_workers: int = 1) -> Iterator["Client"]
         from distributed.comm import CommClosedError
 
     with ExitStack() as stack:
-        address = scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=n_workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-        )
+        quiet = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
+        start = partial(LocalCluster, n_workers=n_workers, threads_per_worker=1, memory_limit=0, **_LOOPBACK, **quiet)
+        address = scheduler or stack.enter_context(start())
         try:
             client = stack.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address.") from None
         try:
             yield client
-        except KilledWorker as error:
-            raise EmbedstoreError(
-                f"{error.allowed_failures + 1} workers in turn died on the same task, perhaps for lack of memory. "
-                f"See their logs, {GO_ON}"
-            ) from None
+        except KilledWorker:
+            raise EmbedstoreError(f"Workers died, perhaps for lack of memory. See their logs, {GO_ON}") from None
         except Exception as error:
             # What Dask raises depends on the call that the loss interrupts.
             lost = isinstance(error, CancelledError | CommClosedError) or client.status != "running"
             if isinstance(error, EmbedstoreError) or not lost:
                 raise
-            raise EmbedstoreError(
-                f"The connection to the Dask scheduler{f' at {scheduler}' if scheduler else ''} was lost, or it "
-                f"cancelled the job. Check that it is running, {GO_ON}"
-            ) from error
+            name = f"The Dask scheduler at {scheduler or 'this machine'}"
+            raise EmbedstoreError(f"{name} was lost, or it cancelled the job. Check that it runs, {GO_ON}") from error
 
 
 def queued_results(client: "Client", submit: Callable[[T], Any], items: Iterable[T]) -> Generator[Any, None, None]:
@@ -81,13 +68,9 @@ def map_on_workers(
     work: Callable[[T], R], items: Iterable[T], scheduler: str | None, processes: int = 1
 ) -> Generator[R, None, None]:
     """Yield ``work(item)`` for each item, in order: from a cluster, from several processes, or from this one."""
-    if scheduler:
-        return map_on_cluster(work, items, scheduler)
-    return _map_on_processes(work, items, processes) if processes > 1 else (work(item) for item in items)
-
-
-def map_on_cluster(work: Callable[[T], R], items: Iterable[T], scheduler: str) -> Generator[R, None, None]:
-    """Yield ``work(item)`` for each item, in order, as computed by the cluster at ``scheduler``."""
+    if not scheduler:
+        yield from _map_on_processes(work, items, processes) if processes > 1 else map(work, items)
+        return
     with dask_client(scheduler) as client:
         # As a task's result, the function travels to each worker once, and is made again if that worker is lost.
         shared = client.submit(lambda: work, pure=False)

@@ -14,6 +14,7 @@ import embedstore
 from embedstore._io import buckets
 from embedstore._io.urls import RemoteError, locate
 from tests.object_storage import Service, file_answer
+from tests.table.samples import png
 
 
 class Bucket:
@@ -109,6 +110,20 @@ def test_a_key_with_two_slashes_hides_no_other(server, stray, source):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The object .* is not read")
         assert embedstore.read_table(f"s3://b/{source}")["caption"].tolist() == ["one", "two"]
+
+
+@pytest.mark.parametrize("source", ["data", "data/**/*.csv", "data/out.csv"])
+def test_the_object_that_marks_a_folder_is_no_shard(server, source):
+    server.answer.objects = {"data/": b"", "data/out.csv/": b"", "data/out.csv/part-0.csv": b"caption\none\n"}
+    assert embedstore.read_table(f"s3://b/{source}")["caption"].tolist() == ["one"]
+
+
+@pytest.mark.parametrize("web", [False, True])
+def test_a_table_and_its_photos_are_read_where_a_missing_key_is_answered_403(server, web):
+    server.answer.objects = {"data/t.csv": b"image\nphotos/1.png\n", "data/photos/1.png": png(7)}
+    server.answer.may_list = False
+    table = f"{server.address}/b/data/t.csv" if web else "s3://b/data/t.csv"
+    assert embedstore.encode(table, "fake-photo")["fake-photo"].tolist() == [[7, 0, 0]]
 
 
 def test_a_glob_lists_only_the_folders_that_can_match(server):

@@ -32,7 +32,7 @@ class Hub:
     """A private data set, lab/pets. All but its CSV files are large, and each address of one serves three requests."""
 
     def __init__(self, downloads):
-        self.downloads, self.uses = downloads, {}
+        self.downloads, self.uses, self.failures = downloads, {}, []
 
     def download(self, request):
         assert "Authorization" not in request.headers
@@ -42,6 +42,8 @@ class Hub:
 
     def __call__(self, request):
         address = urlsplit(request.path)
+        if self.failures:
+            return self.failures.pop(), {}, b""
         if request.headers["Authorization"] != f"Bearer {TOKEN}":
             return 401, {"X-Error-Code": "RepoNotFound"}, b""
         found = re.fullmatch(r"(?:/api)?/datasets/lab/pets(?:/([\w-]+)/([^/]+)/?(.*))?", address.path)
@@ -116,6 +118,11 @@ def test_the_resolver_is_asked_again_only_when_an_address_has_expired(hub):
     n_resolved, n_asked = sum("/resolve/" in path for _, path in hub.requests), len(hub.answer.downloads.requests)
     n_ranges = n_asked - (n_resolved - 1)
     assert n_ranges > 3 and n_resolved == -(-n_ranges // 3)
+
+
+def test_a_busy_hub_is_ridden_out(hub):
+    hub.answer.failures = [429, 503]
+    assert hub.read("lab/pets/data/2.csv") == [["small"]]
 
 
 def test_a_wrong_token_is_named_as_the_cause(hub):

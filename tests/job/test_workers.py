@@ -9,7 +9,7 @@ from distributed import LocalCluster
 from embedstore import InputError
 from embedstore._arrays import threads
 from embedstore._arrays.threads import map_ahead, results_ahead
-from embedstore._io.workers import dask_client, map_on_cluster
+from embedstore._io.workers import dask_client, map_on_workers
 
 
 def test_the_queue_is_refilled_before_each_result_is_handed_over():
@@ -46,7 +46,7 @@ def test_a_cluster_maps_in_order_and_takes_items_as_they_are():
     with LocalCluster(
         n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
-        assert list(map_on_cluster(lambda item: item[1], items, cluster.scheduler_address)) == list(range(0, -20, -1))
+        assert list(map_on_workers(lambda item: item[1], items, cluster.scheduler_address)) == list(range(0, -20, -1))
 
 
 def test_a_bad_address_is_named():
