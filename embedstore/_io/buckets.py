@@ -47,6 +47,10 @@ def has_objects(url: Url) -> bool:
         return bool(_ask(url, lambda client: next(iter(client.list(url.key or None, chunk_size=1)), None)))
     except _UnreadableKey:
         return True
+    except AccessDeniedError:
+        if url.is_file():  # the right to read need not include that to list
+            return False
+        raise
 
 
 def listing(url: Url, recursive: bool) -> dict[str, ObjectInfo | None]:

@@ -12,52 +12,46 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import InputError
-from .._io.urls import Location, ObjectInfo, Url
-from ..table._files import format_suffix, is_decompressed, open_input, open_raw, stamp, temporary_copy
+from .._io.urls import Location, Url
+from ..table._files import format_suffix, is_decompressed, is_file, open_input, stamp, temporary_copy
+from ..table._shards import ARCHIVE_SUFFIXES
 from ..table.formats import _parquet as parquet
 from ..table.formats import _tar as tar
 from ._names import is_photo
 
-_INDEXES = 32
-# Row groups and decompressed copies are dropped, the oldest first, once they take more than this.
+# Row groups, decompressed copies and spans of remote tars are dropped, the oldest first, once they take more than this.
 _KEPT_BYTES = 1 << 28
-# A remote tar is read in pieces of this size, which take little longer than the smallest.
-_SPAN_BYTES = 1 << 20
-_LOCK = threading.RLock()
+_LEAST_SPAN_BYTES, _MOST_SPAN_BYTES = 1 << 20, 1 << 24
 _kept: dict[Hashable, Any] = {}
+# Threads that need the same thing wait for the first of them to get it.
+_lock_for = lru_cache(1024)(lambda key: threading.Lock())
+_EVICTING = threading.Lock()
 
 
 class Archive(NamedTuple):
     """A file that may hold photos, with its `stamp`. Threads may share it, and it can be sent to workers."""
 
     path: Location
-    version: tuple[int, Any]
+    version: Any
     compressed: bool
 
     @classmethod
-    def at(cls, path: Location) -> "Archive":
+    def at(cls, path: Location) -> "Archive | None":
+        """The file at ``path``, if there is one. A server is asked only about names such as archives have."""
+        if (isinstance(path, Url) and format_suffix(path.name) not in ARCHIVE_SUFFIXES) or not is_file(path):
+            return None
         with open_input(path) as binary:
             return cls(path.absolute(), stamp(path), is_decompressed(binary))
 
     @property
     def photos(self) -> Mapping[str, tar.Member | parquet.Cell]:
         """Where each photo lies. A file that is no archive has none, and a damaged one raises an InputError."""
-        with _LOCK:
+        with _lock_for((self, "index")):
             return _index(self)
 
-    def read(self, name: str) -> bytes:
-        """Return the bytes of one of its photos."""
-        if isinstance(place := self.photos[name], tar.Member):
-            if isinstance(self.path, Url) and not self.compressed:
-                return _remote_bytes(self.path, ObjectInfo(*self.version), place.offset, place.offset + place.size)
-            with _opened(self) as file:
-                return place.read(file)
-
-        def row_group() -> pa.ChunkedArray:
-            with _opened(self) as file:
-                return parquet.read_photos(self.path, file, place)
-
-        return _keep((self, place.column, place.group), row_group)[place.row].as_py() or b""
+    def open(self) -> BinaryIO:
+        """Open it to be read in any order. A compressed one is read from a temporary copy."""
+        return pa.BufferReader(_keep(_decompressed, self)) if self.compressed else self.path.open("rb")
 
 
 class ArchivedPhoto(NamedTuple):
@@ -69,12 +63,25 @@ class ArchivedPhoto(NamedTuple):
     def __str__(self) -> str:
         return str(self.archive.path / self.name)
 
+    def read_bytes(self) -> bytes:
+        archive, place = self.archive, self.archive.photos[self.name]
+        if isinstance(place, parquet.Cell):
+            return _keep(_row_group, archive, place._replace(row=0))[place.row].as_py() or b""
+        if not isinstance(archive.path, Url) or archive.compressed:
+            with archive.open() as file:
+                return place.read(file)
+        # A remote tar is fetched in spans of several photos, so that neighbours share a request.
+        step = min(max(_LEAST_SPAN_BYTES, 4 * archive.version.size // len(archive.photos)), _MOST_SPAN_BYTES)
+        start, stop = place.offset, place.offset + place.size
+        spans = {at: _keep(_span, archive, at, at + step) for at in range(start - start % step, stop, step)}
+        return b"".join(span[max(0, start - at) : stop - at] for at, span in spans.items())
 
-@lru_cache(_INDEXES)
+
+@lru_cache(32)
 def _index(archive: Archive) -> Mapping[str, tar.Member | parquet.Cell]:
     with open_input(path := archive.path) as binary:
         if binary.read(4) == b"PAR1":
-            with _opened(archive) as file:
+            with archive.open() as file:
                 return parquet.photo_cells(path, file)
         members = tar.members(path, binary) if format_suffix(path.name) == ".tar" or tar.is_tar(binary) else []
     photos: dict[str, tar.Member] = {}
@@ -84,32 +91,28 @@ def _index(archive: Archive) -> Mapping[str, tar.Member | parquet.Cell]:
     return photos
 
 
-def _remote_bytes(url: Url, info: ObjectInfo, start: int, stop: int) -> bytes:
-    """Read some bytes with one request, or with none if a neighbour's request has brought them along."""
-    first = start - start % _SPAN_BYTES
-    if stop > first + _SPAN_BYTES:
-        return url.read_range(start, stop, info)
-    return _span(url, first, min(first + _SPAN_BYTES, info.size), info)[start - first : stop - first]
+def _span(archive: Any, start: int, stop: int) -> memoryview:
+    return memoryview(archive.path.read_range(start, min(stop, archive.version.size), archive.version))
 
 
-_span = lru_cache(_KEPT_BYTES // _SPAN_BYTES)(Url.read_range)
+def _row_group(archive: Archive, cell: parquet.Cell) -> pa.ChunkedArray:
+    with archive.open() as file:
+        return parquet.read_photos(archive.path, file, cell)
 
 
-def _opened(archive: Archive) -> BinaryIO:
-    """Open an archive to be read in any order. A compressed one is read from a temporary copy."""
-
-    def decompressed() -> np.ndarray:
-        with open_input(archive.path) as binary, temporary_copy(binary) as copy:
-            return np.memmap(copy, mode="r")
-
-    return pa.BufferReader(_keep(archive, decompressed)) if archive.compressed else open_raw(archive.path)
+def _decompressed(archive: Archive) -> np.ndarray:
+    with open_input(archive.path) as binary, temporary_copy(binary) as copy:
+        return np.memmap(copy, mode="r")
 
 
-def _keep(key: Hashable, make: Callable[[], Any]) -> Any:
-    """Return the array that is kept under ``key``. If there is none, ``make`` gives it."""
-    with _LOCK:
-        _kept[key] = _kept.pop(key) if key in _kept else make()
-        # Four always stay, because hashing and decoding may each be at a border between two row groups.
-        while len(_kept) > 4 and sum(array.nbytes for array in _kept.values()) > _KEPT_BYTES:
-            del _kept[next(iter(_kept))]
-        return _kept[key]
+def _keep(make: Callable[..., Any], *key: Hashable) -> Any:
+    """Return the array ``make(*key)``, which is kept for the next call."""
+    with _lock_for(key):
+        if (array := _kept.get(key)) is None:
+            array = make(*key)
+        with _EVICTING:
+            _kept[key] = _kept.pop(key, array)
+            # Four always stay, because hashing and decoding may each be at a border between two row groups.
+            while len(_kept) > 4 and sum(each.nbytes for each in _kept.values()) > _KEPT_BYTES:
+                del _kept[next(iter(_kept))]
+    return array

@@ -48,7 +48,12 @@ def keys_by_name(tables: Sequence[pd.DataFrame]) -> tuple[dict[str, str], dict[s
     An id that matches several files gets a key of its own.
     """
     names = list(dict.fromkeys(name for rows in tables for name in _names(rows)))
-    declared = _declared_ids(tables)
+    declared: dict[str, set[str]] = defaultdict(set)
+    for rows in tables:
+        if "image" in rows and "image_id" in rows:
+            pairs = rows[["image", "image_id"]].apply(as_text).drop_duplicates()
+            for name, number in pairs[pairs["image_id"] != ""].to_numpy():
+                declared[name].add(stem(number))
     keys = {name: f"coco {stem(name)}" if is_coco(name) else f"file {plain_path(name)}" for name in names}
     by_id: dict[str, dict[str, str]] = defaultdict(dict)
     by_stem: dict[str, dict[str, str]] = defaultdict(dict)
@@ -194,17 +199,6 @@ def stem(name: str) -> str:
 
 def _names(rows: pd.DataFrame) -> list[str]:
     return [name for name in as_text(rows["image"]).unique().tolist() if name] if "image" in rows else []
-
-
-def _declared_ids(tables: Sequence[pd.DataFrame]) -> dict[str, set[str]]:
-    """Map each image name to the ids that ``image_id`` columns give it."""
-    declared: dict[str, set[str]] = defaultdict(set)
-    for rows in tables:
-        if "image" in rows and "image_id" in rows:
-            pairs = rows[["image", "image_id"]].apply(as_text).drop_duplicates()
-            for name, number in pairs[pairs["image_id"] != ""].to_numpy():
-                declared[name].add(stem(number))
-    return declared
 
 
 def _ambiguity_error(name: str, files: Sequence[str]) -> InputError:

@@ -14,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,8 +25,8 @@ from PIL import Image, ImageOps, PngImagePlugin
 from .._arrays.ranges import format_size
 from .._arrays.threads import SharedSetting, cpu_count, map_ahead
 from .._errors import DataWarning, InputError
-from .._io.urls import Location, Url, locate
-from ..table._files import format_suffix, is_file, matching, stamp
+from .._io.urls import Location, locate
+from ..table._files import is_file, matching, stamp
 from ..table._shards import ARCHIVE_SUFFIXES
 from ._archives import Archive, ArchivedPhoto
 from ._names import is_coco, is_id, is_photo, member_name, plain_path, stem
@@ -44,8 +45,7 @@ _BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,)?((?:/9j/|iVBORw0K|R0lGOD|
 _DRAFT_MARGIN = 2.9
 
 
-@dataclass(frozen=True, eq=False)
-class PhotoInMemory:
+class PhotoInMemory(NamedTuple):
     """A Pillow image or the bytes of a photo's file, and what messages call it."""
 
     content: Image.Image | bytes
@@ -62,8 +62,7 @@ def image_folders(images: Folders) -> list[Location]:
     """Return the folders in an ``images`` argument as a list, with ``~`` expanded."""
     if are_photos(images):
         raise InputError("`images` names folders. Put photos that are in memory into a DataFrame's column 'image'.")
-    folders = [images] if isinstance(images, str | os.PathLike) else images or []
-    return [locate(folder) for folder in folders]
+    return list(map(locate, [images] if isinstance(images, str | os.PathLike) else images or []))
 
 
 def are_photos(cells: object) -> bool:
@@ -96,12 +95,10 @@ class PhotoFolders:
     """The folders that hold the photos, in which names are looked up. Threads may share one."""
 
     def __init__(self, folders: Sequence[Location]) -> None:
-        self._given = folders
-        self._archive_at = cache(lambda path: Archive.at(path) if is_file(path) else None)
+        self._given, self._lock = folders, threading.Lock()
+        self._archive_at, self._listed = cache(Archive.at), cache(self._list)
         self._archives = list(filter(None, map(self._archive_at, folders)))
         self._folders = [folder.absolute() for folder in folders if not self._archive_at(folder)]
-        self._lock = threading.Lock()
-        self._listings: dict[int | None, dict[str, list[PhotoFile]]] = {}
         self._claimed: dict[PhotoFile, str] = {}
 
     def __str__(self) -> str:
@@ -117,18 +114,12 @@ class PhotoFolders:
         path = name.replace("\\", "/")
         if "://" in name and not is_coco(name):
             return self._in_archive(path)
-        *above, _ = parts = path.split("/")
-        inside = next((n for n, part in enumerate(above, 1) if format_suffix(part) in ARCHIVE_SUFFIXES), 0)
-        rules = (self._in_archive, self._by_path) if inside else (self._by_path, self._in_archive)
-        if files := rules[0](path) or rules[1](path) or self._by_path_end(path):
+        if files := self._in_archive(path) or self._by_path(path) or self._by_path_end(path):
             return files
-        key = f"id {stem(path)}" if is_id(path) else f"coco {stem(path)}" if is_coco(path) else _caseless(path)
-        if files := self._listed(0).get(key) or self._listed(1).get(key) or []:
-            return files
-        if inside:
-            # A missing archive's photos may have been unpacked here, but 1.jpg of another archive must not stand in.
-            return self._by_path(member_name("/".join(parts[inside:])))
-        return self._listed(None).get(key if is_id(path) else member_name(path), [])
+        loose = f"id {stem(path)}" if is_id(path) else f"coco {stem(path)}" if is_coco(path) else _caseless(path)
+        with self._lock:
+            files = self._listed("*").get(loose) or self._listed("*/*").get(loose) or []
+            return files or self._members.get(loose if is_id(path) else member_name(path), [])
 
     def _in_archive(self, path: str) -> list[PhotoFile]:
         """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
@@ -160,67 +151,54 @@ class PhotoFolders:
             if not entered and not _ABSOLUTE.match(path):
                 continue
             if files := self._by_path("/".join(parts[start:]), entered):
-                self._claim(files[0], plain_path(path))
+                if len(paths := {self._claimed.setdefault(files[0], plain_path(path)), plain_path(path)}) > 1:
+                    raise InputError(
+                        f"'{min(paths)}' and '{max(paths)}' would both be {files[0]}, and may be different photos. "
+                        "Write them as paths under the folder given as `images`."
+                    )
                 return files
             # Its folder is here, so the photo is missing: 1.jpg must not stand in for train/1.jpg.
             if parts[start:-1] and any((folder / "/".join(parts[start:-1])).is_dir() for folder in self._folders):
                 break
         return []
 
-    def _claim(self, file: PhotoFile, path: str) -> None:
-        """Raise an InputError if two different paths end in the same file."""
-        if (other := self._claimed.setdefault(file, path)) != path:
-            raise InputError(
-                f"'{min(other, path)}' and '{max(other, path)}' would both be {file}, and may be different photos. "
-                "Write them as paths under the folder given as `images`."
-            )
-
-    def _listed(self, depth: int | None) -> dict[str, list[PhotoFile]]:
-        """Return the photos ``depth`` levels below the folders, or for None in their archives, by each loose name."""
-        with self._lock:
-            if depth not in self._listings:
-                listing = defaultdict(list)
-                for key, file in self._members() if depth is None else self._files_at(depth):
-                    listing[key].append(file)
-                self._listings[depth] = listing
-            return self._listings[depth]
-
-    def _files_at(self, depth: int) -> Iterator[tuple[str, PhotoFile]]:
-        """Yield each photo by its id, by its path in any letter case, and by COCO's other name."""
+    def _list(self, pattern: str) -> dict[str, list[PhotoFile]]:
+        """Return the matching photos by their id, by their path in any letter case, and by COCO's other name."""
+        listing: dict[str, list[PhotoFile]] = defaultdict(list)
         for folder in self._folders:
-            for name in sorted(matching(folder, "*/" * depth + "*")):
+            for name in sorted(matching(folder, pattern)):
                 if is_photo((file := folder / name).name):
-                    kinds = ("id", "coco") if is_coco(file.name) else ("id",)
-                    yield from ((key, file) for key in [_caseless(name), *(f"{kind} {stem(name)}" for kind in kinds)])
+                    coco = [f"coco {stem(name)}"] if is_coco(file.name) else []
+                    for key in (f"id {stem(name)}", _caseless(name), *coco):
+                        listing[key].append(file)
+        return listing
 
-    def _members(self) -> Iterator[tuple[str, PhotoFile]]:
-        """Yield each photo in the folders' archives, by its name there and by its id."""
+    @cached_property
+    def _members(self) -> dict[str, list[PhotoFile]]:
+        """The photos in the folders' archives, by their name there and by their id."""
+        listing: dict[str, list[PhotoFile]] = defaultdict(list)
         beside = [folder / name for folder in self._folders for name in sorted(matching(folder, "*"))]
         for file in [*self._given, *(file for file in beside if file.suffix in ARCHIVE_SUFFIXES)]:
             try:
                 if archive := self._archive_at(file):
-                    yield from (
-                        (key, ArchivedPhoto(archive, n)) for n in archive.photos for key in (n, f"id {stem(n)}")
-                    )
+                    for name in archive.photos:
+                        listing[name].append(photo := ArchivedPhoto(archive, name))
+                        listing[f"id {stem(name)}"].append(photo)
             except InputError as error:  # the names that are sought may have nothing to do with this file
                 warnings.warn(f"{error} Its photos are passed over.", DataWarning, stacklevel=1)
+        return listing
 
 
 def check_folders(folders: Sequence[Location]) -> PhotoFolders:
-    """Return these folders to look names up in. Raises an InputError unless each is a folder or an archive."""
+    """Return these folders to look names up in. Each local one must be a folder or an archive. A server may not say."""
     for folder in folders:
-        if isinstance(folder, Url) and not folder.has_folders:
-            continue  # a web server cannot say whether a folder is there
-        if not folder.is_dir() and not (folder.is_file() and Archive.at(folder).photos):
+        if isinstance(folder, Path) and not folder.is_dir() and not getattr(Archive.at(folder), "photos", None):
             raise InputError(f"There is no image folder {folder}. Check the path given as `images`.")
     return PhotoFolders(folders)
 
 
-def find_photo(name: str, folders: Sequence[Location] | PhotoFolders) -> Photo | None:
-    """Return the photo that a name means, or None if there is none. A name of two different photos is refused.
-
-    To look up many names, pass one `PhotoFolders`, which lists the folders only once.
-    """
+def find_photo(name: str, folders: PhotoFolders | Sequence[Location]) -> Photo | None:
+    """Return the photo that a name means, or None if there is none. A name of two different photos is refused."""
     files = (folders if isinstance(folders, PhotoFolders) else PhotoFolders(folders)).files(name)
     return identify(name, files) if files else None
 
@@ -307,10 +285,17 @@ def thumbnail(photo: Photo, size: int) -> Image.Image:
 @SharedSetting
 @contextmanager
 def quiet_decoding() -> Iterator[None]:
-    """Silence Pillow's warnings of broken EXIF and large photos, which are handled."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        yield
+    """Silence Pillow's warnings of broken EXIF and large photos, which are handled.
+
+    A PNG's colour profile or comment may also take as much room as Pillow gives to all. Editors write such files.
+    """
+    usual, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        PngImagePlugin.MAX_TEXT_CHUNK = usual
 
 
 def _caseless(path: str) -> str:
@@ -322,7 +307,7 @@ def _decode(photo: Photo, least: Callable[[int, int], tuple[int, int]], stretch:
     data = _read(photo.file)
     if isinstance(data, bytes) and xxhash.xxh3_128_digest(data) != photo.key:
         raise InputError(f"The image {photo.file} changed while the job ran. Run the same command again.")
-    with _decoding(photo.file), _large_png_metadata():
+    with _decoding(photo.file), quiet_decoding():
         if isinstance(data, bytes):
             image: Image.Image = Image.open(io.BytesIO(data))
             image.draft(None, least(*image.size))
@@ -333,17 +318,6 @@ def _decode(photo: Photo, least: Callable[[int, int], tuple[int, int]], stretch:
         with suppress(Exception):
             ImageOps.exif_transpose(image, in_place=True)
         return _as_rgb(image, stretch)
-
-
-@SharedSetting
-@contextmanager
-def _large_png_metadata() -> Iterator[None]:
-    """Let one colour profile or comment take as much room as Pillow gives to all of them. Editors write such files."""
-    usual, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
-    try:
-        yield
-    finally:
-        PngImagePlugin.MAX_TEXT_CHUNK = usual
 
 
 def _as_rgb(image: Image.Image, stretch: bool) -> Image.Image:
@@ -365,11 +339,9 @@ def _read(file: PhotoFile) -> bytes | Image.Image:
     if isinstance(file, PhotoInMemory):
         return file.content
     try:
-        if not isinstance(file, ArchivedPhoto):
-            if stamp(file)[0] <= PHOTO_BYTES:
-                return file.read_bytes()
-        elif getattr(file.archive.photos[file.name], "size", 0) <= PHOTO_BYTES:
-            return file.archive.read(file.name)
+        size = getattr(file.archive.photos[file.name], "size", 0) if isinstance(file, ArchivedPhoto) else stamp(file)[0]
+        if size <= PHOTO_BYTES:
+            return file.read_bytes()
     except OSError as error:
         raise BadPhotoError(file, f"it cannot be read ({error.strerror})") from None
     raise BadPhotoError(file, f"the file is over the limit of {format_size(PHOTO_BYTES)}")

@@ -10,6 +10,7 @@ from tornado.web import StaticFileHandler
 
 import embedstore
 from embedstore import InputError
+from embedstore.photos import _archives
 from embedstore.photos._photos import find_photo, thumbnail
 from tests.object_storage import web_server
 from tests.table.samples import compress, hugging_face, png, webdataset, write_tar
@@ -111,11 +112,12 @@ def test_neither_of_two_members_of_one_name_is_chosen(tmp_path):
         assert find_photo("1.png", [tmp_path]) is None
 
 
-@pytest.mark.parametrize("padding", [0, 30_000, 400_000])
+@pytest.mark.parametrize("padding", [0, 30_000, 400_000, pytest.param(2_000_000, marks=pytest.mark.slow)])
 def test_a_photo_in_a_remote_tar_costs_at_most_two_requests(tmp_path, monkeypatch, padding):
     members = {f"{n}.png": png(n) + bytes(padding) for n in range(40)} | {f"{n}.txt": f"shade {n}" for n in range(40)}
     write_tar(tmp_path / "0.tar", dict(sorted(members.items(), key=lambda member: int(member[0][:-4]))))
     requests = []
+    monkeypatch.setattr(_archives, "_KEPT_BYTES", 0)  # as in a long job, which reads each photo twice
     monkeypatch.setattr(StaticFileHandler, "prepare", lambda handler: requests.append(handler.request.method))
     with web_server(tmp_path) as address:
         assert shades_in(f"{address}/0.tar", tmp_path / "s.zarr") == list(range(40))
