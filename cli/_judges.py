@@ -154,7 +154,7 @@ def review(store: str, **options: Any) -> None:
 @click.argument("judge")
 @click.argument("data", nargs=-1)
 @option("-o", "--output", required=True, metavar="FILE", help="The judge file to write.")
-@option("--int8", is_flag=True, help="Round the weights to 8 bits: smaller and faster, but less exact. Needs DATA.")
+@option("--int8", is_flag=True, help="Round the weights to 8 bits: a smaller file, but less exact. Needs DATA.")
 @repeatable("--images", metavar="DIR", help="Where the photos of DATA are.")
 @reading_options
 def export(judge: str, data: Several, output: str, int8: bool, images: Several, **reading: Any) -> None:

@@ -130,7 +130,7 @@ class Recipe:
     def check(self, X: LazyFeature) -> None:
         """Refuse a lazy feature that a store made in another way. Arrays carry no identity, and pass."""
         offered, trained = _poolings(X), _poolings(self._without_rows("+".join(self.sides)))
-        read = [leaf for p in X.parts() for leaf in (p._factors() if isinstance(p, Agreement | Pooled) else [p])]
+        read = [leaf for p in X.parts() for leaf in (p.factors() if isinstance(p, Agreement | Pooled) else [p])]
         supplied = [Part.of(leaf.reader.record) for leaf in read if isinstance(leaf, StoredFeature)]
         by_name = {part.name: part for part in self.parts}
         needed = [by_name[name] for side in self.sides for name in stored_parts(side, by_name)]

@@ -115,7 +115,7 @@ def _reading() -> Iterator[None]:
         yield
     except Exception as error:
         raise InputError(
-            f"The exported judge's encoder cannot be loaded ({error}). Upgrade onnxruntime, or export it again."
+            f"The exported judge's encoder cannot be loaded ({error}). Upgrade the onnx extra, or export it again."
         ) from None
 
 

@@ -63,7 +63,7 @@ class Pooled(LazyFeature):
                 vectors = ((chosen / counts.clip(1)).astype(self.dtype)[:, None] @ tokens)[:, 0]
         return np.where(counts > 0, vectors.astype(self.dtype, copy=False), 0)
 
-    def _factors(self) -> list[LazyFeature]:
+    def factors(self) -> list[LazyFeature]:
         return [self._sequence]
 
     def _take(self, rows: np.ndarray) -> LazyFeature:

@@ -71,7 +71,7 @@ class Agreement(LazyFeature):
             product = _unit(self._text[rows]) * _unit(self._image[rows])
             yield Block(rows, slice(0, self.n_columns), product.sum(1, keepdims=True) if self._summed else product)
 
-    def _factors(self) -> list[LazyFeature]:
+    def factors(self) -> list[LazyFeature]:
         return [self._text, self._image]
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
