@@ -18,7 +18,6 @@ from .._io.atomic import whole_file
 from .ranges import parse_size
 
 _DEFAULT_SIZE = "4GB"
-_CACHE_FORMAT = 2  # raise it when the same key comes to mean other values
 # The folder may be one that holds the user's own files, which must never be evicted.
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(array|partial)")
 _writing = threading.Lock()
@@ -66,14 +65,13 @@ def write_cached(key: tuple[object, ...], array: np.ndarray) -> None:
 
 def _path(key: tuple[object, ...], shape: tuple[int, ...], dtype: DTypeLike) -> Path:
     folder = Path(os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore"))
-    described = repr((_CACHE_FORMAT, __version__, key, shape, np.dtype(dtype).descr))
+    described = repr((__version__, key, shape, np.dtype(dtype).descr))
     return folder / f"{xxhash.xxh3_128_hexdigest(described.encode())}.array"
 
 
 def _checksum(path: Path, array: np.ndarray) -> bytes:
-    digest = xxhash.xxh3_128(path.name.encode())  # so that an entry under another's name fails too
-    digest.update(array.data)
-    return digest.digest()
+    """The digest of an entry. It is seeded by the name, so that an entry under another's name fails too."""
+    return xxhash.xxh3_128_digest(array.data, int(path.name[:16], 16))
 
 
 def _evict(folder: Path, keep_bytes: int) -> None:

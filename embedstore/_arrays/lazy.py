@@ -246,12 +246,9 @@ class Spool:
         weakref.finalize(self, self._file.close)
         self._batches: list[tuple[tuple[int, ...], np.dtype, int]] = []
 
-    def add(self, X: LazyFeature) -> None:
-        """Copy ``X``, whose blocks must hold whole rows in order, as an array's do."""
-        offset = self._file.tell()
-        self._file.writelines(block.values.tobytes() for block in X.blocks())
-        self._file.flush()
-        self._batches.append(((len(X), X.n_columns), X.dtype, offset))
+    def add(self, array: np.ndarray) -> None:
+        self._batches.append((array.shape, array.dtype, self._file.tell()))
+        np.ascontiguousarray(array).tofile(self._file)
 
     def batches(self) -> list[np.ndarray]:
         """Return the copies, mapped from the file."""

@@ -44,24 +44,19 @@ def results_ahead(
 ) -> Generator[R, None, None]:
     """Yield the result of the future ``submit(item)`` for each item, in order, with at most ``most()`` under way."""
     running: deque[Future[R]] = deque()
-    source, failure = iter(items), None
-    while True:
-        try:
-            item = next(source)
-        except StopIteration:
-            break
-        except Exception as error:
-            # The items that came before it are good, and their work is worth keeping.
-            failure = error
-            break
-        running.append(submit(item))
-        # One result goes out for each item that comes in, so that a slow consumer never finds the workers idle.
-        if len(running) >= most() or running[0].done():
-            yield running.popleft().result()
+    try:
+        for item in items:
+            running.append(submit(item))
+            # One result goes out for each item that comes in, so that a slow consumer never finds the workers idle.
+            if len(running) >= most() or running[0].done():
+                yield running[0].result()
+                running.popleft()
+    except Exception:
+        # The work before a bad item is worth keeping. A future that failed is still the first, and ends this at once.
+        yield from (future.result() for future in running)
+        raise
     while running:
         yield running.popleft().result()
-    if failure:
-        raise failure
 
 
 class SharedSetting:

@@ -1,7 +1,5 @@
 """The leading eigenpairs of a large symmetric matrix."""
 
-from collections.abc import Callable
-
 import numpy as np
 import scipy.linalg
 
@@ -10,21 +8,14 @@ _TOLERANCE = 1e-8  # of a residual, relative to its own eigenvalue
 _RESTARTS = 100
 
 
-def top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return a positive semi-definite matrix's ``k`` largest eigenvalues, descending, and their vectors as rows."""
-    if is_small(len(matrix), k):
-        return dense_eigenpairs(matrix, k)
-    return krylov_eigenpairs(lambda rows: rows @ matrix, len(matrix), k, rounding_noise(matrix.diagonal()))
+def top_eigenpairs(matrix: np.ndarray, k: int, noise: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return a positive semi-definite matrix's ``k`` largest eigenvalues, descending, and their vectors as rows.
 
-
-def is_small(size: int, k: int) -> bool:
-    """Return whether factorising a matrix of ``size`` rows is quicker than iterating for ``k`` eigenpairs."""
-    return size <= max(1000, 10 * k)
-
-
-def dense_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ``k`` largest eigenvalues, descending, and their vectors as rows, by factorising the matrix."""
+    ``noise`` is its ``rounding_noise``, for a matrix that was worked out from larger numbers than it holds.
+    """
     size = len(matrix)
+    if not is_small(size, k) and (found := _lanczos(matrix, k, noise or rounding_noise(matrix), _BLOCK)):
+        return found
     if size > 4 * k and size > 200:
         values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - k, size - 1))
         if len(values) == k:  # LAPACK may return too few when the range cuts through equal eigenvalues
@@ -33,22 +24,25 @@ def dense_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray
     return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()
 
 
-def krylov_eigenpairs(
-    product: Callable[[np.ndarray], np.ndarray], size: int, k: int, noise: float, block: int = _BLOCK
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ``k`` largest eigenpairs by block Lanczos with thick restarts. ``product(rows)`` is ``rows @ matrix``.
+def is_small(size: int, k: int) -> bool:
+    """Return whether factorising a matrix of ``size`` rows is quicker than iterating for ``k`` eigenpairs."""
+    return size <= max(1000, 10 * k)
+
+
+def _lanczos(matrix: np.ndarray, k: int, noise: float, block: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return the ``k`` largest eigenpairs by block Lanczos with thick restarts, or None if they do not settle.
 
     SciPy's ARPACK would not be exact: it follows one vector at a time, and so silently misses copies of a repeated
     eigenvalue. It is also slower for hundreds of eigenpairs. ``tests/benchmarks/pca_eigen.py`` shows both.
     """
-    random = np.random.default_rng(0)
+    size, random = len(matrix), np.random.default_rng(0)
     keep = k + block + k // 4
     capacity = min(keep + max(k, 6 * block), size - block)
     basis, images = np.empty((capacity, size)), np.empty((capacity, size))
     fresh, used = orthonormal(np.zeros((block, size)), basis[:0], random), 0
     for _ in range(_RESTARTS):
         while used + block <= capacity:
-            basis[used : used + block], images[used : used + block] = fresh, product(fresh)
+            basis[used : used + block], images[used : used + block] = fresh, fresh @ matrix
             used += block
             fresh = orthonormal(images[used - block : used], basis[:used], random)
         values, rotation = np.linalg.eigh(basis[:used] @ images[:used].T)
@@ -58,15 +52,11 @@ def krylov_eigenpairs(
         residuals = np.linalg.norm(images[:k] - values[:, None] * basis[:k], axis=1)
         if (residuals <= _TOLERANCE * np.abs(values) + noise).all():
             # A block finds no more copies of a repeated eigenvalue than it has vectors.
-            if block < k and _has_repeats(values[values > noise], block):
-                return krylov_eigenpairs(product, size, k, noise, block=k)
+            last = values[block - 1 :]
+            if block < k and (last > np.maximum(values[: len(last)] * (1 - 1e-6), noise)).any():
+                return _lanczos(matrix, k, noise, block=k)
             return values, basis[:k].copy()
-    return dense_eigenpairs(product(np.eye(size)), k)
-
-
-def _has_repeats(values: np.ndarray, count: int) -> bool:
-    """Return whether ``count`` of the descending ``values`` are equal but for rounding."""
-    return len(values) >= count and bool((values[count - 1 :] > values[: 1 - count] * (1 - 1e-6)).any())
+    return None
 
 
 def orthonormal(rows: np.ndarray, basis: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -87,6 +77,6 @@ def signed(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-def rounding_noise(diagonal: np.ndarray) -> float:
-    """Return the size below which an eigenvalue of a matrix with this diagonal cannot be told from zero."""
-    return float(16 * np.finfo(np.float64).eps * np.abs(diagonal).sum())
+def rounding_noise(matrix: np.ndarray) -> float:
+    """Return the size below which an eigenvalue of this matrix cannot be told from zero."""
+    return float(16 * np.finfo(np.float64).eps * np.trace(matrix))

@@ -1,6 +1,7 @@
 """PCA with scikit-learn's interface, for features that do not fit in memory."""
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,26 +12,18 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._arrays.floats import check_finite
-from .._arrays.lazy import ArrayFeature, LazyFeature, Spool, Stack, as_lazy, row_chunks
-from .._arrays.moments import Scatter, column_moments
+from .._arrays.lazy import ArrayFeature, LazyFeature, Spool, Stack, as_lazy, row_chunks, whole_rows
+from .._arrays.moments import Scatter, column_moments, gathered
 from .._arrays.products import project
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError
-from ._solvers import (
-    SOLVERS,
-    Decomposition,
-    add_rows,
-    check_components,
-    choose_solver,
-    covariance_fits,
-    solve_covariance,
-    solve_gram,
-    solve_randomized,
-)
+from . import _solvers
+from ._solvers import Decomposition, check_components, choose_solver, covariance_fits
 
 _SOLVED = {f"{each.name}_" for each in fields(Decomposition)}
 
 
+@dataclass(eq=False, repr=False)
 class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """PCA that streams a lazy feature, ndarray or memmap of shape ``(n, ...)``, with its rows flattened.
 
@@ -70,30 +63,16 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     ((100, 3), (3, 20), 'covariance')
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        standardize: bool = False,
-        solver: str = "auto",
-        memory: int | str = "1GB",
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.standardize = standardize
-        self.solver = solver
-        self.memory = memory
-        self.random_state = random_state
+    n_components: int | None = None
+    _: KW_ONLY
+    standardize: bool = False
+    solver: str = "auto"
+    memory: int | str = "1GB"
+    random_state: int | np.random.RandomState | None = 0
 
     def fit(self, X: LazyFeature | ArrayLike, y: object = None) -> Self:
         """Fit on the rows of ``X``, of shape ``(n, ...)``, forgetting any earlier ones. ``y`` is ignored."""
-        rows, fit = self._new_fit(X)
-        k = self.n_components or min(len(rows), rows.n_columns)
-        check_components(k, len(rows), rows.n_columns)
-        if choose_solver(self.solver, len(rows), rows.n_columns, k, fit.memory) == "covariance":
-            fit.scatter = Scatter(rows.n_columns)
-        fit.start(rows)
-        return self._keep_fit(fit, X)
+        return self._new_fit(X, Fit.start)
 
     def partial_fit(self, X: LazyFeature | ArrayLike, y: object = None) -> Self:
         """Add the rows of ``X``, however few, to the fit. The components are computed when next used.
@@ -101,15 +80,10 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         Rows too wide for a covariance matrix are kept: lazy ones by reference, and arrays as copies,
         in a temporary file.
         """
-        if self.__sklearn_is_fitted__():
-            self._fit.extend(self._as_fitted_rows(X))
-            return self
-        rows, fit = self._new_fit(X)
-        k = self.n_components or 1
-        check_components(k, max(k, len(rows)), rows.n_columns)  # more rows may follow
-        choose_solver(self.solver, len(rows), rows.n_columns, k, fit.memory)
-        fit.extend(rows)
-        return self._keep_fit(fit, X)
+        if not self.__sklearn_is_fitted__():
+            return self._new_fit(X, Fit.extend)
+        self._fit.extend(self._as_fitted_rows(X))
+        return self
 
     def transform(self, X: LazyFeature | ArrayLike) -> np.ndarray:
         """Return the scores ``(n, n_components_)``: float32 for float16 or float32 rows, and otherwise float64."""
@@ -155,19 +129,14 @@ class IncrementalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _new_fit(self, X: Any) -> "tuple[LazyFeature, Fit]":
-        """Check the rows and the parameters, and return the rows with a fit that has not taken them in yet."""
-        rows = _as_rows(X)
+    def _new_fit(self, X: Any, take_in: "Callable[[Fit, LazyFeature], None]") -> Self:
+        """Begin a fit with the rows ``X``. It replaces any earlier one only if it succeeds."""
+        rows, memory = _as_rows(X), parse_size(self.memory)
         if self.n_components is not None:
             whole_number("`n_components`", self.n_components, 1)
-        if self.solver not in ("auto", *SOLVERS):
-            raise InputError(f"There is no solver {self.solver!r}. Choose from auto, {', '.join(SOLVERS)}.")
-        memory = parse_size(self.memory)
-        return rows, Fit(self.n_components, self.standardize, self.solver, memory, self.random_state, rows.n_columns)
-
-    def _keep_fit(self, fit: "Fit", X: Any) -> Self:
-        """Record a fit that succeeded, with the number and names of the columns of ``X``."""
-        validate_data(self, X if hasattr(X, "columns") else np.empty((0, fit.n_columns)), skip_check_array=True)
+        fit = Fit(self.n_components, self.standardize, self.solver, memory, self.random_state, rows.n_columns)
+        take_in(fit, rows)
+        validate_data(self, X if hasattr(X, "columns") else np.empty((0, rows.n_columns)), skip_check_array=True)
         self._fit = fit
         return self
 
@@ -204,6 +173,8 @@ class Fit:
 
     def start(self, X: LazyFeature) -> None:
         """Take in and solve the first rows, without copying them."""
+        if self._plan(len(X))[1] == "covariance":
+            self.scatter = Scatter(self.n_columns)
         self._take_in(X)
         _ = self.solution  # solve now, while the caller's rows are unchanged
 
@@ -211,7 +182,14 @@ class Fit:
         """Take in more rows. If they are refused, nothing has changed."""
         column_moments(X)  # refuses NaN
         if self.scatter is None and self.spool is None:
-            self._check_first_rows()
+            self._plan(max(len(X), self.n_components or 1))  # more rows may follow
+            # The rows passed to `start` were not copied.
+            moments = [column_moments(batch) for batch in self.batches]
+            if self.n_rows and not np.array_equal(moments, [(self.solution.mean, self.solution.var)]):
+                raise InputError(
+                    f"partial_fit on {self.n_columns:,} columns needs the earlier rows, but they have been "
+                    "overwritten, or left behind by pickling. Call fit with all the rows."
+                )
             first, self.batches, self.n_rows = self.batches, [], 0
             # Even if few rows went to the Gram solver, its matrix would now grow with the square of the rows.
             if self.solver == "covariance" or (self.solver == "auto" and covariance_fits(self.n_columns, self.memory)):
@@ -225,42 +203,36 @@ class Fit:
 
     @cached_property
     def solution(self) -> Decomposition:
-        k = self.n_components or min(self.n_rows, self.n_columns)
-        check_components(k, self.n_rows, self.n_columns)
+        k, solver = self._plan(self.n_rows)
         if self.scatter is not None:
-            return solve_covariance(self.scatter, k, self.standardize)
+            return _solvers.solve_covariance(self.scatter, k, self.standardize)
         batches = [*self.batches, *map(as_lazy, self.spool.batches() if self.spool else [])]
-        X, memory = batches[0] if len(batches) == 1 else Stack(batches), self.memory
-        if choose_solver(self.solver, self.n_rows, self.n_columns, k, self.memory) == "randomized":
-            random = check_random_state(self.random_state)
-            return solve_randomized(X, k, self.standardize, memory, random)
-        return solve_gram(X, k, self.standardize, memory)
+        X = batches[0] if len(batches) == 1 else Stack(batches)
+        if solver == "randomized":
+            return _solvers.solve_randomized(X, k, self.standardize, self.memory, check_random_state(self.random_state))
+        return _solvers.solve_gram(X, k, self.standardize, self.memory)
 
     def __getstate__(self) -> dict[str, Any]:
         if self.scatter is not None:
             return vars(self)
         return {**vars(self), "solution": self.solution, "batches": [], "spool": None}
 
+    def _plan(self, n_rows: int) -> tuple[int, str]:
+        """Return the number of components and the solver for so many rows, or raise InputError."""
+        k = self.n_components or min(n_rows, self.n_columns)
+        check_components(k, n_rows, self.n_columns)
+        return k, choose_solver(self.solver, n_rows, self.n_columns, k, self.memory)
+
     def _take_in(self, X: LazyFeature) -> None:
         if self.scatter is not None:
-            add_rows(self.scatter, X, self.memory)
+            for rows in gathered(values for _, values in whole_rows(X, self.memory // 8)):
+                self.scatter.add(rows)
         elif self.spool and type(X) is ArrayFeature:
-            self.spool.add(X)
+            for block in X.blocks():
+                self.spool.add(block.values)
         else:
             self.batches.append(X)
         self.n_rows += len(X)
-
-    def _check_first_rows(self) -> None:
-        """Raise InputError if the rows passed to ``start``, which were not copied, have changed or are gone."""
-        if not self.n_rows:
-            return
-        if not self.batches or not np.array_equal(
-            column_moments(self.batches[0]), (self.solution.mean, self.solution.var)
-        ):
-            raise InputError(
-                f"partial_fit on {self.n_columns:,} columns needs the earlier rows, but they have been "
-                "overwritten, or left behind by pickling. Call fit with all the rows."
-            )
 
 
 def _as_rows(X: Any) -> LazyFeature:

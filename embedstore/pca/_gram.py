@@ -6,36 +6,61 @@ Products are taken in float64: float32 would lose the variation in ids and in da
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._arrays.floats import as_float32, check_finite
 from .._arrays.lazy import Block, LazyFeature, row_slices
 from .._arrays.moments import Rescaled
-from ._eigen import dense_eigenpairs, is_small, krylov_eigenpairs, rounding_noise, signed
+from ._eigen import rounding_noise, signed, top_eigenpairs
 
 _TILE = 512  # rows of the result computed at once
 _NARROWEST, _WIDEST = 256, 2048  # columns in a panel
 
 
-def gram_matrix(X: LazyFeature, memory: int) -> np.ndarray:
-    """Return ``X @ X.T`` for flattened rows, float64 ``(n, n)``, using about ``memory`` bytes beside the result."""
-    return _sum_over_parts([(part, part) for part in X.parts()], memory)
+def gram_matrix(X: LazyFeature, memory: int, Y: LazyFeature | None = None) -> np.ndarray:
+    """Return ``X @ Y.T`` for flattened rows, or without ``Y`` ``X @ X.T``, using about ``memory`` bytes beside it.
+
+    Joins are multiplied part by part, and each part's repeated rows once, where ``memory`` allows.
+    """
+    Y = X if Y is None else Y
+    result = np.zeros((len(X), len(Y)))
+    tile = int(np.clip(memory // (128 * max(1, *result.shape)), 8, _TILE))
+    pairs = [(X, Y)]
+    if [part.n_columns for part in X.parts()] == [part.n_columns for part in Y.parts()]:
+        pairs = list(zip(X.parts(), Y.parts(), strict=True))
+    # The first part is summed in the result itself, so let it be the one with the most distinct rows.
+    pairs.sort(key=lambda pair: -len(pair[0].distinct()[0]))
+    for number, (left, right) in enumerate(pairs if result.size else []):
+        unique_left, rows = left.distinct()
+        unique_right, columns = (unique_left, rows) if Y is X else right.distinct()
+        extra = 8 * len(unique_left) * len(unique_right)
+        if number == 0:
+            a, b = _panels(unique_left, unique_right, memory)
+            _add_products(result[: len(unique_left), : len(unique_right)], a, b, memory, tile)
+            _rearrange(result, a.rank[rows], b.rank[columns], tile)
+        elif extra <= memory // 2:
+            a, b = _panels(unique_left, unique_right, memory - extra)
+            products = np.zeros((len(unique_left), len(unique_right)))
+            _add_products(products, a, b, memory - extra, tile)
+            for chosen in row_slices(len(result), tile):
+                result[chosen] += products[a.rank[rows[chosen]]].take(b.rank[columns], axis=1)
+            del products
+        else:
+            # No room for a second matrix: sum in the result, repeats and all.
+            a, b = _panels(left, left if Y is X else right, memory)
+            _rearrange(result, a.order, b.order, tile)
+            _add_products(result, a, b, memory, tile)
+            _rearrange(result, a.rank, b.rank, tile)
+        del a, b
+    return result
 
 
-def cross_gram(X: LazyFeature, Y: LazyFeature, memory: int) -> np.ndarray:
-    """Return ``X @ Y.T`` for flattened rows, float64 ``(len(X), len(Y))``, using about ``memory`` bytes more."""
-    alike = [part.n_columns for part in X.parts()] == [part.n_columns for part in Y.parts()]
-    return _sum_over_parts(list(zip(X.parts(), Y.parts(), strict=True)) if alike else [(X, Y)], memory)
-
-
-def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndarray:
+def pca_scores(gram: np.ndarray, train: np.ndarray, n_components: int) -> np.ndarray:
     """Return every row's scores, float64 ``(n, n_components)``, under the PCA of the rows ``train`` alone.
 
     The first ``k`` columns are the scores for ``k`` components. Those beyond the data's rank are zero.
     ``gram`` is only read, and may be a memmap.
     """
-    train = np.arange(len(gram))[np.asarray(train)]
-    values, vectors = centred_eigenpairs(gram, train, n_components)
+    values, vectors = centred_eigenpairs(gram[np.ix_(train, train)], n_components)
     weights = vectors / np.sqrt(np.where(values > 0, values, np.inf))[:, None]
     spread = np.zeros((len(gram), n_components))
     np.add.at(spread, train, weights.T)
@@ -43,28 +68,13 @@ def pca_scores(gram: np.ndarray, train: ArrayLike, n_components: int) -> np.ndar
     return scores - scores[train].mean(axis=0)
 
 
-def centred_eigenpairs(gram: np.ndarray, train: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the squared singular values ``(k,)`` and left singular vectors ``(k, n_train)`` of the centred rows."""
-    size = len(train)
-    noise = rounding_noise(gram.diagonal()[train])
-    if is_small(size, k):
-        values, vectors = dense_eigenpairs(_centred(_centred(gram[np.ix_(train, train)]).T), k)
-    else:
-        # Multiplying by the whole matrix spares a copy of most of it.
-        if 2 * size < len(gram) or len(np.unique(train)) < size:
-            gram, train = gram[np.ix_(train, train)], np.arange(size)
-
-        def product(rows: np.ndarray) -> np.ndarray:
-            spread = np.zeros((len(rows), len(gram)))
-            spread[:, train] = _centred(rows)
-            return _centred((spread @ gram)[:, train])
-
-        values, vectors = krylov_eigenpairs(product, size, k, noise)
-    return np.where(values > noise, values, 0), _centred(signed(vectors))
-
-
-def _centred(rows: np.ndarray) -> np.ndarray:
-    return rows - rows.mean(axis=1, keepdims=True)
+def centred_eigenpairs(gram: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Centre ``gram`` in place. Return the rows' squared singular values ``(k,)`` and left vectors ``(k, n)``."""
+    noise = rounding_noise(gram)
+    gram -= gram.mean(axis=0)
+    gram -= gram.mean(axis=1, keepdims=True)
+    values, vectors = top_eigenpairs(gram, k, noise)
+    return np.where(values > noise, values, 0), signed(vectors - vectors.mean(axis=1, keepdims=True))
 
 
 class _ColumnPanels:
@@ -98,6 +108,7 @@ class _ColumnPanels:
         for rows, columns, values in _within(self._blocks, start, stop):
             values = as_float32(values) if values.dtype == np.float16 else values
             panel[self.rank[rows], columns.start - start : columns.stop - start] = values
+        check_finite(panel)
         if isinstance(self._X, Rescaled):
             panel -= self._X.shift[start:stop]
             panel /= self._X.scale[start:stop]
@@ -120,42 +131,6 @@ def _within(blocks: list[Block], start: int, stop: int) -> Iterator[Block]:
             yield Block(rows, slice(first, last), values[:, first - columns.start : last - columns.start])
 
 
-def _sum_over_parts(pairs: list[tuple[LazyFeature, LazyFeature]], memory: int) -> np.ndarray:
-    """Return the sum of ``X @ Y.T`` over the pairs, multiplying repeated rows once where ``memory`` allows."""
-    result = np.zeros((len(pairs[0][0]), len(pairs[0][1])))
-    if not result.size:
-        return result
-    tile = int(np.clip(memory // (128 * max(result.shape)), 8, _TILE))
-    distinct = []
-    for X, Y in pairs:
-        unique_X, rows = X.distinct()
-        unique_Y, columns = (unique_X, rows) if Y is X else Y.distinct()
-        distinct.append((unique_X, rows, unique_Y, columns, (X, Y)))
-    # The first part is summed in the result itself, so let it be the largest.
-    distinct.sort(key=lambda part: -len(part[0]) * len(part[2]))
-    for number, (X, rows, Y, columns, with_repeats) in enumerate(distinct):
-        extra = 8 * len(X) * len(Y)
-        if number == 0:
-            a, b = _panels(X, Y, memory)
-            _add_products(result[: len(X), : len(Y)], a, b, memory, tile)
-            _rearrange(result, a.rank[rows], b.rank[columns], tile)
-        elif extra <= memory // 2:
-            a, b = _panels(X, Y, memory - extra)
-            products = np.zeros((len(X), len(Y)))
-            _add_products(products, a, b, memory - extra, tile)
-            for chosen in row_slices(len(result), tile):
-                result[chosen] += products[a.rank[rows[chosen]]].take(b.rank[columns], axis=1)
-            del products
-        else:
-            # No room for a second matrix: sum in the result, repeats and all.
-            a, b = _panels(*with_repeats, memory)
-            _rearrange(result, a.order, b.order, tile)
-            _add_products(result, a, b, memory, tile)
-            _rearrange(result, a.rank, b.rank, tile)
-        del a, b
-    return result
-
-
 def _panels(X: LazyFeature, Y: LazyFeature, memory: int) -> tuple[_ColumnPanels, _ColumnPanels]:
     if Y is X:
         panels = _ColumnPanels(X, memory * 5 // 8)
@@ -174,9 +149,6 @@ def _add_products(out: np.ndarray, a: _ColumnPanels, b: _ColumnPanels, memory: i
         stop = int(min(max(a.reach[height * 9 // 10], start + _NARROWEST), start + widest, end))
         left = a.read(start, stop)
         right = left if b is a else b.read(start, stop)
-        check_finite(left)
-        if b is not a:
-            check_finite(right)
         for rows in row_slices(height if left.any() else 0, tile):  # padding may lie inside a row, too
             if b is a:
                 out[rows, : rows.start] += left[rows] @ left[: rows.start].T

@@ -6,6 +6,7 @@ import numpy as np
 from tqdm import tqdm
 
 from .._arrays.lazy import LazyFeature, Spool, Stack, as_lazy, row_chunks
+from .._arrays.moments import column_moments
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError
 from .._names import canonical
@@ -14,7 +15,7 @@ from ..store._locations import PathLike
 from ..store._store import Store
 from ..store._store import open as open_store
 from ._estimator import IncrementalPCA
-from ._solvers import check_components, choose_solver, gram_scores
+from ._solvers import check_components, choose_solver, gram_scores, variance_ratio
 from ._tokens import check_token_dims, fit_tokens, real_tokens
 
 
@@ -86,7 +87,10 @@ def reduce(
         width = X.n_columns
         if token_dims and redo_tokens:
             _check_replaceable(store, source)
-            width = _reduced_width(X, name, token_dims)
+            if X.ndim < 3:
+                raise InputError(f"'{name}' has shape {X.shape}, so it has no tokens. Leave out `token_dims`.")
+            check_token_dims(token_dims, X.shape[-1])
+            width = width // X.shape[-1] * token_dims
 
         todo = []
         for size in sizes:
@@ -120,17 +124,6 @@ def _check_replaceable(store: Store, name: str) -> None:
         )
 
 
-def _reduced_width(X: LazyFeature, name: str, token_dims: int) -> int:
-    """Return the width of a flattened row once each of its tokens has ``token_dims`` values."""
-    if X.ndim < 3:
-        raise InputError(
-            f"'{name}' has shape {X.shape}, so it has no tokens to reduce. "
-            "Leave out `token_dims`, or choose a sequence feature such as bert."
-        )
-    check_token_dims(token_dims, X.shape[-1])
-    return X.n_columns // X.shape[-1] * token_dims
-
-
 def _store_tokens(store: Store, name: str, target: str, token_dims: int, bar: tqdm) -> None:
     """Fit one projection to all the tokens of the feature ``name``, and store them projected as ``target``."""
 
@@ -156,16 +149,15 @@ def _scores(
     X: LazyFeature, sizes: list[int], solver: str, standardize: bool, memory: int
 ) -> tuple[dict[int, LazyFeature], np.ndarray]:
     """Return float32 scores for each size from one fit, and each component's share of the variance."""
-    k = max(sizes)
-    if solver == "gram" and 8 * k * X.n_columns > memory // 2:
-        whole, ratio = gram_scores(X, k, standardize, memory)
-        chunks: Iterable[np.ndarray] = [whole]
+    k, spool = max(sizes), Spool()  # with millions of rows, even the scores outgrow the memory
+    if solver == "gram" and 8 * k * X.n_columns > memory // 2:  # the components would be too large to keep
+        moments = column_moments(X)
+        scores = gram_scores(X, moments, k, standardize, memory)
+        ratio = variance_ratio(np.square(scores).sum(axis=0), moments, len(X), standardize)
+        spool.add(scores.astype(np.float32))
     else:
         pca = IncrementalPCA(k, standardize=standardize, solver=solver, memory=memory).fit(X)
         ratio = pca.explained_variance_ratio_
-        chunks = (pca.transform(chunk) for _, chunk in row_chunks(X, memory // (64 * k)))
-    # With millions of rows, even the scores outgrow the memory.
-    spool = Spool()
-    for chunk in chunks:
-        spool.add(as_lazy(chunk.astype(np.float32)))
+        for _, chunk in row_chunks(X, memory // (64 * k)):
+            spool.add(pca.transform(chunk).astype(np.float32))
     return {size: Stack([as_lazy(batch[:, :size]) for batch in spool.batches()]) for size in sizes}, ratio

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from .._arrays.lazy import LazyFeature, row_chunks, whole_rows
-from .._arrays.moments import Moments, Scatter, column_moments, column_scale, gathered, rescaled
+from .._arrays.lazy import LazyFeature, row_chunks
+from .._arrays.moments import Moments, Scatter, column_moments, column_scale, rescaled
 from .._arrays.products import add_weighted_rows, project
 from .._arrays.ranges import format_size
 from .._errors import InputError
 from ._eigen import is_small, orthonormal, signed, top_eigenpairs
 from ._gram import centred_eigenpairs, gram_matrix
 
-SOLVERS = ("covariance", "gram", "randomized")
 _ALWAYS_ALLOWED = 64_000_000  # a few blocks of a feature, which any pass holds
 _ITERATIONS = 8  # of the randomised solver, at most
 _SETTLED = 1e-10  # a relative change in every variance, below which iterating stops early
+_COVARIANCE_BYTES = 32  # for each entry: the matrix, a batch's products, and the eigensolver's copies
 _BYTES = 24  # for each column and vector: the basis, its image, and a share for the rows being read
 
 
@@ -43,7 +43,7 @@ def _decomposition(
     solver: str, components: np.ndarray, squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool
 ) -> Decomposition:
     """Return the result for ``components (k, n_columns)``, from the sum of the squared scores along each."""
-    spreads = np.sqrt(squares), squares / max(1, n_rows - 1), _variance_ratio(squares, moments, n_rows, standardize)
+    spreads = np.sqrt(squares), squares / max(1, n_rows - 1), variance_ratio(squares, moments, n_rows, standardize)
     scale = column_scale(moments.variance, standardize)
     return Decomposition(solver, signed(components), len(components), *moments, scale, *spreads)
 
@@ -53,11 +53,17 @@ def choose_solver(solver: str, n_rows: int, n_columns: int, k: int, memory: int)
 
     ``"auto"`` is the exact solver with the smaller matrix if one fits, and otherwise the randomised one.
     """
-    needs = {name: _least_memory(name, n_rows, n_columns, k) for name in SOLVERS}
+    needs = {
+        "covariance": _COVARIANCE_BYTES * n_columns**2,
+        "gram": n_rows * (40 * n_rows if is_small(n_rows, k) else max(10 * n_rows, 8 * n_rows + 64 * k)),
+        "randomized": _BYTES * n_columns * (k + 10),
+    }
     if solver == "auto":
         exact = ["covariance", "gram"] if n_columns <= n_rows else ["gram", "covariance"]
         fitting = [name for name in [*exact, "randomized"] if needs[name] <= memory]
         solver = fitting[0] if fitting else min(needs, key=needs.__getitem__)
+    if solver not in needs:
+        raise InputError(f"There is no solver {solver!r}. Choose from auto, {', '.join(needs)}.")
     if needs[solver] > max(memory, _ALWAYS_ALLOWED):
         raise InputError(
             f"PCA of {n_rows:,} rows and {n_columns:,} columns needs {format_size(needs[solver])} with the "
@@ -69,17 +75,7 @@ def choose_solver(solver: str, n_rows: int, n_columns: int, k: int, memory: int)
 
 def covariance_fits(n_columns: int, memory: int) -> bool:
     """Return whether the covariance solver can take rows of this width, however many there are."""
-    return _least_memory("covariance", 1, n_columns, 1) <= max(memory, _ALWAYS_ALLOWED)
-
-
-def _least_memory(solver: str, n_rows: int, n_columns: int, k: int) -> int:
-    if solver == "covariance":
-        return 32 * n_columns**2  # the matrix, a batch's products, and the eigensolver's copies
-    if solver == "randomized":
-        return _BYTES * n_columns * (k + 10)
-    if is_small(n_rows, k):
-        return 40 * n_rows**2
-    return max(10 * n_rows**2, 8 * n_rows * (n_rows + 8 * k))
+    return _COVARIANCE_BYTES * n_columns**2 <= max(memory, _ALWAYS_ALLOWED)
 
 
 def check_components(k: int, n_rows: int, n_columns: int) -> None:
@@ -102,19 +98,13 @@ def solve_covariance(scatter: Scatter, k: int, standardize: bool) -> Decompositi
     return _decomposition("covariance", vectors, np.maximum(values, 0), moments, int(scatter.count), standardize)
 
 
-def add_rows(scatter: Scatter, X: LazyFeature, memory: int) -> None:
-    """Add the rows of ``X`` to the scatter matrix from which the covariance solver works."""
-    for rows in gathered(values for _, values in whole_rows(X, memory // 8)):
-        scatter.add(rows)
-
-
 def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Decomposition:
     """Return the exact PCA of ``X``, from the eigenvectors of the Gram matrix of its rows."""
     moments = column_moments(X)
-    squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
+    scores, components = gram_scores(X, moments, k, standardize, memory), np.zeros((k, X.n_columns))
+    squares = np.square(scores).sum(axis=0)
     rank = np.count_nonzero(squares)
-    components = np.zeros((k, X.n_columns))
-    weights = np.ascontiguousarray(vectors[:rank].T)
+    weights = scores[:, :rank] / squares[:rank]
     add_weighted_rows(components[:rank], weights, X)
     scale = column_scale(moments.variance, standardize)
     for component, total in zip(components, weights.sum(axis=0), strict=False):
@@ -126,18 +116,11 @@ def solve_gram(X: LazyFeature, k: int, standardize: bool, memory: int) -> Decomp
     return _decomposition("gram", components, squares, moments, len(X), standardize)
 
 
-def gram_scores(X: LazyFeature, k: int, standardize: bool, memory: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return exact scores ``(n, k)`` and shares of the variance, without forming components too large to keep."""
-    moments = column_moments(X)
-    squares, vectors = _gram_eigenpairs(X, moments, k, standardize, memory)
-    return vectors.T * np.sqrt(squares), _variance_ratio(squares, moments, len(X), standardize)
-
-
-def _gram_eigenpairs(
-    X: LazyFeature, moments: Moments, k: int, standardize: bool, memory: int
-) -> tuple[np.ndarray, np.ndarray]:
+def gram_scores(X: LazyFeature, moments: Moments, k: int, standardize: bool, memory: int) -> np.ndarray:
+    """Return the exact scores ``(n, k)`` of the rows ``X`` themselves, without forming the components."""
     spare = max(memory - 8 * len(X) ** 2, memory // 5)
-    return centred_eigenpairs(gram_matrix(rescaled(X, moments, standardize), spare), np.arange(len(X)), k)
+    squares, vectors = centred_eigenpairs(gram_matrix(rescaled(X, moments, standardize), spare), k)
+    return np.ascontiguousarray(vectors.T * np.sqrt(squares))
 
 
 def solve_randomized(
@@ -171,7 +154,7 @@ def solve_randomized(
     return _decomposition("randomized", rotation.T[::-1][:k].copy() @ basis, squares, moments, len(X), standardize)
 
 
-def _variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
+def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:
     """Return each component's share of the total variance, from its sum of squared scores."""
     total = np.count_nonzero(moments.variance) if standardize else moments.variance.sum()
     return squares / (n_rows * total or 1)

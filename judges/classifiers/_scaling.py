@@ -18,7 +18,7 @@ from embedstore._arrays.floats import as_float32, as_float64, check_finite
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks, row_slices
 from embedstore._arrays.moments import Moments, Rescaled, column_moments, rescaled
 from embedstore._arrays.products import add_weighted_rows, project
-from embedstore.pca._gram import cross_gram, gram_matrix
+from embedstore.pca._gram import gram_matrix
 
 from ._base import ProbabilisticJudge, SeededJudge, State, matrix_state, nested, restored_matrix, section
 from ._rows import WithGram, copy_to_memory, restored_rows, rows_state
@@ -99,7 +99,7 @@ class Scaler:
             products = left @ (left if B is A else self.dense(B, dtype)).T
         else:
             (down, mean), (across, _) = self._shifted(A), self._shifted(B)
-            products = gram_matrix(down, self.memory) if B is A else cross_gram(down, across, self.memory)
+            products = gram_matrix(down, self.memory, None if B is A else across)
             if mean.any():
                 along = project(down, mean[None])
                 products -= along - mean @ mean

@@ -38,7 +38,7 @@ def test_a_spooled_copy_outlives_changes_to_the_array():
     array, spool = decaying(9, 4), Spool()
     expected = [array.astype(np.float16), array.copy()]
     for batch in (array.astype(np.float16), array):
-        spool.add(as_lazy(batch))
+        spool.add(batch)
     array[:] = 0
     np.testing.assert_equal(spool.batches(), expected)
 

@@ -5,7 +5,7 @@ from embedstore import InputError
 from embedstore._arrays.lazy import Join, as_lazy
 from embedstore._arrays.moments import column_moments
 from embedstore.pca._eigen import top_eigenpairs
-from embedstore.pca._gram import cross_gram, gram_matrix, pca_scores
+from embedstore.pca._gram import gram_matrix, pca_scores
 
 from .samples import FEATURES, assert_close, decaying, flat, peak_bytes
 
@@ -17,13 +17,13 @@ def test_products_match_the_dense_array(kind, memory):
     expected = flat(X) @ flat(X).T
     assert_close(gram_matrix(X, memory), expected, 1e-13)
     some, others = np.arange(80, 10, -1), [3, 3, 89, 0, *range(20, 70)]
-    assert_close(cross_gram(X.take(some), X.take(others), memory), expected[some][:, others], 1e-13)
-    assert_close(cross_gram(as_lazy(flat(X)[some]), X, memory), expected[some], 1e-13)
+    assert_close(gram_matrix(X.take(some), memory, X.take(others)), expected[some][:, others], 1e-13)
+    assert_close(gram_matrix(as_lazy(flat(X)[some]), memory, X), expected[some], 1e-13)
 
 
 def test_no_rows_and_bad_values():
     X = decaying(5, 4)
-    assert cross_gram(as_lazy(X[:0]), as_lazy(X), 10**6).shape == (0, 5)
+    assert gram_matrix(as_lazy(X[:0]), 10**6, as_lazy(X)).shape == (0, 5)
     X[2, 1] = np.inf
     for work in lambda X: gram_matrix(X, 10**6), column_moments:
         with pytest.raises(InputError, match="NaN or infinity"):
