@@ -5,12 +5,12 @@ What a cell makes of a split's test rows is kept in the cache, so that no later 
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
@@ -36,8 +36,6 @@ _TASK_OVERHEAD = 64_000_000  # bytes of blocks in flight, and of tiles
 _MOST_DOUBLES = 64  # in a row of scores; more classes get single precision, which halves their memory
 _VERSIONED_PACKAGES = ("judges", "sklearn", "numpy", "builtins")
 
-T = TypeVar("T")
-
 
 class Cell(NamedTuple):
     """One line of the results: a feature, a number of PCA components or None, and a judge's name."""
@@ -61,13 +59,15 @@ class Outcome(NamedTuple):
     converged: np.ndarray
 
 
-class _Fit(NamedTuple):
-    """A cell on the split of this number."""
+@dataclass(eq=False)
+class _Fit:
+    """A cell on a split, with its key in the cache, and its outcome once that is known."""
 
     cell: Cell
-    number: int
-    key: tuple[object, ...]  # of its outcome in the cache
+    split: Split
+    key: tuple[object, ...]
     approximate_pca: bool
+    records: Any  # None, or an array with the fields of an outcome
 
 
 @dataclass(frozen=True)
@@ -85,18 +85,17 @@ class Grid:
     def fit(self, progress: bool) -> dict[Cell, list[Outcome]]:
         """The outcomes of each cell that can run, on each split. Every feature is checked before the first fit."""
         waiting = [self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)]
-        found, splits = {}, self.study.all_splits
-        total = (len(self.cells) - len(self.failures)) * len(splits)
-        with tqdm(total=total, unit="fit", disable=None if progress else True, leave=False) as bar:
+        fits = {cell: self._plan(cell, features) for features in waiting for cell in self._cells_of(features.name)}
+        missing = [fit for own in fits.values() for fit in own if fit.records is None]
+        with tqdm(total=len(missing), unit="fit", disable=None if progress else True, leave=False) as bar:
             while waiting:  # a feature is dropped when done, and with it its Gram matrix
-                bar.set_description(waiting[0].name)
-                for fit, records in filter(None, self._fit_feature(waiting.pop(0))):
-                    found[fit.cell, fit.number] = [records[name] for name in Outcome._fields[1:]]
+                bar.set_description(name := waiting[0].name)
+                for _ in self._fit_feature(waiting.pop(0), [fit for fit in missing if fit.cell.feature == name]):
                     bar.update()
-        if not (ran := [cell for cell in self.cells if cell not in self.failures]):
+        outcomes = {cell: [*map(_outcome, fits[cell])] for cell in self.cells if cell not in self.failures}
+        if not outcomes:
             raise self.failures[next(iter(self.cells))]
-        outcomes = {cell: [Outcome(split, *found[cell, n]) for n, split in enumerate(splits)] for cell in ran}
-        for cell in ran:
+        for cell in outcomes:
             if not all(outcome.converged[0] for outcome in outcomes[cell]):
                 warn_unconverged(f"{cell.judge} on {cell.feature} (PCA {cell.pca or 'none'})")
         return outcomes
@@ -131,70 +130,74 @@ class Grid:
         gram = any(self.cells[cell].uses_gram for cell in self._cells_of(feature))
         return SplitFeatures(feature, X, rows, self.study.n_classes, sizes, self.standardize, self.memory, gram)
 
-    def _fit_feature(self, features: SplitFeatures) -> Iterator[tuple[_Fit, np.ndarray] | None]:
-        """One feature's fits with their records: those in the cache, then those without a PCA, then the others."""
-        fits, values, splits = [], features.X.fingerprint(), self.study.all_splits
-        for cell in self._cells_of(features.name):
-            approximate = bool(cell.pca) and features.scores_are_approximate
-            # An exact PCA's first components do not depend on how many follow them.
-            pca = cell.pca and (cell.pca, self.standardize, approximate and features.n_components)
-            method = _digest(self.cells[cell], pca, self.calibrate)
-            for number, rows in enumerate(self._split_digests):
-                fit = _Fit(cell, number, ("outcome", values, method, rows), approximate)
-                if (records := read_cached(fit.key, splits[number].test.shape, self._record_type)) is None:
-                    fits.append(fit)
-                else:
-                    yield fit, records
+    def _plan(self, cell: Cell, features: SplitFeatures) -> list[_Fit]:
+        """A cell's fit on each split, with whatever records the cache has for it."""
+        approximate, fits = bool(cell.pca) and features.scores_are_approximate, []
+        # An exact PCA's first components do not depend on how many follow them.
+        pca = cell.pca and (cell.pca, self.standardize, approximate and features.n_components)
+        method = ("outcome", features.X.fingerprint(), _digest(self.cells[cell], pca, self.calibrate))
+        for split, rows in zip(self.study.all_splits, self._split_digests, strict=True):
+            key = (*method, rows)
+            fits.append(_Fit(cell, split, key, approximate, read_cached(key, split.test.shape, self._record_type)))
+        return fits
 
+    def _fit_feature(self, features: SplitFeatures, fits: list[_Fit]) -> Iterator[None]:
+        """Make one feature's fits: those without a PCA, and then the others. It yields after each."""
         memory, unreduced = features.free_memory, [fit for fit in fits if not fit.cell.pca]
         yield from self._run({fit: features.unreduced(self.cells[fit.cell].uses_gram) for fit in unreduced}, memory)
         # An eighth of the memory holds the scores of as many splits as it can.
         step = max(1, memory // 8 // (4 * len(features.X) * max(1, features.n_components)))
-        for start in range(0, len(splits), step):
-            batch = [fit for fit in fits if fit.cell.pca and start <= fit.number < start + step]
-            scores = {number: features.scores(splits[number].train) for number in {fit.number for fit in batch}}
-            yield from self._run({f: ArrayFeature(scores[f.number][:, : f.cell.pca]) for f in batch}, memory * 7 // 8)
-            del scores
+        reduced = [[fit for fit in fits if fit.cell.pca and fit.split is split] for split in self.study.all_splits]
+        for start in range(0, len(reduced), step):
+            inputs: dict[_Fit, LazyFeature] = {}
+            for own in filter(None, reduced[start : start + step]):
+                scores = features.scores(own[0].split.train)
+                inputs |= {fit: ArrayFeature(scores[:, : fit.cell.pca]) for fit in own}
+            yield from self._run(inputs, memory * 7 // 8)
 
-    def _run(self, inputs: dict[_Fit, LazyFeature], memory: int) -> Iterator[tuple[_Fit, np.ndarray] | None]:
-        """Make these fits, each on its own input. One gives None if its cell turns out not to run."""
+    def _run(self, inputs: dict[_Fit, LazyFeature], memory: int) -> Iterator[None]:
+        """Make these fits, each on its own input, as many at once as ``memory`` allows.
 
-        def work(fit: _Fit, classifier: Estimator) -> tuple[_Fit, np.ndarray] | None:
+        On threads, so that they share a Gram matrix. Each gets one BLAS thread however many run, because the
+        number of threads changes rounding and results must not depend on ``jobs``.
+        """
+
+        def at_once(fit: _Fit) -> int:
+            shape = len(fit.split.train), inputs[fit].n_columns, self.study.n_classes
+            needed = for_run(self.cells[fit.cell], memory).bytes_needed(*shape) + _TASK_OVERHEAD
+            return min(self.jobs, max(1, memory // needed))
+
+        def attempt(fit: _Fit) -> None:
             try:
-                records = self._train_and_test(classifier, inputs[fit], self.study.all_splits[fit.number], memory)
+                fit.records = self._train_and_test(fit, inputs[fit], memory)
+                write_cached(fit.key, fit.records)
             except InputError as error:
                 self.failures[fit.cell] = error
-                return None
-            records["approximate"] |= fit.approximate_pca
-            write_cached(fit.key, records)
-            return fit, records
 
-        tasks = []
-        for fit, X in inputs.items():
-            split = self.study.all_splits[fit.number]
-            seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
-            classifier = for_run(self.cells[fit.cell], memory, seed)
-            needed = classifier.bytes_needed(len(split.train), X.n_columns, self.study.n_classes)
-            tasks.append((needed + _TASK_OVERHEAD, partial(work, fit, classifier)))
-        return _run_within(memory, self.jobs, tasks)
+        with one_blas_thread():
+            for n_threads, fits in groupby(inputs, at_once):
+                pool = Parallel(n_threads, backend="threading", batch_size=1, return_as="generator")
+                yield from pool([delayed(attempt)(fit) for fit in fits])
 
     @hiding_convergence_warnings()
-    def _train_and_test(self, classifier: Estimator, X: LazyFeature, split: Split, memory: int) -> np.ndarray:
+    def _train_and_test(self, fit: _Fit, X: LazyFeature, memory: int) -> np.ndarray:
         """A record for each test row."""
-        target, X_train = self.study.target, X.take(split.train)
+        target, split, X_train = self.study.target, fit.split, X.take(fit.split.train)
         training = self._supervision._replace(y=split.y).take(split.train)
-        pipeline = Pipeline.fit(classifier, X_train, training, memory)
+        seed = int(np.random.SeedSequence([self.study.seed, 2, split.trial]).generate_state(1)[0])
+        fitted = for_run(self.cells[fit.cell], memory, seed).fit_copy(X_train, *training)
+        pipeline = Pipeline(None, fitted)
         if self.calibrate and split.left_out is None and target.task is Task.CLASS:
             # Over many classes, a judge's own probabilities are often far too low or too high.
             own = pipeline.verdicts(X_train.take([0]), target.task)[2]
-            sound = own is not None and (target.is_binary or classifier.calibrates_itself)
+            sound = own is not None and (target.is_binary or fitted.calibrates_itself)
             if not sound and groups_per_class(training.y, training.groups).min() > 1:
                 folds = group_folds(training.y, training.groups, self.study.seed)
                 rows, scores = pipeline.held_out_scores(lambda _: X_train, training, folds, memory)
-                pipeline = replace(pipeline, calibration=Calibration.fit(scores, training.y[rows]))
+                pipeline.calibration = Calibration.fit(scores, training.y[rows])
 
         records = np.zeros(len(split.test), self._record_type)
-        records["approximate"], records["converged"] = pipeline.approximate, pipeline.classifier.converged_
+        records["approximate"], records["converged"] = fit.approximate_pca or fitted.approximate_, fitted.converged_
         for run, chunk in pipeline.chunks(X.take(split.test)):
             predicted, records["scores"][run], probabilities = pipeline.verdicts(chunk, target.task)
             chosen = np.arange(len(chunk)), 1 if target.is_binary else predicted
@@ -203,16 +206,8 @@ class Grid:
         return records
 
 
-def _run_within(memory: int, jobs: int, tasks: Sequence[tuple[int, Callable[[], T]]]) -> Iterator[T]:
-    """The results of ``(bytes needed, work)`` tasks, in order. One that needs more than there is runs alone.
-
-    Threads, so that tasks share a Gram matrix. Each gets one BLAS thread however many run, because the
-    number of threads changes rounding and results must not depend on ``jobs``.
-    """
-    with one_blas_thread():
-        for at_once, alike in groupby(tasks, lambda task: min(jobs, max(1, memory // task[0]))):
-            pool = Parallel(at_once, backend="threading", batch_size=1, return_as="generator")
-            yield from pool([delayed(work)() for _, work in alike])
+def _outcome(fit: _Fit) -> Outcome:
+    return Outcome(fit.split, *(fit.records[name] for name in Outcome._fields[1:]))
 
 
 def _digest(*values: object) -> str | None:

@@ -64,9 +64,7 @@ class Study:
         if (sides := self.selection.sides) is None:
             self.splits = [self._random_split(trial) for trial in range(self.trials or _USUAL_TRIALS)]
         else:
-            self.splits = self._fixed_splits(
-                sides == TRAIN, sides == (VALIDATION if self.on_validation else sides.max())
-            )
+            self.splits = self._fixed_splits(sides)
         self.generators = _find_generators(self.selection)
         self.all_splits = self.splits + (_leave_one_out(self.splits, self.generators) if self.leave_one_out else [])
         self.resamples = resample(self.selection.groups, np.concatenate([s.test for s in self.splits]), self.seed)
@@ -74,12 +72,8 @@ class Study:
     @property
     def can_validate(self) -> bool:
         """Whether there are val rows of every class, besides the test rows."""
-        sides, targets = self.selection.sides, map(self._target, range(len(self.splits)))
-        return (
-            sides is not None
-            and TEST in sides
-            and all(np.bincount(t.codes, sides == VALIDATION).all() for t in targets)
-        )
+        sides = self.selection.sides
+        return sides is not None and TEST in sides and bool(np.bincount(self.target.codes, sides == VALIDATION).all())
 
     def read(self, feature: str) -> LazyFeature:
         """The selected rows of a feature. A second store must hold it under the same identity."""
@@ -128,9 +122,10 @@ class Study:
         target = self._target(trial)
         return Split(*trial_fold(target.codes, self.selection.groups, target.names, trial, self.seed), target.y, trial)
 
-    def _fixed_splits(self, trained: np.ndarray, tested: np.ndarray) -> list[Split]:
+    def _fixed_splits(self, sides: np.ndarray) -> list[Split]:
         """The splits that a column or a second store decides. Trials take turns with the groups on both sides."""
         groups, splits = self.selection.groups, []
+        trained, tested = sides == TRAIN, sides == (VALIDATION if self.on_validation else sides.max())
         on_both = np.intersect1d(groups[tested], groups[trained])
         for trial in range(self.trials or (QUARTERS if len(on_both) else 1)):
             quarter = trial_rng(trial, self.seed).permutation(on_both)[trial % QUARTERS :: QUARTERS]

@@ -5,6 +5,7 @@ The functions take ``document``, which is the evaluation as its JSON holds it.
 
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,11 @@ _COLUMNS = {
     "calibration_error": ("ECE", "the expected calibration error"),
     "passes_as_human": ("passes as human", ""),
     "f1": ("F1", ""),
+}
+_MARKS = {
+    "~": "Approximate: the exact method needs more than `memory` allows.",
+    "!": "Stopped at its limit of iterations: raise the judge's max_iter option.",
+    "*": "The best cell.",
 }
 _LEADING = ("balanced_accuracy", "r2", "mae", "spearman")
 _MOST_CLASSES = 30  # that a table shows
@@ -98,21 +104,15 @@ def scores(document: Figures) -> FigureTable:
     results, baseline, positive = document["results"], document["baseline"], document["positive_class"]
     always = "no label" if document["multilabel"] else f'"{baseline["always"]}"' if document["classes"] else "the mean"
     names = [*_cell_names(document), ["(baseline)", "", f"always {always}"]]
-    errors = (
-        ["macro_f1"] if baseline.get("false_positive_rate") is None else ["false_positive_rate", "false_negative_rate"]
-    )
-    legend = {
-        f"The positive class is {positive!r}.": positive is not None,
-        "Accuracy is the share of rows with every label right. The others are means over labels.": document[
-            "multilabel"
-        ],
-        "* The best cell.": document["best"]["picked_on"],
-        "~ Approximate: the exact method needs more than `memory` allows.": any(c["approximate"] for c in results),
-        "! Stopped at its limit of iterations: raise the judge's max_iter.": not all(c["converged"] for c in results),
-    }
-    metrics = ["accuracy", *_LEADING, *errors, "auroc", "average_precision"]
-    lines = [line for line, applies in legend.items() if applies]
-    return _table(_what_was_tested(document), names, [*results, baseline], dict.fromkeys(metrics, _with_spread), lines)
+    binary = len(document["classes"]) == 2 and not document["multilabel"]
+    errors = ["false_positive_rate", "false_negative_rate"] if binary else ["macro_f1"]
+    columns = dict.fromkeys(["accuracy", *_LEADING, *errors, "auroc", "average_precision"], _with_spread)
+    legend = [f"{mark} {text}" for mark, text in _MARKS.items() if any(mark in _marks(c, document) for c in results)]
+    if positive is not None:
+        legend.append(f"The positive class is {positive!r}.")
+    if document["multilabel"]:
+        legend.append("Accuracy is the share of rows with every label right. The others are means over the labels.")
+    return _table(_what_was_tested(document), names, [*results, baseline], columns, legend)
 
 
 def evidence(document: Figures) -> FigureTable:
@@ -194,12 +194,13 @@ def _what_was_tested(document: Figures) -> str:
 
 
 def _cell_names(document: Figures) -> list[list[str]]:
-    names = [list(Cell._fields)]
-    for cell in document["results"]:
-        marks = (" ~" if cell["approximate"] else "") + ("" if cell["converged"] else " !")
-        marks += " *" if document["best"]["picked_on"] and is_best(cell, document) else ""
-        names.append([cell["feature"], str(cell["pca"] or "none"), cell["judge"] + marks])
-    return names
+    names = [[c["feature"], str(c["pca"] or "none"), c["judge"] + _marks(c, document)] for c in document["results"]]
+    return [list(Cell._fields), *names]
+
+
+def _marks(cell: Figures, document: Figures) -> str:
+    applies = cell["approximate"], not cell["converged"], document["best"]["picked_on"] and is_best(cell, document)
+    return "".join(f" {mark}" for mark in compress(_MARKS, applies))
 
 
 def number(value: float, name: str, sign: str = "") -> str:

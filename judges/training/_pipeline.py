@@ -1,7 +1,7 @@
 """What a judge is made of: a PCA if wanted, a classifier, and a calibration if wanted.
 
-``evaluate`` and ``train`` both build theirs with ``Pipeline.fit``. A saved judge needs the axes of its PCA.
-``evaluate`` needs only the scores, which all cells of a split share, so it fits on those of ``SplitFeatures``.
+A saved judge needs the axes of its PCA. ``evaluate`` needs only the scores, which all cells of a split share, so its
+pipelines have no PCA and are fitted on the scores of ``SplitFeatures``.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from embedstore import IncrementalPCA, InputError
+from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks
 
 from ..classifiers._base import Estimator, State, margins, nested, section
@@ -38,40 +38,13 @@ class Supervision(NamedTuple):
         return Supervision(self.y[rows], self.groups[rows], None if self.sources is None else self.sources[rows])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pipeline:
-    """A fitted judge of a feature's values.
-
-    ``approximate`` says whether the PCA or the classifier was approximated to save memory, and is not saved.
-    For a numeric target the "classifier" is a regression. Neither that nor one of several labels has a calibration.
-    """
+    """A fitted judge of a feature's values. Only one of classes has a calibration, and a regression has no classes."""
 
     pca: Projection | None
     classifier: Estimator
     calibration: Calibration | None = None
-    approximate: bool = False
-
-    @classmethod
-    def fit(
-        cls,
-        classifier: Estimator,
-        X: LazyFeature,
-        supervision: Supervision,
-        memory: int,
-        n_components: int | None = None,
-        to_calibrate: bool = False,
-    ) -> Self:
-        """Fit a PCA of ``n_components`` within ``memory``, if any is wanted, and then a copy of ``classifier``.
-
-        ``to_calibrate`` says that ``held_out_scores`` will follow, so that a classifier can prepare for it.
-        """
-        projection, randomized = None, False
-        if n_components:
-            pca = IncrementalPCA(n_components, memory=memory).fit(X)
-            projection = Projection(pca.components_.astype(np.float32), pca.mean_)
-            randomized = pca.solver_ == "randomized"
-        fitted = classifier.fit_copy(_project(X, projection), *supervision, to_calibrate and not projection)
-        return cls(projection, fitted, approximate=bool(randomized or fitted.approximate_))
 
     def held_out_scores(
         self, inputs: Callable[[np.ndarray], LazyFeature], supervision: Supervision, folds: list[Fold], memory: int
@@ -100,7 +73,7 @@ class Pipeline:
 
         Those are the calibration's if there is one, which changes no prediction. A regression's scores are its numbers.
         """
-        X = _project(X, self.pca)
+        X = projected(X, self.pca)
         if task is not Task.CLASS:
             scores = _scores(self.classifier, X)
             return scores > 0 if task is Task.LABELS else scores, scores, None
@@ -117,7 +90,7 @@ class Pipeline:
         """Calibrated logits ``(n, classes)`` at even odds; each label's own log-odds; or a regression's ``(n, 1)``."""
         logits = np.empty((len(X), self._width))
         for rows, chunk in self.chunks(X):
-            scores = _scores(self.classifier, _project(chunk, self.pca))
+            scores = _scores(self.classifier, projected(chunk, self.pca))
             logits[rows] = self.calibration.logits(scores) if self.calibration else scores.reshape(len(scores), -1)
         return logits
 
@@ -161,7 +134,8 @@ class Pipeline:
         return cls(pca, classifier, Calibration.restored(section("calibration", state)) if calibrated else None)
 
 
-def _project(X: LazyFeature, pca: Projection | None) -> LazyFeature:
+def projected(X: LazyFeature, pca: Projection | None) -> LazyFeature:
+    """What a classifier reads of a feature: its scores under a PCA, if there is one."""
     return ArrayFeature(pca(X).astype(np.float32)) if pca else X
 
 

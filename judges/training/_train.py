@@ -1,13 +1,12 @@
 """``train``: one judge on all the chosen rows, calibrated and scored on folds of them."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import log_softmax
 from tqdm import tqdm
 
-from embedstore import InputError, Store, __version__
+from embedstore import IncrementalPCA, InputError, Store, __version__
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature
 from embedstore._arrays.ranges import whole_number
 from embedstore._recipe import Recipe
@@ -16,6 +15,7 @@ from embedstore.store._locations import PathLike
 from embedstore.table._where import Where
 
 from ..classifiers._base import DEFAULT_MEMORY, margins, memory_budget
+from ..classifiers._scaling import Projection
 from ..evaluation._metrics import measure
 from ..evaluation._split_features import SplitFeatures
 from ..saved._judge import SavedJudge
@@ -23,7 +23,7 @@ from . import _estimators as estimators
 from . import _recommended as recommended
 from ._arguments import open_store, pca_sizes
 from ._calibration import Calibration
-from ._pipeline import Pipeline, Supervision
+from ._pipeline import Pipeline, Supervision, projected
 from ._selection import select
 from ._splitting import group_folds, groups_per_class
 from ._target import Label, Task
@@ -115,19 +115,24 @@ def train(
         return ArrayFeature(features.scores(rows)[:, :size]) if size else features.unreduced(classifier.uses_gram)
 
     with bar, estimators.hiding_convergence_warnings():
-        if not size:  # this fit then shares with the folds what is computed from the feature once
+        projection, randomized = None, False
+        if size:
+            axes = IncrementalPCA(size, memory=memory).fit(X)
+            projection, randomized = Projection(axes.components_.astype("f4"), axes.mean_), axes.solver_ == "randomized"
+        else:  # this fit then shares with the folds what is computed from the feature once
             X, memory = features.unreduced(classifier.uses_gram), features.free_memory
         classifier = estimators.for_run(classifier, memory, seed)
-        pipeline = Pipeline.fit(classifier, X, supervision, memory, size, to_calibrate=True)
+        fitted = classifier.fit_copy(projected(X, projection), *supervision, to_calibrate=not size)
+        pipeline = Pipeline(projection, fitted)
         rows, scores = pipeline.held_out_scores(fold_inputs, supervision, folds, features.free_memory)
-    if not pipeline.classifier.converged_:
+    if not fitted.converged_:
         estimators.warn_unconverged(estimators.estimator_name(classifier))
 
     # 3. Calibrate on the held-out scores, if they are of classes.
     truth, predicted = goal.y[rows], scores > 0 if goal.classes else scores
     if goal.task is Task.CLASS:
-        calibration = Calibration.fit(scores, truth)
-        pipeline, logits = replace(pipeline, calibration=calibration), calibration.logits(scores)
+        pipeline.calibration = Calibration.fit(scores, truth)
+        logits = pipeline.calibration.logits(scores)
         predicted, scores = logits.argmax(axis=1), margins(logits) if goal.is_binary else log_softmax(logits, axis=1)
 
     # 4. Record how it did. The judge is made from its state, so that it is the very one that a file gives back.
@@ -143,8 +148,8 @@ def train(
         "target": target,
         "seed": seed,
         "held_out": measure(truth, predicted, scores, goal),
-        "approximate": pipeline.approximate,
-        "converged": bool(pipeline.classifier.converged_),
+        "approximate": bool(randomized or fitted.approximate_),
+        "converged": bool(fitted.converged_),
         "notes": [*selection.notes, *selection.warnings, *projection_notes(store, feature)],
         "embedstore": __version__,
     }
@@ -158,4 +163,4 @@ def train(
         "training": record,
         **pipeline.state(goal.names),
     }
-    return SavedJudge(state, classifier=None if estimators.can_be_saved(classifier) else pipeline.classifier)
+    return SavedJudge(state, classifier=None if estimators.can_be_saved(classifier) else fitted)

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import embedstore
 from embedstore import InputError
 from judges import evaluate, train
-from judges.training._pipeline import Pipeline
+from judges.classifiers._base import Estimator
 from tests.judges.samples import make_rows, make_store, make_values
 
 QUICK = {"features": "narrow", "judges": "naive-bayes"}
@@ -331,7 +331,7 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_any_work(store, cache, monkeypatch, options, message):
-    monkeypatch.delattr(Pipeline, "fit")
+    monkeypatch.delattr(Estimator, "fit")
     with pytest.raises(InputError, match=message):
         evaluate(store, **options)
     assert not cache.exists()

@@ -6,37 +6,42 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from judges import evaluate
-from judges.evaluation._fitting import _run_within
-from judges.training._pipeline import Pipeline
+from judges import NaiveBayes, evaluate
+from judges.classifiers._base import Estimator
 from tests.judges.samples import make_rows, make_store, make_values
 
 
-def test_tasks_run_together_only_as_far_as_memory_allows():
+def test_fits_run_together_only_as_far_as_memory_allows(store):
     running, seen = [], []
     pair = threading.Barrier(2, timeout=20)
 
-    def task(number, need):
-        def work():
-            running.append(need)
-            if need == 4:
+    class Needing(NaiveBayes):
+        need = 4
+
+        def bytes_needed(self, *shape):
+            return self.need * 10**9
+
+        def fit(self, *arguments):
+            running.append(self.need)
+            if self.need == 4:
                 pair.wait()  # fails unless two run at once
+            super().fit(*arguments)
             seen.append(list(running))
-            running.remove(need)
-            return number
+            running.remove(self.need)
+            return self
 
-        return need, work
+    class Greedy(Needing):
+        need = 50
 
-    needs = [4, 4, 4, 4, 4, 4, 50]
-    assert list(_run_within(10, 6, [task(*pair) for pair in enumerate(needs)])) == list(range(7))
-    assert all(sum(together) <= 10 or together == [50] for together in seen)
+    evaluate(store, "narrow", [Needing(), Greedy()], trials=6, memory="10GB", jobs=6)
+    assert len(seen) == 12 and all(sum(together) <= 10 or together == [50] for together in seen)
 
 
 @pytest.fixture
 def fitted(monkeypatch):
     """The classifiers that have been fitted, by the names of their classes."""
-    names, fit = [], Pipeline.fit
-    monkeypatch.setattr(Pipeline, "fit", lambda judge, *rest: names.append(type(judge).__name__) or fit(judge, *rest))
+    names, fit = [], Estimator.fit
+    monkeypatch.setattr(Estimator, "fit", lambda judge, *rest: names.append(type(judge).__name__) or fit(judge, *rest))
     return names
 
 

@@ -28,7 +28,7 @@ def test_held_out_scores_are_those_of_cross_validation():
     targets = Supervision(rng.integers(2, size=200), np.arange(200) // 4, None)
     X, folds = rng.normal(size=(200, 3)) + targets.y[:, None], group_folds(targets.y, targets.groups, 7)
     logs = cross_val_predict(GaussianNB(priors=[0.5, 0.5]), X, targets.y, cv=folds, method="predict_log_proba")
-    fitted = Pipeline.fit(judges.NaiveBayes(), ArrayFeature(X), targets, 10**8)
+    fitted = Pipeline(None, judges.NaiveBayes().fit(X, targets.y))
     _, ours = fitted.held_out_scores(lambda _: ArrayFeature(X), targets, folds, 10**8)
     np.testing.assert_allclose(ours, logs[:, 1] - logs[:, 0], atol=1e-6)
 
@@ -38,7 +38,7 @@ def test_many_classes_are_held_out_in_a_sample_of_one_fold(monkeypatch):
     y, given = np.arange(400) % 20, []
     X = ArrayFeature(np.eye(20)[y] + np.random.default_rng(0).normal(size=(400, 20)) / 10)
     supervision, folds = Supervision(y, np.arange(400), None), group_folds(y, np.arange(400), 0)
-    fitted = Pipeline.fit(judges.NaiveBayes(), X, supervision, 10**8)
+    fitted = Pipeline(None, judges.NaiveBayes().fit(X, y))
     rows, scores = fitted.held_out_scores(lambda train: given.append(train) or X, supervision, folds, 10**8)
     assert len(given) == 1 and not np.isin(rows, given[0]).any()
     assert np.bincount(y[rows]).tolist() == [2] * 20 and (scores.argmax(axis=1) == y[rows]).all()
