@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 from joblib import cpu_count
+from pandas.api.types import is_list_like
 
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
@@ -154,7 +155,7 @@ def evaluate(
     if report is not None:
         from .report._page import write_report  # slow to import, so only when asked; but before the work
     named = name_judges(judges)
-    listed = [features] if isinstance(features, str) else [] if features is None else list(features)
+    listed = list(features) if is_list_like(features) else [] if features is None else [features]
     for feature in listed:
         stores[0].parts(feature)  # refuses an unknown one
     features = list(dict.fromkeys(listed)) or default_features(stores, list(named.values()))

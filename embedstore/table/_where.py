@@ -12,7 +12,7 @@ from .._errors import InputError
 
 Where = Mapping[str, Any] | Iterable[str] | Iterable[bool] | str | None
 _ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
-_SIGN = "|".join(["!=", *_ORDERS, "="])
+_SIGN = "|".join(["!=", "==", *_ORDERS, "="])
 
 
 def matching_rows(table: pd.DataFrame, where: Where) -> np.ndarray:
@@ -71,7 +71,7 @@ def _meets(table: pd.DataFrame, column: str, sign: str, value: str) -> np.ndarra
     """Return which rows meet one condition. A blank cell is neither less nor more than anything."""
     texts = column_text(table, column, "where")
     if sign not in _ORDERS:
-        return _is_among(table, column, [value] if value in texts else value.split(",")) == (sign == "=")
+        return _is_among(table, column, [value] if value in texts else value.split(",")) != (sign == "!=")
     given = pd.Series([value, *texts[texts != ""]])
     parsed = pd.to_numeric(given, errors="coerce")
     if pd.isna(parsed[0]):
@@ -88,8 +88,9 @@ def _meets(table: pd.DataFrame, column: str, sign: str, value: str) -> np.ndarra
 
 def _is_among(table: pd.DataFrame, column: str, values: Iterable[object]) -> np.ndarray:
     """Return which rows have one of these values. A value that no row has is a mistake, unless it is blank."""
-    cells, wanted = pd.Series(column_text(table, column, "where")), [str(value).strip() for value in values]
-    if pd.api.types.infer_dtype(table[column]) in ("boolean", "integer", "floating"):
+    cells = pd.Series(column_text(table, column, "where"))
+    wanted = ["" if pd.isna(value) is True else str(value).strip() for value in values]
+    if pd.api.types.infer_dtype(table[column]) in ("boolean", "integer", "floating", "datetime64"):
         cells, wanted = cells.map(plain_spelling), [*map(plain_spelling, wanted)]
     present = set(cells.unique())
     if absent := [value for value in wanted if value and value not in present]:
@@ -98,8 +99,8 @@ def _is_among(table: pd.DataFrame, column: str, values: Iterable[object]) -> np.
 
 
 def plain_spelling(value: object) -> str:
-    """Return a Boolean or a number as text in which 3 is 3.0, and true is True."""
-    return str(value).lower().removesuffix(".0")
+    """Return a Boolean, a number or a date as text in which true is True, 3 is 3.0, and a day is its midnight."""
+    return str(value).lower().removesuffix(".0").removesuffix(" 00:00:00")
 
 
 def column_of(table: pd.DataFrame, column: str, argument: str) -> pd.Series:

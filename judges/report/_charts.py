@@ -56,9 +56,6 @@ _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e9ecef",
-    "xtick.color": "#4d5560",
-    "ytick.color": "#4d5560",
-    "axes.labelcolor": "#1d232b",
 }
 
 

@@ -8,6 +8,7 @@ from sklearn import metrics
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -247,6 +248,11 @@ def test_cells_that_cannot_run_are_left_out_with_a_note(store):
         evaluate(store, "narrow", "fast")
 
 
+def test_a_classifier_that_objects_only_when_it_predicts_is_left_out_too(store):
+    result = evaluate(store, "narrow", {"near": KNeighborsClassifier(1000), "bayes": "naive-bayes"}, trials=1)
+    assert result.table["judge"].tolist() == ["bayes"] and "n_neighbors" in result.notes[0]
+
+
 def test_an_own_array_named_style_is_not_the_recommended_join(tmp_path):
     rows = make_rows()
     store = make_store(tmp_path / "s.zarr", rows, style=make_values(rows, (5,)), other=make_values(rows, (3,)))
@@ -291,6 +297,7 @@ def test_predictions_cannot_run_as_formulas(tmp_path):
         ({"features": ["narrow", "nope"]}, "no feature 'nope'"),
         ({"judges": ["dnn", "oracle"]}, "no judge 'oracle'"),
         ({"judges": [SVC]}, "is not a judge"),
+        ({"features": 3}, "by its name"),
         ({"features": [3]}, "by its name"),
         ({"target": "nope"}, "no column 'nope'.*`target` one of: image"),
         ({"group": "nope"}, "no column 'nope'.*`group`"),

@@ -73,3 +73,10 @@ def test_rows_are_chosen(where, rows):
 def test_mistakes_are_named(where, message):
     with pytest.raises(InputError, match=message):
         matching_rows(TABLE, where)
+
+
+@pytest.mark.parametrize("where", ["day=2024-05-02", "n==2.0", "ok=true", {"gap": None}, {"gap": [np.nan]}])
+def test_a_value_is_found_as_people_spell_it(where):
+    days = pd.date_range("2024-05-01", periods=3)
+    table = pd.DataFrame({"day": days, "n": [1, 2, 3], "ok": [False, True, None], "gap": [0.5, None, 1]})
+    assert matching_rows(table, where).tolist() == [False, True, False]

@@ -69,6 +69,19 @@ def test_the_next_rows_are_unlabelled_and_favour_rare_classes(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("column", "split"), [("split", None), ("side", "side")])
+def test_held_out_rows_are_offered_only_if_the_split_is_ignored(tmp_path, column, split):
+    store = blobs(tmp_path, [""] * 300, **{column: ["train", "val", "test"] * 100})
+    assert sorted(judges.review(store, target="topic", next=300, split=split)["row"]) == list(range(0, 300, 3))
+    assert len(judges.review(store, target="topic", next=300, split="none")) == 300
+
+
+def test_a_stored_class_is_offered_once_however_it_is_named(tmp_path):
+    store = blobs(tmp_path, [0.0, 1.0, np.nan] * 100)
+    judges.review(store, target="topic", next=2, classes="1,0,2,", page=tmp_path / "p.html")
+    assert '"classes": ["1.0", "0.0", "2"]' in (tmp_path / "p.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -76,6 +89,7 @@ def test_the_next_rows_are_unlabelled_and_favour_rare_classes(tmp_path):
         ({"target": "topic", "next": 5}, "already"),
         ({"target": "topic", "wrong": 0}, "whole number"),
         ({"target": "topci", "wrong": 5}, "no column 'topci'"),
+        ({"target": "topic", "wrong": 5, "images": "no/such/folder"}, "no image folder"),
         ({"target": "blank", "wrong": 5}, "two classes"),
         ({"target": "price", "wrong": 5}, "one class for each row"),
     ],
