@@ -126,7 +126,7 @@ class Captioner:
         if unseen:
             rows = rows[~seen]
         if rows.empty:
-            raise InputError("The captioner has seen all these photos in training. Give others, or drop `unseen`.")
+            raise InputError("The model was trained or validated on all these photos. Give others, or drop `unseen`.")
         random = np.random.default_rng(decoding.seed)
         with tqdm(total=len(rows), unit=" photos", leave=False, disable=None if progress else True) as bar:
             for vectors in self._vectors(origin, rows, images):

@@ -44,7 +44,7 @@ class Archive(NamedTuple):
             return cls(path.absolute(), stamp(path), is_decompressed(binary))
 
     @property
-    def photos(self) -> Mapping[str, tar.Member | parquet.Cell]:
+    def photos(self) -> Mapping[str, tar.Member | parquet.PhotoCell]:
         """Where each photo lies. A file that is no archive has none, and a damaged one raises an InputError."""
         with _lock_for((self, "index")):
             return _index(self)
@@ -65,7 +65,7 @@ class ArchivedPhoto(NamedTuple):
 
     def read_bytes(self) -> bytes:
         archive, place = self.archive, self.archive.photos[self.name]
-        if isinstance(place, parquet.Cell):
+        if isinstance(place, parquet.PhotoCell):
             return _keep(_row_group, archive, place._replace(row=0))[place.row].as_py() or b""
         if not isinstance(archive.path, Url) or archive.compressed:
             with archive.open() as file:
@@ -78,7 +78,7 @@ class ArchivedPhoto(NamedTuple):
 
 
 @lru_cache(32)
-def _index(archive: Archive) -> Mapping[str, tar.Member | parquet.Cell]:
+def _index(archive: Archive) -> Mapping[str, tar.Member | parquet.PhotoCell]:
     with open_input(path := archive.path) as binary:
         if binary.read(4) == b"PAR1":
             with archive.open() as file:
@@ -95,7 +95,7 @@ def _span(archive: Any, start: int, stop: int) -> memoryview:
     return memoryview(archive.path.read_range(start, min(stop, archive.version.size), archive.version))
 
 
-def _row_group(archive: Archive, cell: parquet.Cell) -> pa.ChunkedArray:
+def _row_group(archive: Archive, cell: parquet.PhotoCell) -> pa.ChunkedArray:
     with archive.open() as file:
         return parquet.read_photos(archive.path, file, cell)
 

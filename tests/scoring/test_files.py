@@ -132,7 +132,7 @@ main()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert json.loads(done.stdout) == EXPECTED
-    assert done.stderr.startswith("Error: Captioners need torch") and '".[embed]"' in done.stderr
+    assert done.stderr.startswith("Error: A captioner needs torch") and '".[embed]"' in done.stderr
 
 
 def test_the_manual_runs():

@@ -33,7 +33,7 @@ _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "UNKNOWN": "lz4"}  # Arrow 
 _PHOTO_COLUMNS = ("image", "img", "photo", "jpg", "jpeg", "png", "webp", "image_bytes", "image_data", "bytes")
 
 
-class Cell(NamedTuple):
+class PhotoCell(NamedTuple):
     """Where a photo's bytes are: a column, a row group, and a row in that group."""
 
     column: str
@@ -104,19 +104,19 @@ def _class_names(values: pa.Array, feature: Any) -> pa.Array:
     return pc.coalesce(named, codes.cast(pa.string()))
 
 
-def photo_cells(path: Location, binary: BinaryIO) -> dict[str, Cell]:
+def photo_cells(path: Location, binary: BinaryIO) -> dict[str, PhotoCell]:
     """Return the place of each photo in a file, by the name that `read` gives it."""
-    cells: dict[str, Cell] = {}
+    cells: dict[str, PhotoCell] = {}
     with opened(path, binary) as file:
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         places = [(group, row) for group, size in enumerate(sizes) for row in range(size)]
         for number, column in enumerate(_photo_columns(file)):
             for name, place in zip(_photo_names(file, column, not number), places, strict=True):
-                cells.setdefault(member_name(name), Cell(column.bytes_leaf, *place))
+                cells.setdefault(member_name(name), PhotoCell(column.bytes_leaf, *place))
     return cells
 
 
-def read_photos(path: Location, binary: BinaryIO, cell: Cell) -> pa.ChunkedArray:
+def read_photos(path: Location, binary: BinaryIO, cell: PhotoCell) -> pa.ChunkedArray:
     """Return the bytes of the photos in a cell's row group, which can only be decoded together."""
     with opened(path, binary) as file:
         batches = file.iter_batches(256, [cell.group], [cell.column], use_threads=False)
