@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from typing import Self, TypeVar
 
 import numpy as np
@@ -26,8 +26,8 @@ from ..store._writer import Staged, Staging
 T = TypeVar("T")
 # Takes a staged block, after the number of its wave and the name of its feature.
 Keep = Callable[[int, str, Staged], object]
-# Views of batches, each with its offset in the block that it belongs to.
-_Pieces = list[tuple[int, np.ndarray]]
+# An offset, and the view of a batch that belongs there.
+_Piece = tuple[int, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -63,32 +63,27 @@ class Stopwatch:
     def __init__(self) -> None:
         # Called with the number of items each time that some are done.
         self.advance: Callable[[int], object] = lambda count: None
-        self.seconds: dict[str, float] = defaultdict(float)
-        self._stage, self._since = "", time.perf_counter()
+        self.seconds = defaultdict(float, dict.fromkeys(("planning", "loading", "decoding", "model", "writing"), 0))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        outer = self._switch(name)
-        try:
-            yield
-        finally:
-            self._switch(outer)
+        start, counted = time.perf_counter(), sum(self.seconds.values())
+        yield
+        inner = sum(self.seconds.values()) - counted
+        self.seconds[name] += time.perf_counter() - start - inner
 
-    def each(self, name: str, items: Iterable[T]) -> Iterator[T]:
+    def summary(self, n_rows: int) -> list[str]:
+        total, stages = sum(self.seconds.values()), (f"{name} {each:.1f} s" for name, each in self.seconds.items())
+        rate = f"Embedded {n_rows:,} rows in {total:.1f} s ({n_rows / total:,.1f} rows/s)."
+        return [rate, f"Time spent on or waiting for: {', '.join(stages)}."]
+
+    def each(self, name: str, items: Iterator[T]) -> Iterator[T]:
         """Yield the items, of which none is None, and count the wait for each as the stage ``name``."""
-        source = iter(items)
         while True:
             with self.stage(name):
-                if (item := next(source, None)) is None:
+                if (item := next(items, None)) is None:
                     return
             yield item
-
-    def _switch(self, name: str) -> str:
-        now, previous = time.perf_counter(), self._stage
-        if previous:
-            self.seconds[previous] += now - self._since
-        self._stage, self._since = name, now
-        return previous
 
 
 def entry_counts(feature: Feature, items: Items) -> np.ndarray:
@@ -107,10 +102,10 @@ def check_values(name: str, values: np.ndarray, rows: np.ndarray, starts: np.nda
         )
 
 
-def stage_blocks(works: Iterable[Work], model: Model, staging: Staging, keep: Keep, watch: Stopwatch) -> None:
+def stage_blocks(works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch, model: Model) -> None:
     """Stage each block as it fills, and hand it to ``keep``, both on a writing thread."""
 
-    def write(work: Work, name: str, number: int, pieces: _Pieces) -> None:
+    def write(work: Work, name: str, number: int, pieces: list[_Piece]) -> None:
         chunk = work.first_blocks[name]._replace(number=number)
         values, used = np.zeros(chunk.shape, chunk.dtype), max(offset + len(piece) for offset, piece in pieces)
         for offset, piece in pieces:
@@ -124,14 +119,14 @@ def stage_blocks(works: Iterable[Work], model: Model, staging: Staging, keep: Ke
         list(map_ahead(lambda block: write(*block), blocks, WRITE_THREADS))
 
 
-def _full_blocks(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[str, int, _Pieces]]:
+def _full_blocks(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[str, int, list[_Piece]]]:
     """Yield the feature's name, number and pieces of each block, as soon as the batches so far have filled it."""
     counts = {name: entry_counts(feature, work.items) for name, feature in work.features.items()}
     lacking = {
         name: np.bincount(offsets[offsets >= 0] // work.first_blocks[name].capacity, counts[name][offsets >= 0])
         for name, offsets in work.offsets.items()
     }
-    pieces: dict[tuple[str, int], _Pieces] = defaultdict(list)
+    pieces: dict[tuple[str, int], list[_Piece]] = defaultdict(list)
     for batch, results in encoded_batches(work, model, watch):
         for name, values in zip(work.features, results, strict=True):
             capacity = work.first_blocks[name].capacity
@@ -144,16 +139,13 @@ def _full_blocks(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[s
         watch.advance(batch.stop - batch.start)
 
 
-def _runs(
-    offsets: np.ndarray, counts: np.ndarray, capacity: int, values: np.ndarray
-) -> Iterator[tuple[int, np.ndarray]]:
+def _runs(offsets: np.ndarray, counts: np.ndarray, capacity: int, values: np.ndarray) -> Iterator[_Piece]:
     """Cut a batch's values where the next item is unwanted, or does not lie behind it in the same block."""
     ends = np.cumsum(counts)
     if len(values) != ends[-1]:
         raise RuntimeError(f"The model gave {len(values)} entries where {ends[-1]} were planned.")
     breaks = (offsets[1:] != offsets[:-1] + counts[:-1]) | (np.diff(offsets // capacity) != 0)
-    firsts = [0, *(np.flatnonzero(breaks) + 1).tolist()]
-    for first, stop in zip(firsts, [*firsts[1:], len(offsets)], strict=True):
+    for first, stop in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(offsets)]):
         if offsets[first] >= 0:
             yield int(offsets[first]), values[ends[first] - counts[first] : ends[stop - 1]]
 
@@ -177,7 +169,7 @@ def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice
         run = partial(model.run, work.items.take(np.arange(start, start + size)), pixels[:size], features)
         try:
             # A model that may run on many threads is left to those that wait for the values.
-            finish = partial(_run_and_wait, run) if model.threads > 1 else run()
+            finish = partial(lambda run: run()(), run) if model.threads > 1 else run()
         except MemoryError:
             if size == 1:
                 raise EmbedstoreError(
@@ -189,10 +181,6 @@ def _started(work: Work, model: Model, watch: Stopwatch) -> Iterator[tuple[slice
         yield slice(start, start + size), finish
         del pixels[:size]
         start += size
-
-
-def _run_and_wait(run: Callable[[], Callable[[], T]]) -> T:
-    return run()()
 
 
 def batch_size(lengths: np.ndarray, tokens: int, pads: bool) -> int:
@@ -210,5 +198,4 @@ def _decoded(photos: Sequence[Photo], framing: Framing, threads: int) -> Iterato
     step = min(8, max(1, 2**19 // framing.size**2))
     groups = (runs[start : start + step] for start in range(0, len(runs), step))
     for group in map_ahead(lambda group: [[framing(run[0])] * len(run) for run in group], groups, threads):
-        for repeated in group:
-            yield from repeated
+        yield from chain.from_iterable(group)

@@ -3,13 +3,11 @@
 import sys
 import threading
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import replace
-from itertools import count, product, takewhile
+from itertools import product
 from operator import attrgetter
-from pathlib import Path
 
 from tqdm import tqdm
 
@@ -21,11 +19,10 @@ from ..store._store import Store, open, start
 from ..store._writer import Writer
 from ..table._inputs import Inputs, NamedSources
 from ..table._reading import Sources
-from ._batches import Stopwatch, Work
+from ._batches import Stopwatch
 from ._encoding import feature_names
-from ._engines import Engine, LocalEngine, Provenance, cluster_engine, device_engines
-from ._plan import Plan
-from ._rows import Skipping, job_rows
+from ._engines import Engine, LocalEngine, cluster_engine
+from ._plan import JobRows, Plan
 from ._waves import Commits, EncoderTask, publish_first_waves
 
 
@@ -106,13 +103,17 @@ def embed(
         raise InputError(f'`on_error` is "stop" or "skip", not {on_error!r}.')
     if are_photos(getattr(table, "image", None)):
         raise InputError("A store's rows name their photos. Save these as files, or use `embedstore.encode`.")
-    with ExitStack() as stack:
+    if scheduler and "," in device:
+        raise InputError("With `scheduler`, name one device, and give each worker its own by CUDA_VISIBLE_DEVICES.")
+    local, wanted = LocalEngine(device, precision), None if features is None else requests(feature_names(features))
+    with ExitStack() as stack, ExitStack() as reservation:
         with watch.stage("planning"):
-            # 1. Check the arguments, and keep other jobs away from the store.
-            engines = device_engines(device, precision, scheduler)
-            wanted = None if features is None else requests(feature_names(features))
-            reservation = stack.enter_context(ExitStack())
-            store = _open_and_lock(path, dry_run, stack, reservation)
+            # 1. Keep other jobs away from the store, or from the path of a new one.
+            if not dry_run and not exists(path):
+                reservation.enter_context(claimed(path))
+            store = open(path, "r" if dry_run else "r+") if exists(path) else None
+            if store is not None and not dry_run:
+                stack.enter_context(store.writing())
 
             # 2. Read the rows, merge them with the stored ones, and set aside those whose photo is bad.
             inputs = Inputs(
@@ -126,17 +127,15 @@ def embed(
                 stored_columns=store.columns() if store else (),
             )
             wanted = wanted or _recommended(inputs.has("caption"), bool(folders))
-            reads_photos = inputs.has("image") and any("image" in request.columns for request in wanted)
-            rows = job_rows(
-                inputs, store, wanted, Skipping(reads_photos, folders, on_error == "skip", progress), overwrite
-            )
+            rows = JobRows(store, wanted, folders, on_error == "skip", progress)
+            rows.read(inputs, overwrite)
             del inputs  # a large table is held only once
 
             # 3. Check the features, the photos, the devices and the disk, and say what will be done.
-            plan = Plan(rows, wanted, folders, normalise)
-            tasks = [task for task in plan.tasks if task.needs_model]
-            for task, local in product(tasks, [] if scheduler else engines):
-                task.encoder.check_device(local.device)
+            plan = Plan(rows, normalise)
+            tasks = [t for t in plan.tasks if t.n_later_rows or any(new.blocks for new in t.first.appends.values())]
+            for task, name in product(tasks, [] if scheduler else local.devices):
+                task.encoder.check_device(name)
             announcement, noted = plan.announce(path, exact=dry_run), plan.warnings()
         if dry_run:
             print(*announcement, *noted, sep="\n")
@@ -145,14 +144,17 @@ def embed(
 
         # 4. Load the models, so that a fault in one shows before anything is written.
         with watch.stage("loading"):
-            stored = {task.encoder: task.stored_precision for task in tasks}
-            engines = [replace(each, stored_precisions=stored) for each in engines]
-            engine: Engine = engines[0]
-            if tasks and (scheduler or len(engines) > 1):
-                engine = stack.enter_context(cluster_engine(scheduler, engines))
-            provenance = engine.load([task.encoder for task in tasks])
+            local.stored_precisions = {task.encoder: task.stored_precision for task in tasks}
+            on_cluster = tasks and (scheduler or len(local.devices) > 1)
+            engine: Engine = stack.enter_context(cluster_engine(scheduler, local)) if on_cluster else local
+            provenance = {task.encoder: engine.call(task.encoder, attrgetter("provenance")) for task in tasks}
         places = {f"Running on {p['device']} in {p['precision']}." for p in provenance.values() if "precision" in p}
-        _say(sorted(places), list(_mixed_precisions(tasks, provenance)), progress)
+        mixed = [
+            f"'{', '.join(task.features)}' has rows in {task.stored_precision}, and goes on in {used}."
+            for task in tasks
+            if task.stored_precision not in ("", used := provenance[task.encoder].get("precision"))
+        ]
+        _say(sorted(places), mixed, progress)
         with watch.stage("model"):
             plan.items.fit_projections(engine)
 
@@ -170,7 +172,7 @@ def embed(
             beside = [task for task in tasks if has_device and engine.call(task.encoder, attrgetter("threads")) > 1]
             _run_tasks([task for task in tasks if task not in beside], beside, engine, writer, watch, progress)
             stack.close()
-    summary = _summary(plan.n_to_do, watch) if tasks else ["Nothing needed encoding."]
+    summary = watch.summary(plan.n_to_do) if tasks else ["Nothing needed encoding."]
     _say(summary, [note for note in plan.items.caption_notes() if note not in noted], progress)
     return open(path)
 
@@ -183,16 +185,6 @@ def fetch(features: Sequence[str]) -> list[str]:
     return [request.name for request in wanted]
 
 
-def _open_and_lock(path: Path, dry_run: bool, stack: ExitStack, reservation: ExitStack) -> Store | None:
-    """The store, if it exists, locked until ``stack`` closes. ``reservation`` holds the path of a new one."""
-    if not dry_run and not exists(path):
-        reservation.enter_context(claimed(path))
-    store = open(path, "r" if dry_run else "r+") if exists(path) else None
-    if store and not dry_run:
-        stack.enter_context(store.writing())
-    return store
-
-
 def _recommended(captions: bool, images: bool) -> list[Request]:
     if not captions:
         return [request for request in requests(RECOMMENDED_IMAGE) if "caption" not in request.columns]
@@ -203,59 +195,23 @@ def _run_tasks(
     tasks: list[EncoderTask], beside: list[EncoderTask], engine: Engine, writer: Writer, watch: Stopwatch, shown: bool
 ) -> None:
     """Run the ``tasks`` in turn, and meanwhile those ``beside`` them on this machine's cores."""
-    lock, stopped, host = threading.Lock(), threading.Event(), LocalEngine("cpu", "auto")
-    host.load([task.encoder for task in beside])
+    lock, stopped = threading.Lock(), threading.Event()
 
     def run(task: EncoderTask, engine: Engine, watch: Stopwatch) -> None:
-        commits, first = Commits(writer, task, lock), task.work(task.first, 0)
-        total, title = len(first.items) + task.n_later_rows, ", ".join(task.features)
-        bar = tqdm(total=total, desc=title, unit=f" {task.noun}", disable=not shown, mininterval=0.5)
+        commits, n_rows = Commits(writer, task, lock), len(task.first.distinct.of_row) + task.n_later_rows
+        bar = tqdm(total=n_rows, desc=", ".join(task.features), unit=" rows", disable=not shown, mininterval=0.5)
         watch.advance = bar.update
-        with bar, closing(_works(task, first, commits, watch)) as works:
-            unless_stopped = takewhile(lambda _: not stopped.is_set(), works)
-            engine.run(task.encoder, unless_stopped, writer.staging, commits.add_block, watch)
+        with bar, closing(task.works(commits, watch, stopped)) as works:
+            engine.run(task.encoder, works, writer.staging, commits.add_block, watch)
 
     with ThreadPoolExecutor(1) as thread:
         try:
-            others = [thread.submit(run, task, host, Stopwatch()) for task in beside]
+            others = thread.map(lambda task: run(task, LocalEngine("cpu", "auto"), Stopwatch()), beside)
             for task in tasks:
                 run(task, engine, watch)
-            for other in others:
-                other.result()
+            list(others)
         finally:
             stopped.set()
-
-
-def _works(task: EncoderTask, work: Work, commits: Commits, watch: Stopwatch) -> Generator[Work, None, None]:
-    """Yield the first ``work`` and the later ones. Each is planned on a thread while the model runs the one before."""
-    start = task.first.stop
-    with ThreadPoolExecutor(1) as planner:
-        for number in count(1):
-            upcoming = planner.submit(next, task.later, None)
-            if work.features:
-                yield work
-            with watch.stage("planning"):
-                if (wave := upcoming.result()) is None:
-                    return
-            commits.add_wave(wave)
-            work = task.work(wave, number)
-            watch.advance(wave.stop - start - len(work.items))  # the repeats need no model
-            start = wave.stop
-
-
-def _mixed_precisions(tasks: Sequence[EncoderTask], provenance: Provenance) -> Iterator[str]:
-    for task in tasks:
-        if task.stored_precision not in ("", used := provenance[task.encoder].get("precision")):
-            yield f"'{', '.join(task.features)}' has rows in {task.stored_precision}, and goes on in {used}."
-
-
-def _summary(n_rows: int, watch: Stopwatch) -> list[str]:
-    total = sum(watch.seconds.values())
-    stages = dict.fromkeys(("planning", "loading", "decoding", "model", "writing"), 0.0) | watch.seconds
-    return [
-        f"Embedded {n_rows:,} rows in {total:.1f} s ({n_rows / total:,.1f} rows/s).",
-        f"Time spent on or waiting for: {', '.join(f'{name} {seconds:.1f} s' for name, seconds in stages.items())}.",
-    ]
 
 
 def _say(lines: list[str], notes: list[str], progress: bool) -> None:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .._errors import DataWarning, InputError
 from .._names import canonical
 from ..encoders._interface import Model
 from ..encoders._registry import Request, build_features, requests
-from ..photos._photos import Folders, are_photos, check_folders, image_folders, quiet_decoding
+from ..photos._photos import Folders, are_photos, image_folders, quiet_decoding
 from ..store._reader import unpack
 from ..store._views import assemble
 from ..table._files import format_suffix
@@ -28,8 +29,6 @@ from ..text._surrogates import without_surrogates
 from ._batches import Stopwatch, Work, check_values, encoded_batches, entry_counts
 from ._engines import LocalEngine
 from ._items import RowPhotos, TableItems, require_columns
-
-_REPEATS_AT_ONCE = 256
 
 
 def encode(
@@ -76,11 +75,9 @@ def encode(
     names, engine = feature_names(features), LocalEngine(device, precision)
     wanted = requests(names)
     rows = as_table(table, encoding, any("caption" in request.columns for request in wanted))
-    items = _table_items(rows, wanted, images, normalise)
-    arrays = _encoded(items, engine, progress)
-    for note in items.caption_notes(with_blank=False):
-        warnings.warn(note, DataWarning, stacklevel=2)
-    return {name: _array(canonical(name), arrays) for name in names}
+    arrays = encode_requests(rows, wanted, images, normalise, engine, progress, warn=True)
+    lazy = partial(assemble, stored=arrays, read=lambda name: ArrayFeature(arrays[name]))
+    return {name: arrays[own] if (own := canonical(name)) in arrays else np.asarray(lazy(own)) for name in names}
 
 
 def feature_names(features: str | Sequence[str]) -> list[str]:
@@ -103,18 +100,6 @@ def as_table(data: Any, encoding: str | None = None, texts: bool = True) -> Tabl
     return Table.of([Piece(rows, np.arange(len(rows)), DATAFRAME)])
 
 
-def encode_requests(
-    table: Table, wanted: Sequence[Request], images: Folders, normalise: bool, engine: LocalEngine, progress: bool
-) -> dict[str, np.ndarray]:
-    """Each request's values for the table, by its stored name. ``engine`` keeps the models for the next call."""
-    return _encoded(_table_items(table, wanted, images, normalise), engine, progress)
-
-
-def _array(name: str, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    """A feature as it was computed, or a view or a join, which is put together."""
-    return arrays[name] if name in arrays else np.asarray(assemble(name, arrays, lambda n: ArrayFeature(arrays[n])))
-
-
 def _texts(cells: list[Any]) -> list[str]:
     """The cells as well-formed text. A missing one is blank."""
     if cells and all(isinstance(cell, str) and format_suffix(cell) and os.path.isfile(cell) for cell in cells):
@@ -125,17 +110,21 @@ def _texts(cells: list[Any]) -> list[str]:
     return [without_surrogates(cell) if isinstance(cell, str) else "" for cell in cells]
 
 
-def _table_items(table: Table, wanted: Sequence[Request], images: Folders, normalise: bool) -> TableItems:
-    photos, folders = None, image_folders(images)
+def encode_requests(
+    table: Table,
+    wanted: Sequence[Request],
+    images: Folders,
+    normalise: bool,
+    engine: LocalEngine,
+    progress: bool,
+    warn: bool = False,
+) -> dict[str, np.ndarray]:
+    """Each request's values for the table, by its stored name. ``engine`` keeps the models for the next call."""
+    rows, folders, photos, arrays = np.arange(len(table.rows)), image_folders(images), None, {}
     if require_columns(table, wanted):
-        every, none_stored = np.ones(len(table.rows), bool), np.zeros((len(table.rows), 16), np.uint8)
-        photos = RowPhotos(table, check_folders(folders or table.folders), none_stored, every, every)
-    return TableItems(table, photos, wanted, build_features(wanted, normalise, {}))
-
-
-def _encoded(items: TableItems, engine: LocalEngine, progress: bool) -> dict[str, np.ndarray]:
+        photos = RowPhotos(table, folders, np.zeros((len(rows), 16), np.uint8), needed=rows >= 0, named=rows >= 0)
+    items = TableItems(table, photos, wanted, build_features(wanted, normalise, {}))
     items.fit_projections(engine)
-    rows, arrays = np.arange(len(items.table.rows)), {}
     for encoder, features in items.features.items():
         for name, feature in features.items():
             arrays[name] = np.zeros((len(rows), *feature.layout.row_shape), feature.layout.dtype)
@@ -146,10 +135,10 @@ def _encoded(items: TableItems, engine: LocalEngine, progress: bool) -> dict[str
         has_entries = np.any([entry_counts(feature, work.items) for feature in features.values()], axis=0)
         engine.call(encoder, partial(_fill, arrays, work.take(np.flatnonzero(has_entries)), progress))
         originals = distinct.first_rows[distinct.of_row]
-        repeats = np.flatnonzero(originals != rows)
-        for some in np.split(repeats, range(_REPEATS_AT_ONCE, len(repeats), _REPEATS_AT_ONCE)):
-            for name in features:
-                arrays[name][some] = arrays[name][originals[some]]
+        for name, row in product(features, np.flatnonzero(originals != rows).tolist()):
+            arrays[name][row] = arrays[name][originals[row]]
+    for note in items.caption_notes(with_blank=False) if warn else ():
+        warnings.warn(note, DataWarning, stacklevel=3)
     return arrays
 
 

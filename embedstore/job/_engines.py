@@ -14,12 +14,12 @@ import threading
 import traceback
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,11 +30,7 @@ from ..encoders._interface import Encoder, Model
 from ..store._writer import Staged, Staging
 from ._batches import Keep, Stopwatch, Work, stage_blocks
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 T = TypeVar("T")
-Provenance = dict[Encoder, dict[str, Any]]
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _BLOCKS_PER_TASK = 32
 _MOST_TASKS_UNDER_WAY = 4096
@@ -45,21 +41,25 @@ _MALLOC_THRESHOLDS = {-1: 64 << 20, -3: 32 << 20}
 
 @dataclass
 class LocalEngine:
-    """Runs models in this process, on one device."""
+    """Runs models in this process, on one device. If it names several, each worker of a cluster gets one."""
 
     device: str
     precision: str
     # The precision of the rows that an encoder has stored already, which "auto" keeps to if the device can.
-    stored_precisions: Mapping[Encoder, str] = field(default_factory=dict)
+    stored_precisions: dict[Encoder, str] = field(default_factory=dict)
     _models: dict[Encoder, Model] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise InputError(f"There is no precision '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
 
-    def load(self, encoders: Sequence[Encoder]) -> Provenance:
-        """Load the models, so that a fault shows before anything is written."""
-        return {encoder: self.call(encoder, _provenance) for encoder in encoders}
+    @property
+    def devices(self) -> list[str]:
+        return [name.strip() for name in self.device.split(",")]
+
+    def load(self, encoders: Sequence[Encoder]) -> None:
+        for encoder in encoders:
+            self.call(encoder, id)
 
     def call(self, encoder: Encoder, function: Callable[[Model], T]) -> T:
         """Call ``function`` with the encoder's model, which is loaded once."""
@@ -70,92 +70,72 @@ class LocalEngine:
 
     def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:
         """Do `stage_blocks` for all of an encoder's works, and then free its model."""
-        stage_blocks(works, self._models.pop(encoder), staging, keep, watch)
+        self.call(encoder, partial(stage_blocks, works, staging, keep, watch))
+        del self._models[encoder]
 
 
+@dataclass
 class ClusterEngine:
-    """Does what `LocalEngine` does, on a cluster. A task that fails is tried again, on another worker if it can be."""
+    """Does what ``local`` does, on a cluster. A task that fails is tried again, on another worker if it can be."""
 
-    def __init__(self, client: "Client", job: str, engines: Sequence[LocalEngine]) -> None:
-        self._client, self._job, self._engines = client, job, engines
-        # The workers whose last task failed. A CUDA error usually spoils its process for good.
-        self._failing: set[str] = set()
+    client: Any
+    local: LocalEngine
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # The workers whose last task failed. A CUDA error usually spoils its process for good.
+    _failing: set[str] = field(default_factory=set)
 
-    def load(self, encoders: Sequence[Encoder]) -> Provenance:
-        # Of a cluster that we started, try every device. Of the user's, any one worker: the rest may be queued.
-        workers = list(self._client.nthreads()) if len(self._engines) > 1 else [""]
-        calls = [(encoder, worker) for encoder in encoders for worker in workers]
-        return dict(self._results(lambda call: (call[0], self.call(call[0], _provenance, call[1])), calls))
-
-    def call(self, encoder: Encoder, function: Callable[[Model], T], worker: str = "") -> T:
+    def call(self, encoder: Encoder, function: Callable[[Model], T]) -> T:
         """Give up once the call has failed on three workers, or three times with no sound worker left."""
-        failures: Counter[str] = Counter()
+        task, failures = partial(_attempt, self.job, self.local, encoder, function), Counter[str]()
         while True:
-            sound = sorted(set(self._client.nthreads()) - self._failing) if self._failing else []
-            workers = [worker] if worker and not failures else sound or None
-            places = {"workers": workers, "allow_other_workers": bool(workers)}
-            task = partial(_attempt, self._job, self._engines, encoder, function)
-            worker, result, fault = self._client.submit(task, pure=False, **places).result()
+            sound = sorted(set(self.client.nthreads()) - self._failing) if self._failing else []
+            future = self.client.submit(task, pure=False, workers=sound or None, allow_other_workers=bool(sound))
+            worker, result, fault = future.result()
             if not fault:
                 self._failing.discard(worker)
                 return result
             self._failing.add(worker)
             failures[worker] += 1
-            if (failures.total() if self._failing.issuperset(self._client.nthreads()) else len(failures)) >= _ATTEMPTS:
+            if (failures.total() if self._failing.issuperset(self.client.nthreads()) else len(failures)) >= _ATTEMPTS:
                 raise EmbedstoreError(
                     f"A task failed {failures.total()} times, last on the worker {worker} ({fault}). "
                     f"See that worker's log, restart the workers if their devices failed, {GO_ON}"
                 )
 
     def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:
-        parts = (part for work in works for part in _split(work, max(1, len(self._client.nthreads()))))
-        results = self._results(lambda part: (self.call(encoder, partial(_stage, part[0], staging)), part[1]), parts)
-        shares: Counter[str] = Counter()
-        with watch.stage("waiting for workers"):
-            for (blocks, seconds), n_items in results:
+        def stage(work: Work, n_items: int) -> Any:
+            return *self.call(encoder, partial(_stage, work, staging)), n_items
+
+        parts = (part for work in works for part in _split(work, max(1, len(self.client.nthreads()))))
+        # Each task waits on its own thread, so a retry holds up no other.
+        threads, shares = ThreadPoolExecutor(_MOST_TASKS_UNDER_WAY), Counter[str]()
+        with watch.stage("waiting"), ExitStack() as stack:
+            stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+            for blocks, seconds, n_items in queued_results(self.client, lambda p: threads.submit(stage, *p), parts):
                 for block in blocks:
                     keep(*block)
                 shares.update(seconds)
                 watch.advance(n_items)
         # The wait is shared out as the workers' own time was.
-        waited = watch.seconds.pop("waiting for workers")
-        for stage, share in shares.items():
-            watch.seconds[stage] += waited * share / shares.total()
-
-    def _results(self, call: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-        """Yield ``call(item)`` for each item. Each call waits on its own thread, so a retry holds up no other."""
-        threads = ThreadPoolExecutor(_MOST_TASKS_UNDER_WAY)
-        try:
-            yield from queued_results(self._client, partial(threads.submit, call), items)
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        waited = watch.seconds.pop("waiting")
+        for name, share in shares.items():
+            watch.seconds[name] += waited * share / shares.total()
 
 
 Engine = LocalEngine | ClusterEngine
 
 
-def device_engines(device: str, precision: str, scheduler: str | None) -> list[LocalEngine]:
-    """Check these arguments, and return an engine for each device. No model is loaded yet."""
-    if scheduler and "," in device:
-        raise InputError("With `scheduler`, name one device, and give each worker its own by CUDA_VISIBLE_DEVICES.")
-    return [LocalEngine(name.strip(), precision) for name in device.split(",")]
-
-
 @contextmanager
-def cluster_engine(scheduler: str | None, engines: Sequence[LocalEngine]) -> Iterator[ClusterEngine]:
-    """Join the cluster at ``scheduler``, or start one with a worker for each of ``engines``."""
-    job = uuid.uuid4().hex
-    with dask_client(scheduler, len(engines)) as client:
+def cluster_engine(scheduler: str | None, local: LocalEngine) -> Iterator[ClusterEngine]:
+    """Join the cluster at ``scheduler``, or start one with a worker for each of the devices."""
+    with dask_client(scheduler, len(local.devices)) as client:
+        engine = ClusterEngine(client, local)
         try:
-            yield ClusterEngine(client, job, engines)
+            yield engine
         finally:
             if client.status == "running":
                 with suppress(OSError, CancelledError):  # a worker that is gone holds no model
-                    client.run(_unload, job, on_error="ignore")
-
-
-def _provenance(model: Model) -> dict[str, Any]:
-    return model.provenance
+                    client.run(_unload, engine.job, on_error="ignore")
 
 
 def _split(work: Work, n_workers: int) -> Iterator[tuple[Work, int]]:
@@ -180,9 +160,7 @@ _ended: set[str] = set()
 _busy = threading.Lock()
 
 
-def _attempt(
-    job: str, engines: Sequence[LocalEngine], encoder: Encoder, function: Callable[[Model], Any]
-) -> tuple[str, Any, str]:
+def _attempt(job: str, engine: LocalEngine, encoder: Encoder, function: Callable[[Model], Any]) -> tuple[str, Any, str]:
     """Return this worker's address, and ``function``'s result or else an error that another attempt may escape."""
     from distributed import get_worker
 
@@ -194,7 +172,7 @@ def _attempt(
             if job not in _loaded:
                 _loaded.clear()
                 # A local cluster numbers its workers, and keeps the number when it restarts one.
-                _loaded[job] = replace(engines[int(worker.name) if len(engines) > 1 else 0])
+                _loaded[job] = replace(engine, device=engine.devices[int(worker.name) if "," in engine.device else 0])
                 _keep_freed_memory()
             return worker.address, _loaded[job].call(encoder, function), ""
         except Exception as error:
@@ -221,11 +199,9 @@ def _keep_freed_memory() -> None:
 def _stage(work: Work, staging: Staging, model: Model) -> tuple[list[tuple[int, str, Staged]], dict[str, float]]:
     """Fill and stage the work's blocks. Returns them, and the seconds that each stage took."""
     if not staging.is_reachable():
-        raise InputError(
-            f"A worker cannot see {staging.form.address}. Put the store on a file system that all workers share."
-        )
+        raise InputError(f"A worker cannot see {staging.form.address}. Put the store on a disk that all workers share.")
     blocks: list[tuple[int, str, Staged]] = []
-    stage_blocks([work], model, staging, lambda *block: blocks.append(block), watch := Stopwatch())
+    stage_blocks([work], staging, lambda *block: blocks.append(block), watch := Stopwatch(), model)
     return blocks, watch.seconds
 
 

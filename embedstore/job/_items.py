@@ -15,19 +15,10 @@ import pandas as pd
 import xxhash
 
 from .._errors import InputError, more
+from .._io.urls import Location
 from ..encoders._interface import Encoder, Feature, Items, Model
 from ..encoders._registry import Request
-from ..photos._photos import (
-    SKIP_ADVICE,
-    Photo,
-    PhotoFile,
-    PhotoFolders,
-    PhotoInMemory,
-    are_photos,
-    each_photo,
-    identify,
-)
-from ..store._format import checksum
+from ..photos._photos import SKIP_ADVICE, Photo, PhotoInMemory, are_photos, check_folders, each_photo, identify
 from ..table._table import Table, as_text
 from ..text._captions import normalise
 from ._batches import Stopwatch, Work, encoded_batches
@@ -57,9 +48,9 @@ class RowPhotos:
     """
 
     def __init__(
-        self, table: Table, folders: PhotoFolders, stored: np.ndarray, needed: np.ndarray, named: np.ndarray
+        self, table: Table, folders: Sequence[Location], stored: np.ndarray, needed: np.ndarray, named: np.ndarray
     ) -> None:
-        self._table, self._folders, encoded = table, folders, np.count_nonzero(stored, axis=1) > 0
+        self._table, self._folders, encoded = table, check_folders(folders or table.folders), stored.any(axis=1)
         in_memory = are_photos(table.rows["image"])
         self._of_row, names = pd.factorize(np.arange(len(table.rows)) if in_memory else as_text(table.rows["image"]))
         self._names, self._digests = names.tolist(), np.zeros((len(names), 16), np.uint8)
@@ -67,9 +58,8 @@ class RowPhotos:
         # No model reads a photo that is not looked for, or not found.
         self._photos = [Photo(Path(), b"")] * len(names)
         sought = np.unique(self._of_row[needed | named]).tolist()
-        files = map(self._in_memory, sought) if in_memory else each_photo(folders.files, names[sought].tolist())
-        found = zip(sought, files, strict=True)
-        self._unread = {number: some for number, some in found if some}
+        files = map(self._in_memory, sought) if in_memory else each_photo(self._folders.files, names[sought].tolist())
+        self._unread = {number: some for number, some in zip(sought, files, strict=True) if some}
         if len(missing := np.flatnonzero(needed & ~np.isin(self._of_row, list(self._unread)))):
             self.digests(np.arange(missing[0])[:FIRST_WAVE_PHOTOS])  # a fault in the first rows is named first
             raise self._not_found(missing, encoded[missing[0]])
@@ -87,7 +77,7 @@ class RowPhotos:
         """The photos of rows whose digests have been asked for."""
         return [self._photos[number] for number in self._of_row[rows].tolist()]
 
-    def _in_memory(self, row: int) -> list[PhotoFile]:
+    def _in_memory(self, row: int) -> Sequence[PhotoInMemory]:
         if not are_photos([photo := self._table.rows["image"].iat[row]]):
             raise InputError(f"{self._table.where(row)}: {type(photo).__name__} is no Pillow image, nor bytes.")
         return [PhotoInMemory(photo, f"the photo in {self._table.where(row)}")]
@@ -128,9 +118,6 @@ class TableItems:
         self.columns = {features[request.name].encoder: request.columns for request in wanted}
         for name, feature in features.items():
             self.features.setdefault(feature.encoder, {})[name] = feature
-        # Normalised captions are kept only if several encoders will ask for them.
-        self._shared = sum(encoder.normalise and "caption" in read for encoder, read in self.columns.items()) > 1
-        self._normalised: dict[str, tuple[pd.Series, np.ndarray]] = {}
         self._blank, self._cut = np.zeros((2, len(table.rows)), bool)
 
     def characters(self) -> np.ndarray:
@@ -139,21 +126,17 @@ class TableItems:
             return np.zeros(len(self.table.rows), np.int64)
         return as_text(self.table.rows["caption"]).str.len().to_numpy(np.int64)
 
-    def keys(self, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-        """The key of each row's item, as ``(n, 16)`` uint8."""
-        return self._read(encoder, rows)[1]
-
     def distinct(self, encoder: Encoder, rows: np.ndarray) -> DistinctItems:
         """Normalise, deduplicate and tokenise these rows.
 
         Long captions come first, so that batches need little padding. With photos, the items of a photo are
         neighbours instead, so that it is decoded once. Further rows never change the order of these rows' items.
         """
-        captions, keys = self._read(encoder, rows)
+        captions, keys = self.read(encoder, rows)
         first, of_row = _first_of_each(keys)
-        items = Items.of([[]] * len(first))
+        items = Items(np.zeros(0, np.int32), np.zeros(len(first), np.int64))
         if captions is not None:
-            texts = captions.take(first).tolist()
+            texts = [captions[row] for row in first.tolist()]
             items, cut = encoder.tokenise(texts)
             self._cut[rows[cut[of_row]]] = True
             self._blank[rows[np.array([not text.strip() for text in texts], bool)[of_row]]] = True
@@ -184,29 +167,19 @@ class TableItems:
                     fit = partial(_projection, Work(encoder, {name: feature}, items, rows).take(chosen))
                     features[name] = replace(feature, projection=engine.call(encoder, fit))
 
-    def _read(self, encoder: Encoder, rows: np.ndarray) -> tuple[pd.Series | None, np.ndarray]:
-        """The rows' captions as the encoder reads them, if it does, and their items' keys."""
+    def read(self, encoder: Encoder, rows: np.ndarray) -> tuple[list[str] | None, np.ndarray]:
+        """The rows' captions as the encoder reads them, if it does, and their items' keys as ``(n, 16)`` uint8."""
         captions, keys = None, np.zeros((len(rows), 16), np.uint8)
         if "caption" in self.columns[encoder]:
-            captions, keys = self._captions(rows, encoder.normalise)
+            # Taking rows from a column of Arrow chunks first joins all its chunks, so the column is cut to size.
+            start, stop = (rows[0], rows[-1] + 1) if len(rows) else (0, 0)
+            captions = as_text(self.table.rows["caption"].iloc[start:stop].take(rows - start)).tolist()
+            captions = list(map(normalise, captions)) if encoder.normalise else captions
+            digests = b"".join([xxhash.xxh3_128_digest(text.encode("utf-8", "surrogatepass")) for text in captions])
+            keys = np.frombuffer(digests, np.uint8).reshape(keys.shape)
         if self.photos and "image" in self.columns[encoder]:
             keys = keys ^ self.photos.digests(rows)
         return captions, keys
-
-    def _captions(self, rows: np.ndarray, normalised: bool) -> tuple[pd.Series, np.ndarray]:
-        """The rows' captions, and a digest of each."""
-        if normalised and (known := self._normalised.get(checksum(rows))):
-            return known
-        # Taking rows from a column of Arrow chunks first joins all its chunks, so the column is cut to size.
-        start, stop = (rows[0], rows[-1] + 1) if len(rows) else (0, 0)
-        texts = as_text(self.table.rows["caption"].iloc[start:stop].take(rows - start)).tolist()
-        if normalised:
-            texts = list(map(normalise, texts))
-        digests = b"".join([xxhash.xxh3_128_digest(text.encode("utf-8", "surrogatepass")) for text in texts])
-        captions = pd.Series(texts, dtype=str), np.frombuffer(digests, np.uint8).reshape(len(rows), 16)
-        if normalised and self._shared:
-            self._normalised[checksum(rows)] = captions
-        return captions
 
 
 def require_columns(table: Table, wanted: Sequence[Request]) -> bool:

@@ -6,9 +6,11 @@ The first wave also takes in the stored rows that an earlier job left unfinished
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,10 +20,8 @@ from ..encoders._interface import Encoder
 from ..store._format import FeatureRecord
 from ..store._reader import BlockReader
 from ..store._writer import Staged, Writer
-from ._batches import Work, entry_counts
-from ._engines import Provenance
+from ._batches import Stopwatch, Work, entry_counts
 from ._items import FIRST_WAVE_PHOTOS, DistinctItems, TableItems, as_strings
-from ._rows import JobRows
 
 # Waves double from the first size to the last. Long captions make them shorter.
 FIRST_WAVE_ROWS = 1 << 14
@@ -29,10 +29,10 @@ WAVE_ROWS = 1 << 16
 _WAVE_CHARACTERS = 1 << 23
 # Merging takes three times a run's memory, so longer runs of keys stay as they are.
 _LONGEST_MERGED_RUN = 1 << 20
+_Arrays = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class FeatureBefore:
+class FeatureBefore(NamedTuple):
     """A feature that the job is to fill, as it is before the job."""
 
     # A stored feature's record lists its damaged blocks as pending. A new one's lists no block.
@@ -41,11 +41,10 @@ class FeatureBefore:
     n_damaged: int = 0
     # The number of the store's rows that have a place already, and those of them that still wait for their values.
     n_placed: int = 0
-    lacking: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    lacking: np.ndarray = np.zeros(0, np.int64)
 
 
-@dataclass(frozen=True)
-class FeatureAppend:
+class FeatureAppend(NamedTuple):
     """The index rows and blocks that one wave adds to a feature."""
 
     # The offset of each of the wave's items in the feature's values, or -1 if it need not be encoded.
@@ -54,13 +53,12 @@ class FeatureAppend:
     entries: range
     # The row arrays, such as `index`, from the store's row `start` on.
     start: int
-    arrays: dict[str, np.ndarray]
+    arrays: _Arrays
     # The blocks that the model fills.
     blocks: list[int]
 
 
-@dataclass(frozen=True)
-class Wave:
+class Wave(NamedTuple):
     """The distinct items of the table's rows up to ``stop``, and how each feature grows by them."""
 
     distinct: DistinctItems
@@ -69,16 +67,22 @@ class Wave:
 
 
 class EncoderTask:
-    """What one encoder has to do. Its ``first`` wave is planned at once, and the ``later`` ones when asked for."""
+    """What one encoder has to do for these ``rows`` of the store. Only its ``first`` wave is planned at once."""
 
-    def __init__(self, encoder: Encoder, before: dict[str, FeatureBefore], items: TableItems, rows: JobRows) -> None:
-        self.encoder, self.before, self.items, self.rows = encoder, before, items, rows
-        self.features, self.columns = items.features[encoder], items.columns[encoder]
-        self._first_size = min(FIRST_WAVE_PHOTOS, FIRST_WAVE_ROWS) if "image" in self.columns else FIRST_WAVE_ROWS
+    def __init__(self, encoder: Encoder, before: dict[str, FeatureBefore], items: TableItems, rows: np.ndarray) -> None:
+        self.encoder, self.before, self.items, self.numbers = encoder, before, items, rows
+        self.features, columns = items.features[encoder], items.columns[encoder]
+        self.photos = items.photos if "image" in columns else None
+        self.noun = "captions" if not self.photos else "pairs" if "caption" in columns else "photos"
+        # The precision in which its features' latest rows were computed, or "" if they have none.
+        used = (entry.get("precision") for each in before.values() for entry in each.record.provenance[::-1])
+        self.stored_precision: str = next(filter(None, used), "")
+        self._first_size = min(FIRST_WAVE_PHOTOS, FIRST_WAVE_ROWS) if self.photos else FIRST_WAVE_ROWS
         # The first wave is made longer until each feature has a block, without which none can be stored.
         while True:
             self.later = self.waves()
             self.first = next(self.later)
+            self.n_later_rows = len(rows) - self.first.stop
             empty = [name for name, new in self.first.appends.items() if not (new.entries or before[name].reader)]
             if not empty:
                 break
@@ -86,32 +90,13 @@ class EncoderTask:
                 raise InputError(f"Every caption is blank, so '{empty[0]}' has nothing to encode. Check the column.")
             self._first_size *= 4
 
-    @property
-    def n_later_rows(self) -> int:
-        return len(self.rows.numbers) - self.first.stop
-
-    @property
-    def needs_model(self) -> bool:
-        return bool(self.n_later_rows or any(append.blocks for append in self.first.appends.values()))
-
-    @property
-    def stored_precision(self) -> str:
-        """The precision in which its features' latest rows were computed, or "" if they have none."""
-        used = (entry.get("precision") for each in self.before.values() for entry in each.record.provenance[::-1])
-        return next(filter(None, used), "")
-
-    @property
-    def noun(self) -> str:
-        return "captions" if "image" not in self.columns else "pairs" if "caption" in self.columns else "photos"
-
     def waves(self) -> Iterator[Wave]:
         """Plan one wave after another, from the beginning."""
-        start = int(np.searchsorted(self.rows.numbers, min(before.n_placed for before in self.before.values())))
+        start = int(np.searchsorted(self.numbers, min(before.n_placed for before in self.before.values())))
         stops = self._stops(start)
         # Some stored rows go along, which shows whether they are still tokenised as they were.
-        stored = np.flatnonzero(self.rows.merged.in_input[:start] | self.rows.is_whole)[-FIRST_WAVE_ROWS:]
-        lacking = [before.lacking for before in self.before.values()]
-        rows = np.unique(np.concatenate([stored, *lacking, np.arange(start, stops[0])]))
+        rows = np.arange(max(0, start - FIRST_WAVE_ROWS), stops[0])
+        rows = np.unique(np.concatenate([rows, *(before.lacking for before in self.before.values())]))
         distinct = self.items.distinct(self.encoder, rows)
         placers = {name: _Placer(self, name, distinct.keys if len(stops) == 1 else None) for name in self.before}
         yield Wave(distinct, {name: each.grow(rows, stops[0], distinct) for name, each in placers.items()}, stops[0])
@@ -119,16 +104,24 @@ class EncoderTask:
             distinct = self.items.distinct(self.encoder, rows := np.arange(start, stop))
             yield Wave(distinct, {name: each.grow(rows, stop, distinct) for name, each in placers.items()}, stop)
 
-    def work(self, wave: Wave, number: int) -> Work:
-        """What the model has to do for a wave."""
+    def works(self, commits: "Commits", watch: Stopwatch, stopped: threading.Event) -> Generator[Work, None, None]:
+        """Yield what the model has to do for each wave. The next is planned on a thread meanwhile."""
+        wave: Wave | None = self.first
         blocks = {name: before.record.block(0) for name, before in self.before.items()}
-        rows = self.rows.numbers[wave.distinct.first_rows]
-        work = Work(self.encoder, self.features, wave.distinct.items, rows, first_blocks=blocks, wave=number)
-        return work.placed({name: append.offsets for name, append in wave.appends.items()})
+        with ThreadPoolExecutor(1) as planner:
+            while wave and not stopped.is_set():
+                upcoming, rows = planner.submit(next, self.later, None), self.numbers[wave.distinct.first_rows]
+                work = Work(self.encoder, self.features, wave.distinct.items, rows, {}, blocks, commits.add_wave(wave))
+                work = work.placed({name: append.offsets for name, append in wave.appends.items()})
+                watch.advance(len(wave.distinct.of_row) - len(work.items))  # repeats and stored rows need no model
+                if work.features:
+                    yield work
+                with watch.stage("planning"):
+                    wave = upcoming.result()
 
     def _stops(self, start: int) -> list[int]:
         """The row at which each wave ends."""
-        n_rows, size = len(self.rows.numbers), self._first_size
+        n_rows, size = len(self.numbers), self._first_size
         stops = [start := min(start + size, n_rows)]
         characters = np.cumsum(self.items.characters()) if start < n_rows else np.zeros(0)
         while start < n_rows:
@@ -141,16 +134,15 @@ class _Placer:
     """Gives a feature's items their places, wave after wave. ``only_keys`` are all that it will meet, if known."""
 
     def __init__(self, task: EncoderTask, name: str, only_keys: np.ndarray | None) -> None:
-        self._task, self._name, self._before, self._numbers = task, name, task.before[name], task.rows.numbers
+        self._task, self._name, self._before, self._numbers = task, name, task.before[name], task.numbers
         self._record, self._reader, self._places = self._before.record, self._before.reader, Places()
-        self._photos = task.items.photos if "image" in task.columns else None
         # The table's rows before this one have a place.
         self._placed = int(np.searchsorted(self._numbers, self._before.n_placed))
         # The rows whose photo was replaced while they waited for their turn. They give up their places.
         self._replaced = (lacking := self._before.lacking)[:0]
-        if self._reader and self._photos:
+        if self._reader and self._task.photos:
             planned = self._reader.take("image_keys", self._numbers[lacking])
-            self._replaced = lacking[(planned != self._photos.digests(lacking)).any(axis=1)]
+            self._replaced = lacking[(planned != self._task.photos.digests(lacking)).any(axis=1)]
         # A feature from the first release has no keys. It gains those of all its rows when it first grows.
         self._lacks_keys = "item_keys" not in self._record.arrays
         if self._reader and (self._placed < len(self._numbers) or len(self._replaced)):
@@ -187,9 +179,7 @@ class _Placer:
             )
         return places
 
-    def _row_arrays(
-        self, rows: np.ndarray, stop: int, index: np.ndarray, keys: np.ndarray
-    ) -> tuple[int, dict[str, np.ndarray]]:
+    def _row_arrays(self, rows: np.ndarray, stop: int, index: np.ndarray, keys: np.ndarray) -> tuple[int, _Arrays]:
         """The store's first row whose arrays change, and the arrays from it on, given those of ``rows``."""
         start, replaced = self._placed, self._replaced
         added = (start <= rows) & (rows < stop)
@@ -203,14 +193,14 @@ class _Placer:
             self._lacks_keys = False
         if start == self._placed:
             return 0, {}
-        if self._photos:
-            arrays["image_keys"] = self._photos.digests(np.arange(start, self._placed))
+        if self._task.photos:
+            arrays["image_keys"] = self._task.photos.digests(np.arange(start, self._placed))
         return int(self._numbers[start]), arrays
 
     def _keys(self, rows: np.ndarray) -> np.ndarray:
         """The keys of these rows' items, worked out a wave at a time."""
         parts = np.split(rows, range(WAVE_ROWS, len(rows), WAVE_ROWS))
-        return np.concatenate([self._task.items.keys(self._task.encoder, part) for part in parts])
+        return np.concatenate([self._task.items.read(self._task.encoder, part)[1] for part in parts])
 
     def _learn_stored_places(self, reader: BlockReader, only_keys: np.ndarray | None) -> None:
         """Note where the stored rows' items are. For a small append, those that it repeats are enough."""
@@ -253,7 +243,7 @@ class Places:
         return found
 
 
-def publish_first_waves(writer: Writer, tasks: Sequence[EncoderTask], provenance: Provenance, tidy: bool) -> None:
+def publish_first_waves(writer: Writer, tasks: list[EncoderTask], provenance: dict[Encoder, Any], tidy: bool) -> None:
     """List every feature with its first wave, so that from now on the store shows all that is unfinished.
 
     With ``tidy``, this completes a job that died in its last steps, even if nothing is new.
@@ -264,7 +254,7 @@ def publish_first_waves(writer: Writer, tasks: Sequence[EncoderTask], provenance
             record, used = task.before[name].record, provenance.get(task.encoder)
             if (append.blocks or task.n_later_rows) and used is not None and used not in record.provenance:
                 record = replace(record, provenance=[*record.provenance, used])
-            record = _grown(writer, record, append, task.rows.n_rows)
+            record = _grown(writer, record, append, task)
             if (projection := task.features[name].projection) is not None and not task.before[name].reader:
                 record = writer.with_arrays(record, {"mean": projection[0], "components": projection[1]})
             if record.pending or record != writer.manifest.features.get(name):
@@ -286,17 +276,19 @@ class Commits:
 
     def __init__(self, writer: Writer, task: EncoderTask, lock: "threading.Lock") -> None:
         # Tasks that run at the same time share the lock.
-        self._writer, self._n_rows, self._lock = writer, task.rows.n_rows, lock
+        self._writer, self._task, self._lock = writer, task, lock
         # The latest wave to be published, and how many of its blocks are still to come.
         self._wave, self._n_lacking = 0, sum(len(append.blocks) for append in task.first.appends.values())
         self._unpublished: deque[dict[str, FeatureAppend]] = deque()
         self._staged: dict[int, list[tuple[str, Staged]]] = defaultdict(list)
 
-    def add_wave(self, wave: Wave) -> None:
-        """Take the next wave, before any of its blocks."""
+    def add_wave(self, wave: Wave) -> int:
+        """Take the next wave, before any of its blocks. Returns the number under which those are to come."""
         with self._lock:
-            self._unpublished.append(wave.appends)
-            self._advance()
+            if wave is not self._task.first:
+                self._unpublished.append(wave.appends)
+                self._advance()
+            return self._wave + len(self._unpublished)
 
     def add_block(self, wave: int, name: str, block: Staged) -> None:
         with self._lock:
@@ -314,14 +306,14 @@ class Commits:
             appends, records = self._unpublished.popleft(), writer.manifest.features
             # Should this fail, the count never reaches zero, and no later wave is published over the gap.
             self._n_lacking = -1
-            writer.publish(*(_grown(writer, records[name], append, self._n_rows) for name, append in appends.items()))
+            writer.publish(*(_grown(writer, records[name], append, self._task) for name, append in appends.items()))
             self._wave, self._n_lacking = self._wave + 1, sum(len(append.blocks) for append in appends.values())
 
 
-def _grown(writer: Writer, record: FeatureRecord, append: FeatureAppend, n_rows: int) -> FeatureRecord:
+def _grown(writer: Writer, record: FeatureRecord, append: FeatureAppend, task: EncoderTask) -> FeatureRecord:
     """Write a wave's row arrays, and return the record that lists them and its blocks."""
     if append.entries:
         record = record.extended(append.entries.start, append.entries.stop)
     if append.arrays:
         record = writer.with_arrays(record, append.arrays, append.start)
-    return replace(record, planned_rows=n_rows if record.n_rows < n_rows else 0)
+    return replace(record, planned_rows=int(task.numbers[-1]) + 1 if record.n_rows <= task.numbers[-1] else 0)

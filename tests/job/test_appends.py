@@ -9,7 +9,7 @@ from PIL import Image
 
 import embedstore
 from embedstore import InputError, embed
-from embedstore.job import _rows
+from embedstore.job import _plan
 from embedstore.store import _rows as parquet
 from tests import fakes
 from tests.job.test_growth import draw
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 
 @pytest.fixture(autouse=True)
 def _every_store_is_large(monkeypatch):
-    monkeypatch.setattr(_rows, "LARGE_STORE_ROWS", 0)
+    monkeypatch.setattr(_plan, "LARGE_STORE_ROWS", 0)
     monkeypatch.setattr(parquet, "PART_ROWS", 20)
 
 
@@ -73,7 +73,7 @@ def test_it_ends_as_if_the_whole_store_had_been_read(tmp_path, monkeypatch, enco
     encoded()
     ours, n_encoded = outcome(tmp_path / "a.zarr", options), encoded()
     assert not (case in APPENDS and (whole_reads or len(ours) == len(TABLE)))
-    monkeypatch.setattr(_rows, "LARGE_STORE_ROWS", 10**9)
+    monkeypatch.setattr(_plan, "LARGE_STORE_ROWS", 10**9)
     theirs = outcome(reference, options)
     assert n_encoded == encoded()
     if isinstance(theirs, str):

@@ -88,10 +88,10 @@ def test_a_task_that_fails_after_its_job_has_ended_leaves_no_model():
         error = RuntimeError("CUDA error")
         raise error  # from a variable, so that the error and this frame refer to each other
 
-    engines, encoder = [_engines.LocalEngine("cpu", "auto")], fakes.FakeEncoder(8, False, True)
+    engine, encoder = _engines.LocalEngine("cpu", "auto"), fakes.FakeEncoder(8, False, True)
     with cluster_of(1) as cluster, Client(cluster) as client:
         client.run(gc.disable)
-        assert "CUDA error" in client.submit(_engines._attempt, "late", engines, encoder, outlast).result()[2]
+        assert "CUDA error" in client.submit(_engines._attempt, "late", engine, encoder, outlast).result()[2]
         assert not any(client.run(fakes.models_alive).values())
 
 

@@ -90,6 +90,12 @@ def test_a_crash_while_rows_leave_keeps_the_store_aligned(embed, tmp_path, monke
     check(embed(path, on_error="skip"), 3)
 
 
+def test_every_stored_row_may_leave_while_others_come(embed, tmp_path):
+    embed(path := tmp_path / "s.zarr", TABLE[:4], "fake")
+    cut(tmp_path, 0)
+    check(embed(path, on_error="skip"), 0)
+
+
 def test_a_reduction_that_saw_a_skipped_row_is_stale(embed, tmp_path):
     embed(path := tmp_path / "s.zarr", features="fake")
     embedstore.reduce(path, "fake", [2])

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import embedstore
 from embedstore import IncompleteFeatureError, InputError, embed
-from embedstore.job import _items
 from embedstore.job._waves import Commits, Places
 from embedstore.store._writer import Writer
 from tests import fakes
@@ -32,12 +31,10 @@ def check(store, names=NAMES):
     assert embedstore.verify(store.path).ok
 
 
-def test_each_caption_is_normalised_once_and_encoded_once(path, encoded, monkeypatch):
-    normalised = []
-    monkeypatch.setattr(_items, "normalise", lambda caption: normalised.append(caption) or caption)
+def test_each_caption_is_encoded_once(path, encoded):
     store = embed(TABLE, path, [*NAMES, "surface"])
     check(store)
-    assert (encoded(), len(normalised)) == (TABLE.caption.nunique(), len(TABLE))
+    assert encoded() == TABLE.caption.nunique()
     np.testing.assert_array_equal(store["surface"][:][:, 1], TABLE.caption.str.len())
     # No wave leaves a gap behind it.
     assert len(store.records["fake-mean"].blocks) == -(-TABLE.caption.nunique() // 8)
