@@ -1,10 +1,7 @@
 """``audit``: judge a data set, or a sample of it, and estimate how much of it machines wrote."""
 
 import os
-import warnings
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,29 +9,23 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from embedstore import InputError
 from embedstore._arrays.ranges import whole_number
-from embedstore._errors import DataWarning
 from embedstore.photos._photos import Folders
 from embedstore.table._shards import Shard
+from embedstore.table._table import as_text
 from embedstore.table.formats._base import ReadOptions
 
 from ..saved._decisions import REASONS
 from ..saved._judge import SavedJudge, load
 from ..training._arguments import checked_output
-from ._contrast import FOREIGN, Contrast, learn_contrast
-from ._judging import Judging, absolute_folders, find_sources, listed
-from ._reference import MOST_ROWS, read_reference
+from ._judging import Judging, find_sources, listed
+from ._reference import FOREIGN, Contrast, Reference, learn_contrast, read_reference
 from ._result import Audit
-from ._sampling import draw
-from ._shares import PeopleErrors, ReferenceErrors, WriterErrors
-from ._tally import BANDS, FIRST_FLAGGED, MOST_GROUPS, Counts, Tally, count_scores, tally_source
-from ._workers import Workers
+from ._shares import BANDS, FIRST_FLAGGED, PeopleErrors, ReferenceErrors, WriterErrors
+from ._tally import DECLINED, SCORES, Tally, count_scores, repeats, tally_rows
 
 Errors: TypeAlias = WriterErrors | ReferenceErrors | PeopleErrors
-_SHARDS_TO_FIND_COLUMN = 20  # a column that so many lack is taken for a typing error
 _WIDE = 0.25
-_SHORT_BANDS = BANDS.index(25)
 _BAND_NAMES = [f"{least}-{above - 1}" for least, above in pairwise(BANDS)] + [f"{BANDS[-1]}+"]
 
 
@@ -115,112 +106,79 @@ def audit(
     if not isinstance(judge, SavedJudge):
         inputs, judge = [*inputs, judge], load(judge, device=device)
     page = None if report is None else checked_output(report, inputs, "`report`")
-    judging = Judging(judge, absolute_folders(images), ReadOptions(encoding, named))
-    workers = Workers(sources, scheduler, on_error, not judge.runs_models, progress)
+    judging = Judging(judge, sources, images, ReadOptions(encoding, named), on_error, scheduler, progress)
+    known = read_reference(reference, judging, columns or {}, machine_label) if reference else None
+    errors, notes = _errors(judging, known, sample)
 
-    unaided = WriterErrors(judge.training, judging.two_classes("An audit"))
-    errors: Errors = unaided
-    notes = []
-    if reference:
-        known = read_reference(reference, judging, columns or {}, machine_label)
-        if known.is_positive.any():
-            counts = count_scores(known.rows, known.found, pd.Series(known.is_positive.astype(int)))
-            errors = ReferenceErrors(np.array([Counts.of(counts[label]).scores for label in "01"]), unaided)
-        elif not (state := learn_contrast(known, judging, workers, sample or MOST_ROWS)):
-            notes.append("The data has too few distinct captions to compare with the `reference`, which is not used.")
-        elif (contrast := Contrast(state)).is_foreign:
-            notes.append(f"{FOREIGN}, and is not used. It is from elsewhere, or machines wrote nearly all of them.")
-        else:
-            judging = replace(judging, contrast=contrast)
-            errors = PeopleErrors(Counts.of(count_scores(known.rows, contrast.people, None)[""]).scores, contrast)
-
-    drawn = draw(judging, workers, sample, seed) if sample else []
-    chosen = [(each.source, each.rows) for each in drawn if len(each.rows)]
-    tally = _tally(chosen or [(each, None) for each in sources], judging, by, bool(page), workers)
-    if workers.skipped:
-        warnings.warn(workers.skipped_note(), DataWarning, stacklevel=2)
-    n_rows = sum(size for source, size, _ in drawn if not workers.has_skipped(source))
-    found = _result(tally, errors, n_rows, by, judging, notes, workers.skipped)
+    tally = tally_rows(judging, sample, seed, by, bool(page))
+    found = _result(tally, errors, by, judging, notes)
     if page:
         from ..report._audit import write_audit_report
 
-        name = data[0] if isinstance(sources[0], Shard) else "a table"
-        write_audit_report(found, Counts.of(tally.total).scores.sum(axis=0), tally.examples, Path(name).name, page)
+        name = Path(data[0]).name if isinstance(sources[0], Shard) else "a table"
+        write_audit_report(found, tally, name, page)
     return found
 
 
-def _tally(drawn: list[Any], judging: Judging, by: str | None, has_examples: bool, workers: Workers) -> Tally:
-    """Judge the drawn rows of each source, and stop at a column ``by`` that is absent or has too many values."""
-    tally, with_rows = Tally(), []
-    sources, rows = [source for source, _ in drawn], [own for _, own in drawn]
-    for source, part in workers.each_source(partial(tally_source, judging, by, has_examples), sources, rows):
-        tally.add(part)
-        with_rows += [source] * bool(part.groups)
-        if len(tally.groups) > MOST_GROUPS:
-            raise InputError(f"The column '{by}' has over {MOST_GROUPS:,} values. Give `by` one with fewer.")
-        if by and list(tally.groups) == [""] and len(with_rows) == _SHARDS_TO_FIND_COLUMN:
-            break
-    if by and list(tally.groups) == [""]:
-        first = next(judging.tables(with_rows[0], None))
-        names = ", ".join(first.rows)
-        raise InputError(f"{first.origins[0]} has no column '{by}' for `by`, or only blanks. It has: {names}.")
-    if not tally.groups:
-        raise InputError("`data` has no rows. Check the path.")
-    return tally
+def _errors(judging: Judging, known: Reference | None, sample: int | None) -> tuple[Errors, list[str]]:
+    """What is known of the judge's errors, with a note if the reference is of no use. It may teach ``judging``."""
+    unaided = WriterErrors(judging.judge.training, judging.two_classes("An audit"))
+    if not known:
+        return unaided, []
+    if known.is_labelled:
+        counts = count_scores(known.rows, known.found, pd.Series(known.is_positive.astype(int)))
+        return ReferenceErrors(np.array([counts[label][:, SCORES] for label in "01"]), unaided), []
+    if not (state := learn_contrast(known, judging, sample)):
+        return unaided, ["The data has too few distinct captions to compare with the `reference`, which is not used."]
+    if (contrast := Contrast(state)).is_foreign:
+        return unaided, [f"{FOREIGN}, and is not used. It is from elsewhere, or machines wrote nearly all of them."]
+    judging.rescore = contrast.rescore
+    people = contrast.rescore(as_text(known.rows["caption"]).tolist(), known.found)
+    return PeopleErrors(count_scores(known.rows, people, None)[""][:, SCORES], contrast), []
 
 
-def _result(
-    tally: Tally,
-    errors: Errors,
-    n_rows: int,
-    by: str | None,
-    judging: Judging,
-    notes: list[str],
-    skipped: dict[str, str],
-) -> Audit:
-    """The audit's figures. ``n_rows`` is the number of rows that a sample was drawn from, or else 0."""
-    total = Counts.of(tally.total)
-    n_judged, n_declined = int(total.scores.sum()), int(total.reasons.sum())
+def _result(tally: Tally, errors: Errors, by: str | None, judging: Judging, notes: list[str]) -> Audit:
+    total, has_lengths = np.sum([*tally.groups.values()], axis=0), "caption" in judging.judge.columns
+    scores, reasons = total[:, SCORES], total[:, DECLINED].sum(axis=0).tolist()
+    n_judged, n_read = int(scores.sum()), int(scores.sum()) + sum(reasons)
+    n_rows = tally.drawn_from or n_read
 
-    def figures(own: Counts) -> dict[str, Any]:
-        if not (judged := int(own.scores.sum())):
+    def figures(counts: np.ndarray) -> dict[str, Any]:
+        if not (judged := int(counts[:, SCORES].sum())):
             return {"judged": 0, "flagged": None, "share": None, "interval": None}
         # One verdict decides all the repeats of a caption, and it may be wrong.
-        estimate = errors.estimate(own.scores).widened(own.repeats / judged)
-        estimate = estimate.widened_for_sample(judged, (n_judged + n_declined) / n_rows if n_rows else 1)
+        estimate = errors.estimate(counts[:, SCORES]).widened(repeats(counts) / judged, judged, n_read / n_rows)
         share, *interval = (round(float(each), 6) for each in estimate)
-        flagged = int(own.scores[:, FIRST_FLAGGED:].sum()) / judged
+        flagged = int(counts[:, SCORES][:, FIRST_FLAGGED:].sum()) / judged
         return {"judged": judged, "flagged": flagged, "share": share, "interval": interval}
 
-    has_lengths, overall = "caption" in judging.judge.columns, figures(total)
-    by_length = [
-        {"words": _BAND_NAMES[band], **figures(Counts.of(tally.total * (np.arange(len(BANDS) + 1) == band)[:, None]))}
-        for band in np.flatnonzero(total.scores.any(axis=1) & has_lengths)
-    ]
-    groups = []
-    for value, own in zip(tally.groups, map(Counts.of, tally.groups.values()), strict=True) if by else ():
-        declined = int(own.reasons.sum())
-        groups.append({"value": value, "rows": int(own.scores.sum()) + declined, "declined": declined, **figures(own)})
-    notes += errors.notes(total.scores) if n_judged else []
-    if total.repeats > 0.02 * n_judged:
+    overall, by_length, by_value = figures(total), [], []
+    for name, counts, is_band in zip(_BAND_NAMES, scores, np.eye(len(BANDS), dtype=int), strict=True):
+        if has_lengths and counts.any():
+            by_length.append({"words": name, **figures(total * is_band[:, None])})
+    for value, counts in tally.groups.items() if by else ():
+        declined, own = int(counts[:, DECLINED].sum()), figures(counts)
+        by_value.append({"value": value, "rows": own["judged"] + declined, "declined": declined, **own})
+    notes += errors.notes(scores) if n_judged else []
+    if repeats(total) > 0.02 * n_judged:
         notes.append("Some rows are repeated many times. Each is one piece of evidence, so the interval is widened.")
     if n_judged and np.ptp(overall["interval"]) > _WIDE:
         if n_judged < 500:
             notes.append(f"Only {n_judged:,} rows were judged, which widens the interval.")
-        if has_lengths and not judging.contrast and (short := total.scores[:_SHORT_BANDS].sum() / n_judged) > 0.2:
+        if has_lengths and not judging.rescore and (short := scores[: BANDS.index(25)].sum() / n_judged) > 0.2:
             notes.append(f"The interval is wide because {short:.0%} of the captions are short, where judges are weak.")
-    if n_declined:
+    if n_judged < n_read:
         notes.append("Declined rows are in none of the shares: nothing is known of them.")
     return Audit(
-        rows=n_rows or n_judged + n_declined,
-        sampled=n_judged + n_declined if n_rows else None,
-        declined=n_declined,
-        declined_because={reason: int(count) for reason, count in zip(REASONS, total.reasons, strict=True) if count},
+        rows=n_rows,
+        sampled=n_read if tally.drawn_from else None,
+        declined=n_read - n_judged,
+        declined_because={reason: count for reason, count in zip(REASONS, reasons, strict=True) if count},
         **overall,
         by_length=by_length,
-        by=sorted(groups, key=lambda group: (-group["rows"], group["value"])),
+        by=sorted(by_value, key=lambda group: (-group["rows"], group["value"])),
         by_column=by,
         notes=notes,
-        skipped=skipped,
+        skipped=judging.skipped,
         classes=judging.two_classes("An audit"),
     )

@@ -2,11 +2,9 @@
 
 import os
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from embedstore import InputError
-from embedstore._errors import DataWarning
+from embedstore._errors import warn
 from embedstore._io.urls import locate
 from embedstore.photos._photos import Folders
 from embedstore.table._shards import Shard
@@ -24,13 +22,10 @@ from embedstore.text._surrogates import without_surrogates
 from ..saved._decisions import REASONS, declined_note
 from ..saved._judge import SavedJudge, load
 from ..training._arguments import checked_output
-from ._contrast import DRIFTED, FOREIGN, Contrast, learn_contrast
 from ._deciding import Deciding
-from ._folder import OutputFolder, output_folder, shards_outside
-from ._judging import Judging, absolute_folders, find_sources, listed
-from ._one_file import OutputFile
-from ._reference import read_reference
-from ._workers import Workers
+from ._judging import Judging, find_sources, listed
+from ._outputs import OutputFile, OutputFolder
+from ._reference import Contrast, learn_contrast, read_reference
 
 _CAVEAT = "Using a shipped judge: it is for English captions, and its verdict is no evidence against a person."
 
@@ -99,69 +94,61 @@ def predict(
     >>> pd.read_parquet("clean")["prediction"].tolist()
     ['human']
     """
-    data, named = listed(data), {role: name for role, name in (columns or {}).items() if role != "label"}
-    if bool(data) == bool((texts := listed(texts)) or image is not None):
-        raise InputError("Give either a table or a store, or `texts` (with `image` if the judge needs it).")
-    if named and not data:
-        raise InputError(f'`columns={{"{min(named)}": ...}}` names a column of a table, not of `texts`. Drop it.')
-    sources = find_sources(data or _as_rows(texts, image), named)
-    shards = [source for source in sources if isinstance(source, Shard)]
-    paths = [each for each in (*data, *listed(reference), judge, image) if isinstance(each, str | os.PathLike)]
+    data, texts = listed(data), listed(texts)
+    named = {role: name for role, name in (columns or {}).items() if role != "label"}
+    if bool(data) == bool(texts or image is not None) or (named and not data):
+        raise InputError("Give either a table or a store, with any `columns`; or else `texts`, with any `image`.")
+    photo = {} if image is None else {"image": os.path.expanduser(image)}
+    typed = pd.DataFrame({**photo, "caption": [without_surrogates(text) for text in texts or [""]]})
+    sources, inputs = find_sources(data or [typed], named), [*data, *listed(reference), judge, image]
     judge = judge if isinstance(judge, SavedJudge) else load(judge, device=device)
-    if not data and image is None and "image" in judge.columns:
+    if not data and not photo and "image" in judge.columns:
         raise InputError(f"This judge looks at the photo too ({judge.feature}). Give it with `image`.")
-    judging = Judging(judge, absolute_folders(images), ReadOptions(encoding, named))
-
+    judging = Judging(judge, sources, images, ReadOptions(encoding, named), on_error, scheduler, progress)
     known = None if reference is None else read_reference(reference, judging, columns or {}, machine_label)
     deciding = Deciding(judging, known, None if keep is None else str(keep), declined, prior, max_fpr, explain)
+    sink, counts = _output(output, deciding, data, inputs, overwrite), Counter[str]()
+    folder = sink if isinstance(sink, OutputFolder) else None
     if judge.declines and progress:
         print(_CAVEAT, file=sys.stderr)
 
-    is_path = isinstance(output, os.PathLike)  # which cannot end in a slash
-    opened: AbstractContextManager[OutputFolder | OutputFile]
-    if to_folder := output is not None and _is_folder(os.fspath(output), expands=len(shards) > len(data) or is_path):
-        sources = shards = shards_outside(locate(output or ""), shards, data)
-        opened = output_folder(locate(output or "").absolute(), deciding.digest, shards, data, overwrite)
-    else:
-        path = checked_output(output, [*paths, *(each.path for each in shards)]) if output and output != "-" else None
-        opened = nullcontext(OutputFile(path, sources, output is None, overwrite or not deciding.is_filter))
-    workers, counts = Workers(sources, scheduler, on_error, not judge.runs_models, progress), Counter[str]()
-    with opened as sink:
-        if known and not known.is_positive.any():
-            deciding = _with_contrast(deciding, sink.remembered(partial(learn_contrast, known, judging, workers)))
-        # One file is written by this process alone, and the rows would only have to be sent back to it.
-        workers.processes &= to_folder
-        for _, (own, written) in workers.each_source(partial(sink.write, deciding), sources, writes=True):
+    with folder.opened(overwrite) if folder else nullcontext():
+        if known and not known.is_labelled:
+            learn = partial(learn_contrast, known, judging)
+            # With too few rows to learn from, the reference sets the threshold and no more.
+            if state := folder.remembered(learn) if folder else learn():
+                deciding.use_contrast(Contrast(state))
+        # A worker that writes shards waits for the disk a third of the time. One file is written by this process alone.
+        for _, (own, written) in judging.each_source(partial(sink.write, deciding), per_core=1.5 if folder else 0):
             counts.update(own)
             sink.add(written)
         rows = sink.finish(deciding.schema.names)
 
-    for note in filter(None, [declined_note(np.array([counts[reason] for reason in REASONS])), workers.skipped_note()]):
-        warnings.warn(note, DataWarning, stacklevel=2)
-    for line in filter(None, [sink.summary(), deciding.is_filter and deciding.summary(counts)] if progress else []):
-        print(line, file=sys.stderr)
+    if note := declined_note(np.array([counts[reason] for reason in REASONS])):
+        warn(note)
+    judging.warn_of_skipped()
+    if progress and folder:
+        print(folder.summary(), file=sys.stderr)
+    if progress and deciding.is_filter:
+        print(deciding.summary(counts), file=sys.stderr)
     return rows
 
 
-def _with_contrast(deciding: Deciding, state: Mapping[str, Any]) -> Deciding:
-    """Add what was learned from a reference of people alone. With too few rows, that sets the threshold and no more."""
-    if not state:
-        return deciding
-    contrast = Contrast(state)
-    if contrast.is_foreign:
-        raise InputError(f"{FOREIGN}, so it cannot say which to drop. Give one from the same source, or drop it.")
-    if contrast.has_drifted:
-        warnings.warn(f"{DRIFTED}. One from the same crawl would catch more.", DataWarning, stacklevel=3)
-    return replace(deciding, judging=replace(deciding.judging, contrast=contrast))
-
-
-def _as_rows(texts: Sequence[str], image: str | None) -> pd.DataFrame:
-    photo = {} if image is None else {"image": os.path.expanduser(image)}
-    return pd.DataFrame({**photo, "caption": [without_surrogates(text) for text in texts or [""]]})
-
-
-def _is_folder(output: str, expands: bool) -> bool:
-    """Whether ``output`` names a folder. A new name without a suffix does if an input ``expands`` to several shards."""
-    path = locate(output)
-    is_new_name = output != "-" and not path.suffix and not path.is_file()
-    return output.endswith(("/", os.sep)) or path.is_dir() or (expands and is_new_name)
+def _output(
+    output: str | os.PathLike[str] | None, deciding: Deciding, data: list[Any], inputs: list[Any], overwrite: bool
+) -> OutputFolder | OutputFile:
+    """What ``output`` names, if writing it would spoil none of the ``inputs``."""
+    judging = deciding.judging
+    if not output or output == "-":
+        return OutputFile(None, judging.sources, bool(output), True)
+    path, shards = locate(output), [source for source in judging.sources if isinstance(source, Shard)]
+    # A new name without a suffix is a folder's if an input stands for several shards, or if it cannot end in a slash.
+    is_new_folder = (len(shards) > len(data) or not isinstance(output, str)) and not path.suffix and not path.is_file()
+    if not (os.fspath(output).endswith(("/", os.sep)) or path.is_dir() or is_new_folder):
+        inputs = [each for each in inputs if isinstance(each, str | os.PathLike)] + [shard.path for shard in shards]
+        return OutputFile(checked_output(output, inputs), judging.sources, False, overwrite or not deciding.is_filter)
+    # A glob may find the folder's own shards, which would stop the job from resuming.
+    named, folder = set(map(str, data)), path.resolve()
+    outside = [each for each in shards if str(each.path) in named or folder not in each.path.resolve().parents]
+    judging.sources = shards = outside or shards
+    return OutputFolder(path.absolute(), deciding.digest(), shards, data)

@@ -1,4 +1,14 @@
-"""A reference: rows from the data's own domain whose class is known. One without labels is all by people."""
+"""A reference: rows from the data's own domain whose class is known, and what is learned from one of people alone.
+
+To learn, a first n-gram model tells the data from the reference. The data's rows that it ranks above nearly all of the
+reference are taken for machines', and a second model learns those against all other rows. Its score is added to the
+judge's. Both are fitted once for each fold, without that fold's captions. A caption's words decide its fold, so no
+caption is ever scored by a model that saw it.
+
+People differ too, from one crawl to the next. Machines only add captions, so the data's other rows should be just like
+the reference's, and the added ones should look like machines' to the judge. If either fails, the difference is drift,
+and the judge alone picks the rows to learn from.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,18 +18,27 @@ import numpy as np
 import pandas as pd
 
 from embedstore import InputError
-from embedstore._errors import MissingColumnError
+from embedstore._arrays.lazy import row_slices
 from embedstore.table._columns import read_labels
 from embedstore.table._table import as_text
+from embedstore.text._words import Words, split_words, sums_by_caption
 
+from ..classifiers._fast import NgramCounts
+from ..classifiers._ngrams import NgramWeights
 from ..saved._decisions import JUDGED, Assessment
-from ._judging import Judging, find_sources
-from ._sampling import judged_sample
-from ._workers import Workers
+from ._judging import Judging, find_sources, listed
 
-LEAST_OF_EACH, _LEAST_ALONE = 10, 100
+# The distinct rows that it takes: of each class in a labelled reference, and on each side to learn their difference.
+LEAST_OF_EACH, _LEAST_TO_LEARN = 10, 100
 # More rows than these would add little to an estimate or a model, and much to the wait.
-MOST_ROWS = 20_000
+_MOST_ROWS = 20_000
+_FOLDS, _CAPTIONS_AT_ONCE = 4, 1 << 13
+# Rows that score below this share of the reference are plain: nearly all of them are people's.
+PLAIN = 0.75
+# The AUROC among plain rows beyond which the reference is from elsewhere.
+_FOREIGN_AUROC = 0.68
+FOREIGN = "The `reference` is unlike nearly all of the data's captions"
+DRIFTED = "The data differs from the `reference` in ways that machines do not explain"
 
 
 class Reference(NamedTuple):
@@ -29,52 +48,163 @@ class Reference(NamedTuple):
     found: Assessment
     is_positive: np.ndarray
 
-
-def distinct_rows(rows: pd.DataFrame, found: Assessment, columns: Sequence[str]) -> np.ndarray:
-    """The mask of the judged rows, less those that repeat another's ``columns``, which are no further evidence."""
-    is_repeat = rows.duplicated(own).to_numpy() if (own := [name for name in columns if name in rows]) else False
-    return (found.reasons == JUDGED) & np.logical_not(is_repeat)
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.is_positive.any())
 
 
 def read_reference(
     reference: Any, judging: Judging, columns: Mapping[str, str], machine_label: str | int | None
 ) -> Reference:
     """Read and judge a reference, or a sample of a large one. Refuse one that cannot serve."""
-    classes = judging.two_classes("`reference`")
-    workers = Workers(find_sources(reference, {}), None, "stop", processes=False, progress=False)
-    reading = replace(judging.reading, columns=columns, label_column="known" if machine_label is None else "any")
-    try:
-        table, found = judged_sample(replace(judging, reading=reading), workers, MOST_ROWS, 0)
-    except MissingColumnError:  # the name that was given for the data's captions need not be the reference's
-        reading = replace(reading, columns={role: name for role, name in columns.items() if role == "label"})
-        table, found = judged_sample(replace(judging, reading=reading), workers, MOST_ROWS, 0)
-    if machine_label is not None:
-        table.require("label", "machine_label")
+    judge, classes = judging.judge, judging.two_classes("`reference`")
+    # The name that was given for the data's captions need not be the reference's.
+    reading = replace(judging.reading, columns=columns, may_lack_columns=True)
+    reading = replace(reading, label_column="known" if machine_label is None else "any")
+    table, found = Judging(judge, find_sources(listed(reference), {}), judging.images, reading).sample(_MOST_ROWS)
+    if machine_label is not None or "label" in columns:
+        table.require("label", "reference")
     labels = as_text(table.rows["label"]) if "label" in table.rows else pd.Series(classes[0], table.rows.index)
     if classes == ["human", "machine"]:
         labels = read_labels(labels, machine_label, table.where)
     elif strange := set(labels) - {"", *classes}:
         raise InputError(f"`reference` has the label {min(strange)!r}, and the judge knows {' and '.join(classes)}.")
 
-    used = distinct_rows(table.rows, found, judging.judge.columns) & (labels != "").to_numpy()
+    used = _distinct(table.rows.filter(judge.columns), found) & (labels != "").to_numpy()
     found, is_positive = Assessment(*(each[used] for each in found)), (labels == classes[1]).to_numpy()[used]
-    sizes = np.bincount(is_positive, minlength=2)
-    if sizes.min() < LEAST_OF_EACH and (sizes[1] or sizes[0] < _LEAST_ALONE):
+    negatives, positives = found.log_odds[~is_positive], found.log_odds[is_positive]
+    can_learn = not len(positives) and len(negatives) >= _LEAST_TO_LEARN and "caption" in judge.columns
+    if min(len(negatives), len(positives)) < LEAST_OF_EACH and not can_learn:
         raise InputError(
-            f"`reference` has {sizes[0]:,} {classes[0]} and {sizes[1]:,} {classes[1]} rows that are distinct and get a "
-            f"verdict. Give about 2,000 of the first alone ({_LEAST_ALONE} at least), or about 500 of each."
+            f"`reference` has {len(negatives):,} {classes[0]} and {len(positives):,} {classes[1]} rows that are "
+            "distinct and get a verdict. Give about 500 of each or, to a judge of captions, 2,000 of the first alone."
         )
-    if sizes[1] and (auroc := ranks_among(found.log_odds[is_positive], found.log_odds[~is_positive]).mean()) < 0.5:
+    if len(positives) and (auroc := _ranks_among(positives, negatives).mean()) < 0.5:
         raise InputError(
             f"The judge does worse than chance on `reference` (AUROC {auroc:.2f}), so its labels may be swapped. "
             "Check them, and `machine_label`. If they are right, this judge is of no use here: train one."
         )
-    if not sizes[1] and "caption" not in judging.judge.columns:
-        raise InputError("A `reference` of one class needs a judge that reads captions. Label some rows of each.")
     return Reference(table.rows[used], found, is_positive)
 
 
-def ranks_among(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+class Contrast:
+    """How the data differs from a reference of people alone. ``state`` is what `learn_contrast` returned.
+
+    ``people`` has the reference's log-odds. The machines' share may be ``doubt`` less than it seems, of which the judge
+    bears out only the part ``confirmed``, and it may be up to ``excess`` more.
+    """
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self._models = [NgramWeights.restored(state, f"{fold}/") for fold in range(_FOLDS)]
+        self._line, self._data, self.people = state["line"], state["data"], state["people"]
+        self.doubt, self.confirmed, self.excess = state["doubt"], state["confirmed"], state["excess"]
+        self.has_drifted, self.is_foreign = bool(state["has_drifted"]), bool(state["is_foreign"])
+
+    def rescore(self, captions: Sequence[str], found: Assessment) -> Assessment:
+        """The judge's assessment of some captions, with what was learned added to it."""
+        pieces = row_slices(len(captions), _CAPTIONS_AT_ONCE)
+        own = np.concatenate([_scores(self._models, split_words(captions[piece])) for piece in pieces])
+        log_odds = self._line[0] * own + self._line[1] * found.log_odds + self._line[2]
+        return found._replace(logits=np.column_stack([0 * log_odds, log_odds]))
+
+    def caught(self, cut: float) -> float | None:
+        """The share of the machines' captions whose log-odds are above ``cut``, or None if they are too few to tell."""
+        share = _added_share(self.people, self._data) + self.excess
+        beyond = np.mean(self._data > cut) - (1 - share) * np.mean(self.people > cut)
+        return float(np.clip(beyond / share, 0, 1)) if share > 0.04 else None
+
+
+def learn_contrast(reference: Reference, judging: Judging, size: int | None = None) -> dict[str, Any]:
+    """Learn from a sample of the data's rows. Returns a `Contrast`'s state, which is empty if they are too few."""
+    table, found = judging.sample(min(size or _MOST_ROWS, _MOST_ROWS))
+    if (used := _distinct(table.rows[["caption"]], found)).sum() < _LEAST_TO_LEARN:
+        return {}
+    words = split_words([*as_text(reference.rows["caption"]), *as_text(table.rows["caption"][used])])
+    judged = np.append(reference.found.log_odds, found.log_odds[used])
+    is_data = np.arange(len(judged)) >= len(reference.rows)
+    trained_on = [_folds(words) != fold for fold in range(_FOLDS)]
+    ngrams = [NgramCounts([_of_rows(words, rows)], 1 << 28) for rows in trained_on]
+
+    first = [_fitted(counts, is_data[rows], 0.03) for counts, rows in zip(ngrams, trained_on, strict=True)]
+    difference = _scores(first, words)
+    drift = _drift(difference, judged, is_data)
+    first_weight, judge_weight, plain_share = (0, 1, 0.97) if drift["has_drifted"] else (1, 0.4, 0.99)
+    second = []
+    for model, counts, rows in zip(first, ngrams, trained_on, strict=True):
+        # Only this fold's own model may choose its rows: another's has seen the captions that this one will score.
+        scores = first_weight * _standard(model.scores(*_of_rows(words, rows))[:, 0], is_data[rows])
+        scores += judge_weight * _standard(judged[rows], is_data[rows])
+        cut = min(np.quantile(scores[~is_data[rows]], plain_share), np.quantile(scores[is_data[rows]], 0.98))
+        second.append(_fitted(counts, is_data[rows] & (scores >= cut), 0.1))
+
+    both = np.array([_scores(second, words), judged])
+    slopes = np.array([1, judge_weight]) / (both[:, ~is_data].std(axis=1) + 1e-9)
+    scores = slopes @ both
+    people, share = scores[~is_data], _added_share(scores[~is_data], scores[is_data])
+    # The log-odds are those of two normal heaps, the second of which lies as far out as the added rows do.
+    distance = np.clip(_standard(scores, is_data)[is_data].mean() / max(share, 0.05), 2, 4)
+    line = np.append(slopes, -people.mean()) * distance / people.std() - [0, 0, distance**2 / 2]
+    log_odds = line[0] * both[0] + line[1] * judged + line[2]
+    excess = _added_share(difference[~is_data], difference[is_data], 0.3) - share if drift["has_drifted"] else 0
+    state = {f"{fold}/{name}": array for fold, model in enumerate(second) for name, array in model.state().items()}
+    return dict(state, **drift, line=line, people=log_odds[~is_data], data=log_odds[is_data], excess=max(0, excess))
+
+
+def _drift(difference: np.ndarray, judged: np.ndarray, is_data: np.ndarray) -> dict[str, Any]:
+    """What a `Contrast` knows of drift, from the first model's scores and the judge's."""
+    ranks = _ranks_among(difference, difference[~is_data])
+    plain, added = is_data & (ranks < PLAIN), is_data & (ranks > 0.98)
+    if plain.sum() < max(20, 0.04 * is_data.sum()):
+        return {"doubt": 1, "confirmed": 0, "has_drifted": True, "is_foreign": True}
+    # Without drift, the data's plain rows are spread evenly among the reference's, and their AUROC is a half.
+    auroc, error = ranks[plain].mean() / PLAIN, np.sqrt((1 / plain.sum() + 1 / (PLAIN * np.sum(~is_data))) / 12)
+    is_shifted, has_added = auroc - 0.5 > 3 * error, added.sum() > 0.045 * is_data.sum()
+    has_added_people = has_added and _ranks_among(judged[added], judged[~is_data]).mean() < 0.55
+    return {
+        "doubt": 4 * (auroc - 0.5) if is_shifted else 0,
+        "confirmed": np.mean(judged[added] > 0) if has_added else 1,
+        "has_drifted": is_shifted or has_added_people,
+        "is_foreign": is_shifted and auroc > _FOREIGN_AUROC,
+    }
+
+
+def _distinct(rows: pd.DataFrame, found: Assessment) -> np.ndarray:
+    """The mask of the judged rows, less those that repeat another, which are no further evidence."""
+    return (found.reasons == JUDGED) & (rows.empty or ~rows.duplicated().to_numpy())
+
+
+def _ranks_among(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The share of ``others`` that each score exceeds, with ties as halves. Their mean is the AUROC."""
     others = np.sort(others)
     return (np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")) / (2 * len(others))
+
+
+def _added_share(people: np.ndarray, data: np.ndarray, plain: float = PLAIN) -> float:
+    """The share of the data that cannot be people's, as the data has too few rows that score as low as they do."""
+    return float(1 - np.mean(data <= np.quantile(people, plain)) / plain)
+
+
+def _standard(scores: np.ndarray, is_data: np.ndarray) -> np.ndarray:
+    """Scores in standard deviations of the reference's, from their mean."""
+    return (scores - scores[~is_data].mean()) / (scores[~is_data].std() + 1e-9)
+
+
+def _fitted(counts: NgramCounts, targets: np.ndarray, C: float) -> NgramWeights:
+    balanced = 0.5 / np.where(targets, targets.mean(), 1 - targets.mean())
+    return counts.weights([counts.fit(targets, balanced, C, 100)[0]])
+
+
+def _folds(words: Words) -> np.ndarray:
+    return sums_by_caption(words.ids % 65521, words.counts) % _FOLDS
+
+
+def _of_rows(words: Words, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return words.ids[np.repeat(rows, words.counts)], words.counts[rows]
+
+
+def _scores(models: Sequence[NgramWeights], words: Words) -> np.ndarray:
+    """Each caption's score by the model of its fold."""
+    scores, folds = np.zeros(len(words.counts)), _folds(words)
+    for fold in np.unique(folds).astype(int):
+        scores[folds == fold] = models[fold].scores(*_of_rows(words, folds == fold))[:, 0]
+    return scores

@@ -1,6 +1,6 @@
 """The share of captions that machines wrote, estimated from a judge's scores and from what is known of its errors.
 
-Everything here works on ``counts``, an array ``(bands, bins)`` of how many captions of each length got each score.
+The estimates work on ``counts``, an array ``(bands, bins)`` of how many captions of each length got each score.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from ..saved._lengths import left_out_writers
-from ._contrast import DRIFTED, PLAIN, Contrast
-from ._reference import LEAST_OF_EACH
-from ._tally import EDGES, FIRST_FLAGGED, SHAPE
+from ._reference import DRIFTED, LEAST_OF_EACH, PLAIN, Contrast
 
+BANDS = (1, 8, 15, 25, 40, 80)  # the least words of each band of length
+EDGES = np.linspace(-8, 8, 33)  # of the bins of log-odds. These and the bands are as in a shipped judge's record.
+FIRST_FLAGGED = int(np.searchsorted(EDGES, 0, "right"))  # the first bin above even odds
 _DRAWS = 4000
 _TAILS = (0.025, 0.975)
 _Z = ndtri(_TAILS[1])
@@ -41,20 +42,15 @@ class Share(NamedTuple):
     low: float
     high: float
 
-    def widened(self, by: float) -> "Share":
-        return Share(self.value, max(0, self.low - by), min(1, self.high + by))
-
-    def widened_for_sample(self, drawn: int, fraction: float) -> "Share":
-        """This share of ``drawn`` rows, as an estimate for all rows, of which they are the random ``fraction``."""
-        if fraction == 1:
-            return self
+    def widened(self, by: float, drawn: int, fraction: float) -> "Share":
+        """This share of ``drawn`` rows, widened ``by`` so much, for all rows, of which they are a random fraction."""
         # Wilson's interval, which stays open at 0 and 1, with the correction for a finite population.
         k = _Z**2 * (1 - fraction) / drawn
         centre = (self.value + k / 2) / (1 + k)
         half = np.sqrt(k * self.value * (1 - self.value) + k**2 / 4) / (1 + k)
-        below = np.hypot(self.value - self.low, self.value - centre + half)
-        above = np.hypot(self.high - self.value, centre + half - self.value)
-        return Share(self.value, *np.clip([self.value - below, self.value + above], 0, 1).tolist())
+        below = np.hypot(self.value - self.low + by, self.value - centre + half)
+        above = np.hypot(self.high - self.value + by, centre + half - self.value)
+        return Share(self.value, max(0, self.value - below), min(1, self.value + above))
 
 
 class WriterErrors:
@@ -77,21 +73,16 @@ class WriterErrors:
     def estimate(self, counts: np.ndarray) -> Share:
         """The share in ``counts``. The same writers may be in all bands, so the bands' errors add up in full."""
         bands = np.flatnonzero(counts.any(axis=1)).tolist()
-        shares = [self._in_band(band).estimate(self._merged(counts[band])) for band in bands]
-        return _mean(shares, counts.sum(axis=1)[bands])
+        for band in set(bands) - set(self._pairs):
+            self._pairs[band] = _Pairs({label: self._known(band, label) for label in _SHIFTS}, seed=band)
+        shares = [self._pairs[band].estimate(self._merged(counts[band])) for band in bands]
+        return Share(*np.average(shares, axis=0, weights=counts.sum(axis=1)[bands]))
 
     def notes(self, counts: np.ndarray) -> list[str]:
         """What the estimate rests on."""
         known = "writers that it never saw" if "left_out" in self._training else "the rows that `train` held out"
         cure = "To narrow the interval, pass rows of known origin from the same source as `reference`."
         return [f"The correction uses the judge's errors on {known}. {cure}"]
-
-    def _in_band(self, band: int) -> "_Pairs":
-        if band not in self._pairs:
-            rng = np.random.default_rng(band)
-            writers = [_new_writers(self._known(band, label), label, rng) for label in _SHIFTS]
-            self._pairs[band] = _Pairs(np.array(writers), rng)
-        return self._pairs[band]
 
     def _known(self, band: int, label: str) -> np.ndarray:
         """The histograms of the writers with this label, in this band or else in the nearest that has any."""
@@ -108,9 +99,11 @@ class WriterErrors:
 
 
 class _Pairs:
-    """The writers that are drawn for one band, as cumulative shares ``(2, draws, cuts)``: people, then machines."""
+    """Pairs of a person and a machine, drawn around the histograms of the ``known`` writers of each label."""
 
-    def __init__(self, writers: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, known: Mapping[str, np.ndarray], seed: int) -> None:
+        rng = np.random.default_rng(seed)
+        writers = np.array([_new_writers(histograms, label, rng) for label, histograms in known.items()])
         self._people, self._gaps = writers[0], writers[1] - writers[0]
         self._slopes = self._gaps / (np.square(self._gaps).sum(axis=1, keepdims=True) + 1e-12)
         # A least-squares share is a mean over the captions, in which each counts by the slopes above its score.
@@ -149,14 +142,14 @@ class ReferenceErrors:
 
     def estimate(self, counts: np.ndarray) -> Share:
         """The share in ``counts``. If the reference cannot explain their scores, the interval spans both methods'."""
-        covered, shares = self._covered(counts), []
+        covered, parts = self._covered(counts), np.zeros(3)
         if covered.any():
             share, fits = self._solve(covered)
             other = share if fits else self._fallback.estimate(covered)
-            shares.append(Share(share.value, min(share.low, other.low), max(share.high, other.high)))
+            parts += covered.sum() * np.array([share.value, min(share.low, other.low), max(share.high, other.high)])
         if (rest := counts - covered).any():
-            shares.append(self._fallback.estimate(rest))
-        return _mean(shares, [size for size in (covered.sum(), rest.sum()) if size])
+            parts += rest.sum() * np.array(self._fallback.estimate(rest))
+        return Share(*parts / counts.sum())
 
     def notes(self, counts: np.ndarray) -> list[str]:
         """What the estimate rests on, and where the reference falls short."""
@@ -185,7 +178,7 @@ class ReferenceErrors:
         # The reference is weighted to the data's lengths. The weights depend on the share, and settle in a few turns.
         for _ in range(10):
             expected = np.clip([1 - value, value], 0.02, 0.98) @ lengths
-            weights = np.divide(counts.sum(axis=1), expected, out=np.zeros(SHAPE[0]), where=expected > 0)
+            weights = np.divide(counts.sum(axis=1), expected, out=np.zeros(len(BANDS)), where=expected > 0)
             scores = weights @ self._counts / (sizes @ weights)[:, None]
             human, machine = means = scores @ _PROBABILITIES
             value = float(np.clip((seen @ _PROBABILITIES - human) / (machine - human or 1e-9), 0, 1))
@@ -248,7 +241,3 @@ def _new_writers(histograms: np.ndarray, label: str, rng: np.random.Generator) -
         shifts[::_PLAIN_EVERY] += _PLAIN_SHIFT
     first, second = np.split(ndtr((normal + shifts) * np.exp(_STRETCH * stretches)), 2)
     return first + rng.beta(0.3, 0.3, (_DRAWS, 1)) * (second - first)
-
-
-def _mean(shares: Sequence[Share], sizes: Sequence[int] | np.ndarray) -> Share:
-    return Share(*np.average(shares, axis=0, weights=sizes).tolist())

@@ -1,6 +1,5 @@
 """An audit's page: the distribution of the scores, the shares, and examples from both ends."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from scipy.special import expit, logit
 from embedstore._io.urls import Location
 
 from ..curating._result import Audit, breakdowns, counts_sentence
-from ..curating._tally import EDGES, FIRST_FLAGGED, Example
+from ..curating._shares import EDGES, FIRST_FLAGGED
+from ..curating._tally import SCORES, Tally
 from ..evaluation._tables import FigureTable
 from . import _charts
 from ._html import write_page
@@ -20,11 +20,10 @@ _HUMAN, _MACHINE = (colour for colour, _, _ in _charts.CLASS_MARKS[:2])
 _ESTIMATE = _charts.JUDGE_COLOURS[0]
 
 
-def write_audit_report(
-    found: Audit, scores: np.ndarray, examples: Sequence[Example], name: str, path: Location
-) -> None:
-    """Write the page. ``scores`` counts the captions in each bin, and ``examples`` are in rising order of score."""
+def write_audit_report(found: Audit, tally: Tally, name: str, path: Location) -> None:
+    """Write the page on the data set called ``name``."""
     first, second = found.classes
+    scores, examples = np.sum([*tally.groups.values()], axis=(0, 1))[SCORES], tally.examples
     with _charts.chart_style():
         distribution = _distribution(scores, found.classes) if found.judged else None
         keyed = ("words", found.by_length), ("value", found.by)

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 import judges
-from judges.curating._shares import WriterErrors
-from judges.curating._tally import SHAPE
+from judges.curating._shares import BANDS, EDGES, WriterErrors
 from tests.benchmarks.timing import DATA
 
 SHARES = [0, 0.1, 0.3, 0.45, 0.7, 0.9, 1]
 ROWS = 500
+SHAPE = len(BANDS), len(EDGES) + 1
 
 
 def mixed(human, machine, share, n, rng):

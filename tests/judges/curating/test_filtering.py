@@ -25,7 +25,7 @@ from filelock import FileLock
 import embedstore
 import judges
 from embedstore import InputError
-from judges.curating import _workers
+from judges.curating import _judging
 from tests.judges.curating.shards import KINDS, captions, kept, run, samples, write_shards, write_tar
 
 VERDICTS = ["p_machine", "prediction", "declined_because"]
@@ -277,8 +277,8 @@ def test_an_output_outlives_its_input_and_a_folder_has_one_writer():
 def test_a_killed_run_leaves_whole_shards_and_no_process_and_resumes():
     write_shards(Path("in"), 60, 300)
     program = (
-        "from judges.curating import _workers; from embedstore_cli.main import main; "
-        "_workers._BYTES_WORTH_PROCESSES, _workers.cpu_count = 0, lambda: 2; main()"
+        "from judges.curating import _judging; from embedstore_cli.main import main; "
+        "_judging._BYTES_WORTH_PROCESSES, _judging.cpu_count = 0, lambda: 2; main()"
     )
     process = psutil.Popen(
         [sys.executable, "-c", program, "predict", "in", "--judge", "fast", "--keep", "human", "-o", "out/"],
@@ -314,8 +314,8 @@ def test_processes_and_a_dask_cluster_give_what_one_process_does(monkeypatch):
     with distributed.LocalCluster(n_workers=1, scheduler_kwargs={"dashboard": False}, **local) as cluster:
         assert outputs("cluster", "--scheduler", cluster.scheduler_address) == expected
         assert sum(cluster.scheduler.task_prefixes["lambda"].state_counts.values())
-    monkeypatch.setattr(_workers, "_BYTES_WORTH_PROCESSES", 0)
-    monkeypatch.setattr(_workers, "cpu_count", lambda: 2)
+    monkeypatch.setattr(_judging, "_BYTES_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(_judging, "cpu_count", lambda: 2)
     # With another thread running, the workers are started anew, and not forked.
     with ThreadPoolExecutor(1) as thread, pytest.warns(UserWarning, match=r"002\.parquet"):
         found = json.loads(thread.submit(judges.audit, "in", sample=30, by="model", on_error="skip").result().to_json())

@@ -257,7 +257,7 @@ def test_a_remote_shard_costs_at_most_eight_requests(bucket, relay, monkeypatch)
     rows = pd.DataFrame({"caption": captions(12), "noise": [os.urandom(50_000) for _ in range(12)]})
     for number in range(10):
         locate(f"{bucket}/in/{number}.parquet").write(rows.to_parquet(row_group_size=3))
-    monkeypatch.setattr("judges.curating._workers.cpu_count", lambda: 1)
+    monkeypatch.setattr("judges.curating._judging.cpu_count", lambda: 1)
     relay.requests = 0
     clean(f"{bucket}/in", output=f"{bucket}/out/")
     assert 0 < relay.requests <= 8 * 10
@@ -269,8 +269,8 @@ def test_a_remote_shard_costs_at_most_eight_requests(bucket, relay, monkeypatch)
 def test_an_interrupted_run_ends_without_a_traceback_or_a_draft():
     write_shards(Path("in"), 60, 300)
     program = (
-        "from judges.curating import _workers; from embedstore_cli.main import main; "
-        "_workers._BYTES_WORTH_PROCESSES, _workers.cpu_count = 0, lambda: 2; main()"
+        "from judges.curating import _judging; from embedstore_cli.main import main; "
+        "_judging._BYTES_WORTH_PROCESSES, _judging.cpu_count = 0, lambda: 2; main()"
     )
     process = subprocess.Popen([sys.executable, "-c", program, "predict", "in", "-o", "out/"], stderr=subprocess.PIPE)
     while not any(Path("out").glob("*.parquet")) and process.poll() is None:

@@ -9,7 +9,7 @@ import pytest
 import judges
 from embedstore import InputError
 from judges.classifiers._fast import NgramCounts
-from judges.curating import _contrast
+from judges.curating import _reference
 from tests.benchmarks.references import measure, mixture, read_sets
 from tests.judges.curating.test_filtering import in_empty_folder, visible  # noqa: F401
 
@@ -55,16 +55,16 @@ def test_drift_does_not_pass_for_machines(sets):
 def test_no_caption_is_scored_by_a_model_that_saw_it(sets, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        _contrast, "NgramCounts", lambda words, memory: seen.append(words[0]) or NgramCounts(words, memory)
+        _reference, "NgramCounts", lambda words, memory: seen.append(words[0]) or NgramCounts(words, memory)
     )
     people = sets["laion2b_alt_human"]
     # The data repeats captions of the reference in other letters, which a split by row would let a model recognise.
     data = [caption.upper() for caption in people[:300]] + people[1000:2000]
     judges.audit(as_table(data), reference=as_table(people[:1000]))
-    words = _contrast.split_words(data)
+    words = _reference.split_words(data)
     own = np.split(words.ids, words.counts.cumsum()[:-1])
     trained = [{tuple(each) for each in np.split(ids, counts.cumsum()[:-1])} for ids, counts in seen]
-    assert all(tuple(ids) not in trained[int(fold)] for ids, fold in zip(own, _contrast._folds(words), strict=True))
+    assert all(tuple(ids) not in trained[int(fold)] for ids, fold in zip(own, _reference._folds(words), strict=True))
     assert sum(tuple(ids) in each for ids in own for each in trained) > 2 * len(data)
 
 

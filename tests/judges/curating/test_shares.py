@@ -7,9 +7,8 @@ import pytest
 from scipy.stats import binomtest, norm
 
 import judges
-from judges.curating._shares import ReferenceErrors, Share, WriterErrors
-from judges.curating._tally import BANDS, EDGES, SHAPE
-from tests.benchmarks.audit import SHARES, mixed, with_writers_left_out
+from judges.curating._shares import BANDS, EDGES, ReferenceErrors, Share, WriterErrors
+from tests.benchmarks.audit import SHAPE, SHARES, mixed, with_writers_left_out
 
 TRAINING = judges.load("fast").training
 
@@ -79,5 +78,5 @@ def test_a_reference_is_weighted_to_the_data_s_lengths_and_doubted_if_it_cannot_
 
 def test_with_a_perfect_judge_a_sample_s_interval_is_wilson_s():
     for count in (0, 7, 50):
-        widened = Share(*[count / 50] * 3).widened_for_sample(50, 1e-9)
+        widened = Share(*[count / 50] * 3).widened(0, 50, 1e-9)
         assert widened[1:] == pytest.approx(tuple(binomtest(count, 50).proportion_ci(method="wilson")), abs=1e-6)
