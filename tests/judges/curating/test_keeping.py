@@ -126,7 +126,8 @@ def test_the_default_filter_limits_false_positives_and_says_what_it_caught():
     said = clean("short.csv").stderr
     assert pd.read_csv("out/short.csv")["caption"].tolist() == expected
     assert "--max-fpr 0.01" in said and "--reference" in said.splitlines()[-1]
-    assert "To catch more" not in clean(write_shards(Path("long")), output="long-out/").stderr
+    pd.DataFrame({"caption": [f"{PERSON} {PERSON}"]}).to_csv("long.csv")
+    assert "To catch more" not in clean("long.csv").stderr
 
 
 @pytest.mark.parametrize("target", ["pet", "is_pet", "number"])
