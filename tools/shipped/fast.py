@@ -21,7 +21,7 @@ from .captions import rivals, training_weights
 from .left_out import Role, calibration, error_state, left_out_scores, rounded
 
 KINDS = ("chat", "captioner")
-_ROLES = [Role(0, "chat", False, 0.42), Role(0, "chat", True, 0.7), Role(1, "captioner", False, 0.28)]
+_ROLES = [Role(0, "chat", False, 0.3), Role(0, "chat", True, 0.7), Role(1, "captioner", False, 0.28)]
 # What each regression adds to each kind's score: first those on n-grams, then those on how common they are.
 _MIX = np.array([[1, 0], [0, 1], [0.7, 0], [0, 1.5]])
 # The least counts of the classes of commonness. A rarer n-gram is left out of the file, which keeps it small.

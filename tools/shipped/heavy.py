@@ -35,7 +35,7 @@ _LENGTH_COLUMN = f"{_LOGPROBS}: log of tokens"
 # How many short texts of each set are embedded. The older sets, which hold many systems, give four times as many.
 _STATES_PER_SET, _STYLE_PER_SET, _STYLE_PER_MEASURED_SET = 500, 100, 180
 _LONG_PER_SET = 600
-_ROLES = [Role(0, "chat", False, 0.25), Role(1, "captioner", False, 0.08), Role(2, "chat", True, 0.7)]
+_ROLES = [Role(0, "chat", False, 0.16), Role(1, "captioner", False, 0.08), Role(2, "chat", True, 0.7)]
 
 
 class Term(NamedTuple):
@@ -51,7 +51,7 @@ TERMS = [
     Term(0, "ngrams", 2, 0.2),
     Term(0, _STATES, 2, 0.8),
     Term(0, _DECODER_STATES, 10, 0.6),
-    Term(0, _LOGPROBS, 10, 1.5),
+    Term(0, _LOGPROBS, 10, 2),
     Term(1, "ngrams", 2, 0.1),
     Term(1, _STATES, 10, 0.4),
     Term(1, _DECODER_STATES, 10, 0.3),
