@@ -60,12 +60,15 @@ def left_out_writers(left_out: Mapping[str, Any], label: str, band: int) -> list
 
 
 def caught_shares(left_out: Mapping[str, Any], cuts: np.ndarray) -> np.ndarray:
-    """For each band, the mean share of a left-out machine's captions whose log-odds are above that band's cut."""
+    """For each band, the share of left-out machines' captions whose log-odds are above that band's cut.
+
+    A writer counts as the root of its number of captions, so that neither the largest nor the smallest decide.
+    """
     shares = []
     for band, cut in enumerate(cuts):
         histograms = np.array([writer["histogram"] for writer in left_out_writers(left_out, "machine", band)])
-        below = (histograms.cumsum(axis=1) / histograms.sum(axis=1, keepdims=True)).mean(axis=0)
-        shares.append(1 - np.interp(cut, left_out["edges"], below[:-1]))
+        below = (histograms.cumsum(axis=1) / np.sqrt(histograms.sum(axis=1, keepdims=True))).sum(axis=0)
+        shares.append(1 - np.interp(cut, left_out["edges"], below[:-1] / below[-1]))
     return np.array(shares)
 
 

@@ -35,7 +35,7 @@ _LENGTH_COLUMN = f"{_LOGPROBS}: log of tokens"
 # How many short texts of each set are embedded. The older sets, which hold many systems, give four times as many.
 _STATES_PER_SET, _STYLE_PER_SET, _STYLE_PER_MEASURED_SET = 500, 100, 180
 _LONG_PER_SET = 600
-_ROLES = [Role(0, "chat", False, 0.16), Role(1, "captioner", False, 0.08), Role(2, "chat", True, 0.7)]
+_ROLES = [Role(0, "chat", False, 0.08, steepness=2), Role(1, "captioner", False, 0.08), Role(2, "chat", True, 0.7)]
 
 
 class Term(NamedTuple):
@@ -123,7 +123,7 @@ class Terms:
         """For each term, its axis and intercept as learned from these texts."""
         fitted = np.zeros((len(TERMS), self.values.shape[1]))
         for axis, term in zip(fitted, TERMS, strict=True):
-            (_, kind, long, _), (has_part, X) = _ROLES[term.score], self._parts[term.part]
+            (_, kind, long, *_), (has_part, X) = _ROLES[term.score], self._parts[term.part]
             rows = (learned & rivals(self.texts, kind) & (self.texts["long"] == long))[has_part].to_numpy()
             own, X, mean, scale = self.texts[has_part][rows], X[rows], np.zeros(X.shape[1]), 1.0
             if not sparse.issparse(X):

@@ -34,13 +34,15 @@ class Role(NamedTuple):
     """What a score does: it finds one ``kind`` of machine, in long captions or in short ones.
 
     ``odds`` multiply its calibrated odds. They share the short captions between the kinds, and they lean towards
-    people, since a set of plain describers is flagged far more often than the mean of all sets.
+    people, since a set of plain describers is flagged far more often than the mean of all sets. ``steepness``
+    multiplies its slopes, where the real judge is surer than those that lacked a quarter of the writers.
     """
 
     score: int
     kind: str
     long: bool
     odds: float
+    steepness: float = 1
 
 
 def left_out_scores(texts: pd.DataFrame, scores_of: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
@@ -59,10 +61,11 @@ def calibration(texts: pd.DataFrame, scores: np.ndarray, roles: Sequence[Role]) 
     """A line for each score and length, learned from the shippable texts."""
     knots = np.concatenate(list(_KNOTS.values()))
     slopes, offsets = np.zeros((len(knots), scores.shape[1])), np.full((len(knots), scores.shape[1]), float(_SILENT))
-    for column, kind, long, odds in roles:
+    for column, kind, long, odds, steepness in roles:
         rows = rivals(texts, kind) & (texts["long"] == long) & (texts["use"] == "ship")
         own = np.isin(knots, _KNOTS[long])
         slopes[own, column], offsets[own, column] = _lines(texts[rows], scores[rows, column], _KNOTS[long])
+        slopes[own, column] *= steepness
         offsets[own, column] += np.log(odds)
     return LengthCalibration(knots, slopes, offsets)
 

@@ -259,7 +259,7 @@ assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", program, folder / "train.zarr", tmp_path / "j"], capture_output=True)
     assert not done.returncode, done.stderr
-    assert done.stdout.count(b",machine\r\n") > 50
+    assert done.stdout.count(b",machine,\r\n") > 50
 
 
 @pytest.mark.slow

@@ -243,5 +243,6 @@ def test_the_expected_catch_is_that_of_the_left_out_machines(fast):
     machines = [e for e in fast.training["left_out"]["writers"] if (e["label"], e["band"]) == ("machine", 1)]
     words = np.array([10, 100])
     usual, limited = (fast.expected_catch(fast.rule(max_fpr=limit), words) for limit in (None, 0.01))
-    assert usual[0] == pytest.approx(np.mean([e["flagged"] / e["n"] for e in machines]))
+    flagged, sizes = np.array([(e["flagged"], e["n"]) for e in machines]).T
+    assert usual[0] == pytest.approx(np.average(flagged / sizes, weights=np.sqrt(sizes)))
     assert (limited < usual).all() and limited[0] < 0.5 < limited[1]
