@@ -56,7 +56,7 @@ def main() -> None:
     try:
         sys.exit(commands.main(prog_name="embedstore", standalone_mode=False))
     except click.ClickException as error:
-        error.message = without_secrets(error.message)
+        vars(error).update(message=without_secrets(error.message))
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:

@@ -71,14 +71,15 @@ def _info(entry: dict[str, Any]) -> ObjectInfo:
 def _resolved(url: Url, version: ObjectInfo) -> str | Path:
     """The address of a large file. Any other has at most 10 MB, and is downloaded, as the resolver serves it itself."""
     if _entry(url)["lfs"]:
-        options = {"headers": {"Accept": "*/*"}, "retry_on_errors": True}  # or Xet storage would only describe it
-        return _ask(url, lambda hub: get_hf_file_metadata(hub.url(str(url)), **options).location)
+        # Without this header, a file in Xet storage is described and not redirected.
+        resolve = partial(get_hf_file_metadata, headers={"Accept": "*/*"}, retry_on_errors=True)
+        return _ask(url, lambda hub: resolve(hub.url(str(url))).location)
     place = _ask(url, lambda hub: hub.resolve_path(str(url)))
     download = partial(hf_hub_download, place.repo_id, place.path_in_repo, repo_type="dataset", revision=place.revision)
     return Path(_ask(url, lambda _: download()))
 
 
-def _ask(url: Url, request: Callable[[HfFileSystem], Any], waits: tuple[float, ...] = _WAITS) -> Any:
+def _ask(url: Url, request: Callable[[Any], Any], waits: tuple[float, ...] = _WAITS) -> Any:
     """Call ``request`` with the hub, and replace its errors, whose types differ between its versions, by ours."""
     try:
         return request(HfFileSystem())

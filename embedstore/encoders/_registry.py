@@ -114,6 +114,8 @@ class Request:
         identity = {"feature": self.kind, **feature.identity}
         if reads_captions:
             identity["normalisation"] = NORMALISATION if normalise else "none"
+        if (framing := feature.encoder.framing) and framing.decoding != "original":
+            identity["decoding"] = framing.decoding
         layout = feature.layout
         if self.token_dims is not None:
             if layout.positions is None or not layout.entry_shape:

@@ -24,6 +24,7 @@ from ..store._forms import WRITE_THREADS
 from ..store._writer import Staged, Staging
 
 T = TypeVar("T")
+_STAGES = ("planning", "loading", "decoding", "model", "writing")
 # Takes a staged block, after the number of its wave and the name of its feature.
 Keep = Callable[[int, str, Staged], object]
 # An offset, and the view of a batch that belongs there.
@@ -63,7 +64,7 @@ class Stopwatch:
     def __init__(self) -> None:
         # Called with the number of items each time that some are done.
         self.advance: Callable[[int], object] = lambda count: None
-        self.seconds = defaultdict(float, dict.fromkeys(("planning", "loading", "decoding", "model", "writing"), 0))
+        self.seconds = defaultdict(float, dict.fromkeys(_STAGES, 0.0))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

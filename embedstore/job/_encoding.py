@@ -81,23 +81,30 @@ def encode(
 
 
 def feature_names(features: str | Sequence[str]) -> list[str]:
-    if not len(features):
-        raise InputError('`features` names no feature. Give one or more, such as "ngrams".')
-    return [features] if isinstance(features, str) else list(features)
+    names = [features] if isinstance(features, str) else list(features)
+    if not names or not all(name and isinstance(name, str) for name in names):
+        raise InputError(f'`features` names no feature in {features!r}. Give one or more, such as "ngrams".')
+    return names
 
 
 def as_table(data: Any, encoding: str | None = None, texts: bool = True) -> Table:
     """The rows that `encode`'s first argument stands for. Unless ``texts`` are read, strings in a list are paths."""
-    rows = as_frame(data).reset_index(drop=True) if is_frame(data) else None
-    if rows is None and isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping):
+    if is_frame(data) and are_photos((rows := as_frame(data)).get("image")):
+        # The other columns are read as usual, with each photo's number standing in for it.
+        table = Inputs(rows.assign(image=np.arange(len(rows))), check_labels=False).table()
+        table.rows["image"] = rows["image"].to_numpy()[table.rows["image"].astype(int)]
+        return table
+    if isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping) and not is_frame(data):
         data = data.to_pylist() if hasattr(data, "to_pylist") else list(data)
-        if are_photos(data):
-            rows = pd.DataFrame({"image": pd.Series(data, dtype=object)})
-        elif texts and not (data and (isinstance(data[0], os.PathLike) or is_frame(data[0]))):
-            rows = pd.DataFrame({"caption": _texts(data)}, dtype=str)
-    if rows is None or (is_frame(data) and not are_photos(rows.get("image"))):
-        return Inputs(data, encoding=encoding, check_labels=False).table()
-    return Table.of([Piece(rows, np.arange(len(rows)), DATAFRAME)])
+        if are_photos(data) or not (data or texts):
+            return _table_of("image", pd.Series(data, dtype=object))
+        if texts and not (data and (isinstance(data[0], os.PathLike) or is_frame(data[0]))):
+            return _table_of("caption", pd.Series(_texts(data), dtype=str))
+    return Inputs(data, encoding=encoding, check_labels=False).table()
+
+
+def _table_of(name: str, column: pd.Series) -> Table:
+    return Table.of([Piece(column.to_frame(name), np.arange(len(column)), DATAFRAME)])
 
 
 def _texts(cells: list[Any]) -> list[str]:

@@ -50,8 +50,8 @@ class RowPhotos:
     def __init__(
         self, table: Table, folders: Sequence[Location], stored: np.ndarray, needed: np.ndarray, named: np.ndarray
     ) -> None:
-        self._table, self._folders, encoded = table, check_folders(folders or table.folders), stored.any(axis=1)
-        in_memory = are_photos(table.rows["image"])
+        self._table, self._folders = table, check_folders(folders or table.folders)
+        encoded, in_memory = np.count_nonzero(stored, axis=1) > 0, are_photos(table.rows["image"])
         self._of_row, names = pd.factorize(np.arange(len(table.rows)) if in_memory else as_text(table.rows["image"]))
         self._names, self._digests = names.tolist(), np.zeros((len(names), 16), np.uint8)
         self._digests[self._of_row[encoded]] = stored[encoded]

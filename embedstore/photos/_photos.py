@@ -234,15 +234,15 @@ def each_photo(work: Callable[[T], R], photos: Sequence[T]) -> Iterator[R]:
 class Framing:
     """A model's square input: the photo's short side scaled to ``scale`` and cropped, or all of it squashed.
 
-    A subclass may set ``decoding``. ``"draft"`` decodes a large JPEG at a half, a quarter or an eighth of its size,
-    which is several times as fast. ``"original"`` takes 16-bit grey to run up to 65,535, as the first stores did.
+    With ``decoding="original"``, 16-bit grey runs up to 65,535, as in the first stores. ``"full"`` scales it by the
+    bits that it uses. ``"draft"`` also decodes a large JPEG at a fraction of its size, several times as fast.
     """
 
     size: int
     scale: int
     squash: bool
     interpolation: str
-    decoding = "full"
+    decoding: str = "original"
 
     def __call__(self, photo: Photo) -> np.ndarray:
         """Decode a photo into a uint8 array of shape ``(size, size, 3)``."""

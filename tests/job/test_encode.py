@@ -40,6 +40,7 @@ def test_every_text_keeps_its_row():
     assert words.tolist() == [0, 0, 1, 2, 0, 3]
     assert not encode(["?", ""], "words")["words"].any()
     assert encode([], "fake")["fake"].shape == (0, 12, 8)
+    assert encode([], "fake-photo")["fake-photo"].shape == (0, 3)
 
 
 def test_files_are_not_taken_for_texts(tmp_path, monkeypatch):
@@ -57,7 +58,7 @@ def test_photos_in_memory(kind, form):
 
 
 def test_pairs_in_memory():
-    arrays = encode(pd.DataFrame({"caption": TEXTS[:9], "image": PHOTOS}), ["fake", "fake-photo"])
+    arrays = encode(pd.DataFrame({"TEXT": TEXTS[:9], "image": PHOTOS}), ["fake", "fake-photo"])
     assert arrays["fake-photo"].tolist() == COLOURS
     np.testing.assert_array_equal(arrays["fake"], fakes.expected(TEXTS[:9]))
 

@@ -1,13 +1,14 @@
 import base64
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
-from embedstore import InputError
+from embedstore import InputError, embed, register_encoder
 from embedstore.photos._photos import Framing, PhotoFolders, find_photo, quiet_decoding
 
-FRAME = Framing(8, 8, False, "nearest")
+FRAME = Framing(8, 8, False, "nearest", "full")
 GREY = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4
 
 
@@ -100,21 +101,26 @@ def test_where_a_name_leads(tmp_path):
 
 
 class Drafting(Framing):
-    decoding = "draft"
-
     def framed(self, image):
         return image.size
-
-
-class Original(Framing):
-    decoding = "original"
 
 
 @pytest.mark.parametrize("bits", [8, 9, 12, 14, 16])
 def test_deep_grey_is_scaled_by_the_bits_that_it_uses(tmp_path, bits):
     deep = GREY.astype(np.uint16) << bits - 8
     np.testing.assert_array_equal(framed(Image.fromarray(deep), tmp_path / "a.png")[..., 0], GREY)
-    np.testing.assert_array_equal(Original(8, 8, False, "nearest")(find_photo("a.png", [tmp_path]))[..., 0], deep >> 8)
+    np.testing.assert_array_equal(Framing(8, 8, False, "nearest")(find_photo("a.png", [tmp_path]))[..., 0], deep >> 8)
+
+
+def test_a_feature_from_before_deep_grey_was_scaled_grows_as_it_was_made(tmp_path):
+    for number in range(2):
+        Image.fromarray(np.full((8, 8), 4000 + number, np.uint16)).save(tmp_path / f"{number}.png")
+    register_encoder("shade", lambda images: [np.max(image) for image in images], captions=False, image_size=2)
+    rows, path = pd.DataFrame({"image": ["0.png", "1.png"]}), tmp_path / "s.zarr"
+    store = embed(rows[:1], path, ["shade:name=old,decoding=original", "shade"], images=tmp_path)
+    assert store.records["old"].identity == {"feature": "shade", "version": "1", "shape": [1], "image size": 2}
+    store = embed(rows, path, ["shade:name=old", "shade"], images=tmp_path)
+    assert np.asarray(store["old+shade"]).tolist() == [[4000 >> 8, 4000 >> 4]] * 2
 
 
 @pytest.mark.parametrize(
@@ -123,7 +129,7 @@ def test_deep_grey_is_scaled_by_the_bits_that_it_uses(tmp_path, bits):
 )
 def test_a_draft_keeps_the_shape_and_three_pixels_for_one(tmp_path, size, decoded):
     Image.new("RGB", size).save(tmp_path / "a.jpg")
-    assert Drafting(8, 8, False, "bicubic")(find_photo("a.jpg", [tmp_path])) == (decoded or size)
+    assert Drafting(8, 8, False, "bicubic", "draft")(find_photo("a.jpg", [tmp_path])) == (decoded or size)
 
 
 @pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"])

@@ -34,7 +34,8 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
         raise InputError(f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained.")
     seed = options.number("seed", 0, 0, 2**32 - 1)
     pieces = subword_files(options, "subwords", "subwords-revision")
-    encoder = CombinedEncoder(files, "combined_vit:CombinedModel", pieces, size, patch, patches, seed, normalise)
+    settings = (size, patch, patches, seed, options.revised("decoding", "full", "original"))
+    encoder = CombinedEncoder(files, "combined_vit:CombinedModel", pieces, *settings, normalise)
     layout = Layout((width,), "float16", encoder.fixed_tokens + TEXT_POSITIONS, trailing=1)
     identity = {**files.identity, "subwords": pieces.identity, "size": size, "patches": patches, "seed": seed}
     return Feature(encoder, layout, identity)
@@ -59,6 +60,7 @@ class CombinedEncoder(TorchEncoder):
     patch: int
     patches: str
     seed: int
+    decoding: str
     normalise: bool = True
 
     @property
@@ -68,7 +70,7 @@ class CombinedEncoder(TorchEncoder):
 
     @property
     def framing(self) -> Framing:
-        return _Squashed(self.size, self.size, squash=True, interpolation="bilinear")
+        return _Squashed(self.size, self.size, squash=True, interpolation="bilinear", decoding=self.decoding)
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         return subword_ids(list(map(without_surrogates, captions)), self.subwords).cut_to(TEXT_POSITIONS)

@@ -32,12 +32,11 @@ class QuickFraming(Framing):
 
     crop: str
     resizing: str
-    decoding: str = "original"
 
     @property
     def identity(self) -> dict[str, Any]:
         """Its part of a feature's identity. The original settings go unnamed, as they do in old stores."""
-        settings, original = asdict(self), {"crop": "round", "resizing": "pillow", "decoding": "original"}
+        settings, original = asdict(self), {"crop": "round", "resizing": "pillow"}
         preprocessing = {key: settings[key] for key in ("size", "scale", "squash", "interpolation")}
         return {"preprocessing": preprocessing} | {k: settings[k] for k in original if settings[k] != original[k]}
 
@@ -116,7 +115,7 @@ def _own_framing(files: ModelFiles) -> OwnFraming | None:
         return None
     shapes = {own.shape for _, own in pairs}
     size = max(max(shapes))
-    return OwnFraming(size, size, True, frame.interpolation, files=files, varies=len(shapes) > 1)
+    return OwnFraming(size, size, True, frame.interpolation, "full", files=files, varies=len(shapes) > 1)
 
 
 @lru_cache(maxsize=8)

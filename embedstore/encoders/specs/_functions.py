@@ -48,13 +48,13 @@ class FunctionEncoder(Encoder):
     settings: tuple[Any, ...] = ()
     normalise: bool = True
     reads_captions: bool = True
-    image_size: int | None = None
+    frame: Framing | None = None
     most_ids: int | None = None
     row_cost: int | None = None
 
     @property
     def framing(self) -> Framing | None:
-        return Framing(self.image_size, self.image_size, True, "bicubic") if self.image_size else None
+        return self.frame
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         captions = list(map(without_surrogates, captions))
@@ -78,7 +78,7 @@ class FunctionEncoder(Encoder):
         text = items.ids.astype("<i4").tobytes().decode("utf-32-le")
         captions = [text[start:end] for start, end in pairwise([0, *np.cumsum(items.counts).tolist()])]
         inputs: list[Any] = [captions] if self.reads_captions else []
-        if self.image_size:
+        if self.frame:
             inputs.append([Image.fromarray(photo) for photo in pixels])
         return self.function(*inputs, *self.settings)
 
@@ -140,8 +140,10 @@ class UserSpec:
     version: str
 
     def __call__(self, options: Options, normalise: bool) -> Feature:
-        encoder = FunctionEncoder(_UserFunction(self), (), normalise, self.reads_captions, self.image_size)
-        photos = [np.full((self.image_size, self.image_size, 3), 128, np.uint8)] if self.image_size else []
+        size = self.image_size
+        frame = Framing(size, size, True, "bicubic", options.revised("decoding", "full", "original")) if size else None
+        encoder = FunctionEncoder(_UserFunction(self), (), normalise, self.reads_captions, frame)
+        photos = [np.full((size, size, 3), 128, np.uint8)] if size else []
         shape = encoder.values(encoder.tokenise(["a dog on a beach"])[0], photos).shape[1:]
         identity = {"version": self.version, "shape": list(shape), "image size": self.image_size}
         return Feature(replace(encoder, function=_UserFunction(self, shape)), Layout(shape, "float32"), identity)
