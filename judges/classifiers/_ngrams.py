@@ -127,9 +127,8 @@ class NgramWeights:
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], prefix: str = "") -> Self:
-        return cls(
-            *(state[prefix + name] for name in ("slots", "weights", "intercepts")), state.get(prefix + "unlisted")
-        )
+        slots, weights, intercepts = (state[prefix + name] for name in ("slots", "weights", "intercepts"))
+        return cls(slots, weights, intercepts, state.get(prefix + "unlisted"))
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, ...]]:
         return NgramWeights, (self.slots, self.weights, self.intercepts, self.unlisted)
