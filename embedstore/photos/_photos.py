@@ -116,10 +116,11 @@ class PhotoFolders:
             return self._in_archive(path)
         if files := self._in_archive(path) or self._by_path(path) or self._by_path_end(path):
             return files
-        loose = f"id {stem(path)}" if is_id(path) else f"coco {stem(path)}" if is_coco(path) else _caseless(path)
+        kind = "id" if is_id(path) else "coco" if is_coco(path) else ""
+        loose = f"{kind} {stem(path)}" if kind else plain_path(path).casefold()
         with self._lock:
             files = self._listed("*").get(loose) or self._listed("*/*").get(loose) or []
-            return files or self._members.get(loose if is_id(path) else member_name(path), [])
+            return files or self._members.get(loose if kind == "id" else member_name(path), [])
 
     def _in_archive(self, path: str) -> list[PhotoFile]:
         """Find a path that runs through an archive in the folders, or that is in an archive given as a folder."""
@@ -129,7 +130,7 @@ class PhotoFolders:
             for slash in re.finditer("(?<=[^/])/", path)
             if (archive := self._archive_at(folder / path[: slash.start()]))
         ]
-        for archive in [] if places else self._archives:
+        for archive in self._archives if self._archives and not (places or self._by_path(path)) else ():
             # The path may start with the archive's name, and with the folders above it.
             above, name, member = f"/{path}".rpartition(f"/{archive.path.name}/")
             if str(archive.path).replace("\\", "/").endswith(f"{above}{name}".rstrip("/")):
@@ -169,7 +170,7 @@ class PhotoFolders:
             for name in sorted(matching(folder, pattern)):
                 if is_photo((file := folder / name).name):
                     coco = [f"coco {stem(name)}"] if is_coco(file.name) else []
-                    for key in (f"id {stem(name)}", _caseless(name), *coco):
+                    for key in (f"id {stem(name)}", plain_path(name).casefold(), *coco):
                         listing[key].append(file)
         return listing
 
@@ -253,11 +254,11 @@ class Framing:
         short = min(image.size)
         width, height = (self.scale if self.squash else int(self.scale * side / short) for side in image.size)
         left, top = self.margin(width), self.margin(height)
-        method = Image.Resampling[self.interpolation.upper()]
         if width * height <= 16 * self.scale**2:
             return self.resized(image, width, height)[top : top + self.size, left : left + self.size]
         # A thin strip could take gigabytes at that scale, so only the part that is kept is resized.
         kept = np.array([[left, top], [left + self.size, top + self.size]]) / (width, height) * image.size
+        method = Image.Resampling[self.interpolation.upper()]
         return np.asarray(image.resize((self.size, self.size), method, tuple(kept.ravel())))
 
     def margin(self, side: int) -> int:
@@ -296,10 +297,6 @@ def quiet_decoding() -> Iterator[None]:
             yield
     finally:
         PngImagePlugin.MAX_TEXT_CHUNK = usual
-
-
-def _caseless(path: str) -> str:
-    return f"file {plain_path(path).casefold()}"
 
 
 def _decode(photo: Photo, least: Callable[[int, int], tuple[int, int]], stretch: bool = True) -> Image.Image:

@@ -30,7 +30,12 @@ from embedstore.text._captions import normalise
 from .timing import DATA
 
 # The size of the photos, how many there are, and how many of those differ in their pixels.
-PHOTOS = {"640 px": ((640, 480), 1500, 100), "12 MP": ((4032, 3024), 64, 8)}
+# Each kind's size, its number of files and of different mosaics, and the size of a mosaic's tiles.
+PHOTOS = {
+    "640 px": ((640, 480), 1500, 100, (320, 240)),
+    "12 MP": ((4032, 3024), 64, 8, (320, 240)),
+    "12 MP, smooth": ((4032, 3024), 64, 8, (2016, 1512)),
+}
 
 
 def least_seconds(clock, turns, *sides):
@@ -67,22 +72,22 @@ def ngrams(size=5000):
     compare_ngrams("15 captions as one", [" ".join(captions[row : row + 15]) for row in range(0, len(captions), 15)])
 
 
-def mosaic(size, tiles):
+def mosaic(size, tiles, tile):
     image = Image.new("RGB", size)
-    for top in range(0, size[1], 240):
-        for left in range(0, size[0], 320):
-            image.paste(Image.open(next(tiles)).convert("RGB").resize((320, 240)), (left, top))
+    for top in range(0, size[1], tile[1]):
+        for left in range(0, size[0], tile[0]):
+            image.paste(Image.open(next(tiles)).convert("RGB").resize(tile), (left, top))
     image.save(file := io.BytesIO(), "jpeg", quality=90)
     return file.getvalue()
 
 
 def made_photos(folder, kind):
     """The folder of loose photos and their tar. Each file has other bytes behind its end marker, so none repeats."""
-    (size, count, n_mosaics), loose, tar = PHOTOS[kind], Path(folder, kind), Path(folder, f"{kind}.tar")
+    (size, count, n_mosaics, tile), loose, tar = PHOTOS[kind], Path(folder, kind), Path(folder, f"{kind}.tar")
     if not tar.exists():
         loose.mkdir(parents=True)
         tiles = iter(2 * sorted((DATA / "coco/images").iterdir()))
-        mosaics = [mosaic(size, tiles) for _ in range(n_mosaics)]
+        mosaics = [mosaic(size, tiles, tile) for _ in range(n_mosaics)]
         with tarfile.open(tar, "w") as archive:
             for number in range(count):
                 (file := loose / f"{number:06}.jpg").write_bytes(mosaics[number % n_mosaics] + str(number).encode())
@@ -112,8 +117,9 @@ def with_embedstore(path):
     shutil.rmtree(store.parent)
 
 
-def photos(folder="photos"):
-    for kind, (_, count, _) in PHOTOS.items():
+def photos(folder="photos", *kinds):
+    for kind in kinds or PHOTOS:
+        count = PHOTOS[kind][1]
         for form, path in zip(("loose", "in a tar"), made_photos(folder, kind), strict=True):
             sides = (lambda path=path, side=side: side(path) for side in (with_embedstore, with_timm))
             fast, slow = count / least_seconds(time.perf_counter, 2, *sides)
