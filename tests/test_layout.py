@@ -30,3 +30,7 @@ def test_no_code_reads_another_object_s_private_attribute():
         if ast.unparse(node.value) not in own and node.attr not in named_tuples
     ]
     assert found == []
+
+
+def test_the_changelog_starts_with_this_version():
+    assert (ROOT / "CHANGELOG.md").read_text().split("\n## ")[1].split()[0] == import_module("embedstore").__version__
