@@ -1,5 +1,6 @@
 """``evaluate``, from its arguments to its outputs. It stands above both the evaluation and its report."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,6 @@ from itertools import product
 
 import numpy as np
 from joblib import cpu_count
-from pandas.api.types import is_list_like
 
 from embedstore import InputError, Store
 from embedstore._arrays.ranges import whole_number
@@ -20,7 +20,7 @@ from embedstore.table._writing import write_csv
 from .classifiers._base import DEFAULT_MEMORY, memory_budget
 from .evaluation._evidence import cell_evidence, ranked
 from .evaluation._fitting import Cell, Grid
-from .evaluation._result import CellName, Evaluation, describe, find_pairs
+from .evaluation._result import CellName, Evaluation, find_pairs
 from .evaluation._study import Study
 from .training._arguments import Sizes, checked_output, open_store, pca_sizes
 from .training._estimators import Judges, can_be_saved, make_classifier, name_judges, regresses
@@ -155,10 +155,9 @@ def evaluate(
     if report is not None:
         from .report._page import write_report  # slow to import, so only when asked; but before the work
     named = name_judges(judges)
-    listed = list(features) if is_list_like(features) else [] if features is None else [features]
-    for feature in listed:
-        stores[0].parts(feature)  # refuses an unknown one
-    features = list(dict.fromkeys(listed)) or default_features(stores, list(named.values()))
+    listed = features if isinstance(features, Iterable) and not isinstance(features, str) else [features]
+    stored = [name for name in listed if name is not None and stores[0].parts(name)]  # `parts` refuses any other
+    features = list(dict.fromkeys(stored)) or default_features(stores, list(named.values()))
 
     # 2. Choose the rows, split them, and list the cells with their classifiers.
     selection = select(stores, target, group, where, split, positive, regresses(named.values()))
@@ -185,14 +184,13 @@ def evaluate(
     notes = study.notes(features) + [f"Left out {c}: {grid.failures[c]}" for c in cells if c not in evidence]
     if thesis:
         notes.append("As in the thesis, classes are unweighted and columns are standardised before PCA.")
-    document = describe(study, evidence, tested, pairs, notes)
-    result = Evaluation(document, selection, evidence, tested)
+    result = Evaluation(study, evidence, tested, pairs, notes)
 
     # 4. Write the files that were asked for.
     if predictions is not None:
         write_csv(result.predictions, outputs["predictions"])
     if report is not None:
-        write_report(document, study, ranked(evidence.values()), outputs["report"], folders)
+        write_report(json.loads(result.to_json()), study, ranked(evidence.values()), outputs["report"], folders)
     if save is not None:
         rows = where if test is None else np.isin(range(len(stores[0])), selection.table.index)
         train_alike = partial(train, target=target, group=group, where=rows, split=split, positive=positive, seed=seed)

@@ -69,6 +69,9 @@ class _Fit:
     approximate_pca: bool
     records: Any  # None, or an array with the fields of an outcome
 
+    def outcome(self) -> Outcome:
+        return Outcome(self.split, *(self.records[name] for name in Outcome._fields[1:]))
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -84,15 +87,15 @@ class Grid:
 
     def fit(self, progress: bool) -> dict[Cell, list[Outcome]]:
         """The outcomes of each cell that can run, on each split. Every feature is checked before the first fit."""
-        waiting = [self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)]
-        fits = {cell: self._plan(cell, features) for features in waiting for cell in self._cells_of(features.name)}
+        features = {name: self._prepare(name) for name in dict.fromkeys(cell.feature for cell in self.cells)}
+        fits = {cell: self._plan(cell, features[cell.feature]) for cell in self.cells if cell not in self.failures}
         missing = [fit for own in fits.values() for fit in own if fit.records is None]
         with tqdm(total=len(missing), unit="fit", disable=None if progress else True, leave=False) as bar:
-            while waiting:  # a feature is dropped when done, and with it its Gram matrix
-                bar.set_description(name := waiting[0].name)
-                for _ in self._fit_feature(waiting.pop(0), [fit for fit in missing if fit.cell.feature == name]):
+            for name in list(features):  # each is dropped when done, and with it its Gram matrix
+                bar.set_description(name)
+                for _ in self._fit_feature(features.pop(name), [fit for fit in missing if fit.cell.feature == name]):
                     bar.update()
-        outcomes = {cell: [*map(_outcome, fits[cell])] for cell in self.cells if cell not in self.failures}
+        outcomes = {cell: [fit.outcome() for fit in own] for cell, own in fits.items() if cell not in self.failures}
         if not outcomes:
             raise self.failures[next(iter(self.cells))]
         for cell in outcomes:
@@ -116,19 +119,17 @@ class Grid:
         formats = [(y.dtype, y.shape[1:]), (precision, self.study.target.score_shape), float, bool, bool]
         return np.dtype(list(zip(Outcome._fields[1:], formats, strict=True)), align=True)
 
-    def _cells_of(self, feature: str) -> list[Cell]:
-        return [cell for cell in self.cells if cell.feature == feature and cell not in self.failures]
-
     def _prepare(self, feature: str) -> SplitFeatures:
         X, rows, task = self.study.read(feature), [s.train for s in self.study.all_splits], self.study.target.task
-        for cell in self._cells_of(feature):
+        cells = [cell for cell in self.cells if cell.feature == feature]
+        for cell in cells:
             try:
                 check_fit(self.cells[cell], task, feature, X, cell.pca, min(map(len, rows)), self.memory)
             except InputError as error:
                 self.failures[cell] = error
-        sizes = [cell.pca for cell in self._cells_of(feature) if cell.pca]
-        gram = any(self.cells[cell].uses_gram for cell in self._cells_of(feature))
-        return SplitFeatures(feature, X, rows, self.study.n_classes, sizes, self.standardize, self.memory, gram)
+        cells = [cell for cell in cells if cell not in self.failures]
+        sizes, gram = [cell.pca for cell in cells if cell.pca], any(self.cells[cell].uses_gram for cell in cells)
+        return SplitFeatures(X, rows, self.study.n_classes, sizes, self.standardize, self.memory, gram)
 
     def _plan(self, cell: Cell, features: SplitFeatures) -> list[_Fit]:
         """A cell's fit on each split, with whatever records the cache has for it."""
@@ -204,10 +205,6 @@ class Grid:
             records["predicted"][run] = predicted
             records["probabilities"][run] = np.nan if probabilities is None else probabilities[chosen]
         return records
-
-
-def _outcome(fit: _Fit) -> Outcome:
-    return Outcome(fit.split, *(fit.records[name] for name in Outcome._fields[1:]))
 
 
 def _digest(*values: object) -> str | None:

@@ -1,4 +1,4 @@
-"""``Evaluation``, which ``evaluate`` returns: the JSON document behind it, and the ways to name one of its cells."""
+"""``Evaluation``, which ``evaluate`` returns, and the ways to name one of its cells."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,6 @@ import pandas as pd
 
 from embedstore import InputError
 
-from ..training._selection import Selection
 from ..training._target import Task
 from ._evidence import Evidence, describe_winner, difference
 from ._fitting import Cell, Outcome
@@ -68,12 +67,40 @@ class Evaluation:
     """
 
     def __init__(
-        self, document: Figures, selection: Selection, evidence: dict[Cell, Evidence], on_test: Evidence | None
+        self, study: Study, cells: dict[Cell, Evidence], on_test: Evidence | None, pairs: list[_Pair], notes: list[str]
     ) -> None:
-        self._document, self._selection, self._evidence = document, selection, evidence
-        self.results, self.baseline, self.shortcuts = document["results"], document["baseline"], document["shortcuts"]
-        self.best, self.warnings, self.notes = document["best"], document["warnings"], document["notes"]
-        self._trials = [(each.cell, trial) for each in (*evidence.values(), on_test) if each for trial in each.trials]
+        """``on_test`` is the winner's evidence on the test rows, if ``study`` compares the cells on val rows."""
+        selection, target, n_scored = study.selection, study.target, [len(split.test) for split in study.splits]
+        self._selection, self._evidence = selection, cells
+        self._trials = [(each.cell, trial) for each in (*cells.values(), on_test) if each for trial in each.trials]
+        self.results: list[Figures] = [each.figures | {"shortcuts": []} for each in cells.values()]
+        self.best, self.baseline = describe_winner(study, list(cells.values()), on_test), _baseline(study)
+        self.shortcuts, warnings = find_shortcuts(study, self.results) if target.task is Task.CLASS else ({}, [])
+        self.warnings, self.notes = selection.warnings + warnings, notes
+        self._document = {
+            "results": self.results,
+            "best": self.best,
+            "baseline": self.baseline,
+            "notes": notes,
+            "warnings": self.warnings,
+            "shortcuts": self.shortcuts,
+            "comparisons": [difference(cells[a], cells[b]) for a, b in pairs if a in cells and b in cells],
+            "target": target.column,
+            "classes": target.classes,
+            "multilabel": target.task is Task.LABELS,
+            "positive_class": target.classes[1] if target.is_binary else target.positive,
+            "n_rows": len(selection.table),
+            "n_blank": selection.n_blank,
+            "group": selection.grouped_by,
+            "n_groups": int(selection.groups.max()) + 1,
+            "seed": study.seed,
+            "split": selection.split_column,
+            "test": str(selection.stores[1].path) if selection.stores[1:] else None,
+            "n_train": [len(split.train) for split in study.splits],
+            "n_val": n_scored if on_test else None,
+            "n_test": [len(trial.split.test) for trial in on_test.trials] if on_test else n_scored,
+            "seen_captions": study.seen_shares,
+        }
 
     def compare(self, a: CellName, b: CellName) -> dict[str, Any]:
         """Return the difference between two cells, with paired 95% intervals.
@@ -132,62 +159,17 @@ class Evaluation:
         return pd.concat([pd.DataFrame(keys).astype({"pca": "Int64"}), own, pd.DataFrame(verdicts)], axis=1)
 
 
-def describe(
-    study: Study, cells: dict[Cell, Evidence], on_test: Evidence | None, pairs: list[_Pair], notes: list[str]
-) -> Figures:
-    """Return each cell's figures, the winner, the baseline and shortcuts to hold them against, and the run's settings.
-
-    ``on_test`` is the winner's evidence on the test rows, if ``study`` compares the cells on val rows.
-    """
-    selection, target, n_scored = study.selection, study.target, [len(split.test) for split in study.splits]
-    results = [each.figures | {"shortcuts": []} for each in cells.values()]
-    shortcuts, warnings = find_shortcuts(study, results) if target.task is Task.CLASS else ({}, [])
-    return {
-        "results": results,
-        "best": describe_winner(study, list(cells.values()), on_test),
-        "baseline": _baseline(study),
-        "notes": notes,
-        "warnings": selection.warnings + warnings,
-        "shortcuts": shortcuts,
-        "comparisons": [difference(cells[a], cells[b]) for a, b in pairs if a in cells and b in cells],
-        "target": target.column,
-        "classes": target.classes,
-        "multilabel": target.task is Task.LABELS,
-        "positive_class": target.classes[1] if target.is_binary else target.positive,
-        "n_rows": len(selection.table),
-        "n_blank": selection.n_blank,
-        "group": selection.grouped_by,
-        "n_groups": int(selection.groups.max()) + 1,
-        "seed": study.seed,
-        "split": selection.split_column,
-        "test": str(selection.stores[1].path) if selection.stores[1:] else None,
-        "n_train": [len(split.train) for split in study.splits],
-        "n_val": n_scored if on_test else None,
-        "n_test": [len(trial.split.test) for trial in on_test.trials] if on_test else n_scored,
-        "seen_captions": _seen_captions(study),
-    }
-
-
-def _seen_captions(study: Study) -> dict[str, float] | None:
-    """Return, for each class, the share of its test rows whose caption is among the training rows."""
-    if study.unseen is None:
-        return None
-    truth = np.concatenate([split.truth for split in study.splits])
-    shares = np.bincount(truth, ~np.concatenate(study.unseen)) / np.bincount(truth)
-    return dict(zip(study.target.names, shares.tolist(), strict=True))
-
-
 def _baseline(study: Study) -> Figures:
     """Return the metrics for always answering "machine", or else the commonest class, the mean, or no label."""
-    target, answers, trials = study.target, [], []
+    target, trials = study.target, []
     code = target.classes.index("machine") if "machine" in target.classes else np.bincount(target.codes).argmax()
-    for split in study.splits:
-        answer = {Task.CLASS: code, Task.NUMBER: split.y[split.train].mean(), Task.LABELS: False}[target.task]
-        scores = np.broadcast_to(0, (len(split.test), *target.score_shape))
-        trials.append(measure(split.truth, np.full_like(split.truth, answer), scores, target))
-        answers.append(answer)
-    always = target.classes[code] if target.task is Task.CLASS else [] if target.classes else float(np.mean(answers))
-    return {"always": always, **summarise(trials)}
+    answers: list[Any] = [code if target.classes else split.y[split.train].mean() for split in study.splits]
+    for split, answer in zip(study.splits, answers, strict=True):
+        predicted = np.full_like(split.truth, False if target.task is Task.LABELS else answer)
+        shape = len(predicted), *target.score_shape
+        trials.append(measure(split.truth, predicted, np.broadcast_to(0, shape), target))
+    always = target.classes[code] if target.classes else float(np.mean(answers))
+    return {"always": [] if target.task is Task.LABELS else always, **summarise(trials)}
 
 
 def find_pairs(pairs: Iterable[tuple[CellName, CellName]], cells: list[Cell]) -> list[_Pair]:
@@ -202,7 +184,8 @@ def _find_cell(name: CellName, cells: list[Cell]) -> Cell:
     if isinstance(name, Integral):
         found = [cells[name]] if -len(cells) <= int(name) < len(cells) else []
     else:
-        found = [cell for cell in cells if _matches(name, cell)]
+        key = tuple(map(name.get, Cell._fields)) if isinstance(name, Mapping) else name
+        found = [cell for cell in cells if cell == key or _is_called(str(name), cell)]
     if len(found) == 1:
         return found[0]
     choices = [repr(f"{cell.feature} {cell.pca or 'none'} {cell.judge}") for cell in found or cells]
@@ -212,11 +195,7 @@ def _find_cell(name: CellName, cells: list[Cell]) -> Cell:
     )
 
 
-def _matches(name: CellName, cell: Cell) -> bool:
-    if isinstance(name, Mapping):
-        return all(name.get(key, value) == value for key, value in cell._asdict().items())
-    if not isinstance(name, str):
-        return name == cell
+def _is_called(name: str, cell: Cell) -> bool:
     rest = f" {name} "
     for field in (cell.feature, cell.judge, str(cell.pca or "none")):  # any of them may hold spaces
         rest = rest.replace(f" {field} ", " ", 1)

@@ -4,6 +4,7 @@ A wide feature's Gram matrix serves all splits, as a narrow one's second moments
 between runs, in the cache on disk.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -24,41 +25,37 @@ _GRAM_WORKSPACE = 256_000_000
 _USUAL_COMPONENTS = 100  # always taken from a Gram matrix, so that one cache entry serves every smaller size
 
 
+@dataclass(eq=False)
 class SplitFeatures:
     """The feature ``X``, for splits that train on each of ``training_rows`` and for PCAs of up to ``max(sizes)``.
 
-    Making one reads next to nothing: the work is done on first use. ``free_memory`` is
-    what the Gram matrix leaves of ``memory`` for the classifiers.
+    Making one reads next to nothing: the work is done on first use. ``free_memory`` is what the Gram matrix leaves
+    of ``memory`` for the classifiers.
     """
 
-    def __init__(
-        self,
-        name: str,
-        X: LazyFeature,
-        training_rows: list[np.ndarray],
-        n_classes: int,
-        sizes: list[int],
-        standardize: bool,
-        memory: int,
-        classifiers_use_gram: bool,
-    ) -> None:
-        self.name, self.X, self._training_rows, self._standardize = name, X, training_rows, standardize
+    X: LazyFeature
+    training_rows: list[np.ndarray]
+    n_classes: int
+    sizes: list[int]
+    standardize: bool
+    memory: int
+    classifiers_use_gram: bool
+
+    def __post_init__(self) -> None:
+        X, counts = self.X, [len(rows) for rows in self.training_rows]
         for part in X.parts():
             next(iter(part.blocks()), None)  # an unfinished feature says so now
-
-        fewest, most = min(map(len, training_rows)), max(map(len, training_rows))
-        gram_bytes = 8 * len(X) ** 2
-        wanted = X.n_columns > WIDE and (classifiers_use_gram or bool(sizes))
-        self._has_gram = wanted and gram_bytes + kernel_bytes(most, X.n_columns, n_classes) <= memory
-        self.free_memory = memory - gram_bytes if self._has_gram else memory
+        left = self.memory - 8 * len(X) ** 2
+        wanted = X.n_columns > WIDE and (self.classifiers_use_gram or bool(self.sizes))
+        self._has_gram = wanted and kernel_bytes(max(counts), X.n_columns, self.n_classes) <= left
+        self.free_memory = left if self._has_gram else self.memory
         self._workspace = min(self.free_memory, _GRAM_WORKSPACE)  # it sets the rounding of sums, so cache keys hold it
 
-        self.n_components, limit = max(sizes, default=0), min(fewest, X.n_columns)
-        self._solver = "shared gram"
-        if self._has_gram and not standardize:
-            self.n_components = max(self.n_components, min(_USUAL_COMPONENTS, limit))
-        elif sizes:
-            self._solver = choose_solver("auto", most, X.n_columns, self.n_components, self.free_memory)
+        self.n_components, self._solver = max(self.sizes, default=0), "shared gram"
+        if self._has_gram and not self.standardize:
+            self.n_components = max(self.n_components, min(_USUAL_COMPONENTS, *counts))
+        elif self.sizes:
+            self._solver = choose_solver("auto", max(counts), X.n_columns, self.n_components, self.free_memory)
         self.scores_are_approximate = self._solver == "randomized"
 
     def unreduced(self, with_gram: bool) -> LazyFeature:
@@ -67,21 +64,19 @@ class SplitFeatures:
 
     @cached_property
     def _shared(self) -> LazyFeature:
-        return sharing_moments(self.X, self._training_rows)
+        return sharing_moments(self.X, self.training_rows)
 
     def scores(self, train: np.ndarray) -> np.ndarray:
         """Every row's float32 scores ``(n, n_components)`` under the PCA of the rows ``train``."""
-        shared = self._solver == "shared gram"
+        shared, memory = self._solver == "shared gram", self.free_memory
 
         def compute() -> np.ndarray:
             if shared:
                 return pca_scores(self._gram, train, self.n_components)
-            pca = IncrementalPCA(
-                self.n_components, standardize=self._standardize, solver=self._solver, memory=self.free_memory
-            )
+            pca = IncrementalPCA(self.n_components, standardize=self.standardize, solver=self._solver, memory=memory)
             return pca.fit(self.X.take(train)).transform(self.X)
 
-        method = (self._solver, self._standardize, self._workspace if shared else self.free_memory)
+        method = (self._solver, self.standardize, self._workspace if shared else memory)
         key = ("scores", self.X.fingerprint(), xxhash.xxh3_64_hexdigest(train.tobytes()), method)
         return cached(key, (len(self.X), self.n_components), np.float32, compute)
 

@@ -114,6 +114,14 @@ class Study:
         texts = self.captions[0]
         return [~np.isin(texts[split.test], texts[split.train], kind="table") for split in self.splits]
 
+    @property
+    def seen_shares(self) -> dict[str, float] | None:
+        """For each class, the share of its test rows whose caption is among the training rows."""
+        if self.unseen is None:
+            return None
+        seen = pd.Series(~np.concatenate(self.unseen)).groupby(np.concatenate([s.truth for s in self.splits]))
+        return dict(zip(self.target.names, seen.mean(), strict=True))
+
     def _target(self, trial: int) -> Target:
         rng = np.random.default_rng([self.seed, 1, trial])
         return self.target._replace(y=rng.permutation(self.target.y)) if self.shuffle else self.target

@@ -123,7 +123,7 @@ def evidence(document: Figures) -> FigureTable:
         legend.append(f"Test captions that were trained on: {', '.join(f'{seen[c]:.1%} of {c!r}' for c in most)}.")
     if alone := [f"{name} {each['balanced_accuracy']:.3f}" for name, each in document["shortcuts"].items()]:
         legend.append(f"Balanced accuracy of each shortcut alone: {', '.join(alone).replace('_ceiling', ' at most')}.")
-    columns = dict.fromkeys([*_LEADING, LEFT_OUT], _with_interval)
+    columns: dict[str, Callable] = dict.fromkeys([*_LEADING, LEFT_OUT], _with_interval)
     columns |= dict.fromkeys([UNSEEN, "detection_at_1_percent", "detection_at_5_percent", "calibration_error"], _plain)
     columns["shortcut"] = lambda cell, _: ", ".join(cell["shortcuts"]).replace("_ceiling", "")
     title = f"Evidence, with 95% intervals from resampling the scored rows by {document['group']}."

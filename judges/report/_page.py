@@ -1,7 +1,4 @@
-"""The report's page: an evaluation's tables, charts and worst mistakes, filled into page.html.
-
-Importing this module imports Jinja and Matplotlib, which takes a while.
-"""
+"""The report's page: an evaluation's tables, charts, worst mistakes and giveaways, filled into page.html."""
 
 import numpy as np
 import pandas as pd

@@ -70,10 +70,10 @@ def name_judges(judges: Judges) -> dict[str, JudgeLike]:
     """One judge, several or none, each under the distinct name that a table of results shows."""
     if isinstance(judges, Mapping):
         return {str(name): judge for name, judge in judges.items()}
-    # An ensemble can be iterated over, and is still one judge.
-    several = isinstance(judges, Iterable) and not (isinstance(judges, str) or hasattr(judges, "fit"))
+    if isinstance(judges, str) or hasattr(judges, "fit") or not isinstance(judges, Iterable):
+        judges = [] if judges is None else [judges]  # an ensemble can be iterated over, and is still one judge
     named: dict[str, JudgeLike] = {}
-    for judge in judges if several else [] if judges is None else [judges]:
+    for judge in judges:
         name = judge if isinstance(judge, str) else estimator_name(judge)
         if name in named and not isinstance(judge, str):
             name = f"{name}#{len(named) + 1}"

@@ -107,7 +107,7 @@ def train(
     classifier = estimators.make_classifier(judge, goal)
     estimators.check_fit(classifier, goal.task, feature, X, size, min(len(rows) for rows, _ in folds), memory)
     fitted_on, sizes = [*(rows for rows, _ in folds), np.arange(len(X))], [size] if size else []
-    features = SplitFeatures(feature, X, fitted_on, len(goal.classes), sizes, False, memory, classifier.uses_gram)
+    features = SplitFeatures(X, fitted_on, len(goal.classes), sizes, False, memory, classifier.uses_gram)
     bar = tqdm(desc=feature, total=len(folds), unit="fit", disable=None if progress else True, leave=False)
 
     def fold_inputs(rows: np.ndarray) -> LazyFeature:
