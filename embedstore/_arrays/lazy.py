@@ -5,7 +5,7 @@ import mmap
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -292,6 +292,18 @@ def whole_rows(X: LazyFeature, memory: int = 4 * BLOCK_BYTES) -> Iterator[tuple[
         order = order[left[order]]
         for chosen in row_slices(len(order), memory // max(1, X.n_columns * X.dtype.itemsize)):
             yield order[chosen], np.asarray(X.take(order[chosen])).reshape(-1, X.n_columns)
+
+
+def gathered(batches: Iterable[tuple[np.ndarray, ...]], least: int = 1024) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield batches of equally long arrays, with small ones joined until they have ``least`` rows."""
+    waiting: list[tuple[np.ndarray, ...]] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(len(each[0]) for each in waiting) >= least:
+            yield tuple(map(np.concatenate, zip(*waiting, strict=True))) if len(waiting) > 1 else batch
+            waiting = []
+    if any(len(each[0]) for each in waiting):
+        yield tuple(map(np.concatenate, zip(*waiting, strict=True)))
 
 
 def _combined_digest(digests: list[str | None]) -> str | None:

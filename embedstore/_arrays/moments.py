@@ -1,6 +1,6 @@
 """Column statistics taken in one pass (means, variances and scatter matrices), and columns rescaled by them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -138,15 +138,3 @@ class Scatter:
     @property
     def moments(self) -> Moments:
         return Moments(self.mean.copy(), np.maximum(self.matrix.diagonal(), 0) / self.count)
-
-
-def gathered(batches: Iterable[np.ndarray], least: int = 1024) -> Iterator[np.ndarray]:
-    """Yield the batches with small ones joined to ``least`` rows, since each costs an update of a scatter matrix."""
-    waiting: list[np.ndarray] = []
-    for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= least:
-            yield np.concatenate(waiting) if len(waiting) > 1 else batch
-            waiting = []
-    if sum(map(len, waiting)):
-        yield np.concatenate(waiting)

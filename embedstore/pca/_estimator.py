@@ -12,8 +12,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._arrays.floats import check_finite
-from .._arrays.lazy import ArrayFeature, LazyFeature, Spool, Stack, as_lazy, row_chunks, whole_rows
-from .._arrays.moments import Scatter, column_moments, gathered
+from .._arrays.lazy import ArrayFeature, LazyFeature, Spool, Stack, as_lazy, gathered, row_chunks, whole_rows
+from .._arrays.moments import Scatter, column_moments
 from .._arrays.products import project
 from .._arrays.ranges import parse_size, whole_number
 from .._errors import InputError
@@ -225,7 +225,7 @@ class Fit:
 
     def _take_in(self, X: LazyFeature) -> None:
         if self.scatter is not None:
-            for rows in gathered(values for _, values in whole_rows(X, self.memory // 8)):
+            for _, rows in gathered(whole_rows(X, self.memory // 8)):
                 self.scatter.add(rows)
         elif self.spool and type(X) is ArrayFeature:
             for block in X.blocks():

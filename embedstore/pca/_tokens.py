@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays.floats import as_float32, zero_rows
-from .._arrays.lazy import LazyFeature, row_slices
-from .._arrays.moments import Scatter, gathered
+from .._arrays.lazy import LazyFeature, gathered, row_slices
+from .._arrays.moments import Scatter
 from .._errors import InputError
 from ._eigen import signed, top_eigenpairs
 
@@ -38,7 +38,7 @@ class TokenProjection:
 def fit_tokens(batches: Iterable[np.ndarray], n_components: int) -> TokenProjection:
     """Return the exact PCA of batches of real tokens, each of shape ``(n_tokens, width)``, in one pass."""
     scatter = None
-    for batch in gathered(batches):
+    for (batch,) in gathered(zip(batches)):
         if scatter is None:
             check_token_dims(n_components, batch.shape[1])
             # Float32 products are twice as fast, and still far finer than float16 values.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import repeat
 
 import numpy as np
 import scipy.linalg
@@ -60,34 +61,23 @@ class FeatureMap:
         return self.scaler.linear(weights)
 
 
-class Chunks:
-    """Rows in random order, at most ``max_rows`` at a time.
+def shuffled_chunks(
+    X: LazyFeature, rows: np.ndarray, inputs: RowFunction, max_rows: int, passes: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield at most ``max_rows`` of the ``rows`` at a time, with their ``inputs``. Each comes once in each pass.
 
-    Iterating gives ``(rows, inputs(X.take(rows)))`` until each of ``rows`` has come once. If they fit in one chunk,
-    it is computed once and kept. Otherwise a chunk is many short runs of neighbouring rows: mixed even if the
-    table is sorted by label, and far cheaper to read than single rows.
+    If they fit in one chunk, it is computed once and kept. Otherwise a chunk is many short runs of neighbouring
+    rows, drawn at random: mixed even if the table is sorted by label, and far cheaper to read than single rows.
     """
-
-    def __init__(
-        self,
-        X: LazyFeature,
-        rows: np.ndarray,
-        inputs: Callable[[LazyFeature], np.ndarray],
-        max_rows: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self._X, self._rows, self._inputs, self._rng = X, rows, inputs, rng
-        self._count = math.ceil(len(rows) / max_rows)
-        self._only = inputs(X.take(rows)) if self._count == 1 else None
-
-    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        if self._only is not None:
-            yield self._rows, self._only
-            return
-        runs = np.array_split(self._rows, min(len(self._rows), self._count * RUNS_PER_CHUNK))
-        for chosen in np.array_split(self._rng.permutation(len(runs)), self._count):
-            rows = np.concatenate([runs[run] for run in np.sort(chosen)])
-            yield rows, self._inputs(self._X.take(rows))
+    count = math.ceil(len(rows) / max_rows)
+    if count == 1:
+        yield from repeat((rows, inputs(X.take(rows))), passes)
+        return
+    runs = np.array_split(rows, min(len(rows), count * RUNS_PER_CHUNK))
+    for _ in range(passes):
+        for chosen in np.array_split(rng.permutation(len(runs)), count):
+            chunk = np.concatenate([runs[run] for run in np.sort(chosen)])
+            yield chunk, inputs(X.take(chunk))
 
 
 def stream_bytes(memory: int) -> int:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,6 @@ C_STEP = 3.0
 LEAST_GAIN = 1e-3  # a smaller fall in a validation loss does not count as progress
 
 Rows = LazyFeature | ArrayLike
-ClassWeight = str | Mapping[Any, float] | None
 # What a fitted judge has learned, as named arrays and JSON values. docs/judge-format.md lists the names.
 State: TypeAlias = dict[str, Any]
 T = TypeVar("T")
@@ -39,6 +38,11 @@ T = TypeVar("T")
 def option(default: T, *, whole: bool = False, zero: bool = False, below: float = math.inf) -> T:
     """A numeric option of an estimator, which must be above 0 (or equal to it, with ``zero``) and under ``below``."""
     check = partial(whole_number, least=1, limit=below) if whole else partial(number_below, limit=below, zero=zero)
+    return checked(default, check)
+
+
+def checked(default: T, check: Callable[[str, Any], object]) -> T:
+    """An option of an estimator, for which ``check(name, value)`` raises InputError if the value cannot work."""
     return field(default=default, metadata={"check": check})
 
 
@@ -56,10 +60,11 @@ class Examples(NamedTuple):
 class Estimator(BaseEstimator, ABC):
     """What classifiers and regressors share: they read lazy features, keep within a memory, and can be saved.
 
-    A subclass is a dataclass whose fields are its options. It implements ``_fit`` and ``bytes_needed``, and can be
-    saved if it also implements ``state`` and ``restore``.
+    A subclass is a dataclass whose fields are its options. It implements ``_fit`` and ``bytes_needed``, and lists
+    what it learns in ``saved``, or else extends ``state`` and ``restore``.
     """
 
+    saved: ClassVar[tuple[str, ...]] = ()  # learned attributes, which files name without the outer underscores
     uses_gram = False  # whether a wide feature's Gram matrix, computed once for all splits, spares it work
     to_calibrate = False  # this and the next are as `fit_copy` was told
     absent = None
@@ -95,15 +100,18 @@ class Estimator(BaseEstimator, ABC):
         X, y = self._as_feature(X, reset=True), np.asarray(y)
         groups = np.arange(len(X)) if groups is None else np.asarray(groups)
         check_consistent_length(X, y, groups, sources)
+        sources = None if sources is None else _numbered(sources)
         if sample_weight is not None:
-            sample_weight = _checked_weights(sample_weight, len(X))
+            sample_weight = np.asarray(sample_weight, np.float64)
+            usable = np.isfinite(sample_weight) & (sample_weight >= 0)
+            if usable.shape != (len(X),) or not usable.all() or not sample_weight.any():
+                raise InputError(f"`sample_weight` needs {len(X):,} finite numbers, none negative and not all zero.")
             kept = np.flatnonzero(sample_weight)
             X, y, groups, sample_weight = X.take(kept), y[kept], groups[kept], sample_weight[kept]
-            sources = None if sources is None else np.asarray(sources)[kept]
+            sources = None if sources is None else sources[kept]
         y, weights = self._read_target(y, np.ones(len(X)) if sample_weight is None else sample_weight)
         self.approximate_, self.converged_ = False, True
-        sources = None if sources is None else factorize(sources)
-        self._fit(X, Examples(y, weights, factorize(groups), sources, sample_weight))
+        self._fit(X, Examples(y, weights, _numbered(groups), sources, sample_weight))
         if not self.converged_:
             message = f"{type(self).__name__} reached its limit of iterations before converging. Raise `max_iter`."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -142,17 +150,21 @@ class Estimator(BaseEstimator, ABC):
         With ``to_calibrate`` it gets ``held_out_scores_``, if this judge can find them for less than folds would
         cost. With ``absent`` it is such a fold, and stands in for a judge that has so many more rows of each class.
         """
-        copy = clone(self)
+        copy = clone(self).set_params(**self._choices())
         copy.to_calibrate, copy.absent = to_calibrate, absent
         return copy.fit(X, y, groups, sources)
 
+    def _choices(self) -> dict[str, Any]:
+        """The options that a fit has chosen, if its copies need not choose them again."""
+        return {}
+
     def state(self) -> State:
         """All that predicting needs, as arrays and JSON values. Saved files fix these names for good."""
-        raise NotImplementedError
+        return {name.strip("_"): getattr(self, name) for name in self.saved}
 
     def restore(self, state: State) -> None:
         """Take back what ``state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
-        raise NotImplementedError
+        vars(self).update({name: state[name.strip("_")] for name in self.saved})
 
     def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
         """``X`` checked, as a lazy feature. With ``reset`` its columns are recorded, and otherwise compared."""
@@ -169,11 +181,16 @@ class Estimator(BaseEstimator, ABC):
         return X
 
 
+def _check_class_weight(name: str, value: Any) -> None:
+    if not isinstance(value, Mapping) and value not in ("balanced", None):
+        raise InputError(f"`{name}` must be balanced, none or a dict, not {value!r}.")
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Judge(ClassifierMixin, Estimator):
     """A scikit-learn classifier that takes lazy features, and arrays of any shape. A subclass adds ``_scores``."""
 
-    class_weight: ClassWeight = "balanced"
+    class_weight: str | Mapping[Any, float] | None = checked("balanced", _check_class_weight)
     calibrates_itself = False
 
     def _read_target(self, y: np.ndarray, sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -213,11 +230,6 @@ class Judge(ClassifierMixin, Estimator):
         check_is_fitted(self)
         return self._scores(self._as_feature(X, reset=False))
 
-    def check_options(self) -> None:
-        super().check_options()
-        if not isinstance(self.class_weight, Mapping) and self.class_weight not in ("balanced", None):
-            raise InputError(f"`class_weight` must be balanced, none or a dict, not {self.class_weight!r}.")
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SeededJudge(Judge):
@@ -247,13 +259,6 @@ def margins(scores: np.ndarray) -> np.ndarray:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
-def _checked_weights(sample_weight: ArrayLike, n_rows: int) -> np.ndarray:
-    weights = np.asarray(sample_weight, np.float64)
-    if weights.shape != (n_rows,) or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
-        raise InputError(f"`sample_weight` must hold {n_rows:,} finite numbers, none negative and not all zero.")
-    return weights
-
-
 def nested(prefix: str, state: Mapping[str, Any]) -> State:
     """``state`` with ``prefix/`` before each name."""
     return {f"{prefix}/{name}": value for name, value in state.items()}
@@ -269,9 +274,7 @@ def matrix_state(name: str, matrix: np.ndarray | csr_array) -> State:
     """A dense or sparse matrix as arrays to save."""
     if isinstance(matrix, np.ndarray):
         return {name: matrix}
-    return nested(
-        name, {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "shape": matrix.shape}
-    )
+    return {f"{name}/{part}": getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
 
 
 def restored_matrix(name: str, state: State) -> np.ndarray | csr_array:
@@ -284,7 +287,7 @@ def restored_matrix(name: str, state: State) -> np.ndarray | csr_array:
     return matrix
 
 
-def factorize(values: ArrayLike) -> np.ndarray:
+def _numbered(values: ArrayLike) -> np.ndarray:
     """A number from 0 for each distinct value, in sorted order. All missing values share one."""
     return pd.factorize(column_or_1d(np.asarray(values)), sort=True, use_na_sentinel=False)[0]
 
@@ -311,10 +314,3 @@ def search_c(fit: Callable[[float], tuple[float, T]], start: float, least: float
         if best != start:
             break
     return best, kept
-
-
-def balanced_loss(log_probabilities: np.ndarray, codes: np.ndarray) -> float:
-    """Cross-entropy, with every class weighing the same."""
-    counts = np.bincount(codes)
-    own = log_probabilities[np.arange(len(codes)), codes]
-    return -float((own / counts[codes]).sum() / np.count_nonzero(counts))

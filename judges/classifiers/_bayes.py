@@ -5,11 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from scipy.special import log_softmax
 
+from embedstore._arrays.floats import check_finite
 from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import class_moments
+from embedstore._arrays.products import float64_tiles
 
-from ._base import Examples, ProbabilisticJudge, State, option
-from ._scaling import float64_pieces
+from ._base import Examples, ProbabilisticJudge, option
 
 FEW_ROWS = 20  # in a class; with more, holding out a fifth changes its variances little
 
@@ -43,6 +44,8 @@ class NaiveBayes(ProbabilisticJudge):
     _: KW_ONLY
     var_smoothing: float = option(1e-9)
 
+    saved = ("_shift", "_square", "_slope", "_level")
+
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return 96 * n_classes * n_columns
 
@@ -66,16 +69,10 @@ class NaiveBayes(ProbabilisticJudge):
         self._square, self._slope = square.T.copy(), slope.T.copy()
         self._level = level.sum(axis=1) + np.log(np.bincount(codes, examples.weights) / len(codes))
 
-    def state(self) -> State:
-        return {"shift": self._shift, "square": self._square, "slope": self._slope, "level": self._level}
-
-    def restore(self, state: State) -> None:
-        self._shift, self._level = state["shift"], state["level"]
-        self._square, self._slope = state["square"], state["slope"]
-
     def _scores(self, X: LazyFeature) -> np.ndarray:
         scores = np.tile(self._level, (len(X), 1))
-        for rows, columns, values in float64_pieces(X):
+        for rows, columns, values in float64_tiles(X):
+            check_finite(values)
             values -= self._shift[columns]
             scores[rows] += values @ self._slope[columns] + np.square(values) @ self._square[columns]
         return log_softmax(scores, axis=1)

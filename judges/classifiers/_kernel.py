@@ -13,21 +13,15 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 from sklearn.linear_model import LogisticRegression
 
-from embedstore._arrays.lazy import LazyFeature, row_chunks
+from embedstore._arrays.lazy import LazyFeature
 from embedstore._arrays.moments import column_moments
 
 from ..training._calibration import Calibration, sharpening
-from ..training._splitting import hold_out_every_class
-from ._approximation import nystrom
-from ._base import LEAST_GAIN, Examples, State, balanced_loss, margins, nested, option, search_c, section
-from ._kernel_ridge import CHUNK, ExactRidge, NystromRidge, RidgeFit
+from ._base import LEAST_GAIN, Examples, State, margins, nested, option, search_c, section
+from ._kernel_ridge import WIDEST_DENSE, ExactRidge, NystromRidge, SumKernel
 from ._rows import copy_to_memory, restored_rows, rows_state
 from ._scaling import Parts, PartsJudge
-from ._sum_kernel import WIDEST_DENSE, SumKernel
 
-MOST_LANDMARKS = 4096
-JITTER = 1.5e-3  # of the kernel's diagonal: above the rounding of float32
-FOLDS = 5
 MOST_SUBCLASSES = 32
 LEAST_GROUPS = 20  # a source in fewer groups is too rare to learn apart
 
@@ -45,7 +39,8 @@ class KernelSVM(PartsJudge):
     Parameters
     ----------
     C : float, optional
-        The inverse of the penalty. By default it is chosen on held-out groups, between 0.1 and 100.
+        The inverse of the penalty. By default it is chosen on held-out groups, between 0.1 and 100 over the
+        mean ``sample_weight``.
     gamma : float
         How fast each kernel falls with the squared distance. A part's rows have a mean squared length of 1.
     parts : sequence of int, optional
@@ -81,6 +76,7 @@ class KernelSVM(PartsJudge):
     _: KW_ONLY
     gamma: float = option(0.5, below=1e3)
 
+    saved = ("C_", "_coefficients", "_priors")
     calibrates_itself = True
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
@@ -99,74 +95,46 @@ class KernelSVM(PartsJudge):
         owners = codes[np.unique(subclasses, return_index=True)[1]]
         weights = np.ones(len(X)) if examples.sample_weight is None else examples.sample_weight
         self._kernel = SumKernel(Parts.fit(X, self.parts, self.weights, column_moments(X, weights)), self.gamma)
-        ridge = self._ridge(X, subclasses, weights, groups)
+        split = examples._replace(y=subclasses, weights=weights, groups=groups)
+        self.approximate_ = not self.is_exact(len(X), X.n_columns)
+        ridge = (
+            NystromRidge(self._kernel, X, split, self._budget, self._generator())
+            if self.approximate_
+            else ExactRidge(self._kernel, X, split)
+        )
         rows = ridge.held_out_rows
         # The second stage has no weights, so it takes each row about as often as it weighs, and every subclass.
         ends = np.cumsum(weights[rows])
         drawn = np.searchsorted(ends, (np.arange(len(rows)) + 0.5) * ends[-1] / len(rows))
         drawn = np.append(drawn, np.flatnonzero(~np.isin(subclasses[rows], subclasses[rows[drawn]])))
 
-        def validate(C: float) -> tuple[float, tuple[RidgeFit, _Stacking]]:
-            solution = ridge.solve(C)
-            scores, truth = solution.held_out[drawn], subclasses[rows[drawn]]
+        def validate(C: float) -> tuple[float, _Stacking]:
+            scores, truth = ridge.held_out(C)[drawn], subclasses[rows[drawn]]
             stack = _Stacking.fit(scores, truth, owners)
-            return balanced_loss(stack.log_probabilities(scores), owners[truth]), (solution, stack)
+            return stack.loss(scores, owners[truth]), stack
 
-        start, least, most = (3.0, 0.1, 100.0) if self.C is None else (self.C, self.C, self.C)
-        self.C_, (solution, self._stack) = search_c(validate, start, least, most)
-        self._coefficients = solution.coefficients()
+        start, least, most = [self.C or C / float(weights.mean()) for C in (3, 0.1, 100)]
+        self.C_, self._stack = search_c(validate, start, least, most)
+        self._coefficients, self._basis = ridge.coefficients(self.C_), copy_to_memory(ridge.basis)
         self._priors = np.log(np.bincount(codes, examples.weights) / len(X))
-        self._basis = ridge.basis if self.approximate_ else copy_to_memory(ridge.basis)
-        if isinstance(ridge, ExactRidge):
-            fitted = np.eye(len(owners))[subclasses[rows]] - self._coefficients / (self.C_ * weights[rows, None])
-            order = np.argsort(rows)
-            self._keep_held_out(solution.held_out[order], fitted[order], codes)
-        elif self.to_calibrate:  # only then is a second pass worth its time
-            self._keep_held_out(*ridge.hold_out_each(self.C_, groups % FOLDS), codes)
-
-    def _keep_held_out(self, held_out: np.ndarray, fitted: np.ndarray, codes: np.ndarray) -> None:
-        """Set ``held_out_scores_``, if they beat chance and do worse than the same rows do when trained on.
-
-        Leaving a row out moves its score away from its own label. Where a feature says little, that is all there
-        is to see, and the second stage learns to read it backwards: pure noise can then seem to be judged perfectly.
-        """
-        logs, trained = (self._stack.log_probabilities(scores) for scores in (held_out, fitted))
-        if balanced_loss(trained, codes) < balanced_loss(logs, codes) < math.log(len(self.classes_)) - LEAST_GAIN:
-            self.held_out_scores_ = margins(logs + self._priors)
-
-    def _ridge(
-        self, X: LazyFeature, subclasses: np.ndarray, weights: np.ndarray, groups: np.ndarray
-    ) -> ExactRidge | NystromRidge:
-        """The exact regression if it fits the memory, and otherwise the approximate one."""
-        memory, targets = self._budget, np.eye(subclasses.max() + 1, dtype=np.float32)[subclasses]
-        if self.is_exact(len(X), X.n_columns):
-            return ExactRidge(self._kernel, X, targets, weights, groups)
-        rng, self.approximate_ = self._generator(), True
-        size = min(len(X), MOST_LANDMARKS, math.isqrt(memory // 80))
-        landmarks, whitening = nystrom(X, size, self._kernel, JITTER, rng)
-        held_out = hold_out_every_class(subclasses, groups, min(0.2, 2 * CHUNK / len(X)), rng)
-        rows = rng.permutation(np.flatnonzero(held_out))
-        scored = np.union1d(rows[: 2 * CHUNK], rows[np.unique(subclasses[rows], return_index=True)[1]])
-        return NystromRidge(self._kernel, X, targets, weights, copy_to_memory(landmarks), whitening, held_out, scored)
+        if self.to_calibrate or not self.approximate_:  # otherwise they would cost a second pass
+            # Leaving a row out moves its score away from its own label. Where a feature says little, the second stage
+            # learns to read that backwards, and noise seems well judged. So a row must do better when trained on.
+            held_out, fitted = ridge.hold_out_each(self.C_)
+            chance = math.log(len(self.classes_)) - LEAST_GAIN
+            if self._stack.loss(fitted, codes) < self._stack.loss(held_out, codes) < chance:
+                self.held_out_scores_ = margins(self._stack.log_probabilities(held_out) + self._priors)
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        scores = np.empty((len(X), self._coefficients.shape[1]))
-        for rows, chunk in row_chunks(X, CHUNK):
-            scores[rows] = self._kernel(chunk, self._basis) @ self._coefficients.astype(np.float64)
+        scores = self._kernel.times(X, self._basis, self._coefficients.astype(np.float64))
         return self._stack.log_probabilities(scores) + self._priors
 
     def state(self) -> State:
-        return {
-            "C": self.C_,
-            "coefficients": self._coefficients,
-            "priors": self._priors,
-            **nested("parts", vars(self._kernel.parts)),
-            **nested("basis", rows_state(self._basis)),
-            **nested("stack", self._stack.state()),
-        }
+        kernel = nested("parts", vars(self._kernel.parts)) | nested("basis", rows_state(self._basis))
+        return super().state() | kernel | nested("stack", self._stack.state())
 
     def restore(self, state: State) -> None:
-        self.C_, self._coefficients, self._priors = state["C"], state["coefficients"], state["priors"]
+        super().restore(state)
         self._kernel = SumKernel(Parts(**section("parts", state)), self.gamma)
         self._basis, self._stack = restored_rows(section("basis", state)), _Stacking.restored(section("stack", state))
 
@@ -233,6 +201,11 @@ class _Stacking:
             return log_softmax(self.calibration.logits(margins(scores)), axis=1)
         logs = log_softmax(scores @ self.slopes + self.offsets, axis=1)
         return np.stack([logsumexp(logs[:, self.owners == code], axis=1) for code in np.unique(self.owners)], axis=1)
+
+    def loss(self, scores: np.ndarray, codes: np.ndarray) -> float:
+        """Cross-entropy, with every class weighing the same."""
+        own = self.log_probabilities(scores)[np.arange(len(codes)), codes]
+        return -float(np.average(own, weights=1 / np.bincount(codes)[codes]))
 
     def state(self) -> State:
         if self.calibration:

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
-from sklearn.base import clone
 
 from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature
@@ -80,6 +79,8 @@ class Logistic(PartsJudge):
     _: KW_ONLY
     max_iter: int = option(1000, whole=True, below=2**31)
 
+    saved = ("C_", "_axes", "_intercepts", "multilabel_")
+
     def predict(self, X: Rows) -> np.ndarray:
         """The likeliest class of each row, or of several labels the 0/1 matrix of those likelier than not."""
         scores = self.class_scores(X)
@@ -99,18 +100,8 @@ class Logistic(PartsJudge):
         dense = 4 * n_rows * n_columns
         return (dense if dense <= self._budget else self._budget // 4) + 100 * (n_rows + FOLDS * n_columns * n_classes)
 
-    def fit_copy(
-        self,
-        X: LazyFeature,
-        y: np.ndarray,
-        groups: np.ndarray,
-        sources: np.ndarray | None,
-        to_calibrate: bool = False,
-        absent: np.ndarray | None = None,
-    ) -> Self:
-        """As for any judge, but the copy of a fitted one keeps its choice of ``C``."""
-        fixed = clone(self).set_params(C=getattr(self, "C_", self.C))
-        return super(Logistic, fixed).fit_copy(X, y, groups, sources, to_calibrate, absent)
+    def _choices(self) -> dict[str, Any]:
+        return {"C": getattr(self, "C_", self.C)}
 
     def _read_target(self, y: np.ndarray, sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self.multilabel_ = y.ndim == 2 and (y.shape[1] > 1 or y.dtype == bool)
@@ -137,27 +128,25 @@ class Logistic(PartsJudge):
         if self.to_calibrate or not self.C:
             folds = _deal_folds(y, examples.groups, MORE_FOLDS if many else FOLDS, rng)
 
+        usual_c = START_C if examples.sample_weight is None else START_C / float(examples.sample_weight.mean())
         start = np.zeros((1, len(y), n_scores, X.n_columns + 1), np.float32)
-        if resident or X.n_columns > WIDE:
-            self.C_, start = (self.C, start) if self.C else self._choose_c(loss, start, y, weights, folds)
-            tolerance, known = TOLERANCE, []
-        else:
+        sample, drawn, share, tolerance, known = loss, np.arange(len(X)), 1.0, TOLERANCE, []
+        if not resident and X.n_columns <= WIDE:
             drawn, weights, share = _draw_sample(weights, self._budget // (32 * X.n_columns), rng)
-            y, everything = y[:, drawn], np.ones((1, len(drawn)), bool)
-            sample = LogisticLoss(X.take(drawn), y, weights, scaler, axes, resident=True)
-            self.C_, start = (self.C, start) if self.C else self._choose_c(sample, start, y, weights, folds[drawn])
+            sample = LogisticLoss(X.take(drawn), y[:, drawn], weights, scaler, axes, resident=True)
+        self.C_, start = (self.C, start) if self.C else self._choose_c(sample, start, folds[drawn], usual_c)
+        if sample is not loss:
             # The sample's fit is the start, and what its steps showed of the curvature spares passes over the store.
-            start, _, _, history = sample.solve(start, everything, self.C_, TOLERANCE, self.max_iter)
-            known = [(step, change / share, weight * share) for step, change, weight in history]
-            tolerance = STREAMED_TOLERANCE
+            found = sample.solve(start, np.ones((1, len(drawn)), bool), self.C_, tolerance, self.max_iter)
+            known = [(step, change / share, weight * share) for step, change, weight in found.history]
+            start, tolerance = found.point, STREAMED_TOLERANCE
             del sample
 
         # The folds that calibrate are fitted in the same passes as the judge, which is the first.
         calibrates = self.to_calibrate and folds.min() >= 0 and len(X) * len(self.classes_) <= MOST_HELD_OUT_SCORES
         trained = folds != np.append(MORE_FOLDS, np.unique(folds) if calibrates else [])[:, None]
-        solution, self.n_iter_, self.converged_, _ = loss.solve(
-            start, trained, self.C_, tolerance, self.max_iter, known
-        )
+        found = loss.solve(start, trained, self.C_, tolerance, self.max_iter, known)
+        solution, self.n_iter_, self.converged_, _ = found
         slopes = (loss.slopes(solution) * scaler.factor).reshape(len(trained), -1, X.n_columns)
         intercepts = solution[..., -1].reshape(len(trained), -1) - slopes @ scaler.mean
         self._axes, self._intercepts = slopes[0].copy(), intercepts[0]
@@ -167,25 +156,24 @@ class Logistic(PartsJudge):
                 scores[rows] = project(X.take(rows), axes) + offsets
             self.held_out_scores_ = scores if self.multilabel_ or n_scores > 1 else scores[:, 0]
 
-    def _choose_c(
-        self, loss: LogisticLoss, start: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        """The ``C`` with the least loss on held-out folds, and a start for its fit. Each try starts from the best."""
-        if not np.diff(y[:, folds >= 0]).any():  # no two classes can be held out
-            return START_C, start
-        held_out = folds == np.unique(folds[folds >= 0])[: math.ceil(FOLDS * ENOUGH_ROWS / _worth(y)), None]
-        total, losses = (held_out @ weights.T).sum(), dict[int, float]()
+    def _choose_c(self, loss: LogisticLoss, start: np.ndarray, folds: np.ndarray, C: float) -> tuple[float, np.ndarray]:
+        """From ``C``, the one with the least held-out loss, and a start for its fit. Each try starts from the best."""
+        if not np.diff(loss.y[:, folds >= 0]).any():  # no two classes can be held out
+            return C, start
+        held_out = folds == np.unique(folds[folds >= 0])[: math.ceil(FOLDS * ENOUGH_ROWS / _worth(loss.y)), None]
+        total, losses = (held_out @ loss.weights.T).sum(), dict[float, float]()
 
         def validate(C: float) -> tuple[float, np.ndarray]:
             nonlocal start
             solution = loss.solve(start, ~held_out, C, SEARCH_TOLERANCE, self.max_iter).point
-            losses[_rung(C)] = loss.measure(solution, held_out)[0].sum() / total
-            start = solution if losses[_rung(C)] == min(losses.values()) else start
-            return losses[_rung(C)], solution.mean(axis=0, keepdims=True)
+            losses[C] = loss.measure(solution, held_out)[0].sum() / total
+            start = solution if losses[C] == min(losses.values()) else start
+            return losses[C], solution.mean(axis=0, keepdims=True)
 
-        C, solution = search_c(validate, START_C, 0.01, 1e4)
+        C, solution = search_c(validate, C, C / 1000, C * 1000)
         # Between its neighbours, a parabola finds the least loss. Near a tie, chance would otherwise choose.
-        below, best, above = (losses.get(_rung(C) + step, math.nan) for step in (-1, 0, 1))
+        rungs = {round(math.log(tried / C, C_STEP)): value for tried, value in losses.items()}
+        below, best, above = (rungs.get(rung, math.nan) for rung in (-1, 0, 1))
         if below + above > 2 * best:
             C *= C_STEP ** float(np.clip((below - above) / (2 * (below + above - 2 * best)), -1, 1))
         return C, solution
@@ -196,12 +184,8 @@ class Logistic(PartsJudge):
         # Of two classes only the second has weights, as in scikit-learn.
         return np.pad(scores, ((0, 0), (1, 0))) if len(self._axes) < len(self.classes_) else scores
 
-    def state(self) -> State:
-        return {"C": self.C_, "axes": self._axes, "intercepts": self._intercepts, "multilabel": self.multilabel_}
-
     def restore(self, state: State) -> None:
-        self.C_, self._axes, self._intercepts = state["C"], state["axes"], state["intercepts"]
-        self.multilabel_ = state.get("multilabel", False)
+        super().restore({"multilabel": False} | state)  # formats 1 and 2 do not say
 
 
 def _draw_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
@@ -222,11 +206,6 @@ def _worth(y: np.ndarray) -> float:
     """The number of rows of even classes that would say as much as these labels do."""
     counts = [each[each > 0] for each in map(np.bincount, y)]
     return sum(len(each) ** 2 / (1 / each).sum() for each in counts if len(each) > 1)
-
-
-def _rung(C: float) -> int:
-    """The place of ``C`` among the values that the search tries."""
-    return round(math.log(C / START_C, C_STEP))
 
 
 def _deal_folds(y: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

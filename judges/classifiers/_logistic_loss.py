@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from embedstore._arrays.floats import as_float32
-from embedstore._arrays.lazy import LazyFeature, as_lazy, row_slices, whole_rows
+from embedstore._arrays.lazy import LazyFeature, as_lazy, gathered, row_slices, whole_rows
 from embedstore._arrays.moments import Scatter
 from embedstore._arrays.threads import cpu_count, map_ahead
 
@@ -22,13 +22,14 @@ from ._scaling import WIDE, Scaler
 _SAMPLE = 20  # rows for each column, at most
 _WORTH_AXES = 80
 _TILE_ROWS = 4096
+_LEAST_TILE = 1 << 20  # values; with fewer, threads mostly wait for the interpreter
 _FAR = 10  # a mean this many times the rows' spread would take too many digits of a float32 product
 _LEAST_LOGIT = -40  # keeps products clear of subnormal numbers, which are slow
 
+Axes = tuple[np.ndarray, np.ndarray | None]
 
-def principal_axes(
-    X: LazyFeature, scaler: Scaler, variance: np.ndarray, scatter: Scatter | None, work: float
-) -> tuple[np.ndarray, np.ndarray | None]:
+
+def principal_axes(X: LazyFeature, scaler: Scaler, variance: np.ndarray, scatter: Scatter | None, work: float) -> Axes:
     """The scaled rows' variances along orthonormal columns, and those columns: from ``scatter``, or from a sample.
 
     Where finding them would cost more than ``work`` fits of two classes could save, the rows' own columns stand in.
@@ -56,15 +57,9 @@ class LogisticLoss:
     """
 
     def __init__(
-        self,
-        X: LazyFeature,
-        y: np.ndarray,
-        weights: np.ndarray,
-        scaler: Scaler,
-        axes: tuple[np.ndarray, np.ndarray | None],
-        resident: bool,
+        self, X: LazyFeature, y: np.ndarray, weights: np.ndarray, scaler: Scaler, axes: Axes, resident: bool
     ) -> None:
-        self._X, self._y, self._weights, self._scaler = X, y, weights.astype(np.float32), scaler
+        self._X, self.y, self.weights, self._scaler = X, y, weights.astype(np.float32), scaler
         self._variances, self._axes = axes
         # Scaling the weights in place of the rows spares a copy of them, where float32 allows it.
         near = np.linalg.norm(scaler.mean * scaler.factor) < _FAR and np.max(scaler.factor) < 1e34
@@ -117,10 +112,9 @@ class LogisticLoss:
         def work(tile: tuple[np.ndarray, Any]) -> tuple[np.ndarray, ...]:
             rows, values = tile
             logits = (slopes @ values.T + intercepts).reshape(*solution.shape[:3], -1)
-            weights = self._weights[:, rows] * counted[:, None, rows]
-            loss, errors, spread = (_two_classes if logits.shape[2] == 1 else _softmax)(
-                logits, self._y[:, rows], weights
-            )
+            weights = self.weights[:, rows] * counted[:, None, rows]
+            cross_entropy = _two_classes if logits.shape[2] == 1 else _softmax
+            loss, errors, spread = cross_entropy(logits, self.y[:, rows], weights)
             errors = errors.reshape(len(slopes), -1)
             return loss, errors @ values, errors.sum(axis=1), spread
 
@@ -143,14 +137,14 @@ class LogisticLoss:
     @cached_property
     def _centres(self) -> np.ndarray:
         """Where each of many classes is in doubt, and so has its curvature: halfway from the origin to its mean."""
-        totals = np.bincount(self._y[0], self._weights[0]).astype(np.float32)[:, None]
+        totals = np.bincount(self.y[0], self.weights[0]).astype(np.float32)[:, None]
         zero = np.zeros((1, 1, len(totals), self._X.n_columns + 1), np.float32)
         sums = -self.measure(zero, np.ones((1, len(self._X)), bool))[1][0, 0]
         sums[:, -1] = 0
         return sums / totals / 2
 
     def _read(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for rows, values in whole_rows(self._X):
+        for rows, values in gathered(whole_rows(self._X), _LEAST_TILE // self._X.n_columns):
             for tile in row_slices(len(rows), _TILE_ROWS):
                 yield rows[tile], as_float32(values[tile]) if self._raw else self._scaler.dense(as_lazy(values[tile]))
 

@@ -1,10 +1,12 @@
 """The DNN judge: a small network, stopped early on groups held out of its training rows."""
 
 import math
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -13,13 +15,14 @@ from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.threads import one_blas_thread
 
 from ..training._splitting import hold_out
-from ._approximation import Chunks, FeatureMap, stream_bytes
+from ._approximation import FeatureMap, shuffled_chunks, stream_bytes
 from ._base import LEAST_GAIN, Examples, ProbabilisticJudge, SeededJudge, State, option
 from ._scaling import WIDE, RowFunction, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
 MOMENTUM, DECAY = 0.9, 0.99  # of Adam's running means of the gradient and of its square
 FIRST_LAYER_GAIN = 5  # its inputs have length 1, and the hidden layer's outputs several times that
 MIN_STEPS, MAX_STEPS = 16, 400  # in an epoch, so that the patience suits both few rows and very many
+MANY_CLASSES = 12  # beyond, each class has so little of a batch that the steps are made longer
 LATER_LAYERS = ("hidden_bias", "output_weights", "output_bias")
 
 
@@ -27,8 +30,9 @@ LATER_LAYERS = ("hidden_bias", "output_weights", "output_bias")
 class DNN(SeededJudge, ProbabilisticJudge):
     """A network with one hidden ReLU layer and dropout, on rows scaled as in ``LinearSVM``.
 
-    Training stops early, and keeps the weights that did best on held-out groups. Rows of over 2,048 columns are
-    learned from their inner products, which takes ``12 * n_rows**2`` bytes.
+    Training stops early, and keeps the weights that did best on held-out groups, or on the training rows where
+    the classes are too small to spare any. Rows of over 2,048 columns are learned from their inner products, which
+    takes ``12 * n_rows**2`` bytes.
 
     Parameters
     ----------
@@ -37,7 +41,7 @@ class DNN(SeededJudge, ProbabilisticJudge):
     dropout : float
         The share of them that is switched off for each training row.
     learning_rate : float
-        Adam's step size.
+        Adam's step size. Past twelve classes, it grows with the root of their number.
     batch_size : int
         The rows in one step.
     max_iter : int
@@ -94,6 +98,9 @@ class DNN(SeededJudge, ProbabilisticJudge):
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         rng, memory = self._generator(), self._budget
         train, validation = hold_out(examples.y, examples.groups, self.validation_fraction, rng)
+        if len(validation) < len(self.classes_) > 2:
+            # Each held-out row would be a large loss to its own class, so learning would only seem to do harm.
+            train = validation = np.arange(len(X))
         inputs: RowFunction
         first_layer: Callable[[np.ndarray], RowFunction]
         dual = self._is_dual(len(X), X.n_columns)
@@ -110,9 +117,13 @@ class DNN(SeededJudge, ProbabilisticJudge):
         if len(validation) > max_rows:
             validation = np.sort(rng.choice(validation, max_rows, replace=False))
         held_out = inputs(X.take(validation))
-        batches = self._batches(Chunks(X, train, inputs, max_rows, rng), rng)
+        batches = (
+            (rows[places], places, chunk[places])
+            for rows, chunk in shuffled_chunks(X, train, inputs, max_rows, sys.maxsize, rng)
+            for places in np.array_split(rng.permutation(len(rows)), math.ceil(len(rows) / self.batch_size))
+        )
         _, places, batch = next(batches)
-        network = _Network(places, batch, self.hidden, len(self.classes_), dual, rng)
+        network = _Network(self, places, batch, dual, rng)
         steps = min(max(math.ceil(len(train) / self.batch_size), MIN_STEPS), MAX_STEPS)
         codes, weights = examples.y, (examples.weights / examples.weights.mean()).astype(np.float32)
         least, best, stale, self.n_iter_ = math.inf, network.layers, 0, 0
@@ -120,9 +131,7 @@ class DNN(SeededJudge, ProbabilisticJudge):
         with one_blas_thread():
             while stale < self.patience and self.n_iter_ < self.max_iter:
                 for rows, places, batch in islice(batches, steps):
-                    kept = rng.random((len(rows), self.hidden), np.float32) >= self.dropout
-                    mask = kept * np.float32(1 / (1 - self.dropout))
-                    network.step(batch, places, codes[rows], weights[rows], mask, float(self.learning_rate))
+                    network.step(batch, places, codes[rows], weights[rows])
                 scores = _log_probabilities(held_out @ network.layers[0], network.layers[1:])
                 loss = -np.average(scores[np.arange(len(scores)), codes[validation]], weights=weights[validation])
                 stale = 0 if loss < least - LEAST_GAIN else stale + 1
@@ -131,14 +140,6 @@ class DNN(SeededJudge, ProbabilisticJudge):
                 self.n_iter_ += 1
         del batches, held_out
         self._first_layer, self._layers, self.converged_ = first_layer(best[0]), best[1:], stale >= self.patience
-
-    def _batches(self, chunks: Chunks, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """An endless stream of batches, each as its rows, their places in their chunk, and their inputs."""
-        while True:
-            for rows, inputs in chunks:
-                count = math.ceil(len(rows) / self.batch_size)
-                for places in np.array_split(rng.permutation(len(rows)), count):
-                    yield rows[places], places, inputs[places]
 
     def state(self) -> State:
         return function_state(self._first_layer) | dict(zip(LATER_LAYERS, self._layers, strict=True))
@@ -160,10 +161,11 @@ class _Network:
     is ``A``. It is the same network, at a cost that does not depend on the rows' width.
     """
 
-    def __init__(
-        self, rows: np.ndarray, inputs: np.ndarray, hidden: int, n_classes: int, dual: bool, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, judge: DNN, rows: np.ndarray, inputs: np.ndarray, dual: bool, rng: np.random.Generator) -> None:
         """Each unit starts as a random mix of one batch, with outputs of a modest size on that batch."""
+        hidden, n_classes = judge.hidden, len(judge.classes_)
+        self._dual, self._dropout, self._rng, self._steps = dual, judge.dropout, rng, 0
+        self._rate = float(judge.learning_rate) * math.sqrt(max(1, n_classes / MANY_CLASSES))
         mix = rng.standard_normal((len(rows), hidden), np.float32)
         if dual:
             first = np.zeros((inputs.shape[1], hidden), np.float32)
@@ -171,28 +173,15 @@ class _Network:
         else:
             first = inputs.T @ mix
         first *= 0.5 / (np.sqrt(np.square(inputs @ first).mean(axis=0)) + 1e-6)
-        self.dual = dual
-        self.layers = [
-            first,
-            np.zeros(hidden, np.float32),
-            np.zeros((hidden, n_classes), np.float32),
-            np.zeros(n_classes, np.float32),
-        ]
+        self.layers = [first, *(np.zeros(shape, np.float32) for shape in (hidden, (hidden, n_classes), n_classes))]
         self._velocities = [np.zeros_like(layer) for layer in self.layers]
         self._powers = [np.zeros(layer.shape[-1], np.float32) for layer in self.layers]
-        self._steps = 0
 
-    def step(
-        self,
-        inputs: np.ndarray,
-        rows: np.ndarray,
-        codes: np.ndarray,
-        weights: np.ndarray,
-        kept: np.ndarray,
-        rate: float,
-    ) -> None:
-        """Learn from one batch. ``rows`` number it among the training rows; ``kept`` is the dropout mask."""
+    def step(self, inputs: np.ndarray, rows: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> None:
+        """Learn from one batch. ``rows`` number it among the training rows."""
         first, first_bias, second, second_bias = self.layers
+        kept = self._rng.random((len(rows), len(first_bias)), np.float32) >= self._dropout
+        kept = kept * np.float32(1 / (1 - self._dropout))
         hidden = np.maximum(inputs @ first + first_bias, 0) * kept
         error = softmax(hidden @ second + second_bias, axis=1)
         error[np.arange(len(codes)), codes] -= 1
@@ -200,23 +189,21 @@ class _Network:
         hidden_error = (error @ second.T) * kept * (hidden > 0)
 
         self._steps += 1
-        if self.dual:
+        if self._dual:
             power = np.einsum("ij,ij->j", hidden_error, inputs[:, rows] @ hidden_error)
-            self._update(0, hidden_error, power, rate * FIRST_LAYER_GAIN, rows)
+            self._update(0, hidden_error, power, rows)
         else:
             gradient = inputs.T @ hidden_error
-            self._update(0, gradient, np.einsum("ij,ij->j", gradient, gradient), rate * FIRST_LAYER_GAIN)
+            self._update(0, gradient, np.einsum("ij,ij->j", gradient, gradient))
         for layer, gradient in enumerate([hidden_error.sum(axis=0), hidden.T @ error, error.sum(axis=0)], 1):
-            power = np.square(np.atleast_2d(gradient)).sum(axis=0)
-            self._update(layer, gradient, power, rate)
+            self._update(layer, gradient, np.square(np.atleast_2d(gradient)).sum(axis=0))
 
-    def _update(
-        self, layer: int, gradient: np.ndarray, power: np.ndarray, rate: float, rows: np.ndarray | slice = slice(None)
-    ) -> None:
+    def _update(self, layer: int, gradient: np.ndarray, power: np.ndarray, rows: Any = slice(None)) -> None:
         """One step of Adam on a layer's ``rows``. ``power`` is the squared length of each unit's gradient."""
         velocity, mean_power = self._velocities[layer], self._powers[layer]
         mean_power += (1 - DECAY) * (np.maximum(power, 0) - mean_power)
         size = np.sqrt(mean_power / (1 - DECAY**self._steps)) + 1e-8
+        rate = self._rate if layer else self._rate * FIRST_LAYER_GAIN
         velocity *= MOMENTUM
         velocity[rows] += gradient * ((1 - MOMENTUM) * rate / size)
         self.layers[layer] -= velocity

@@ -20,7 +20,8 @@ from ._rows import WithGram
 from ._scaling import Scaler
 from ._second_moments import second_moments
 
-WORKSPACE = 32 << 20
+WORKSPACE = 128 << 20
+SQUARES_BYTES = 24  # for each entry of the square that is solved directly
 
 
 @dataclass(eq=False, repr=False)
@@ -66,7 +67,7 @@ class Ridge(RegressorMixin, Estimator):
 
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         self.n_iter_ = 1
-        if _direct_bytes(len(X), X.n_columns) > memory_budget(self.memory):
+        if SQUARES_BYTES * min(len(X), X.n_columns) ** 2 > memory_budget(self.memory):
             solve = self._by_iteration
         else:
             solve = self._by_columns if X.n_columns <= len(X) else self._by_rows
@@ -88,9 +89,9 @@ class Ridge(RegressorMixin, Estimator):
         """The same from the rows' Gram matrix: the weights are a weighted sum of the centred rows."""
         moments, shares = column_moments(X, examples.sample_weight), examples.weights / examples.weights.sum()
         if isinstance(X, WithGram):
-            gram = X.gram[np.ix_(X.rows, X.rows)]
+            gram = X.shared[np.ix_(X.rows, X.rows)]
         else:
-            gram = gram_matrix(rescaled(X, moments, standardize=False), 4 * WORKSPACE)
+            gram = gram_matrix(rescaled(X, moments, standardize=False), WORKSPACE)
         gram -= shares @ gram
         gram -= (gram @ shares)[:, None]
         dual = self._solve(gram, examples.y - shares @ examples.y, examples.weights)
@@ -101,9 +102,8 @@ class Ridge(RegressorMixin, Estimator):
         mean, roots = column_moments(X, examples.sample_weight).mean, np.sqrt(examples.weights)
         rows = aslinearoperator(diags_array(roots)) @ Scaler(mean, 1).operator(X)
         y = roots * (examples.y - np.average(examples.y, weights=examples.weights))
-        weights, _, self.n_iter_, *_ = lsqr(
-            rows, y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter
-        )
+        found = lsqr(rows, y, self.alpha**0.5, atol=1e-9, btol=1e-9, conlim=0, iter_lim=self.max_iter)
+        weights, _, self.n_iter_, *_ = found
         self.converged_ = self.n_iter_ < self.max_iter
         return weights, mean
 
@@ -116,15 +116,11 @@ class Ridge(RegressorMixin, Estimator):
             return scipy.linalg.lstsq(matrix, right)[0]
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
-        direct = _direct_bytes(n_rows, n_columns)
-        return 4 * WORKSPACE + (direct if direct <= memory_budget(self.memory) else 0)
+        direct = SQUARES_BYTES * min(n_rows, n_columns) ** 2
+        return WORKSPACE + (direct if direct <= memory_budget(self.memory) else 0)
 
     def state(self) -> State:
         return {"weights": self.coef_, "intercept": self.intercept_}
 
     def restore(self, state: State) -> None:
         self.coef_, self.intercept_ = state["weights"], state["intercept"]
-
-
-def _direct_bytes(n_rows: int, n_columns: int) -> int:
-    return 24 * min(n_rows, n_columns) ** 2

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -30,26 +29,13 @@ class MemoryRows(LazyFeature):
     def __post_init__(self) -> None:
         self.shape, self.dtype = (len(self.items), self.width), self.values.dtype
 
-    @classmethod
-    def copy_of(cls, X: LazyFeature) -> Self:
-        unique, items = X.distinct()
-        blocks = [block._replace(values=block.values.copy()) for block in unique.blocks()]  # views keep more alive
-        lengths = np.zeros(len(unique), np.int64)
-        for rows, columns, _ in blocks:
-            lengths[rows] = np.maximum(lengths[rows], columns.stop)
-        starts, values = np.cumsum(lengths) - lengths, np.zeros(lengths.sum(), X.dtype)
-        for rows, columns, block in blocks:
-            sliding_window_view(values, block.shape[1], writeable=True)[starts[rows] + columns.start] = block
-        return cls(items.astype(np.int64), lengths, values, X.n_columns)
-
     def blocks(self) -> Iterator[Block]:
         starts, lengths = (np.cumsum(self.lengths) - self.lengths)[self.items], self.lengths[self.items]
         for length in np.unique(lengths[lengths > 0]).tolist():
             alike = np.flatnonzero(lengths == length)
             for some in row_slices(len(alike), BLOCK_BYTES // (length * self.dtype.itemsize)):
-                yield Block(
-                    alike[some], slice(0, length), sliding_window_view(self.values, length)[starts[alike[some]]]
-                )
+                rows = alike[some]
+                yield Block(rows, slice(0, length), sliding_window_view(self.values, length)[starts[rows]])
 
     def _take(self, rows: np.ndarray) -> LazyFeature:
         return replace(self, items=self.items[rows])
@@ -61,7 +47,18 @@ class MemoryRows(LazyFeature):
 
 def copy_to_memory(X: LazyFeature) -> LazyFeature:
     """A copy of ``X`` that reads nothing from disk. It keeps the stored dtype, and repeated rows once."""
-    return Join([MemoryRows.copy_of(part) for part in X.parts()], X.dtype)
+    copies = []
+    for part in X.parts():
+        unique, items = part.distinct()
+        blocks = [block._replace(values=block.values.copy()) for block in unique.blocks()]  # views keep more alive
+        lengths = np.zeros(len(unique), np.int64)
+        for rows, columns, _ in blocks:
+            lengths[rows] = np.maximum(lengths[rows], columns.stop)
+        starts, values = np.cumsum(lengths) - lengths, np.zeros(lengths.sum(), part.dtype)
+        for rows, columns, block in blocks:
+            sliding_window_view(values, block.shape[1], writeable=True)[starts[rows] + columns.start] = block
+        copies.append(MemoryRows(items.astype(np.int64), lengths, values, part.n_columns))
+    return Join(copies, X.dtype)
 
 
 def rows_state(X: LazyFeature) -> State:
@@ -72,37 +69,36 @@ def rows_state(X: LazyFeature) -> State:
 
 def restored_rows(state: State) -> LazyFeature:
     """The feature that ``rows_state`` saved."""
-    return Join(
-        [MemoryRows(width=width, **section(str(number), state)) for number, width in enumerate(state["widths"])]
-    )
+    widths = enumerate(state["widths"])
+    return Join([MemoryRows(width=width, **section(str(number), state)) for number, width in widths])
 
 
+@dataclass(eq=False, repr=False)
 class SharedRows(LazyFeature):
     """Some ``rows`` of a feature, with something worked out once for all of it. Any judge can read it as it is."""
 
-    def __init__(self, whole: LazyFeature, rows: np.ndarray) -> None:
-        self._whole, self.rows = whole, rows
-        self.shape, self.dtype = (len(rows), *whole.shape[1:]), whole.dtype
+    whole: LazyFeature
+    shared: np.ndarray
+    rows: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.shape, self.dtype = (len(self.rows), *self.whole.shape[1:]), self.whole.dtype
+
+    def _take(self, rows: np.ndarray) -> LazyFeature:
+        return replace(self, rows=self.rows[rows])
 
     def blocks(self) -> Iterator[Block]:
-        return self._whole.take(self.rows).blocks()
+        return self.whole.take(self.rows).blocks()
 
     def parts(self) -> list[LazyFeature]:
-        return self._whole.take(self.rows).parts()
+        return self.whole.take(self.rows).parts()
 
     def distinct(self) -> tuple[LazyFeature, np.ndarray]:
-        return self._whole.take(self.rows).distinct()
+        return self.whole.take(self.rows).distinct()
 
     def fingerprint(self) -> str | None:
-        return self._whole.take(self.rows).fingerprint()
+        return self.whole.take(self.rows).fingerprint()
 
 
 class WithGram(SharedRows):
-    """Rows with the Gram matrix of their whole feature."""
-
-    def __init__(self, whole: LazyFeature, gram: np.ndarray, rows: np.ndarray) -> None:
-        super().__init__(whole, rows)
-        self.gram = gram
-
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return WithGram(self._whole, self.gram, self.rows[rows])
+    """Rows that share the Gram matrix of their whole feature."""

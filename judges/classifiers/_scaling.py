@@ -4,7 +4,7 @@
 ``Scaler.uniform``, which divides all columns by one number.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -14,13 +14,13 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator
 
 from embedstore import InputError
-from embedstore._arrays.floats import as_float32, as_float64, check_finite
+from embedstore._arrays.floats import as_float32, check_finite
 from embedstore._arrays.lazy import ArrayFeature, LazyFeature, row_chunks, row_slices
 from embedstore._arrays.moments import Moments, Rescaled, column_moments, rescaled
-from embedstore._arrays.products import add_weighted_rows, project
+from embedstore._arrays.products import add_weighted_rows, float64_tiles, project
 from embedstore.pca._gram import gram_matrix
 
-from ._base import ProbabilisticJudge, SeededJudge, State, matrix_state, nested, restored_matrix, section
+from ._base import ProbabilisticJudge, SeededJudge, State, checked, matrix_state, nested, restored_matrix, section
 from ._rows import WithGram, copy_to_memory, restored_rows, rows_state
 
 NARROW = 32  # a part with no more columns says less than a model's whole state does
@@ -114,7 +114,7 @@ class Scaler:
         """The scaled rows' squared lengths, ``(n,)``."""
         X, mean = self._shifted(X)
         result = np.full(len(X), mean @ mean)
-        for rows, columns, values in float64_pieces(X):
+        for rows, columns, values in float64_tiles(X):
             result[rows] += np.vecdot(values, values - 2 * mean[columns])
         return result * self.factor**2
 
@@ -129,6 +129,19 @@ class Scaler:
         if self.shift is None:
             return X, self.mean
         return Rescaled(X, self.shift, np.ones_like(self.mean)), self.mean - self.shift
+
+
+def _part_numbers(name: str, value: Any) -> list[float]:
+    """The numbers in an option that has one for each part: a sequence, or text like ``1/1/0.3``."""
+    if value is None:
+        return []
+    try:
+        found = np.array(value.split("/") if isinstance(value, str) else value, float).reshape(-1)
+    except (TypeError, ValueError):
+        found = np.zeros(0)
+    if not (found.any() and np.isfinite(found).all() and (found >= 0).all()):
+        raise InputError(f"`{name}` takes a number for each part, none negative, as in 1/1/2; not {value!r}.")
+    return found.tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,16 +167,13 @@ class Parts:
             raise InputError(f"`weights` has {len(shares)} numbers, and the feature {len(sizes)} parts, of {sizes}.")
         mean, variance = moments or column_moments(X)
         variance = np.where(variance > (1e-12 * mean) ** 2, variance, 0)  # less is rounding, not spread
-        factors = [_factors(own) for own in np.split(variance, np.cumsum(sizes)[:-1])]
+        factors = []
+        for own in np.split(variance, np.cumsum(sizes)[:-1]):
+            total = own * np.count_nonzero(own) if len(own) <= WIDEST_STANDARDISED else own.sum()
+            factors.append(np.divide(1, np.sqrt(total), out=np.zeros_like(own), where=own > 0))
         # A constant part, such as the separator in a view, would only dilute the others.
         kept = np.array([share if own.any() else 0.0 for share, own in zip(shares, factors, strict=True)])
         return cls(sizes, kept / (kept.sum() or 1), mean, np.concatenate(factors))
-
-    @property
-    def columns(self) -> list[slice]:
-        """Each part's columns."""
-        ends = np.cumsum(self.widths).tolist()
-        return [slice(end - width, end) for end, width in zip(ends, self.widths, strict=True)]
 
     @property
     def scaler(self) -> Scaler:
@@ -176,59 +186,33 @@ class Parts:
             return X.parts()
         if len(self.widths) == 1:
             return [X]
-        dense = np.asarray(X).reshape(len(X), -1)
-        return [ArrayFeature(dense[:, columns]) for columns in self.columns]
+        return list(map(ArrayFeature, np.hsplit(np.asarray(X).reshape(len(X), -1), np.cumsum(self.widths)[:-1])))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PartsJudge(SeededJudge, ProbabilisticJudge):
     """A judge that scales a join part by part. Its two options are those of ``Parts.fit``."""
 
-    parts: Numbers = None
-    weights: Numbers = None
-
-    def check_options(self) -> None:
-        super().check_options()
-        _part_numbers("parts", self.parts)
-        _part_numbers("weights", self.weights)
-
-
-def _part_numbers(name: str, value: Any) -> list[float]:
-    """The numbers in an option that has one for each part: a sequence, or text like ``1/1/0.3``."""
-    if value is None:
-        return []
-    try:
-        found = np.array(value.split("/") if isinstance(value, str) else value, float).reshape(-1)
-    except (TypeError, ValueError):
-        found = np.zeros(0)
-    if not (found.any() and np.isfinite(found).all() and (found >= 0).all()):
-        raise InputError(f"`{name}` takes a number for each part, none negative, as in 1/1/2; not {value!r}.")
-    return found.tolist()
-
-
-def _factors(variance: np.ndarray) -> np.ndarray:
-    """What to multiply each column of one part by. A constant column gets 0."""
-    varying = variance > 0
-    total = variance * varying.sum() if len(variance) <= WIDEST_STANDARDISED else variance.sum()
-    return np.divide(1, np.sqrt(total), out=np.zeros_like(variance), where=varying)
+    parts: Sequence[float] | str | float | None = checked(None, _part_numbers)
+    weights: Sequence[float] | str | float | None = checked(None, _part_numbers)
 
 
 class SharedGram:
     """A uniform scaler's kernels, taken from the Gram matrix that a feature carries instead of from its rows."""
 
     def __init__(self, X: WithGram, memory: int) -> None:
-        self.memory = memory
-        self._along = X.gram @ (np.bincount(X.rows, minlength=len(X.gram)) / len(X))  # each row times the mean
+        self.memory, self._gram = memory, X.shared
+        self._along = self._gram @ (np.bincount(X.rows, minlength=len(self._gram)) / len(X))  # each row times the mean
         self._centre = self._along[X.rows].mean()
-        variance = X.gram.diagonal()[X.rows].mean() - self._centre
+        variance = self._gram.diagonal()[X.rows].mean() - self._centre
         self._variance = variance if variance > 1e-14 * self._centre else 1.0
 
     def kernel(self, A: LazyFeature, B: LazyFeature, kernel: Kernel, dtype: DTypeLike) -> np.ndarray:
         A, B = cast(WithGram, A), cast(WithGram, B)
         result = np.empty((len(A), len(B)), dtype)
         across = self._along[B.rows] - self._centre
-        for rows in tiles(len(A), len(A.gram)):
-            products = A.gram[A.rows[rows]].take(B.rows, axis=1)
+        for rows in tiles(len(A), len(self._gram)):
+            products = self._gram[A.rows[rows]].take(B.rows, axis=1)
             products -= self._along[A.rows[rows], None]
             products -= across
             products *= 1 / self._variance
@@ -297,15 +281,6 @@ def restored_function(state: State, kernel: Kernel, memory: int) -> RowFunction:
         return Projection(state["axes"], state["mean"])
     scaler = Scaler(state["mean"], 1 / state["scale"], memory, state["shift"])
     return Expansion(scaler, restored_rows(section("basis", state)), restored_matrix("coefficients", state), kernel)
-
-
-def float64_pieces(X: LazyFeature) -> Iterator[tuple[np.ndarray, slice, np.ndarray]]:
-    """``X.blocks()`` as float64 copies small enough to stay in the cache."""
-    for rows, columns, values in X.blocks():
-        for chosen in tiles(*values.shape):
-            piece = as_float64(values[chosen])
-            check_finite(piece)
-            yield rows[chosen], columns, piece
 
 
 def tiles(n_rows: int, width: int) -> list[slice]:

@@ -1,22 +1,21 @@
 """The sums of products from which linear models work, read once for all the splits, penalties and targets."""
 
 import threading
-from itertools import islice
 
 import numpy as np
 import xxhash
 
 from embedstore._arrays.cache import read_cached, write_cached
-from embedstore._arrays.floats import as_float64
-from embedstore._arrays.lazy import BLOCK_BYTES, LazyFeature, whole_rows
+from embedstore._arrays.lazy import BLOCK_BYTES, LazyFeature, as_lazy, gathered, whole_rows
 from embedstore._arrays.moments import Scatter
+from embedstore._arrays.products import add_weighted_rows
 from embedstore._arrays.threads import cpu_count, map_ahead, one_blas_thread
 
 from ._rows import SharedRows
 from ._scaling import WIDE, Scaler
 
 _COSTLY = 10**9  # multiplications; fewer are done again sooner than they are stored
-_BLOCKS_AT_ONCE = 6
+_BATCH = 3 << 20  # values; each batch costs an update of the whole matrix
 _MOST_SPLITS = 5  # that decide the sections. Each section takes a pass, and later splits may cut through them.
 _computing = threading.Lock()  # so that fits which start together do not each compute the same section
 
@@ -24,20 +23,8 @@ _computing = threading.Lock()  # so that fits which start together do not each c
 class WithMoments(SharedRows):
     """Rows of a feature that is cut into sections, so that the training rows of a split are a few whole ones.
 
-    Each section's moments are kept in the cache. A fit adds up those of its own rows, and so sees no test row.
+    ``shared`` is each row's section, whose moments are kept in the cache. A fit adds up only those of its own rows.
     """
-
-    def __init__(self, whole: LazyFeature, sections: np.ndarray, rows: np.ndarray) -> None:
-        super().__init__(whole, rows)
-        self._sections = sections
-
-    def _take(self, rows: np.ndarray) -> LazyFeature:
-        return WithMoments(self._whole, self._sections, self.rows[rows])
-
-    def sections(self) -> list[np.ndarray]:
-        """For each section, the places of its rows among these."""
-        own = self._sections[self.rows]
-        return [np.flatnonzero(own == section) for section in np.unique(own)]
 
 
 def sharing_moments(X: LazyFeature, training_rows: list[np.ndarray]) -> LazyFeature:
@@ -57,14 +44,15 @@ def second_moments(
     y = np.zeros(len(X)) if y is None else y
     if weights is not None or not isinstance(X, WithMoments):
         return _read(X, weights, y)
-    sections, total, offsets, products = X.sections(), Scatter(X.n_columns), [], np.zeros(X.n_columns)
+    sections = [np.flatnonzero(X.shared[X.rows] == section) for section in np.unique(X.shared[X.rows])]
+    total, means, products = Scatter(X.n_columns), [], np.zeros(X.n_columns)
     with _computing, one_blas_thread():
         found = map_ahead(lambda places: _section(X.take(places), y[places]), sections, min(cpu_count(), 4))
         for places, (mean, matrix, own) in zip(sections, found, strict=True):
             total.merge(len(places), mean, matrix)
             products += own
-            offsets.append(((y[places] - y.mean()).sum(), mean))
-    return total, products + sum(excess * (mean - total.mean) for excess, mean in offsets)
+            means.append(mean)
+    return total, products + [(y[places] - y.mean()).sum() for places in sections] @ (means - total.mean)
 
 
 def _section(X: LazyFeature, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -87,11 +75,8 @@ def _read(X: LazyFeature, weights: np.ndarray | None, y: np.ndarray) -> tuple[Sc
     single = X.dtype in (np.float16, np.float32) and len(X) * X.n_columns**2 > _COSTLY and len(X) > 4 * X.n_columns
     scatter, products = Scatter(X.n_columns, np.float32 if single else np.float64), np.zeros(X.n_columns)
     y = (y - np.average(y, weights=weights)) * (1 if weights is None else weights)
-    # Each batch costs an update of the whole matrix, so small blocks are joined.
-    pieces = whole_rows(X, BLOCK_BYTES)
-    while batch := list(islice(pieces, _BLOCKS_AT_ONCE)):
-        rows, values = map(np.concatenate, zip(*batch, strict=True))
+    for rows, values in gathered(whole_rows(X, BLOCK_BYTES), _BATCH // X.n_columns):
         scatter.add(values, None if weights is None else weights[rows])
-        for numbers, block in batch if y.any() else []:
-            products += y[numbers] @ as_float64(block)
+        if y.any():
+            add_weighted_rows(products[None], y[rows, None], as_lazy(values))
     return scatter, products - y.sum() * scatter.mean

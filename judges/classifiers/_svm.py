@@ -5,11 +5,10 @@ by libsvm. Beyond that they use stochastic gradient descent.
 """
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from itertools import chain, combinations
+from itertools import combinations
 
 import numpy as np
 import sklearn
@@ -23,7 +22,7 @@ from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.threads import cpu_count
 
-from ._approximation import Chunks, FeatureMap, stream_bytes
+from ._approximation import FeatureMap, shuffled_chunks, stream_bytes
 from ._base import Examples, SeededJudge, State, option
 from ._scaling import Kernel, RowFunction, Scaler, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
@@ -32,6 +31,8 @@ MOST_PAIRED = 6  # classes, for a solver that is called for each pair
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
 TOLERANCE, MAX_STEPS = 1e-7, 200  # of the interior-point method
 OWN_SHARE = 0.7  # of what Nyström's method misses of a row; the rest it has in common with rows like it
+
+Pair = tuple[np.ndarray, np.ndarray]  # the rows that one machine tells apart, and their signs
 
 
 @dataclass(eq=False, repr=False)
@@ -47,9 +48,8 @@ class _SVM(SeededJudge):
 
     uses_gram = True
 
-    @abstractmethod
     def _kernel(self) -> Kernel:
-        """The kernel as a function of inner products, or None for the linear one."""
+        return None
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return self._plan(n_rows, n_columns, n_classes)[1]
@@ -82,10 +82,8 @@ class _SVM(SeededJudge):
         self._intercepts, self.n_iter_, self.converged_ = np.array(intercepts), max(steps), all(converged)
 
     def _fit_kernel(self, X: LazyFeature, examples: Examples) -> None:
-        scaler, cache = (
-            scaler_for_kernels(X, self._budget // 4, examples.sample_weight),
-            max(1.0, 4 * len(X) ** 2 / 2**20),
-        )
+        scaler = scaler_for_kernels(X, self._budget // 4, examples.sample_weight)
+        cache = max(1.0, 4 * len(X) ** 2 / 2**20)
         # The seed is unused, but without one SVC would draw from NumPy's global generator.
         svc = SVC(C=self.C, kernel="precomputed", cache_size=cache, max_iter=self.max_iter, random_state=0)
         with sklearn.config_context(assume_finite=True):
@@ -101,27 +99,31 @@ class _SVM(SeededJudge):
         """Averaged SGD on the same objective. Many rows need few visits each, and one pass over the store."""
         rng, kernel = self._generator(), self._kernel()
         feature_map = FeatureMap(X, kernel, self._budget, rng, examples.sample_weight)
-        chunks = Chunks(X, np.arange(len(X)), feature_map.transform, feature_map.chunk_rows, rng)
         passes = min(4, math.ceil(30_000 / len(X)))
         sweeps = math.ceil(min(40, max(2, 400_000 // len(X))) / passes)  # over each chunk, while it is at hand
         self.n_iter_, self.approximate_ = passes * sweeps, True
 
-        length = float(kernel(np.ones(1))[0]) if kernel else 1.0
+        # Long enough for the penalty on the weights to act, and short enough not to overshoot a margin.
+        step = min(0.25 / (float(kernel(np.ones(1))[0]) if kernel else 1), 5 * self.C / self.n_iter_)
+        sgd = partial(SGDClassifier, "squared_hinge" if kernel else "hinge", learning_rate="constant", eta0=step)
         problems = self._pairs if len(self.classes_) <= MOST_PAIRED else self._against_the_rest
-        machines = [
-            _StreamedSVM(self.C, len(rows), self.n_iter_, length, bool(kernel), int(rng.integers(2**31)))
-            for rows, _ in problems(examples.y)
-        ]
-        diagonal = kernel(feature_map.scaler.squared_lengths(X)) if kernel else None
-        for chunk, inputs in chain.from_iterable([chunks] * passes):
-            lengths = None if diagonal is None else np.stack([diagonal[chunk], np.vecdot(inputs, inputs)])
+        machines = []
+        for rows, _ in problems(examples.y):
+            burn_in, random = max(2, len(rows) * self.n_iter_ // 4), np.random.RandomState(rng.integers(2**31))
+            machines.append(sgd(alpha=1 / (self.C * len(rows)), average=burn_in, random_state=random))
+        diagonal, softness = kernel(feature_map.scaler.squared_lengths(X)) if kernel else None, None
+        chunks = shuffled_chunks(X, np.arange(len(X)), feature_map.transform, feature_map.chunk_rows, passes, rng)
+        for chunk, inputs in chunks:
+            if diagonal is not None:
+                kept = np.vecdot(inputs, inputs).astype(np.float64)
+                # The lower bound keeps a step from overshooting.
+                softness = np.maximum(self.C * OWN_SHARE * (diagonal[chunk] - kept), step * (kept + 1))
             Parallel(cpu_count(), backend="threading")(
-                delayed(machine.learn)(inputs, examples.weights[chunk], lengths, rows, signs, sweeps)
-                for machine, (rows, signs) in zip(machines, problems(examples.y[chunk]), strict=True)
-                if len(rows)
+                delayed(_descend)(machine, problem, inputs, examples.weights[chunk], softness, sweeps)
+                for machine, problem in zip(machines, problems(examples.y[chunk]), strict=True)
             )
-        normals, intercepts = zip(*(machine.solution for machine in machines), strict=True)
-        self._function, self._intercepts = feature_map.linear(np.transpose(normals)), np.array(intercepts)
+        self._function = feature_map.linear(np.column_stack([machine.coef_[0] for machine in machines]))
+        self._intercepts = np.array([machine.intercept_[0] for machine in machines], np.float64)
 
     def state(self) -> State:
         return {**function_state(self._function), "intercepts": self._intercepts}
@@ -130,13 +132,13 @@ class _SVM(SeededJudge):
         self._function = restored_function(state, self._kernel(), self._budget // 4)
         self._intercepts = state["intercepts"]
 
-    def _pairs(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _pairs(self, codes: np.ndarray) -> Iterator[Pair]:
         """For each pair of classes, its rows and their signs: -1 for the first class, 1 for the second."""
         for first, second in combinations(range(len(self.classes_)), 2):
             rows = np.flatnonzero((codes == first) | (codes == second))
             yield rows, np.where(codes[rows] == second, 1, -1)
 
-    def _against_the_rest(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _against_the_rest(self, codes: np.ndarray) -> Iterator[Pair]:
         """For each class, all the rows and their signs: 1 for that class, -1 for any other."""
         return ((np.arange(len(codes)), np.where(codes == code, 1, -1)) for code in range(len(self.classes_)))
 
@@ -193,9 +195,6 @@ class LinearSVM(_SVM):
     >>> LinearSVM().fit(X, y).predict([[0, 0], [6, 6]]).tolist()
     ['a', 'b']
     """
-
-    def _kernel(self) -> Kernel:
-        return None
 
 
 @dataclass(eq=False, repr=False)
@@ -330,55 +329,20 @@ def _gap(state: np.ndarray) -> float:
     return float(np.vdot(state[:2], state[2:]))
 
 
-class _StreamedSVM:
-    """An approximate SVM of two classes, by averaged stochastic gradient descent.
+def _descend(
+    sgd: SGDClassifier, pair: Pair, inputs: np.ndarray, weights: np.ndarray, softness: np.ndarray | None, sweeps: int
+) -> None:
+    """Take one machine ``sweeps`` times over its rows of a chunk.
 
-    Each of its ``n_rows`` rows will be visited ``visits`` times. ``length`` is a typical row's squared length.
-    ``softened`` says that ``learn`` will be given lengths.
+    With a kernel, ``inputs`` miss a part of each row, which the exact machine uses to fit that row alone. So the row's
+    hinge is rounded off into ``shortfall**2 / (2 * softness)`` until that is as steep: a squared hinge, reweighted.
     """
-
-    def __init__(self, C: float, n_rows: int, visits: int, length: float, softened: bool, seed: int) -> None:
-        self._C = C
-        # Long enough for the penalty on the weights to act, and short enough not to overshoot a margin.
-        self._step = min(0.25 / length, 5 * C / visits)
-        self._sgd = SGDClassifier(
-            "squared_hinge" if softened else "hinge",
-            alpha=1 / (C * n_rows),
-            learning_rate="constant",
-            eta0=self._step,
-            average=max(2, n_rows * visits // 4),
-            random_state=np.random.RandomState(seed),
-        )
-
-    def learn(
-        self,
-        inputs: np.ndarray,
-        weights: np.ndarray,
-        lengths: np.ndarray | None,
-        rows: np.ndarray,
-        signs: np.ndarray,
-        sweeps: int,
-    ) -> None:
-        """Go over these ``rows`` of a chunk ``sweeps`` times.
-
-        ``lengths`` holds each row's exact kernel with itself, and what ``inputs`` keep of that. The exact machine
-        uses the residual to fit the row alone. So the row's hinge is rounded off into
-        ``shortfall**2 / (2 * residual)`` until that is as steep as the hinge: a squared hinge, reweighted.
-        """
-        inputs, weights = inputs if len(rows) == len(inputs) else inputs[rows], weights[rows]
-        if lengths is not None:
-            exact, kept = lengths[:, rows]
-            # The lower bound keeps a step from overshooting.
-            softness = np.maximum(self._C * OWN_SHARE * (exact - kept), self._step * (kept + 1))
-        with sklearn.config_context(assume_finite=True):
-            for _ in range(sweeps):
-                strength = weights
-                if lengths is not None:
-                    started = hasattr(self._sgd, "coef_")
-                    shortfall = 1 - signs * self._sgd.decision_function(inputs) if started else 1
-                    strength = 0.5 / np.maximum(softness, shortfall / weights)
-                self._sgd.partial_fit(inputs, signs, [-1, 1], strength)
-
-    @property
-    def solution(self) -> tuple[np.ndarray, float]:
-        return self._sgd.coef_[0], float(self._sgd.intercept_[0])
+    rows, signs = pair
+    inputs, weights = inputs if len(rows) == len(inputs) else inputs[rows], weights[rows]
+    with sklearn.config_context(assume_finite=True):
+        for _ in range(sweeps if len(rows) else 0):
+            strength = weights
+            if softness is not None:
+                shortfall = 1 - signs * sgd.decision_function(inputs) if hasattr(sgd, "coef_") else 1
+                strength = 0.5 / np.maximum(softness[rows], shortfall / weights)
+            sgd.partial_fit(inputs, signs, [-1, 1], strength)

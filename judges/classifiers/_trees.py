@@ -8,8 +8,9 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -23,17 +24,16 @@ from embedstore import InputError
 from embedstore._arrays.floats import check_finite
 from embedstore._arrays.lazy import LazyFeature, row_chunks
 from embedstore._arrays.moments import column_moments
-from embedstore._arrays.ranges import format_size
+from embedstore._arrays.ranges import format_size, whole_number
 from embedstore._arrays.threads import cpu_count, map_ahead
 
 from ..training._splitting import hold_out
-from ._base import Examples, ProbabilisticJudge, SeededJudge, State, matrix_state, option, restored_matrix
+from ._base import Examples, ProbabilisticJudge, SeededJudge, State, checked, matrix_state, option, restored_matrix
 from ._scaling import tiles
 
 LEAF = -1
 VALUES_AT_ONCE = 1 << 23
 ROWS_PER_TREE = 20_000  # at most, so that a tree's time and size stop growing with the table
-LEAST_SHARE = 1e-3  # keeps a forest's log-odds finite where every tree agrees
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -44,6 +44,7 @@ class _Trees(SeededJudge, ProbabilisticJudge):
     """
 
     min_samples_leaf: int = option(5, whole=True, below=2**31)
+    least_share: ClassVar[float | None] = None  # where leaves hold shares and not logits, what is added to each
 
     @abstractmethod
     def _grow(self, dense: np.ndarray, examples: Examples, rng: np.random.Generator) -> "_Nodes":
@@ -52,10 +53,6 @@ class _Trees(SeededJudge, ProbabilisticJudge):
     @abstractmethod
     def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
         """Roughly the memory that the trees take while they grow."""
-
-    def _logits(self, sums: np.ndarray) -> np.ndarray:
-        """The logits for the values of the leaves that a row reaches, summed over the trees."""
-        return sums
 
     def bytes_needed(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         return 5 * n_rows * (n_columns + 8) + self._tree_bytes(n_rows, n_classes)
@@ -76,20 +73,20 @@ class _Trees(SeededJudge, ProbabilisticJudge):
         self._nodes = replace(nodes, column=renumbered.astype(np.int32))
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
-        return log_softmax(self._logits(self._nodes.sums(X)), axis=1)
+        sums = self._nodes.sums(X)
+        return log_softmax(sums if self.least_share is None else np.log(sums + self.least_share), axis=1)
 
     def state(self) -> State:
-        return self._nodes.state()
+        return super().state() | self._nodes.state()
 
     def restore(self, state: State) -> None:
+        super().restore(state)
         self._nodes = _Nodes.restored(state)
 
 
-def _share_of_columns(value: str | float, n_columns: int = 1) -> float:
-    """``max_features`` checked, as a share."""
+def _check_share(name: str, value: Any) -> None:
     if value != "sqrt" and not (isinstance(value, Real) and 0 < float(value) <= 1):
-        raise InputError(f"`max_features` must be sqrt or a share of the columns, above 0 and up to 1, not {value!r}.")
-    return n_columns**-0.5 if value == "sqrt" else float(value)
+        raise InputError(f"`{name}` must be sqrt or a share of the columns, above 0 and up to 1, not {value!r}.")
 
 
 @dataclass(eq=False, repr=False)
@@ -127,9 +124,12 @@ class DecisionTree(_Trees):
     else: b (98%, 20 rows)
     """
 
-    max_leaf_nodes: int = option(32, whole=True, below=2**16)
+    max_leaf_nodes: int = checked(32, partial(whole_number, least=2, limit=2**16))
     _: KW_ONLY
     validation_fraction: float = option(0.25, zero=True, below=1)
+
+    saved = ("_rows",)
+    least_share = 0
 
     def rules(self, column_names: Sequence[str] | None = None) -> str:
         """The tree as nested ``if`` and ``else``, with each leaf's class, its weighted share and its training rows.
@@ -158,11 +158,6 @@ class DecisionTree(_Trees):
             waiting += [(nodes.right[node], depth + 1, "else:"), (nodes.left[node], depth + 1, test)]
         return "\n".join(lines)
 
-    def check_options(self) -> None:
-        super().check_options()
-        if self.max_leaf_nodes < 2:
-            raise InputError("`max_leaf_nodes` must be 2 or more: one leaf gives every row the same answer.")
-
     def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
         return 4 * n_rows * n_classes
 
@@ -181,24 +176,10 @@ class DecisionTree(_Trees):
         else:
             model, kept = grow(weights), slice(None)
         tree, left = model.tree_, model.tree_.children_left[kept]
-        nodes = (
-            tree.feature[kept],
-            tree.threshold[kept],
-            np.where(left < len(left), left, LEAF),
-            tree.children_right[kept],
-        )
+        left = np.where(left < len(left), left, LEAF)
+        nodes = tree.feature[kept], tree.threshold[kept], left, tree.children_right[kept]
         self._rows = tree.n_node_samples[kept].astype(np.int64)
         return _Nodes.joined([nodes], _class_shares(tree)[kept])
-
-    def _logits(self, sums: np.ndarray) -> np.ndarray:
-        return np.log(sums)
-
-    def state(self) -> State:
-        return {**super().state(), "rows": self._rows}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._rows = state["rows"]
 
 
 def _class_shares(tree: Any) -> np.ndarray:
@@ -252,11 +233,8 @@ class RandomForest(_Trees):
 
     n_estimators: int = option(200, whole=True, below=100_000)
     _: KW_ONLY
-    max_features: str | float = "sqrt"
-
-    def check_options(self) -> None:
-        super().check_options()
-        _share_of_columns(self.max_features)
+    max_features: str | float = checked("sqrt", _check_share)
+    least_share = 1e-3  # keeps the log-odds finite where every tree agrees
 
     def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
         return self.n_estimators * (1 + min(n_rows, ROWS_PER_TREE) // self.min_samples_leaf) * (192 + 8 * n_classes)
@@ -275,9 +253,6 @@ class RandomForest(_Trees):
         shares = [csr_array(tree.value[:, 0] * (tree.children_left < 0)[:, None] / len(trees)) for tree in trees]
         nodes = [(tree.feature, tree.threshold, tree.children_left, tree.children_right) for tree in trees]
         return _Nodes.joined(nodes, vstack(shares, format="csr"))
-
-    def _logits(self, sums: np.ndarray) -> np.ndarray:
-        return np.log(sums + LEAST_SHARE)
 
 
 @dataclass(eq=False, repr=False)
@@ -328,13 +303,9 @@ class GradientBoosting(_Trees):
     _: KW_ONLY
     learning_rate: float = option(0.1, below=10)
     max_depth: int = option(4, whole=True, below=32)
-    max_features: str | float = "sqrt"
+    max_features: str | float = checked("sqrt", _check_share)
     patience: int = option(20, whole=True)
     validation_fraction: float = option(0.1, below=1)
-
-    def check_options(self) -> None:
-        super().check_options()
-        _share_of_columns(self.max_features)
 
     def _tree_bytes(self, n_rows: int, n_classes: int) -> int:
         leaves = min(2**self.max_depth, 1 + n_rows // self.min_samples_leaf)
@@ -344,13 +315,11 @@ class GradientBoosting(_Trees):
         try:
             import lightgbm  # only here, so that nothing else waits for it or needs OpenMP
         except OSError as error:
-            raise InputError(
-                f"boosting needs OpenMP: `brew install libomp`, or `apt install libgomp1`. {error}"
-            ) from None
+            raise InputError("boosting needs OpenMP: `brew install libomp`, or `apt install libgomp1`.") from error
         k = len(self.classes_)
         train, validation = hold_out(examples.y, examples.groups, self.validation_fraction, rng)
         # A tree draws columns, and each split draws among those. Only the first draw saves time.
-        share = _share_of_columns(self.max_features, dense.shape[1]) ** 0.5
+        share = dense.shape[1] ** -0.25 if self.max_features == "sqrt" else float(self.max_features) ** 0.5
         settings = {
             **({"objective": "binary"} if k == 2 else {"objective": "multiclass", "num_class": k}),
             "learning_rate": self.learning_rate,
@@ -400,11 +369,9 @@ class _Nodes:
         sizes = np.array([len(tree[0]) for tree in trees])
         roots = np.cumsum(sizes) - sizes
         column, threshold, left, right = map(np.concatenate, zip(*trees, strict=True))
-        split, shift = left >= 0, np.repeat(roots, sizes)
-        column, left, right = (
-            np.where(split, each, LEAF).astype(np.int32) for each in (column, left + shift, right + shift)
-        )
-        return cls(roots, column, threshold * split, left, right, values)
+        shift = np.repeat(roots, sizes)
+        column, left, right = np.where(left >= 0, [column, left + shift, right + shift], LEAF).astype(np.int32)
+        return cls(roots, column, threshold * (left != LEAF), left, right, values)
 
     @classmethod
     def from_lightgbm(cls, text: str, n_classes: int) -> Self:

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from embedstore._arrays.lazy import ArrayFeature
 from embedstore.pca._gram import gram_matrix
 from judges import DNN, DecisionTree, LinearSVM, NaiveBayes, PolySVM
-from judges.classifiers._approximation import Chunks
+from judges.classifiers._approximation import shuffled_chunks
 from judges.classifiers._registry import JUDGES
 from judges.classifiers._rows import MemoryRows, WithGram, copy_to_memory
 from judges.training._splitting import hold_out
@@ -104,7 +104,7 @@ def test_in_little_memory_judges_are_approximate_and_nearly_as_good(judge, width
 
 def test_chunks_give_every_row_once_and_mix_a_sorted_table():
     X = ArrayFeature(np.arange(5000.0)[:, None])
-    chunks = list(Chunks(X, np.arange(0, 5000, 2), np.asarray, 1000, np.random.default_rng(0)))
+    chunks = list(shuffled_chunks(X, np.arange(0, 5000, 2), np.asarray, 1000, 1, np.random.default_rng(0)))
     assert sorted(np.concatenate([rows for rows, _ in chunks])) == list(range(0, 5000, 2))
     for rows, values in chunks:
         assert (values[:, 0] == rows).all() and len(rows) <= 1000 and 0.3 < (rows < 2500).mean() < 0.7

@@ -12,10 +12,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 import judges
 from embedstore import InputError
 from embedstore._arrays.lazy import ArrayFeature, Join, Ones
-from judges.classifiers import _kernel_ridge, _sum_kernel
+from judges.classifiers import _kernel_ridge
 from judges.classifiers import _scaling as scaling
-from judges.classifiers._approximation import nystrom
-from judges.classifiers._base import search_c
+from judges.classifiers._base import Examples, search_c
 from judges.classifiers._kernel import KernelSVM, _split_classes
 from judges.classifiers._kernel_ridge import _inverse_root
 from judges.classifiers._linear import Logistic
@@ -59,12 +58,12 @@ def test_kernel_svm_is_kernel_ridge_stacked_on_groups_left_out(store):
 @pytest.mark.parametrize("shift", [0, 1e7])
 def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
     monkeypatch.setattr(scaling, "WIDEST_STANDARDISED", 100)
-    monkeypatch.setattr(_sum_kernel, "WIDEST_DENSE", 100)
+    monkeypatch.setattr(_kernel_ridge, "WIDEST_DENSE", 100)
     X = padded[0].parts()[0]
     dense = np.asarray(X, np.float64).reshape(len(X), -1)
     X = ArrayFeature(dense + shift) if shift else X
     expected = 1 + rbf_kernel(dense, gamma=0.5 / dense[TRAIN].var(axis=0).sum())
-    kernel = _sum_kernel.SumKernel(scaling.Parts.fit(X.take(TRAIN), None, None), 0.5)
+    kernel = _kernel_ridge.SumKernel(scaling.Parts.fit(X.take(TRAIN), None, None), 0.5)
     np.testing.assert_allclose(np.tril(kernel(X.take(TRAIN))), np.tril(expected[TRAIN, TRAIN]), atol=1e-4)
     np.testing.assert_allclose(kernel(X.take(TEST), X.take(TRAIN)), expected[TEST, TRAIN], atol=1e-4)
 
@@ -72,7 +71,7 @@ def test_a_very_wide_part_is_scaled_as_a_whole(padded, monkeypatch, shift):
 def test_repeated_rows_give_the_kernel_of_the_dense_rows(padded, monkeypatch):
     monkeypatch.setattr(scaling, "TILE", 1)
     X = padded[0].take(np.random.default_rng(0).integers(0, 150, 300))
-    kernel = _sum_kernel.SumKernel(scaling.Parts.fit(X.take(TRAIN), None, None), 0.5)
+    kernel = _kernel_ridge.SumKernel(scaling.Parts.fit(X.take(TRAIN), None, None), 0.5)
     dense = ArrayFeature(np.asarray(X))
     np.testing.assert_allclose(np.tril(kernel(X)), np.tril(kernel(dense)), atol=1e-5)
     np.testing.assert_allclose(kernel(X.take(TEST), X), kernel(dense.take(TEST), dense), atol=1e-5)
@@ -82,7 +81,8 @@ def test_inverse_root():
     rows = np.random.default_rng(0).standard_normal((9, 4))
     root = _inverse_root(np.tril(rows @ rows.T) + np.triu(np.full((9, 9), 7), 1), 0.5)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(rows @ rows.T + np.eye(9) / 2), atol=1e-5)
-    assert _inverse_root(rows @ rows.T, -0.5) is None
+    with pytest.raises(InputError, match="too large"):
+        _inverse_root(rows @ rows.T, -0.5)
 
 
 def test_a_few_strong_columns_do_not_drown(store):
@@ -111,15 +111,15 @@ def test_beyond_memory_it_is_approximate_and_nearly_as_good():
 
 def test_an_approximate_fit_holds_out_each_group_as_refitting_would(monkeypatch):
     monkeypatch.setattr(_kernel_ridge, "CHUNK", 50)
+    monkeypatch.setattr(_kernel_ridge, "FOLDS", 100)
     rng = np.random.default_rng(0)
     X, groups = rng.normal(size=(200, 5)), rng.permutation(np.maximum(np.arange(200) // 3 - 20, 0))
-    targets, kernel = np.eye(2)[(X[:, 0] > 0) * 1], _sum_kernel.SumKernel(scaling.Parts.fit(ArrayFeature(X), 5, 1), 0.5)
-    landmarks, whitening = nystrom(ArrayFeature(X), 30, kernel, 1e-3, rng)
-    ridge = _kernel_ridge.NystromRidge(
-        kernel, ArrayFeature(X), targets, np.ones(200), landmarks, whitening, groups > 40, np.arange(9)
-    )
-    held_out, fitted = ridge.hold_out_each(2, groups)
-    coordinates, reference = kernel(ArrayFeature(X), landmarks) @ whitening, Ridge(1 / 2, fit_intercept=False)
+    targets = np.eye(2)[(X[:, 0] > 0) * 1]
+    kernel = _kernel_ridge.SumKernel(scaling.Parts.fit(ArrayFeature(X), 5, 1), 0.5)
+    examples = Examples(targets.argmax(axis=1), np.ones(200), groups, None, None)
+    ridge = _kernel_ridge.NystromRidge(kernel, ArrayFeature(X), examples, 80 * 30**2, rng)
+    held_out, fitted = ridge.hold_out_each(2)
+    coordinates, reference = kernel(ArrayFeature(X), ridge.basis) @ ridge._whitening, Ridge(1 / 2, fit_intercept=False)
     expected = cross_val_predict(reference, coordinates, targets, groups=groups, cv=LeaveOneGroupOut())
     np.testing.assert_allclose(held_out, expected, atol=1e-3)
     np.testing.assert_allclose(fitted, reference.fit(coordinates, targets).predict(coordinates), atol=1e-3)
@@ -130,7 +130,7 @@ def test_train_fits_once_just_past_the_exact_size(tmp_path, monkeypatch):
     store = make_store(tmp_path / "s.zarr", rows, x=make_values(rows, (8,), gap=1.5))
     fits, fit = [], KernelSVM._fit
     monkeypatch.setattr(KernelSVM, "_fit", lambda *arguments: fits.append(fit(*arguments)))
-    exact, approximate = (judges.train(store, "x", memory=memory).training for memory in ("2.1MB", "2MB"))
+    exact, approximate = (judges.train(store, "x", "kernel-svm", memory=memory).training for memory in ("2.1MB", "2MB"))
     assert (exact["approximate"], approximate["approximate"], len(fits)) == (False, True, 2)
     assert approximate["held_out"]["auroc"] == pytest.approx(exact["held_out"]["auroc"], abs=0.02)
 

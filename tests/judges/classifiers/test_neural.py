@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from judges import DNN
+from tests.benchmarks.judges_samples import made_up
 from tests.judges.classifiers.samples import TEST, TRAIN, flat
 
 
@@ -24,3 +26,9 @@ def test_the_dnn_stops_early_only_if_it_is_told_which_rows_repeat():
     groups = np.arange(600) // 6
     X, y = rng.standard_normal((100, 150))[groups], rng.integers(2, size=100)[groups]
     assert DNN().fit(X, y, groups).n_iter_ < 9 < DNN().fit(X, y).n_iter_
+
+
+@pytest.mark.slow
+def test_the_dnn_learns_many_classes_of_a_few_rows():
+    X, y = made_up(2000, 128, 300)
+    assert DNN().fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 15 / 300

@@ -51,6 +51,14 @@ def test_light_rows_hardly_count_and_weightless_ones_not_at_all(judge):
     assert light.score(X, truth) > 0.85 > 0.5 > clone(judge).fit(X, y).score(X, truth)
 
 
+@pytest.mark.parametrize("weight", [1e-4, 1e6])
+@pytest.mark.parametrize("judge", [KernelSVM(), Logistic()], ids=str)
+def test_the_choice_of_c_undoes_the_scale_of_the_weights(judge, weight):
+    X, y = made_up(200, 100, 2)
+    weighted = clone(judge).fit(X, y, sample_weight=np.full(200, weight))
+    np.testing.assert_allclose(weighted.predict_proba(X), clone(judge).fit(X, y).predict_proba(X), atol=0.02)
+
+
 @pytest.mark.parametrize("weights", [[1, 1], [1, 1, -1, 1], [1, 1, np.nan, 1], [0, 0, 0, 0], [[1, 1, 1, 1]]])
 def test_bad_weights(weights):
     with pytest.raises(InputError, match="sample_weight"):

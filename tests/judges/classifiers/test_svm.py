@@ -5,6 +5,7 @@ import pytest
 from sklearn.svm import SVC
 
 from judges import LinearSVM, PolySVM
+from tests.benchmarks.judges_samples import made_up
 from tests.judges.classifiers.samples import TEST, TRAIN, scaled
 from tests.judges.samples import make_rows, make_values
 
@@ -60,3 +61,12 @@ def test_scoring_many_classes_never_holds_every_margin():
     tracemalloc.stop()
     assert peak < 8 * len(X) * 435 // 2
     np.testing.assert_allclose(scores[-5:], judge.decision_function(X[-5:]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("judge", [LinearSVM, PolySVM])
+def test_an_approximate_fit_of_many_classes_is_nearly_as_good(judge):
+    X, y = made_up(1600, 64, 10)
+    exact, rough = (judge(memory=memory).fit(X[:600], y[:600]) for memory in ("1GB", "1MB"))
+    assert rough.approximate_ and rough.decision_function(X).shape == (1600, 10)
+    assert rough.score(X[600:], y[600:]) > exact.score(X[600:], y[600:]) - 0.025 > 0.6
