@@ -19,7 +19,7 @@ from ..saved._decisions import REASONS
 from ..saved._judge import SavedJudge, load
 from ..training._arguments import checked_output
 from ._judging import Judging, find_sources, listed
-from ._reference import FOREIGN, Contrast, Reference, learn_contrast, read_reference
+from ._reference import Contrast, Reference, learn_contrast, read_reference
 from ._result import Audit
 from ._shares import BANDS, FIRST_FLAGGED, PeopleErrors, ReferenceErrors, WriterErrors
 from ._tally import DECLINED, SCORES, Tally, count_scores, repeats, tally_rows
@@ -128,10 +128,9 @@ def _errors(judging: Judging, known: Reference | None, sample: int | None) -> tu
     if known.is_labelled:
         counts = count_scores(known.rows, known.found, pd.Series(known.is_positive.astype(int)))
         return ReferenceErrors(np.array([counts[label][:, SCORES] for label in "01"]), unaided), []
-    if not (state := learn_contrast(known, judging, sample)):
-        return unaided, ["The data has too few distinct captions to compare with the `reference`, which is not used."]
-    if (contrast := Contrast(state)).is_foreign:
-        return unaided, [f"{FOREIGN}, and is not used. It is from elsewhere, or machines wrote nearly all of them."]
+    if "fault" in (state := learn_contrast(known, judging, sample)):
+        return unaided, [f"{state['fault']}, so the reference is not used."]
+    contrast = Contrast(state)
     judging.rescore = contrast.rescore
     people = contrast.rescore(as_text(known.rows["caption"]).tolist(), known.found)
     return PeopleErrors(count_scores(known.rows, people, None)[""][:, SCORES], contrast), []

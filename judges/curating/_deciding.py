@@ -1,8 +1,9 @@
 """What ``predict`` makes of a judge's assessment: each row's verdict, whether it is kept, and what that will catch."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from embedstore.table.formats._base import RecordVerdicts
 
 from ..saved._decisions import JUDGED, REASONS, Assessment, DecisionRule, least_rate
 from ._judging import Judging, Source
-from ._reference import DRIFTED, FOREIGN, Contrast, Reference
+from ._reference import DRIFTED, Contrast, Reference
 
 _SAFE_FPR = 0.01
 # Each row is counted under its entry of REASONS. These count the kept rows, and add up each length's chance of a catch.
@@ -68,13 +69,18 @@ class Deciding:
         fields = [(name, pa.array(added[name].tolist()).type) for name in added]
         self.schema = pa.schema(fields + [("explanation", pa.string())] * self.explain)
 
-    def use_contrast(self, contrast: Contrast) -> None:
-        """Judge by what was learned from the reference of people alone."""
-        if contrast.is_foreign:
-            raise InputError(f"{FOREIGN}, so it cannot say which to drop. Give one from the same source, or drop it.")
-        if contrast.has_drifted:
+    def use_contrast(self, state: Mapping[str, Any]) -> None:
+        """Judge by what `learn_contrast` found or, if that is a fault, as if there were no reference."""
+        if "is_foreign" in state:
+            raise InputError(f"{state['fault']}, so it cannot say which to drop. Give one from the same source.")
+        if "fault" in state:
+            warn(f"{state['fault']}, so the reference is not used.")
+            self._rule = self._judge_s_rule = self.judging.judge.rule(self.prior, self.max_fpr)
+            return
+        self.contrast = Contrast(state)
+        self.judging.rescore, self._rule = self.contrast.rescore, self._rule_for(self.contrast.people)
+        if self.contrast.doubt:
             warn(f"{DRIFTED}. One from the same crawl would catch more.")
-        self.contrast, self.judging.rescore, self._rule = contrast, contrast.rescore, self._rule_for(contrast.people)
 
     def digest(self) -> str:
         """A digest of all that decides the output, besides the input: the judge, the options and the release."""

@@ -25,7 +25,7 @@ from ..training._arguments import checked_output
 from ._deciding import Deciding
 from ._judging import Judging, find_sources, listed
 from ._outputs import OutputFile, OutputFolder
-from ._reference import Contrast, learn_contrast, read_reference
+from ._reference import learn_contrast, read_reference
 
 _CAVEAT = "Using a shipped judge: it is for English captions, and its verdict is no evidence against a person."
 
@@ -115,9 +115,7 @@ def predict(
     with folder.opened(overwrite) if folder else nullcontext():
         if known and not known.is_labelled:
             learn = partial(learn_contrast, known, judging)
-            # With too few rows to learn from, the reference sets the threshold and no more.
-            if state := folder.remembered(learn) if folder else learn():
-                deciding.use_contrast(Contrast(state))
+            deciding.use_contrast(folder.remembered(learn) if folder else learn())
         # A worker that writes shards waits for the disk a third of the time. One file is written by this process alone.
         for _, (own, written) in judging.each_source(partial(sink.write, deciding), per_core=1.5 if folder else 0):
             counts.update(own)

@@ -6,8 +6,8 @@ judge's. Both are fitted once for each fold, without that fold's captions. A cap
 caption is ever scored by a model that saw it.
 
 People differ too, from one crawl to the next. Machines only add captions, so the data's other rows should be just like
-the reference's, and the added ones should look like machines' to the judge. If either fails, the difference is drift,
-and the judge alone picks the rows to learn from.
+the reference's. If they are not, the data has drifted, and the judge alone picks the rows to learn from. And the added
+rows should look like machines' to the judge. If they do not, they are taken for new people's, and nothing is learned.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,9 +35,8 @@ _MOST_ROWS = 20_000
 _FOLDS, _CAPTIONS_AT_ONCE = 4, 1 << 13
 # Rows that score below this share of the reference are plain: nearly all of them are people's.
 PLAIN = 0.75
-# The AUROC among plain rows beyond which the reference is from elsewhere.
-_FOREIGN_AUROC = 0.68
-FOREIGN = "The `reference` is unlike nearly all of the data's captions"
+# The mean rank of the data's plain rows among the reference's, beyond which that is from elsewhere.
+_FOREIGN_RANK = 0.68
 DRIFTED = "The data differs from the `reference` in ways that machines do not explain"
 
 
@@ -47,10 +46,7 @@ class Reference(NamedTuple):
     rows: pd.DataFrame
     found: Assessment
     is_positive: np.ndarray
-
-    @property
-    def is_labelled(self) -> bool:
-        return bool(self.is_positive.any())
+    is_labelled: bool
 
 
 def read_reference(
@@ -84,21 +80,20 @@ def read_reference(
             f"The judge does worse than chance on `reference` (AUROC {auroc:.2f}), so its labels may be swapped. "
             "Check them, and `machine_label`. If they are right, this judge is of no use here: train one."
         )
-    return Reference(table.rows[used], found, is_positive)
+    return Reference(table.rows[used], found, is_positive, not can_learn)
 
 
 class Contrast:
     """How the data differs from a reference of people alone. ``state`` is what `learn_contrast` returned.
 
-    ``people`` has the reference's log-odds. The machines' share may be ``doubt`` less than it seems, of which the judge
-    bears out only the part ``confirmed``, and it may be up to ``excess`` more.
+    ``people`` has the reference's log-odds, and the judge flags the share ``confirmed`` of the added rows. If the data
+    has drifted, the machines' share may be ``doubt`` less than it seems, or ``excess`` more. Otherwise both are 0.
     """
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         self._models = [NgramWeights.restored(state, f"{fold}/") for fold in range(_FOLDS)]
         self._line, self._data, self.people = state["line"], state["data"], state["people"]
         self.doubt, self.confirmed, self.excess = state["doubt"], state["confirmed"], state["excess"]
-        self.has_drifted, self.is_foreign = bool(state["has_drifted"]), bool(state["is_foreign"])
 
     def rescore(self, captions: Sequence[str], found: Assessment) -> Assessment:
         """The judge's assessment of some captions, with what was learned added to it."""
@@ -115,10 +110,10 @@ class Contrast:
 
 
 def learn_contrast(reference: Reference, judging: Judging, size: int | None = None) -> dict[str, Any]:
-    """Learn from a sample of the data's rows. Returns a `Contrast`'s state, which is empty if they are too few."""
+    """Learn from a sample of the data's rows. Returns a `Contrast`'s state, or the ``fault`` that prevents one."""
     table, found = judging.sample(min(size or _MOST_ROWS, _MOST_ROWS))
     if (used := _distinct(table.rows[["caption"]], found)).sum() < _LEAST_TO_LEARN:
-        return {}
+        return {"fault": "The data has too few distinct captions to compare with the `reference`"}
     words = split_words([*as_text(reference.rows["caption"]), *as_text(table.rows["caption"][used])])
     judged = np.append(reference.found.log_odds, found.log_odds[used])
     is_data = np.arange(len(judged)) >= len(reference.rows)
@@ -127,8 +122,9 @@ def learn_contrast(reference: Reference, judging: Judging, size: int | None = No
 
     first = [_fitted(counts, is_data[rows], 0.03) for counts, rows in zip(ngrams, trained_on, strict=True)]
     difference = _scores(first, words)
-    drift = _drift(difference, judged, is_data)
-    first_weight, judge_weight, plain_share = (0, 1, 0.97) if drift["has_drifted"] else (1, 0.4, 0.99)
+    if "fault" in (drift := _drift(difference, judged, is_data)):
+        return drift
+    first_weight, judge_weight, plain_share = (0, 1, 0.97) if drift["doubt"] else (1, 0.4, 0.99)
     second = []
     for model, counts, rows in zip(first, ngrams, trained_on, strict=True):
         # Only this fold's own model may choose its rows: another's has seen the captions that this one will score.
@@ -145,27 +141,27 @@ def learn_contrast(reference: Reference, judging: Judging, size: int | None = No
     distance = np.clip(_standard(scores, is_data)[is_data].mean() / max(share, 0.05), 2, 4)
     line = np.append(slopes, -people.mean()) * distance / people.std() - [0, 0, distance**2 / 2]
     log_odds = line[0] * both[0] + line[1] * judged + line[2]
-    excess = _added_share(difference[~is_data], difference[is_data], 0.3) - share if drift["has_drifted"] else 0
+    excess = _added_share(difference[~is_data], difference[is_data], 0.3) - share if drift["doubt"] else 0
     state = {f"{fold}/{name}": array for fold, model in enumerate(second) for name, array in model.state().items()}
     return dict(state, **drift, line=line, people=log_odds[~is_data], data=log_odds[is_data], excess=max(0, excess))
 
 
 def _drift(difference: np.ndarray, judged: np.ndarray, is_data: np.ndarray) -> dict[str, Any]:
-    """What a `Contrast` knows of drift, from the first model's scores and the judge's."""
+    """A `Contrast`'s ``doubt`` and ``confirmed``, or a ``fault``, from the first model's scores and the judge's."""
     ranks = _ranks_among(difference, difference[~is_data])
-    plain, added = is_data & (ranks < PLAIN), is_data & (ranks > 0.98)
-    if plain.sum() < max(20, 0.04 * is_data.sum()):
-        return {"doubt": 1, "confirmed": 0, "has_drifted": True, "is_foreign": True}
-    # Without drift, the data's plain rows are spread evenly among the reference's, and their AUROC is a half.
-    auroc, error = ranks[plain].mean() / PLAIN, np.sqrt((1 / plain.sum() + 1 / (PLAIN * np.sum(~is_data))) / 12)
-    is_shifted, has_added = auroc - 0.5 > 3 * error, added.sum() > 0.045 * is_data.sum()
-    has_added_people = has_added and _ranks_among(judged[added], judged[~is_data]).mean() < 0.55
-    return {
-        "doubt": 4 * (auroc - 0.5) if is_shifted else 0,
-        "confirmed": np.mean(judged[added] > 0) if has_added else 1,
-        "has_drifted": is_shifted or has_added_people,
-        "is_foreign": is_shifted and auroc > _FOREIGN_AUROC,
-    }
+    plain, added = ranks[is_data & (ranks < PLAIN)] / PLAIN, judged[is_data & (ranks > 0.98)]
+    # Without drift, the data's plain rows are spread evenly among the reference's, and their mean rank is a half.
+    error = np.sqrt((1 / max(len(plain), 1) + 1 / (PLAIN * np.sum(~is_data))) / 12)
+    if len(plain) < max(20, 0.04 * is_data.sum()) or plain.mean() > max(_FOREIGN_RANK, 0.5 + 3 * error):
+        return {"fault": "The `reference` is unlike nearly all of the data's captions", "is_foreign": True}
+    confirmed = 1.0
+    if len(added) > 0.045 * is_data.sum():  # where chance would give 0.02
+        confirmed = np.mean(added > 0)
+        # If the judge flags few of them, it must at least rank them well above the reference.
+        if _ranks_among(added, judged[~is_data]).mean() < (0.8 if confirmed < 0.1 else 0.55):
+            return {"fault": "The data differs from the `reference` by captions that the judge takes for people's"}
+    shift = plain.mean() - 0.5
+    return {"doubt": 4 * shift if shift > 3 * error else 0, "confirmed": confirmed}
 
 
 def _distinct(rows: pd.DataFrame, found: Assessment) -> np.ndarray:

@@ -215,8 +215,9 @@ class PeopleErrors:
 
     def estimate(self, counts: np.ndarray) -> Share:
         people, n, found = counts[:, : self._low_bins].sum(axis=1) / self._rates, counts.sum(), self._contrast
+        # It counts twice, because each row also moves the others' scores, through the models of the other folds.
         variance = (1 / self._rates - 1) @ (people + people**2 / self._sizes) + 1
-        value, error = float(np.clip(1 - people.sum() / n, 0, 1)), _Z * np.sqrt(_DESIGN_EFFECT * variance) / n
+        value, error = float(np.clip(1 - people.sum() / n, 0, 1)), _Z * np.sqrt(2 * variance) / n
         low = max(0, value - error - found.doubt) * min(1, found.confirmed / _FLAGGED_MACHINES)
         return Share(value, low, min(1, value * (1 + _HIDDEN_MACHINES) + error + found.excess + found.doubt / 2))
 
@@ -226,7 +227,7 @@ class PeopleErrors:
             f"The reference's {self._size:,} captions are taken to be all by people, and the judge has learned how the "
             "data differs from them. Each group is assumed to have people like those."
         )
-        return [basis, f"{DRIFTED}, so the interval is widened."] if self._contrast.has_drifted else [basis]
+        return [basis, f"{DRIFTED}, so the interval is widened."] if self._contrast.doubt else [basis]
 
 
 def _new_writers(histograms: np.ndarray, label: str, rng: np.random.Generator) -> np.ndarray:
