@@ -11,9 +11,9 @@ from .classifiers._svm import PolySVM as PolySVM
 from .classifiers._trees import DecisionTree as DecisionTree
 from .classifiers._trees import GradientBoosting as GradientBoosting
 from .classifiers._trees import RandomForest as RandomForest
+from .curating._auditing import Audit as Audit
 from .curating._auditing import audit as audit
 from .curating._predicting import predict as predict
-from .curating._result import Audit as Audit
 from .evaluation._result import Evaluation as Evaluation
 from .reviewing._review import review as review
 from .saved._judge import SavedJudge as SavedJudge

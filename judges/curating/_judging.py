@@ -21,8 +21,9 @@ from embedstore.photos._photos import Folders, image_folders
 from embedstore.table._files import is_pipe
 from embedstore.table._reading import as_list, find_shards, read_pieces
 from embedstore.table._shards import Shard
-from embedstore.table._table import Table, as_frame, as_text, is_frame, stack
+from embedstore.table._table import Table, as_frame, is_frame, stack
 from embedstore.table.formats._base import ReadOptions
+from embedstore.text._words import Words
 
 from ..saved._decisions import Assessment, DecisionRule
 from ..saved._judge import SavedJudge
@@ -74,7 +75,7 @@ class Judging:
     scheduler: str | None = None
     progress: bool = False
     # Adds what was learned from a reference of people alone to the judge's assessment of some captions.
-    rescore: Callable[[list[str], Assessment], Assessment] | None = None
+    rescore: Callable[[Words, Assessment], Assessment] | None = None
     # The fault of each broken shard that was left out, by its path.
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -114,10 +115,9 @@ class Judging:
             if rows is not None and not len((table := table.keeping(np.isin(np.arange(start, end), rows))).rows):
                 continue
             if isinstance(source, Store):
-                found = self.judge.assess_stored(source, table.lines, table.rows)
+                yield table, self.judge.assess_stored(source, table.lines, table.rows, self.rescore)
             else:
-                found = self.judge.assess(table, self.images)
-            yield table, self.rescore(as_text(table.rows["caption"]).tolist(), found) if self.rescore else found
+                yield table, self.judge.assess(table, self.images, rescore=self.rescore)
 
     def draw(self, size: int, seed: int) -> tuple[list[np.ndarray], np.ndarray]:
         """Draw ``size`` rows evenly. Returns the numbers of those from each source, and how many rows each has."""

@@ -18,13 +18,13 @@ import numpy as np
 import pandas as pd
 
 from embedstore import InputError
-from embedstore._arrays.lazy import row_slices
 from embedstore.table._columns import read_labels
 from embedstore.table._table import as_text
 from embedstore.text._words import Words, split_words, sums_by_caption
 
 from ..classifiers._fast import NgramCounts
 from ..classifiers._ngrams import NgramWeights
+from ..saved._boilerplate import without_markers
 from ..saved._decisions import JUDGED, Assessment
 from ._judging import Judging, find_sources, listed
 
@@ -32,7 +32,7 @@ from ._judging import Judging, find_sources, listed
 LEAST_OF_EACH, _LEAST_TO_LEARN = 10, 100
 # More rows than these would add little to an estimate or a model, and much to the wait.
 _MOST_ROWS = 20_000
-_FOLDS, _CAPTIONS_AT_ONCE = 4, 1 << 13
+_FOLDS = 4
 # Rows that score below this share of the reference are plain: nearly all of them are people's.
 PLAIN = 0.75
 # The mean rank of the data's plain rows among the reference's, beyond which that is from elsewhere.
@@ -95,11 +95,9 @@ class Contrast:
         self._line, self._data, self.people = state["line"], state["data"], state["people"]
         self.doubt, self.confirmed, self.excess = state["doubt"], state["confirmed"], state["excess"]
 
-    def rescore(self, captions: Sequence[str], found: Assessment) -> Assessment:
+    def rescore(self, words: Words, found: Assessment) -> Assessment:
         """The judge's assessment of some captions, with what was learned added to it."""
-        pieces = row_slices(len(captions), _CAPTIONS_AT_ONCE)
-        own = np.concatenate([_scores(self._models, split_words(captions[piece])) for piece in pieces])
-        log_odds = self._line[0] * own + self._line[1] * found.log_odds + self._line[2]
+        log_odds = self._line[0] * _scores(self._models, words) + self._line[1] * found.log_odds + self._line[2]
         return found._replace(logits=np.column_stack([0 * log_odds, log_odds]))
 
     def caught(self, cut: float) -> float | None:
@@ -114,7 +112,8 @@ def learn_contrast(reference: Reference, judging: Judging, size: int | None = No
     table, found = judging.sample(min(size or _MOST_ROWS, _MOST_ROWS))
     if (used := _distinct(table.rows[["caption"]], found)).sum() < _LEAST_TO_LEARN:
         return {"fault": "The data has too few distinct captions to compare with the `reference`"}
-    words = split_words([*as_text(reference.rows["caption"]), *as_text(table.rows["caption"][used])])
+    captions = [*as_text(reference.rows["caption"]), *as_text(table.rows["caption"][used])]
+    words = split_words(without_markers(captions) if judging.judge.declines else captions)
     judged = np.append(reference.found.log_odds, found.log_odds[used])
     is_data = np.arange(len(judged)) >= len(reference.rows)
     trained_on = [_folds(words) != fold for fold in range(_FOLDS)]

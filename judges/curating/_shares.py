@@ -215,9 +215,8 @@ class PeopleErrors:
 
     def estimate(self, counts: np.ndarray) -> Share:
         people, n, found = counts[:, : self._low_bins].sum(axis=1) / self._rates, counts.sum(), self._contrast
-        # It counts twice, because each row also moves the others' scores, through the models of the other folds.
         variance = (1 / self._rates - 1) @ (people + people**2 / self._sizes) + 1
-        value, error = float(np.clip(1 - people.sum() / n, 0, 1)), _Z * np.sqrt(2 * variance) / n
+        value, error = float(np.clip(1 - people.sum() / n, 0, 1)), _Z * np.sqrt(_DESIGN_EFFECT * variance) / n
         low = max(0, value - error - found.doubt) * min(1, found.confirmed / _FLAGGED_MACHINES)
         return Share(value, low, min(1, value * (1 + _HIDDEN_MACHINES) + error + found.excess + found.doubt / 2))
 

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from embedstore._io.urls import Location
 
-from ..curating._result import Audit, breakdowns, counts_sentence
+from ..curating._auditing import Audit, breakdowns, counts_sentence
 from ..curating._shares import EDGES, FIRST_FLAGGED
 from ..curating._tally import SCORES, Tally
 from ..evaluation._tables import FigureTable

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,9 +49,10 @@ class FastScorer:
             [X] = rows.values(np.arange(rows.n_rows), None)
             return Assessment.joined([self._of_ids(ids, counts, counts) for ids, counts in stored_words(X)])
         pieces = list(_pieces(rows.captions))
+        work = partial(self._of_captions, rows)
         if len(pieces) == 1 or _threads() == 1:
-            return Assessment.joined([self._of_captions(piece) for piece in pieces])
-        return Assessment.joined(list(map_ahead(self._of_captions, pieces, _threads())))
+            return Assessment.joined(list(map(work, pieces)))
+        return Assessment.joined(list(map_ahead(work, pieces, _threads())))
 
     def word_effects(
         self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
@@ -70,11 +72,12 @@ class FastScorer:
             effects = sums_by_caption(effects, split_words([word for own in spaced for word in own]).counts)
             yield from zip(spaced, np.split(effects, np.cumsum([len(own) for own in spaced])[:-1]), strict=True)
 
-    def _of_captions(self, captions: Sequence[str]) -> Assessment:
+    def _of_captions(self, rows: JudgedRows, captions: Sequence[str]) -> Assessment:
         words = split_words(without_markers(captions) if self._screen else captions)
         ids, counts, _ = self._tokens(words)
         found = self._of_ids(ids, counts, words.counts)
-        return found.screened(self._screen.reasons(words)) if self._screen else found
+        found = found.screened(self._screen.reasons(words)) if self._screen else found
+        return rows.rescore(words, found) if rows.rescore else found
 
     def _tokens(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ids that the judge weighs, each caption's number of them, and each word's."""

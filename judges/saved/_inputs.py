@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from embedstore._recipe import Recipe, RecipeEncoder
     from embedstore.photos._photos import Folders
     from embedstore.table._table import Table
+    from embedstore.text._words import Words
+
+    from ._decisions import Assessment
+
+    Rescore: TypeAlias = Callable[[Words, Assessment], Assessment] | None
 
 _VALUES_AT_ONCE = 1 << 25  # encoded, and dense
 _MOST_ROWS_AT_ONCE = 4096
@@ -34,12 +39,14 @@ class JudgedRows(NamedTuple):
     """Rows to judge, with their ``captions`` if these are known and the judge reads them.
 
     ``values(numbers, captions)`` yields the feature of some of the rows, in chunks. Where it has to be encoded,
-    the rows are given those captions, if any, in place of their own.
+    the rows are given those captions, if any, in place of their own. Any ``rescore`` amends the assessment of
+    some captions, from the words that the judge has split them into.
     """
 
     n_rows: int
     captions: list[str] | None
     values: Callable[[np.ndarray, Sequence[str] | None], Iterable[LazyFeature]]
+    rescore: Rescore = None
 
 
 class RowReader:

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
     from ..classifiers._base import Estimator, State
     from ..classifiers._trees import DecisionTree
+    from ._inputs import Rescore
 
     Judged: TypeAlias = str | Iterable[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
 
@@ -254,21 +255,23 @@ class SavedJudge:
             )
         return checked_output(path, [], "`path`")
 
-    def assess(self, X: Judged | Table, images: Folders = None, *, warn: bool = False) -> Assessment:
+    def assess(
+        self, X: Judged | Table, images: Folders = None, *, warn: bool = False, rescore: Rescore = None
+    ) -> Assessment:
         """The logits, length and reason for declining of each row. With ``warn``, declined rows get a warning."""
         if isinstance(images, Real):
             raise InputError(
                 f"The second argument is the photos' folder. Write `prior={images}` or `max_fpr={images}`."
             )
-        rows = self._reader.read(X, images)
+        rows = self._reader.read(X, images)._replace(rescore=rescore)
         found = self._scorer.assess(rows) if rows.n_rows else Assessment.blank(0, len(self.classes_))
         if warn and found.reasons.any():
             warnings.warn(declined_note(found.reason_counts), stacklevel=3)
         return found
 
-    def assess_stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame) -> Assessment:
+    def assess_stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame, rescore: Rescore = None) -> Assessment:
         """:meth:`assess` for some ``rows`` of a store, whose columns are ``own``."""
-        return self._scorer.assess(self._reader.stored(store, rows, own))
+        return self._scorer.assess(self._reader.stored(store, rows, own)._replace(rescore=rescore))
 
     def rule(self, prior: float | None = None, max_fpr: float | None = None) -> Rule:
         """What turns assessments into verdicts. The parameters are those of :meth:`predict`."""

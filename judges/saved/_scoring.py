@@ -45,7 +45,8 @@ class FeatureScorer:
         if len(judged := np.flatnonzero(reasons == JUDGED)):
             own = self._assess(rows, judged, [captions[row] for row in judged])
             found.logits[judged], found.words[judged] = own.logits, own.words
-        return found.screened(reasons)
+        found = found.screened(reasons)
+        return rows.rescore(split_words(captions), found) if rows.rescore else found
 
     def word_effects(
         self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]

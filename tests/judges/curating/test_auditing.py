@@ -52,7 +52,7 @@ def test_a_sample_is_even_over_unequal_shards_and_the_rest_is_not_judged(monkeyp
     pd.DataFrame({"caption": person[:2700], "part": np.repeat(["front", "back"], 1350)}).to_csv("b.csv", index=False)
     judge, sizes = judges.load("fast"), []
     assess = judge.assess
-    monkeypatch.setattr(judge, "assess", lambda table, images: sizes.append(len(table.rows)) or assess(table, images))
+    monkeypatch.setattr(judge, "assess", lambda table, images, rescore: sizes.append(len(table.rows)) or assess(table))
     monkeypatch.setattr(judge, "chunk_rows", 500)
     found = judges.audit(".", judge=judge, sample=600, by="part")
     assert (found.rows, found.sampled, found.judged, sum(sizes)) == (3000, 600, 600, 600)
