@@ -21,12 +21,12 @@ from .similarity._search import search as search
 from .store._batches import Batches as Batches
 from .store._copying import copy as copy
 from .store._importing import import_vectors as import_vectors
-from .store._inspection import verify as verify
 from .store._labelling import label as label
-from .store._repairing import repair as repair
 from .store._store import Store as Store
 from .store._store import create as create
 from .store._store import open as open
+from .store._verifying import repair as repair
+from .store._verifying import verify as verify
 from .table._inputs import read_table as read_table
 
 __version__: str

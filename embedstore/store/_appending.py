@@ -84,9 +84,9 @@ def append_rows(writer: Writer, batches: Iterable[RowBatch]) -> None:
         return
     with closing(map_ahead(stage, map(cut, chain([first], batches)), STAGING_THREADS)) as frames:
         table = writer.put_rows(frames, start)
-    records, keys = dict(manifest.features), np.concatenate(digests)
+    records, keys = [], np.concatenate(digests)
     index = np.stack([start + np.arange(len(keys), dtype=np.int64), np.ones(len(keys), np.int64)], axis=1)
-    for name, end in ends.items():
+    for end in ends.values():
         record, last = end.last_block()
         staged += [writer.staging.stage(*block) for block in last]
         blocks = dict(enumerate(record.blocks))
@@ -95,9 +95,9 @@ def append_rows(writer: Writer, batches: Iterable[RowBatch]) -> None:
         n_keyed = start if "item_keys" in record.arrays else 0
         record = writer.with_arrays(record, {"index": index}, start)
         record = writer.with_arrays(record, {"item_keys": np.pad(keys, (start - n_keyed, 0))}, n_keyed)
-        records[name] = replace(record, blocks=[blocks[number] for number in range(len(blocks))], end=None)
+        records.append(replace(record, blocks=[blocks[number] for number in range(len(blocks))], end=None))
     writer.put_staged(staged)
-    writer.put_table(table, manifest.skipped, list(records.values()))
+    writer.publish(*records, table=table)
 
 
 class _FeatureEnd:

@@ -15,14 +15,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
+from .._arrays.cache import cached
 from .._arrays.ranges import format_size
 from .._errors import InputError
 from .._io.atomic import sync_folder
 from .._io.locks import locked
+from .._io.urls import AccessDeniedError, ObjectInfo, Url
 from ._format import checksum
+from ._manifest import JOURNAL
 
+MISMATCH = "does not match its checksum (damaged, or swapped with another)"
 _CACHE_BYTES = 512 << 10
 
 Pieces = Iterable[bytes | memoryview]
@@ -156,12 +161,10 @@ class LocalBackend(Backend):
 
     def delete(self, key: str) -> None:
         """Delete a file or a whole folder, if it is there."""
-        path = self._inside(key)
-        if path.is_dir():
+        if (path := self._inside(key)).is_dir():
             shutil.rmtree(path, ignore_errors=True)
-        else:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                path.unlink()
+        elif path.exists():
+            path.unlink()
 
     def make_folder(self, key: str) -> None:
         path = self._inside(key)
@@ -204,6 +207,77 @@ class LocalBackend(Backend):
                 f"{self.address(key)} is a link that leads out of the store. Replace it with what it names."
             )
         return self._folder / key
+
+
+class RemoteBackend(Backend):
+    """The objects below a URL. Keys in ``uploaded`` were put by an earlier run of the same copy, and are skipped.
+
+    No object that is put has many more than ``most_bytes``, which decides the size of an upload's parts.
+    """
+
+    def __init__(self, folder: Url, uploaded: frozenset[str] = frozenset(), most_bytes: int = 0) -> None:
+        self._folder, self._uploaded, self._most_bytes = folder, uploaded, most_bytes
+        self._objects: dict[str, ObjectInfo] = {}
+        self._listed: set[str] = set()
+
+    def address(self, key: str) -> str:
+        return str(self._folder / key)
+
+    def size(self, key: str) -> int:
+        return self._info(key).size
+
+    def get(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        with _missing_as_damage(key):
+            if not start and size is None:
+                return (self._folder / key).read_bytes()
+            stop = self.size(key) if size is None else min(start + size, self.size(key))
+            return (self._folder / key).read_range(start, stop, self._info(key)) if start < stop else b""
+
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
+        """Fill ``buffer`` from the cache on disk, or else fetch it. Only bytes with the expected checksum are kept."""
+
+        def fetch() -> np.ndarray:
+            if expected not in (Backend.get_into(self, key, start, buffer), None):
+                raise BadBytes(MISMATCH)
+            return np.frombuffer(buffer, np.uint8)
+
+        # With the object's version in the key, the cache cannot hide that the object has changed since.
+        entry = ("block", self.address(key), self._info(key), start, expected)
+        buffer[:] = cached(entry, (len(buffer),), np.uint8, fetch).data
+        return checksum(buffer)
+
+    def put(self, key: str, pieces: Pieces) -> None:
+        if key not in self._uploaded:
+            # Pieces that are in memory already go in one request. Others stream, as the parts of one upload.
+            (self._folder / key).write(b"".join(pieces) if isinstance(pieces, list) else pieces, self._most_bytes)
+
+    def list(self, prefix: str) -> list[str]:
+        if not self._folder.has_folders:
+            return []
+        return sorted({name.partition("/")[0] for name, _ in (self._folder / prefix).walk()})
+
+    def _info(self, key: str) -> ObjectInfo:
+        """An object's size and version. One listing answers for all the blocks of a feature."""
+        folder = key.rpartition("/")[0]
+        if self._folder.has_folders and folder.endswith("/values") and folder not in self._listed:
+            with suppress(AccessDeniedError):  # the right to read need not include that to list
+                self._objects.update({f"{folder}/{name}": info for name, info in (self._folder / folder).walk()})
+            self._listed.add(folder)
+        if key not in self._objects:
+            with _missing_as_damage(key):
+                self._objects[key] = (self._folder / key).info()
+        return self._objects[key]
+
+
+@contextmanager
+def _missing_as_damage(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, AccessDeniedError) as error:
+        # Some servers deny a key that is not there, and a store at rest has no journal.
+        if isinstance(error, AccessDeniedError) and not key.endswith(f"/{JOURNAL}"):
+            raise
+        raise BadBytes("is missing") from None
 
 
 def check_space(path: str | Path, needed: int) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,8 +25,8 @@ from ._upgrading import BlockSource, compacted, upgraded
 
 _EXPORT_STEP_BYTES = 64 << 20
 
-# Takes the number of bytes that were just copied.
-Advance = Callable[[int], object]
+# Some rows, and their values for each feature.
+_Batches = Iterator[tuple[slice, list[np.ndarray]]]
 
 
 def copy(
@@ -74,9 +74,9 @@ def copy(
     (2, 2)
     """
     store, path = open(source), locate(destination).absolute()
-    export = _EXPORTERS.get(path.suffix)
+    export = {".npy": _export_npy, ".parquet": _export_parquet}.get(path.suffix)
     if not export and path.suffix not in SUFFIXES:
-        raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, {' or '.join(_EXPORTERS)}.")
+        raise InputError(f"{path}: a copy's name ends in {', '.join(SUFFIXES)}, .npy or .parquet.")
     names = [features] if isinstance(features, str) else list(dict.fromkeys(features or []))
     for name in names:
         store[name]  # refuses a stale reduction, which without its source would pass for current
@@ -84,30 +84,34 @@ def copy(
         names = store.features
     if path.suffix == ".npy" and len(names) != 1:
         raise InputError(f"A .npy file holds one feature. Name one with `features`: {', '.join(store.features)}.")
-    readers = {part: store.reader(part) for name in names for part in store.parts(name)}
-    for reader in readers.values():
-        reader.require_finished()
-    manifest, read_chunk = _contents(store, [] if export else list(readers))
+    parts = list(dict.fromkeys(part for name in names for part in store.parts(name)))
+    for part in parts:
+        store.reader(part).require_finished()
+    exported = {name: store[name] for name in names if export}
+    if sequences := [name for name, feature in exported.items() if feature.ndim > 2]:
+        raise InputError(f"'{sequences[0]}' is a sequence, and only vectors can be exported. Reduce or pool it first.")
+    manifest, read_chunk = _contents(store, [] if export else parts)
+    row_bytes = sum(feature.n_columns * feature.dtype.itemsize for feature in exported.values())
     table_size = sum(len(store.part_bytes(part)) for part in manifest.parts)
-    sizes = [_export_size(store, name) for name in names] if export else [r.nbytes for r in manifest.features.values()]
-    size = table_size + sum(sizes)
+    size = table_size + row_bytes * len(store) + sum(record.nbytes for record in manifest.features.values())
     if isinstance(path, Path):
         check_space(path, size)
         path.parent.mkdir(parents=True, exist_ok=True)
     if progress:
-        print(f"Writing {format_size(size)} to {path}: {', '.join(readers) or 'only the table'}", file=sys.stderr)
+        print(f"Writing {format_size(size)} to {path}: {', '.join(parts) or 'only the table'}", file=sys.stderr)
     with tqdm(total=size, initial=table_size, unit="B", unit_scale=True, disable=not progress, delay=1) as bar:
 
-        def read_with_progress(chunk: Chunk) -> np.ndarray:
-            bar.update(chunk.nbytes)
-            return read_chunk(chunk)
+        def counted(values: np.ndarray) -> np.ndarray:
+            bar.update(values.nbytes)
+            return values
 
         if export:
             require_absent(path)
-            export(store, names, path, bar.update)
+            steps = row_slices(len(store), _EXPORT_STEP_BYTES // max(1, row_bytes))
+            export(store, names, path, ((rows, [counted(X[rows]) for X in exported.values()]) for rows in steps))
         else:
             with new_form(path, packed=not writable, contents=checksum(manifest.to_bytes()), size=size) as form:
-                form.write_new(manifest, store.part_bytes, read_with_progress)
+                form.write_new(manifest, store.part_bytes, lambda chunk: counted(read_chunk(chunk)))
     return size
 
 
@@ -130,26 +134,7 @@ def _contents(store: Store, names: Sequence[str]) -> tuple[Manifest, ChunkSource
     return manifest, read_chunk
 
 
-def _export_size(store: Store, name: str) -> int:
-    """The size of a feature as a dense array. Refuses a feature that cannot be exported."""
-    feature = store[name]
-    if feature.ndim > 2:
-        raise InputError(
-            f"'{name}' is a sequence, of shape {feature.shape}, and only vectors can be exported. "
-            "Export a reduction of it, or copy it to a .zarr or .h5 store."
-        )
-    return len(feature) * feature.n_columns * feature.dtype.itemsize
-
-
-def _batches(store: Store, names: list[str], advance: Advance) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    features = [store[name] for name in names]
-    row_bytes = sum(feature.n_columns * feature.dtype.itemsize for feature in features)
-    for rows in row_slices(len(store), _EXPORT_STEP_BYTES // max(1, row_bytes)):
-        yield rows, (values := [feature[rows] for feature in features])
-        advance(sum(array.nbytes for array in values))
-
-
-def _export_npy(store: Store, names: list[str], path: Location, advance: Advance) -> None:
+def _export_npy(store: Store, names: list[str], path: Location, batches: _Batches) -> None:
     """Write the vectors to ``x.npy``, and the table to ``x.rows.csv``."""
     from ..table._writing import write_csv
 
@@ -157,7 +142,7 @@ def _export_npy(store: Store, names: list[str], path: Location, advance: Advance
     with whole_file(path) as draft, draft.open("wb") as file:
         header = {"descr": feature.dtype.str, "fortran_order": False, "shape": feature.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for _, (values,) in _batches(store, names, advance):
+        for _, (values,) in batches:
             file.write(values.data)
         with whole_file(table := path.with_name(f"{path.name.removesuffix('.npy')}.rows.csv")) as table_draft:
             write_csv(store.rows, table_draft)
@@ -166,7 +151,7 @@ def _export_npy(store: Store, names: list[str], path: Location, advance: Advance
                 require_absent(table)
 
 
-def _export_parquet(store: Store, names: list[str], path: Location, advance: Advance) -> None:
+def _export_parquet(store: Store, names: list[str], path: Location, batches: _Batches) -> None:
     """Write the table, with each feature's vectors as one more column."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -174,19 +159,13 @@ def _export_parquet(store: Store, names: list[str], path: Location, advance: Adv
     from ..table._vectors import SHAPES_KEY
 
     table = pa.Table.from_pandas(store.rows, preserve_index=False)
-    schema = table.schema.with_metadata(
-        table.schema.metadata | {SHAPES_KEY: json.dumps({name: store[name].shape[1:] for name in names})}
-    )
+    shapes = json.dumps({name: store[name].shape[1:] for name in names})
+    schema = table.schema.with_metadata(table.schema.metadata | {SHAPES_KEY: shapes})
     for name in names:
         if name in table.column_names or (feature := store[name]).dtype.kind == "c":
-            raise InputError(
-                f"'{name}' is also a column's name, or is complex, which Parquet lacks. Export it as .npy."
-            )
+            raise InputError(f"'{name}' is also a column's name, or is complex. Export it as .npy.")
         schema = schema.append(pa.field(name, pa.list_(pa.from_numpy_dtype(feature.dtype), feature.n_columns)))
     with whole_file(path) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as file:
-        for rows, arrays in _batches(store, names, advance):
+        for rows, arrays in batches:
             vectors = [pa.FixedSizeListArray.from_arrays(each.reshape(-1), each[0].size) for each in arrays]
             file.write_table(pa.table(table[rows].columns + vectors, schema=schema))
-
-
-_EXPORTERS = {".npy": _export_npy, ".parquet": _export_parquet}

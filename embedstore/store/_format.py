@@ -8,8 +8,8 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -19,6 +19,8 @@ BLOCK_BYTES = 4 << 20
 # The arrays with an entry for each row: where its values lie, and digests of its photo and of all that was encoded.
 ROW_ARRAYS = ("index", "image_keys", "item_keys")
 CHUNK_ROWS = 1 << 16
+# The folder among the records that has a second copy of everything but the blocks of values.
+MIRROR = "mirror"
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -39,15 +41,6 @@ def fill_value(dtype: str) -> Any:
     """The value that stands where nothing was written. It is never zero, which would pass for data."""
     kind = np.dtype(dtype).kind
     return np.array(np.nan if kind in "fc" else -1).astype(dtype)[()]
-
-
-@lru_cache(256)
-def folder_of(name: str, version: int) -> str:
-    """The name of a feature's folder, which is safe on any file system, case-blind ones too."""
-    is_windows_device = version > 1 and re.fullmatch(r"aux|con|nul|prn|com\d|lpt\d", name)
-    if re.fullmatch(r"[a-z0-9][a-z0-9_@+-]{0,59}", name) and not is_windows_device:
-        return name
-    return re.sub(r"[^a-z0-9_@+-]+", "_", name.lower())[:40].strip("_") + "_." + checksum(name.encode())[:10]
 
 
 class Chunk(NamedTuple):
@@ -114,10 +107,6 @@ class ArrayRecord:
     def checksum(self) -> str:
         return self.checksums[0] if len(self.checksums) == 1 else checksum(" ".join(self.checksums).encode())
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
 
 class Kept(NamedTuple):
     """What a block held before it was given more entries: how many, and its checksum then."""
@@ -155,9 +144,14 @@ class FeatureRecord:
     # The format of the store that holds it.
     version: int = FORMAT_VERSION
 
-    @property
+    @cached_property
     def folder(self) -> str:
-        return folder_of(self.name, self.version)
+        """The name of the feature's folder, which is safe on any file system, case-blind ones too."""
+        name = self.name
+        is_windows_device = self.version > 1 and re.fullmatch(r"aux|con|nul|prn|com\d|lpt\d", name)
+        if re.fullmatch(r"[a-z0-9][a-z0-9_@+-]{0,59}", name) and not is_windows_device:
+            return name
+        return re.sub(r"[^a-z0-9_@+-]+", "_", name.lower())[:40].strip("_") + "_." + checksum(name.encode())[:10]
 
     @property
     def n_rows(self) -> int:
@@ -185,7 +179,7 @@ class FeatureRecord:
 
     @property
     def nbytes(self) -> int:
-        return len(self.blocks) * self.block(0).nbytes + sum(array.nbytes for array in self.arrays.values())
+        return len(self.blocks) * self.block(0).nbytes + sum(chunk.nbytes for chunk in self.small_chunks())
 
     @property
     def values_shape(self) -> tuple[int, ...]:
@@ -205,38 +199,40 @@ class FeatureRecord:
     def empty_block(self) -> np.ndarray:
         return np.full(self.block(0).shape, fill_value(self.layout.dtype), self.layout.dtype)
 
-    def array_chunks(self, name: str) -> dict[Chunk, str]:
-        """The chunks of a small array, in order, with their checksums."""
-        array, folder, chunks = self.arrays[name], self.folder, {}
-        for number, digest in enumerate(array.checksums):
-            shape = (min(array.capacity, array.shape[0] - number * array.capacity), *array.shape[1:])
-            chunks[Chunk(folder, name, number, shape, array.dtype, array.capacity)] = digest
+    def small_chunks(self, only: str | None = None) -> dict[Chunk, str]:
+        """The chunks of every small array, or of ``only`` that one, in order and with their checksums."""
+        chunks = {}
+        for name, array in self.arrays.items():
+            for number, digest in enumerate(array.checksums if only in (name, None) else ()):
+                shape = (min(array.capacity, array.shape[0] - number * array.capacity), *array.shape[1:])
+                chunks[Chunk(self.folder, name, number, shape, array.dtype, array.capacity)] = digest
         return chunks
 
     def chunks(self) -> list[Chunk]:
         """The chunks of the small arrays, and then the blocks."""
-        small = [chunk for name in self.arrays for chunk in self.array_chunks(name)]
-        return [*small, *map(self.block, range(len(self.blocks)))]
+        return [*self.small_chunks(), *map(self.block, range(len(self.blocks)))]
 
     def chunk_start(self, row: int) -> int:
         """The first row of the chunk that holds ``row`` in the row arrays."""
         return row - row % CHUNK_ROWS
 
-    def with_arrays(self, arrays: Mapping[str, np.ndarray], start: int = 0) -> "FeatureRecord":
-        """A copy of this record that lists these small arrays, in place of any with their names.
+    def with_arrays(self, arrays: Mapping[str, np.ndarray], files: dict[str, bytes], start: int = 0) -> Self:
+        """A copy of this record that lists these small arrays. Their chunks go in ``files``, named as in the mirror.
 
-        With ``start``, which is the first row of a chunk, they replace only the rows from there on.
+        With ``start``, which is the first row of a chunk, they replace only the stored rows from there on.
         """
         listed = dict(self.arrays)
         for name, array in arrays.items():
             length = start + len(array)
             capacity = min(length, CHUNK_ROWS) if name in ROW_ARRAYS else length
-            earlier = listed[name].checksums[: start // capacity] if start else ()
-            later = (checksum(array[row : row + capacity]) for row in range(0, len(array), capacity))
-            listed[name] = ArrayRecord((length, *array.shape[1:]), array.dtype.name, capacity, (*earlier, *later))
+            checksums = list(listed[name].checksums[: start // capacity] if start else ())
+            for row in range(0, len(array), capacity):
+                checksums.append(checksum(data := array[row : row + capacity].tobytes()))
+                files[f"{MIRROR}/{checksums[-1]}"] = data
+            listed[name] = ArrayRecord((length, *array.shape[1:]), array.dtype.name, capacity, tuple(checksums))
         return replace(self, arrays=listed)
 
-    def place(self, counts: np.ndarray) -> tuple["FeatureRecord", np.ndarray]:
+    def place(self, counts: np.ndarray) -> tuple[Self, np.ndarray]:
         """Find room for new items of ``counts`` entries each. Returns the longer record, and the items' offsets.
 
         The items follow the stored ones in order, and none lies across two blocks. They start in the last block,
@@ -256,7 +252,7 @@ class FeatureRecord:
             first, free = stop, free + room
         return self.extended(int(offsets[0]), int(offsets[-1] + counts[-1])), offsets
 
-    def extended(self, start: int, stop: int) -> "FeatureRecord":
+    def extended(self, start: int, stop: int) -> Self:
         """A copy of this record whose blocks wait for the entries from ``start`` to ``stop``."""
         blocks, kept = [*self.blocks, *[None] * (math.ceil(stop / self.capacity) - len(self.blocks))], dict(self.kept)
         number, n_kept = divmod(start, self.capacity)
@@ -271,7 +267,7 @@ class FeatureRecord:
             filled[number] = max(filled[number], kept.n_entries)
         return offsets % self.capacity < filled[offsets // self.capacity]
 
-    def without_blocks(self, numbers: Collection[int]) -> "FeatureRecord":
+    def without_blocks(self, numbers: Collection[int]) -> Self:
         """A copy of this record in which these blocks are yet to be written."""
         blocks = [None if number in numbers else digest for number, digest in enumerate(self.blocks)]
         return replace(self, blocks=blocks, kept={n: kept for n, kept in self.kept.items() if n not in numbers})

@@ -2,34 +2,27 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._arrays.threads import cpu_count, map_ahead
 from .._errors import DamagedStoreError
-from ._backends import Backend, BadBytes
-from ._format import FORMAT_VERSION, ROW_ARRAYS, Chunk, FeatureRecord, Kept, as_bytes, checksum, fill_value
-from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart, sealed_json
+from ._backends import MISMATCH, Backend, BadBytes
+from ._format import FORMAT_VERSION, MIRROR, ROW_ARRAYS, Chunk, as_bytes, checksum, fill_value
+from ._manifest import JOURNAL, MANIFEST, Manifest, TablePart, sealed_json
 
 # A writing thread mostly waits for the disk, so even a small machine has four.
 WRITE_THREADS = min(max(4, cpu_count()), 16)
-MISMATCH = "does not match its checksum (damaged, or swapped with another)"
 
 ChunkSource = Callable[[Chunk], np.ndarray]
 PartSource = Callable[[TablePart], bytes]
-
-
-class Extent(NamedTuple):
-    """A range of the bytes under a key."""
-
-    key: str
-    start: int
-    size: int
+# A key, and the start and size of a range of its bytes.
+Extent = tuple[str, int, int]
 
 
 class Form(ABC):
@@ -56,38 +49,28 @@ class Form(ABC):
     def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
         """Write a whole new store, with ``put`` alone. The two functions give its contents, on any thread."""
 
-    def outdated_metadata(self, manifest: Manifest, only: Collection[str] | None = None) -> dict[str, bytes]:
-        """The files for plain zarr or h5py that are missing or wrong, each with the bytes that it should have.
-
-        The files of features that are not in ``only`` need not be checked.
-        """
-        return {}
-
     def locate(self, chunk: Chunk) -> Extent:
         """Check a chunk's presence and size, without reading it. Raises BadBytes."""
-        extent = self._extent(chunk)
-        if extent.size < chunk.nbytes:
-            raise BadBytes(f"has {extent.size:,} bytes instead of {chunk.nbytes:,}")
-        return extent
-
-    def read(self, chunk: Chunk, digest: str | None) -> np.ndarray:
-        """A chunk's values, if their checksum is ``digest``. Raises BadBytes."""
-        key, start, size = self.locate(chunk)
-        # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
-        if size > chunk.nbytes and chunk.array not in ROW_ARRAYS:
+        key, start, size = self._extent(chunk)
+        if size < chunk.nbytes:
             raise BadBytes(f"has {size:,} bytes instead of {chunk.nbytes:,}")
-        values = np.empty(chunk.shape, chunk.dtype)
-        if self.backend.get_into(key, start, as_bytes(values), digest) != digest:
-            raise BadBytes(MISMATCH)
-        return values
+        return key, start, size
 
-    def read_kept(self, chunk: Chunk, kept: Kept) -> np.ndarray:
-        """A block as it was before it gained entries, whether or not it has them yet. Raises BadBytes."""
-        key, start, _ = self.locate(chunk)
+    def read(self, chunk: Chunk, digest: str | None, n_kept: int | None = None) -> np.ndarray:
+        """A chunk's values, if their checksum is ``digest``. Raises BadBytes.
+
+        With ``n_kept``, a block is read as it was with that many entries, whether or not it has gained more.
+        """
+        key, start, size = self.locate(chunk)
         values = np.empty(chunk.shape, chunk.dtype)
-        self.backend.get_into(key, start, as_bytes(values))
-        values[kept.n_entries :] = fill_value(chunk.dtype)
-        if checksum(values) != kept.checksum:
+        found = self.backend.get_into(key, start, as_bytes(values), digest if n_kept is None else None)
+        if n_kept is not None:
+            values[n_kept:] = fill_value(chunk.dtype)
+            found = checksum(values)
+        # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
+        elif size > chunk.nbytes and chunk.array not in ROW_ARRAYS:
+            raise BadBytes(f"has {size:,} bytes instead of {chunk.nbytes:,}")
+        if found != digest:
             raise BadBytes(MISMATCH)
         return values
 
@@ -105,38 +88,15 @@ class Form(ABC):
                 raise
         return np.frombuffer(data, chunk.dtype).reshape(chunk.shape).copy()
 
-    def read_array(self, record: FeatureRecord, name: str, start: int, stop: int | None) -> np.ndarray:
-        """The rows from ``start`` to ``stop`` of a small array. Raises BadBytes."""
-        array = record.arrays[name]
-        pieces, stop = [np.empty((0, *array.shape[1:]), array.dtype)], array.shape[0] if stop is None else stop
-        for chunk, digest in record.array_chunks(name).items():
-            if start < chunk.start + chunk.shape[0] and chunk.start < stop:
-                values = self.read_small(chunk, digest, record.version)
-                pieces.append(values[max(0, start - chunk.start) : stop - chunk.start])
-        return np.concatenate(pieces)
-
     def read_part(self, part: TablePart) -> bytes:
-        """A part of the table as Parquet, from whichever place has it intact. Raises BadBytes."""
-        fault = "is missing"
+        """A part of the table as Parquet, from whichever place has it intact."""
         for name in (part.file, f"{MIRROR}/{part.file}"):
-            if (data := self.record_or_none(name)) is not None:
-                if checksum(data) == part.checksum:
-                    return data
-                fault = "does not match its checksum"
-        raise BadBytes(fault)
-
-    def hold_part(self, part: TablePart, data: bytes) -> TablePart:
-        """Make a part of the table readable without writing it."""
-        self.unwritten[part.file] = data
-        return part
-
-    def hold_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray]) -> FeatureRecord:
-        """A copy of ``record`` that lists these small arrays, which are made readable without writing them."""
-        record = record.with_arrays(arrays)
-        for name, array in arrays.items():
-            for chunk, digest in record.array_chunks(name).items():
-                self.unwritten[f"{MIRROR}/{digest}"] = array[chunk.start :][: chunk.capacity].tobytes()
-        return record
+            if (data := self.record_or_none(name)) and part.file.endswith(f"-{checksum(data)}.parquet"):
+                return data
+        raise DamagedStoreError(
+            f"{self.address}: the table of rows ({part.file}) is damaged or missing. If another job has changed it, "
+            "open the store again, and otherwise run `embedstore repair`."
+        )
 
     def record_or_none(self, name: str) -> bytes | None:
         try:
@@ -180,6 +140,10 @@ class FolderForm(Form):
     @abstractmethod
     def chunk_key(self, chunk: Chunk) -> str: ...
 
+    @abstractmethod
+    def outdated_metadata(self, manifest: Manifest, only: Collection[str] | None = None) -> dict[str, bytes]:
+        """The right bytes of the files for plain zarr or h5py that are wrong, if only for the features in ``only``."""
+
     def unfinished_metadata(self, manifest: Manifest) -> list[str]:
         """The keys that must not exist, as they would show an unfinished feature to plain zarr or h5py."""
         return []
@@ -191,13 +155,6 @@ class FolderForm(Form):
     def read_record(self, name: str) -> bytes:
         return self.backend.get(f"{self.records}/{name}")
 
-    def has_bytes(self, key: str, data: bytes) -> bool:
-        """Whether the file ``key`` holds exactly ``data``."""
-        try:
-            return self.backend.get(key, 0, len(data) + 1) == data
-        except BadBytes:
-            return False
-
     def has_chunk(self, chunk: Chunk, values: np.ndarray) -> bool:
         """Whether a chunk's file holds exactly ``values``. Any intact header will do, as each h5py writes its own."""
         try:
@@ -208,7 +165,7 @@ class FolderForm(Form):
 
     def _extent(self, chunk: Chunk) -> Extent:
         key = self.chunk_key(chunk)
-        return Extent(key, 0, self.backend.size(key))
+        return key, 0, self.backend.size(key)
 
     def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
         # Chunks with the same values share one file in the mirror.
@@ -252,33 +209,24 @@ class ZarrFolder(FolderForm):
             arrays = {name: (array.shape, array.capacity, array.dtype) for name, array in record.arrays.items()}
             arrays["values"] = (record.values_shape, record.capacity, layout.dtype)
             for name, (shape, capacity, dtype) in arrays.items():
-                axes = {"dimension_names": _dimension_names(name, len(shape))} if manifest.version > 1 else {}
+                # For xarray. Within a feature, axes of one name have one length.
+                first = "row" if name in ROW_ARRAYS else "entry" if name == "values" else f"{name}_0"
+                names = [first, *(f"{name}_{axis}" for axis in range(1, len(shape)))]
+                axes = {"dimension_names": names} if manifest.version > 1 else {}
                 nodes[f"{folder}/{name}"] = _zarr_array(shape, (capacity, *shape[1:]), dtype) | axes
             nodes[folder] = _zarr_group({"positions": layout.positions or 0, "trailing": layout.trailing})
         folders = {record.name: f"features/{record.folder}" for record in manifest.finished}
         nodes[self.root] = _zarr_group({"embedstore_format": manifest.version, "features": folders})
-        return {
-            f"{node}/zarr.json": json.dumps(document, indent=1).encode()
-            for node, document in nodes.items()
-            if self._read_metadata(node) != document
-        }
+        for node in list(nodes):
+            with suppress(BadBytes, ValueError):
+                if json.loads(self.backend.get(f"{node}/zarr.json")) == nodes[node]:
+                    del nodes[node]
+        return {f"{node}/zarr.json": json.dumps(document, indent=1).encode() for node, document in nodes.items()}
 
     def unfinished_metadata(self, manifest: Manifest) -> list[str]:
         folders = [f"{self.features}/{record.folder}" for record in manifest.features.values() if not record.finished]
         arrays = [f"{folder}/{array}" for folder in folders for array in self.backend.list(folder)]
         return [f"{node}/zarr.json" for node in folders + arrays]
-
-    def _read_metadata(self, node: str) -> dict[str, Any] | None:
-        try:
-            return json.loads(self.backend.get(f"{node}/zarr.json"))
-        except (BadBytes, ValueError):
-            return None
-
-
-def _dimension_names(array: str, n_axes: int) -> list[str]:
-    """The names of an array's axes, for xarray. Within a feature, axes of one name have one length."""
-    first = "row" if array in ROW_ARRAYS else "entry" if array == "values" else f"{array}_0"
-    return [first, *(f"{array}_{axis}" for axis in range(1, n_axes))]
 
 
 def _zarr_group(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -69,11 +69,11 @@ class Hdf5Folder(FolderForm):
     def _extent(self, chunk: Chunk) -> Extent:
         key, _, size = super()._extent(chunk)
         start = _read_header(self.backend, key)["extents"]["data"][0]
-        return Extent(key, start, size - start)
+        return key, start, size - start
 
     def outdated_metadata(self, manifest: Manifest, only: Collection[str] | None = None) -> dict[str, bytes]:
         records, shown, start = manifest.finished, None, b""
-        shows = self._links_digest(records, manifest.version)
+        shows = self._links_digest(records)
         with suppress(BadBytes):
             header = _read_header(self.backend, self.name)
             shown = header.get("shows") if header["size"] == self.backend.size(self.name) else None
@@ -81,7 +81,7 @@ class Hdf5Folder(FolderForm):
             return {}
         # One more of many features joins the file as it is. A rebuild now and then drops the space that this wastes.
         may_join = len(records) > _FEW_FEATURES and len(records) % _FEW_FEATURES
-        if may_join and shown == self._links_digest(records[:-1], manifest.version):
+        if may_join and shown == self._links_digest(records[:-1]):
             start, records = self.backend.get(self.name), records[-1:]
 
         def link(file: "h5py.File") -> None:
@@ -91,11 +91,10 @@ class Hdf5Folder(FolderForm):
 
         return {self.name: _build_header({"kind": "linked", "shows": shows}, {}, link, start)[0]}
 
-    def _links_digest(self, records: list[FeatureRecord], version: int) -> str:
+    def _links_digest(self, records: list[FeatureRecord]) -> str:
         """A checksum of all that the virtual datasets depend on."""
         shown: list[tuple] = [(record.name, record.digest()) for record in records]
-        if version > 1:
-            shown += [(record.name, *record.arrays) for record in records]
+        shown += [(record.name, *record.arrays) for record in records if record.version > 1]
         return checksum(repr([self.name, shown]).encode())
 
     def _link(self, file: "h5py.File", record: FeatureRecord) -> None:
@@ -127,19 +126,18 @@ class Hdf5Packed(Form):
         self._extents = extents or {}
 
     def read_record(self, name: str) -> bytes:
-        return self.backend.get(*self._within(f"records/{name}", 0, None))
+        return self.backend.get(*self._within(f"records/{name}"))
 
     def _extent(self, chunk: Chunk) -> Extent:
-        return self._within(_dataset(chunk), _offset(chunk), chunk.nbytes)
+        return self._within(*_place(chunk), chunk.nbytes)
 
-    def _within(self, dataset: str, start: int, size: int | None) -> Extent:
+    def _within(self, dataset: str, start: int = 0, size: int | None = None) -> Extent:
         if dataset not in self._extents or start >= self._extents[dataset][1]:
             raise BadBytes("is missing")
         offset, whole = self._extents[dataset]
-        extent = Extent(self.name, offset + start, whole if size is None else size)
-        if extent.start + extent.size > self.backend.size(self.name):
+        if offset + start + (size or whole) > self.backend.size(self.name):
             raise BadBytes("is missing, as the file is cut short")
-        return extent
+        return self.name, offset + start, size or whole
 
     def write_new(self, manifest: Manifest, read_part: PartSource, read_chunk: ChunkSource) -> None:
         records = {f"records/{part.file}": read_part(part) for part in manifest.parts}
@@ -147,20 +145,22 @@ class Hdf5Packed(Form):
         datasets: dict[str, tuple[tuple[int, ...], str]] = {n: ((len(data),), "uint8") for n, data in records.items()}
         for record in manifest.features.values():
             datasets |= {f"features/{record.folder}/{name}": (a.shape, a.dtype) for name, a in record.arrays.items()}
-            datasets[_dataset(record.block(0))] = (record.values_shape, record.layout.dtype)
+            datasets[f"features/{record.folder}/values"] = (record.values_shape, record.layout.dtype)
         header, extents = _build_header(
             {"kind": "packed"}, datasets, lambda file: _annotate(file, manifest, manifest.finished)
         )
         parts: dict[int, bytes | Chunk] = {extents[name][0]: data for name, data in records.items()}
-        parts.update({extents[_dataset(c)][0] + _offset(c): c for c in manifest.chunks()})
-        parts[0] = header
+        for chunk in manifest.chunks():
+            dataset, offset = _place(chunk)
+            parts[extents[dataset][0] + offset] = chunk
 
         def load(offset: int) -> tuple[int, bytes | memoryview]:
             part = parts[offset]
             return offset, as_bytes(read_chunk(part)) if isinstance(part, Chunk) else part
 
         def pieces() -> Iterator[bytes | memoryview]:
-            end = 0
+            yield header
+            end = len(header)
             for offset, data in map_ahead(load, sorted(parts), 2):
                 yield bytes(offset - end)  # HDF5 leaves gaps after small datasets
                 yield data
@@ -169,13 +169,9 @@ class Hdf5Packed(Form):
         self.backend.put(self.name, pieces())
 
 
-def _dataset(chunk: Chunk) -> str:
-    return f"features/{chunk.folder}/{chunk.array}"
-
-
-def _offset(chunk: Chunk) -> int:
-    """Where a chunk's bytes start within its whole array."""
-    return chunk.start * (chunk.nbytes // chunk.shape[0])
+def _place(chunk: Chunk) -> tuple[str, int]:
+    """A chunk's dataset in a packed file, and where its bytes start in that."""
+    return f"features/{chunk.folder}/{chunk.array}", chunk.start * (chunk.nbytes // chunk.shape[0])
 
 
 def _annotate(file: "h5py.File", manifest: Manifest, records: list[FeatureRecord]) -> None:

@@ -12,14 +12,11 @@ from .._errors import InputError
 from ..table._reading import Source, Sources
 from ..table._vectors import RowBatch, read_vectors
 from ._appending import append_rows, own_features
-from ._backends import LocalBackend
-from ._forms import FolderForm
 from ._locations import PathLike, exists, new_form, store_path
-from ._manifest import Manifest
 from ._rows import cell_digests
 from ._store import Store, open
 from ._values import feature_name
-from ._writer import Staging, Writer
+from ._writer import writing
 
 
 def import_vectors(
@@ -73,11 +70,8 @@ def import_vectors(
                 bar.update(len(batch.rows))
 
     if not exists(path := store_path(store)):
-        with new_form(path) as form:
-            assert isinstance(form, FolderForm) and isinstance(form.backend, LocalBackend)
-            append_rows(writer := Writer(Staging(form, form.backend), Manifest([])), batches(None))
-            writer.end()
-            form.backend.delete(writer.staging.folder)
+        with new_form(path) as form, writing(form, is_new=True) as writer:
+            append_rows(writer, batches(None))
         return open(path, "r+")
     with (opened := open(path, "r+")).writing() as writer:
         names = own_features(opened.manifest)

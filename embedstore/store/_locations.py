@@ -11,14 +11,15 @@ from .._errors import InputError
 from .._io.atomic import sync_folder
 from .._io.locks import locked
 from .._io.urls import AccessDeniedError, Location, Url, locate
-from ._backends import Backend, LocalBackend, check_space
+from ._backends import LocalBackend, RemoteBackend, check_space
 from ._forms import Form, ZarrFolder
 from ._hdf5 import BLOCKS_SUFFIX, Hdf5Folder, Hdf5Packed, open_hdf5
 from ._manifest import MANIFEST
-from ._remote import RemoteBackend, unfinished_marker, uploading
 
 PathLike = str | os.PathLike[str]
 ZARR, HDF5 = SUFFIXES = (".zarr", ".h5")
+# Ends the name of the folder of drafts beside an unfinished store, or in a bucket that of a marker.
+_PARTIAL = ".partial"
 _LAST_TO_MOVE = "last"
 _claims: set[tuple[int, Path]] = set()
 
@@ -49,47 +50,48 @@ def exists(path: Location) -> bool:
     return any(path.iterdir()) if isinstance(path, Path) and path.is_dir() else path.exists()
 
 
-def backend_at(path: Location) -> Backend:
-    """The back end on which ``path.name`` is the key of ``path``."""
-    return RemoteBackend(path.parent) if isinstance(path, Url) else LocalBackend(path.parent)
-
-
 def open_form(path: Location) -> Form:
     """The form of the store at ``path``."""
     with suppress(AccessDeniedError):  # as some servers answer for an object that is not there
-        if isinstance(path, Url) and path.in_bucket and unfinished_marker(path).is_file():
+        if isinstance(path, Url) and path.in_bucket and path.with_name(path.name + _PARTIAL).is_file():
             raise InputError(f"There is no store at {path} yet: a copy to it is unfinished. Run that `copy` again.")
     # Not every server lets its folders be listed, so the manifest is asked for first.
     is_there = isinstance(path, Url) and path.suffix == ZARR and (path / "records" / MANIFEST).is_file()
     if not is_there and not exists(path):
         raise InputError(f"There is no store at {path}. Check the path, or make one with `embedstore embed`.")
-    return (ZarrFolder if path.suffix == ZARR else open_hdf5)(backend_at(path), path.name)
+    backend = RemoteBackend(path.parent) if isinstance(path, Url) else LocalBackend(path.parent)
+    return (ZarrFolder if path.suffix == ZARR else open_hdf5)(backend, path.name)
 
 
 @contextmanager
 def new_form(path: Location, packed: bool = False, contents: str = "", size: int = 0) -> Iterator[Form]:
     """Yield the form to write a new store in, which appears at ``path`` afterwards. Only HDF5 can be ``packed``.
 
-    In a bucket, an interrupted store is continued if ``contents``, a digest of all that it will hold, is the same.
-    ``size`` is about the number of its bytes.
+    A bucket cannot rename a draft into place, so there a marker stands beside the store until it is whole. It holds
+    ``contents``, a digest of the whole copy, so that only that copy resumes. ``size`` is about the number of its bytes.
     """
-    hdf5 = Hdf5Packed if packed else Hdf5Folder
-    form = ZarrFolder if path.suffix == ZARR else hdf5
+    form = ZarrFolder if path.suffix == ZARR else Hdf5Packed if packed else Hdf5Folder
     if isinstance(path, Url):
         require_absent(path)
+        marker, mark = path.with_name(path.name + _PARTIAL), f"{form.label} {contents}".encode()
+        if not marker.is_file():
+            marker.write(mark)
+        elif marker.read_bytes() != mark:
+            raise InputError(f"{path} holds part of another copy. Choose another name, or delete all that starts so.")
         roots = [path, path.with_name(path.name + BLOCKS_SUFFIX)]
-        with uploading(path, roots, f"{form.label} {contents}", size) as backend:
-            yield form(backend, path.name)
+        uploaded = frozenset(f"{root.name}/{name}" for root in roots for name, _ in root.walk())
+        yield form(RemoteBackend(path.parent, uploaded, size), path.name)
+        marker.unlink()
         return
     # A link to an empty folder, on a scratch disk say, is kept, and the store is built on that disk.
     target = path.resolve() if path.suffix == ZARR else path
-    drafts = target.with_name(f"{target.name}.partial")
+    draft = (drafts := target.with_name(target.name + _PARTIAL)) / path.name
     with claimed(path):
         try:
             _discard(drafts, path)
             require_absent(path)
             drafts.mkdir()
-            yield form(backend_at(draft := drafts / path.name), path.name)
+            yield form(LocalBackend(drafts), path.name)
             for folder, _, _ in os.walk(drafts):
                 sync_folder(folder)
             if form is Hdf5Folder:
@@ -138,7 +140,7 @@ def require_absent(path: Location) -> None:
     """Refuse a name that is taken. An unfinished copy to a bucket does not take it."""
     if isinstance(path, Url):
         path.require_bucket()
-        if unfinished_marker(path).is_file():
+        if path.with_name(path.name + _PARTIAL).is_file():
             return
     if exists(path):
         raise InputError(f"{path} exists already. Choose another name, or delete it first.")

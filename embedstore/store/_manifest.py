@@ -6,31 +6,21 @@ of the table, one chunk for each small array, and no mirror.
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from .._errors import DamagedStoreError, InputError
-from ._format import DTYPES, FORMAT_VERSION, ArrayRecord, Chunk, FeatureRecord, Kept, Layout, checksum
+from ._format import DTYPES, FORMAT_VERSION, MIRROR, ArrayRecord, Chunk, FeatureRecord, Kept, Layout, checksum
 
 MANIFEST = "manifest.json"
 JOURNAL = "journal"
-# The folder among the records that has a second copy of everything but the blocks of values.
-MIRROR = "mirror"
 
 
 class TablePart(NamedTuple):
-    """A Parquet file with some consecutive rows of the table, or with the rows that were skipped."""
+    """A Parquet file with some consecutive rows of the table, or with the skipped rows. Its name has its checksum."""
 
     file: str
     n_rows: int
-
-    @classmethod
-    def of(cls, data: bytes, n_rows: int, kind: str = "rows") -> "TablePart":
-        return cls(f"{kind}-{checksum(data)}.parquet", n_rows)
-
-    @property
-    def checksum(self) -> str:
-        return self.file.removesuffix(".parquet").partition("-")[2]
 
 
 @dataclass
@@ -38,8 +28,8 @@ class Manifest:
     """What a store holds: the parts of its table, and the record of each feature."""
 
     table: list[TablePart]
-    # Format 1 keeps the skipped rows in the metadata of its table.
-    skipped: TablePart | None = None
+    # One part or none. Format 1 keeps the skipped rows in the metadata of its table.
+    skipped: list[TablePart] = field(default_factory=list)
     features: dict[str, FeatureRecord] = field(default_factory=dict)
     # Counts the rewrites, so that a journal line is never applied to a later plan.
     generation: int = 0
@@ -54,7 +44,7 @@ class Manifest:
     @property
     def parts(self) -> list[TablePart]:
         """Every Parquet file of the store, once."""
-        return list(dict.fromkeys([*self.table, *filter(None, [self.skipped])]))
+        return list(dict.fromkeys(self.table + self.skipped))
 
     @property
     def finished(self) -> list[FeatureRecord]:
@@ -65,12 +55,7 @@ class Manifest:
 
     def small_chunks(self) -> dict[Chunk, str]:
         """The chunks of every array but ``values``, with their checksums."""
-        return {
-            chunk: digest
-            for record in self.features.values()
-            for name in record.arrays
-            for chunk, digest in record.array_chunks(name).items()
-        }
+        return {chunk: digest for record in self.features.values() for chunk, digest in record.small_chunks().items()}
 
     def copies(self, name: str) -> list[str]:
         """The names among the records under which the file ``name`` is kept."""
@@ -91,13 +76,14 @@ class Manifest:
         body = {
             "format_version": self.version,
             "table": [part._asdict() for part in self.table],
-            "skipped": self.skipped and self.skipped._asdict(),
+            "skipped": self.skipped[0]._asdict() if self.skipped else None,
             "features": {name: _feature_json(record) for name, record in self.features.items()},
             "generation": self.generation,
         }
         # A person may want to read it, but indenting is slow and makes a long list of blocks a third longer.
         is_short = sum(len(record.blocks) + 50 for record in self.features.values()) < 1000
-        return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1 if is_short else None).encode()
+        body["checksum"] = checksum(json.dumps(body).encode())
+        return json.dumps(body, indent=1 if is_short else None).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, store: str) -> "Manifest":
@@ -109,7 +95,7 @@ class Manifest:
             version = body["format_version"]
             if version <= FORMAT_VERSION:
                 return _parse_manifest(body, version)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise DamagedStoreError(
                 f"{store}: the manifest is damaged ({error}), so no feature can be trusted. Run `embedstore repair`."
             ) from None
@@ -140,20 +126,16 @@ def sealed_json(data: bytes) -> dict[str, Any] | None:
     """The JSON of a manifest of any version, or None if it does not match its checksum."""
     try:
         body = json.loads(data)
-        return body if body.pop("checksum") == _body_checksum(body) else None
+        return body if body.pop("checksum") == checksum(json.dumps(body).encode()) else None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
 
 
-def _body_checksum(body: dict[str, Any]) -> str:
-    return checksum(json.dumps(body).encode())
-
-
 def _feature_json(record: FeatureRecord) -> dict[str, Any]:
-    document = vars(record) | {"layout": vars(record.layout)}
-    del document["version"]
+    document = {each.name: getattr(record, each.name) for each in fields(record) if each.name != "version"}
     arrays = {key: vars(array) for key, array in record.arrays.items()}
-    return document | {"arrays": arrays, "kept": {str(n): kept._asdict() for n, kept in record.kept.items()}}
+    kept = {str(number): each._asdict() for number, each in record.kept.items()}
+    return document | {"layout": vars(record.layout), "arrays": arrays, "kept": kept}
 
 
 def _require(condition: Any) -> None:
@@ -164,36 +146,28 @@ def _require(condition: Any) -> None:
 def _parse_manifest(body: dict[str, Any], version: int) -> Manifest:
     """Whatever becomes a path or a dtype is checked, as the store may be a stranger's."""
     if version == 1:
-        table, skipped = [TablePart(f"rows-{body['table_checksum']}.parquet", body["n_rows"])], None
-    else:
-        table, skipped = [TablePart(**part) for part in body["table"]], body["skipped"] and TablePart(**body["skipped"])
-    features = {name: _parse_feature(name, document, version) for name, document in body["features"].items()}
-    manifest = Manifest(table, skipped, features, int(body["generation"]), version)
+        body["table"] = [{"file": f"rows-{body['table_checksum']}.parquet", "n_rows": body["n_rows"]}]
+    table = [TablePart(**part) for part in body["table"]]
+    skipped = [TablePart(**body["skipped"])] if body.get("skipped") else []
     _require(table)
-    for part in manifest.parts:
+    for part in table + skipped:
         _require(re.fullmatch(r"(rows|skipped)-[0-9a-f]{16}\.parquet", part.file) and type(part.n_rows) is int)
-    return manifest
+    features = {name: _parse_feature(name, document, version) for name, document in body["features"].items()}
+    return Manifest(table, skipped, features, int(body["generation"]), version)
 
 
 def _parse_feature(name: str, document: dict[str, Any], version: int) -> FeatureRecord:
+    arrays = {}
+    for key, array in document["arrays"].items():
+        shape, capacity = tuple(array["shape"]), array["capacity"] if version > 1 else array["shape"][0]
+        checksums = array["checksums"] if version > 1 else [array["checksum"]]
+        _require(type(capacity) is int and 0 < capacity <= shape[0] and len(checksums) == -(-shape[0] // capacity))
+        _require(re.fullmatch(r"[a-z_]+", key) and all(re.fullmatch(r"[0-9a-f]{16}", each) for each in checksums))
+        arrays[key] = ArrayRecord(shape, array["dtype"], capacity, tuple(checksums))
     layout = Layout(**{**document["layout"], "entry_shape": tuple(document["layout"]["entry_shape"])})
-    arrays = {key: _parse_array(array, version) for key, array in document["arrays"].items()}
     kept = {int(number): Kept(**each) for number, each in document.get("kept", {}).items()}
     record = FeatureRecord(**{**document, "layout": layout, "arrays": arrays, "kept": kept}, version=version)
-    _require(record.name == name and all(re.fullmatch(r"[a-z_]+", key) for key in arrays))
-    _require(arrays["index"].dtype == "int64" and arrays["index"].shape[1:] == (2,))
+    _require(record.name == name and arrays["index"].dtype == "int64" and arrays["index"].shape[1:] == (2,))
     for dtype, shape in [(layout.dtype, record.block(0).shape), *((a.dtype, a.shape) for a in arrays.values())]:
         _require(dtype in DTYPES and all(type(size) is int and size > 0 for size in shape))
     return record
-
-
-def _parse_array(document: dict[str, Any], version: int) -> ArrayRecord:
-    shape = tuple(document["shape"])
-    _require(shape)
-    if version == 1:
-        capacity, checksums = shape[0], [document["checksum"]]
-    else:
-        capacity, checksums = document["capacity"], document["checksums"]
-    _require(type(capacity) is int and 0 < capacity <= shape[0] and len(checksums) == -(-shape[0] // capacity))
-    _require(all(re.fullmatch(r"[0-9a-f]{16}", digest) for digest in checksums))
-    return ArrayRecord(shape, document["dtype"], capacity, tuple(checksums))

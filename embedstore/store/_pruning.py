@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ._format import ROW_ARRAYS
-from ._rows import table_files
+from ._rows import table_parts
 from ._store import Store
 
 
@@ -21,8 +21,8 @@ class PrunedStore(Store):
             if (mask := kept[: record.n_rows]).any():
                 arrays = {key: whole.reader(name).array(key)[mask] for key in ROW_ARRAYS if key in record.arrays}
                 record = replace(record, planned_rows=int(kept[: record.planned_rows].sum()))
-                records[name] = self.form.hold_arrays(record, arrays)
-        table = [self.form.hold_part(*file) for file in table_files(whole.rows[kept])] if kept.any() else []
+                records[name] = record.with_arrays(arrays, self.form.unwritten)
+        table = table_parts(whole.rows[kept], self.form.unwritten)
         self._manifest = replace(whole.manifest, table=table, features=records)
 
     def commit(self, rows: pd.DataFrame, skipped: pd.DataFrame) -> None:
@@ -32,4 +32,5 @@ class PrunedStore(Store):
                 writer.with_arrays(record, {key: self.reader(name).array(key) for key in record.arrays})
                 for name, record in self.records.items()
             ]
-            self._whole.put_rows(rows, skipped, records)
+            table, listed = writer.put_parts(rows), writer.put_parts(skipped, "skipped")
+            writer.publish(*records, without=set(self._whole.records) - set(self.records), table=table, skipped=listed)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature
 from .._arrays.threads import map_ahead
 from .._errors import DamagedStoreError, IncompleteFeatureError
 from ._backends import BadBytes
-from ._format import FeatureRecord, Kept, Layout, checksum
+from ._format import FeatureRecord, Layout, checksum
 from ._forms import Form
 
 
@@ -19,33 +18,33 @@ class BlockReader:
 
     def __init__(self, form: Form, record: FeatureRecord) -> None:
         self._form, self.record = form, record
-        self._index_chunks: dict[int, np.ndarray] = {}
+        self._where = f"{form.address}, feature '{record.name}'"
+        self._indexes: dict[tuple[int, int], np.ndarray] = {}
 
-    @property
-    def _where(self) -> str:
-        return f"{self._form.address}, feature '{self.record.name}'"
-
-    @cached_property
-    def index(self) -> np.ndarray:
-        """Each row's offset and length in ``values``, as ``(n_rows, 2)`` int64."""
-        return self._read_index(0, self.record.n_rows)
-
-    def _read_index(self, start: int, stop: int) -> np.ndarray:
-        index = self.array("index", start, stop)
-        offsets, lengths = index.T
-        past_end = (offsets + lengths).max() > self.record.values_shape[0]
-        if index.min() < 0 or past_end or lengths.max() > self.record.capacity:
-            raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store the feature again.")
-        return index
+    def index(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The offset and length in ``values`` of each row from ``start`` to ``stop``, as ``(n, 2)`` int64."""
+        if (span := (start, stop or self.record.n_rows)) not in self._indexes:
+            offsets, lengths = (index := self.array("index", *span)).T
+            past_end = (offsets + lengths).max() > self.record.values_shape[0]
+            if index.min() < 0 or past_end or lengths.max() > self.record.capacity:
+                raise DamagedStoreError(f"{self._where}: its index points outside its blocks. Store it again.")
+            self._indexes[span] = index
+        return self._indexes[span]
 
     def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A small array, such as ``index``, or some of its rows."""
+        array = self.record.arrays[name]
+        pieces, stop = [np.empty((0, *array.shape[1:]), array.dtype)], array.shape[0] if stop is None else stop
         try:
-            return self._form.read_array(self.record, name, start, stop)
+            for chunk, digest in self.record.small_chunks(name).items():
+                if start < chunk.start + chunk.capacity and chunk.start < stop:
+                    values = self._form.read_small(chunk, digest, self.record.version)
+                    pieces.append(values[max(0, start - chunk.start) : stop - chunk.start])
         except BadBytes as fault:
             raise DamagedStoreError(
                 f"{self._where}, rows 0-{self.record.n_rows - 1}: its {name} array {fault}. Run `embedstore repair`."
             ) from None
+        return np.concatenate(pieces)
 
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """These ``rows`` of a small array. Only the chunks from the first of them to the last are read."""
@@ -56,7 +55,7 @@ class BlockReader:
         """The rows that have a place in the index, and whose values are not committed yet."""
         if not self.record.pending:
             return np.empty(0, np.int64)
-        return np.flatnonzero(~self.record.holds(self.index[:, 0]) & (self.index[:, 1] > 0))
+        return np.flatnonzero(~self.record.holds(self.index()[:, 0]) & (self.index()[:, 1] > 0))
 
     def unwritten(self) -> np.ndarray:
         """Those rows, and the later ones that an unfinished job meant to reach."""
@@ -64,7 +63,7 @@ class BlockReader:
 
     def rows_in(self, blocks: list[int]) -> np.ndarray:
         """The rows whose values lie in these blocks."""
-        return np.flatnonzero(np.isin(self.index[:, 0] // self.record.capacity, blocks) & (self.index[:, 1] > 0))
+        return np.flatnonzero(np.isin(self.index()[:, 0] // self.record.capacity, blocks) & (self.index()[:, 1] > 0))
 
     def block(self, number: int) -> np.ndarray:
         """A block's entries, its unused tail included, or an error for the user."""
@@ -85,7 +84,7 @@ class BlockReader:
 
         return map_ahead(check, self.record.committed if numbers is None else numbers, 4)
 
-    def require(self, blocks: list[int]) -> None:
+    def require(self, blocks: Sequence[int]) -> None:
         """Fail now, not at the end of a long pass, if one of these blocks is absent."""
         for number in blocks:
             try:
@@ -97,31 +96,27 @@ class BlockReader:
         """Refuse a feature that a job has yet to finish, or that lacks a block."""
         if not self.record.finished:
             raise self._unfinished(self.unwritten())
-        self.require(list(range(len(self.record.blocks))))
+        self.require(self.record.committed)
 
     def entries(self, rows: np.ndarray) -> np.ndarray:
         """The offset and length of each of these rows. Refuses rows that have no values yet."""
         if not self.record.finished and len(lacking := np.intersect1d(rows, self.unwritten())):
             raise self._unfinished(lacking)
-        later = rows[rows >= self.record.n_rows]
-        if len(later):
+        if len(later := rows[rows >= self.record.n_rows]):
             cure = "Run `embedstore embed` with this feature" if self.record.identity else "Remove and add it again"
             raise IncompleteFeatureError(
                 f"{self._where} does not cover {list_rows(later)}, which the table gained later. {cure}."
             )
         chunk_rows = self.record.arrays["index"].capacity
-        if not len(rows) or chunk_rows >= self.record.n_rows or rows.min() // chunk_rows != rows.max() // chunk_rows:
-            return self.index.take(rows, axis=0)
         # A few rows of a large store need only their own chunk of the index.
-        start = int(rows[0] - rows[0] % chunk_rows)
-        if start not in self._index_chunks:
-            self._index_chunks[start] = self._read_index(start, min(start + chunk_rows, self.record.n_rows))
-        return self._index_chunks[start].take(rows - start, axis=0)
+        start = int(rows.max(initial=0)) // chunk_rows * chunk_rows
+        span = (start, min(start + chunk_rows, self.record.n_rows)) if rows.min(initial=start) >= start else (0, None)
+        return self.index(*span).take(rows - span[0], axis=0)
 
     def _read_block(self, number: int) -> np.ndarray:
         record, chunk = self.record, self.record.block(number)
         if kept := record.kept.get(number):
-            return self._form.read_kept(chunk, kept)
+            return self._form.read(chunk, kept.checksum, kept.n_entries)
         digest = record.blocks[number]
         try:
             return self._form.read(chunk, digest)
@@ -133,7 +128,7 @@ class BlockReader:
             now = self._form.read_manifest()
             if not now.interrupted and now.features.get(record.name, record).blocks == record.blocks:
                 raise
-            return self._form.read_kept(chunk, Kept(n_entries, digest))
+            return self._form.read(chunk, digest, n_entries)
 
     def _unfinished(self, rows: np.ndarray) -> IncompleteFeatureError:
         return IncompleteFeatureError(

@@ -1,17 +1,19 @@
 """The table of rows as Parquet files, each with some consecutive rows."""
 
 import base64
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .._arrays.lazy import row_slices
 from .._errors import InputError
 from ..table._table import Frame, as_frame, as_text, is_frame, stack
+from ._format import checksum
 from ._manifest import TablePart
 
 REASON = "skip_reason"
@@ -19,18 +21,20 @@ PART_ROWS = 1 << 17
 # New rows join a last part that is shorter than this, so that small appends do not leave many small files.
 SHORT_PART_ROWS = 1 << 13
 
-Frames: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
-# A part of the table, and the bytes of its file.
-PartFile = tuple[TablePart, bytes]
 
-
-def table_files(rows: Frames) -> Iterator[PartFile]:
-    """Cut rows into parts. Refuses a table that would not read back as it is."""
-    for frame in [rows] if isinstance(rows, pd.DataFrame) else rows:
+def table_parts(rows: pd.DataFrame, files: dict[str, bytes], kind: str = "rows") -> list[TablePart]:
+    """Cut rows into parts, whose bytes go in ``files``. Rows of the kind "skipped" are one part, or none."""
+    parts = []
+    try:
         # Converted whole, so that each column has one type in all the parts. Most columns are not copied.
-        table = _to_arrow(frame)
-        for start in range(0, len(table), PART_ROWS):
-            yield _part_file(table.slice(start, PART_ROWS))
+        table = pa.Table.from_pandas(rows, preserve_index=False)
+        for span in row_slices(len(table), PART_ROWS if kind == "rows" else len(table)):
+            pq.write_table(table[span], sink := io.BytesIO())
+            files[name := f"{kind}-{checksum(sink.getvalue())}.parquet"] = sink.getvalue()
+            parts.append(TablePart(name, span.stop - span.start))
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise InputError(f"The table cannot be stored: {error}. Give each column one plain type.") from None
+    return parts
 
 
 def gathered(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -43,11 +47,6 @@ def gathered(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         waiting.append(frame)
     if any(map(len, waiting)):
         yield joined(waiting)
-
-
-def skipped_file(skipped: pd.DataFrame | None) -> PartFile | None:
-    """The file that lists the skipped rows, if there are any."""
-    return None if skipped is None or skipped.empty else _part_file(_to_arrow(skipped), "skipped")
 
 
 def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -82,43 +81,18 @@ def cell_digests(rows: pd.DataFrame) -> np.ndarray:
 
 def read_part(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
     """A part's rows, with those of ``columns`` that it has."""
-    file = _file(data)
+    file = parquet_file(data)
     return file.read(None if columns is None else [name for name in columns if name in file.schema_arrow.names])
-
-
-def column_names(data: bytes) -> list[str]:
-    return _file(data).schema_arrow.names
-
-
-def _to_arrow(rows: pd.DataFrame) -> pa.Table:
-    try:
-        return pa.Table.from_pandas(rows, preserve_index=False)
-    except (pa.ArrowException, OverflowError, UnicodeError) as error:
-        raise _unstorable(error) from None
-
-
-def _part_file(table: pa.Table, kind: str = "rows") -> PartFile:
-    sink = pa.BufferOutputStream()
-    try:
-        pq.write_table(table, sink)
-    except pa.ArrowException as error:
-        raise _unstorable(error) from None
-    data = sink.getvalue().to_pybytes()
-    return TablePart.of(data, len(table), kind), data
-
-
-def _unstorable(error: Exception) -> InputError:
-    return InputError(f"The table cannot be stored: {error}. Give each column one plain type.")
 
 
 def skipped_from_parquet(data: bytes) -> pd.DataFrame:
     """The skipped rows that format 1 lists in a part's metadata, if any, with the table's columns and a reason."""
-    schema = _file(data).schema_arrow
+    schema = parquet_file(data).schema_arrow
     if listed := (schema.metadata or {}).get(b"embedstore.skipped"):
         return read_part(base64.b64decode(json.loads(listed)["parquet"])).to_pandas()
     return schema.empty_table().to_pandas().assign(**{REASON: ""})
 
 
-def _file(data: bytes) -> pq.ParquetFile:
+def parquet_file(data: bytes) -> pq.ParquetFile:
     # Millions of skipped rows would pass the default limit on metadata.
     return pq.ParquetFile(pa.BufferReader(data), thrift_string_size_limit=min(max(len(data), 1 << 20), (1 << 31) - 1))

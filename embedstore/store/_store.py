@@ -15,7 +15,6 @@ from .._arrays.lazy import LazyFeature
 from .._errors import DamagedStoreError, IncompleteFeatureError, InputError, UnknownFeatureError
 from .._io.urls import locate
 from .._names import POOLINGS, SPANS, VIEWS, pooling_of
-from ._backends import BadBytes, LocalBackend
 from ._batches import Batches
 from ._format import FeatureRecord
 from ._forms import FolderForm, Form
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from ..table._table import Frame
-    from ._rows import Frames
 
 # So much of the table is read on opening, from its end, and stays readable whatever other jobs do to the store.
 _CACHED_TABLE_BYTES = 64 << 20
@@ -76,7 +74,7 @@ class Store:
         self._cached_parts: dict[TablePart, bytes] = {}
         # The parts of the table, and the table as parsed from them.
         self._parsed: tuple[list[TablePart], pd.DataFrame] | None = None
-        self._look()
+        self._look(form.read_manifest())
 
     @property
     def rows(self) -> "pd.DataFrame":
@@ -98,7 +96,7 @@ class Store:
 
         manifest = self.manifest
         if manifest.skipped:
-            return read_part(self.part_bytes(manifest.skipped)).to_pandas()
+            return read_part(self.part_bytes(manifest.skipped[0])).to_pandas()
         return skipped_from_parquet(self.part_bytes(manifest.table[-1]))
 
     @property
@@ -288,12 +286,7 @@ class Store:
 
     def part_bytes(self, part: TablePart) -> bytes:
         """A part of the table as it is stored, in Parquet."""
-        try:
-            return self._cached_parts.get(part) or self.form.read_part(part)
-        except BadBytes as fault:
-            replaced = part not in self.form.read_manifest().parts
-            cure = "Another job has changed it: open the store again" if replaced else "Run `embedstore repair`"
-            raise DamagedStoreError(f"{self.path}: the table of rows ({part.file}) {fault}. {cure}.") from None
+        return self._cached_parts.get(part) or self.form.read_part(part)
 
     def row_batches(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
         """Yield the table's parts in order, with those of ``columns`` that each has."""
@@ -304,9 +297,9 @@ class Store:
 
     def columns(self) -> list[str]:
         """The names of the table's columns. New rows have them all, so the last part knows."""
-        from ._rows import column_names
+        from ._rows import parquet_file
 
-        return column_names(self.part_bytes(self.manifest.table[-1]))
+        return parquet_file(self.part_bytes(self.manifest.table[-1])).schema_arrow.names
 
     def read_columns(self, columns: Sequence[str] | None) -> "pd.DataFrame":
         """Some columns of the table, or with None all of them."""
@@ -341,27 +334,25 @@ class Store:
         They cover only the first ``n`` rows, if later ones were added without reading photos.
         """
         records = [record for record in self.records.values() if "image_keys" in record.arrays]
-        if not records:
-            return None
-        return self.reader(max(records, key=lambda record: record.n_rows).name).array("image_keys")
+        return self.reader(max(records, key=lambda each: each.n_rows).name).array("image_keys") if records else None
 
     def needs_tidying(self) -> bool:
         """Whether a job died before its last step, or the files for plain zarr or h5py are wrong."""
-        return self._manifest.interrupted or bool(self.form.outdated_metadata(self._manifest))
+        form, manifest = self.form, self._manifest
+        return manifest.interrupted or (isinstance(form, FolderForm) and bool(form.outdated_metadata(manifest)))
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         """Hold the lock, see the store as it now is, and yield its writer. Calls may nest."""
-        form = self.form
-        if not (self._writable and isinstance(form, FolderForm) and isinstance(form.backend, LocalBackend)):
-            raise InputError(f"{form.address} was opened read-only. To write, use embedstore.open(path, 'r+').")
+        if not self._writable:
+            raise InputError(f"{self.path} was opened read-only. To write, use embedstore.open(path, 'r+').")
         with self._turn:
             if self._writer:
                 yield self._writer
                 return
-            with writing(form, form.backend) as writer:
+            with writing(self.form) as writer:
                 # Nothing else can change the store now, so the writer's manifest will do, unless it is an upgrade.
-                self._look(None if form.unwritten else writer.manifest)
+                self._look(self.form.read_manifest() if self.form.unwritten else writer.manifest)
                 self._writer = writer
                 try:
                     yield writer
@@ -370,25 +361,11 @@ class Store:
                         self._look(replace(writer.manifest, interrupted=False))
                     self._writer = None
 
-    def put_rows(
-        self,
-        rows: "pd.DataFrame",
-        skipped: "pd.DataFrame | None" = None,
-        records: list[FeatureRecord] | None = None,
-        start: int = 0,
-    ) -> None:
-        """Replace the table from row ``start`` on, in one step.
-
-        ``skipped``, if given, replaces the list of skipped rows, and ``records`` replace all features.
-        """
-        from ._rows import skipped_file
-
+    def put_rows(self, rows: "pd.DataFrame", skipped: "pd.DataFrame | None" = None, start: int = 0) -> None:
+        """In one step, replace the table from row ``start`` on, and the list of skipped rows if that is given."""
         with self.writing() as writer:
-            table, listed = writer.put_rows([rows], start), writer.manifest.skipped
-            if skipped is not None:
-                listed = writer.put_part(*file) if (file := skipped_file(skipped)) else None
-            writer.put_table(table, listed, records)
-            self._hold_parts(writer.manifest)
+            listed = writer.manifest.skipped if skipped is None else writer.put_parts(skipped, "skipped")
+            writer.publish(table=writer.put_rows([rows], start), skipped=listed)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_manifest": self.manifest, "_writer": None, "_turn": None, "_parsed": None}
@@ -396,27 +373,18 @@ class Store:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _turn=threading.RLock())
 
-    def _look(self, current: Manifest | None = None) -> None:
-        """See the store as it is now, again if another job replaced a part of the table meanwhile."""
-        manifest = current or self.form.read_manifest()
-        while not self._hold_parts(manifest):
-            manifest, earlier = self.form.read_manifest(), manifest
-            if manifest.generation == earlier.generation:
-                break  # the damage is reported to whoever asks for the table
-        self._manifest = manifest
-
-    def _hold_parts(self, manifest: Manifest) -> bool:
-        """Keep the end of the table in memory. Returns whether it could be read."""
+    def _look(self, manifest: Manifest) -> None:
+        """See the store as this manifest lists it, and keep the end of its table in memory."""
         cached: dict[TablePart, bytes] = {}
-        for part in reversed(manifest.parts):
-            if sum(map(len, cached.values())) > _CACHED_TABLE_BYTES:
-                break
-            try:
-                cached[part] = self._cached_parts.get(part) or self.form.read_part(part)
-            except BadBytes:
-                return False
-        self._cached_parts = cached
-        return True
+        try:
+            for part in reversed(manifest.parts):
+                if sum(map(len, cached.values())) <= _CACHED_TABLE_BYTES:
+                    cached[part] = self.part_bytes(part)
+        except DamagedStoreError:
+            # Another job may have just replaced the table. Real damage is reported to whoever asks for it.
+            if (now := self.form.read_manifest()).generation != manifest.generation:
+                return self._look(now)
+        self._manifest, self._cached_parts = manifest, cached
 
     def _assembled(self, name: str, n_rows: int = 0) -> LazyFeature:
         """The first rows of a feature, view or join whose parts are stored, stale or not. Nothing is read yet."""
@@ -483,13 +451,13 @@ def create(path: PathLike, rows: "Frame") -> Store:
     return start(path, checked_frame(rows), None)
 
 
-def start(path: PathLike, rows: "Frames", skipped: "pd.DataFrame | None") -> Store:
-    """Create a store from one DataFrame or a stream of them, and list some skipped rows in it."""
-    from ._rows import skipped_file, table_files
+def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None") -> Store:
+    """Create a store, and list some skipped rows in it."""
+    from ._rows import table_parts
 
     with new_form(store_path(path)) as form:
-        table, listed = [form.hold_part(*file) for file in table_files(rows)], skipped_file(skipped)
-        manifest = Manifest(table, form.hold_part(*listed) if listed else None, generation=1)
+        listed = [] if skipped is None else table_parts(skipped, form.unwritten, "skipped")
+        manifest = Manifest(table_parts(rows, form.unwritten), listed, generation=1)
         form.write_new(manifest, form.read_part, lambda chunk: form.read(chunk, None))
     return open(path, "r+")
 

@@ -17,7 +17,7 @@ from ._format import FORMAT_VERSION, FeatureRecord, checksum
 from ._forms import FolderForm, Form
 from ._manifest import Manifest
 from ._reader import BlockReader
-from ._rows import read_part, skipped_file, skipped_from_parquet, table_files
+from ._rows import read_part, skipped_from_parquet, table_parts, to_frame
 
 BlockSource = Callable[[int], np.ndarray]
 
@@ -25,16 +25,16 @@ BlockSource = Callable[[int], np.ndarray]
 def upgraded(form: Form, old: Manifest) -> Manifest:
     """The manifest in the newest format, whose new files ``form`` holds unwritten. Damaged ones stay as they are."""
     manifest = replace(old, version=FORMAT_VERSION, features={})
-    with suppress(BadBytes):
+    with suppress(DamagedStoreError):
         data = form.read_part(old.table[0])
-        manifest.table = [form.hold_part(*file) for file in table_files(read_part(data).to_pandas())]
-        manifest.skipped = form.hold_part(*file) if (file := skipped_file(skipped_from_parquet(data))) else None
+        manifest.table = table_parts(to_frame(read_part(data)), form.unwritten)
+        manifest.skipped = table_parts(skipped_from_parquet(data), form.unwritten, "skipped")
     for name, record in old.features.items():
         arrays = {}
         for key in record.arrays:
             with suppress(DamagedStoreError):
                 arrays[key] = BlockReader(form, record).array(key)
-        new = form.hold_arrays(replace(record, version=FORMAT_VERSION, blocks=list(record.blocks)), arrays)
+        new = replace(record, version=FORMAT_VERSION, blocks=list(record.blocks)).with_arrays(arrays, form.unwritten)
         manifest.features[name] = _with_digest_of(record, new)
     return manifest
 
@@ -52,39 +52,26 @@ def upgraded_in_place(form: FolderForm, backend: LocalBackend, old: Manifest) ->
 
 def compacted(form: Form, old: FeatureRecord, record: FeatureRecord) -> tuple[FeatureRecord, BlockSource]:
     """For a copy: the upgraded ``record`` without unused tails, and the function that gives its blocks."""
-    reader = BlockReader(form, old)
-    index, has_values = reader.array("index"), reader.index[:, 1] > 0
-    offsets, first_rows, items = np.unique(index[has_values, 0], return_index=True, return_inverse=True)
-    counts = index[has_values, 1][first_rows]
-    packed, places = replace(record, blocks=[]).place(counts)
+    reader, capacity = BlockReader(form, old), old.capacity
+    index, has_values, read_old = reader.array("index"), reader.index()[:, 1] > 0, lru_cache(2)(reader.block)
+    old_offsets, first_rows, items = np.unique(index[has_values, 0], return_index=True, return_inverse=True)
+    packed, offsets = replace(record, blocks=[]).place(counts := index[has_values, 1][first_rows])
     if not 0 < len(packed.blocks) < len(old.blocks):
         return record, reader.block
-    read_block = _packed_blocks(reader, packed, offsets, places, counts)
+
+    def read_block(number: int) -> np.ndarray:
+        inside = slice(*np.searchsorted(offsets, [number * capacity, (number + 1) * capacity]))
+        moves = np.repeat(old_offsets[inside] - offsets[inside], counts[inside])
+        blocks, entries = np.divmod(number * capacity + np.arange(len(moves)) + moves, capacity)
+        pieces = [read_old(block)[entries[blocks == block]] for block in np.unique(blocks).tolist()]
+        return packed.block(number).padded(np.concatenate(pieces))
+
     # A packed file starts with its manifest, so these blocks are made twice: now for their checksums.
     packed = replace(packed, blocks=[checksum(read_block(number)) for number in range(len(packed.blocks))])
-    index[~has_values, 0], index[has_values, 0] = 0, places[items]
-    return _with_digest_of(old, form.hold_arrays(packed, {"index": index})), read_block
+    index[~has_values, 0], index[has_values, 0] = 0, offsets[items]
+    return _with_digest_of(old, packed.with_arrays({"index": index}, form.unwritten)), read_block
 
 
 def _with_digest_of(old: FeatureRecord, new: FeatureRecord) -> FeatureRecord:
     """Reductions and saved judges know a feature by its digest, so that must outlast a new layout."""
     return replace(new, copy_of=[replace(new, copy_of=[]).digest(), old.digest()])
-
-
-def _packed_blocks(
-    reader: BlockReader, record: FeatureRecord, old_offsets: np.ndarray, offsets: np.ndarray, counts: np.ndarray
-) -> BlockSource:
-    """The function that gives each block of ``record``, whose items have moved from ``old_offsets`` to ``offsets``."""
-    read_old, capacity = lru_cache(2)(reader.block), record.capacity
-
-    def read_block(number: int) -> np.ndarray:
-        inside = slice(*np.searchsorted(offsets, [number * capacity, (number + 1) * capacity]))
-        moves = np.repeat(old_offsets[inside] - offsets[inside], counts[inside])
-        sources = number * capacity + np.arange(len(moves)) + moves
-        values = record.empty_block()
-        for old_number in np.unique(sources // capacity).tolist():
-            entries = np.flatnonzero(sources // capacity == old_number)
-            values[entries] = read_old(old_number)[sources[entries] % capacity]
-        return values
-
-    return read_block

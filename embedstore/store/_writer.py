@@ -9,7 +9,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, count, takewhile
@@ -22,9 +22,9 @@ from .._arrays.threads import map_ahead
 from .._errors import DamagedStoreError, InputError
 from .._io.locks import DISK_FULL
 from ._backends import BadBytes, LocalBackend, Pieces, check_space
-from ._format import BLOCK_BYTES, ROW_ARRAYS, Chunk, FeatureRecord, Layout, as_bytes, checksum
-from ._forms import FolderForm
-from ._manifest import JOURNAL, MANIFEST, MIRROR, Manifest, TablePart
+from ._format import BLOCK_BYTES, MIRROR, Chunk, FeatureRecord, Layout, checksum
+from ._forms import FolderForm, Form
+from ._manifest import JOURNAL, MANIFEST, Manifest, TablePart
 from ._reader import BlockReader
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Writer:
     def __init__(self, staging: Staging, manifest: Manifest) -> None:
         self.staging, self.manifest = staging, manifest
         self._form, self._backend = staging.form, staging.backend
-        self._journals = self._record_keys(JOURNAL)
+        self._journals = [f"{self._form.records}/{copy}" for copy in manifest.copies(JOURNAL)]
         self.has_begun = False
         # An interrupt can strike after the manifest's mirror is replaced, and before the manifest is.
         self._mirror_is_ahead = False
@@ -87,23 +87,23 @@ class Writer:
         # The folders that have had blocks moved into them since the last sync.
         self._unsynced: set[str] = set()
         self._synced_at = time.monotonic()
-        # The small chunks that may wait for their places, in the mirror, with their checksums.
-        self._waiting: set[tuple[Chunk, str]] = set()
+        # The small chunks that are in their places, with their checksums. Others are only in the mirror so far.
+        self._placed = set(manifest.small_chunks().items())
         # The features whose files are in order, so that a change costs little in a store of many.
-        self._in_order = {} if manifest.interrupted else {record.name: record for record in manifest.finished}
+        self._in_order = {record.name: record for record in manifest.finished}
 
-    def publish(self, *records: FeatureRecord, without: Sequence[str] = ()) -> None:
-        """List these features, in place of any with their names, and drop those named in ``without``.
+    def publish(self, *records: FeatureRecord, without: Collection[str] = (), **parts: Any) -> None:
+        """In one step, list these features in place of any with their names, and drop those named in ``without``.
 
-        With neither, the files of all features are put in order.
+        ``parts`` may be a new ``table``, and new ``skipped`` rows. With no change, all files are put in order.
         """
         with self._lock:
             self.begin()
-            if not records and not without:
+            if not (records or without or parts):
                 self._in_order = {}
             features = self.manifest.features | {record.name: record for record in records}
             listed = {name: record for name, record in features.items() if name not in without}
-            self._write_manifest(replace(self.manifest, features=listed))
+            self._write_manifest(replace(self.manifest, features=listed, **parts))
             self._tidy()
 
     def put_block(self, name: str, number: int, values: np.ndarray) -> None:
@@ -113,8 +113,8 @@ class Writer:
     def commit(self, name: str, staged: Staged) -> None:
         """Make a staged block of a published feature part of the store. Safe on several threads."""
         number = staged.chunk.number
-        if number in self.manifest.features[name].kept:
-            staged = self._with_kept_entries(name, staged)
+        if number in (record := self.manifest.features[name]).kept:
+            staged = self._with_kept_entries(record, staged)
         key = self._form.chunk_key(staged.chunk)
         self._backend.rename({staged.key: key}, sync=False)
         with self._lock:
@@ -127,32 +127,21 @@ class Writer:
                 self._backend.sync(self._journals[0])
 
     def with_arrays(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], start: int = 0) -> FeatureRecord:
-        """Write a feature's small arrays. They count once the returned record is published.
+        """Write a feature's small arrays to the mirror. They take their places once the returned record is published.
 
-        With ``start``, the row arrays among them replace only the rows from there on.
+        With ``start``, they are row arrays, and replace only the stored rows from there on.
         """
         self.begin()
-        for name, array in arrays.items():
-            first = record.chunk_start(start) if name in ROW_ARRAYS else 0
-            if name in ROW_ARRAYS and first < start:
-                with self._reading(f"'{record.name}'"):
-                    array = np.concatenate([self._form.read_array(record, name, first, start), array])
-            record = record.with_arrays({name: array}, first)
-            for chunk, digest in record.array_chunks(name).items():
-                if chunk.start >= first:
-                    self._put_waiting(chunk, digest, array[chunk.start - first :][: chunk.capacity])
+        if (first := record.chunk_start(start)) < start:
+            reader = BlockReader(self._form, record)
+            arrays = {name: np.concatenate([reader.array(name, first, start), new]) for name, new in arrays.items()}
+        record = record.with_arrays(arrays, files := dict[str, bytes](), first)
+        self._put_records(files)
         return record
 
-    def put_part(self, part: TablePart, data: bytes) -> TablePart:
-        """Write a part of the table. It counts once :meth:`put_table` lists it."""
-        self.begin()
-        if part not in self.manifest.parts:
-            self.staging.replace_files({key: [data] for key in self._record_keys(part.file)})
-        return part
-
     def put_rows(self, frames: Iterable["pd.DataFrame"], start: int) -> list[TablePart]:
-        """Write the parts of a table that has these rows from ``start`` on. Returns all of its parts, in order."""
-        from ._rows import SHORT_PART_ROWS, gathered, read_part, table_files, to_frame
+        """Write the parts of a table that has these rows from ``start`` on. Returns all of its parts, to publish."""
+        from ._rows import SHORT_PART_ROWS, gathered, read_part, to_frame
 
         table, earlier = [], []
         # The parts before ``start`` stay. The rows of one that is cut, or is last and short, join the new ones.
@@ -160,21 +149,18 @@ class Writer:
             if stays := part.n_rows <= start and not part.n_rows == start < SHORT_PART_ROWS:
                 table.append(part)
             if 0 < start <= part.n_rows:
-                with self._reading("the table"):
-                    earlier = [to_frame(read_part(self._form.read_part(part))[: 0 if stays else start])]
+                earlier = [to_frame(read_part(self._form.read_part(part))[: 0 if stays else start])]
             start -= part.n_rows
-        return table + [self.put_part(*file) for file in table_files(gathered(chain(earlier, frames)))]
+        return table + [part for rows in gathered(chain(earlier, frames)) for part in self.put_parts(rows)]
 
-    def put_table(
-        self, table: list[TablePart], skipped: TablePart | None, records: Sequence[FeatureRecord] | None = None
-    ) -> None:
-        """Make these parts the table. ``records``, if given, replace all features in the same step."""
-        with self._lock:
-            self.begin()
-            features = self.manifest.features if records is None else {record.name: record for record in records}
-            self._write_manifest(replace(self.manifest, table=table, skipped=skipped, features=features))
-            if records is not None:
-                self._tidy()
+    def put_parts(self, rows: "pd.DataFrame", kind: str = "rows") -> list[TablePart]:
+        """Write rows as parts of the table, or of the kind "skipped". They count once they are published."""
+        from ._rows import table_parts
+
+        parts = table_parts(rows, files := dict[str, bytes](), kind)
+        self.begin()
+        self._put_records({part.file: files[part.file] for part in parts if part not in self.manifest.parts})
+        return parts
 
     def add(self, record: FeatureRecord, arrays: Mapping[str, np.ndarray], blocks: Iterable[np.ndarray]) -> None:
         """Store a whole feature at once. A failure before its last block leaves the store as it was."""
@@ -234,15 +220,23 @@ class Writer:
 
     def end(self) -> None:
         """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
-        if self.has_begun:
-            if self._mirror_is_ahead or self._backend.size(self._journals[0]):
-                self._write_manifest(self.manifest)
-            self._waiting &= set(self._changed().small_chunks().items())
-            self._tidy()
-            for record in self.manifest.finished if self.manifest.interrupted else ():
-                self._restore_last_block(record)
-            for journal in reversed(self._journals):
-                self._backend.delete(journal)
+        if not self.has_begun:
+            return
+        if self._mirror_is_ahead or self._backend.size(self._journals[0]):
+            self._write_manifest(self.manifest)
+        self._tidy()
+        # An append that died may have added to a feature's last block.
+        for record in self.manifest.finished if self.manifest.interrupted else ():
+            last = record.block(len(record.blocks) - 1)
+            with suppress(DamagedStoreError):
+                self._place(last, BlockReader(self._form, record).block(last.number))
+        listed = {part.file for part in self.manifest.parts} | {digest for _, digest in self._placed}
+        for folder in (self._form.records, f"{self._form.records}/{MIRROR}"):
+            for name in set(self._backend.list(folder)) - listed:
+                if re.fullmatch(r"(rows|skipped)-\w{16}\.parquet|[0-9a-f]{16}", name):
+                    self._backend.delete(f"{folder}/{name}")
+        for journal in reversed(self._journals):
+            self._backend.delete(journal)
 
     def begin(self) -> None:
         """Prepare for the first change, and take over from a job that died. Until then nothing is touched."""
@@ -253,53 +247,32 @@ class Writer:
             # A store in format 1 is upgraded as one whose job died, so that the next job ends a killed upgrade.
             if self._form.unwritten or any(map(self._backend.exists, self._journals)):
                 self._backend.append(self._journals[0], b"")
-                self.staging.replace_files(
-                    {key: [data] for name, data in self._form.unwritten.items() for key in self._record_keys(name)}
-                )
+                self._put_records(self._form.unwritten)
                 self._write_manifest(self.manifest)
-                self._in_order = {}
-                self._waiting = set(self.manifest.small_chunks().items())
-                self._settle_arrays()
                 self._form.unwritten.clear()
-            self.staging.replace_files({journal: [] for journal in self._journals})
+                self._in_order, self._placed = {}, set()
+            self._put_records({JOURNAL: b""})
             self.has_begun = True
 
-    def _record_keys(self, name: str) -> list[str]:
-        """The keys of a file among the records, and of its copy in the mirror."""
-        return [f"{self._form.records}/{copy}" for copy in self.manifest.copies(name)]
+    def _put_records(self, files: Mapping[str, bytes]) -> None:
+        """Write files among the records, by name. The mirror goes first, so that it is never the older of the two."""
+        records, copies = self._form.records, self.manifest.copies
+        self.staging.replace_files({f"{records}/{c}": [files[name]] for name in files for c in reversed(copies(name))})
 
-    @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
-        """Turn damage to the stored part of something that is growing into advice."""
-        try:
-            yield
-        except BadBytes as fault:
-            raise DamagedStoreError(
-                f"{self._form.address}: {what} cannot grow, as its last chunk {fault}. Run `embedstore repair`."
-            ) from None
-
-    def _with_kept_entries(self, name: str, staged: Staged) -> Staged:
+    def _with_kept_entries(self, record: FeatureRecord, staged: Staged) -> Staged:
         """Stage a block again, with the entries that it had before in front of its new ones."""
-        chunk, kept = staged.chunk, self.manifest.features[name].kept[staged.chunk.number]
-        with self._reading(f"'{name}'"):
-            values = self._form.read_kept(chunk, kept)
+        chunk, kept = staged.chunk, record.kept[staged.chunk.number]
+        values = BlockReader(self._form, record).block(chunk.number)
         new = np.frombuffer(self._backend.get(staged.key)[-chunk.nbytes :], chunk.dtype).reshape(chunk.shape)
         if checksum(new) != staged.checksum:
             raise DamagedStoreError(f"{self._backend.address(staged.key)} changed on the disk. Run the job again.")
         values[kept.n_entries :] = new[kept.n_entries :]
         return self.staging.stage(chunk, values)
 
-    def _restore_last_block(self, record: FeatureRecord) -> None:
-        """Take out of a feature's last block what an append added to it before it died."""
-        chunk = record.block(len(record.blocks) - 1)
-        with suppress(DamagedStoreError):
-            if not self._form.has_chunk(chunk, values := BlockReader(self._form, record).block(chunk.number)):
-                self.staging.replace_files({self._form.chunk_key(chunk): self._form.encode(chunk, values)})
-
-    def _put_waiting(self, chunk: Chunk, digest: str, values: np.ndarray) -> None:
-        """Write a small chunk to the mirror. It takes its place once the manifest that lists it is safe."""
-        self.staging.replace_files({f"{self._form.records}/{MIRROR}/{digest}": [as_bytes(values)]})
-        self._waiting.add((chunk, digest))
+    def _place(self, chunk: Chunk, values: np.ndarray) -> None:
+        """Make a chunk's file hold exactly these values."""
+        if not self._form.has_chunk(chunk, values):
+            self.staging.replace_files({self._form.chunk_key(chunk): self._form.encode(chunk, values)})
 
     def _sync_blocks(self) -> None:
         while self._unsynced:
@@ -309,64 +282,42 @@ class Writer:
     def _write_manifest(self, manifest: Manifest) -> None:
         self._sync_blocks()
         manifest = replace(manifest, generation=manifest.generation + 1)
-        data = manifest.to_bytes()
-        # The mirror goes first, so that it is never the older of the two.
         self._mirror_is_ahead = True
-        self.staging.replace_files({key: [data] for key in reversed(self._record_keys(MANIFEST))})
+        self._put_records({MANIFEST: manifest.to_bytes()})
         self.manifest, self._mirror_is_ahead = manifest, False
 
-    def _changed(self) -> Manifest:
-        """The manifest, with only the features whose files may not be in order."""
-        features = self.manifest.features
-        return replace(self.manifest, features={n: r for n, r in features.items() if self._in_order.get(n) is not r})
-
     def _tidy(self) -> None:
-        """Bring all other files into line with the manifest."""
-        self._settle_arrays()
-        for key in self._form.unfinished_metadata(self.manifest):
-            self._backend.delete(key)
-        outdated = self._form.outdated_metadata(self.manifest, self._changed().features)
+        """Bring the features' files into line with the manifest."""
+        form, backend, features = self._form, self._backend, self.manifest.features
+        listed = set(self.manifest.small_chunks().items())
+        for chunk, digest in listed - self._placed:
+            with suppress(BadBytes):  # a chunk that is intact nowhere is left for `verify` to report
+                self._place(chunk, form.read_small(chunk, digest))
+        self._placed = listed
+        for key in form.unfinished_metadata(self.manifest):
+            backend.delete(key)
+        changed = {name: record for name, record in features.items() if self._in_order.get(name) is not record}
+        outdated = form.outdated_metadata(self.manifest, changed)
         self.staging.replace_files({key: [data] for key, data in outdated.items()})
-        for key in self._unlisted_keys():
-            self._backend.delete(key)
-
-    def _settle_arrays(self) -> None:
-        """Put the waiting chunks that the manifest lists in their places."""
-        form = self._form
-        for chunk, digest in self._changed().small_chunks().items():
-            if (chunk, digest) in self._waiting:
-                # A chunk that is intact nowhere is left for `verify` to report.
-                with suppress(BadBytes):
-                    values = form.read_small(chunk, digest)
-                    if not form.has_chunk(chunk, values):
-                        self.staging.replace_files({form.chunk_key(chunk): form.encode(chunk, values)})
-                self._waiting.remove((chunk, digest))
-
-    def _unlisted_keys(self) -> Iterator[str]:
-        """Earlier parts of the table and versions of chunks, and the chunks of features that shrank or were removed."""
-        form, backend, manifest = self._form, self._backend, self.manifest
-        arrays = (array for record in manifest.features.values() for array in record.arrays.values())
-        files = {part.file for part in manifest.parts}.union(*(array.checksums for array in arrays))
-        files |= {digest for _, digest in self._waiting}
-        for folder in (form.records, f"{form.records}/{MIRROR}"):
-            for name in set(backend.list(folder)) - files:
-                if re.fullmatch(r"(rows|skipped)-\w{16}\.parquet|[0-9a-f]{16}", name):
-                    yield f"{folder}/{name}"
-        for record in self._changed().features.values():
-            last_chunks = [list(record.array_chunks(name))[-1] for name in record.arrays]
-            for last in (*last_chunks, record.block(len(record.blocks) - 1)):
+        # Last go the chunks past the ends of arrays that shrank, and the folders of features that were removed.
+        for record in changed.values():
+            chunks = [*record.small_chunks(), record.block(len(record.blocks) - 1)]
+            for last in {chunk.array: chunk for chunk in chunks}.values():
                 later = (form.chunk_key(last._replace(number=number)) for number in count(last.number + 1))
-                yield from takewhile(backend.exists, later)
-        for folder in set(backend.list(form.features)) - {record.folder for record in manifest.features.values()}:
+                for key in takewhile(backend.exists, later):
+                    backend.delete(key)
+        for folder in set(backend.list(form.features)) - {record.folder for record in features.values()}:
             if {"index", "values"}.intersection(backend.list(f"{form.features}/{folder}")):
-                yield f"{form.features}/{folder}"
+                backend.delete(f"{form.features}/{folder}")
 
 
 @contextmanager
-def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
-    """Hold a store's lock, and yield its writer."""
+def writing(form: Form, is_new: bool = False) -> Iterator[Writer]:
+    """Hold the lock of a store in a folder on a disk, and yield its writer. One that ``is_new`` has no files yet."""
+    backend = form.backend
+    assert isinstance(form, FolderForm) and isinstance(backend, LocalBackend)
     with backend.lock(f"{form.records}/lock", form.address):
-        manifest = form.read_manifest()
+        manifest = Manifest([]) if is_new else form.read_manifest()
         if manifest.version == 1:
             from ._upgrading import upgraded_in_place
 
@@ -376,7 +327,7 @@ def writing(form: FolderForm, backend: LocalBackend) -> Iterator[Writer]:
             yield writer
         except BaseException:
             # An interrupt can strike between a write and its note in memory, so only the disk is believed.
-            with suppress(OSError):
+            with suppress(OSError, DamagedStoreError):
                 writer.manifest = form.read_manifest()
                 writer.end()
             raise

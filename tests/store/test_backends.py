@@ -71,7 +71,7 @@ def test_a_store_needs_no_file_system(form, name, tmp_path, small_blocks):
     assert list(backend.objects)[-1].endswith(name if form is Hdf5Packed else "manifest.json")
 
     opened = ZarrFolder(backend, name) if form is ZarrFolder else open_hdf5(backend, name)
-    store, expected = Store(opened, writable=True), fakes.expected(TABLE.caption)
+    store, expected = Store(opened), fakes.expected(TABLE.caption)
     assert type(opened) is form
     pd.testing.assert_frame_equal(store.rows, TABLE)
     backend.bytes_read = 0

@@ -15,7 +15,6 @@ from embedstore.store import _store
 from embedstore.store._backends import LocalBackend
 from embedstore.store._format import FeatureRecord, Layout
 from embedstore.store._hdf5 import Hdf5Folder
-from embedstore.store._store import start
 from tests import fakes
 from tests.store.files import chunk_file, contents, flip, records_folder
 from tests.test_docs import run_examples
@@ -78,7 +77,7 @@ def test_a_row_needs_only_its_own_chunk_of_the_index(path, small_pieces):
     for wanted in (*range(60), [47, 32, 40], [15, 16], [59, 0]):
         np.testing.assert_array_equal(X[wanted], values[wanted])
 
-    first, digest = next(iter(embedstore.open(path).records["x"].array_chunks("index").items()))
+    first, digest = next(iter(embedstore.open(path).records["x"].small_chunks("index").items()))
     flip(chunk_file(path, first))
     (records_folder(path) / "mirror" / digest).unlink()
     X = embedstore.open(path)["x"]
@@ -116,10 +115,10 @@ def test_damage_to_a_tail_is_not_taken_for_growth(path):
         store["fake-mean"][0]
 
 
-def test_a_table_is_streamed_in_and_replaced_from_any_row(path, small_pieces, monkeypatch):
+def test_a_table_is_replaced_from_any_row(path, small_pieces, monkeypatch):
     monkeypatch.setattr(_store, "_CACHED_TABLE_BYTES", 0)
     table = pd.DataFrame({"same": [1] * 40 + [2] * 20, "kind": pd.Categorical(["b"] * 59 + ["a"])})
-    store = start(path, (table[row : row + 35] for row in (0, 35)), None)
+    store = embedstore.create(path, table)
     pd.testing.assert_frame_equal(store.rows, table)
     for row in (60, 62, 51, 20, 16, 0):
         store.put_rows(table[-2:], start=row)

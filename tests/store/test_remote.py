@@ -161,5 +161,5 @@ def test_a_store_is_not_made_or_changed_at_a_url(bucket, tmp_path):
 
 def test_the_missing_extra_is_named(bucket, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
-    with pytest.raises(EmbedstoreError, match="`remote` extra"):
+    with pytest.raises(EmbedstoreError, match=r"\[remote\]"):
         embedstore.open(f"{bucket}/x.zarr")
