@@ -1,26 +1,36 @@
-"""``duplicates``: clusters of rows that are near-copies of each other."""
+"""``duplicates``: clusters of rows that are near-copies of each other.
 
+Where there are too many rows to compare every pair, k-means divides the space into *cells*, and each row is listed in
+its nearest few. Two rows that are alike then nearly always share a cell, so only the rows within a cell are compared.
+"""
+
+import math
 from collections.abc import Iterator
 from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from tqdm import tqdm
 
-from .._arrays.lazy import LazyFeature, whole_rows
+from .._arrays.lazy import LazyFeature, row_slices, whole_rows
 from .._arrays.ranges import parse_size
 from .._errors import InputError
 from ..store._locations import PathLike
 from ..store._store import Store, open
-from ._vectors import read_units, real_feature, unit
+from ..table._table import as_text
+from ._vectors import read_units, real_feature, unit, with_scales
 
 EXACT_ROWS = 100_000
 _TILE = 1024  # rows on each side of one product
 _WAITING_LINKS = 1 << 20
 # In float32, a vector's cosine with its own copy may fall this far short of 1.
 _ROUNDING = 1e-5
+_ROWS_PER_CENTROID = 32  # to train on
+_ROUNDS = 3  # of k-means
+_TRIAL_PAIRS = 2000
+_RECALL = 0.99  # of the trial pairs, which are the hardest to find: they lie just at the threshold
 
 
 def duplicates(
@@ -80,7 +90,14 @@ def duplicates(
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 < float(threshold) <= 1:
         raise InputError(f"`threshold` is a cosine above 0 and at most 1, such as 0.98, not {threshold!r}.")
     store = store if isinstance(store, Store) else open(store, "r" if save is None else "r+")
-    _check_columns(store, across, save, overwrite)
+    if across not in [None, *(columns := store.columns())]:
+        raise InputError(f"{store.path} has no column '{across}'. Give `across` one of: {', '.join(columns)}.")
+    if save is not None:
+        if not isinstance(save, str) or not save.strip():
+            raise InputError(f"`save` takes the name of a column, such as 'cluster', not {save!r}.")
+        with store.writing():  # so that a store which cannot be written is refused before the long work
+            if save in columns and not overwrite:
+                raise InputError(f"{store.path} has a column '{save}'. Choose another, or pass `overwrite=True`.")
     X = real_feature(store, feature)
     most_rows = max(1, parse_size(memory) // (4 * X.n_columns))
     labels = _cluster_labels(X, min(float(threshold), 1 - _ROUNDING), most_rows, progress)
@@ -91,27 +108,11 @@ def duplicates(
     clusters[order] = pd.factorize(labels[order])[0]
     found = pd.DataFrame({"row": np.flatnonzero(has_twin), "cluster": clusters[has_twin]})
     if across is not None:
-        cells = store.read_columns([across])[across][has_twin]
-        sides = cells.astype(str).where(cells.notna() & (cells.astype(str) != ""))
+        sides = as_text(store.read_columns([across])[across][has_twin]).replace("", None)
         found = found[sides.groupby(clusters[has_twin]).transform("nunique").to_numpy() > 1]
     if save is not None:
         store.set_column(save, clusters)
     return found.sort_values(["cluster", "row"], ignore_index=True)
-
-
-def _check_columns(store: Store, across: str | None, save: str | None, overwrite: bool) -> None:
-    """Refuse, before the long work, a column that cannot be read or written."""
-    columns = store.columns()
-    if across is not None and across not in columns:
-        raise InputError(f"{store.path} has no column '{across}'. Give `across` one of: {', '.join(columns)}.")
-    if save is None:
-        return
-    if not isinstance(save, str) or not save.strip():
-        raise InputError(f"`save` takes the name of a column, such as 'cluster', not {save!r}.")
-    if save in columns and not overwrite:
-        raise InputError(f"{store.path} has a column '{save}'. Give `save` another name, or pass `overwrite=True`.")
-    with store.writing():
-        pass
 
 
 class _Clusters:
@@ -124,17 +125,14 @@ class _Clusters:
 
     def compare(self, rows: np.ndarray, units: np.ndarray, later_rows: np.ndarray, later_units: np.ndarray) -> None:
         """Link the twins in which one of ``rows``, which rise, comes before one of ``later_rows``."""
-        for later in range(0, len(later_rows), _TILE):
-            right = slice(later, later + _TILE)
-            end = int(np.searchsorted(rows, later_rows[right].max()))
-            for start in range(0, end, _TILE):
-                left = slice(start, min(start + _TILE, end))
+        for right in row_slices(len(later_rows), _TILE):
+            for left in (tiles := row_slices(int(np.searchsorted(rows, later_rows[right].max())), _TILE)):
                 labels, later_labels = self._labels[rows[left]], self._labels[later_rows[right]]
-                if (labels == later_labels[0]).all() and (later_labels == labels[0]).all():
-                    continue
                 n_joined = self._link(labels, units[left], later_labels, later_units[right])
                 # Applied at once, the links of near-equal rows spare them the products with the tiles that follow.
-                if self._n_links >= _WAITING_LINKS or (n_joined > _TILE // 8 and end - start > 8 * _TILE):
+                if self._n_links >= _WAITING_LINKS or (
+                    n_joined > _TILE // 8 and left in tiles[:-8]
+                ):
                     self.labels()
 
     def _link(self, labels: np.ndarray, units: np.ndarray, later_labels: np.ndarray, later_units: np.ndarray) -> int:
@@ -145,18 +143,16 @@ class _Clusters:
             outside = later_labels != common
             joined = later_labels[outside][(units @ later_units[outside].T >= self._threshold)[inside].any(axis=0)]
             labels, units = labels[~inside], units[~inside]
-        twins = np.divmod(np.flatnonzero(units @ later_units.T >= self._threshold), len(later_labels))
-        links = np.stack(
-            [np.append(labels[twins[0]], np.full(len(joined), common)), np.append(later_labels[twins[1]], joined)]
-        )
-        if n_new := int(np.count_nonzero(is_new := links[0] != links[1])):
-            self._links.append(links[:, is_new])
-            self._n_links += n_new
+        first, second = np.divmod(np.flatnonzero(units @ later_units.T >= self._threshold), len(later_labels))
+        ends = np.append(labels[first], np.full(len(joined), common)), np.append(later_labels[second], joined)
+        if (links := np.stack(ends)[:, ends[0] != ends[1]]).size:
+            self._links.append(links)
+            self._n_links += links.shape[1]
         return len(joined)
 
     def labels(self) -> np.ndarray:
         """Apply the links that wait, and return for each row a number that its whole cluster shares."""
-        if self._n_links:
+        if self._links:
             ends = tuple(np.concatenate(self._links, axis=1))
             graph = coo_array((np.ones(self._n_links, bool), ends), (len(self._labels),) * 2)
             self._labels = connected_components(graph, directed=False)[1][self._labels]
@@ -167,12 +163,7 @@ class _Clusters:
 def _cluster_labels(X: LazyFeature, threshold: float, most_rows: int, progress: bool) -> np.ndarray:
     """For each row, a number that its whole cluster shares."""
     distinct, inverse = X.distinct()
-    if len(distinct) <= EXACT_ROWS:
-        groups = [np.arange(len(distinct))]
-    else:
-        from ._cells import cells
-
-        groups = cells(distinct, threshold, most_rows)
+    groups = [np.arange(len(distinct))] if len(distinct) <= EXACT_ROWS else cells(distinct, threshold, most_rows)
     clusters = _Clusters(len(distinct), threshold)
     n_pairs = sum(len(group) * (len(group) - 1) // 2 for group in groups)
     with tqdm(total=n_pairs, unit=" pairs", unit_scale=True, disable=None if progress else True) as bar:
@@ -210,3 +201,52 @@ def _comparisons(X: LazyFeature, groups: list[np.ndarray], most_rows: int) -> It
             for places, values in whole_rows(X.take(later)):
                 yield rows, units, later[places], unit(values)
             del units
+
+
+def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
+    """The rows of each cell, in rising order. No more than ``most_rows`` are read into memory at once."""
+    random = np.random.default_rng(0)
+    # With this many cells, finding the rows' cells takes about as long as comparing the rows within them.
+    n_cells = max(1, min(2 * math.isqrt(len(X)), min(len(X), most_rows) // _ROWS_PER_CENTROID))
+    sample = read_units(X.take(random.choice(len(X), min(len(X), n_cells * _ROWS_PER_CENTROID), replace=False)))
+    pairs = _trial_pairs(sample, threshold, random)
+    # Embeddings often share one large direction, which tells no rows apart.
+    mean = sample.mean(axis=0)
+    sample -= mean
+    # The rows that moved a centroid are unusually sure of their cell, so the trial's rows are left out.
+    centroids = _centroids(sample[min(_TRIAL_PAIRS, len(sample) // 2) :], n_cells)
+    del sample
+
+    # Each row is listed in as many cells as it takes for nearly all the trial pairs to meet.
+    ranks = [np.argsort(np.argsort((mean - side) @ centroids.T)) for side in pairs]
+    n_listings = int(np.quantile(np.maximum(*ranks).min(axis=1), _RECALL, method="higher")) + 1
+    if n_listings**2 >= n_cells:  # the rows are so alike that the cells would hold every pair, many times over
+        return [np.arange(len(X))]
+    listed, shifts = np.empty((len(X), n_listings), np.int32), centroids @ mean
+    for rows, values in whole_rows(X):
+        for part in row_slices(len(rows), _TILE):
+            vectors, scales = with_scales(values[part])
+            scores = vectors @ centroids.T * scales[:, None] - shifts
+            for turn in range(n_listings):  # which is quicker than a partition
+                listed[rows[part], turn] = np.where(scales, best := scores.argmax(axis=1), n_cells)  # zeros go nowhere
+                scores[np.arange(len(best)), best] = -np.inf
+    starts = np.arange(0, listed.size + 1, n_listings, dtype=np.int32 if listed.size < 1 << 31 else np.int64)
+    by_cell = csr_array((np.ones(listed.size, bool), listed.ravel(), starts), (len(X), n_cells + 1)).tocsc()
+    return np.split(by_cell.indices, by_cell.indptr[1:])[:n_cells]
+
+
+def _centroids(sample: np.ndarray, n_cells: int) -> np.ndarray:
+    """The centroids of spherical k-means. Those of scikit-learn vary in length, so a few would draw most rows."""
+    centroids, rows = unit(sample[:n_cells]), np.arange(len(sample))
+    for _ in range(_ROUNDS):
+        nearest = np.concatenate([(sample[part] @ centroids.T).argmax(axis=1) for part in row_slices(len(rows), _TILE)])
+        centroids = unit(csr_array((np.ones(len(rows), np.float32), (nearest, rows)), (n_cells, len(rows))) @ sample)
+    return centroids
+
+
+def _trial_pairs(sample: np.ndarray, threshold: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The sample's first rows, and for each a twin at the threshold, moved in a direction in which rows differ."""
+    rows = sample[:_TRIAL_PAIRS].copy()
+    steps = sample[random.integers(len(sample), size=len(rows))] - sample[random.integers(len(sample), size=len(rows))]
+    steps = unit(steps - rows * np.vecdot(steps, rows)[:, None])
+    return rows, threshold * rows + math.sqrt(1 - threshold**2) * steps

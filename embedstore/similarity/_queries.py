@@ -1,9 +1,9 @@
 """From a search's texts, photos, rows or arrays to vectors in the space of its feature."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import pandas as pd
 from .._arrays.floats import first_not_finite
 from .._arrays.lazy import LazyFeature
 from .._arrays.ranges import whole_number
-from .._errors import InputError
-from .._io.urls import Url, locate
+from .._errors import InputError, warn
+from .._io.urls import locate
 from .._recipe import Part, Recipe
 from ..encoders._registry import stored_request
 from ..photos._names import PHOTO_SUFFIXES
@@ -30,8 +30,7 @@ def query_vectors(store: Store, feature: str, queries: Any, device: str) -> np.n
     X = store[feature]
     if isinstance(queries, Mapping | Set):
         raise InputError(f"`queries` takes a list or a DataFrame, not a {type(queries).__name__}.")
-    if isinstance(queries, Iterator | pd.Series):
-        queries = list(queries)
+    queries = list(queries) if isinstance(queries, Iterator | pd.Series) else queries
     if (table := _as_table(queries)) is not None:
         queries = _recipe(store, feature, table).encoder(device)(table)
     vectors = _as_vectors(queries, X, feature)
@@ -61,11 +60,9 @@ def _as_table(queries: Any) -> pd.DataFrame | None:
 
 
 def _photo(name: Any) -> str:
-    if isinstance(locate(str(name)), Url):
-        raise InputError(f"{name} is a URL. Download the photo, and search with its file.")
-    if not os.path.isfile(path := os.path.abspath(os.path.expanduser(str(name)))):
-        raise InputError(f"There is no photo {name} to search with. Check its path.")
-    return path
+    if not isinstance(path := locate(str(name)), Path) or not path.is_file():
+        raise InputError(f"There is no photo {path} on this machine to search with. Check its path, or download it.")
+    return str(path.absolute())
 
 
 def _recipe(store: Store, feature: str, table: pd.DataFrame) -> Recipe:
@@ -115,14 +112,8 @@ def _as_vectors(queries: Any, X: LazyFeature, feature: str) -> np.ndarray:
     if array.dtype.kind in "iu" and array.ndim <= 1 and not (array.ndim and is_one_vector and array.dtype == X.dtype):
         rows = [whole_number("A row to search with", row, 0, len(X)) for row in array.reshape(-1).tolist()]
         if is_one_vector and len(rows) > 1:
-            warnings.warn(
-                f"`queries` is taken as {len(rows):,} row numbers. If it is one vector, pass it as floats.",
-                stacklevel=4,
-            )
+            warn(f"`queries` is taken as {len(rows):,} row numbers. If it is one vector, pass it as floats.")
         array = X[rows]
     elif not is_one_vector and (not array.ndim or array.shape[1:] not in (X.shape[1:], (X.n_columns,))):
-        raise InputError(
-            f"`queries` has the shape {array.shape}, and a row of '{feature}' has {X.shape[1:]}. "
-            "Pass one such row, or several along the first axis."
-        )
+        raise InputError(f"`queries` has the shape {array.shape}, and a row of '{feature}' has {X.shape[1:]}.")
     return array.reshape(-1, X.n_columns)

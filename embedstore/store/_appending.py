@@ -45,9 +45,8 @@ def given_rows(rows: Frame, features: Mapping[str, Any], manifest: Manifest) -> 
         array, record = as_array(name, values, rows.index), manifest.features.get(name := feature_name(name))
         # Python's floats have no dtype of their own to keep.
         is_plain = isinstance(values, list | tuple) and array.dtype == float
-        arrays[name] = (
-            array.astype(record.layout.dtype) if is_plain and record and "float" in record.layout.dtype else array
-        )
+        dtype = record.layout.dtype if is_plain and record else ""
+        arrays[name] = array.astype(dtype) if "float" in dtype else array
     row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays.values())
     for part in row_slices(len(rows), BATCH_BYTES // max(1, row_bytes)):
         values = {name: np.asarray(array[part]) for name, array in arrays.items()}

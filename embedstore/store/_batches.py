@@ -8,10 +8,11 @@ cut into *windows* that fit in memory, and the rows of each window are shuffled.
 import copy
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,15 +27,6 @@ if TYPE_CHECKING:
 
 # A window draws on at least about this many places in the store.
 _STRATA = 64
-
-Batch = dict[str, np.ndarray]
-
-
-class _Window(NamedTuple):
-    """The numbers of the batches that are in memory, and a function that gives each by its position among them."""
-
-    numbers: range
-    batch: Callable[[int], Batch]
 
 
 class Batches:
@@ -60,8 +52,20 @@ class Batches:
         self._world_size = whole_number("`world_size`", world_size, 1)
         self._rank, self._seed = whole_number("`rank`", rank, 0, world_size), whole_number("`seed`", seed, 0)
         self._shuffle, self._epoch, self._names = shuffle, 0, list(names)
-        self._rows = _chosen_rows(rows, len(store))
-        self._features, self._columns = _features_and_columns(store, self._names)
+        if not self._names or not all(isinstance(name, str) for name in self._names):
+            raise InputError(f"`names` takes the names of one or more features or columns, not {names!r}.")
+        self._rows = np.empty(0, np.intp)
+        with suppress(IndexError):
+            chosen = slice(None) if rows is None else rows if isinstance(rows, slice) else np.asarray(rows)
+            self._rows = np.arange(len(store))[chosen].reshape(-1)
+        if not len(self._rows):
+            raise InputError(f"`rows` must choose some of the {len(store):,} rows, by their numbers or by a mask.")
+        in_table, others = store.columns(), [name for name in self._names if name not in store.records]
+        self._columns = {name: store.read_columns([name])[name] for name in others if name in in_table}
+        try:
+            self._features = {n: store[n] for n in self._names if not (n in others and n in [*in_table, "row"])}
+        except UnknownFeatureError as error:
+            raise UnknownFeatureError(f"{error} Its columns are: {', '.join(in_table)}.") from None
 
         # The features that wait in a window without their padding.
         self._padded: set[str] = set()
@@ -82,7 +86,8 @@ class Batches:
         self._window_batches = max(1, int(parse_size(memory) / max(1, row_bytes) / batch_size))
         self._window_rows = self._window_batches * batch_size
         self._edges = _batch_edges(len(self._rows), batch_size, drop_last, rank, world_size)
-        self._window: _Window | None = None
+        # The numbers of the batches that are in memory, and what `_read` gave for them.
+        self._window: tuple[range, dict[str, Any]] = range(0), {}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose another order for the next iteration. Every rank must pass the same number.
@@ -92,33 +97,42 @@ class Batches:
         epoch : int
             From 0, which is the order before any call.
         """
-        self._epoch, self._window = whole_number("`epoch`", epoch, 0), None
+        self._epoch, self._window = whole_number("`epoch`", epoch, 0), (range(0), {})
         vars(self).pop("_order", None)
 
     def __len__(self) -> int:
         return len(self._edges) - 1
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
         worker, n_workers = _worker()
         # A copy has a window of its own, which is freed when the iteration ends.
         return map(copy.copy(self).__getitem__, range(worker, len(self), n_workers))
 
-    def __getitem__(self, turn: int) -> Batch:
+    def __getitem__(self, turn: int) -> dict[str, np.ndarray]:
         """The batch that is due at this turn. DataLoader's workers take turns, and each has a stretch of the epoch."""
         n_workers = _worker()[1]
         step, worker = divmod(range(len(self))[turn], n_workers)
         each, extra = divmod(len(self), n_workers)
         first, end = (place * each + min(place, extra) for place in (worker, worker + 1))
         number = first + step
-        window = self._window  # read once, as another thread may replace it
-        if window is None or number not in window.numbers:
-            window = self._window = None  # so that two windows are never in memory
+        numbers, window = self._window  # read once, as another thread may replace it
+        if number not in numbers:
+            numbers, window = self._window = range(0), {}  # so that two windows are never in memory
             numbers = range(number, min(end, (number // self._window_batches + 1) * self._window_batches))
-            window = self._window = _Window(numbers, self._read(self._edges[numbers.start : numbers.stop + 1]))
-        return window.batch(number - window.numbers.start)
+            numbers, window = self._window = numbers, self._read(self._edges[numbers.start : numbers.stop + 1])
+        start, stop = self._edges[number : number + 2] - self._edges[numbers.start]
+        batch = {}
+        for name, values in window.items():
+            if name in self._padded:
+                batch[name] = np.zeros((stop - start, *self._features[name].shape[1:]), self._features[name].dtype)
+                for rows, columns, part in values[number - numbers.start]:
+                    batch[name].reshape(stop - start, -1)[rows, columns] = part
+            else:
+                batch[name] = values[start:stop].copy()  # a view that the caller keeps would keep the whole window
+        return batch
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_window": None}
+        return vars(self) | {"_window": (range(0), {})}
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -134,30 +148,16 @@ class Batches:
             random.shuffle(rows[start : start + self._window_rows])
         return rows
 
-    def _read(self, edges: np.ndarray) -> Callable[[int], Batch]:
-        """Read the batches between these places in the order. Returns a function that gives each by its position."""
+    def _read(self, edges: np.ndarray) -> dict[str, Any]:
+        """Read the batches between these places in the order: an array for each name, or if padded, its blocks."""
         rows, edges = self._order[edges[0] : edges[-1]], edges - edges[0]
-        padded = {name: _blocks_by_batch(self._features[name].take(rows), edges) for name in self._padded}
-        dense = {name: np.asarray(X.take(rows)) for name, X in self._features.items() if name not in padded}
-        dense |= {name: column.take(rows).to_numpy() for name, column in self._columns.items()}
-        if "row" in self._names and "row" not in self._features:
-            dense.setdefault("row", rows)
+        window: dict[str, Any] = dict.fromkeys(self._names, rows)  # which is right for "row"
+        window |= {name: column.take(rows).to_numpy() for name, column in self._columns.items()}
         for name, X in self._features.items():
+            window[name] = _blocks_by_batch(X.take(rows), edges) if name in self._padded else np.asarray(X.take(rows))
             if isinstance(X, StoredFeature) and X.reader.record.layout.positions:
-                dense[f"{name}_lengths"] = X.reader.entries(rows)[:, 1]
-        names, features = list(dict.fromkeys([*self._names, *dense])), self._features
-
-        def batch(number: int) -> Batch:
-            start, stop = edges[number : number + 2]
-            # Copies, since a view that the caller keeps would keep the whole window.
-            return {
-                name: dense[name][start:stop].copy()
-                if name in dense
-                else _with_padding(features[name], padded[name][number], stop - start)
-                for name in names
-            }
-
-        return batch
+                window[f"{name}_lengths"] = X.reader.entries(rows)[:, 1]
+        return window
 
 
 def _worker() -> tuple[int, int]:
@@ -165,34 +165,6 @@ def _worker() -> tuple[int, int]:
     data = sys.modules.get("torch.utils.data")
     info = data.get_worker_info() if data else None
     return (info.id, info.num_workers) if info else (0, 1)
-
-
-def _chosen_rows(rows: ArrayLike | slice | None, n_rows: int) -> np.ndarray:
-    if rows is None:
-        return np.arange(n_rows)
-    try:
-        chosen = np.arange(n_rows)[rows if isinstance(rows, slice) else np.asarray(rows)].reshape(-1)
-    except IndexError:
-        chosen = np.empty(0, np.intp)
-    if not len(chosen):
-        raise InputError(f"`rows` must choose some of the {n_rows:,} rows, by their numbers or by a mask that long.")
-    return chosen
-
-
-def _features_and_columns(store: "Store", names: list[str]) -> tuple[dict[str, LazyFeature], dict[str, Any]]:
-    """The lazy features among these names, and the columns as Series."""
-    if not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"`names` takes the names of one or more features or columns, not {names!r}.")
-    in_table, features, columns = store.columns(), {}, {}
-    for name in names:
-        if name in in_table and name not in store.records:
-            columns[name] = store.read_columns([name])[name]
-        elif name != "row" or name in store.records:
-            try:
-                features[name] = store[name]
-            except UnknownFeatureError as error:
-                raise UnknownFeatureError(f"{error} Its columns are: {', '.join(in_table)}.") from None
-    return features, columns
 
 
 def _batch_edges(n_rows: int, batch_size: int, drop_last: bool, rank: int, world_size: int) -> np.ndarray:
@@ -237,10 +209,3 @@ def _blocks_by_batch(X: LazyFeature, edges: np.ndarray) -> list[list[Block]]:
             inside = slice(cuts[number], cuts[number + 1])
             batches[number].append(Block(rows[inside] - edges[number], columns, values[inside]))
     return batches
-
-
-def _with_padding(X: LazyFeature, blocks: list[Block], n_rows: int) -> np.ndarray:
-    dense = np.zeros((n_rows, X.n_columns), X.dtype)
-    for rows, columns, values in blocks:
-        dense[rows, columns] = values
-    return dense.reshape(n_rows, *X.shape[1:])

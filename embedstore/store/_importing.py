@@ -104,8 +104,9 @@ def _new_rows(store: Store, names: list[str], batches: Iterable[RowBatch]) -> It
         has_new_vectors |= not by_vectors.pair(keys).all()
         has_stored_rows |= bool(is_stored.any())
         if not is_stored.all():
-            yield (new := batch.keeping(~is_stored) if is_stored.any() else batch)
-            first_new = first_new or new.where(0)
+            new = ~is_stored if is_stored.any() else slice(None)  # a slice copies nothing
+            yield RowBatch(batch.rows[new], {n: batch.values[n][new] for n in names}, batch.origin, batch.places[new])
+            first_new = first_new or batch.where(int(is_stored.argmin()))
     if first_new and has_stored_rows and not has_new_vectors:
         raise InputError(
             f"{first_new}: {store.path} has these vectors with other cells, and the input has no new vectors. "

@@ -1,17 +1,18 @@
 """``label``: setting some cells of a store's table from another table, which a spreadsheet may have saved."""
 
-import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._errors import InputError, more
+from .._errors import InputError, more, warn
 from ..table._columns import same_name
+from ..table._merging import with_cells
 from ..table._reading import Sources, read_pieces
 from ..table._respelling import is_respelling, parsed, with_type
-from ..table._table import Table, as_text, comparable, is_frame, is_text, stack
+from ..table._table import Table, as_text, comparable, is_frame, is_text
+from ..table._writing import list_as_json
 from ..table.formats._base import ReadOptions
 from ._locations import PathLike
 from ._store import Store, open
@@ -72,22 +73,25 @@ def label(
         # A spreadsheet's user may have changed a name's letter case.
         names = [n if n in rows else next((m for m in rows if same_name(m, n)), n) for n in given.rows]
         suggestion = next((place for place, name in enumerate(names) if same_name(name, "suggestion")), None)
+        suggested = set() if suggestion is None else set(as_text(given.rows.iloc[:, suggestion])) - {""}
         is_encoded = any(record.identity for record in store.records.values())
         for place, name in enumerate(names):
             if name in (key, "row") or place == suggestion:
                 continue
-            cells = given.rows.iloc[:, place]
-            stored = rows[name] if name in rows else pd.Series("", rows.index)
-            old, new = as_text(stored.iloc[numbers]).set_axis(cells.index), _as_classes(cells, stored)
-            edits = new[(new != "") & (new != old)]
-            edits = edits[[not is_respelling(*pair) for pair in zip(old[edits.index], edits, strict=True)]]
+            cells, stored = given.rows.iloc[:, place], rows[name] if name in rows else pd.Series("", rows.index)
+            edits, old = _edits(cells, stored, numbers)
             is_fixed = (name in ("caption", "image") and is_encoded) or _kind(stored) not in _SETTABLE_KINDS
-            if is_fixed or not (suggestion is None or _is_target(given.rows, place, suggestion, stored)):
+            # A review's target stands before the suggestions or, as it may have been moved, has their classes.
+            is_target = suggestion in (None, place + 1) or (suggested and suggested <= set(as_text(stored).unique()))
+            if is_fixed or not is_target:
                 edits = _safe_edits(given, name, edits, old, stored[:0] if is_fixed else stored)
             if len(edits):
-                is_new = not (as_text(stored) != "").any()
-                values = _new_values(cells, edits, is_frame(table)) if is_new else _typed(given, name, edits, stored)
-                rows[name] = _with_cells(stored, numbers[edits.index], values, is_new)
+                if (as_text(stored) != "").any():
+                    rows[name] = _edited(stored, numbers[edits.index], _typed(given, name, edits, stored))
+                else:  # Text from a file is read as numbers, if it plainly is.
+                    values = edits if is_text(cells) else cells[edits.index]
+                    values = with_type(values) if is_text(cells) and not is_frame(table) else values
+                    rows[name] = with_cells(rows[[]], numbers[edits.index], values)
                 n_added = int((old[edits.index].str.strip() == "").sum())
                 added, changed = added + n_added, changed + len(edits) - n_added
         if added or changed:
@@ -125,20 +129,18 @@ def _kind(column: pd.Series) -> str:
     return pd.api.types.infer_dtype(cells, skipna=True)
 
 
-def _as_classes(cells: pd.Series, stored: pd.Series) -> pd.Series:
-    """The cells as stripped text, in which a respelling of just one of the stored classes is that class again."""
-    text, classes = as_text(cells).str.strip(), set(as_text(stored).unique()) - {""}
-    unknown = set(text.unique()) - classes - {""}
-    if _kind(stored) != "string" or max(len(classes), len(unknown)) > _MOST_CLASSES:
-        return text
-    found = {cell: [each for each in classes if is_respelling(each, cell)] for cell in unknown}
-    return text.replace({cell: alike[0] for cell, alike in found.items() if len(alike) == 1})
-
-
-def _is_target(rows: pd.DataFrame, place: int, suggestion: int, stored: pd.Series) -> bool:
-    """Whether a review's column stands before the suggestions or, as it may have been moved, has their classes."""
-    suggested = set(as_text(rows.iloc[:, suggestion])) - {""}
-    return place == suggestion - 1 or (bool(suggested) and suggested <= set(as_text(stored).unique()))
+def _edits(cells: pd.Series, stored: pd.Series, numbers: np.ndarray) -> tuple[pd.Series, pd.Series]:
+    """The cells that are neither blank nor respellings of those in the rows ``numbers``, and all of those, as text."""
+    old = stored.iloc[numbers].set_axis(cells.index)
+    old, new = (as_text(each.map(list_as_json) if _kind(each) == "mixed" else each) for each in (old, cells))
+    new, classes = new.str.strip(), set(as_text(stored).unique()) - {""}
+    # A respelling of just one of the stored classes is that class again.
+    unknown = set(new.unique()) - classes - {""}
+    if _kind(stored) == "string" and max(len(classes), len(unknown)) <= _MOST_CLASSES:
+        found = {cell: [each for each in classes if is_respelling(each, cell)] for cell in unknown}
+        new = new.replace({cell: alike[0] for cell, alike in found.items() if len(alike) == 1})
+    new = new[(new != "") & (new != old)]
+    return new[[not is_respelling(*pair) for pair in zip(old[new.index], new, strict=True)]], old
 
 
 def _safe_edits(given: Table, name: str, edits: pd.Series, old: pd.Series, stored: pd.Series) -> pd.Series:
@@ -149,18 +151,9 @@ def _safe_edits(given: Table, name: str, edits: pd.Series, old: pd.Series, store
     if len(left := edits.index[~is_safe]):
         differs = f"{given.where(left[0])}: '{name}' differs from the store's{more(len(left), 'rows do too')}"
         if name in ("caption", "image", "text") and len(left) > max(1, len(old) / 2):
-            raise InputError(
-                f"{differs}. Check that the table is for this store, and that it was sorted by whole rows."
-            )
-        warnings.warn(f"{differs}, and stays as it is stored.", stacklevel=3)
+            raise InputError(f"{differs}. Check that the table is for this store, and was sorted by whole rows.")
+        warn(f"{differs}, and stays as it is stored.")
     return edits[is_safe]
-
-
-def _new_values(cells: pd.Series, edits: pd.Series, is_typed: bool) -> pd.Series:
-    """The values for a column that has none yet. Text from a file is read as numbers, if it plainly is."""
-    if not is_text(cells):
-        return cells[edits.index]
-    return edits if is_typed else with_type(edits)
 
 
 def _typed(given: Table, name: str, edits: pd.Series, stored: pd.Series) -> pd.Series:
@@ -176,18 +169,13 @@ def _typed(given: Table, name: str, edits: pd.Series, stored: pd.Series) -> pd.S
     return pd.Series(values)
 
 
-def _with_cells(stored: pd.Series, numbers: np.ndarray, values: pd.Series, is_new: bool) -> pd.Series:
+def _edited(stored: pd.Series, numbers: np.ndarray, values: pd.Series) -> pd.Series:
     """The column with these rows set, in its own type if that can hold them."""
-    is_categorical = isinstance(stored.dtype, pd.CategoricalDtype)
-    if is_categorical and not is_new:
+    if isinstance(stored.dtype, pd.CategoricalDtype):
         stored = stored.cat.add_categories(values[~values.isin(stored.cat.categories)].unique())
     with suppress(TypeError, ValueError, OverflowError):
-        if not is_new and (stored.dtype.kind == "f" or (values.astype(stored.dtype) == values).all()):
+        if stored.dtype.kind == "f" or (values.astype(stored.dtype) == values).all():
             column = stored.copy()
             column.iloc[numbers] = values.astype(stored.dtype).array
             return column
-    others = np.setdiff1d(stored.index, numbers)
-    both = stack(
-        [stored.to_frame("cells").iloc[others, : 0 if is_new else 1], values.to_frame("cells")][not len(others) :]
-    )
-    return both["cells"].set_axis(np.append(others, numbers)).sort_index()
+    return with_cells(stored.to_frame(), numbers, values)

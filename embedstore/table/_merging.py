@@ -1,6 +1,8 @@
 """Merging an input table into a store's rows: which rows are new, and which cells are corrected."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 
 from .._errors import InputError
 from ..photos._names import has_stem, rename_images, shared_names, stems_of
+from ._respelling import with_type
 from ._table import Table, as_text, comparable, is_text, stack
 
 # So many of a part's distinct labels are enough to tell what kind of labels a store has.
@@ -24,7 +27,7 @@ class Merged:
     in_input: np.ndarray
     n_new: int
     # The number of stored cells that change, by column.
-    corrections: dict[str, int]
+    corrections: dict[str, int] = field(default_factory=dict)
     # The number of stored cells that stay although the input differs, by column.
     withheld: dict[str, int] = field(default_factory=dict)
 
@@ -65,11 +68,16 @@ def merge(
     with ``overwrite``. If ``stored`` came from `related_rows`, ``n_unrelated`` is the number of rows that it left out.
     """
     if stored is None:
-        return Merged(table, np.ones(len(table.rows), bool), len(table.rows), {})
+        return Merged(table, np.ones(len(table.rows), bool), len(table.rows))
+    if "source" in stored and "source" in table.rows:
+        table = replace(table, rows=_with_stored_sources(table.rows, stored))
     # A job that goes on, or a file that has grown at its end, needs no pairing of rows.
-    if not n_unrelated and table.rows[: len(stored)].equals(stored) and _adds_no_spelling(stored, table.rows):
-        return Merged(table, np.ones(len(table.rows), bool), len(table.rows) - len(stored), {})
-    stored, table, corrections = _align_names(stored, table)
+    if not n_unrelated and table.rows[: len(stored)].equals(stored):
+        return Merged(table, np.ones(len(table.rows), bool), len(table.rows) - len(stored))
+    # The input takes the store's name for an image, except that a stored id gives way to a file's name.
+    names = shared_names([stored, table.rows])
+    corrections = Counter(image=int(as_text(stored["image"]).isin(names).sum()) if "image" in stored else 0)
+    stored, table = rename_images(stored, names), replace(table, rows=rename_images(table.rows, names))
     content = [name for name in ("image", "caption") if name in table.rows]
     if content != [name for name in ("image", "caption") if name in stored]:
         raise InputError(
@@ -80,73 +88,48 @@ def merge(
     old, new = (pd.DataFrame({name: as_text(f[name]) for name in shared}) for f in (stored, table.rows))
     positions = _stored_positions(old, new, table, content, store_name, len(old) + n_unrelated)
     known, fresh = np.flatnonzero(positions >= 0), np.flatnonzero(positions < 0)
-    incoming = table.rows.copy()
-    withheld: dict[str, int] = {}
-    corrections |= {name: len(known) for name in table.rows if name not in stored and len(known)}
-    for name in shared:
-        # A column that one file lacks says nothing about that file's rows.
-        is_given = np.ones(len(new), bool)
-        for part, columns in table.files:
-            is_given[part] = name in columns
-        differing = known[old[name].array[positions[known]] != new[name].array[known]]
-        # The stored spelling of a caption stays, as the features were made from it.
-        is_offered = is_given[differing] & (name != "caption")
-        is_taken = is_offered & (overwrite | np.asarray(old[name].array[positions[differing]] == ""))
-        if not is_taken.all():
-            taken = np.arange(len(new))
-            taken[differing[~is_taken]] = len(new) + positions[differing[~is_taken]]
-            incoming[name] = stack([incoming[[name]], stored[[name]]])[name].array[taken]
-        corrections |= {name: int(is_taken.sum())} if is_taken.any() else {}
-        withheld |= {name: int((is_offered & ~is_taken).sum())} if (is_offered & ~is_taken).any() else {}
-
     positions[fresh] = len(old) + np.arange(len(fresh))
-    in_input = np.zeros(len(old) + len(fresh), bool)
-    in_input[positions] = True
-    # The input's cells where it has them, and the stored ones elsewhere.
-    updated = incoming.iloc[known].set_axis(positions[known]).join(stored.drop(columns=shared))
-    pieces = [stored[~in_input[: len(old)]], updated, incoming.iloc[fresh]]
-    order = np.argsort(np.concatenate([np.flatnonzero(~in_input), positions[known], positions[fresh]]))
-    rows = stack([piece for piece in pieces if len(piece)]).iloc[order].reset_index(drop=True)
-    rows = rows.reindex(columns=list(dict.fromkeys([*stored, *table.rows])))
-    for name in shared:
-        if is_text(rows[name]) and not is_text(stored[name]):
+    rows, withheld = stack([stored.drop(columns=shared), table.rows.iloc[fresh, :0]]), Counter[str]()
+    for name in table.rows:
+        is_taken, n_changed = np.ones(len(new), bool), len(known)
+        if name in stored:
+            differing = known[old[name].array[positions[known]] != new[name].array[known]]
+            # A column that one file lacks says nothing about that file's rows. The stored spelling of a caption
+            # stays, as the features were made from it.
+            is_offered = np.full(len(new), name != "caption")
+            for part, columns in table.files:
+                is_offered[part] &= name in columns
+            is_taken[differing] = is_offered[differing] & (overwrite | (old[name].array[positions[differing]] == ""))
+            n_changed, withheld[name] = int(is_taken[differing].sum()), int((is_offered & ~is_taken).sum())
+        rows[name] = with_cells(stored.filter([name]), positions[is_taken], table.rows[name][is_taken])
+        if name in stored and is_text(rows[name]) and not is_text(stored[name]):
             rows[name] = _restore_dtype(rows[name], stored[name])
+        corrections[name] = n_changed or corrections[name]
+    rows = rows[list(dict.fromkeys([*stored, *table.rows]))]
     origins, lines = np.full(len(rows), store_name, object), np.arange(len(rows))
     origins[positions], lines[positions] = table.origins, table.lines
-    return Merged(
-        replace(table, rows=rows, origins=origins, lines=lines, files=()), in_input, len(fresh), corrections, withheld
-    )
+    table, in_input = replace(table, rows=rows, origins=origins, lines=lines, files=()), rows.index.isin(positions)
+    return Merged(table, in_input, len(fresh), +corrections, +withheld)
 
 
-def _adds_no_spelling(stored: pd.DataFrame, rows: pd.DataFrame) -> bool:
-    """Return whether ``rows`` spell each stored source as the store does."""
-    return "source" not in rows or _stored_spelling(rows["source"], stored["source"]).equals(rows["source"])
+def with_cells(stored: pd.DataFrame, numbers: np.ndarray, cells: pd.Series) -> pd.Series:
+    """Return the one column of ``stored``, or a blank one if it has none, with ``cells`` in the rows ``numbers``."""
+    others = stored[~stored.index.isin(numbers)].set_axis(["cells"][: stored.shape[1]], axis=1)
+    column = stack([part for part in (others, cells.to_frame("cells")) if len(part)])["cells"]
+    return column.set_axis(np.append(others.index, numbers)).sort_index()
 
 
-def _align_names(stored: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, Table, dict[str, int]]:
-    """Give both tables the same names for their images and sources. Returns both, and the corrections to the store.
-
-    The input takes the store's name for an image, except that a stored id gives way to a file's name.
-    """
-    rows = table.rows
-    if "image" in stored and "image" not in rows and "source" in stored and "source" in rows:
-        # Only a source that is new, or never had images: any other would be stored a second time.
-        same_source = as_text(stored["source"]).isin(as_text(rows["source"]))
-        rows = rows if as_text(stored["image"])[same_source].any() else rows.assign(image="")
-    if "source" in stored and "source" in rows:
-        rows = rows.assign(source=_stored_spelling(rows["source"], stored["source"]))
-    names = shared_names([stored, rows])
-    changed = int(as_text(stored["image"]).isin(names).sum()) if names and "image" in stored else 0
-    corrections = {"image": changed} if changed else {}
-    return rename_images(stored, names), replace(table, rows=rename_images(rows, names)), corrections
-
-
-def _stored_spelling(sources: pd.Series, stored: pd.Series) -> pd.Series:
-    """Respell each source that differs from a stored one only in how its accents are composed."""
-    old, new = (as_text(column).drop_duplicates() for column in (stored, sources))
+def _with_stored_sources(rows: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows with their sources' accents composed as in the store, and with blank images if they need any."""
+    old, new = (as_text(frame["source"]).drop_duplicates() for frame in (stored, rows))
     spellings, new = dict(zip(comparable(old), old, strict=True)), new[~new.isin(old)]
-    changes = {name: spellings[key] for name, key in zip(new, comparable(new), strict=True) if key in spellings}
-    return as_text(sources).replace(changes) if changes else sources
+    if changes := {name: spellings[key] for name, key in zip(new, comparable(new), strict=True) if key in spellings}:
+        rows = rows.assign(source=as_text(rows["source"]).replace(changes))
+    if "image" in rows or "image" not in stored:
+        return rows
+    # Only a source that is new, or never had images, may come without them: any other would be stored a second time.
+    same_source = as_text(stored["source"]).isin(as_text(rows["source"]))
+    return rows if as_text(stored["image"])[same_source].any() else rows.assign(image="")
 
 
 def _stored_positions(
@@ -194,8 +177,7 @@ def _match(old: pd.DataFrame, new: pd.DataFrame, columns: list[str], positions: 
 
 def _restore_dtype(text: pd.Series, stored: pd.Series) -> pd.Series:
     """Give a column its stored type back, if a CSV turned it to text and no cell changes by it."""
-    try:
-        typed = text.astype(stored.dtype) if (text != "").all() else text.replace("", None).astype(stored.dtype)
-    except (ValueError, TypeError):
-        return text
-    return typed if as_text(typed).equals(as_text(text)) else text
+    with suppress(ValueError, TypeError):
+        if as_text(typed := text.where(text != "").astype(stored.dtype)).equals(as_text(text)):
+            return typed
+    return with_type(text) if stored.dtype.kind in "biuf" else text

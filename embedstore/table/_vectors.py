@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,15 +44,11 @@ class RowBatch(NamedTuple):
     def where(self, row: int) -> str:
         return f"{self.origin}, row {self.places[row]} (counting from 0)"
 
-    def keeping(self, kept: np.ndarray) -> "RowBatch":
-        values = {name: array[kept] for name, array in self.values.items()}
-        return RowBatch(self.rows[kept], values, self.origin, self.places[kept])
-
 
 def read_vectors(
     data: Sources, rows: Source | None, name: str | None, default_name: str | None, encoding: str | None
 ) -> Iterator[RowBatch]:
-    """Yield the input in batches that are never empty. The other arguments are for ``.npy`` files."""
+    """Return the input in batches that are never empty. The other arguments are for ``.npy`` files."""
     sources = [each for source in as_list(data) for each in _shards(source)]
     arrays = [each.path for each in sources if isinstance(each, Shard) and each.path.suffix == ".npy"]
     if arrays and len(arrays) == len(sources):
@@ -63,8 +60,7 @@ def read_vectors(
         batches = (batch for source in sources for batch in _table_batches(source))
     if (first := next(batches, None)) is None:
         raise InputError("The input has no rows in Parquet, Arrow or .npy. Check its path.")
-    yield first
-    yield from batches
+    return chain([first], batches)
 
 
 def dense(column: pa.ChunkedArray, where: Callable[[int], str]) -> np.ndarray:
@@ -112,7 +108,8 @@ def _shards(source: Source) -> list[Source]:
 def _table_batches(source: Source) -> Iterator[RowBatch]:
     origin, constants = (str(source.path), source.columns) if isinstance(source, Shard) else ("The table", {})
     start = 0
-    for table in filter(len, _arrow_tables(source)):
+    tables = _arrow_tables(source) if isinstance(source, Shard) else [pa.table(source)]
+    for table in (t[part] for t in tables for part in row_slices(len(t), BATCH_BYTES * len(t) // (t.nbytes + 1))):
         shapes = json.loads((table.schema.metadata or {}).get(SHAPES_KEY, "null"))
         names = [field.name for field in table.schema if _holds_vectors(field.type)]
         if shapes is None and not names:
@@ -142,11 +139,8 @@ def _cells(table: pa.Table, is_exported: bool) -> pd.DataFrame:
     return as_frame(table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")]))
 
 
-def _arrow_tables(source: Source) -> Iterator[pa.Table]:
-    """Yield a table or a file, a few megabytes at a time."""
-    if not isinstance(source, Shard):
-        yield from _in_batches(pa.table(source))
-        return
+def _arrow_tables(source: Shard) -> Iterator[pa.Table]:
+    """Yield a Parquet file a few megabytes at a time, or an Arrow file as it was written."""
     with open_input(source.path) as binary:
         start = binary.read(6)
         binary.seek(0)
@@ -158,14 +152,10 @@ def _arrow_tables(source: Source) -> Iterator[pa.Table]:
             return
         try:
             reader = pa.ipc.open_file(binary) if start == b"ARROW1" else pa.ipc.open_stream(binary)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)) if start == b"ARROW1" else reader:
-                yield from _in_batches(pa.table(batch))
+            batches = map(reader.get_batch, range(reader.num_record_batches)) if start == b"ARROW1" else reader
+            yield from map(pa.table, batches)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{source.path} is not a whole Parquet or Arrow file ({error}). Check it.") from None
-
-
-def _in_batches(table: pa.Table) -> Iterator[pa.Table]:
-    return (table[part] for part in row_slices(len(table), BATCH_BYTES * len(table) // (table.nbytes + 1)))
 
 
 def _npy_batches(files: list[Path], rows: Source | None, name: str, encoding: str | None) -> Iterator[RowBatch]:

@@ -35,7 +35,7 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     for number, (_, column) in enumerate(frame.items()):
         if not pd.api.types.is_numeric_dtype(column):
             if column.dtype == object:
-                safe.isetitem(number, column := pd.Series([*map(_list_as_json, column)], column.index, object))
+                safe.isetitem(number, column := pd.Series([*map(list_as_json, column)], column.index, object))
             marked = np.array([quote_formula(cell) is not cell for cell in column.tolist()], bool)
             if marked.any():
                 safe.isetitem(number, column.astype(object).map(quote_formula))
@@ -50,7 +50,7 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     )
 
 
-def _list_as_json(cell: object) -> object:
+def list_as_json(cell: object) -> object:
     """Return a cell that holds a list, such as a row's labels, as text that any program can read back."""
     items = cell.tolist() if isinstance(cell, np.ndarray) else cell
     return json.dumps(items, ensure_ascii=False, default=str) if isinstance(items, list) else cell

@@ -11,7 +11,6 @@ import judges
 from embedstore import InputError
 from embedstore.encoders import _registry as registry
 from embedstore.similarity import _duplicates as twins
-from embedstore.similarity._cells import cells
 from embedstore_cli.main import commands
 from tests import fakes
 from tests.benchmarks.duplicates import planted, recall
@@ -135,5 +134,5 @@ def test_near_equal_rows_are_listed_once(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     values = 1 + random.normal(size=(2000, 12)) * np.where(random.random((2000, 1)) < 0.05, 1, 0.01)
     store = store_of(tmp_path / "x.zarr", values)
-    assert sum(map(len, cells(store["v"], 0.98, 10**6))) < 8 * len(values)
+    assert sum(map(len, twins.cells(store["v"], 0.98, 10**6))) < 8 * len(values)
     pd.testing.assert_frame_equal(embedstore.duplicates(store, "v"), single_linkage(values, 0.98))
