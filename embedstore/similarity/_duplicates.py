@@ -126,7 +126,8 @@ class _Clusters:
     def compare(self, rows: np.ndarray, units: np.ndarray, later_rows: np.ndarray, later_units: np.ndarray) -> None:
         """Link the twins in which one of ``rows``, which rise, comes before one of ``later_rows``."""
         for right in row_slices(len(later_rows), _TILE):
-            for left in (tiles := row_slices(int(np.searchsorted(rows, later_rows[right].max())), _TILE)):
+            # With the last row too, a tile can meet itself, and a symmetric product takes half the time.
+            for left in (tiles := row_slices(int(np.searchsorted(rows, later_rows[right].max(), "right")), _TILE)):
                 labels, later_labels = self._labels[rows[left]], self._labels[later_rows[right]]
                 n_joined = self._link(labels, units[left], later_labels, later_units[right])
                 # Applied at once, the links of near-equal rows spare them the products with the tiles that follow.
