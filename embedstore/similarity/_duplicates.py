@@ -131,9 +131,7 @@ class _Clusters:
                 labels, later_labels = self._labels[rows[left]], self._labels[later_rows[right]]
                 n_joined = self._link(labels, units[left], later_labels, later_units[right])
                 # Applied at once, the links of near-equal rows spare them the products with the tiles that follow.
-                if self._n_links >= _WAITING_LINKS or (
-                    n_joined > _TILE // 8 and left in tiles[:-8]
-                ):
+                if self._n_links >= _WAITING_LINKS or (n_joined > _TILE // 8 and left in tiles[:-8]):
                     self.labels()
 
     def _link(self, labels: np.ndarray, units: np.ndarray, later_labels: np.ndarray, later_units: np.ndarray) -> int:
@@ -210,7 +208,10 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
     # With this many cells, finding the rows' cells takes about as long as comparing the rows within them.
     n_cells = max(1, min(2 * math.isqrt(len(X)), min(len(X), most_rows) // _ROWS_PER_CENTROID))
     sample = read_units(X.take(random.choice(len(X), min(len(X), n_cells * _ROWS_PER_CENTROID), replace=False)))
-    pairs = _trial_pairs(sample, threshold, random)
+    # The first rows get trial twins just at the threshold, in directions in which rows differ.
+    trial = sample[:_TRIAL_PAIRS].copy()
+    steps = np.subtract(*sample[random.integers(len(sample), size=(2, len(trial)))])
+    twins = threshold * trial + math.sqrt(1 - threshold**2) * unit(steps - trial * np.vecdot(steps, trial)[:, None])
     # Embeddings often share one large direction, which tells no rows apart.
     mean = sample.mean(axis=0)
     sample -= mean
@@ -219,7 +220,7 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
     del sample
 
     # Each row is listed in as many cells as it takes for nearly all the trial pairs to meet.
-    ranks = [np.argsort(np.argsort((mean - side) @ centroids.T)) for side in pairs]
+    ranks = [np.argsort(np.argsort((mean - side) @ centroids.T)) for side in (trial, twins)]
     n_listings = int(np.quantile(np.maximum(*ranks).min(axis=1), _RECALL, method="higher")) + 1
     if n_listings**2 >= n_cells:  # the rows are so alike that the cells would hold every pair, many times over
         return [np.arange(len(X))]
@@ -243,11 +244,3 @@ def _centroids(sample: np.ndarray, n_cells: int) -> np.ndarray:
         nearest = np.concatenate([(sample[part] @ centroids.T).argmax(axis=1) for part in row_slices(len(rows), _TILE)])
         centroids = unit(csr_array((np.ones(len(rows), np.float32), (nearest, rows)), (n_cells, len(rows))) @ sample)
     return centroids
-
-
-def _trial_pairs(sample: np.ndarray, threshold: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The sample's first rows, and for each a twin at the threshold, moved in a direction in which rows differ."""
-    rows = sample[:_TRIAL_PAIRS].copy()
-    steps = sample[random.integers(len(sample), size=len(rows))] - sample[random.integers(len(sample), size=len(rows))]
-    steps = unit(steps - rows * np.vecdot(steps, rows)[:, None])
-    return rows, threshold * rows + math.sqrt(1 - threshold**2) * steps

@@ -2,17 +2,14 @@
 
 Each line imports only from the lines below it:
 
-    repairing                       repair
-    copying, inspection             copy; verify and info
+    copying, importing, labelling   copy, import and label
+    verifying, inspection           verify and repair; info
     derived, pruning                stored reductions; taking rows out
-    store, copies                   Store, open and create; the state of the mirror
-    batches                         shuffled batches for a training loop
-    locations                       from a user's path to a form on a back end; drafts
-    writer, upgrading               commits; from format 1 to the newest
-    views, pooling                  from names to lazy features
-    reader, rows                    checked reads; the table as Parquet
-    forms, hdf5                     the key and byte range of each chunk, in Zarr and in HDF5
-    remote                          the back end for stores at URLs
-    backends, manifest              get, put and list bytes by key; the manifest and the journal
-    format                          the record of a feature, and its chunks
+    store                           Store, open and create
+    appending, batches, locations   more rows; batches for a training loop; from a path to a form, and drafts
+    values, views, writer           a user's arrays; from names to lazy features; commits
+    pooling, upgrading              one vector for a sequence; from format 1 to the newest
+    reader, rows, hdf5              checked reads; the table as Parquet; the two HDF5 forms
+    forms, backends                 the key and byte range of each chunk; bytes by key, on a disk or at a URL
+    manifest, format                the manifest and the journal; the record of a feature, and its chunks
 """

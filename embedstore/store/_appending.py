@@ -123,23 +123,16 @@ class _FeatureEnd:
     def last_block(self) -> tuple[FeatureRecord, _Blocks]:
         """The record with its final capacity, and the block of the values that still wait, if any do."""
         record = self._record if self._number else replace(self._record, capacity=len(self._waiting))
-        chunk = record.block(self._number)
-        return record, [(chunk, chunk.padded(self._waiting))] if len(self._waiting) else []
+        return record, [(record.block(self._number), self._waiting)] if len(self._waiting) else []
 
     def _checked(self, batch: RowBatch) -> np.ndarray:
         name, layout, values = self._record.name, self._record.layout, batch.values[self._record.name]
         if values.shape[1:] != layout.entry_shape:
-            raise InputError(
-                f"{batch.where(0)}: '{name}' has shape {values.shape[1:]}, and the rows before it have "
-                f"{layout.entry_shape}. Nothing was stored."
-            )
+            raise InputError(f"{batch.where(0)}: '{name}' has shape {values.shape[1:]}, not {layout.entry_shape}.")
         if (row := first_not_finite(values)) is not None:
             raise InputError(f"{batch.where(row)}: '{name}' has NaN or infinity. Nothing was stored.")
         with np.errstate(all="ignore"):
             stored = values.astype(layout.dtype, copy=False)
         if stored is not values and not np.array_equal(stored, values):
-            raise InputError(
-                f"{batch.origin}: '{name}' is {values.dtype}, and the store's {layout.dtype} would change its "
-                "values. Convert it first. Nothing was stored."
-            )
+            raise InputError(f"{batch.origin}: storing '{name}' as {layout.dtype} would change its values. Convert it.")
         return stored

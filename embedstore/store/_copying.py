@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from .._arrays.lazy import row_slices
@@ -14,6 +16,8 @@ from .._arrays.ranges import format_size
 from .._errors import InputError
 from .._io.atomic import whole_file
 from .._io.urls import Location, locate
+from ..table._vectors import SHAPES_KEY
+from ..table._writing import write_csv
 from ._backends import check_space
 from ._format import Chunk, checksum
 from ._forms import ChunkSource
@@ -136,8 +140,6 @@ def _contents(store: Store, names: Sequence[str]) -> tuple[Manifest, ChunkSource
 
 def _export_npy(store: Store, names: list[str], path: Location, batches: _Batches) -> None:
     """Write the vectors to ``x.npy``, and the table to ``x.rows.csv``."""
-    from ..table._writing import write_csv
-
     feature = store[names[0]]
     with whole_file(path) as draft, draft.open("wb") as file:
         header = {"descr": feature.dtype.str, "fortran_order": False, "shape": feature.shape}
@@ -153,11 +155,6 @@ def _export_npy(store: Store, names: list[str], path: Location, batches: _Batche
 
 def _export_parquet(store: Store, names: list[str], path: Location, batches: _Batches) -> None:
     """Write the table, with each feature's vectors as one more column."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    from ..table._vectors import SHAPES_KEY
-
     table = pa.Table.from_pandas(store.rows, preserve_index=False)
     shapes = json.dumps({name: store[name].shape[1:] for name in names})
     schema = table.schema.with_metadata(table.schema.metadata | {SHAPES_KEY: shapes})

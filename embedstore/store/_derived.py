@@ -38,7 +38,7 @@ def add_token_reduction(
     array that a user added it gets whole rows, ``(k, positions, source width)``, zeros included.
     """
     with store.writing() as writer:
-        (part,) = store.parts(source)
+        (part,) = sources = _digests(store, source)
         reader = store.reader(part)
         old, index = reader.record, reader.entries(np.arange(len(store)))
         reader.require_finished()
@@ -57,24 +57,16 @@ def add_token_reduction(
                         block[number - first, : ends[number]] = transform(reader.block(number)[: ends[number]])
                 yield block.reshape(-1, *layout.entry_shape)
 
-        record = FeatureRecord(
-            name,
-            layout,
-            merged * old.capacity,
-            [None] * math.ceil(len(old.blocks) / merged),
-            details=details,
-            sources=_digests(store, source),
-        )
+        pending: list[str | None] = [None] * math.ceil(len(old.blocks) / merged)
+        record = FeatureRecord(name, layout, merged * old.capacity, pending, details=details, sources=sources)
         writer.add(record, {"index": index, **arrays}, blocks())
 
 
 def current_details(store: Store, name: str) -> dict[str, Any] | None:
     """What was recorded with a reduction, or None if it is absent, unfinished or stale."""
-    manifest = store.manifest
-    record = manifest.features.get(name)
-    if record is None or not record.finished or record.n_rows != len(store) or manifest.is_stale(name):
-        return None
-    return record.details
+    record = store.records.get(name)
+    is_whole = record and record.finished and record.n_rows == len(store)
+    return record.details if record and is_whole and not store.manifest.is_stale(name) else None
 
 
 def projection_notes(store: Store, name: str) -> list[str]:

@@ -14,10 +14,11 @@ from .._arrays.threads import cpu_count, map_ahead
 from .._errors import DamagedStoreError
 from ._backends import MISMATCH, Backend, BadBytes
 from ._format import FORMAT_VERSION, MIRROR, ROW_ARRAYS, Chunk, as_bytes, checksum, fill_value
-from ._manifest import JOURNAL, MANIFEST, Manifest, TablePart, sealed_json
+from ._manifest import JOURNAL, MANIFEST, Manifest, TablePart, is_sealed
 
 # A writing thread mostly waits for the disk, so even a small machine has four.
 WRITE_THREADS = min(max(4, cpu_count()), 16)
+BLOCKS_SUFFIX = ".blocks"
 
 ChunkSource = Callable[[Chunk], np.ndarray]
 PartSource = Callable[[TablePart], bytes]
@@ -118,24 +119,22 @@ class Form(ABC):
 
     def _manifest_bytes(self, known: bytes | None = None) -> bytes:
         """The manifest, or its mirror if only that is intact. ``known`` needs no second check."""
-        data = self.record_or_none(MANIFEST)
-        if data is None or (data != known and not sealed_json(data)):
-            mirrored = self.record_or_none(f"{MIRROR}/{MANIFEST}")
-            data = data if mirrored is None else mirrored
-        if data is None:
-            raise DamagedStoreError(
-                f"{self.address} is not a store, or only part of one: its manifest is missing. "
-                "If it was copied here, copy all of it again. `embedstore repair` says what can still be read."
-            )
-        return data
+        for name in (MANIFEST, f"{MIRROR}/{MANIFEST}"):
+            if (data := self.record_or_none(name)) and (data == known or is_sealed(data)):
+                return data
+        raise DamagedStoreError(
+            f"{self.address} is not a store, or only part of one: its manifest is missing or damaged. "
+            "If it was copied here, copy all of it again. `embedstore repair` says what can still be read."
+        )
 
 
 class FolderForm(Form):
     """A form with one key for each record and chunk, all under ``root``. Only such a form can be changed."""
 
-    def __init__(self, backend: Backend, name: str, root: str) -> None:
+    def __init__(self, backend: Backend, name: str) -> None:
         super().__init__(backend, name)
-        self.root, self.records, self.features = root, f"{root}/records", f"{root}/features"
+        self.root = name + BLOCKS_SUFFIX if name.endswith(".h5") else name
+        self.records, self.features = f"{self.root}/records", f"{self.root}/features"
 
     @abstractmethod
     def chunk_key(self, chunk: Chunk) -> str: ...
@@ -192,9 +191,6 @@ class ZarrFolder(FolderForm):
     """Uncompressed Zarr 3 arrays, with one Zarr chunk for each block."""
 
     label = "zarr"
-
-    def __init__(self, backend: Backend, name: str) -> None:
-        super().__init__(backend, name, root=name)
 
     def chunk_key(self, chunk: Chunk) -> str:
         return f"{self.features}/{chunk.folder}/{chunk.array}/c.{chunk.number}{'.0' * (len(chunk.shape) - 1)}"

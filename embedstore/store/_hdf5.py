@@ -20,13 +20,12 @@ from .._arrays.threads import map_ahead
 from .._errors import DamagedStoreError
 from ._backends import Backend, BadBytes
 from ._format import Chunk, FeatureRecord, as_bytes, checksum, fill_value
-from ._forms import ChunkSource, Extent, FolderForm, Form, PartSource
+from ._forms import BLOCKS_SUFFIX, ChunkSource, Extent, FolderForm, Form, PartSource
 from ._manifest import MANIFEST, Manifest
 
 if TYPE_CHECKING:
     import h5py
 
-BLOCKS_SUFFIX = ".blocks"
 _MAGIC = b"embedstore "
 _SEAL_BYTES = 48
 # More than the header of a block's file, which therefore takes one read.
@@ -56,9 +55,6 @@ class Hdf5Folder(FolderForm):
     """One file for each chunk, under ``x.h5.blocks/``. ``x.h5`` joins them into virtual datasets, for plain h5py."""
 
     label = "hdf5"
-
-    def __init__(self, backend: Backend, name: str) -> None:
-        super().__init__(backend, name, root=name + BLOCKS_SUFFIX)
 
     def chunk_key(self, chunk: Chunk) -> str:
         return f"{self.features}/{chunk.folder}/{chunk.array}/{chunk.number}.h5"

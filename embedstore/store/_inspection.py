@@ -6,6 +6,7 @@ from typing import Any
 from .._arrays.ranges import format_size
 from .._errors import DamagedStoreError
 from .._io.text_tables import aligned
+from ._rows import REASON
 from ._store import Store
 
 _MOST_LABELS = 6
@@ -14,8 +15,6 @@ _MOST_PHOTOS = 10
 
 def summarise(store: Store) -> dict[str, Any]:
     """What ``info --json`` prints. This looks for each block, but reads none."""
-    from ._rows import REASON
-
     records, columns, skipped = store.records, store.columns(), store.skipped
     photos = {} if skipped.empty else skipped.groupby(["image", REASON], sort=False).size().to_dict()
     labels: Counter[str] = Counter()

@@ -12,8 +12,8 @@ from .._io.atomic import sync_folder
 from .._io.locks import locked
 from .._io.urls import AccessDeniedError, Location, Url, locate
 from ._backends import LocalBackend, RemoteBackend, check_space
-from ._forms import Form, ZarrFolder
-from ._hdf5 import BLOCKS_SUFFIX, Hdf5Folder, Hdf5Packed, open_hdf5
+from ._forms import BLOCKS_SUFFIX, Form, ZarrFolder
+from ._hdf5 import Hdf5Folder, Hdf5Packed, open_hdf5
 from ._manifest import MANIFEST
 
 PathLike = str | os.PathLike[str]

@@ -87,22 +87,13 @@ class Manifest:
 
     @classmethod
     def from_bytes(cls, data: bytes, store: str) -> "Manifest":
-        """Parse and check a manifest. Errors name ``store``."""
+        """Parse and check a manifest that :func:`is_sealed`. Errors name ``store``."""
         try:
-            # The checksum comes first, in every version, so that a damaged version number counts as damage.
-            if (body := sealed_json(data)) is None:
-                raise ValueError("its checksum does not match")
-            version = body["format_version"]
-            if version <= FORMAT_VERSION:
+            if (version := (body := json.loads(data))["format_version"]) <= FORMAT_VERSION:
                 return _parse_manifest(body, version)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise DamagedStoreError(
-                f"{store}: the manifest is damaged ({error}), so no feature can be trusted. Run `embedstore repair`."
-            ) from None
-        raise InputError(
-            f"{store} is in store format {version}, and this embedstore reads formats up to {FORMAT_VERSION}. "
-            "Upgrade to a newer embedstore."
-        )
+            raise DamagedStoreError(f"{store}: the manifest is wrong ({error}). Copy the store again.") from None
+        raise InputError(f"{store} is in store format {version}, which is newer than this embedstore. Upgrade that.")
 
     def journal_line(self, name: str, number: int, digest: str) -> bytes:
         """The line that commits block ``number`` of a feature. It starts with its own checksum."""
@@ -122,13 +113,12 @@ def intact_lines(journal: bytes) -> list[bytes]:
     return [line for line in journal.split(b"\n") if line[:17] == checksum(line[17:]).encode() + b" "]
 
 
-def sealed_json(data: bytes) -> dict[str, Any] | None:
-    """The JSON of a manifest of any version, or None if it does not match its checksum."""
+def is_sealed(data: bytes) -> bool:
+    """Whether a manifest of any version matches its checksum. So a damaged version number counts as damage."""
     try:
-        body = json.loads(data)
-        return body if body.pop("checksum") == checksum(json.dumps(body).encode()) else None
+        return (body := json.loads(data)).pop("checksum") == checksum(json.dumps(body).encode())
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return None
+        return False
 
 
 def _feature_json(record: FeatureRecord) -> dict[str, Any]:

@@ -53,9 +53,8 @@ class BlockReader:
 
     def lacking(self) -> np.ndarray:
         """The rows that have a place in the index, and whose values are not committed yet."""
-        if not self.record.pending:
-            return np.empty(0, np.int64)
-        return np.flatnonzero(~self.record.holds(self.index()[:, 0]) & (self.index()[:, 1] > 0))
+        index = self.index() if self.record.pending else np.empty((0, 2), np.int64)
+        return np.flatnonzero(~self.record.holds(index[:, 0]) & (index[:, 1] > 0))
 
     def unwritten(self) -> np.ndarray:
         """Those rows, and the later ones that an unfinished job meant to reach."""

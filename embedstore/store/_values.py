@@ -32,10 +32,8 @@ def as_array(name: str, values: Any, index: pd.Index | range) -> Any:
     elif not isinstance(getattr(values, "dtype", None), np.dtype):
         is_ragged = isinstance(values, list) and len({np.shape(row) for row in values}) > 1
         values = _column_values(name, values) if is_ragged else np.asarray(values)
-    if hasattr(values, "toarray"):
-        raise InputError(f"'{name}' is a sparse matrix, and a store is dense. Pass its toarray().")
-    if np.ma.is_masked(values):
-        raise InputError(f"'{name}' has masked values, and a store keeps no mask. Fill them first.")
+    if hasattr(values, "toarray") or np.ma.is_masked(values):
+        raise InputError(f"'{name}' is sparse or has masked values. Pass a dense array, from toarray() or filled().")
     if values.dtype.name not in DTYPES:
         raise InputError(f"'{name}' holds {values.dtype}, and a feature holds numbers. Convert it first.")
     if values.shape[:1] != (len(index),) or 0 in values.shape:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._arrays.floats import first_not_finite
+from .._arrays.lazy import row_slices
 from .._arrays.threads import map_ahead
 from .._errors import DamagedStoreError, InputError
 from .._io.locks import DISK_FULL
@@ -54,12 +55,12 @@ class Staging:
         return self.backend.exists(self.folder)
 
     def stage(self, chunk: Chunk, values: np.ndarray) -> Staged:
-        return Staged(chunk, self.put(self.form.encode(chunk, values)), checksum(values))
+        """Write a block with these entries. Its unused tail gets the fill value."""
+        return Staged(chunk, self._put(self.form.encode(chunk, block := chunk.padded(values))), checksum(block))
 
-    def put(self, pieces: Pieces) -> str:
+    def _put(self, pieces: Pieces) -> str:
         """Write a file, and return its key. Keys are unique, so two attempts at one block cannot mix."""
-        key = f"{self.folder}/{uuid.uuid4().hex}"
-        self.backend.create(key, pieces)
+        self.backend.create(key := f"{self.folder}/{uuid.uuid4().hex}", pieces)
         return key
 
     def clear(self) -> None:
@@ -69,7 +70,7 @@ class Staging:
 
     def replace_files(self, files: Mapping[str, Pieces]) -> None:
         """Give each key these contents, in order. A kill leaves each file either as it was, or whole."""
-        self.backend.rename({self.put(pieces): key for key, pieces in files.items()})
+        self.backend.rename({self._put(pieces): key for key, pieces in files.items()})
 
 
 class Writer:
@@ -80,8 +81,6 @@ class Writer:
         self._form, self._backend = staging.form, staging.backend
         self._journals = [f"{self._form.records}/{copy}" for copy in manifest.copies(JOURNAL)]
         self.has_begun = False
-        # An interrupt can strike after the manifest's mirror is replaced, and before the manifest is.
-        self._mirror_is_ahead = False
         # Held while the journal or the manifest is written.
         self._lock = threading.RLock()
         # The folders that have had blocks moved into them since the last sync.
@@ -173,12 +172,8 @@ class Writer:
                 entry += number * record.capacity
                 offsets, lengths = arrays["index"].T
                 row = np.flatnonzero((offsets <= entry) & (entry < offsets + lengths))[0]
-                raise InputError(
-                    f"'{record.name}', row {row}: NaN or infinity (as {values.dtype}). Nothing was stored. "
-                    "Replace such values, or use a wider dtype if they overflowed."
-                )
-            chunk = record.block(number)
-            return self.staging.stage(chunk, chunk.padded(values))
+                raise InputError(f"'{record.name}', row {row}: NaN or infinity as {values.dtype}. Nothing was stored.")
+            return self.staging.stage(record.block(number), values)
 
         staged = list(map_ahead(stage, enumerate(blocks), STAGING_THREADS))
         if record.name in self.manifest.features:
@@ -192,16 +187,11 @@ class Writer:
 
     def add_array(self, name: str, array: Any, **fields: Any) -> None:
         """Store an ``(n_rows, ...)`` array, in place of any feature called ``name``. ``fields`` go in its record."""
-        n_rows = self.manifest.n_rows
-        layout = Layout(tuple(map(int, array.shape[1:])), array.dtype.name)
-        n_blocks = math.ceil(n_rows / max(1, BLOCK_BYTES // layout.entry_bytes))
-        capacity = math.ceil(n_rows / n_blocks)
-        starts = range(0, n_rows, capacity)
-        self.add(
-            FeatureRecord(name, layout, capacity, [None] * len(starts), **fields),
-            {"index": np.stack([np.arange(n_rows, dtype=np.int64), np.ones(n_rows, np.int64)], axis=1)},
-            (np.ascontiguousarray(array[start : start + capacity], layout.dtype) for start in starts),
-        )
+        n_rows, layout = self.manifest.n_rows, Layout(tuple(map(int, array.shape[1:])), array.dtype.name)
+        capacity = math.ceil(n_rows / math.ceil(n_rows / max(1, BLOCK_BYTES // layout.entry_bytes)))
+        record = FeatureRecord(name, layout, capacity, [None] * math.ceil(n_rows / capacity), **fields)
+        blocks = (np.ascontiguousarray(array[rows], layout.dtype) for rows in row_slices(n_rows, capacity))
+        self.add(record, {"index": np.stack([np.arange(n_rows), np.ones(n_rows, np.int64)], axis=1)}, blocks)
 
     def remove(self, name: str) -> None:
         """Delete a feature, and the reductions of it that are stale, as nothing would show that afterwards."""
@@ -222,7 +212,9 @@ class Writer:
         """Fold the journal into the manifest. With no journal left, readers know that all is in order."""
         if not self.has_begun:
             return
-        if self._mirror_is_ahead or self._backend.size(self._journals[0]):
+        # An interrupt can strike after the manifest's mirror is replaced, and before the manifest is.
+        copies = {self._form.record_or_none(name) for name in self.manifest.copies(MANIFEST)}
+        if len(copies) > 1 or self._backend.size(self._journals[0]):
             self._write_manifest(self.manifest)
         self._tidy()
         # An append that died may have added to a feature's last block.
@@ -282,9 +274,8 @@ class Writer:
     def _write_manifest(self, manifest: Manifest) -> None:
         self._sync_blocks()
         manifest = replace(manifest, generation=manifest.generation + 1)
-        self._mirror_is_ahead = True
         self._put_records({MANIFEST: manifest.to_bytes()})
-        self.manifest, self._mirror_is_ahead = manifest, False
+        self.manifest = manifest
 
     def _tidy(self) -> None:
         """Bring the features' files into line with the manifest."""

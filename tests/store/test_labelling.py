@@ -1,5 +1,7 @@
 """`label`, and the other ways in which a store's cells change or must not."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import embedstore
 from embedstore import InputError, label
 from embedstore.table._respelling import is_respelling
+from embedstore.table._writing import write_csv
 from tests import fakes
 from tests.store.files import contents
 
@@ -143,3 +146,18 @@ def test_embed_keeps_corrections_and_label_keeps_captions(path):
         again = embedstore.embed(rows.assign(note="filled"), path, "fake-mean", progress=False)
     pd.testing.assert_frame_equal(again.rows, corrected.assign(note="filled"))
     pd.testing.assert_frame_equal(embedstore.embed(rows, path, "fake", overwrite=True, progress=False).rows, rows)
+
+
+def test_a_column_of_lists_comes_back_from_a_csv_unchanged(tmp_path):
+    rows = pd.DataFrame({"tags": [["a", "b"], []], "topic": ["", "cat"]})
+    store = embedstore.create(tmp_path / "s.zarr", rows)
+    write_csv(store.rows.assign(topic="cat", suggestion="cat").reset_index(names="row"), tmp_path / "review.csv")
+    with warnings.catch_warnings(action="error"):
+        assert label(store, tmp_path / "review.csv") == (1, 0)
+
+
+def test_rows_from_a_csv_leave_booleans_and_integers_as_they_are(tmp_path):
+    rows = fakes.table(4).assign(sure=[True, False] * 2, stars=range(4))
+    embedstore.embed(rows[:2], path := tmp_path / "s.zarr", "fake", progress=False)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    pd.testing.assert_frame_equal(embedstore.embed(tmp_path / "rows.csv", path, "fake", progress=False).rows, rows)
