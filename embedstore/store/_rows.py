@@ -71,11 +71,15 @@ def checked_frame(rows: Frame) -> pd.DataFrame:
 
 
 def cell_digests(rows: pd.DataFrame) -> np.ndarray:
-    """A 64-bit digest of each row's cells, whatever the order of the columns."""
+    """A 64-bit digest of each row's cells, whatever the order of the columns and the types of their numbers."""
     digests = np.zeros(len(rows), np.uint64)
     for name in sorted(rows):
-        cells = rows[name] if pd.api.types.is_numeric_dtype(rows[name]) else as_text(rows[name])
-        digests = digests * np.uint64(1_000_003) + pd.util.hash_pandas_object(cells, False, categorize=False).to_numpy()
+        is_numeric = rows[name].dtype.kind in "biuf"
+        cells = pd.util.hash_pandas_object(rows[name] if is_numeric else as_text(rows[name]), False, categorize=False)
+        if is_numeric:  # As floats, long integers would lose their last digits.
+            floats = rows[name].to_numpy(float, na_value=np.nan)
+            cells = cells.where(np.abs(floats) >= 2**53, pd.util.hash_array(floats))
+        digests = digests * np.uint64(1_000_003) + cells.to_numpy()
     return digests
 
 

@@ -66,8 +66,10 @@ class Store:
     (['sounds'], ['caption', 'label'])
     """
 
-    def __init__(self, form: Form, writable: bool = False) -> None:
+    def __init__(self, form: Form, writable: bool = False, former_index: "pd.Index | None" = None) -> None:
         self.form, self.path, self._writable = form, locate(form.address), writable
+        # The index of the DataFrame that it was just created from. Columns of that are in the rows' order.
+        self._former_index = former_index
         self._writer: Writer | None = None
         # Threads take turns to write. Other processes are kept out by the store's lock file.
         self._turn = threading.RLock()
@@ -202,7 +204,7 @@ class Store:
             # An array may take the name of a pooled view, which saves pooling it at each read.
             if name in self and (not pooling_of(name) or stored_as in self.features):
                 raise InputError(f"{self.path} has '{name}' already. Choose another name, or remove it first.")
-            writer.add_array(stored_as, as_array(name, array, range(len(self))))
+            writer.add_array(stored_as, as_array(name, array, range(len(self)), self._former_index))
 
     def append(self, rows: "Frame", features: Mapping[str, ArrayLike] | None = None) -> None:
         """Add rows at the end, with their values. A failure or a kill leaves the store as it was.
@@ -260,7 +262,7 @@ class Store:
             rows = self.rows
             if name in ("caption", "image") and any(record.identity for record in self.records.values()):
                 raise InputError(f"Features were encoded from '{name}'. To change it, embed into a new store.")
-            rows[name] = as_column(name, values, len(rows))
+            rows[name] = as_column(name, values, len(rows), self._former_index)
             self.put_rows(rows)
 
     def __enter__(self) -> Self:
@@ -432,7 +434,8 @@ def create(path: PathLike, rows: "Frame") -> Store:
     path : str or path
         A name that ends in ``.zarr`` or ``.h5``, and that nothing has yet.
     rows : DataFrame of pandas or polars, or Arrow table
-        At least one row and one column. A DataFrame's index is not kept.
+        At least one row and one column. A DataFrame's index is not stored, though the returned store takes
+        that DataFrame's own columns in their order.
 
     Returns
     -------
@@ -459,7 +462,7 @@ def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None") 
         listed = [] if skipped is None else table_parts(skipped, form.unwritten, "skipped")
         manifest = Manifest(table_parts(rows, form.unwritten), listed, generation=1)
         form.write_new(manifest, form.read_part, lambda chunk: form.read(chunk, None))
-    return open(path, "r+")
+    return Store(open_form(store_path(path)), writable=True, former_index=rows.index)
 
 
 def as_store(source: object) -> Store | None:

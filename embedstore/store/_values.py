@@ -20,9 +20,9 @@ def feature_name(name: str) -> str:
     return canonical(name)
 
 
-def as_array(name: str, values: Any, index: pd.Index | range) -> Any:
+def as_array(name: str, values: Any, index: pd.Index | range, former: pd.Index | None = None) -> Any:
     """A feature's values for the rows of ``index``. Memmaps and lazy features are returned unread."""
-    values = _in_order(name, values, index)
+    values = _in_order(name, values, index, former)
     if is_frame(values):
         is_pandas = isinstance(values, pd.DataFrame)
         columns = [cells for _, cells in values.items()] if is_pandas else pa.table(values).columns
@@ -41,13 +41,13 @@ def as_array(name: str, values: Any, index: pd.Index | range) -> Any:
     return values
 
 
-def as_column(name: str, values: Any, n_rows: int) -> Any:
+def as_column(name: str, values: Any, n_rows: int, former: pd.Index | None) -> Any:
     """A column's cells for all of a store's rows."""
     if not isinstance(values, pd.Series) and not is_frame(values) and hasattr(values, "__arrow_c_stream__"):
         values = as_frame(pa.table({name: pa.chunked_array(values)}))[name]
     if np.shape(values) != (n_rows,):
         raise InputError(f"'{name}' needs {n_rows:,} values, and has shape {np.shape(values)}. `label` sets some rows.")
-    return _in_order(name, values, range(n_rows))
+    return _in_order(name, values, range(n_rows), former)
 
 
 def _column_values(name: str, column: Any) -> np.ndarray:
@@ -61,11 +61,11 @@ def _column_values(name: str, column: Any) -> np.ndarray:
         raise InputError(f"'{name}' does not hold numbers or vectors of one type: {error}.") from None
 
 
-def _in_order(name: str, values: Any, index: pd.Index | range) -> Any:
-    """Rows of pandas in the order of ``index``. Anything else, and pandas' default index, goes by position."""
+def _in_order(name: str, values: Any, index: pd.Index | range, former: pd.Index | None) -> Any:
+    """Rows of pandas in the order of ``index``. Anything else goes by position, as do the default index and ``former``."""
     if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(index):
         return values
-    if values.index.equals(index := pd.Index(index)) or values.index.equals(pd.RangeIndex(len(index))):
+    if any(map(values.index.equals, [index := pd.Index(index), pd.RangeIndex(len(index)), former])):
         return values
     if not (index.is_unique and index.isin(values.index).all()):
         raise InputError(

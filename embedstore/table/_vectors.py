@@ -118,6 +118,10 @@ def _table_batches(source: Source) -> Iterator[RowBatch]:
         rows = _cells(table.drop_columns(names), is_exported=shapes is not None)
         rows = rows.assign(**{key: value for key, value in constants.items() if key not in rows})
         places = start + np.arange(len(table))
+        # pandas saves an index of consecutive ids only as a range.
+        match (table.schema.pandas_metadata or {}).get("index_columns"):
+            case [{"kind": "range", "name": str(key), "start": first, "step": step}] if key not in rows:
+                rows.insert(0, key, first + step * places)
         batch = RowBatch(rows if len(rows.columns) else pd.DataFrame({"input_row": places}), {}, origin, places)
         for name in names:
             values = dense(table[name], lambda row: f"{batch.where(row)}, '{name}'")  # noqa: B023

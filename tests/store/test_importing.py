@@ -219,3 +219,15 @@ def test_an_import_may_die_at_any_step(path, n_stored):
         import_vectors(table(), each)
         assert_holds(each)
     assert steps > 10
+
+
+def test_a_grown_file_whose_integers_became_floats_adds_only_its_new_rows(tmp_path):
+    grown = pd.DataFrame({"id": ROWS["id"][:4], "stars": [1, 2, 3, None], "x": list(X[:4])})
+    import_vectors(grown[:3].astype({"stars": "int8"}), tmp_path / "s.zarr")
+    assert len(import_vectors(grown, tmp_path / "s.zarr")) == 4
+    assert len(import_vectors(grown[:1].assign(id=ROWS["id"][9]), tmp_path / "s.zarr")) == 5
+
+
+def test_an_index_of_consecutive_ids_is_kept(tmp_path):
+    pd.DataFrame({"x": list(X)}, pd.RangeIndex(100, 200, 2, name="key")).to_parquet(tmp_path / "x.parquet")
+    assert import_vectors(tmp_path / "x.parquet", tmp_path / "s.zarr").rows["key"].tolist() == [*range(100, 200, 2)]

@@ -161,3 +161,12 @@ def test_rows_from_a_csv_leave_booleans_and_integers_as_they_are(tmp_path):
     embedstore.embed(rows[:2], path := tmp_path / "s.zarr", "fake", progress=False)
     rows.to_csv(tmp_path / "rows.csv", index=False)
     pd.testing.assert_frame_equal(embedstore.embed(tmp_path / "rows.csv", path, "fake", progress=False).rows, rows)
+
+
+@pytest.mark.parametrize("order", [[4, 0, 5, 2, 1, 3], [5, 1, 3]])
+def test_columns_of_the_frame_that_made_the_store_stay_with_their_rows(tmp_path, order):
+    store = embedstore.create(tmp_path / "s.zarr", chosen := ROWS.iloc[order])
+    store.set_column("again", chosen["code"])
+    store.add("x", chosen["score"])
+    assert store.rows["again"].tolist() == chosen["code"].tolist()
+    np.testing.assert_array_equal(store["x"], chosen["score"])
