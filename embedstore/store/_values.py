@@ -62,7 +62,7 @@ def _column_values(name: str, column: Any) -> np.ndarray:
 
 
 def _in_order(name: str, values: Any, index: pd.Index | range, former: pd.Index | None) -> Any:
-    """Rows of pandas in the order of ``index``. Anything else goes by position, as do the default index and ``former``."""
+    """Rows of pandas in the order of ``index``. The default index, ``former`` and all else go by position."""
     if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(index):
         return values
     if any(map(values.index.equals, [index := pd.Index(index), pd.RangeIndex(len(index)), former])):
