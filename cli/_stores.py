@@ -221,17 +221,10 @@ def duplicates(store: str, feature: str, **options: Any) -> None:
 
 def _print_with_cells(found: "pd.DataFrame", store: "embedstore.Store", across: str | None = None) -> None:
     """Print a result beside its rows' images, captions and column ``across``, or all columns if it has no such."""
-    import pandas as pd
-
     from embedstore.table._writing import csv_text
 
     others = [name for name in store.columns() if name not in found]
     shown = [name for name in others if name in ("image", "caption")] or others
     shown += [across] if across in others and across not in shown else []
-    cells, start = [], 0
-    for part in store.row_batches(shown) if shown else ():
-        rows = found["row"][found["row"].between(start, start + len(part) - 1)]
-        cells.append(part.take(rows.to_numpy() - start).to_pandas().set_axis(rows.index))
-        start += len(part)
-    table = found.join(pd.concat(cells)) if cells else found
+    table = found.join(store.read_columns(shown), on="row") if shown else found
     click.echo(csv_text(table.round({"similarity": 4})), nl=False)

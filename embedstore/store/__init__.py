@@ -6,8 +6,8 @@ Each line imports only from the lines below it:
     verifying, inspection           verify and repair; info
     derived, pruning                stored reductions; taking rows out
     store                           Store, open and create
-    appending, batches, locations   more rows; batches for a training loop; from a path to a form, and drafts
-    values, views, writer           a user's arrays; from names to lazy features; commits
+    values, batches, locations      a user's arrays, and appends; batches for training; from a path to a form
+    views, writer                   from names to lazy features; commits
     pooling, upgrading              one vector for a sequence; from format 1 to the newest
     reader, rows, hdf5              checked reads; the table as Parquet; the two HDF5 forms
     forms, backends                 the key and byte range of each chunk; bytes by key, on a disk or at a URL

@@ -11,11 +11,10 @@ from .._arrays.lazy import whole_rows
 from .._errors import InputError
 from ..table._reading import Source, Sources
 from ..table._vectors import RowBatch, read_vectors
-from ._appending import append_rows, own_features
 from ._locations import PathLike, exists, new_form, store_path
 from ._rows import cell_digests
 from ._store import Store, open
-from ._values import feature_name
+from ._values import append_rows, feature_name, own_features
 from ._writer import writing
 
 

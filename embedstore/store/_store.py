@@ -227,7 +227,7 @@ class Store:
         >>> store["size"].shape
         (2, 2)
         """
-        from ._appending import append_rows, given_rows
+        from ._values import append_rows, given_rows
 
         with self.writing() as writer:
             append_rows(writer, given_rows(rows, {} if features is None else features, writer.manifest))

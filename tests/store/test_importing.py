@@ -15,7 +15,7 @@ from pyarrow import feather
 
 import embedstore
 from embedstore import InputError, import_vectors
-from embedstore.store import _appending, _writer
+from embedstore.store import _values, _writer
 from embedstore.table import _vectors
 from tests import fakes
 from tests.store.files import contents
@@ -27,7 +27,7 @@ ROWS = pd.DataFrame({"id": 2**62 + np.arange(50), "topic": ["a", "b"] * 25})
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    for module in (_appending, _writer):
+    for module in (_values, _writer):
         monkeypatch.setattr(module, "BLOCK_BYTES", X[:16].nbytes)
     monkeypatch.setattr(_vectors, "BATCH_BYTES", 700)
 
