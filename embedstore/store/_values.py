@@ -84,7 +84,7 @@ def _in_order(name: str, values: Any, index: pd.Index | range, former: pd.Index 
     if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(index):
         return values
     if any(map(values.index.equals, [index := pd.Index(index), pd.RangeIndex(len(index)), former])):
-        return values
+        return values.reset_index(drop=True)
     if not (index.is_unique and index.isin(values.index).all()):
         raise InputError(
             f"The index of '{name}' is not that of the rows, which in a store are numbered from 0. If the values are "
