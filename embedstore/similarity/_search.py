@@ -1,21 +1,33 @@
 """``search``: the rows nearest to some queries, found exactly in one pass over a feature."""
 
+import os
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._arrays.floats import first_not_finite
 from .._arrays.lazy import LazyFeature, whole_rows
 from .._arrays.ranges import whole_number
 from .._arrays.threads import cpu_count, map_ahead, one_blas_thread
+from .._errors import InputError, warn
+from .._io.urls import locate
+from .._recipe import Part, Recipe
+from ..encoders._registry import stored_request
+from ..photos._names import PHOTO_SUFFIXES
 from ..store._locations import PathLike
 from ..store._store import Store, open
 from ..table._where import Where, matching_rows
-from ._queries import query_vectors
-from ._vectors import real_feature, with_scales
+from ._vectors import real_feature, unit, with_scales
 
 _TILE = 1 << 20  # similarities that a thread holds at once
 _MOST_THREADS = 8  # more would only wait for the reads
+# The features that put photos and texts in one space.
+_OTHER_TOWER = {"siglip-image": "siglip-text", "siglip-text": "siglip-image"}
+_NOUNS = {"image": "a photo", "caption": "a text"}
 _MATCH = np.dtype([("query", np.int64), ("row", np.int64), ("similarity", np.float32)])
 
 
@@ -103,3 +115,93 @@ def _best(matches: np.ndarray, k: int) -> np.ndarray:
     matches = matches[np.lexsort((matches["row"], -matches["similarity"], matches["query"]))]
     ranks = np.arange(len(matches)) - np.searchsorted(matches["query"], matches["query"])
     return matches[ranks < k]
+
+
+def query_vectors(store: Store, feature: str, queries: Any, device: str) -> np.ndarray:
+    """The queries as float32 ``(n_queries, n_columns)``, each of length 1."""
+    if isinstance(queries, Mapping | Set):
+        raise InputError(f"`queries` takes a list or a DataFrame, not a {type(queries).__name__}.")
+    queries = list(queries) if isinstance(queries, Iterator | pd.Series) else queries
+    if (table := _as_table(queries)) is not None:
+        queries = _recipe(store, feature, table).encoder(device)(table)
+    vectors = _as_vectors(queries, store[feature], feature)
+    if (number := first_not_finite(vectors)) is not None:
+        raise InputError(f"Query {number} holds NaN or infinity. Replace those values, or leave it out.")
+    if len(zeros := np.flatnonzero(~vectors.any(axis=1))):
+        raise InputError(f"Query {zeros[0]} is all zeros in '{feature}', so it has no nearest rows. Leave it out.")
+    return unit(vectors)
+
+
+def _as_table(queries: Any) -> pd.DataFrame | None:
+    """Texts and photos as a table of ``caption`` or ``image``. None if the queries are neither."""
+    if isinstance(queries, pd.DataFrame):
+        table = queries.filter(list(_NOUNS))
+        if "image" in table:
+            table = table.assign(image=table["image"].map(_photo))
+        return None if table.empty else table
+    listed = [queries] if isinstance(queries, str | os.PathLike) else queries
+    is_list = pd.api.types.is_list_like(listed) and not isinstance(listed, LazyFeature) and len(listed)
+    if not is_list or not all(isinstance(query, str | os.PathLike) for query in listed):
+        return None
+    are_photos = {not isinstance(query, str) or query.lower().endswith(PHOTO_SUFFIXES) for query in listed}
+    if len(are_photos) > 1:
+        raise InputError("`queries` has both texts and photos. Search for each kind in a call of its own.")
+    return _as_table(pd.DataFrame({"image" if are_photos.pop() else "caption": list(listed)}))
+
+
+def _photo(name: Any) -> str:
+    if not isinstance(path := locate(str(name)), Path) or not path.is_file():
+        raise InputError(f"There is no photo {path} on this machine to search with. Check its path, or download it.")
+    return str(path.absolute())
+
+
+def _recipe(store: Store, feature: str, table: pd.DataFrame) -> Recipe:
+    """How to encode the table's rows so that they can be compared with the feature."""
+    recipe = Recipe.of(store, feature)
+    if not recipe.encodable:
+        raise InputError(
+            f"'{feature}' is an added array, a stored projection or the work of an encoder that is not registered "
+            "here, so a text or photo cannot be put in its space. Search with a row, or in another feature."
+        )
+    if set(recipe.columns) <= set(table):
+        return recipe
+    if len(recipe.parts) == 1 and recipe.parts[0].identity["feature"] in _OTHER_TOWER:
+        return _other_tower(recipe.parts[0])
+    raise InputError(
+        f"'{feature}' is computed from {' and '.join(_NOUNS[name] for name in recipe.columns)}, and the query is only "
+        f"{_NOUNS[table.columns[0]]}. To match texts with photos, embed and search siglip-image or siglip-text."
+    )
+
+
+def _other_tower(part: Part) -> Recipe:
+    """The recipe of the text tower that belongs to this image tower, or the other way round."""
+    own = stored_request(part.name, part.identity)
+    request = replace(
+        own,
+        kind=_OTHER_TOWER[own.kind],
+        options={key: value for key, value in own.options.items() if key == "model"},
+        defaults={key: own.defaults[key] for key in ("model", "revision")},
+        continues=None,
+    )
+    # With the stored revision, a local folder whose weights have changed since is refused.
+    identity = request.build(normalise=True).identity | {"revision": part.identity["revision"]}
+    return Recipe(name := request.spelled(), [name], [Part(name, part.shape, identity)])
+
+
+def _as_vectors(queries: Any, X: LazyFeature, feature: str) -> np.ndarray:
+    """Row numbers or values as ``(n_queries, n_columns)``."""
+    try:
+        array = np.asarray(queries)
+    except ValueError:
+        raise InputError(f"The vectors in `queries` differ in length. Each needs {X.n_columns:,} values.") from None
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise InputError("`queries` takes one or more texts, paths of photos, row numbers or vectors, all of one kind.")
+    is_one_vector = array.shape in (X.shape[1:], (X.n_columns,))
+    if array.dtype.kind in "iu" and array.ndim <= 1 and not (array.ndim and is_one_vector and array.dtype == X.dtype):
+        rows = [whole_number("A row to search with", row, 0, len(X)) for row in array.reshape(-1).tolist()]
+        if is_one_vector and len(rows) > 1:
+            warn(f"`queries` is taken as {len(rows):,} row numbers. If it is one vector, pass it as floats.")
+        array = X[rows]
+    elif not is_one_vector and (not array.ndim or array.shape[1:] not in (X.shape[1:], (X.n_columns,))):
+        raise InputError(f"`queries` has the shape {array.shape}, and a row of '{feature}' has {X.shape[1:]}.")
+    return array.reshape(-1, X.n_columns)

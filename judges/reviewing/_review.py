@@ -10,7 +10,7 @@ from embedstore import InputError, LazyFeature, Store
 from embedstore._arrays.ranges import whole_number
 from embedstore._holding_out import declared_sides, split_column
 from embedstore.photos._photos import Folders, check_folders, image_folders
-from embedstore.similarity._queries import query_vectors
+from embedstore.similarity._search import query_vectors
 from embedstore.similarity._vectors import read_units
 from embedstore.store._locations import PathLike
 from embedstore.table._where import Where, matching_rows, plain_spelling
