@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import embedstore
 import judges
 from embedstore import InputError
 from judges.classifiers._fast import NgramCounts
 from judges.curating import _reference
-from tests.benchmarks.references import measure, mixture, read_sets
+from tests.benchmarks.references import by_topic, measure, mixture, read_sets
 from tests.judges.curating.test_filtering import in_empty_folder, visible  # noqa: F401
 
 
@@ -39,10 +40,14 @@ def test_the_same_crawl_counts_and_drops_machines_that_the_judge_alone_misses(se
 @pytest.mark.slow
 def test_drift_does_not_pass_for_machines(sets):
     alt_text = sets["laion2b_alt_human"]
-    other_crawl = mixture(alt_text[2000:5400] + sets["myntra_products_human"][:600], [], 0)
-    with pytest.warns(UserWarning, match="differs from the `reference`"):
-        found = measure(alt_text[:2000], other_crawl)
-    assert found["holds"] and found["width"] > 0.1 and found["people dropped"] < 0.03
+    reference, shifted = by_topic(alt_text, 0.7, 0)
+    with pytest.warns(UserWarning, match="in ways that machines do not explain"):
+        found = measure(reference, mixture(shifted, sets["laion_coco_blip"], 0.3))
+    assert found["holds"] and found["width"] > 0.4 and found["people dropped"] < 0.02
+    with_shops = mixture(alt_text[2000:5400] + sets["myntra_products_human"][:600], [], 0)
+    with pytest.warns(UserWarning, match="takes for people's"):
+        found = measure(alt_text[:2000], with_shops)
+    assert found["holds"] and found["error"] < 0.05 and found["people dropped"] < 0.02
 
     forum, shop = as_table(sets["redcaps_human"][:2000]), as_table(sets["myntra_products_human"])
     audit = judges.audit(shop, reference=forum)
@@ -83,6 +88,23 @@ def test_a_resumed_filter_uses_the_same_model_although_its_finished_inputs_are_g
     assert visible() == first
     with pytest.raises(InputError, match="`overwrite`"):
         judges.predict("in", **options | {"reference": as_table(people[:1999])})
+
+
+@pytest.mark.slow
+def test_a_cluster_and_a_store_give_what_shards_do_in_one_process(sets):
+    distributed = pytest.importorskip("distributed")
+    people = sets["laion2b_alt_human"]
+    rows, reference = mixture(people[1000:], sets["laion_coco_blip"], 0.3, 1500), as_table(people[:1000])
+    rows[:700].to_parquet("0.parquet"), rows[700:].to_parquet("1.parquet")
+    expected = judges.audit("*.parquet", reference=reference), judges.predict("*.parquet", reference=reference)
+    assert not expected[1]["p_machine"].equals(judges.predict(rows)["p_machine"])
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, scheduler_kwargs={"dashboard": False}, **local) as cluster:
+        options = {"reference": reference, "scheduler": cluster.scheduler_address}
+        assert judges.audit("*.parquet", **options) == expected[0]
+        judges.predict("*.parquet", output="out/", **options)
+    assert pd.read_parquet("out")["p_machine"].tolist() == expected[1]["p_machine"].tolist()
+    assert judges.audit(embedstore.create("s.zarr", rows), reference=reference) == expected[0]
 
 
 def test_a_labelled_reference_sets_the_threshold(sets, capsys):
