@@ -21,7 +21,7 @@ from embedstore.table.formats._base import ReadOptions
 from ..saved._decisions import REASONS
 from ..saved._judge import SavedJudge, load
 from ..training._arguments import checked_output
-from ._judging import Judging, find_sources, listed
+from ._judging import Judging, find_sources, listed, paths_of
 from ._reference import Contrast, Reference, learn_contrast, read_reference
 from ._shares import BANDS, FIRST_FLAGGED, PeopleErrors, ReferenceErrors, WriterErrors
 from ._tally import DECLINED, SCORES, Tally, count_scores, repeats, tally_rows
@@ -173,15 +173,13 @@ def audit(
     (2, True)
     """
     named = {role: name for role, name in (columns or {}).items() if role != "label"}
-    data, reference, seed = listed(data), listed(reference), whole_number("`seed`", seed, 0)
+    data, seed = listed(data), whole_number("`seed`", seed, 0)
     sample = None if sample is None else whole_number("`sample`", sample, 1)
-    sources, references = find_sources(data, named), find_sources(reference, {}) if reference else []
-    inputs: list[Any] = [each.path for each in (*sources, *references) if not isinstance(each, pd.DataFrame)]
-    if not isinstance(judge, SavedJudge):
-        inputs, judge = [*inputs, judge], load(judge, device=device)
+    sources, loaded = find_sources(data, named), judge if isinstance(judge, SavedJudge) else load(judge, device=device)
+    judging = Judging(loaded, sources, images, ReadOptions(encoding, named), on_error, scheduler, progress)
+    known = read_reference(reference, judging, columns or {}, machine_label) if reference is not None else None
+    inputs = paths_of(judge, *sources, *(known.sources if known else ()))
     page = None if report is None else checked_output(report, inputs, "`report`")
-    judging = Judging(judge, sources, images, ReadOptions(encoding, named), on_error, scheduler, progress)
-    known = read_reference(reference, judging, columns or {}, machine_label) if reference else None
     errors, notes = _errors(judging, known, sample)
 
     tally = tally_rows(judging, sample, seed, by, bool(page))

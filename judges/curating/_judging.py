@@ -1,6 +1,7 @@
 """A judge at work on a data set: finding its sources, reading or sampling their rows, and spreading that over cores."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -61,6 +62,12 @@ def find_sources(data: Sequence[Any], columns: Mapping[str, str]) -> Sequence[So
     if columns:
         raise InputError(f'`columns={{"{min(columns)}": ...}}` names a column of a table, not of a store. Drop it.')
     return [open_store(data[0])]
+
+
+def paths_of(*inputs: Any) -> list[Any]:
+    """The paths of those of a command's inputs that have one, which its output must not write over."""
+    named = (each.path if isinstance(each, Shard | Store) else each for each in inputs)
+    return [each for each in named if isinstance(each, str | os.PathLike)]
 
 
 @dataclass
@@ -147,12 +154,14 @@ class Judging:
         The work runs on the cluster if there is one, or else in up to ``per_core`` processes for each core.
         """
         sources: Sequence[Any] = self.sources
-        processes = min(int(per_core * cpu_count()), len(sources))
         if self.scheduler:  # whose workers have other working folders
             sources = [each._replace(path=each.path.absolute(), folder=each.folder.absolute()) for each in sources]
         # Models are loaded once, and use every core by themselves.
-        elif processes > 1 and (self.judge.runs_models or not _is_large(sources)):
-            processes = 1
+        processes = 1 if self.judge.runs_models else min(int(per_core * cpu_count()), len(sources))
+        # At a URL the waiting alone is worth processes, and asking for sizes would add to it.
+        if processes > 1 and all(isinstance(each.path, Path) for each in sources):
+            sizes = accumulate(each.path.stat().st_size for each in sources if each.path.is_file())
+            processes = processes if any(total > _BYTES_WORTH_PROCESSES for total in sizes) else 1
         tasks, n_broken = zip(sources, *arguments, strict=True), 0
         results = map_on_workers(partial(_or_error, work), tasks, self.scheduler, processes)
         hidden = None if self.progress and len(sources) > 1 else True
@@ -186,10 +195,3 @@ def _or_error(work: Callable[..., R], task: tuple[Any, ...]) -> R | InputError:
         return work(*task)
     except InputError as error:
         return type(error)(str(error))  # without its traceback, which would keep the shard's rows in memory
-
-
-def _is_large(shards: Sequence[Shard]) -> bool:
-    # At a URL the waiting alone is worth processes, and asking for sizes would add to it.
-    paths = (shard.path for shard in shards)
-    sizes = (math.inf if not isinstance(path, Path) else path.stat().st_size if path.is_file() else 0 for path in paths)
-    return any(total > _BYTES_WORTH_PROCESSES for total in accumulate(sizes))

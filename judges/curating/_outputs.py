@@ -58,12 +58,12 @@ class OutputFolder:
     """
 
     def __init__(self, path: Location, job: str, shards: Sequence[Shard], data: Sequence[Any]) -> None:
+        _check_folder(path, shards, data)
         self._path, self._job, self._shards, self._outcomes = path, job, shards, Counter[str]()
         # The folders and globs that were named, and what they stood for. Files that are named singly are no data set.
         self._data_set = sorted(str(each.absolute()) for each in {*map(locate, data)} - {s.path for s in shards})
         self._listing = _hash(*(shard.name for shard in shards))
         self._drafts = path / _RECORDS / ".drafts" if isinstance(path, Path) else None
-        _check_folder(path, shards, data)
 
     @contextmanager
     def opened(self, overwrite: bool) -> Iterator[None]:
@@ -299,7 +299,7 @@ def _check_folder(path: Location, shards: Sequence[Shard], data: Sequence[Any]) 
     if isinstance(path, Url):
         path.require_bucket()
     if not shards or any(not shard.path.is_file() and shard.path.exists() for shard in shards):
-        raise InputError("A store, `texts`, a pipe or a folder of photos has no shards. Give `output` a file's name.")
+        raise InputError("There are no shards to write, as `data` is not files of rows. Give `output` a file's name.")
     [(name, count)] = Counter(shard.name for shard in shards).most_common(1)
     if count > 1:
         raise InputError(f"{count} inputs are named {name}, as their outputs would be. Give their common folder.")

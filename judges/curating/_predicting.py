@@ -15,6 +15,7 @@ from embedstore import InputError
 from embedstore._errors import warn
 from embedstore._io.urls import locate
 from embedstore.photos._photos import Folders
+from embedstore.table._reading import as_list
 from embedstore.table._shards import Shard
 from embedstore.table.formats._base import ReadOptions
 from embedstore.text._surrogates import without_surrogates
@@ -23,7 +24,7 @@ from ..saved._decisions import REASONS, declined_note
 from ..saved._judge import SavedJudge, load
 from ..training._arguments import checked_output
 from ._deciding import Deciding
-from ._judging import Judging, find_sources, listed
+from ._judging import Judging, find_sources, listed, paths_of
 from ._outputs import OutputFile, OutputFolder
 from ._reference import learn_contrast, read_reference
 
@@ -94,22 +95,23 @@ def predict(
     >>> pd.read_parquet("clean")["prediction"].tolist()
     ['human']
     """
-    data, texts = listed(data), listed(texts)
+    data, texts = listed(data), as_list(texts)
     named = {role: name for role, name in (columns or {}).items() if role != "label"}
     if bool(data) == bool(texts or image is not None) or (named and not data):
         raise InputError("Give either a table or a store, with any `columns`; or else `texts`, with any `image`.")
+    captions = [without_surrogates(text) if isinstance(text, str) else text for text in texts or [""]]
     photo = {} if image is None else {"image": os.path.expanduser(image)}
-    typed = pd.DataFrame({**photo, "caption": [without_surrogates(text) for text in texts or [""]]})
-    sources, inputs = find_sources(data or [typed], named), [*data, *listed(reference), judge, image]
-    judge = judge if isinstance(judge, SavedJudge) else load(judge, device=device)
-    if not data and not photo and "image" in judge.columns:
-        raise InputError(f"This judge looks at the photo too ({judge.feature}). Give it with `image`.")
-    judging = Judging(judge, sources, images, ReadOptions(encoding, named), on_error, scheduler, progress)
+    sources = find_sources(data or [pd.DataFrame({**photo, "caption": captions})], named)
+    loaded = judge if isinstance(judge, SavedJudge) else load(judge, device=device)
+    if not data and not photo and "image" in loaded.columns:
+        raise InputError(f"This judge looks at the photo too ({loaded.feature}). Give it with `image`.")
+    judging = Judging(loaded, sources, images, ReadOptions(encoding, named), on_error, scheduler, progress)
     known = None if reference is None else read_reference(reference, judging, columns or {}, machine_label)
     deciding = Deciding(judging, known, None if keep is None else str(keep), declined, prior, max_fpr, explain)
+    inputs = paths_of(judge, image, *data, *sources, *(known.sources if known else ()))
     sink, counts = _output(output, deciding, data, inputs, overwrite), Counter[str]()
     folder = sink if isinstance(sink, OutputFolder) else None
-    if judge.declines and progress:
+    if loaded.declines and progress:
         print(_CAVEAT, file=sys.stderr)
 
     with folder.opened(overwrite) if folder else nullcontext():
@@ -143,7 +145,6 @@ def _output(
     # A new name without a suffix is a folder's if an input stands for several shards, or if it cannot end in a slash.
     is_new_folder = (len(shards) > len(data) or not isinstance(output, str)) and not path.suffix and not path.is_file()
     if not (os.fspath(output).endswith(("/", os.sep)) or path.is_dir() or is_new_folder):
-        inputs = [each for each in inputs if isinstance(each, str | os.PathLike)] + [shard.path for shard in shards]
         return OutputFile(checked_output(output, inputs), judging.sources, False, overwrite or not deciding.is_filter)
     # A glob may find the folder's own shards, which would stop the job from resuming.
     named, folder = set(map(str, data)), path.resolve()

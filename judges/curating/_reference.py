@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from embedstore import InputError
+from embedstore._errors import MissingColumnError
 from embedstore.table._columns import read_labels
 from embedstore.table._table import as_text
 from embedstore.text._words import Words, split_words, sums_by_caption
@@ -26,7 +27,7 @@ from ..classifiers._fast import NgramCounts
 from ..classifiers._ngrams import NgramWeights
 from ..saved._boilerplate import without_markers
 from ..saved._decisions import JUDGED, Assessment
-from ._judging import Judging, find_sources, listed
+from ._judging import Judging, Source, find_sources, listed
 
 # The distinct rows that it takes: of each class in a labelled reference, and on each side to learn their difference.
 LEAST_OF_EACH, _LEAST_TO_LEARN = 10, 100
@@ -47,6 +48,7 @@ class Reference(NamedTuple):
     found: Assessment
     is_positive: np.ndarray
     is_labelled: bool
+    sources: Sequence[Source]
 
 
 def read_reference(
@@ -54,12 +56,15 @@ def read_reference(
 ) -> Reference:
     """Read and judge a reference, or a sample of a large one. Refuse one that cannot serve."""
     judge, classes = judging.judge, judging.two_classes("`reference`")
-    # The name that was given for the data's captions need not be the reference's.
-    reading = replace(judging.reading, columns=columns, may_lack_columns=True)
-    reading = replace(reading, label_column="known" if machine_label is None else "any")
-    table, found = Judging(judge, find_sources(listed(reference), {}), judging.images, reading).sample(_MOST_ROWS)
-    if machine_label is not None or "label" in columns:
-        table.require("label", "reference")
+    sources = find_sources(listed(reference), {})
+    reading = replace(judging.reading, columns=columns, label_column="known" if machine_label is None else "any")
+    try:
+        table, found = Judging(judge, sources, judging.images, reading).sample(_MOST_ROWS)
+    except MissingColumnError:  # the name that was given for the data's captions need not be the reference's
+        reading = replace(reading, columns={role: name for role, name in columns.items() if role == "label"})
+        table, found = Judging(judge, sources, judging.images, reading).sample(_MOST_ROWS)
+    if machine_label is not None:
+        table.require("label", "machine_label")
     labels = as_text(table.rows["label"]) if "label" in table.rows else pd.Series(classes[0], table.rows.index)
     if classes == ["human", "machine"]:
         labels = read_labels(labels, machine_label, table.where)
@@ -80,7 +85,7 @@ def read_reference(
             f"The judge does worse than chance on `reference` (AUROC {auroc:.2f}), so its labels may be swapped. "
             "Check them, and `machine_label`. If they are right, this judge is of no use here: train one."
         )
-    return Reference(table.rows[used], found, is_positive, not can_learn)
+    return Reference(table.rows[used], found, is_positive, not can_learn, sources)
 
 
 class Contrast:

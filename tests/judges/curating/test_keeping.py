@@ -279,3 +279,16 @@ def test_an_interrupted_run_ends_without_a_traceback_or_a_draft():
     process.send_signal(signal.SIGTERM)
     said = process.communicate(timeout=60)[1].decode()
     assert process.returncode == 130 and "Traceback" not in said and not os.path.exists("out/.embedstore/.drafts")
+
+
+def test_texts_keep_their_order_and_a_missing_one_is_declined():
+    rows = judges.predict(texts=iter([PERSON, None, MACHINE, "A dog."]))
+    assert rows["prediction"].tolist()[:3] == ["human", "", "machine"]
+    with pytest.raises(InputError, match="no shards"):
+        judges.predict(rows, output="out/")
+
+
+def test_a_shard_of_the_reference_is_not_written_over():
+    write_shards(Path("old"), 2, 120)
+    with pytest.raises(InputError, match="would write over"):
+        judges.predict(texts=[PERSON], reference="old", output="old/001.parquet")
