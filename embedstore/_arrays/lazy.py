@@ -5,8 +5,8 @@ import mmap
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -270,6 +270,13 @@ def stacked(upper: LazyFeature, lower: LazyFeature) -> LazyFeature:
 def row_slices(n_rows: int, size: int) -> list[slice]:
     """Return consecutive runs of ``size`` rows, or of one row if ``size`` is 0."""
     return [slice(start, min(start + max(1, size), n_rows)) for start in range(0, n_rows, max(1, size))]
+
+
+def sized_slices(sizes: np.ndarray, total: int) -> list[slice]:
+    """Return consecutive runs of rows whose ``sizes`` add up to about ``total``."""
+    runs = sizes.cumsum() // total
+    cuts = np.flatnonzero(runs[1:] != runs[:-1]) + 1
+    return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)])]
 
 
 def row_chunks(X: LazyFeature, size: int) -> Iterator[tuple[slice, LazyFeature]]:

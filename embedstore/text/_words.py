@@ -34,6 +34,17 @@ _FIRST_FUNCTION_WORD = 32
 # The kinds of punctuation that `with_punctuation` tells apart. A spaced hyphen is a dash, and has the last id.
 _PUNCTUATION = (",", ".", ";", ":", "!", "?", "(", ")", '"', "-", "|/&")
 _FIRST_PUNCTUATION = 16
+
+# Both tables are looked up by two bytes at once, so the later byte is the row.
+_ENDING_SHAPES = np.full((256, 256), _OTHER, np.uint8)
+_ENDING_SHAPES[ord("0") : ord("9") + 1] = NUMBER
+for _shape, _ending in enumerate(_ENDINGS, NUMBER + 1):
+    _ENDING_SHAPES[tuple(_ending.encode()[::-1])] = _shape
+_PUNCTUATION_IDS = np.zeros((256, 256), np.uint8)  # of the mark in the two bytes after a word
+for _id, _marks in enumerate(_PUNCTUATION, _FIRST_PUNCTUATION):
+    _PUNCTUATION_IDS[:, list(_marks.encode())] = _PUNCTUATION_IDS[list(_marks.encode()), ord(" ")] = _id
+_PUNCTUATION_IDS[ord("-"), ord(" ")] = _FIRST_PUNCTUATION + len(_PUNCTUATION)
+
 _PLAIN_MARKS = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-", "\u2014": " - "}
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)
 _MARGIN = " " * 8  # lets eight bytes be read around any word
@@ -65,15 +76,12 @@ def split_words(captions: Sequence[str]) -> Words:
     ([4, 0, 1], True)
     """
     text = _joined(captions)
-    lower, starts, ends, marks = _boundaries(text)
-    lengths = np.minimum(ends - starts, 9).astype(np.uint8)
-    hashes, last_two = _hashes(lower, starts, ends, lengths)
+    starts, ends, lengths, hashes, last_two, marks = _scan(text)
 
-    endings = _ending_shapes().take(last_two)
+    endings = _ENDING_SHAPES.take(last_two)
     endings *= (lengths > 4) | (endings == NUMBER)  # "bed" is no participle
     shapes = np.maximum(np.maximum(endings, _OTHER), _function_word_shapes().take(hashes))
-    length_classes = lengths // 3
-    ids = (hashes.astype(np.int32) << LENGTH_BITS | length_classes) << SHAPE_BITS | shapes
+    ids = (hashes.astype(np.int32) << LENGTH_BITS | lengths // 3) << SHAPE_BITS | shapes
 
     caption_ends = np.flatnonzero(text == 0)
     counts = np.searchsorted(starts, caption_ends)
@@ -91,7 +99,7 @@ def with_punctuation(words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     ([4, 4], [1, 2, 1, 1, 2, 1], True)
     """
     two_bytes = np.ndarray(len(words.text) - 1, "<u2", words.text, strides=1)
-    marks, ends = _punctuation_ids().take(two_bytes[words.ends]), words.counts.cumsum()
+    marks, ends = _PUNCTUATION_IDS.take(two_bytes[words.ends]), words.counts.cumsum()
     marks[ends[words.counts > 0] - 1] = 0
     marked, sizes = np.flatnonzero(marks > 0), (marks > 0).view(np.int8) + 1
     ids = np.repeat(words.ids, sizes)
@@ -137,8 +145,11 @@ def _plain_letter(character: str) -> str:
     return f" {character} " if ord(character) in _UNSPACED_SCRIPTS else character.casefold()
 
 
-def _boundaries(text: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The text in lower case, where its words start and end, and where its marks are."""
+def _scan(text: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each word's start, end, length up to 9, hash and last two bytes, and where the marks are.
+
+    The hash is of the last eight bytes in lower case and, if there are more, of the first eight and the length.
+    """
     # Bytes wrap around, so one comparison tests both ends of a range.
     lower = text | (text - ord("A") < 26).view(np.uint8) * np.uint8(ord("a") - ord("A"))
     in_word = (lower - ord("a") < 26) | (text - ord("0") < 10) | (text > 127)
@@ -150,16 +161,8 @@ def _boundaries(text: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, n
     lower[quotes], in_word[quotes], in_word[quotes - 1] = ord("n"), True, False
 
     edges = np.flatnonzero(in_word[1:] != in_word[:-1])
-    return lower, edges[::2] + 1, edges[1::2] + 1, marks
-
-
-def _hashes(
-    lower: np.ndarray, starts: np.ndarray, ends: np.ndarray, lengths: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each word's hash, and its last two bytes. ``lengths`` need be exact only up to 9.
-
-    The hash is of the last eight bytes and, if there are more, of the first eight and the length.
-    """
+    starts, ends = edges[::2] + 1, edges[1::2] + 1
+    lengths = np.minimum(ends - starts, 9).astype(np.uint8)
     eight_bytes = np.ndarray(len(lower) - 7, "<u8", lower, strides=1)
     hashes = eight_bytes[ends - 8]
     last_two = (hashes >> 48).view(np.int64)
@@ -168,34 +171,13 @@ def _hashes(
     hashes[long] += (eight_bytes[starts[long]] + (ends[long] - starts[long]).view(np.uint64)) * _MIXERS[1]
     hashes *= _MIXERS[0]
     hashes >>= 64 - _HASH_BITS
-    return hashes.view(np.int64), last_two
-
-
-@cache
-def _ending_shapes() -> np.ndarray:
-    """The shape for each pair of last bytes."""
-    shapes = np.full((256, 256), _OTHER, np.uint8)  # the last byte, then the one before it
-    shapes[ord("0") : ord("9") + 1] = NUMBER
-    for shape, ending in enumerate(_ENDINGS, NUMBER + 1):
-        shapes[tuple(ending.encode()[::-1])] = shape
-    return shapes.reshape(-1)
-
-
-@cache
-def _punctuation_ids() -> np.ndarray:
-    """The id of the mark in each pair of bytes that may follow a word, or 0."""
-    ids = np.zeros((256, 256), np.uint8)  # the second byte, then the first
-    for number, marks in enumerate(_PUNCTUATION, _FIRST_PUNCTUATION):
-        ids[:, list(marks.encode())] = ids[list(marks.encode()), ord(" ")] = number
-    ids[ord("-"), ord(" ")] = _FIRST_PUNCTUATION + len(_PUNCTUATION)
-    return ids.reshape(-1)
+    return starts, ends, lengths, hashes.view(np.int64), last_two, marks
 
 
 @cache
 def _function_word_shapes() -> np.ndarray:
     """The shape for each hash of a function word, and 0 for any other."""
-    lower, starts, ends, _ = _boundaries(_joined([_FUNCTION_WORDS]))
-    hashes, _ = _hashes(lower, starts, ends, (ends - starts).astype(np.uint8))
+    *_, hashes, _, _ = _scan(_joined([_FUNCTION_WORDS]))
     shapes = np.zeros(1 << _HASH_BITS, np.uint8)
     shapes[hashes] = _FIRST_FUNCTION_WORD + np.arange(len(hashes))
     return shapes

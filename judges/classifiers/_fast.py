@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from embedstore._arrays.lazy import LazyFeature
+from embedstore._arrays.lazy import LazyFeature, sized_slices
 
 from ._base import DEFAULT_MEMORY, Examples, Judge, State, memory_budget, option
 from ._ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots, stored_words
@@ -94,15 +94,18 @@ class NgramCounts:
         rarity_power: float = 2,
         word_scale: float = 2,
     ) -> None:
-        self._pieces = [piece for ids, counts in words for piece in _cut(ids, counts)]
+        self._pieces: list[tuple[np.ndarray, np.ndarray]] = []
+        for ids, counts in words:
+            starts = np.append(0, counts.cumsum())
+            for rows in sized_slices(counts, _WORDS_AT_ONCE):
+                self._pieces.append((ids[starts[rows.start] : starts[rows.stop]], counts[rows]))
         lengths = np.concatenate([counts for _, counts in self._pieces])
         self._row_scale = 1 / np.sqrt(np.maximum(lengths, 1))
         self._ones = np.ones(N_KINDS * max(len(ids) for ids, _ in self._pieces), np.float32)
-        self._kept: dict[int, csr_array] = {}
+        self._kept: list[csr_array] = []
 
-        occurrences = np.zeros(N_SLOTS, np.int64)
-        for piece in self._pieces:
-            occurrences += np.bincount(distinct_slots(*piece).reshape(-1), minlength=N_SLOTS)
+        by_piece = (np.bincount(distinct_slots(*piece).reshape(-1), minlength=N_SLOTS) for piece in self._pieces)
+        occurrences = sum(by_piece, np.zeros(N_SLOTS, np.int64))
         self._slots = np.flatnonzero(occurrences[:REPEAT] >= least_count)
         # Repeats and the rarer n-grams share one last column, whose weight stays 0.
         self._columns = np.full(N_SLOTS, len(self._slots), np.int32)
@@ -110,10 +113,10 @@ class NgramCounts:
         rarity = np.log1p(lengths.sum() / np.maximum(occurrences[self._slots], 1e-5 * lengths.sum())) / 8
         self._scale = np.append(rarity**rarity_power * np.where(self._slots < PART_STARTS[1], word_scale, 1), 0)
 
-        for number, (_, matrix) in enumerate(self._matrices()):
+        for matrix in self._matrices():
             if (memory := memory - matrix.indices.nbytes) < 0:
                 break
-            self._kept[number] = matrix
+            self._kept.append(matrix)
 
     def fit(self, targets: np.ndarray, weights: np.ndarray, C: float, max_iter: int) -> tuple[np.ndarray, bool]:
         """Each column's weight, then the intercept; and whether the fit converged."""
@@ -124,12 +127,12 @@ class NgramCounts:
 
         def loss(solution: np.ndarray) -> tuple[float, np.ndarray]:
             slopes, intercept = solution[:-1] * steps[:-1], solution[-1] * steps[-1]
-            scores = self._times(slopes * self._scale) + intercept
+            scaled = (slopes * self._scale).astype(np.float32)
+            scores = np.concatenate([matrix @ scaled for matrix in self._matrices()]) * self._row_scale + intercept
             errors = shares * (expit(scores) - targets)
             gradient = np.append(self._transposed_times(errors) * self._scale + penalty * slopes, errors.sum())
-            return shares @ (
-                np.logaddexp(0, scores) - targets * scores
-            ) + penalty * slopes @ slopes / 2, gradient * steps
+            entropy = shares @ (np.logaddexp(0, scores) - targets * scores)
+            return entropy + penalty * slopes @ slopes / 2, gradient * steps
 
         options = {"maxiter": max_iter, "maxcor": 5, "ftol": 1e-5}
         result = minimize(loss, np.zeros(len(steps)), jac=True, method="L-BFGS-B", options=options)
@@ -140,30 +143,14 @@ class NgramCounts:
         stacked = np.column_stack(solutions)
         return NgramWeights(self._slots, stacked[:-2], stacked[-1])
 
-    def _times(self, weights: np.ndarray) -> np.ndarray:
-        weights = weights.astype(np.float32)
-        return np.concatenate([matrix @ weights for _, matrix in self._matrices()]) * self._row_scale
-
     def _transposed_times(self, values: np.ndarray) -> np.ndarray:
-        values, total = (values * self._row_scale).astype(np.float32), np.zeros(len(self._scale))
-        for rows, matrix in self._matrices():
-            total += matrix.T @ values[rows]
-        return total
+        ends = np.cumsum([len(counts) for _, counts in self._pieces])
+        pieces = zip(self._matrices(), np.split((values * self._row_scale).astype(np.float32), ends[:-1]), strict=True)
+        return sum((matrix.T @ own for matrix, own in pieces), np.zeros(len(self._scale)))
 
-    def _matrices(self) -> Iterator[tuple[slice, csr_array]]:
-        start = 0
-        for number, (ids, counts) in enumerate(self._pieces):
-            matrix = self._kept.get(number)
-            if matrix is None:
-                columns = self._columns[distinct_slots(ids, counts).T].reshape(-1)
-                offsets = np.append(0, N_KINDS * counts.cumsum()).astype(np.int32)
-                matrix = csr_array((self._ones[: len(columns)], columns, offsets), (len(counts), len(self._scale)))
-            yield slice(start, start + len(counts)), matrix
-            start += len(counts)
-
-
-def _cut(ids: np.ndarray, counts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the rows in pieces of about ``_WORDS_AT_ONCE`` words."""
-    ends = counts.cumsum()
-    cuts = np.flatnonzero(np.diff(ends // _WORDS_AT_ONCE)) + 1
-    yield from zip(np.split(ids, ends[cuts - 1]), np.split(counts, cuts), strict=True)
+    def _matrices(self) -> Iterator[csr_array]:
+        yield from self._kept
+        for ids, counts in self._pieces[len(self._kept) :]:
+            columns = self._columns[distinct_slots(ids, counts).T].reshape(-1)
+            offsets = np.append(0, N_KINDS * counts.cumsum()).astype(np.int32)
+            yield csr_array((self._ones[: len(columns)], columns, offsets), (len(counts), len(self._scale)))

@@ -46,38 +46,25 @@ def read_archive(path: Path) -> State:
     if not path.is_file():
         found = "is a folder, not a judge file" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {found}. Give 'fast', 'shipped', or a file that `embedstore train -o` wrote.")
-    with path.open("rb") as file:
-        # The header comes first, so even a file that was cut short can be recognised.
-        has_header = _HEADER.encode() in file.read(64)
-        try:
-            with zipfile.ZipFile(file) as archive:
-                header = json.loads(archive.read(_HEADER))
-                _require_version(path, header)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] == _FORMAT and header["version"] <= _VERSION:
                 # Reading a member to its end is what checks its CRC.
                 members = ((name, io.BytesIO(archive.read(f"{name}.npy"))) for name in header["arrays"])
                 return header["values"] | {name: np.load(member, allow_pickle=False) for name, member in members}
-        except InputError:
-            raise
-        except _UNREADABLE as error:
-            raise (damaged(path, error) if has_header else _not_a_judge(path)) from None
+    except _UNREADABLE as error:
+        with path.open("rb") as file:
+            if _HEADER.encode() in file.read(64):  # the header comes first, so even a file that was cut short has it
+                raise damaged(path, error) from None
+        header = {"format": None}
+    if header["format"] != _FORMAT:
+        found = "is not a judge file" if path.stat().st_size else "is empty"
+        raise InputError(f"{path} {found}. Give one that `embedstore train -o` wrote.")
+    raise InputError(f"{path} is a judge of format {header['version']}, which is too new. Upgrade embedstore.")
 
 
 def damaged(path: Path, cause: Exception) -> InputError:
     """The error for a judge file that ``cause`` showed to be damaged."""
     reason = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause).rstrip(".")
     return InputError(f"{path} is damaged or cut short ({reason}). Copy it again from where it came, or train again.")
-
-
-def _require_version(path: Path, header: State) -> None:
-    if not isinstance(header, dict) or header.get("format") != _FORMAT:
-        raise _not_a_judge(path)
-    if header["version"] > _VERSION:
-        raise InputError(
-            f"{path} is a judge of format {header['version']}, and this release reads up to format {_VERSION}. "
-            "Upgrade embedstore."
-        )
-
-
-def _not_a_judge(path: Path) -> InputError:
-    found = "is not a judge file" if path.stat().st_size else "is empty"
-    return InputError(f"{path} {found}. Give one that `embedstore train -o` wrote.")

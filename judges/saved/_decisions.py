@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ NO_VERDICT = ""
 # Why a row has no verdict, by its code. Any judge declines a blank caption, and the shipped ones the others too.
 REASONS = ("", "no words", "not English", "code or an address")
 JUDGED, NO_WORDS, NOT_ENGLISH, CODE = range(len(REASONS))
+_REASON_TEXTS = np.array(REASONS, object)
 # A screen's code for a caption that is a machine's without being scored, and the log-odds that it gets.
 BOILERPLATE, BOILERPLATE_LOG_ODDS = len(REASONS), 20.0
 _RISK = 0.05  # that the true false positive rate is above the one asked for
@@ -40,11 +40,6 @@ class Assessment(NamedTuple):
         return cls(logits, np.zeros(len(logits), np.int64) if words is None else words, np.zeros(len(logits), np.uint8))
 
     @classmethod
-    def blank(cls, n_rows: int, n_classes: int) -> "Assessment":
-        """An assessment whose logits are yet to be filled in. A regression, which has no classes, has one column."""
-        return cls.of(np.full((n_rows, n_classes or 1), np.nan))
-
-    @classmethod
     def joined(cls, parts: Sequence["Assessment"]) -> "Assessment":
         """The rows of several assessments, one after another."""
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
@@ -59,11 +54,6 @@ class Assessment(NamedTuple):
     def log_odds(self) -> np.ndarray:
         """The log-odds ``(n,)`` of the second class against the first."""
         return self.logits[:, 1] - self.logits[:, 0]
-
-    @property
-    def declined_because(self) -> np.ndarray:
-        """Each row's reason in words, or an empty string."""
-        return np.array(REASONS, object)[self.reasons]
 
     @property
     def reason_counts(self) -> np.ndarray:
@@ -82,59 +72,48 @@ def declined_note(counts: np.ndarray) -> str:
     """The warning about rows without a verdict, from ``Assessment.reason_counts``. It is empty if there are none."""
     if not (total := int(counts[1:].sum())):
         return ""
-    subject, has, are, gets = (
-        ("1 caption", "has", "is", "gets") if total == 1 else (f"{total:,} captions", "have", "are", "get")
-    )
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in zip(REASONS[1:], counts[1:], strict=True) if count)
-    cause = f"{has} no words" if total == counts[NO_WORDS] else f"{are} declined ({reasons})"
-    return f"{subject} {cause}, and {gets} no verdict: the probability is the prior, and the prediction is empty."
+    noun, has, are, gets = ("caption", "has", "is", "gets") if total == 1 else ("captions", "have", "are", "get")
+    cause = f"{total:,} {noun} " + (f"{has} no words" if total == counts[NO_WORDS] else f"{are} declined ({reasons})")
+    return f"{cause}, and {gets} no verdict: the probability is the prior, and the prediction is empty."
 
 
-@dataclass(frozen=True, eq=False)
 class DecisionRule:
     """Turns an assessment into verdicts, under a prior or a limit on false positives.
 
-    Of two classes, the second is predicted where its log-odds are above the cut for the row's length: ``cuts[i]``
-    holds from ``bands[i]`` words on. ``shift`` is the prior's log-odds. A declined row gets the prior, and no
-    prediction.
+    ``negatives`` has the first class's held-out log-odds in each band of length, rising. Of two classes, the second
+    is predicted where its log-odds are above the cut for the row's length: ``cuts[i]`` holds from ``bands[i]`` words
+    on. A declined row gets the prior, and no prediction.
     """
 
-    classes: list[Any]
-    shift: float
-    cuts: np.ndarray
-    bands: Sequence[int] = (0,)
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         classes: list[Any],
         threshold: float,
         negatives: Sequence[np.ndarray],
         prior: float | None,
         max_fpr: float | None,
         bands: Sequence[int] = (0,),
-    ) -> Self:
-        """The rule for a request. ``negatives`` has the first class's held-out log-odds in each band, rising."""
+    ) -> None:
         for argument, share in (("`prior`", prior), ("`max_fpr`", max_fpr)):
             if share is not None:
                 number_below(f"{argument}, a share such as 0.05 for 5%,", share, 1, zero=False)
-        shift = 0.0 if prior is None else _logit(prior)
-        if max_fpr is None:
-            return cls(classes, shift, np.full(len(bands), _logit(threshold) - shift), bands)
-        return cls(classes, shift, _cuts(negatives, max_fpr, classes[0]), bands)
+        self.classes, self._bands, self._shift = classes, bands, 0.0 if prior is None else _logit(prior)
+        usual = np.full(len(bands), _logit(threshold) - self._shift)
+        self.cuts = usual if max_fpr is None else _cuts(negatives, max_fpr, classes[0])
 
     def probabilities(self, found: Assessment) -> np.ndarray:
         """Probabilities ``(n, classes)``."""
         # With the classes as rows, each step runs along a long axis.
         logits = np.array(found.logits.T, order="C")
         logits[:, found.reasons != JUDGED] = 0
-        logits[-1] += self.shift
+        logits[-1] += self._shift
         odds = np.exp(logits - logits.max(axis=0))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
     def cuts_at(self, words: np.ndarray) -> np.ndarray:
         """The cut for captions of each of these lengths."""
-        return self.cuts[np.searchsorted(self.bands[1:], words, "right")]
+        return self.cuts[np.searchsorted(self._bands[1:], words, "right")]
 
     def flagged(self, found: Assessment) -> np.ndarray:
         """Whether each row is called the second of two classes."""
@@ -156,11 +135,10 @@ class DecisionRule:
         labels = self.predictions(found)
         # Booleans and numbers get a type that allows a missing value, so that all chunks of an output agree.
         typed = labels if isinstance(self.classes[0], str) else pd.array(labels, pd.array(self.classes).dtype)
-        return pd.DataFrame(columns | {"prediction": typed, "declined_because": found.declined_because})
+        return pd.DataFrame(columns | {"prediction": typed, "declined_because": _REASON_TEXTS[found.reasons]})
 
 
-@dataclass(frozen=True)
-class MultilabelRule:
+class MultilabelRule(NamedTuple):
     """Stands in for a ``DecisionRule`` where a row may have any number of the classes, each at odds of its own."""
 
     classes: list[Any]
@@ -177,11 +155,10 @@ class MultilabelRule:
         import pandas as pd
 
         table = pd.DataFrame(self.probabilities(found), columns=[f"p_{name}" for name in self.classes])
-        return table.assign(prediction=self.predictions(found), declined_because=found.declined_because)
+        return table.assign(prediction=self.predictions(found), declined_because=_REASON_TEXTS[found.reasons])
 
 
-@dataclass(frozen=True)
-class NumberRule:
+class NumberRule(NamedTuple):
     """Stands in for a ``DecisionRule`` where the judge predicts a number: that is its assessment's only column."""
 
     target: str

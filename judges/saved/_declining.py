@@ -1,14 +1,18 @@
-"""Which captions the shipped judges decline: those without words, those not in English, and code or addresses."""
+"""What the shipped judges settle without a score.
 
+They drop marker tokens, and call a caption with a tool's stock phrase a machine's. They decline captions without
+words, those not in English, and code or addresses.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 from string import ascii_letters
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from embedstore.text._words import NUMBER, SHAPE_BITS, Words, sums_by_caption
+from embedstore.text._words import NUMBER, SHAPE_BITS, Words, split_words, sums_by_caption
 
-from ._boilerplate import StockPhrases
 from ._decisions import BOILERPLATE, CODE, JUDGED, NO_WORDS, NOT_ENGLISH
 
 # Evidence is in tenths of a unit of log-odds, for English and against all other languages together.
@@ -23,27 +27,54 @@ _MARKS = {"={}\\": 2, "<>_^@": 1, "[]|;+~": 0.5}
 _JOINING_MARKS = {"./": 1, "(": 2}
 _WORDS_FOR_A_MARK = 5
 
+_MARKER = re.compile(
+    r"""  <[|\uff5c][^<>\s]*>  # <|im_end|>
+        | </?\w*_\w*>  # <end_of_turn>
+        | </?(?:s|pad|unk|[bes]os|start|end|mask|sep|cls|img|image\ ?\d*|video|audio|caption|answer)>
+        | \[/?(?:cls|sep|pad|unk|mask|[be]os|inst|img)\]""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_KEY_SHIFT = 15  # leaves the top 16 bits of a word's id
+
+
+def without_markers(captions: Sequence[str]) -> list[str]:
+    """The captions without the special tokens of tokenisers and chat templates.
+
+    >>> without_markers(["<s>a dog<|im_end|>", "a <b>dog</b>"])
+    [' a dog ', 'a <b>dog</b>']
+    """
+    return [_MARKER.sub(" ", caption) if "<" in caption or "[" in caption else caption for caption in captions]
+
 
 class EnglishScreen:
     """Adds up each word's evidence that its caption is English.
 
-    A listed word has its own ``evidence``. Any other counts against English, so that no language needs to be known
+    A listed word has its own evidence. Any other counts against English, so that no language needs to be known
     to be declined. Names are common in English captions, and so a capitalised word counts less against it.
-    A caption with one of a tool's stock ``phrases`` is a machine's, whatever else it holds.
+    A caption with one of a tool's stock phrases, in any case and punctuation, is a machine's whatever else it holds.
     """
 
-    def __init__(self, ids: np.ndarray, evidence: np.ndarray, phrases: Sequence[str] = ()) -> None:
-        self.phrases = StockPhrases(phrases) if phrases else None
+    def __init__(self, state: Mapping[str, Any]) -> None:
         self._table = np.full(1 << (31 - SHAPE_BITS), _UNKNOWN_WORD, np.int8)
         # Where two words share a slot, the later one is kept.
-        self._table[ids >> SHAPE_BITS] = evidence
+        self._table[state["english/ids"] >> SHAPE_BITS] = state["english/evidence"]
+        phrases = split_words(state.get("boilerplate", []))
+        ends, keys, single = phrases.counts.cumsum(), phrases.ids >> _KEY_SHIFT, phrases.counts == 1
+        self._phrases = tuple(ids.tobytes() for ids in np.split(phrases.ids, ends)[:-1])
+        # Only the places are tried whose last two words could be a phrase's. Any word may precede a phrase of one.
+        self._may_end, self._may_precede, self._alone = np.zeros((3, 1 << 16), bool)
+        self._may_end[keys[ends - 1]] = self._may_precede[keys[ends[~single] - 2]] = True
+        self._alone[keys[ends[single] - 1]] = True
 
-    @classmethod
-    def restored(cls, state: Mapping[str, Any]) -> Self | None:
-        """The screen in a judge's state, if it has one."""
-        if "english/ids" not in state:
-            return None
-        return cls(state["english/ids"], state["english/evidence"], state.get("boilerplate", ()))
+    def stock_phrases(self, words: Words) -> tuple[np.ndarray, np.ndarray]:
+        """For each phrase that is found, the number of its caption and the place of its last word among all."""
+        keys, ends = words.ids >> _KEY_SHIFT, words.counts.cumsum()
+        lasts = np.flatnonzero(self._may_end.take(keys))
+        lasts = lasts[self._may_precede[keys[lasts - 1]] | self._alone[keys[lasts]]]
+        captions = ends.searchsorted(lasts, "right")
+        spans = zip((ends - words.counts)[captions].tolist(), lasts.tolist(), strict=True)
+        found = [words.ids[first : last + 1].tobytes().endswith(self._phrases) for first, last in spans]
+        return captions[found], lasts[found]
 
     def reasons(self, words: Words) -> np.ndarray:
         """Each caption's reason code, which is ``JUDGED`` if there is nothing against it."""
@@ -64,8 +95,7 @@ class EnglishScreen:
         reasons[sums_by_caption(evidence, words.counts) < _LEAST_EVIDENCE] = NOT_ENGLISH
         reasons[_code_marks(words) > 0.5 + words.counts / _WORDS_FOR_A_MARK] = CODE
         reasons[sums_by_caption(numbers.astype(np.float32), words.counts) == words.counts] = NO_WORDS
-        if self.phrases:
-            reasons[self.phrases.find(words)[0]] = BOILERPLATE
+        reasons[self.stock_phrases(words)[0]] = BOILERPLATE
         return reasons
 
 

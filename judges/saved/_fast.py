@@ -2,27 +2,22 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from embedstore._arrays.lazy import sized_slices
 from embedstore._arrays.threads import cpu_count, map_ahead
 from embedstore.text._words import WORD_IDS, Words, split_words, sums_by_caption, with_punctuation
 
 from ..classifiers._ngrams import NgramWeights, stored_words
-from ._boilerplate import without_markers
 from ._decisions import BOILERPLATE_LOG_ODDS, NO_WORDS, Assessment, log_odds_of
-from ._declining import EnglishScreen
+from ._declining import EnglishScreen, without_markers
 from ._inputs import JudgedRows
 from ._lengths import LengthCalibration
 
-if TYPE_CHECKING:
-    from ..training._calibration import Calibration
-
 # Enough to make each NumPy call worth its overhead, and few enough that a thread's arrays stay near its cache.
 _CHARACTERS_AT_ONCE = 1 << 19
-_MOST_CAPTIONS_AT_ONCE = 1 << 13
 _USUAL_LENGTH = 1000  # of the feature `words`
 
 
@@ -32,11 +27,16 @@ class FastScorer:
     runs_models = False
 
     def __init__(self, state: Mapping[str, Any]) -> None:
-        self._screen = EnglishScreen.restored(state)
+        self._screen = EnglishScreen(state) if "english/ids" in state else None
         self._weights = NgramWeights.restored(state, "judge/")
-        self._calibration = _calibration(state)
         self._reads_punctuation = state.get("punctuation", False)
         self._length = state["recipe"]["parts"][0]["identity"]["length"]
+        self._by_length = LengthCalibration(state) if "lengths/knots" in state else None
+        if not self._by_length:
+            from ..classifiers._base import section
+            from ..training._calibration import Calibration  # only a judge that `train` made waits for SciPy
+
+            self._calibration = Calibration.restored(section("calibration", state))
 
     @staticmethod
     def suits(state: Mapping[str, Any]) -> bool:
@@ -48,24 +48,23 @@ class FastScorer:
         if rows.captions is None:
             [X] = rows.values(np.arange(rows.n_rows), None)
             return Assessment.joined([self._of_ids(ids, counts, counts) for ids, counts in stored_words(X)])
-        pieces = list(_pieces(rows.captions))
-        work = partial(self._of_captions, rows)
-        if len(pieces) == 1 or _threads() == 1:
-            return Assessment.joined(list(map(work, pieces)))
-        return Assessment.joined(list(map_ahead(work, pieces, _threads())))
+        if len(pieces := _pieces(rows.captions)) == 1 or _threads() == 1:
+            return Assessment.joined([self._of_captions(piece) for piece in pieces])
+        return Assessment.joined(list(map_ahead(self._of_captions, pieces, _threads())))
 
     def word_effects(
         self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
     ) -> Iterator[tuple[list[str], np.ndarray]]:
-        for piece in _pieces(captions):
+        """Each caption's words as it spaces them, and their exact shares of its log-odds."""
+        for piece in _pieces(without_markers(captions) if self._screen else captions):
             spaced = [caption.split() for caption in piece]
             words = split_words(piece)
             ids, counts, sizes = self._tokens(words)
             slopes = np.repeat(self._slopes(self._weights.scores(ids, counts), words.counts), counts, axis=0)
             effects = sums_by_caption((self._weights.shares(ids, counts) * slopes).sum(axis=1), sizes)
-            if self._screen and self._screen.phrases:
+            if self._screen:
                 # Boilerplate alone decides, and its last word stands for it.
-                stock, lasts = self._screen.phrases.find(words)
+                stock, lasts = self._screen.stock_phrases(words)
                 effects[np.isin(np.repeat(np.arange(len(piece)), words.counts), stock)] = 0
                 np.add.at(effects, lasts, BOILERPLATE_LOG_ODDS / np.bincount(stock)[stock])
             # "close-up" is one word to a reader and two to the judge.
@@ -94,15 +93,15 @@ class FastScorer:
         return found if counts.all() else found.screened((counts == 0).astype(np.uint8) * np.uint8(NO_WORDS))
 
     def _logits(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        if isinstance(self._calibration, LengthCalibration):
-            return self._calibration.logits(scores, counts)
+        if self._by_length:
+            return self._by_length.logits(scores, counts)
         return self._calibration.logits(scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def _slopes(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """What a unit of each score adds to each caption's log-odds. Only the score that decides adds anything."""
         rows, slopes = np.arange(len(scores)), np.zeros(scores.shape)
-        if isinstance(self._calibration, LengthCalibration):
-            own, offsets = self._calibration.lines(counts)
+        if self._by_length:
+            own, offsets = self._by_length.lines(counts)
             deciding = (own * scores + offsets).argmax(axis=1)
             slopes[rows, deciding] = own[rows, deciding]
             return slopes
@@ -117,24 +116,9 @@ class FastScorer:
         return slopes
 
 
-def _calibration(state: Mapping[str, Any]) -> "LengthCalibration | Calibration":
-    if "lengths/knots" in state:
-        return LengthCalibration.restored(state)
-    from ..classifiers._base import section
-    from ..training._calibration import Calibration  # only a judge that `train` made waits for SciPy
-
-    return Calibration.restored(section("calibration", state))
-
-
-def _pieces(captions: Sequence[str]) -> Iterator[Sequence[str]]:
-    """Runs of captions with about ``_CHARACTERS_AT_ONCE`` characters each, going by a sample of every run."""
-    start = 0
-    while start < len(captions):
-        sample = captions[start : start + _MOST_CAPTIONS_AT_ONCE : 64]
-        mean_length = sum(map(len, sample)) // len(sample)
-        size = min(_CHARACTERS_AT_ONCE // (mean_length + 1) + 1, _MOST_CAPTIONS_AT_ONCE)
-        yield captions[start : start + size]
-        start += size
+def _pieces(captions: Sequence[str]) -> list[Sequence[str]]:
+    lengths = np.fromiter(map(len, captions), np.int64, len(captions))
+    return [captions[rows] for rows in sized_slices(lengths, _CHARACTERS_AT_ONCE)]
 
 
 def _threads() -> int:

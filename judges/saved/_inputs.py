@@ -74,9 +74,7 @@ class RowReader:
                 "embedstore.read_table(path) for a table, or captions in a list."
             )
         if isinstance(X, str | list) and (captions := _captions([X] if isinstance(X, str) else X)) is not None:
-            return JudgedRows(
-                len(captions), captions, lambda *asked: self._encoded(self._table(captions), images, *asked)
-            )
+            return JudgedRows(len(captions), captions, partial(self._encoded, captions, images))
         from embedstore import Store
         from embedstore.job._encoding import as_table
         from embedstore.photos._photos import are_photos
@@ -90,39 +88,39 @@ class RowReader:
             X = as_table(X)
         if isinstance(X, Table):
             return JudgedRows(len(X.rows), self._caption_column(X.rows), partial(self._encoded, X, images))
-        if not isinstance(X, list | LazyFeature) and (cells := _cells(X)) is not None:
-            return self.read(cells, images)
+        is_column = getattr(X, "ndim", 1) == 1 and isinstance(X, Iterable)
+        if is_column and not isinstance(X, list | LazyFeature | Set | Mapping | bytes):
+            # These are the methods of Arrow, of polars and pandas, and of NumPy.
+            to_list = [getattr(X, name) for name in ("to_pylist", "to_list", "tolist") if hasattr(X, name)]
+            return self.read(to_list[0]() if to_list else list(X), images)
         if not (values := X if isinstance(X, LazyFeature) else np.asarray(X)).ndim:
             raise InputError(f"Give captions in a list, a DataFrame, a store or an array; not {type(X).__name__}.")
         return JudgedRows(len(values), None, lambda numbers, _: [self._checked(as_lazy(values)).take(numbers)])
 
     def stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame) -> JudgedRows:
         """Some rows of a store, whose columns are ``own``."""
-        return JudgedRows(
-            len(own), self._caption_column(own), lambda some, _: [self.recipe.read(store).take(rows[some])]
-        )
+        captions = self._caption_column(own)
+        return JudgedRows(len(own), captions, lambda some, _: [self.recipe.read(store).take(rows[some])])
 
     def _caption_column(self, rows: pd.DataFrame) -> list[str] | None:
         from embedstore.table._table import as_text
 
         return as_text(rows["caption"]).tolist() if "caption" in rows and "caption" in self.recipe.columns else None
 
-    def _table(self, texts: list[str]) -> Table:
-        """Texts are captions, or the names of photos for a judge that reads nothing else."""
-        import pandas as pd
-
-        from embedstore.job._encoding import as_table
-
-        column = "image" if self.recipe.columns == ("image",) else "caption"
-        return as_table(pd.DataFrame({column: list(map(without_surrogates, texts))}))
-
     @cached_property
     def _encoder(self) -> RecipeEncoder:
         return self.recipe.encoder(self._device, state=self._state)
 
     def _encoded(
-        self, table: Table, images: Folders, numbers: np.ndarray, captions: Sequence[str] | None
+        self, table: Table | list[str], images: Folders, numbers: np.ndarray, captions: Sequence[str] | None
     ) -> Iterator[LazyFeature]:
+        import pandas as pd
+
+        from embedstore.job._encoding import as_table
+
+        if isinstance(table, list):  # of captions, or of the names of photos for a judge that reads nothing else
+            column = "image" if self.recipe.columns == ("image",) else "caption"
+            table = as_table(pd.DataFrame({column: list(map(without_surrogates, table))}))
         for chunk in row_slices(len(numbers), self.chunk_rows):
             own = numbers[chunk]
             rows = table.rows.iloc[own].reset_index(drop=True)
@@ -152,16 +150,6 @@ def _holds_values(frame: pd.DataFrame) -> bool:
     return not {"caption", "image"} & set(frame) and all(dtype.kind in "biuf" for dtype in frame.dtypes)
 
 
-def _cells(X: Any) -> list[Any] | None:
-    """A column of any library, or any other sequence, as a list."""
-    if getattr(X, "ndim", 1) != 1 or not isinstance(X, Iterable) or isinstance(X, Set | Mapping | bytes):
-        return None
-    for method in ("to_pylist", "to_list", "tolist"):  # of Arrow; of polars and pandas; of NumPy
-        if hasattr(X, method):
-            return getattr(X, method)()
-    return list(X)
-
-
 def _captions(cells: list[Any]) -> list[str] | None:
     """The cells as strings, if they are captions. Missing ones become blank."""
     kinds = set(map(type, cells))
@@ -169,13 +157,9 @@ def _captions(cells: list[Any]) -> list[str] | None:
         return cells
     if not any(issubclass(kind, str | None) for kind in kinds):
         return None
-    return [cell if isinstance(cell, str) else _blank(row, cell) for row, cell in enumerate(cells)]
-
-
-def _blank(row: int, cell: Any) -> str:
-    """The empty caption that a missing cell stands for."""
     import pandas as pd
 
-    if pd.isna(cell) is not True:
-        raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
-    return ""
+    for row, cell in enumerate(cells):
+        if not isinstance(cell, str) and pd.isna(cell) is not True:
+            raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
+    return [cell if isinstance(cell, str) else "" for cell in cells]

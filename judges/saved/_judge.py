@@ -10,10 +10,10 @@ import hashlib
 import os
 import pickle
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
@@ -21,11 +21,10 @@ from embedstore import InputError
 
 from .. import shipped
 from ._archive import damaged, read_archive, write_archive
-from ._boilerplate import without_markers
 from ._decisions import JUDGED, Assessment, DecisionRule, MultilabelRule, NumberRule, Rule, declined_note, least_rate
 from ._fast import FastScorer
-from ._inputs import JudgedRows, RowReader
-from ._lengths import caught_shares
+from ._inputs import RowReader
+from ._lengths import caught_share
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,20 +47,6 @@ _WORDS_SHOWN = 10
 _FAST_ROWS_AT_ONCE = 1 << 16
 
 
-class Scorer(Protocol):
-    """What scores a judge's rows. ``FastScorer`` reads their captions itself, and ``FeatureScorer`` their feature."""
-
-    runs_models: bool
-
-    def assess(self, rows: JudgedRows) -> Assessment:
-        """Judge one or more rows."""
-
-    def word_effects(
-        self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
-    ) -> Iterator[tuple[list[str], np.ndarray]]:
-        """For the rows of these numbers and captions, the words as each spaces them, and their effects."""
-
-
 class SavedJudge:
     """A trained and calibrated judge, with the recipe of its feature. :func:`train` and :func:`load` return one.
 
@@ -80,8 +65,8 @@ class SavedJudge:
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, in the order of ``predict_proba``'s columns: sorted, but ``machine`` is the second of two.
-        They have the type that the target had. A ``ridge`` judge has none.
+        The labels, in the order of ``predict_proba``'s columns: sorted, and of the target's type. A ``ridge`` judge has
+        none. In a file of format 1 or 2, ``machine`` is the second of two even where it sorts first.
     positive : str, bool, number or None
         The class that ``prior`` and ``max_fpr`` mean.
     feature : str
@@ -107,11 +92,15 @@ class SavedJudge:
         self._state, self._device = state, device
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
         self._reader = RowReader(state, device)
-        self._scorer = _scorer(state, self._reader, classifier)
+        if FastScorer.suits(state):
+            self._scorer: FastScorer | FeatureScorer = FastScorer(state)
+        else:
+            from ._scoring import FeatureScorer
+
+            self._scorer = FeatureScorer(state, self.recipe.n_columns, classifier)
         classes, self.feature = state["classes"], state["recipe"]["feature"]
         # The state has the positive class second, and scikit-learn's scorers take the classes to be sorted.
-        reorder = len(classes) == 2 and classes[1] != "machine"
-        self._order = np.argsort(classes) if reorder else np.arange(len(classes))
+        self._order = np.argsort(classes) if len(classes) == 2 and "positive" in state else np.arange(len(classes))
         self.classes_ = np.array(classes)[self._order]
         self.positive = state.get("positive", classes[1] if len(classes) == 2 else None)
         self.training, self.declines = state["training"], "english/ids" in state
@@ -194,7 +183,7 @@ class SavedJudge:
             raise InputError(f"explain takes one caption, not {type(caption).__name__}.")
         self.require_words()
         X = [caption] if image is None else pd.DataFrame({"image": [os.path.expanduser(image)], "caption": ""})
-        [(words, effects)] = self._word_effects(self._reader.read(X, None), np.arange(1), [caption])
+        [(words, effects)] = self._scorer.word_effects(self._reader.read(X, None), np.arange(1), [caption])
         return pd.DataFrame({"word": words, "effect": effects})
 
     def rules(self) -> str:
@@ -260,11 +249,9 @@ class SavedJudge:
     ) -> Assessment:
         """The logits, length and reason for declining of each row. With ``warn``, declined rows get a warning."""
         if isinstance(images, Real):
-            raise InputError(
-                f"The second argument is the photos' folder. Write `prior={images}` or `max_fpr={images}`."
-            )
-        rows = self._reader.read(X, images)._replace(rescore=rescore)
-        found = self._scorer.assess(rows) if rows.n_rows else Assessment.blank(0, len(self.classes_))
+            raise InputError(f"The second argument is for photos. Write `prior={images}` or `max_fpr={images}`.")
+        rows = self._reader.read(X, images)
+        found = self._scorer.assess(rows) if rows.n_rows else Assessment.of(np.empty((0, len(self.classes_) or 1)))
         if warn and found.reasons.any():
             warnings.warn(declined_note(found.reason_counts), stacklevel=3)
         return found
@@ -276,21 +263,25 @@ class SavedJudge:
     def rule(self, prior: float | None = None, max_fpr: float | None = None) -> Rule:
         """What turns assessments into verdicts. The parameters are those of :meth:`predict`."""
         state, classes = self._state, self._state["classes"]
-        if prior is not None or max_fpr is not None:
-            self._require_positive("`max_fpr`" if prior is None else "`prior`")
+        has_positive = len(classes) == 2 and self.positive is not None and not state.get("multilabel")
+        if (prior is not None or max_fpr is not None) and not has_positive:
+            raise InputError(
+                f"{'`max_fpr`' if prior is None else '`prior`'} is for a judge of two classes that knows which of them "
+                f"is `positive`, and this one predicts {', '.join(map(str, classes)) or 'a number'}. "
+                "Drop it, or train such a judge."
+            )
         if not classes:
             return NumberRule(self.training["target"])
         if state.get("multilabel"):
             return MultilabelRule(classes)
         negatives = np.split(state["negatives"], np.cumsum(state.get("negatives/counts", []), dtype=int)[:-1])
-        bands = state.get("negatives/bands", (0,))
-        return DecisionRule.of(classes, state["threshold"], negatives, prior, max_fpr, bands)
+        return DecisionRule(classes, state["threshold"], negatives, prior, max_fpr, state.get("negatives/bands", [0]))
 
     def expected_catch(self, rule: DecisionRule, words: np.ndarray) -> np.ndarray:
         """For captions of each of these lengths, the share of the second class's that ``rule`` can expect to flag."""
         if left_out := self.training.get("left_out"):
-            by_band = caught_shares(left_out, rule.cuts_at(left_out["bands"]))
-            return by_band[np.searchsorted(left_out["bands"][1:], words, "right")]
+            by_band = [caught_share(left_out, band, cut) for band, cut in enumerate(rule.cuts_at(left_out["bands"]))]
+            return np.take(by_band, np.searchsorted(left_out["bands"][1:], words, "right"))
         # Calibrated odds say how many rows of the second class there are for each of the first, at that score.
         negatives = self._state["negatives"]
         missed = np.append(0, np.exp(negatives.clip(max=50)).cumsum()) / len(negatives)
@@ -300,23 +291,50 @@ class SavedJudge:
         """A cell for each row, with its strongest words as in ``sitting +1.20; a -0.41``. A declined row's is empty."""
         rows, cells = self._reader.read(table, images), np.full(len(table.rows), "", object)
         if rows.captions and len(judged := np.flatnonzero(found.reasons == JUDGED)):
-            explained = self._word_effects(rows, judged, [rows.captions[row] for row in judged])
-            cells[judged] = [_strongest(*row) for row in explained]
+            explained = self._scorer.word_effects(rows, judged, [rows.captions[row] for row in judged])
+            for row, (words, effects) in zip(judged, explained, strict=True):
+                strongest = np.argsort(-np.abs(effects), kind="stable")[:_WORDS_SHOWN]
+                cells[row] = "; ".join(f"{words[place]} {effects[place]:+z.2f}" for place in strongest)
         return cells
 
     def require_words(self) -> None:
         """Refuse to explain a judge that does not encode captions."""
-        if not self.recipe.encodable:
+        if not self.recipe.encodable or "caption" not in self.columns:
+            cause = "reads no caption" if self.recipe.encodable else "cannot be computed here"
             raise InputError(
-                f"An explanation encodes each caption again, and '{self.feature}' cannot be computed here. "
-                "Train on a feature that `embed` made, with `pca` in place of a stored projection."
+                f"An explanation encodes each caption again, and '{self.feature}' {cause}. "
+                "Train on a text feature that `embed` made, with `pca` in place of a stored projection."
             )
-        if "caption" not in self.columns:
-            raise InputError(f"'{self.feature}' reads no caption, so no word moves it. Use a text judge.")
 
     def __str__(self) -> str:
-        rules = f"\n\n{self.rules()}" if self._state["judge"] == "tree" else ""
-        return _summary(self._state) + rules
+        """What ``train`` prints: the judge, what it was trained on, and how it did on held-out groups."""
+        state, record, classes = self._state, self.training, self._state["classes"]
+        figures = record["held_out"]
+        pca = f", reduced to {len(state['pca/axes']):,} components" if "pca/axes" in state else ""
+        counts = ", ".join(f"{n:,} {name}" for name, n in record["classes"].items()) or f"of '{record['target']}'"
+        if classes:
+            scores = f"balanced accuracy {figures['balanced_accuracy']:.1%}, AUROC {figures['auroc']:.3f}"
+        else:
+            names = {"r2": "R²", "mae": "mean absolute error", "spearman": "Spearman"}
+            scores = ", ".join(f"{names[key]} {figures[key]:,.4g}" for key in names if figures[key] is not None)
+        groups = f"{record['n_groups']:,} groups by {record['group']}"
+        lines = [
+            f"Judge:      {state['judge']} on {self.feature}{pca}",
+            f"Trained on: {record['n_rows']:,} rows ({counts}), in {groups}",
+            f"Held out:   {scores}",
+        ]
+        if len(state["negatives"]):
+            first, second = classes
+            lines += [
+                f"            {figures['false_positive_rate']:.1%} of {first} rows called {second}, "
+                f"{figures['false_negative_rate']:.1%} of {second} rows called {first}",
+                f"            enough {first} rows for `max_fpr={least_rate(len(state['negatives'])):g}` or more",
+            ]
+        if record["approximate"]:
+            lines.append("The fit is approximate: an exact one takes more `memory`.")
+        if not record["converged"]:
+            lines.append("The judge reached its limit of iterations before converging.")
+        return "\n".join(lines + record["notes"]) + (f"\n\n{self.rules()}" if state["judge"] == "tree" else "")
 
     def __repr__(self) -> str:
         return f"<saved judge: {self._state['judge']} on {self.feature}; {', '.join(map(str, self.classes_))}>"
@@ -324,6 +342,8 @@ class SavedJudge:
     def __sklearn_tags__(self) -> Tags:
         from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
+        if len(self.classes_) == 2 and self.classes_[0] > self.classes_[1]:
+            raise InputError("scikit-learn would misread this older judge, whose classes are unsorted. Train it again.")
         if len(self.classes_):
             return Tags("classifier", TargetTags(required=False), classifier_tags=ClassifierTags())
         return Tags("regressor", TargetTags(required=False), regressor_tags=RegressorTags())
@@ -331,24 +351,6 @@ class SavedJudge:
     def __reduce__(self) -> tuple[type, tuple[State, str, Estimator | None]]:
         """Pickle the state, and leave any loaded encoders behind."""
         return SavedJudge, (self._state, self._device, self._unsavable)
-
-    def _word_effects(
-        self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
-    ) -> Iterator[tuple[list[str], np.ndarray]]:
-        return self._scorer.word_effects(rows, numbers, without_markers(captions) if self.declines else captions)
-
-    def _require_positive(self, argument: str) -> None:
-        n_classes, target = len(self.classes_), self.training["target"]
-        if n_classes != 2 or self._state.get("multilabel"):
-            own = f"has {n_classes}" if n_classes else f"predicts '{target}' as a number"
-            own = "gives each row several labels" if self._state.get("multilabel") else own
-            raise InputError(f"{argument} is for a judge of two classes, and this one {own}. Drop it.")
-        if self.positive is None:
-            first, second = self.classes_
-            raise InputError(
-                f"{argument} is about one class, and nothing says whether that is '{first}' or '{second}'. "
-                "Train the judge again with `positive`, to name it."
-            )
 
 
 def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") -> SavedJudge:
@@ -387,47 +389,3 @@ def load(path: str | os.PathLike[str] | None = None, *, device: str = "auto") ->
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise damaged(file, error) from None
     return judge
-
-
-def _scorer(state: State, reader: RowReader, classifier: Estimator | None) -> Scorer:
-    if FastScorer.suits(state):
-        return FastScorer(state)
-    from ._scoring import FeatureScorer
-
-    return FeatureScorer(state, reader.recipe.n_columns, classifier)
-
-
-def _strongest(words: list[str], effects: np.ndarray) -> str:
-    """The words with the largest effects, as one cell of a table."""
-    order = np.argsort(-np.abs(effects), kind="stable")[:_WORDS_SHOWN]
-    return "; ".join(f"{words[place]} {effects[place]:+z.2f}" for place in order)
-
-
-def _summary(state: State) -> str:
-    """What ``train`` prints: the judge, what it was trained on, and how it did on held-out groups."""
-    record, classes = state["training"], state["classes"]
-    figures = record["held_out"]
-    pca = f", reduced to {len(state['pca/axes']):,} components" if "pca/axes" in state else ""
-    counts = ", ".join(f"{count:,} {name}" for name, count in record["classes"].items()) or f"of '{record['target']}'"
-    if classes:
-        scores = f"balanced accuracy {figures['balanced_accuracy']:.1%}, AUROC {figures['auroc']:.3f}"
-    else:
-        names = {"r2": "R²", "mae": "mean absolute error", "spearman": "Spearman"}
-        scores = ", ".join(f"{text} {figures[name]:,.4g}" for name, text in names.items() if figures[name] is not None)
-    lines = [
-        f"Judge:      {state['judge']} on {state['recipe']['feature']}{pca}",
-        f"Trained on: {record['n_rows']:,} rows ({counts}), in {record['n_groups']:,} groups by {record['group']}",
-        f"Held out:   {scores}",
-    ]
-    if len(state["negatives"]):
-        first, second = classes
-        lines += [
-            f"            {figures['false_positive_rate']:.1%} of {first} rows called {second}, "
-            f"{figures['false_negative_rate']:.1%} of {second} rows called {first}",
-            f"            enough {first} rows for `max_fpr={least_rate(len(state['negatives'])):g}` or more",
-        ]
-    if record["approximate"]:
-        lines.append("The fit is approximate: an exact one takes more `memory`.")
-    if not record["converged"]:
-        lines.append("The judge reached its limit of iterations before converging.")
-    return "\n".join(lines + record["notes"])

@@ -1,30 +1,26 @@
 """What depends on a caption's length in a shipped judge: its calibration, and how often it errs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
 class LengthCalibration:
     """A line for each of a judge's scores and each length. The log-odds of ``machine`` are the highest line's.
 
     There is a score for each kind of machine, because captioners write more plainly than people, and chat models
-    more richly. ``slopes`` and ``offsets`` are ``(len(knots), n_scores)``, and are interpolated between the knots'
+    more richly. The state's slopes and offsets are ``(n_knots, n_scores)``, and are interpolated between the knots'
     numbers of words, on a logarithmic scale.
     """
 
-    knots: np.ndarray
-    slopes: np.ndarray
-    offsets: np.ndarray
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        shares = knot_shares(state["lengths/knots"], np.arange(state["lengths/knots"][-1] + 1))
+        self._slopes, self._offsets = shares @ state["lengths/slopes"], shares @ state["lengths/offsets"]
 
     def lines(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slopes and the offsets ``(n, n_scores)`` for captions of these lengths."""
-        slopes, offsets = self._by_length
-        return slopes.take(words, axis=0, mode="clip"), offsets.take(words, axis=0, mode="clip")
+        return self._slopes.take(words, axis=0, mode="clip"), self._offsets.take(words, axis=0, mode="clip")
 
     def logits(self, scores: np.ndarray, words: np.ndarray) -> np.ndarray:
         """Logits ``(n, 2)`` at even odds, from scores ``(n, n_scores)``. Those of ``human`` are 0."""
@@ -32,18 +28,6 @@ class LengthCalibration:
         logits = np.zeros((len(scores), 2))
         logits[:, 1] = np.ascontiguousarray((slopes * scores + offsets).T).max(axis=0)
         return logits
-
-    def state(self) -> dict[str, Any]:
-        return {"lengths/knots": self.knots, "lengths/slopes": self.slopes, "lengths/offsets": self.offsets}
-
-    @classmethod
-    def restored(cls, state: Mapping[str, Any]) -> Self:
-        return cls(state["lengths/knots"], state["lengths/slopes"], state["lengths/offsets"])
-
-    @cached_property
-    def _by_length(self) -> tuple[np.ndarray, np.ndarray]:
-        shares = knot_shares(self.knots, np.arange(self.knots[-1] + 1))
-        return shares @ self.slopes, shares @ self.offsets
 
 
 def knot_shares(knots: np.ndarray, words: np.ndarray) -> np.ndarray:
@@ -59,17 +43,14 @@ def left_out_writers(left_out: Mapping[str, Any], label: str, band: int) -> list
     return [writer for writer in own if writer["band"] == nearest]
 
 
-def caught_shares(left_out: Mapping[str, Any], cuts: np.ndarray) -> np.ndarray:
-    """For each band, the share of left-out machines' captions whose log-odds are above that band's cut.
+def caught_share(left_out: Mapping[str, Any], band: int, cut: float) -> float:
+    """The share of left-out machines' captions in this band whose log-odds are above ``cut``.
 
     A writer counts as the root of its number of captions, so that neither the largest nor the smallest decide.
     """
-    shares = []
-    for band, cut in enumerate(cuts):
-        histograms = np.array([writer["histogram"] for writer in left_out_writers(left_out, "machine", band)])
-        below = (histograms.cumsum(axis=1) / np.sqrt(histograms.sum(axis=1, keepdims=True))).sum(axis=0)
-        shares.append(1 - np.interp(cut, left_out["edges"], below[:-1] / below[-1]))
-    return np.array(shares)
+    histograms = np.array([writer["histogram"] for writer in left_out_writers(left_out, "machine", band)])
+    below = (histograms.cumsum(axis=1) / np.sqrt(histograms.sum(axis=1, keepdims=True))).sum(axis=0)
+    return 1 - np.interp(cut, left_out["edges"], below[:-1] / below[-1])
 
 
 def error_rates(left_out: Mapping[str, Any], words: np.ndarray) -> dict[str, dict[str, float]]:

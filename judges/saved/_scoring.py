@@ -1,20 +1,19 @@
 """Scoring rows by their feature's values, and explaining a verdict by leaving out each word."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from embedstore._arrays.lazy import LazyFeature, row_slices
+from embedstore._arrays.lazy import LazyFeature, row_slices, sized_slices
 from embedstore._arrays.products import project
 from embedstore.text._captions import normalise
 from embedstore.text._words import split_words
 
 from ..classifiers._base import Estimator, State
 from ..training._pipeline import Pipeline
-from ._boilerplate import without_markers
 from ._decisions import BOILERPLATE, JUDGED, NO_WORDS, Assessment, log_odds_of
-from ._declining import EnglishScreen
+from ._declining import EnglishScreen, without_markers
 from ._inputs import JudgedRows
 from ._lengths import LengthCalibration
 
@@ -29,10 +28,10 @@ class FeatureScorer:
     runs_models = True
 
     def __init__(self, state: State, n_columns: int, classifier: Estimator | None) -> None:
-        self._screen, self._n_classes = EnglishScreen.restored(state), len(state["classes"])
-        self._competing = self._n_classes and not state.get("multilabel")
+        self._screen = EnglishScreen(state) if "english/ids" in state else None
+        self._n_classes, self._competing = len(state["classes"]), state["classes"] and not state.get("multilabel")
         if "lengths/knots" in state:
-            self._model = LinearByLength(state).assess
+            self._model: Callable[[LazyFeature], Assessment] = partial(_by_length, state, LengthCalibration(state))
         else:
             pipeline = Pipeline.restored(state, n_columns, state["classes"], classifier)
             self._model = lambda X: Assessment.of(pipeline.logits(X))
@@ -41,7 +40,7 @@ class FeatureScorer:
         if rows.captions is None:
             return self._assess(rows, np.arange(rows.n_rows), None)
         captions = without_markers(rows.captions) if self._screen else rows.captions
-        found, reasons = Assessment.blank(rows.n_rows, self._n_classes), self._reasons(captions)
+        found, reasons = Assessment.of(np.zeros((rows.n_rows, self._n_classes or 1))), self._reasons(captions)
         if len(judged := np.flatnonzero(reasons == JUDGED)):
             own = self._assess(rows, judged, [captions[row] for row in judged])
             found.logits[judged], found.words[judged] = own.logits, own.words
@@ -51,21 +50,20 @@ class FeatureScorer:
     def word_effects(
         self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
     ) -> Iterator[tuple[list[str], np.ndarray]]:
+        """For the rows of these numbers and captions, the words as each spaces them, and their effects."""
+        captions = without_markers(captions) if self._screen else captions
         sizes = np.array([len(caption) * min(len(caption.split()), _MOST_WORDS) for caption in captions])
-        batches = np.cumsum(sizes) // _CHARACTERS_AT_ONCE
-        for batch in np.split(np.arange(len(captions)), np.flatnonzero(np.diff(batches)) + 1):
-            variants = [_variants(captions[row]) for row in batch]
+        for batch in sized_slices(sizes, _CHARACTERS_AT_ONCE):
+            variants = [_variants(caption) for caption in captions[batch]]
             counts, texts = [len(own) for own in variants], [text for own in variants for text in own]
             found, reasons = self._assess(rows, np.repeat(numbers[batch], counts), texts), self._reasons(texts)
             logits = found.screened(np.where(reasons == BOILERPLATE, BOILERPLATE, JUDGED)).logits
             if self._n_classes:
                 logits[reasons == NO_WORDS] = 0  # without its only word, a caption is at even odds
-            for row, own in zip(batch, np.split(logits, np.cumsum(counts)[:-1]), strict=True):
-                likeliest = own[0].argmax()
-                odds = (
-                    log_odds_of(own, 1 if self._n_classes == 2 else likeliest) if self._competing else own[:, likeliest]
-                )
-                yield captions[row].split()[:_MOST_WORDS], odds[0] - odds[1:]
+            for caption, own in zip(captions[batch], np.split(logits, np.cumsum(counts)[:-1]), strict=True):
+                chosen = 1 if self._competing and self._n_classes == 2 else own[0].argmax()
+                odds = log_odds_of(own, chosen) if self._competing else own[:, chosen]
+                yield caption.split()[:_MOST_WORDS], odds[0] - odds[1:]
 
     def _assess(self, rows: JudgedRows, numbers: np.ndarray, captions: list[str] | None) -> Assessment:
         return Assessment.joined([self._model(X) for X in rows.values(numbers, captions)])
@@ -77,22 +75,14 @@ class FeatureScorer:
         return np.concatenate([self._screen.reasons(split_words(captions[piece])) for piece in pieces])
 
 
-class LinearByLength:
+def _by_length(state: State, calibration: LengthCalibration, X: LazyFeature) -> Assessment:
     """The heavy shipped judge's model: linear scores of a feature, calibrated by a length that one column gives.
 
     That column is the logarithm of the caption's number of tokens, so an array is judged just as its captions are.
     """
-
-    def __init__(self, state: Mapping[str, Any]) -> None:
-        self._axes, self._intercepts = state["judge/axes"], state["judge/intercepts"]
-        self._calibration = LengthCalibration.restored(state)
-        self._tokens_per_word = state["lengths/tokens_per_word"]
-        self._length_axis = np.eye(1, self._axes.shape[1], state["lengths/column"])
-
-    def assess(self, X: LazyFeature) -> Assessment:
-        outputs = project(X, np.vstack([self._axes, self._length_axis]))
-        words = np.rint(np.exp(outputs[:, -1].clip(0, 20)) / self._tokens_per_word).astype(np.int64)
-        return Assessment.of(self._calibration.logits(outputs[:, :-1] + self._intercepts, words), words)
+    outputs = project(X, np.vstack([state["judge/axes"], np.eye(1, X.n_columns, state["lengths/column"])]))
+    words = np.rint(np.exp(outputs[:, -1].clip(0, 20)) / state["lengths/tokens_per_word"]).astype(np.int64)
+    return Assessment.of(calibration.logits(outputs[:, :-1] + state["judge/intercepts"], words), words)
 
 
 def _variants(caption: str) -> list[str]:

@@ -16,6 +16,7 @@ from embedstore.text._words import WORD_IDS, split_words, with_punctuation
 from judges.classifiers._base import State, nested
 from judges.classifiers._fast import NgramCounts
 from judges.classifiers._ngrams import N_KINDS, N_SLOTS, PART_STARTS, REPEAT, NgramWeights, distinct_slots
+from judges.saved._lengths import LengthCalibration
 
 from .captions import rivals, training_weights
 from .left_out import Role, calibration, error_state, left_out_scores, rounded
@@ -43,14 +44,14 @@ def fast_state(texts: pd.DataFrame) -> tuple[State, dict[str, Any]]:
     scores = left_out_scores(texts, scores_of)
     texts = texts.assign(words=split_words(texts["caption"].tolist()).counts)
     lines = calibration(texts, scores, _ROLES)
-    errors, record = error_state(texts, lines.logits(scores, texts["words"].to_numpy())[:, 1])
+    errors, record = error_state(texts, LengthCalibration(lines).logits(scores, texts["words"].to_numpy())[:, 1])
 
     whole = tables[-1]  # which scored the texts for measuring, and so learned from all the others
     table = NgramWeights(whole.slots, rounded(whole.weights @ _MIX), whole.intercepts @ _MIX, whole.unlisted @ _MIX)
     identity = {"feature": "words", "ids": WORD_IDS, "length": 1000, "normalisation": NORMALISATION}
     recipe = Recipe("words", ["words"], [Part("words", [1000], identity)])
     model = {"recipe": recipe.to_json(), "judge": "fast", "punctuation": True, **nested("judge", table.state())}
-    return model | lines.state() | errors, record
+    return model | lines | errors, record
 
 
 def regressions(texts: pd.DataFrame) -> NgramWeights:

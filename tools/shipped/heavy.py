@@ -21,6 +21,7 @@ from embedstore._recipe import Recipe
 from embedstore.text._captions import normalise
 from judges.classifiers._base import State
 from judges.saved._archive import read_archive
+from judges.saved._lengths import LengthCalibration
 
 from .captions import OLDER_SETS, rivals, training_weights
 from .left_out import Role, calibration, error_state, left_out_scores
@@ -86,7 +87,7 @@ def heavy_state(texts: pd.DataFrame, embedded: Embedder) -> tuple[State, dict[st
     tokens_per_word = tokens[short].sum() / texts["words"][short].sum()
     texts = texts[known]
     lines = calibration(texts, scores, _ROLES)
-    errors, record = error_state(texts, lines.logits(scores, texts["words"].to_numpy())[:, 1])
+    errors, record = error_state(texts, LengthCalibration(lines).logits(scores, texts["words"].to_numpy())[:, 1])
     whole = axes((terms.texts["use"] == "ship").to_numpy())
     model = {
         "recipe": coco["recipe"],
@@ -96,7 +97,7 @@ def heavy_state(texts: pd.DataFrame, embedded: Embedder) -> tuple[State, dict[st
         "lengths/column": names.index(_LENGTH_COLUMN),
         "lengths/tokens_per_word": float(tokens_per_word),
     }
-    return model | lines.state() | errors, record
+    return model | lines | errors, record
 
 
 class Terms:

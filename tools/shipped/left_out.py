@@ -9,7 +9,7 @@ from scipy.optimize import Bounds, minimize
 from scipy.special import expit
 
 from judges.evaluation._metrics import measure
-from judges.saved._lengths import LengthCalibration, knot_shares
+from judges.saved._lengths import knot_shares
 
 from .captions import LONG, rivals, training_weights
 
@@ -57,8 +57,8 @@ def left_out_scores(texts: pd.DataFrame, scores_of: Callable[[np.ndarray, np.nda
     return scores[np.argsort(np.argsort(folds, kind="stable"))]
 
 
-def calibration(texts: pd.DataFrame, scores: np.ndarray, roles: Sequence[Role]) -> LengthCalibration:
-    """A line for each score and length, learned from the shippable texts."""
+def calibration(texts: pd.DataFrame, scores: np.ndarray, roles: Sequence[Role]) -> dict[str, np.ndarray]:
+    """The entries of a ``LengthCalibration``: a line for each score and length, learned from the shippable texts."""
     knots = np.concatenate(list(_KNOTS.values()))
     slopes, offsets = np.zeros((len(knots), scores.shape[1])), np.full((len(knots), scores.shape[1]), float(_SILENT))
     for column, kind, long, odds, steepness in roles:
@@ -67,7 +67,7 @@ def calibration(texts: pd.DataFrame, scores: np.ndarray, roles: Sequence[Role]) 
         slopes[own, column], offsets[own, column] = _lines(texts[rows], scores[rows, column], _KNOTS[long])
         slopes[own, column] *= steepness
         offsets[own, column] += np.log(odds)
-    return LengthCalibration(knots, slopes, offsets)
+    return {"lengths/knots": knots, "lengths/slopes": slopes, "lengths/offsets": offsets}
 
 
 def _lines(texts: pd.DataFrame, scores: np.ndarray, knots: np.ndarray) -> np.ndarray:

@@ -67,7 +67,9 @@ def test_photos_in_memory_are_judged_as_their_files_are(tmp_path):
     )
 
 
-@pytest.mark.parametrize("classes", [["human", "machine"], ["other", "food"], [False, True], [7, 3]])
+@pytest.mark.parametrize(
+    "classes", [["human", "machine"], ["real", "machine"], ["other", "food"], [False, True], [7, 3]]
+)
 def test_classes_keep_their_type_and_scorers_read_them_in_the_right_order(classes):
     judge, truth = relabelled(classes, positive=classes[1]), np.array(classes)[SECOND * 1]
     verdicts = judge.verdicts(VALUES)
@@ -80,6 +82,14 @@ def test_classes_keep_their_type_and_scorers_read_them_in_the_right_order(classe
     assert (judge.predict(VALUES, prior=0.01) == classes[1]).sum() < (judge.predict(VALUES) == classes[1]).sum()
 
 
+def test_a_released_judge_keeps_machine_second_and_scorers_cannot_misread_it():
+    judge = relabelled(["real", "machine"])
+    assert judge.classes_.tolist() == ["real", "machine"]
+    np.testing.assert_array_equal(judge.predict_proba(VALUES)[:, 1], judge.verdicts(VALUES)["p_machine"])
+    with pytest.raises(InputError, match="Train it again"):
+        get_scorer("roc_auc")(judge, VALUES, judge.classes_[SECOND * 1])
+
+
 def test_a_declined_row_of_typed_classes_is_missing():
     judge = judges.SavedJudge(read_archive(KINDS.parent / "fast.judge") | {"classes": [False, True]})
     with pytest.warns(UserWarning, match="no words"):
@@ -88,7 +98,7 @@ def test_a_declined_row_of_typed_classes_is_missing():
 
 
 def test_a_prior_needs_a_class_to_be_about():
-    with pytest.raises(InputError, match=r"whether that is 'food' or 'other'.*positive"):
+    with pytest.raises(InputError, match=r"`positive`.*food, other"):
         relabelled(["food", "other"], positive=None).predict(VALUES, prior=0.03)
 
 

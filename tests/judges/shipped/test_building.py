@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit, ndtri
 
+from judges.saved._lengths import LengthCalibration
 from tools.shipped import left_out
 from tools.shipped.captions import texts_of
 from tools.shipped.left_out import FOLDS, Role, calibration, error_state, hard_writer, left_out_scores
@@ -40,9 +41,8 @@ def test_the_calibration_finds_the_true_log_odds_at_each_length_whatever_the_mix
     distance, kinds = np.where(words == 60, 0.6, 0.8), np.where(machine, "chat", "human")
     scores = rng.normal(np.where(machine, distance, -distance))[:, None]
     texts = pd.DataFrame({"kind": kinds, "set": kinds, "label": np.where(machine, "machine", "human"), "words": words})
-    found = calibration(texts.assign(long=True, use="ship"), scores, [Role(0, "chat", True, 1)]).logits(scores, words)[
-        :, 1
-    ]
+    lines = calibration(texts.assign(long=True, use="ship"), scores, [Role(0, "chat", True, 1)])
+    found = LengthCalibration(lines).logits(scores, words)[:, 1]
     assert np.abs(expit(found) - expit(2 * distance * scores[:, 0])).mean() < 0.02
 
 

@@ -40,7 +40,7 @@ def test_constant_scores_give_even_odds():
 
 
 def test_a_prior_follows_bayes_rule():
-    rule = DecisionRule.of(CLASSES, 0.5, [np.zeros(1)], 0.1, None)
+    rule = DecisionRule(CLASSES, 0.5, [np.zeros(1)], 0.1, None)
     logits = Assessment.of(np.log([[0.2, 0.8], [0.05, 0.95]]))
     np.testing.assert_allclose(rule.probabilities(logits)[:, 1], [0.08 / (0.08 + 0.18), 0.095 / (0.095 + 0.045)])
     assert list(rule.predictions(logits)) == CLASSES
@@ -49,20 +49,20 @@ def test_a_prior_follows_bayes_rule():
 @pytest.mark.parametrize(("n", "rate"), [(60, 0.05), (1000, 0.05), (1000, 0.01)])
 def test_the_true_false_positive_rate_is_seldom_over_the_limit_and_not_far_under(n, rate):
     samples = np.sort(np.random.default_rng(0).random((200, n)))
-    true_rates = np.array([1 - DecisionRule.of(CLASSES, 0.5, [sample], None, rate).cuts[0] for sample in samples])
+    true_rates = np.array([1 - DecisionRule(CLASSES, 0.5, [sample], None, rate).cuts[0] for sample in samples])
     assert (true_rates > rate).mean() < 0.08 and true_rates.mean() > rate / 4
 
 
 @pytest.mark.parametrize("n", [2, 59, 298, 7504])
 def test_the_least_rate_that_is_offered_is_taken_and_a_lower_one_is_not(n):
     negatives = [np.arange(float(n))]
-    assert DecisionRule.of(CLASSES, 0.5, negatives, None, float(f"{least_rate(n):g}")).cuts[0] == n - 1
+    assert DecisionRule(CLASSES, 0.5, negatives, None, float(f"{least_rate(n):g}")).cuts[0] == n - 1
     with pytest.raises(InputError, match=f"this judge has {n:,}. Ask for"):
-        DecisionRule.of(CLASSES, 0.5, negatives, None, least_rate(n) * 0.9)
+        DecisionRule(CLASSES, 0.5, negatives, None, least_rate(n) * 0.9)
 
 
 @pytest.mark.parametrize("share", [0, 1, 5, -0.1, float("nan"), "0.1"])
 def test_shares_are_checked(share):
     for options in [(share, None), (None, share)]:
         with pytest.raises(InputError, match="above 0 and below 1"):
-            DecisionRule.of(CLASSES, 0.5, [np.zeros(999)], *options)
+            DecisionRule(CLASSES, 0.5, [np.zeros(999)], *options)
