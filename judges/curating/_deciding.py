@@ -142,7 +142,7 @@ class Deciding:
 
     def _rule_for(self, negatives: np.ndarray) -> DecisionRule:
         """The rule whose threshold is set by these log-odds of the reference's first class."""
-        return DecisionRule.of(list(self._classes.values()), 0.5, [np.sort(negatives)], self.prior, self.max_fpr)
+        return DecisionRule(list(self._classes.values()), 0.5, [np.sort(negatives)], self.prior, self.max_fpr)
 
     def _is_wanted(self, predictions: pd.Series) -> np.ndarray | bool:
         """Whether each prediction is ``keep``, or lists it."""

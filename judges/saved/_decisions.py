@@ -1,7 +1,7 @@
 """What a saved judge finds in some rows (``Assessment``), and how that becomes verdicts (``DecisionRule``)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from embedstore import InputError
 from embedstore._arrays.ranges import number_below
+from embedstore.text._words import Words
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,6 +60,10 @@ class Assessment(NamedTuple):
     def reason_counts(self) -> np.ndarray:
         """How many rows have each code."""
         return np.bincount(self.reasons, minlength=len(REASONS))
+
+
+# Amends the assessment of some captions, from the words that the judge has split them into.
+Rescore = Callable[[Words, Assessment], Assessment] | None
 
 
 def log_odds_of(logits: np.ndarray, classes: np.ndarray | int) -> np.ndarray:

@@ -100,10 +100,7 @@ class EnglishScreen:
 
 
 def _by_byte(weights: Mapping[str, float]) -> np.ndarray:
-    table = np.zeros(256)
-    for marks, weight in weights.items():
-        table[list(marks.encode())] = weight
-    return table
+    return np.array([sum(weight for marks, weight in weights.items() if chr(byte) in marks) for byte in range(256)])
 
 
 _MARK_WEIGHTS, _JOINING_WEIGHTS = _by_byte(_MARKS), _by_byte(_JOINING_MARKS)

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from embedstore._arrays.lazy import sized_slices
 from embedstore._arrays.threads import cpu_count, map_ahead
-from embedstore.text._words import WORD_IDS, Words, split_words, sums_by_caption, with_punctuation
+from embedstore.text._words import Words, split_words, sums_by_caption, with_punctuation
 
 from ..classifiers._ngrams import NgramWeights, stored_words
-from ._decisions import BOILERPLATE_LOG_ODDS, NO_WORDS, Assessment, log_odds_of
+from ._decisions import BOILERPLATE_LOG_ODDS, NO_WORDS, Assessment, Rescore, log_odds_of
 from ._declining import EnglishScreen, without_markers
 from ._inputs import JudgedRows
 from ._lengths import LengthCalibration
@@ -23,8 +24,6 @@ _USUAL_LENGTH = 1000  # of the feature `words`
 
 class FastScorer:
     """Scores captions of any length by their n-grams. It keeps nothing between calls, so threads can share it."""
-
-    runs_models = False
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         self._screen = EnglishScreen(state) if "english/ids" in state else None
@@ -38,19 +37,13 @@ class FastScorer:
 
             self._calibration = Calibration.restored(section("calibration", state))
 
-    @staticmethod
-    def suits(state: Mapping[str, Any]) -> bool:
-        """Whether a judge is a ``fast`` one that was trained on the ids that ``split_words`` gives."""
-        identities = [part["identity"].get("ids") for part in state["recipe"]["parts"]]
-        return state["judge"] == "fast" and identities == [WORD_IDS] and len(state["recipe"]["sides"]) == 1
-
-    def assess(self, rows: JudgedRows) -> Assessment:
+    def assess(self, rows: JudgedRows, rescore: Rescore) -> Assessment:
         if rows.captions is None:
             [X] = rows.values(np.arange(rows.n_rows), None)
             return Assessment.joined([self._of_ids(ids, counts, counts) for ids, counts in stored_words(X)])
-        if len(pieces := _pieces(rows.captions)) == 1 or _threads() == 1:
-            return Assessment.joined([self._of_captions(piece) for piece in pieces])
-        return Assessment.joined(list(map_ahead(self._of_captions, pieces, _threads())))
+        pieces, work = _pieces(rows.captions), partial(self._of_captions, rescore)
+        threads = _threads() if len(pieces) > 1 else 1
+        return Assessment.joined(list(map(work, pieces) if threads == 1 else map_ahead(work, pieces, threads)))
 
     def word_effects(
         self, rows: JudgedRows, numbers: np.ndarray, captions: list[str]
@@ -71,12 +64,12 @@ class FastScorer:
             effects = sums_by_caption(effects, split_words([word for own in spaced for word in own]).counts)
             yield from zip(spaced, np.split(effects, np.cumsum([len(own) for own in spaced])[:-1]), strict=True)
 
-    def _of_captions(self, rows: JudgedRows, captions: Sequence[str]) -> Assessment:
+    def _of_captions(self, rescore: Rescore, captions: Sequence[str]) -> Assessment:
         words = split_words(without_markers(captions) if self._screen else captions)
         ids, counts, _ = self._tokens(words)
         found = self._of_ids(ids, counts, words.counts)
         found = found.screened(self._screen.reasons(words)) if self._screen else found
-        return rows.rescore(words, found) if rows.rescore else found
+        return rescore(words, found) if rescore else found
 
     def _tokens(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ids that the judge weighs, each caption's number of them, and each word's."""

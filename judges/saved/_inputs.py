@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,6 @@ if TYPE_CHECKING:
     from embedstore._recipe import Recipe, RecipeEncoder
     from embedstore.photos._photos import Folders
     from embedstore.table._table import Table
-    from embedstore.text._words import Words
-
-    from ._decisions import Assessment
-
-    Rescore: TypeAlias = Callable[[Words, Assessment], Assessment] | None
 
 _VALUES_AT_ONCE = 1 << 25  # encoded, and dense
 _MOST_ROWS_AT_ONCE = 4096
@@ -39,14 +34,12 @@ class JudgedRows(NamedTuple):
     """Rows to judge, with their ``captions`` if these are known and the judge reads them.
 
     ``values(numbers, captions)`` yields the feature of some of the rows, in chunks. Where it has to be encoded,
-    the rows are given those captions, if any, in place of their own. Any ``rescore`` amends the assessment of
-    some captions, from the words that the judge has split them into.
+    the rows are given those captions, if any, in place of their own.
     """
 
     n_rows: int
     captions: list[str] | None
     values: Callable[[np.ndarray, Sequence[str] | None], Iterable[LazyFeature]]
-    rescore: Rescore = None
 
 
 class RowReader:
@@ -73,8 +66,10 @@ class RowReader:
                 f"{X} is a path, and would be judged as a caption. Give embedstore.open(path) for a store, "
                 "embedstore.read_table(path) for a table, or captions in a list."
             )
-        if isinstance(X, str | list) and (captions := _captions([X] if isinstance(X, str) else X)) is not None:
-            return JudgedRows(len(captions), captions, partial(self._encoded, captions, images))
+        X = [X] if isinstance(X, str) else X
+        kinds = set(map(type, X)) if isinstance(X, list) else set()
+        if isinstance(X, list) and all(issubclass(kind, str) for kind in kinds):
+            return JudgedRows(len(X), X, partial(self._encoded, X, images))
         from embedstore import Store
         from embedstore.job._encoding import as_table
         from embedstore.photos._photos import are_photos
@@ -84,8 +79,11 @@ class RowReader:
             return self.stored(X, np.arange(len(X.rows)), X.rows)
         if isinstance(X, list) and isinstance(X[0], os.PathLike) and self.recipe.columns == ("image",):
             return self.read(list(map(str, X)), images)
-        if (isinstance(X, list) and are_photos(X)) or (is_frame(X) and len(X := as_frame(X)) and not _holds_values(X)):
-            X = as_table(X)
+        if is_frame(X) and len(X := as_frame(X)):
+            holds_values = not {"caption", "image"} & set(X) and all(dtype.kind in "biuf" for dtype in X.dtypes)
+            X = X if holds_values else as_table(X)
+        elif kinds and (are_photos(X) or any(issubclass(kind, str | None) for kind in kinds)):
+            X = as_table(X)  # of photos, or of captions of which some are missing
         if isinstance(X, Table):
             return JudgedRows(len(X.rows), self._caption_column(X.rows), partial(self._encoded, X, images))
         is_column = getattr(X, "ndim", 1) == 1 and isinstance(X, Iterable)
@@ -143,23 +141,3 @@ class RowReader:
             )
         self.recipe.check(X)
         return X
-
-
-def _holds_values(frame: pd.DataFrame) -> bool:
-    """Whether a DataFrame holds a feature's numbers, and not captions or photos to encode."""
-    return not {"caption", "image"} & set(frame) and all(dtype.kind in "biuf" for dtype in frame.dtypes)
-
-
-def _captions(cells: list[Any]) -> list[str] | None:
-    """The cells as strings, if they are captions. Missing ones become blank."""
-    kinds = set(map(type, cells))
-    if kinds <= {str}:
-        return cells
-    if not any(issubclass(kind, str | None) for kind in kinds):
-        return None
-    import pandas as pd
-
-    for row, cell in enumerate(cells):
-        if not isinstance(cell, str) and pd.isna(cell) is not True:
-            raise InputError(f"Caption {row} is {type(cell).__name__}, not text. Give a list of strings.")
-    return [cell if isinstance(cell, str) else "" for cell in cells]

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 import numpy as np
 
 from embedstore import InputError
+from embedstore.text._words import WORD_IDS
 
 from .. import shipped
 from ._archive import damaged, read_archive, write_archive
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
     from ..classifiers._base import Estimator, State
     from ..classifiers._trees import DecisionTree
-    from ._inputs import Rescore
+    from ._decisions import Rescore
 
     Judged: TypeAlias = str | Iterable[str] | pd.DataFrame | Store | LazyFeature | ArrayLike
 
@@ -92,19 +93,20 @@ class SavedJudge:
         self._state, self._device = state, device
         self._unsavable = classifier  # a fitted classifier that the state cannot hold
         self._reader = RowReader(state, device)
-        if FastScorer.suits(state):
-            self._scorer: FastScorer | FeatureScorer = FastScorer(state)
-        else:
+        ids = [part["identity"].get("ids") for part in state["recipe"]["parts"]]
+        self.runs_models = state["judge"] != "fast" or ids != [WORD_IDS] or len(state["recipe"]["sides"]) > 1
+        if self.runs_models:
             from ._scoring import FeatureScorer
 
-            self._scorer = FeatureScorer(state, self.recipe.n_columns, classifier)
+            self._scorer: FeatureScorer | FastScorer = FeatureScorer(state, self.recipe.n_columns, classifier)
+        else:
+            self._scorer = FastScorer(state)
         classes, self.feature = state["classes"], state["recipe"]["feature"]
         # The state has the positive class second, and scikit-learn's scorers take the classes to be sorted.
         self._order = np.argsort(classes) if len(classes) == 2 and "positive" in state else np.arange(len(classes))
         self.classes_ = np.array(classes)[self._order]
         self.positive = state.get("positive", classes[1] if len(classes) == 2 else None)
         self.training, self.declines = state["training"], "english/ids" in state
-        self.runs_models = self._scorer.runs_models
         self.chunk_rows = self._reader.chunk_rows if self.runs_models else _FAST_ROWS_AT_ONCE
 
     @property
@@ -250,15 +252,16 @@ class SavedJudge:
         """The logits, length and reason for declining of each row. With ``warn``, declined rows get a warning."""
         if isinstance(images, Real):
             raise InputError(f"The second argument is for photos. Write `prior={images}` or `max_fpr={images}`.")
-        rows = self._reader.read(X, images)
-        found = self._scorer.assess(rows) if rows.n_rows else Assessment.of(np.empty((0, len(self.classes_) or 1)))
+        if not (rows := self._reader.read(X, images)).n_rows:
+            return Assessment.of(np.empty((0, len(self.classes_) or 1)))
+        found = self._scorer.assess(rows, rescore)
         if warn and found.reasons.any():
             warnings.warn(declined_note(found.reason_counts), stacklevel=3)
         return found
 
     def assess_stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame, rescore: Rescore = None) -> Assessment:
         """:meth:`assess` for some ``rows`` of a store, whose columns are ``own``."""
-        return self._scorer.assess(self._reader.stored(store, rows, own)._replace(rescore=rescore))
+        return self._scorer.assess(self._reader.stored(store, rows, own), rescore)
 
     def rule(self, prior: float | None = None, max_fpr: float | None = None) -> Rule:
         """What turns assessments into verdicts. The parameters are those of :meth:`predict`."""

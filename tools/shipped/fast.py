@@ -30,6 +30,7 @@ _COMMONNESS = np.array([6, 20, 100, 1000])
 _N_CLASSES = len(_COMMONNESS) + 1
 _COUNTED_KINDS = 2  # of n-gram: words, and pairs of words
 _RARITY_POWERS = {"chat": 3, "captioner": 2}
+_SAFE_SETS = 0.85  # the share of sets for which `max_fpr` holds; at 0.9, a quarter fewer short captions are caught
 _MEMORY = 1 << 31
 
 
@@ -44,7 +45,9 @@ def fast_state(texts: pd.DataFrame) -> tuple[State, dict[str, Any]]:
     scores = left_out_scores(texts, scores_of)
     texts = texts.assign(words=split_words(texts["caption"].tolist()).counts)
     lines = calibration(texts, scores, _ROLES)
-    errors, record = error_state(texts, LengthCalibration(lines).logits(scores, texts["words"].to_numpy())[:, 1])
+    errors, record = error_state(
+        texts, LengthCalibration(lines).logits(scores, texts["words"].to_numpy())[:, 1], _SAFE_SETS
+    )
 
     whole = tables[-1]  # which scored the texts for measuring, and so learned from all the others
     table = NgramWeights(whole.slots, rounded(whole.weights @ _MIX), whole.intercepts @ _MIX, whole.unlisted @ _MIX)

@@ -26,7 +26,6 @@ _SILENT = -30  # the log-odds of a score at a length where it has no say
 _SMOOTHNESS = 2e-3
 _EDGES = np.linspace(-8, 8, 33)
 _LEAST_ROWS = 30
-_HARD_WRITER = 0.8  # `max_fpr` is set to hold for this share of people's sets, and not for their pooled rows
 _MOST_NEGATIVES = 10_000  # in a band
 
 
@@ -91,12 +90,15 @@ def _lines(texts: pd.DataFrame, scores: np.ndarray, knots: np.ndarray) -> np.nda
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(least)).x.reshape(2, -1)
 
 
-def error_state(texts: pd.DataFrame, log_odds: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The entries of a judge's state that set ``max_fpr``, and those of its training record that tell its errors."""
+def error_state(texts: pd.DataFrame, log_odds: np.ndarray, share: float = 0.8) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The entries of a judge's state that set ``max_fpr``, and those of its training record that tell its errors.
+
+    ``max_fpr`` is set to hold for that ``share`` of people's sets, and not for their pooled rows.
+    """
     texts = texts.assign(band=np.searchsorted(BANDS[1:], texts["words"], "right"), log_odds=log_odds)
     texts = texts[texts.groupby(["writer", "kind", "band"])["band"].transform("size") >= _LEAST_ROWS]
     people = texts[texts["label"] == "human"]
-    negatives = [hard_writer(people[people["band"] == band]) for band in range(len(BANDS))]
+    negatives = [hard_writer(people[people["band"] == band], share) for band in range(len(BANDS))]
     state = {
         "negatives": rounded(np.concatenate(negatives)),
         "negatives/bands": list(BANDS),
@@ -107,8 +109,8 @@ def error_state(texts: pd.DataFrame, log_odds: np.ndarray) -> tuple[dict[str, An
     return state, {"held_out": held_out, "left_out": _errors(texts)}
 
 
-def hard_writer(people: pd.DataFrame) -> np.ndarray:
-    """Rising log-odds, as from a set of people whose every quantile is higher than that of most sets.
+def hard_writer(people: pd.DataFrame, share: float) -> np.ndarray:
+    """Rising log-odds, as from a set of people whose every quantile is higher than that of this ``share`` of sets.
 
     A set alone has too few texts to show its far tail. So each gives its median and the distance from there to its
     95th percentile, and all of them together give the tail's shape.
@@ -117,7 +119,7 @@ def hard_writer(people: pd.DataFrame) -> np.ndarray:
     middles, spreads = by_writer.median(), by_writer.quantile(0.95) - by_writer.median()
     standard = np.sort((people["log_odds"] - people["writer"].map(middles)) / people["writer"].map(spreads))
     shape = standard[np.linspace(0, len(standard) - 1, min(len(standard), _MOST_NEGATIVES)).astype(int)]
-    return np.quantile(middles.to_numpy() + np.outer(shape, spreads), _HARD_WRITER, axis=1)
+    return np.quantile(middles.to_numpy() + np.outer(shape, spreads), share, axis=1)
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

@@ -67,9 +67,7 @@ def test_photos_in_memory_are_judged_as_their_files_are(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "classes", [["human", "machine"], ["real", "machine"], ["other", "food"], [False, True], [7, 3]]
-)
+@pytest.mark.parametrize("classes", [["ai", "machine"], ["real", "machine"], ["other", "food"], [False, True], [7, 3]])
 def test_classes_keep_their_type_and_scorers_read_them_in_the_right_order(classes):
     judge, truth = relabelled(classes, positive=classes[1]), np.array(classes)[SECOND * 1]
     verdicts = judge.verdicts(VALUES)

@@ -51,7 +51,7 @@ def test_thresholds_follow_the_hard_sets_and_not_the_pooled_rows():
     rng, means, sizes = np.random.default_rng(0), [-9, *np.linspace(-2, 0, 10)], [50_000, *[2000] * 10]
     people = pd.DataFrame({"writer": np.repeat(means, sizes), "log_odds": rng.normal(np.repeat(means, sizes))})
     expected = np.quantile(means, 0.8) + ndtri(0.99)
-    assert np.quantile(hard_writer(people), 0.99) == pytest.approx(expected, abs=0.15)
+    assert np.quantile(hard_writer(people, 0.8), 0.99) == pytest.approx(expected, abs=0.15)
     assert people["log_odds"].quantile(0.99) < expected - 0.5
 
 
