@@ -25,8 +25,8 @@ from embedstore.text._words import Words, split_words, sums_by_caption
 
 from ..classifiers._fast import NgramCounts
 from ..classifiers._ngrams import NgramWeights
-from ..saved._boilerplate import without_markers
 from ..saved._decisions import JUDGED, Assessment
+from ..saved._declining import without_markers
 from ._judging import Judging, Source, find_sources, listed
 
 # The distinct rows that it takes: of each class in a labelled reference, and on each side to learn their difference.

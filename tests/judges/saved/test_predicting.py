@@ -73,7 +73,7 @@ def test_every_form_of_input_gives_the_same_probabilities(judge):
         (np.zeros((2, 7)), "each 8 numbers"),
         (np.zeros(8), "each 8 numbers"),
         (np.full((1, 8), np.nan), "NaN"),
-        (["a dog", 7], "Caption 1 is int"),
+        (["a dog", 7], "Text 1 is int"),
         (pd.DataFrame({"colour": ["red"], "size": ["big"]}), "caption"),
         (None, "not NoneType"),
     ],
