@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from ._errors import InputError
 from ._io.extras import needing
-from ._recipe import Part, Recipe, rebuilt
+from ._recipe import Recipe, rebuilt
+from .encoders._framing import QuickFraming
 from .encoders._graphs import EXPORTED, GRAPHS
 from .encoders._interface import Feature
-from .encoders.specs._framing import OwnFraming
 
 _MODEL_FREE = ("ngrams", "surface", "words")
 _VECTORS = (
@@ -20,15 +20,18 @@ _VECTORS = (
 
 def with_graphs(state: Mapping[str, Any], recipe: Recipe, int8: bool) -> dict[str, Any]:
     """A judge's state with its recipe's graphs. A feature that has none is refused before any model loads."""
-    parts = [part for part in recipe.parts if part.identity.get("feature") not in _MODEL_FREE or _is_projected(part)]
-    for part in parts:
-        if part.identity.get("feature") not in _VECTORS or _is_projected(part) or len(part.shape) > 1:
-            _refuse(part, f"Those that can are {', '.join(_VECTORS + _MODEL_FREE)}, with any `pooling` but none")
+    for part in recipe.parts:
+        kind = part.identity.get("feature")
+        if "projection" in part.identity or not (kind in _MODEL_FREE or (kind in _VECTORS and len(part.shape) == 1)):
+            raise InputError(
+                f"The feature '{part.name}' cannot be exported. Train a judge on any of "
+                f"{', '.join(_VECTORS + _MODEL_FREE)}, with any `pooling` but none."
+            )
     by_encoder: dict[Any, dict[str, Feature]] = defaultdict(dict)
-    for part in parts:
+    for part in (part for part in recipe.parts if part.identity["feature"] in _VECTORS):
         feature = rebuilt(part).build(True)
-        if isinstance(feature.encoder.framing, OwnFraming):
-            _refuse(part, "Only its model's own library can prepare its photos")
+        if not isinstance(feature.encoder.framing, QuickFraming | None):
+            raise InputError(f"'{part.name}' cannot be exported, as only its model's library can prepare its photos.")
         by_encoder[feature.encoder][part.name] = feature
     state = {key: value for key, value in state.items() if not key.startswith(EXPORTED)} | {GRAPHS: []}
     for number, (encoder, features) in enumerate(by_encoder.items()):
@@ -38,11 +41,3 @@ def with_graphs(state: Mapping[str, Any], recipe: Recipe, int8: bool) -> dict[st
         state[GRAPHS].append(graph.settings)
         state |= {f"{EXPORTED}{number}/{name}": array for name, array in graph.arrays.items()}
     return state
-
-
-def _is_projected(part: Part) -> bool:
-    return "projection" in part.identity
-
-
-def _refuse(part: Part, reason: str) -> NoReturn:
-    raise InputError(f"The feature '{part.name}' cannot be exported. {reason}. Train a judge on another.")

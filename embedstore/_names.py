@@ -91,9 +91,7 @@ def parse_options(text: str) -> tuple[str, dict[str, str]]:
 
 def with_options(name: str, options: Mapping[str, str]) -> str:
     """The one spelling of a name, whatever the order of its options."""
-    listed = ",".join(
-        f"{key}={_spelled_prompt(value) if key == 'prompt' else value}" for key, value in sorted(options.items())
-    )
+    listed = ",".join(f"{key}={_spelled(key, value)}" for key, value in sorted(options.items()))
     return f"{name}:{listed}" if listed else name
 
 
@@ -169,17 +167,13 @@ def _for_image(options: Mapping[str, str]) -> dict[str, str]:
 
 def _with_quoted_prompts(text: str) -> str:
     """The same name with each prompt in quotes, so that it can be split at its punctuation."""
-
-    def quoted(match: re.Match[str]) -> str:
-        return "prompt=" + _quoted(_unquoted(match["quoted"]) if match["quoted"] else match["plain"])
-
-    return _PROMPT.sub(quoted, text)
+    return _PROMPT.sub(lambda it: "prompt=" + _quoted(_unquoted(it["quoted"]) if it["quoted"] else it["plain"]), text)
 
 
-def _spelled_prompt(prompt: str) -> str:
-    """A prompt as a name holds it: as it is, unless it could then be read as something else."""
-    is_plain = prompt.isprintable() and not re.search(r'^"|[+=@]|^$', prompt)
-    return prompt if is_plain else _quoted(prompt)
+def _spelled(option: str, value: str) -> str:
+    """An option's value as a name holds it: as it is, unless it is a prompt that could be read as something else."""
+    is_plain = option != "prompt" or (value.isprintable() and not re.search(r'^"|[+=@]|^$', value))
+    return value if is_plain else _quoted(value)
 
 
 def _quoted(prompt: str) -> str:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
 from ._errors import InputError, differences
-from .encoders._graphs import GRAPHS, GraphEncoder
+from .encoders._graphs import GRAPHS, GraphEncoder, graphs_in
 from .encoders._interface import Feature
 from .encoders._registry import FEATURES, Request, requests, stored_request
 from .job._encoding import as_table, encode_requests
@@ -168,7 +168,7 @@ class RecipeEncoder:
 
     def __init__(self, recipe: Recipe, engine: LocalEngine, state: Mapping[str, Any]) -> None:
         self._name, self._engine = "+".join(recipe.sides), engine
-        graphs = {name: graph for graph in GraphEncoder.all_in(state) for name in graph.settings["features"]}
+        graphs = {name: graph for graph in graphs_in(state) for name in graph.settings["features"]}
         self._wanted = [_exported(p, graphs[p.name]) if p.name in graphs else rebuilt(p) for p in recipe.parts]
         self._caption_encoders = {r.build(True).encoder for r in self._wanted if "caption" in r.columns}
         self._turn = nullcontext() if GRAPHS in state else threading.Lock()

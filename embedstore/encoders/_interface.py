@@ -16,6 +16,9 @@ import numpy as np
 from ..photos._photos import Framing, Photo
 from ..store._format import Layout
 
+# A function that waits for a batch's values.
+Pending = Callable[[], list[np.ndarray]]
+
 
 @dataclass(frozen=True)
 class Items:
@@ -85,13 +88,25 @@ class Model(ABC):
     threads = 1
 
     @abstractmethod
-    def run(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> Callable[[], list[np.ndarray]]:
+    def run(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> Pending:
         """Start a batch, and return a function that waits for its result. Raises MemoryError if it is too large.
 
         The result has an array for each feature: the items' entries one after another, without padding.
         """
+
+
+@dataclass
+class PlainModel(Model):
+    """A model on the CPU that is one function, from the arguments of ``run`` to its result."""
+
+    compute: Callable[[Items, Sequence[np.ndarray], Sequence[Feature]], list[np.ndarray]]
+    batch_tokens: int
+    threads: int = 1
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def run(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> Pending:
+        result = self.compute(items, pixels, features)
+        return lambda: result
 
 
 class Encoder(ABC):
@@ -101,16 +116,13 @@ class Encoder(ABC):
     """
 
     normalise = True
+    # How photos are resized and cropped, or None if the encoder reads none.
+    framing: Framing | None = None
 
     @property
     def pads(self) -> bool:
         """Whether items come longest first, and a batch is padded to its longest."""
-        return False
-
-    @property
-    def framing(self) -> Framing | None:
-        """How photos are resized and cropped, or None if the encoder reads none."""
-        return None
+        return not self.framing
 
     def covers(self, other: "Encoder") -> bool:
         """Whether this encoder's forward pass can give the other's features too."""

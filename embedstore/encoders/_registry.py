@@ -6,40 +6,46 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
+from .. import _names as names
 from .._errors import InputError
 from .._io.extras import needing
-from .._names import (
-    JOINS,
-    VIEWS,
-    joined,
-    parse_options,
-    pooling_of,
-    split_reduction,
-    stored_name,
-    view_parts,
-    with_options,
-)
 from ..text._captions import NORMALISATION
+from . import _functions as functions
 from ._interface import Feature
-from .specs import _combined_vit as combined_vit
-from .specs import _functions as functions
-from .specs import _image as image
-from .specs import _language as language
-from .specs import _sentence as sentence
-from .specs import _siglip as siglip
-from .specs import _text as text
-from .specs import _words as words
-from .specs._options import Options
+from ._options import Options
+
+Spec = Callable[[Options, bool], Feature]
+# The columns of a `-logprob` feature, in their stored order.
+LIKELIHOOD = (
+    "mean log-probability",
+    "spread of log-probability",
+    "least log-probability",
+    "greatest log-probability",
+    "first log-probability",
+    "last log-probability",
+    "total log-probability",
+    "mean entropy",
+    "spread of entropy",
+    "mean log rank",
+    "share ranked first",
+    "share in the top 10",
+    "share past the top 100",
+    "standard score",
+    "mean gap to the likeliest",
+    "log-probability of ending",
+    "entropy at the end",
+    "log of tokens",
+)
 
 
 class Entry(NamedTuple):
     """A line of the registry."""
 
     # Makes the feature from its options, and from whether captions are normalised.
-    spec: Callable[[Options, bool], Feature]
+    spec: Spec
     # The table's columns that the feature reads.
     columns: tuple[str, ...]
     # The names of the feature's own columns, where they have a plain meaning.
@@ -48,31 +54,37 @@ class Entry(NamedTuple):
     raw_text: bool = False
 
 
+def _in_models(name: str, **settings: Any) -> Spec:
+    """The spec ``"module.function"`` of the ``models`` package, which is imported only on use, as it needs torch."""
+    module, function = name.split(".")
+    return lambda *given: getattr(import_module(f".models._{module}", __package__), function)(*given, **settings)
+
+
 _CAPTION, _IMAGE, _BOTH = ("caption",), ("image",), ("image", "caption")
 FEATURES = {
-    "sentencepiece": Entry(text.sentencepiece, _CAPTION),
-    "bert": Entry(text.bert, _CAPTION),
-    "bert-mean": Entry(text.bert_mean, _CAPTION),
-    "roberta": Entry(text.roberta, _CAPTION),
-    "sentence": Entry(sentence.sentence, _CAPTION, raw_text=True),
-    "gpt2": Entry(language.gpt2, _CAPTION),
-    "gpt2-logprob": Entry(partial(language.gpt2, likelihood=True), _CAPTION, language.LIKELIHOOD),
-    "smolvlm-text": Entry(partial(language.smolvlm, photo=False), _CAPTION),
-    "smolvlm-text-logprob": Entry(
-        partial(language.smolvlm, photo=False, likelihood=True), _CAPTION, language.LIKELIHOOD
-    ),
+    "sentencepiece": Entry(functions.sentencepiece, _CAPTION),
+    "bert": Entry(_in_models("text.token_states", usual_pooling="none"), _CAPTION),
+    "bert-mean": Entry(_in_models("text.token_states"), _CAPTION),
+    "roberta": Entry(_in_models("text.token_states", model="FacebookAI/roberta-base", usual_pooling="mean"), _CAPTION),
+    "sentence": Entry(_in_models("text.sentence"), _CAPTION, raw_text=True),
+    "gpt2": Entry(_in_models("language.gpt2"), _CAPTION),
+    "gpt2-logprob": Entry(_in_models("language.gpt2", likelihood=True), _CAPTION, LIKELIHOOD),
+    "smolvlm-text": Entry(_in_models("language.smolvlm"), _CAPTION),
+    "smolvlm-text-logprob": Entry(_in_models("language.smolvlm", likelihood=True), _CAPTION, LIKELIHOOD),
     "ngrams": Entry(functions.ngrams, _CAPTION),
-    "words": Entry(words.words, _CAPTION),
+    "words": Entry(functions.words, _CAPTION),
     "surface": Entry(functions.surface, _CAPTION, functions.SURFACE),
-    "resnet18": Entry(partial(image.pooled_output, "timm/resnet18.a1_in1k"), _IMAGE),
-    "vgg": Entry(partial(image.pooled_output, "timm/vgg16.tv_in1k"), _IMAGE),
-    "vit": Entry(partial(image.pooled_output, image.VIT), _IMAGE),
-    "siglip-image": Entry(siglip.siglip_image, _IMAGE),
-    "siglip-text": Entry(siglip.siglip_text, _CAPTION),
-    "smolvlm": Entry(partial(language.smolvlm, photo=True), _BOTH),
-    "smolvlm-logprob": Entry(partial(language.smolvlm, photo=True, likelihood=True), _BOTH, language.LIKELIHOOD),
-    "combined-vit": Entry(combined_vit.combined_vit, _BOTH),
+    "resnet18": Entry(_in_models("image.pooled_output", model="timm/resnet18.a1_in1k"), _IMAGE),
+    "vgg": Entry(_in_models("image.pooled_output", model="timm/vgg16.tv_in1k"), _IMAGE),
+    "vit": Entry(_in_models("image.pooled_output"), _IMAGE),
+    "siglip-image": Entry(_in_models("siglip.siglip_image"), _IMAGE),
+    "siglip-text": Entry(_in_models("siglip.siglip_text"), _CAPTION),
+    "smolvlm": Entry(_in_models("language.smolvlm", photo=True), _BOTH),
+    "smolvlm-logprob": Entry(_in_models("language.smolvlm", photo=True, likelihood=True), _BOTH, LIKELIHOOD),
+    "combined-vit": Entry(_in_models("combined_vit.combined_vit"), _BOTH),
 }
+_COMPOSED = [*names.VIEWS, *names.JOINS]
+_BUILT_IN = {*FEATURES, *_COMPOSED}
 RECOMMENDED_TEXT, RECOMMENDED_IMAGE = ["style"], ["style-and-fit"]
 
 
@@ -98,7 +110,7 @@ class Request:
 
     def spelled(self, **changes: str) -> str:
         """The name that asks for this feature with some options changed."""
-        return with_options(self.kind, self.options | changes) + split_reduction(self.name)[1]
+        return names.with_options(self.kind, self.options | changes) + names.split_reduction(self.name)[1]
 
     def build(self, normalise: bool) -> Feature:
         """The feature, with its layout and identity. This reads the model's configuration, but not its weights."""
@@ -129,9 +141,9 @@ class Request:
 
 def requests(features: Sequence[str]) -> list[Request]:
     """The features to store for these names, with joins and views taken apart."""
-    parts = [part for feature in features for part in joined(feature)]
+    parts = [part for feature in features for part in names.joined(feature)]
     found: dict[str, Request] = {}
-    for request in (_request(leaf) for part in parts for leaf in view_parts(part) or [part]):
+    for request in (_request(leaf) for part in parts for leaf in names.view_parts(part) or [part]):
         if found.setdefault(request.name, request) != request:
             raise InputError(f"Two features would be stored as '{request.name}'. Give one another name.")
     return list(found.values())
@@ -154,21 +166,19 @@ def build_features(
 
 
 def _request(name: str) -> Request:
-    if pooling := pooling_of(name):
+    if pooling := names.pooling_of(name):
         request = _request(pooling.source)
         if pooling.is_named_span and request.kind != "combined-vit":
             raise pooling.lacks_span()
         return request
-    base, suffix = split_reduction(name)
-    kind, options = parse_options(base)
+    base, suffix = names.split_reduction(name)
+    kind, options = names.parse_options(base)
     if kind not in FEATURES:
-        raise InputError(
-            f"There is no feature '{name}' to embed. Choose from: {', '.join([*FEATURES, *VIEWS, *JOINS])}."
-        )
+        raise InputError(f"There is no feature '{name}' to embed. Choose from: {', '.join([*FEATURES, *_COMPOSED])}.")
     dims = suffix.removeprefix("@tokens")
     if suffix and not dims.isdecimal():
         raise InputError(f"'{name}' is a reduction. Embed '{base}', then run `embedstore reduce`.")
-    return Request(stored_name(name), kind, options, int(dims) if suffix else None)
+    return Request(names.stored_name(name), kind, options, int(dims) if suffix else None)
 
 
 def stored_request(name: str, identity: dict[str, Any]) -> Request:
@@ -177,7 +187,7 @@ def stored_request(name: str, identity: dict[str, Any]) -> Request:
     defaults["normalise"] = str(identity.get("normalisation") != "none")
     if subwords := identity.get("subwords"):
         defaults |= {"subwords": subwords["model"], "subwords-revision": subwords["revision"]}
-    kind, options = parse_options(name)
+    kind, options = names.parse_options(name)
     options = {key: value for key, value in options.items() if kind == identity["feature"] and key != "revision"}
     if identity.get("model") == "local" and "model" not in options:
         raise InputError(
@@ -221,13 +231,12 @@ def register_encoder(
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"{name!r} cannot name an encoder. Use letters, digits, '-', '_' and '.'.")
-    if name in VIEWS or name in JOINS or (name in FEATURES and not isinstance(FEATURES[name].spec, functions.UserSpec)):
+    if name in _BUILT_IN:
         raise InputError(f"'{name}' is a built-in feature. Give your encoder another name.")
     if not callable(function):
         raise InputError(f"An encoder is a function from a list of rows to an array, not {type(function).__name__}.")
     if not (captions if image_size is None else isinstance(image_size, int) and image_size > 0):
         raise InputError(f"'{name}' needs captions, photos or both. For photos, pass `image_size` in pixels.")
-    columns: tuple[str, ...] = _CAPTION
-    if image_size:
-        columns = _BOTH if captions else _IMAGE
-    FEATURES[name] = Entry(functions.UserSpec(name, function, bool(captions), image_size, str(version)), columns)
+    columns = (_IMAGE if image_size else ()) + (_CAPTION if captions else ())
+    checked = functions.UserFunction(name, function, bool(captions), image_size, str(version))
+    FEATURES[name] = Entry(checked.spec, columns)

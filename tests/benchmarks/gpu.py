@@ -18,7 +18,7 @@ import torch
 import embedstore
 from embedstore._arrays.threads import cpu_count
 from embedstore.encoders._registry import requests
-from embedstore.encoders.models._device import attention_kernels
+from embedstore.encoders.models._device import chosen_kernels
 from embedstore.job._batches import batch_size
 from embedstore.photos._photos import Photo, find_photo
 from embedstore.text._captions import normalise
@@ -77,7 +77,7 @@ def bare_seconds(feature, table):
         batches.append(batch.tolist())
     if encoder.pads:
         ids = [torch.randint(1000, 20000, (len(batch), batch[0]), device=DEVICE) for batch in batches]
-        with attention_kernels():
+        with chosen_kernels():
             taken = on_device(lambda: [len(model.network(input_ids=batch)) for batch in ids])
     else:
         states = [torch.randn(sum(batch), 768, device=DEVICE, dtype=model.dtype) for batch in batches]

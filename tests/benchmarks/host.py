@@ -107,7 +107,7 @@ def with_timm(path):
 
 
 def with_embedstore(path):
-    from embedstore.encoders.specs._pretrained import TorchEncoder
+    from embedstore.encoders.models._device import TorchEncoder
 
     from .job import InstantModel
 

@@ -22,7 +22,7 @@ import pandas as pd
 import embedstore
 from embedstore._arrays.threads import cpu_count
 from embedstore.encoders._interface import Model
-from embedstore.encoders.specs._pretrained import TorchEncoder
+from embedstore.encoders.models._device import TorchEncoder
 from embedstore.job._batches import entry_counts
 from embedstore.store._writer import Writer
 from tests.benchmarks.timing import DATA

@@ -22,9 +22,9 @@ import judges
 from embedstore import EmbedstoreError, InputError
 from embedstore._exporting import with_graphs
 from embedstore._recipe import Recipe
-from embedstore.encoders import _graphs
+from embedstore.encoders._framing import QuickFraming
 from embedstore.encoders._registry import requests
-from embedstore.encoders.models import _export, _resizing
+from embedstore.encoders.models import _export, _image
 from embedstore_cli.main import commands
 from judges.saved._archive import read_archive, write_archive
 from tests import fakes, models
@@ -198,8 +198,8 @@ def test_a_judge_without_models_is_exported_as_it_is(tmp_path):
 @given(st.lists(st.integers(1, 300), min_size=4, max_size=4), st.sampled_from(["bilinear", "bicubic"]))
 def test_photos_are_resized_to_torchs_very_pixels(sides, interpolation):
     photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(*sides[:2], 3), dtype=np.uint8))
-    framing = _graphs._NumpyFraming(1, 1, True, interpolation, crop="round", resizing="torch")
-    expected = _resizing.resized(photo, *sides[2:], interpolation)
+    framing = QuickFraming(1, 1, True, interpolation, crop="round", resizing="torch")
+    expected = _image.torch_resized(photo, *sides[2:], interpolation)
     np.testing.assert_array_equal(framing.resized_as_torch(photo, *sides[2:]), expected)
 
 

@@ -11,7 +11,7 @@ import judges
 from embedstore import InputError
 from embedstore._recipe import Recipe
 from embedstore.encoders import _registry as registry
-from embedstore.encoders.specs._functions import SURFACE
+from embedstore.encoders._functions import SURFACE
 from tests import fakes
 
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 import embedstore
 import judges
 from embedstore import InputError
-from embedstore.encoders.specs._functions import SURFACE
+from embedstore.encoders._functions import SURFACE
 
 TEXTS = ["A dog!", "", "a red bus on a street", "A dog!"]
 

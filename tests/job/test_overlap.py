@@ -7,7 +7,7 @@ import pytest
 import embedstore
 from embedstore import InputError, embed
 from embedstore._errors import DataWarning
-from embedstore.encoders.specs import _functions
+from embedstore.encoders import _functions
 from embedstore.job import _items, _waves
 from tests import fakes
 from tests.job.test_faults import committed, until

@@ -1,1 +1,1 @@
-"""The torch side of each family in ``specs``. A module here is imported only when its model is needed."""
+"""For each family of pretrained models: its features' options and identities, its encoder, and its torch model."""

@@ -3,8 +3,9 @@
 import re
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import KW_ONLY, dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -14,10 +15,46 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..._arrays.threads import cpu_count
 from ..._errors import EmbedstoreError, InputError
-from .._interface import Feature, Items, Model
-from ..specs._pretrained import TorchEncoder
+from ...photos._photos import Framing
+from .._files import ModelFiles
+from .._interface import Encoder, Feature, Items, Model, Pending
 
 BATCH_TOKENS = {"cuda": 65536, "mps": 8192, "cpu": 1024}
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+# These families overflow in float16 even from a checkpoint that was saved as float32.
+_TRAINED_IN_BFLOAT16 = ("gemma", "qwen", "t5", "mt5", "umt5")
+
+
+@dataclass(frozen=True)
+class TorchEncoder(Encoder):
+    """An encoder whose model runs on torch."""
+
+    files: ModelFiles
+    model_class: type["TorchModel"]
+    _: KW_ONLY
+    normalise: bool = True
+    framing: Framing | None = None
+
+    @property
+    def fits_float16(self) -> bool:
+        """Whether the model's states are taken to stay within float16's range, which training in bfloat16 ignores."""
+        config = self.files.settings()
+        saved_as = {part.get(key) for part in (config, config.get("text_config") or {}) for key in _DTYPE_KEYS}
+        return "bfloat16" not in saved_as and not config.get("model_type", "").startswith(_TRAINED_IN_BFLOAT16)
+
+    def check_device(self, device: str) -> None:
+        choose_device(device)
+
+    def fetch(self) -> None:
+        self.files.weights()
+
+    def load(self, device: str, precision: str) -> Model:
+        try:
+            return self.model_class(self, device, precision)
+        except torch.OutOfMemoryError:
+            raise EmbedstoreError(
+                f"The model {self.files.name} ran out of memory as it loaded. Free the device, or use another."
+            ) from None
 
 
 class TorchModel(Model):
@@ -44,12 +81,10 @@ class TorchModel(Model):
     def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:
         """Run one batch. Returns each feature's entries, still on the device."""
 
-    def run(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> Callable[[], list[np.ndarray]]:
+    def run(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> Pending:
         on_device = torch.cuda.device(self.device) if self.on_cuda else nullcontext()
         try:
-            with torch.inference_mode(), on_device, attention_kernels(), _true_float32():
+            with torch.inference_mode(), on_device, chosen_kernels():
                 outputs = zip(self.forward(items, pixels, features), features, strict=True)
                 return self._download([self._as_stored(values, feature) for values, feature in outputs])
         except RuntimeError as error:
@@ -82,7 +117,7 @@ class TorchModel(Model):
             values = (values - mean) @ components.T
         return values.to(getattr(torch, feature.layout.dtype)).contiguous()
 
-    def _download(self, outputs: list[torch.Tensor]) -> Callable[[], list[np.ndarray]]:
+    def _download(self, outputs: list[torch.Tensor]) -> Pending:
         """Start copying the outputs to the host, and return a function that waits for them."""
         if (stream := self._download_stream) is None:
             arrays = [values.cpu().numpy() for values in outputs]
@@ -149,29 +184,17 @@ def choose_precision(name: str, device: torch.device, fits_float16: bool = True)
 
 
 @contextmanager
-def _true_float32() -> Iterator[None]:
-    """Turn off TF32, with which a GPU keeps only 10 bits of float32 operands, and then restore the user's choice."""
+def chosen_kernels() -> Iterator[None]:
+    """Turn off two kinds of kernel, and then restore the user's choice.
+
+    TF32 keeps only 10 bits of float32 operands. cuDNN's attention compiles a plan for each new batch shape.
+    """
     matmul = torch.backends.cuda.matmul
     cudnn: Any = torch.backends.cudnn
     before = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
     matmul.allow_tf32 = cudnn.allow_tf32 = False
     try:
-        yield
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            yield
     finally:
         matmul.allow_tf32, cudnn.allow_tf32 = before
-
-
-@contextmanager
-def room_to_load(name: str) -> Iterator[None]:
-    """Say what to do if the device is too full for the model ``name``."""
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise EmbedstoreError(
-            f"The model {name} ran out of memory as it loaded. Free the device, or pass another `device`."
-        ) from None
-
-
-def attention_kernels() -> AbstractContextManager[object]:
-    """A context that allows every attention kernel but cuDNN's, which compiles a plan for each new batch shape."""
-    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])

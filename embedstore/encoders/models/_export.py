@@ -16,13 +16,16 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 
 from ..._errors import EmbedstoreError
-from .._graphs import GraphEncoder, graph_inputs
+from .._files import library_errors
+from .._graphs import GraphEncoder
 from .._interface import Encoder, Feature, Items
-from ..specs._framing import sample_photos
-from ..specs._image import PhotoEncoder
-from ..specs._pretrained import CaptionEncoder, quiet_transformers
+from ._captions import CaptionEncoder
+from ._device import TorchEncoder
+from ._image import sample_photos
+from ._transformers import quiet_transformers
 
 _TOLERANCE = 1e-3
+_CURE = "Nothing was written. Serve this judge with torch, or train it on another model."
 _CAPTIONS = [
     "a man riding a wave on top of a surfboard",
     "A DOG's day-out, at 10:45 (or so)!",
@@ -34,29 +37,28 @@ _CAPTIONS = [
 _SMALL_WEIGHTS = 1024
 
 
-def exported(encoder: CaptionEncoder | PhotoEncoder, features: Mapping[str, Feature], int8: bool) -> GraphEncoder:
+def exported(encoder: TorchEncoder, features: Mapping[str, Feature], int8: bool) -> GraphEncoder:
     """The encoder as a graph that gives these features. It is checked before any rounding to int8."""
     model: Any = encoder.load("cpu", "float32")
     outputs = list(features.values())
     settings, arrays = {"features": list(features), "normalise": encoder.normalise, "int8": False}, {}
-    if isinstance(encoder, PhotoEncoder):
-        settings["framing"] = asdict(encoder.frame)
-    else:
+    if encoder.framing:
+        settings["framing"] = asdict(encoder.framing)
+    if isinstance(encoder, CaptionEncoder):
         tokenizer = encoder.tokenizer()
         settings |= {"text": {"blank": tokenizer.blank, "prefix": tokenizer.prefix}, "padding": model.padding}
         arrays["tokenizer"] = np.frombuffer(tokenizer.backend.to_str().encode(), np.uint8)
 
     with tempfile.TemporaryDirectory() as folder, _exporting(encoder.files.name):
         file, rounded = Path(folder, "graph.onnx"), Path(folder, "int8.onnx")
-        _trace(_Outputs(model, outputs), graph_inputs(settings, *next(_batches(encoder, 0))), file)
-        _check(
-            encoder, model, outputs, graph := GraphEncoder(settings, arrays | _graph_arrays(file), encoder.normalise)
-        )
+        _trace(_Outputs(model, outputs), GraphEncoder(settings, arrays).inputs(*next(_batches(encoder, 0))), file)
+        graph = GraphEncoder(settings, arrays | _graph_arrays(file))
+        _check(encoder, model, outputs, graph)
         if not int8:
             return graph
         # ONNX Runtime's convolutions are slower in int8.
         quantize_dynamic(file, rounded, ["MatMul", "Gather"], True, True, use_external_data_format=True)
-        return GraphEncoder(settings | {"int8": True}, arrays | _graph_arrays(rounded), encoder.normalise)
+        return GraphEncoder(settings | {"int8": True}, arrays | _graph_arrays(rounded))
 
 
 class _Outputs(torch.nn.Module):
@@ -106,7 +108,7 @@ def _batches(encoder: Encoder, longest: int) -> Iterator[tuple[Items, list[np.nd
         yield from ((encoder.tokenise(captions)[0], []) for captions in groups)
 
 
-def _check(encoder: CaptionEncoder | PhotoEncoder, model: Any, features: list[Feature], graph: GraphEncoder) -> None:
+def _check(encoder: Encoder, model: Any, features: list[Feature], graph: GraphEncoder) -> None:
     """Refuse a graph whose values, from raw captions or photos, are not the torch model's."""
     session, longest = graph.load("cpu", "float32"), getattr(encoder, "length", 0)
     numbered = [replace(feature, output={"number": number}) for number, feature in enumerate(features)]
@@ -116,25 +118,16 @@ def _check(encoder: CaptionEncoder | PhotoEncoder, model: Any, features: list[Fe
             # Some states run into the hundreds, so the limit grows with the size of a typical value.
             error = np.abs(found - expected).max() / max(1, np.abs(expected).mean())
             if not error <= _TOLERANCE:
-                raise EmbedstoreError(
-                    f"'{name}' as an ONNX graph differs from torch by {error:.2g}, and at most {_TOLERANCE} is "
-                    "allowed. Nothing was written. Serve this judge with torch, or train it on another model."
-                )
+                raise EmbedstoreError(f"'{name}' in ONNX differs from torch by {error:.2g}, over {_TOLERANCE}. {_CURE}")
 
 
 @contextmanager
 def _exporting(name: str) -> Iterator[None]:
     """Silence the exporter's advice to developers, and turn its many kinds of error into one."""
+    failure = f"The model {name} cannot be made an ONNX graph"
     logging.disable(max(logging.ERROR, before := logging.root.manager.disable))
     try:
-        with warnings.catch_warnings(action="ignore"), quiet_transformers():
+        with warnings.catch_warnings(action="ignore"), quiet_transformers(), library_errors(failure, _CURE):
             yield
-    except EmbedstoreError:
-        raise
-    except Exception as error:
-        raise EmbedstoreError(
-            f"The model {name} cannot be made an ONNX graph ({type(error.__cause__ or error).__name__}). Nothing was "
-            "written. Serve this judge with torch, or train it on another model."
-        ) from error
     finally:
         logging.disable(before)

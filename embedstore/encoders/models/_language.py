@@ -1,22 +1,114 @@
-"""The models behind ``gpt2``, ``smolvlm`` and their kin, and the summary of a caption's likelihood."""
+"""``gpt2``, ``smolvlm`` and their kin: a causal model's pooled states over a caption, and how likely it finds it.
+
+``gpt2`` reads the caption as the start of a text. ``smolvlm`` reads it as its own answer to a request for a caption,
+with the photo or without. An item's tokens are the one before the caption, the caption's own, and a full stop.
+The stop is predicted and never read.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from tokenizers.processors import TemplateProcessing
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from .._interface import Feature, Items
-from ..specs._language import LIKELIHOOD, LanguageEncoder
-from ._device import TorchModel, attention_kernels
-from ._masks import no_padding, use_masks_without_waits
-from ._transformers import layer_states, load_network, pooled
+from ..._errors import InputError
+from ...photos._photos import Framing
+from ...store._format import Layout
+from .._interface import Encoder, Feature, Items
+from .._options import Options
+from .._registry import LIKELIHOOD
+from .._tokens import CaptionTokenizer
+from ._captions import CaptionEncoder, load_tokenizer, no_padding, truncating, use_masks_without_waits
+from ._device import TorchModel, chosen_kernels
+from ._transformers import layer_states, load_network, pooled, read_config
 
+_GPT2 = "openai-community/gpt2"
+_SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+REQUEST = "Write a short caption for the photo."
+_CHAT = "<|im_start|>User:{}" + REQUEST + "<end_of_utterance>\nAssistant:"
+_PHOTO = "<fake_token_around_image><global-img>{}<fake_token_around_image>"
 # Logits span the vocabulary, so only this many are made at once. With their temporaries they take under 0.3 GB.
 LOGITS_AT_ONCE = 1 << 24
+
+
+def gpt2(options: Options, normalise: bool, likelihood: bool = False) -> Feature:
+    files = options.model(_GPT2)
+    config = read_config(files)
+    # BERT has a causal head too, but would see the very tokens that it is asked to predict.
+    sees_ahead = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+    if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or sees_ahead or config.is_encoder_decoder:
+        raise InputError(f"{files.name} is not a causal language model. Name one such as {_GPT2}.")
+    most = getattr(config, "max_position_embeddings", 512) - 1
+    length = options.number("length", min(200, most), 1, most)
+    encoder = LanguageEncoder(files, CausalModel, length, likelihood, normalise=normalise)
+    return _feature(options, encoder, config, {}, default_layer=config.num_hidden_layers * 2 // 3)
+
+
+def smolvlm(options: Options, normalise: bool, photo: bool = False, likelihood: bool = False) -> Feature:
+    files = options.model(_SMOLVLM)
+    config = read_config(files)
+    if config.model_type not in ("idefics3", "smolvlm"):
+        raise InputError(f"{files.name} is not a SmolVLM model. Name one such as {_SMOLVLM}.")
+    size, length = config.vision_config.image_size, options.number("length", 200, 1, 1000)
+    frame = Framing(size, size, True, "lanczos") if photo else None
+    photo_tokens = (size // config.vision_config.patch_size // config.scale_factor) ** 2
+    prompt = _CHAT.format(_PHOTO.format("<image>" * photo_tokens) if photo else " ")
+    encoder = LanguageEncoder(files, ChatModel, length, likelihood, prompt, normalise=normalise, framing=frame)
+    identity = {"request": REQUEST} | ({"preprocessing": asdict(frame)} if frame else {})
+    return _feature(options, encoder, config.text_config, identity, config.text_config.num_hidden_layers // 2)
+
+
+def _feature(
+    options: Options, encoder: "LanguageEncoder", config: Any, identity: dict[str, Any], default_layer: int
+) -> Feature:
+    """The encoder's summary of likelihood, or else its pooled states."""
+    identity, depth = {**encoder.files.identity, "length": encoder.length, **identity}, config.num_hidden_layers
+    if encoder.likelihood:
+        return Feature(encoder, Layout((len(LIKELIHOOD),), "float32"), identity, {"layer": depth})
+    pooling = options.choice("pooling", ("mean", "max", "last"))
+    output = {"layer": options.layer(depth, default_layer), "pooling": pooling}
+    return Feature(encoder, Layout((config.hidden_size,), "float32"), identity | output, output)
+
+
+@dataclass(frozen=True)
+class LanguageEncoder(CaptionEncoder):
+    """A causal model that reads a caption after any ``prompt``. With a ``framing``, it sees the photo too.
+
+    With ``likelihood`` it gives logits as well as states, which needs more precision.
+    """
+
+    likelihood: bool
+    prompt: str = ""
+
+    @property
+    def fits_float16(self) -> bool:
+        # The default SmolVLM is measured to, and its likelihoods would otherwise need float32.
+        return (self.likelihood and self.files.name == _SMOLVLM) or super().fits_float16
+
+    def covers(self, other: Encoder) -> bool:
+        return other in (self, replace(self, likelihood=False))
+
+    def prompt_ids(self) -> list[int]:
+        """The tokens before a caption. Without a prompt, that is the one that starts a text."""
+        tokenizer = load_tokenizer(self.files)
+        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        return tokenizer.encode(self.prompt, add_special_tokens=False) if self.prompt else [start or 0]
+
+    def new_tokenizer(self, source: Any) -> CaptionTokenizer:
+        before, stop = self.prompt_ids()[-1], source.convert_tokens_to_ids(".")
+        backend = truncating(source, self.length + 2)
+        backend.post_processor = TemplateProcessing("before $A stop", None, [("before", before), ("stop", stop)])
+        return CaptionTokenizer(backend, [before, stop, stop], " " if self.prompt else "")
+
+    def lengths(self, items: Items) -> np.ndarray:
+        # A batch holds a copy of the photo's keys and values for each row.
+        return items.counts + (64 if self.framing else 0)
 
 
 class _ContinuationModel(TorchModel):
@@ -86,15 +178,12 @@ class CausalModel(_ContinuationModel):
         super().__init__(encoder, device, precision)
         self.network = self.load("AutoModelForCausalLM")
         use_masks_without_waits(self.network)
-        if encoder.likelihood and self._changes_its_logits():
-            self.head = partial(self._through_network, self.head)
+        if encoder.likelihood:  # some networks cap or scale their output layer's result, as Gemma 2 and Granite do
+            logits = torch.linspace(-50, 50, self.vocabulary)[None]
+            with torch.inference_mode():
+                if not torch.equal(self._through_network(torch.clone, logits), logits):
+                    self.head = partial(self._through_network, self.head)
         self.decoder = self.network.to(self.device).base_model
-
-    def _changes_its_logits(self) -> bool:
-        """Whether the network caps or scales its output layer's result, as Gemma 2 and Granite do."""
-        logits = torch.linspace(-50, 50, self.vocabulary)[None]
-        with torch.inference_mode():
-            return not torch.equal(self._through_network(torch.clone, logits), logits)
 
     def _through_network(self, layer: Callable[[torch.Tensor], torch.Tensor], states: torch.Tensor) -> torch.Tensor:
         """The network's logits on one dummy token, with ``layer(states)`` put in as its output layer's result."""
@@ -109,7 +198,7 @@ class ChatModel(_ContinuationModel):
     def __init__(self, encoder: LanguageEncoder, device: str, precision: str) -> None:
         super().__init__(encoder, device, precision)
         network = self.load("AutoModelForImageTextToText")
-        if not encoder.frame:
+        if not encoder.framing:
             del network.model.vision_model
         use_masks_without_waits(network.to(self.device))
         self.network, self.decoder = network.model, network.model.text_model
@@ -120,7 +209,7 @@ class ChatModel(_ContinuationModel):
         # A photo's captions may span two batches.
         self._by_photo: dict[bytes, torch.Tensor] = {}
         # The same with an axis of rows, after the second. Without photos, one row serves all.
-        with torch.no_grad(), attention_kernels():
+        with torch.no_grad(), chosen_kernels():
             self._by_row = self._contexts([]).movedim(0, 2)
 
     def forward(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]) -> list[torch.Tensor]:

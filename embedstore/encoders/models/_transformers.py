@@ -1,20 +1,47 @@
 """Loading a transformers network, reading its states at chosen layers, and pooling them."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
+import transformers
 
 from ..._errors import InputError
+from .._files import ModelFiles
 from .._interface import Feature
-from ..specs._pretrained import ModelFiles, quiet_transformers
+
+# transformers imports its parts on first use, and changes torch's settings while it loads. Neither is thread-safe.
+_TRANSFORMERS_LOCK = threading.RLock()
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Turn off transformers' loading bars and advice, and then restore the caller's settings."""
+    with _TRANSFORMERS_LOCK:
+        log = transformers.logging
+        level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+        log.set_verbosity_error()
+        log.disable_progress_bar()
+        try:
+            yield
+        finally:
+            log.set_verbosity(level)
+            if bars:
+                log.enable_progress_bar()
+
+
+def read_config(files: ModelFiles) -> Any:
+    """The configuration of a transformers model, with the library's defaults filled in."""
+    with files.loading(), quiet_transformers():
+        return transformers.AutoConfig.from_pretrained(files.file(["config.json"]).parent, trust_remote_code=False)
 
 
 def load_network(files: ModelFiles, dtype: torch.dtype | str, kind: str = "AutoModel") -> Any:
     """The network with its weights, on the CPU. ``kind`` names the transformers class that loads it."""
-    with files.loading(), quiet_transformers() as transformers:
+    with files.loading(), quiet_transformers():
         network, report = getattr(transformers, kind).from_pretrained(
             files.weights().parent, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )

@@ -8,8 +8,9 @@ import torch
 
 import embedstore
 from embedstore import InputError
+from embedstore.encoders._files import ModelFiles
 from embedstore.encoders.models import _device as device
-from embedstore.encoders.specs._pretrained import ModelFiles, TorchEncoder
+from embedstore.encoders.models._device import TorchEncoder
 from tests import fakes
 
 ENCODER = SimpleNamespace(fits_float16=True)

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import embedstore
 from embedstore import InputError
 from embedstore.encoders._registry import requests
-from embedstore.encoders.specs import _framing, _image
+from embedstore.encoders.models import _image
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +63,7 @@ def saved(folder, family):
     backend = "Pil" if family == "mobilenet" else ""
     processor = getattr(transformers, f"{processor}ImageProcessor{backend}")(**steps)
     with torch.no_grad():
-        model.train()(**processor([_framing.sample_photos()[0]] * 2, return_tensors="pt"))
+        model.train()(**processor([_image.sample_photos()[0]] * 2, return_tensors="pt"))
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return model.eval(), processor
@@ -83,7 +83,7 @@ def test_a_transformers_family(tmp_path, pairs, family):
         expected.append(states.mean((1, 2)) if states.ndim == 3 else states.mean(0))
     assert_close(embedstore.encode(pairs[:3], name, precision="float32")[name], np.array(expected))
     framing = requests([name])[0].build(True).encoder.framing
-    assert isinstance(framing, _framing.QuickFraming) == FAMILIES[family][-1]
+    assert isinstance(framing, _image.QuickFraming) == FAMILIES[family][-1]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_values_that_a_release_got_wrong_do_not_grow(tmp_path, pairs, monkeypatc
         return feature(encoder, layout, {key: identity[key] for key in identity.keys() - {"masking"}}, output)
 
     with monkeypatch.context() as released:
-        released.setattr(_framing, "_own_framing", lambda _: None)
+        released.setattr(_image, "_own_framing", lambda _: None)
         released.setattr(_image, "Feature", as_released)
         embedstore.embed(pairs[:2], tmp_path / "s.zarr", name, progress=False)
     with pytest.raises(InputError, match=change):

@@ -13,7 +13,7 @@ import embedstore
 from embedstore import InputError
 from embedstore.encoders.models import _device as device
 from embedstore.encoders.models import _language as language
-from embedstore.encoders.specs._language import LIKELIHOOD, REQUEST
+from embedstore.encoders.models._language import LIKELIHOOD, REQUEST
 from tests import models
 
 pytestmark = pytest.mark.slow

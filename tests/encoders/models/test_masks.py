@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from embedstore.encoders.models._masks import _attend
+from embedstore.encoders.models._captions import _attend
 
 
 @pytest.mark.parametrize("n_queries", [1, 3, 7])

@@ -11,7 +11,7 @@ from sklearn.utils import murmurhash3_32
 
 import embedstore
 from embedstore import InputError
-from embedstore.encoders.specs._functions import SURFACE
+from embedstore.encoders._functions import SURFACE
 
 
 def captions(*texts):

@@ -6,8 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import HashingVectorizer
 
+from embedstore.encoders._ngrams import hashed_ngrams
 from embedstore.encoders._registry import requests
-from embedstore.encoders.specs._ngrams import hashed_ngrams
 
 TEXTS = st.text("ab  \t\n\x00\x1c\xa0\u00e9\u4e2d\U0001f436^$") | st.text(st.characters(codec="utf-8"))
 

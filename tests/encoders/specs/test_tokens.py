@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore.encoders._registry import requests
-from embedstore.encoders.specs._pretrained import load_tokenizer
+from embedstore.encoders.models._captions import load_tokenizer
 from tests import models
 
 AWKWARD = [

@@ -1,22 +1,31 @@
-"""The encoder that is a plain function, and three features that use it: ``ngrams``, ``surface`` and users' own."""
+"""The encoder that is a plain function, and its features, none of which needs torch.
+
+They are ``ngrams``, ``surface``, ``words``, ``sentencepiece`` and users' own.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ..._arrays.threads import cpu_count
-from ..._errors import InputError
-from ...photos._photos import Framing
-from ...store._format import Layout
-from ...text._surrogates import without_surrogates
-from .._interface import Encoder, Feature, Items, Model
+from .._arrays.threads import cpu_count
+from .._errors import InputError
+from ..photos._photos import Framing
+from ..store._format import Layout
+from ..text._surrogates import without_surrogates
+from ..text._words import WORD_IDS, split_words
+from ._files import ModelFiles
+from ._interface import Encoder, Feature, Items, Model, PlainModel
 from ._ngrams import hashed_ngrams
 from ._options import Options
 
+_CAPTIONS_AT_ONCE = 1 << 13
+_T5 = "google-t5/t5-small"
+_SUBWORD_FILES = ["spiece.model", "sentencepiece.bpe.model", "tokenizer.model"]
 _BATCH_TOKENS = 1 << 15
 _COUNTED_WORDS = ("a", "the", "of", "and", "with", "in", "on", "is", "are", "to", "at", "that", "his", "her", "it")
 # The columns of `surface`, in their stored order.
@@ -48,13 +57,10 @@ class FunctionEncoder(Encoder):
     settings: tuple[Any, ...] = ()
     normalise: bool = True
     reads_captions: bool = True
-    frame: Framing | None = None
+    framing: Framing | None = None
     most_ids: int | None = None
     row_cost: int | None = None
-
-    @property
-    def framing(self) -> Framing | None:
-        return self.frame
+    pads = False
 
     def tokenise(self, captions: list[str]) -> tuple[Items, np.ndarray]:
         captions = list(map(without_surrogates, captions))
@@ -70,29 +76,17 @@ class FunctionEncoder(Encoder):
         return np.full(len(items), _BATCH_TOKENS // 64)
 
     def load(self, device: str, precision: str) -> Model:
-        return _FunctionModel(self)
+        return PlainModel(self.values, _BATCH_TOKENS, cpu_count() if self.row_cost else 1)
 
-    def values(self, items: Items, pixels: Sequence[np.ndarray]) -> np.ndarray:
+    def values(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Any]) -> list[np.ndarray]:
         if self.most_ids:
-            return items.ids
+            return [items.ids] * len(features)
         text = items.ids.astype("<i4").tobytes().decode("utf-32-le")
         captions = [text[start:end] for start, end in pairwise([0, *np.cumsum(items.counts).tolist()])]
         inputs: list[Any] = [captions] if self.reads_captions else []
-        if self.frame:
+        if self.framing:
             inputs.append([Image.fromarray(photo) for photo in pixels])
-        return self.function(*inputs, *self.settings)
-
-
-class _FunctionModel(Model):
-    def __init__(self, encoder: FunctionEncoder) -> None:
-        self.encoder, self.batch_tokens, self.provenance = encoder, _BATCH_TOKENS, {}
-        self.threads = cpu_count() if encoder.row_cost else 1
-
-    def run(
-        self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Feature]
-    ) -> Callable[[], list[np.ndarray]]:
-        values = self.encoder.values(items, pixels)
-        return lambda: [values] * len(features)
+        return [self.function(*inputs, *self.settings)] * len(features)
 
 
 def ngrams(options: Options, normalise: bool) -> Feature:
@@ -129,44 +123,78 @@ def _counts(caption: str) -> list[float]:
     ]
 
 
+def words(options: Options, normalise: bool) -> Feature:
+    """An id for each word of a caption, which is what the judge ``fast`` trains on."""
+    length = options.number("length", 1000, 1, 100_000)
+    encoder = FunctionEncoder(_word_ids, (), normalise, most_ids=length)
+    return Feature(encoder, Layout((), "int32", length), {"ids": WORD_IDS, "length": length})
+
+
+def _word_ids(captions: list[str]) -> Items:
+    starts = range(0, len(captions) + 1, _CAPTIONS_AT_ONCE)
+    ids, counts = zip(*(split_words(captions[start : start + _CAPTIONS_AT_ONCE])[:2] for start in starts), strict=True)
+    return Items(np.concatenate(ids), np.concatenate(counts))
+
+
+def sentencepiece(options: Options, normalise: bool) -> Feature:
+    files, length = subword_files(options, "model", "revision"), options.number("length", 200, 1, 100_000)
+    encoder = FunctionEncoder(subword_ids, (files,), normalise, most_ids=length)
+    return Feature(encoder, Layout((), "int32", length), {**files.identity, "length": length})
+
+
+def subword_files(options: Options, model_option: str, revision_option: str) -> ModelFiles:
+    """The SentencePiece model that these two options name. Its one small file is downloaded now."""
+    name = options.text(model_option, _T5)
+    marker = _SUBWORD_FILES[0] if name == _T5 else "config.json"
+    files = ModelFiles.find(name, options.text(revision_option, "main"), marker)
+    subword_processor(files)
+    return files
+
+
+def subword_ids(captions: list[str], files: ModelFiles) -> Items:
+    return Items.of(subword_processor(files).encode(captions))
+
+
+@lru_cache(maxsize=4)
+def subword_processor(files: ModelFiles) -> Any:
+    from sentencepiece import SentencePieceProcessor
+
+    with files.loading():
+        return SentencePieceProcessor(model_file=str(files.file(_SUBWORD_FILES)))
+
+
 @dataclass(frozen=True)
-class UserSpec:
-    """The spec of a feature from ``register_encoder``. It runs the function on one sample row to learn the shape."""
+class UserFunction:
+    """A function from ``register_encoder``, whose result is checked, against the ``shape`` of its rows if known."""
 
     name: str
     function: Callable[..., Any]
     reads_captions: bool
     image_size: int | None
     version: str
-
-    def __call__(self, options: Options, normalise: bool) -> Feature:
-        size = self.image_size
-        frame = Framing(size, size, True, "bicubic", options.revised("decoding", "full", "original")) if size else None
-        encoder = FunctionEncoder(_UserFunction(self), (), normalise, self.reads_captions, frame)
-        photos = [np.full((size, size, 3), 128, np.uint8)] if size else []
-        shape = encoder.values(encoder.tokenise(["a dog on a beach"])[0], photos).shape[1:]
-        identity = {"version": self.version, "shape": list(shape), "image size": self.image_size}
-        return Feature(replace(encoder, function=_UserFunction(self, shape)), Layout(shape, "float32"), identity)
-
-
-@dataclass(frozen=True)
-class _UserFunction:
-    """A user's function, whose result is checked, against the ``shape`` of its rows once that is known."""
-
-    spec: UserSpec
     shape: tuple[int, ...] | None = None
 
+    def spec(self, options: Options, normalise: bool) -> Feature:
+        """The function's feature. It is run on one sample row to learn the shape."""
+        sample: list[Any] = [["a dog on a beach"]] if self.reads_captions else []
+        if size := self.image_size:
+            sample.append([Image.new("RGB", (size, size), "grey")])
+        shape, framing = self(*sample).shape[1:], Framing(size, size, True, "bicubic") if size else None
+        encoder = FunctionEncoder(replace(self, shape=shape), (), normalise, self.reads_captions, framing)
+        identity = {"version": self.version, "shape": list(shape), "image size": size}
+        return Feature(encoder, Layout(shape, "float32"), identity)
+
     def __call__(self, *inputs: list[Any]) -> np.ndarray:
-        values, n_rows = np.asarray(self.spec.function(*inputs)), len(inputs[0])
+        values, n_rows = np.asarray(self.function(*inputs)), len(inputs[0])
         if values.dtype.kind not in "biuf" or values.shape[:1] != (n_rows,) or not values.size:
             raise InputError(
-                f"The encoder '{self.spec.name}' gave {values.dtype} values of shape {values.shape} for "
+                f"The encoder '{self.name}' gave {values.dtype} values of shape {values.shape} for "
                 f"{n_rows} rows. It must return an array of numbers with one row for each."
             )
         values = values[:, None] if values.ndim == 1 else values
         if self.shape not in (None, values.shape[1:]):
             raise InputError(
-                f"The encoder '{self.spec.name}' gave rows of shape {values.shape[1:]}, and earlier of {self.shape}. "
+                f"The encoder '{self.name}' gave rows of shape {values.shape[1:]}, and earlier of {self.shape}. "
                 "Every row needs the same shape, whatever its batch."
             )
         with np.errstate(over="ignore"):  # the job names the row

@@ -1,12 +1,14 @@
 """The options in a feature's name, such as ``layer`` in ``bert-mean:layer=6``."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..._errors import InputError
-from ._pretrained import ModelFiles
+from .._errors import InputError
+from ._files import ModelFiles
 
 
+@dataclass
 class Options:
     """Typed access to a feature's ``option=value`` pairs.
 
@@ -14,34 +16,29 @@ class Options:
     ``continues`` is the identity of any earlier values that the feature must agree with.
     """
 
-    def __init__(
-        self,
-        feature: str,
-        values: Mapping[str, str],
-        defaults: Mapping[str, str],
-        continues: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.feature, self._values, self._defaults, self.continues = feature, values, defaults, continues
-        self._declared: list[str] = []
+    feature: str
+    values: Mapping[str, str]
+    defaults: Mapping[str, str]
+    continues: Mapping[str, Any] | None
+    _declared: set[str] = field(default_factory=set)
 
     def text(self, name: str, default: str) -> str:
-        self._declared.append(name)
-        return self._values.get(name, self._defaults.get(name, default))
+        self._declared.add(name)
+        return self.values.get(name, self.defaults.get(name, default))
 
-    def choice(self, name: str, choices: Sequence[str]) -> str:
-        """One of ``choices``, of which the first is the default."""
-        if (value := self.text(name, choices[0]).lower()) not in choices:
+    def choice(self, name: str, choices: Sequence[str], default: str = "") -> str:
+        """One of ``choices``, of which the first is the default unless another is given."""
+        if (value := self.text(name, default or choices[0]).lower()) not in choices:
             raise InputError(f"'{self.feature}': {name} is {' or '.join(choices)}, not '{value}'.")
         return value
 
     def revised(self, name: str, current: str, original: str) -> str:
         """An option whose default was once ``original``. An identity that does not name it was made that way."""
-        if self.continues is not None and self.continues.get(name, original) == original:
-            return self.choice(name, (original, current))
-        return self.choice(name, (current, original))
+        earlier = current if self.continues is None else self.continues.get(name, original)
+        return self.choice(name, (current, original), earlier)
 
     def flag(self, name: str, default: bool) -> bool:
-        return self.choice(name, ("true", "false") if default else ("false", "true")) == "true"
+        return self.choice(name, ("true", "false"), str(default)) == "true"
 
     def number(self, name: str, default: int, least: int, most: int) -> int:
         value = self.text(name, str(default))
@@ -59,7 +56,7 @@ class Options:
 
     def refuse_unknown(self) -> None:
         """Raise InputError for an option that the spec did not read."""
-        if unknown := [name for name in self._values if name not in self._declared]:
+        if unknown := [name for name in self.values if name not in self._declared]:
             raise InputError(
-                f"'{self.feature}' has no option '{unknown[0]}'. It has: {', '.join(sorted(set(self._declared)))}."
+                f"'{self.feature}' has no option '{unknown[0]}'. It has: {', '.join(sorted(self._declared))}."
             )

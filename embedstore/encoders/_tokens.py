@@ -1,6 +1,5 @@
 """From captions to a text model's token ids, with the ``tokenizers`` library alone."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,18 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...text._surrogates import without_surrogates
-from .._interface import Items
+from ..text._surrogates import without_surrogates
+from ._interface import Items
 
 _CAPTIONS_AT_ONCE = 20_000
-
-
-def truncating(tokenizer: Any, most: int, side: str = "right") -> Any:
-    """A copy of a transformers tokenizer's Rust back end that gives at most ``most`` tokens, and no padding."""
-    backend = copy.deepcopy(tokenizer.backend_tokenizer)
-    backend.no_padding()
-    backend.enable_truncation(most, direction=side)
-    return backend
 
 
 @dataclass(frozen=True)
