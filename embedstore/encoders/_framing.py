@@ -22,12 +22,11 @@ class QuickFraming(Framing):
 
     crop: str
     resizing: str
-    decoding: str = "original"
 
     @property
     def identity(self) -> dict[str, Any]:
         """Its part of a feature's identity. The original settings go unnamed, as they do in old stores."""
-        settings, original = asdict(self), {"crop": "round", "resizing": "pillow", "decoding": "original"}
+        settings, original = asdict(self), {"crop": "round", "resizing": "pillow"}
         preprocessing = {key: settings[key] for key in ("size", "scale", "squash", "interpolation")}
         return {"preprocessing": preprocessing} | {k: settings[k] for k in original if settings[k] != original[k]}
 

@@ -76,17 +76,18 @@ class FunctionEncoder(Encoder):
         return np.full(len(items), _BATCH_TOKENS // 64)
 
     def load(self, device: str, precision: str) -> Model:
-        return PlainModel(self.values, _BATCH_TOKENS, cpu_count() if self.row_cost else 1)
+        threads = cpu_count() if self.row_cost else 1
+        return PlainModel(lambda items, pixels, each: [self.values(items, pixels)] * len(each), _BATCH_TOKENS, threads)
 
-    def values(self, items: Items, pixels: Sequence[np.ndarray], features: Sequence[Any]) -> list[np.ndarray]:
+    def values(self, items: Items, pixels: Sequence[np.ndarray]) -> np.ndarray:
         if self.most_ids:
-            return [items.ids] * len(features)
+            return items.ids
         text = items.ids.astype("<i4").tobytes().decode("utf-32-le")
         captions = [text[start:end] for start, end in pairwise([0, *np.cumsum(items.counts).tolist()])]
         inputs: list[Any] = [captions] if self.reads_captions else []
         if self.framing:
             inputs.append([Image.fromarray(photo) for photo in pixels])
-        return [self.function(*inputs, *self.settings)] * len(features)
+        return self.function(*inputs, *self.settings)
 
 
 def ngrams(options: Options, normalise: bool) -> Feature:
@@ -177,9 +178,11 @@ class UserFunction:
     def spec(self, options: Options, normalise: bool) -> Feature:
         """The function's feature. It is run on one sample row to learn the shape."""
         sample: list[Any] = [["a dog on a beach"]] if self.reads_captions else []
+        framing = None
         if size := self.image_size:
+            framing = Framing(size, size, True, "bicubic", options.revised("decoding", "full", "original"))
             sample.append([Image.new("RGB", (size, size), "grey")])
-        shape, framing = self(*sample).shape[1:], Framing(size, size, True, "bicubic") if size else None
+        shape = self(*sample).shape[1:]
         encoder = FunctionEncoder(replace(self, shape=shape), (), normalise, self.reads_captions, framing)
         identity = {"version": self.version, "shape": list(shape), "image size": size}
         return Feature(encoder, Layout(shape, "float32"), identity)

@@ -269,6 +269,12 @@ def _continued(store: Store, request: Request, feature: Feature) -> Feature:
     reader = store.reader(request.name)
     old = reader.record.identity
     if changes := differences(old, feature.identity):
+        changed = {key for key in old | feature.identity if old.get(key) != feature.identity.get(key)}
+        if changed & {"masking", "preprocessing"} and not changed & {"feature", "revision"}:  # no option sets those two
+            raise InputError(
+                f"{store.path} holds '{request.name}' with the wrong values that an earlier version gave this model "
+                f"({changes}). Take it out with `embedstore remove`, embed it again, and train its judges again."
+            )
         pinned = {"revision": old["revision"]} if old.get("model", "local") != "local" else {}
         same = request.spelled(**pinned, name=split_reduction(request.name)[0])
         both = request.spelled(name="NEW")

@@ -203,7 +203,7 @@ def test_photos_are_resized_to_torchs_very_pixels(sides, interpolation):
     np.testing.assert_array_equal(framing.resized_as_torch(photo, *sides[2:]), expected)
 
 
-@given(st.lists(st.text("aAb \t.,-'\u00e9\u00df\u72d7\U0001f436\uff21", max_size=80), max_size=4))
+@given(st.lists(st.text("aAb \t.,-\x1c\u03a3\u00e9\u00df\u72d7\U0001f436\uff21", max_size=80), max_size=4))
 def test_siglips_tokenizer_gives_the_same_tokens_in_rust(captions):
     encoder = requests(["siglip-text"])[0].build(True).encoder
     (found, found_cut), (expected, cut) = encoder.tokenizer()(captions), encoder.tokenise(captions)

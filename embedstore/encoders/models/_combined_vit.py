@@ -49,7 +49,10 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
         raise InputError(f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained.")
     seed = options.number("seed", 0, 0, 2**32 - 1)
     pieces = subword_files(options, "subwords", "subwords-revision")
-    frame, side = _Squashed(size, size, squash=True, interpolation="bilinear"), size // patch
+    frame, side = (
+        _Squashed(size, size, True, "bilinear", options.revised("decoding", "full", "original")),
+        size // patch,
+    )
     encoder = CombinedEncoder(files, CombinedModel, pieces, side, patches, seed, normalise=normalise, framing=frame)
     layout = Layout((width,), "float16", side**2 + _MARKERS + TEXT_POSITIONS, trailing=1)
     identity = {**files.identity, "subwords": pieces.identity, "size": size, "patches": patches, "seed": seed}

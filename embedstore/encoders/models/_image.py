@@ -207,7 +207,7 @@ def sample_photos() -> list[Image.Image]:
 def _own_framing(files: ModelFiles) -> OwnFraming | None:
     """The model's own preprocessing as a framing, or None if the quick one gives the same pixels."""
     _, quick, mean, std = _preprocessing(files)
-    own = OwnFraming(quick.size, quick.size, True, quick.interpolation, files=files, varies=False)
+    own = OwnFraming(quick.size, quick.size, True, quick.interpolation, "full", files=files, varies=False)
     with files.loading():
         pairs = [(quick.framed(photo), own.framed(photo)) for photo in sample_photos()]
     if all(a.shape == b.shape and np.abs(a - 255 * (b * std + mean)).max() < _ROUNDING + 0.5 for a, b in pairs):

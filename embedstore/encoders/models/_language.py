@@ -7,7 +7,7 @@ The stop is predicted and never read.
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -56,11 +56,12 @@ def smolvlm(options: Options, normalise: bool, photo: bool = False, likelihood: 
     if config.model_type not in ("idefics3", "smolvlm"):
         raise InputError(f"{files.name} is not a SmolVLM model. Name one such as {_SMOLVLM}.")
     size, length = config.vision_config.image_size, options.number("length", 200, 1, 1000)
-    frame = Framing(size, size, True, "lanczos") if photo else None
+    frame = Framing(size, size, True, "lanczos", options.revised("decoding", "full", "original")) if photo else None
     photo_tokens = (size // config.vision_config.patch_size // config.scale_factor) ** 2
     prompt = _CHAT.format(_PHOTO.format("<image>" * photo_tokens) if photo else " ")
     encoder = LanguageEncoder(files, ChatModel, length, likelihood, prompt, normalise=normalise, framing=frame)
-    identity = {"request": REQUEST} | ({"preprocessing": asdict(frame)} if frame else {})
+    preprocessing = {"size": size, "scale": size, "squash": True, "interpolation": "lanczos"}
+    identity = {"request": REQUEST} | ({"preprocessing": preprocessing} if photo else {})
     return _feature(options, encoder, config.text_config, identity, config.text_config.num_hidden_layers // 2)
 
 

@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import transformers
+from click.testing import CliRunner
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -14,6 +15,7 @@ import embedstore
 from embedstore import InputError
 from embedstore.encoders._registry import requests
 from embedstore.encoders.models import _image
+from embedstore_cli.main import commands
 
 pytestmark = pytest.mark.slow
 
@@ -122,5 +124,7 @@ def test_values_that_a_release_got_wrong_do_not_grow(tmp_path, pairs, monkeypatc
         released.setattr(_image, "_own_framing", lambda _: None)
         released.setattr(_image, "Feature", as_released)
         embedstore.embed(pairs[:2], tmp_path / "s.zarr", name, progress=False)
-    with pytest.raises(InputError, match=change):
+    with pytest.raises(InputError, match=f"wrong values.*{change}.*embedstore remove"):
         embedstore.embed(pairs, tmp_path / "s.zarr", name, progress=False)
+    assert CliRunner().invoke(commands, ["remove", str(tmp_path / "s.zarr"), "-f", name]).exit_code == 0
+    assert len(embedstore.embed(pairs, tmp_path / "s.zarr", name, progress=False)[name][:]) == len(pairs)
