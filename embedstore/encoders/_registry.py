@@ -4,8 +4,10 @@
 """
 
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ from . import _functions as functions
 from ._interface import Feature
 from ._options import Options
 
-Spec = Callable[[Options, bool], Feature]
+_IMPORTING = threading.Lock()  # two threads cannot import transformers at once
 # The columns of a `-logprob` feature, in their stored order.
 LIKELIHOOD = (
     "mean log-probability",
@@ -45,7 +47,7 @@ class Entry(NamedTuple):
     """A line of the registry."""
 
     # Makes the feature from its options, and from whether captions are normalised.
-    spec: Spec
+    spec: Callable[[Options, bool], Feature]
     # The table's columns that the feature reads.
     columns: tuple[str, ...]
     # The names of the feature's own columns, where they have a plain meaning.
@@ -54,34 +56,38 @@ class Entry(NamedTuple):
     raw_text: bool = False
 
 
-def _in_models(name: str, **settings: Any) -> Spec:
-    """The spec ``"module.function"`` of the ``models`` package, which is imported only on use, as it needs torch."""
-    module, function = name.split(".")
-    return lambda *given: getattr(import_module(f".models._{module}", __package__), function)(*given, **settings)
+def _from_models(module: str, function: str, options: Options, normalise: bool, **settings: Any) -> Feature:
+    """Call a spec of the ``models`` package, which is imported only on use, as it needs torch."""
+    with _IMPORTING:
+        spec = getattr(import_module(f".models._{module}", __package__), function)
+    return spec(options, normalise, **settings)
 
 
+_states = partial(_from_models, "text", "token_states")
+_smolvlm = partial(_from_models, "language", "smolvlm")
+_image = partial(_from_models, "image", "pooled_output")
 _CAPTION, _IMAGE, _BOTH = ("caption",), ("image",), ("image", "caption")
 FEATURES = {
     "sentencepiece": Entry(functions.sentencepiece, _CAPTION),
-    "bert": Entry(_in_models("text.token_states", usual_pooling="none"), _CAPTION),
-    "bert-mean": Entry(_in_models("text.token_states"), _CAPTION),
-    "roberta": Entry(_in_models("text.token_states", model="FacebookAI/roberta-base", usual_pooling="mean"), _CAPTION),
-    "sentence": Entry(_in_models("text.sentence"), _CAPTION, raw_text=True),
-    "gpt2": Entry(_in_models("language.gpt2"), _CAPTION),
-    "gpt2-logprob": Entry(_in_models("language.gpt2", likelihood=True), _CAPTION, LIKELIHOOD),
-    "smolvlm-text": Entry(_in_models("language.smolvlm"), _CAPTION),
-    "smolvlm-text-logprob": Entry(_in_models("language.smolvlm", likelihood=True), _CAPTION, LIKELIHOOD),
+    "bert": Entry(partial(_states, usual_pooling="none"), _CAPTION),
+    "bert-mean": Entry(_states, _CAPTION),
+    "roberta": Entry(partial(_states, model="FacebookAI/roberta-base", usual_pooling="mean"), _CAPTION),
+    "sentence": Entry(partial(_from_models, "text", "sentence"), _CAPTION, raw_text=True),
+    "gpt2": Entry(partial(_from_models, "language", "gpt2"), _CAPTION),
+    "gpt2-logprob": Entry(partial(_from_models, "language", "gpt2", likelihood=True), _CAPTION, LIKELIHOOD),
+    "smolvlm-text": Entry(_smolvlm, _CAPTION),
+    "smolvlm-text-logprob": Entry(partial(_smolvlm, likelihood=True), _CAPTION, LIKELIHOOD),
     "ngrams": Entry(functions.ngrams, _CAPTION),
     "words": Entry(functions.words, _CAPTION),
     "surface": Entry(functions.surface, _CAPTION, functions.SURFACE),
-    "resnet18": Entry(_in_models("image.pooled_output", model="timm/resnet18.a1_in1k"), _IMAGE),
-    "vgg": Entry(_in_models("image.pooled_output", model="timm/vgg16.tv_in1k"), _IMAGE),
-    "vit": Entry(_in_models("image.pooled_output"), _IMAGE),
-    "siglip-image": Entry(_in_models("siglip.siglip_image"), _IMAGE),
-    "siglip-text": Entry(_in_models("siglip.siglip_text"), _CAPTION),
-    "smolvlm": Entry(_in_models("language.smolvlm", photo=True), _BOTH),
-    "smolvlm-logprob": Entry(_in_models("language.smolvlm", photo=True, likelihood=True), _BOTH, LIKELIHOOD),
-    "combined-vit": Entry(_in_models("combined_vit.combined_vit"), _BOTH),
+    "resnet18": Entry(partial(_image, model="timm/resnet18.a1_in1k"), _IMAGE),
+    "vgg": Entry(partial(_image, model="timm/vgg16.tv_in1k"), _IMAGE),
+    "vit": Entry(_image, _IMAGE),
+    "siglip-image": Entry(partial(_from_models, "siglip", "siglip_image"), _IMAGE),
+    "siglip-text": Entry(partial(_from_models, "siglip", "siglip_text"), _CAPTION),
+    "smolvlm": Entry(partial(_smolvlm, photo=True), _BOTH),
+    "smolvlm-logprob": Entry(partial(_smolvlm, photo=True, likelihood=True), _BOTH, LIKELIHOOD),
+    "combined-vit": Entry(partial(_from_models, "combined_vit", "combined_vit"), _BOTH),
 }
 _COMPOSED = [*names.VIEWS, *names.JOINS]
 _BUILT_IN = {*FEATURES, *_COMPOSED}

@@ -42,17 +42,15 @@ def combined_vit(options: Options, normalise: bool) -> Feature:
         raise InputError(f"{files.name} is not a transformers ViT. Name one such as {VIT}.")
     patch, width = config["patch_size"], config["hidden_size"]
     size = options.number("size", 1024, patch, 4096)
-    if size % patch:
+    side, spare = divmod(size, patch)
+    if spare:
         raise InputError(f"'{options.feature}': size must be a multiple of the patch's {patch} pixels.")
     patches = options.choice("patches", ("seeded", "pretrained"))
     if patches == "seeded" and width != 3 * patch**2:
         raise InputError(f"{files.name} is {width} wide, and a seeded patch {3 * patch**2}. Use patches=pretrained.")
     seed = options.number("seed", 0, 0, 2**32 - 1)
     pieces = subword_files(options, "subwords", "subwords-revision")
-    frame, side = (
-        _Squashed(size, size, True, "bilinear", options.revised("decoding", "full", "original")),
-        size // patch,
-    )
+    frame = _Squashed(size, size, True, "bilinear", options.revised("decoding", "full", "original"))
     encoder = CombinedEncoder(files, CombinedModel, pieces, side, patches, seed, normalise=normalise, framing=frame)
     layout = Layout((width,), "float16", side**2 + _MARKERS + TEXT_POSITIONS, trailing=1)
     identity = {**files.identity, "subwords": pieces.identity, "size": size, "patches": patches, "seed": seed}

@@ -31,15 +31,8 @@ _POSITIONS_AFTER_PADDING = {
     *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
     *("ibert", "longformer", "luke", "mpnet", "xmod"),
 }
-# Older models have a flag for each pooling. Several are joined in this order.
-_POOLING_FLAGS = {
-    "cls": "pooling_mode_cls_token",
-    "max": "pooling_mode_max_tokens",
-    "mean": "pooling_mode_mean_tokens",
-    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
-    "weightedmean": "pooling_mode_weightedmean_tokens",
-    "lasttoken": "pooling_mode_lasttoken",
-}
+# Older models have a flag for each pooling, such as `pooling_mode_cls_token`. Several are joined in this order.
+_FLAGGED_POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 # These settings of the transformer change a caption's tokens in ways that `SentenceEncoder` does not follow.
 _OTHER_TOKENS = ("processing_kwargs", "processor_kwargs", "tokenizer_args", "tokenizer_name_or_path", "query_expansion")
 
@@ -170,7 +163,8 @@ def _read_modules(files: ModelFiles) -> list[Module]:
 
 def _poolings_of(module: Module) -> list[str]:
     """The poolings whose results a ``Pooling`` module puts side by side."""
-    flagged = [name for name, flag in _POOLING_FLAGS.items() if module.config.get(flag)]
+    ends = ("", "_token", "_tokens")
+    flagged = [name for name in _FLAGGED_POOLINGS if any(module.config.get(f"pooling_mode_{name}{e}") for e in ends)]
     modes = module.config.get("pooling_mode") or flagged or "mean"
     return [modes] if isinstance(modes, str) else modes
 
@@ -243,9 +237,8 @@ class SentenceModel(CaptionModel):
         load_network(encoder.files, "auto", type(self.network).__name__)  # the library overlooks missing weights
         use_masks_without_waits(self.network.to(self.device))
         prompt, special = encoder.tokenizer().blank, load_tokenizer(encoder.files).all_special_ids
-        self.prompt_length = (
-            len(prompt) - (prompt[-1] in special) if encoder.prompt and not layers[0].include_prompt else 0
-        )
+        skips_prompt = encoder.prompt and not layers[0].include_prompt
+        self.prompt_length = len(prompt) - (prompt[-1] in special) if skips_prompt else 0
 
     def outputs(self, features: Sequence[Feature], ids: torch.Tensor, real: torch.Tensor) -> list[torch.Tensor]:
         states = self.transformer({"input_ids": ids, "attention_mask": real})["token_embeddings"].float()
