@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.linalg import cython_lapack
 
 from embedstore import InputError
 from embedstore._arrays.lazy import LazyFeature, row_chunks, row_slices
+from embedstore._arrays.threads import one_blas_thread
 
 from ..training._splitting import hold_out_every_class
 from ._approximation import nystrom
@@ -22,6 +24,7 @@ CHUNK = 4096  # rows whose kernel with the basis is computed at once
 WIDEST_DOUBLE = 256  # up to this many columns, products in float64 cost little
 WIDEST_DENSE = 1 << 14  # a wider part is streamed
 WORKSPACE = 128 << 20
+LEAST_THREADED = 3500  # rows; on fewer, SciPy's threads lose more to NumPy's, which still spin, than they gain
 MOST_LANDMARKS = 4096
 JITTER = 1.5e-3  # of the kernel's diagonal: above the rounding of float32
 FOLDS = 5
@@ -187,10 +190,11 @@ def _inverse_root(matrix: np.ndarray, penalty: np.ndarray | float) -> np.ndarray
     work = np.ascontiguousarray(np.tril(matrix), np.float32)
     work[np.diag_indices_from(work)] += penalty
     size, failed = ctypes.byref(ctypes.c_int(len(work))), ctypes.c_int()
-    _lapack("spotrf", 5)(b"U", size, work.ctypes.data, size, ctypes.byref(failed))
-    if failed.value:
-        raise InputError("`C` is too large for rows that are so much alike. Lower it.")
-    _lapack("strtri", 6)(b"U", b"N", size, work.ctypes.data, size, ctypes.byref(failed))
+    with one_blas_thread() if len(work) < LEAST_THREADED else nullcontext():
+        _lapack("spotrf", 5)(b"U", size, work.ctypes.data, size, ctypes.byref(failed))
+        if failed.value:
+            raise InputError("`C` is too large for rows that are so much alike. Lower it.")
+        _lapack("strtri", 6)(b"U", b"N", size, work.ctypes.data, size, ctypes.byref(failed))
     return work.T
 
 

@@ -26,7 +26,7 @@ from ._approximation import FeatureMap, shuffled_chunks, stream_bytes
 from ._base import Examples, SeededJudge, State, option
 from ._scaling import Kernel, RowFunction, Scaler, function_state, kernel_bytes, restored_function, scaler_for_kernels
 
-INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than the kernel does
+INTERIOR_POINT_COLUMNS = 256  # beyond, its d x d systems cost more than a kernel does, unless that has 12 d rows
 MOST_PAIRED = 6  # classes, for a solver that is called for each pair
 MARGINS_AT_ONCE = 1 << 20  # a row has one for each pair of classes
 TOLERANCE, MAX_STEPS = 1e-7, 200  # of the interior-point method
@@ -60,7 +60,8 @@ class _SVM(SeededJudge):
         narrow, square = 40 * n_rows * (n_columns + 8), kernel_bytes(n_rows, n_columns, n_classes)
         # For many small pairs, libsvm's one call is quicker than a call for each.
         few_pairs = n_classes <= MOST_PAIRED or (square > memory and n_classes <= 5 * MOST_PAIRED)
-        if not self._kernel() and n_columns <= min(INTERIOR_POINT_COLUMNS, n_rows) and narrow <= memory and few_pairs:
+        widest = max(min(INTERIOR_POINT_COLUMNS, n_rows), n_rows // 12 if square <= memory else 0)
+        if not self._kernel() and n_columns <= widest and narrow <= memory and few_pairs:
             return self._fit_narrow, narrow
         if square <= memory:
             return self._fit_kernel, square
