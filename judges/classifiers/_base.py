@@ -164,7 +164,8 @@ class Estimator(BaseEstimator, ABC):
 
     def restore(self, state: State) -> None:
         """Take back what ``state`` gave. The options, ``classes_`` and ``n_features_in_`` are already set."""
-        vars(self).update({name: state[name.strip("_")] for name in self.saved})
+        for name in self.saved:
+            setattr(self, name, state[name.strip("_")])
 
     def _as_feature(self, X: Any, reset: bool) -> LazyFeature:
         """``X`` checked, as a lazy feature. With ``reset`` its columns are recorded, and otherwise compared."""

@@ -98,7 +98,7 @@ class DNN(SeededJudge, ProbabilisticJudge):
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         rng, memory = self._generator(), self._budget
         train, validation = hold_out(examples.y, examples.groups, self.validation_fraction, rng)
-        if len(validation) < len(self.classes_) > 2:
+        if len(self.classes_) > max(2, len(validation)):
             # Each held-out row would be a large loss to its own class, so learning would only seem to do harm.
             train = validation = np.arange(len(X))
         inputs: RowFunction
@@ -180,8 +180,8 @@ class _Network:
     def step(self, inputs: np.ndarray, rows: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> None:
         """Learn from one batch. ``rows`` number it among the training rows."""
         first, first_bias, second, second_bias = self.layers
-        kept = self._rng.random((len(rows), len(first_bias)), np.float32) >= self._dropout
-        kept = kept * np.float32(1 / (1 - self._dropout))
+        draws = self._rng.random((len(rows), len(first_bias)), np.float32)
+        kept = (draws >= self._dropout) * np.float32(1 / (1 - self._dropout))
         hidden = np.maximum(inputs @ first + first_bias, 0) * kept
         error = softmax(hidden @ second + second_bias, axis=1)
         error[np.arange(len(codes)), codes] -= 1

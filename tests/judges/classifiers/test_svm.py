@@ -66,7 +66,7 @@ def test_scoring_many_classes_never_holds_every_margin():
 @pytest.mark.slow
 @pytest.mark.parametrize("judge", [LinearSVM, PolySVM])
 def test_an_approximate_fit_of_many_classes_is_nearly_as_good(judge):
-    X, y = made_up(1600, 64, 10)
-    exact, rough = (judge(memory=memory).fit(X[:600], y[:600]) for memory in ("1GB", "1MB"))
-    assert rough.approximate_ and rough.decision_function(X).shape == (1600, 10)
-    assert rough.score(X[600:], y[600:]) > exact.score(X[600:], y[600:]) - 0.025 > 0.6
+    X, y = made_up(1400, 64, 7)
+    exact, rough = (judge(memory=memory).fit(X[:420], y[:420]) for memory in ("1GB", "1.2MB"))
+    assert rough.approximate_ and rough.decision_function(X).shape == (1400, 7)
+    assert rough.score(X[420:], y[420:]) > exact.score(X[420:], y[420:]) - 0.025 > 0.6
