@@ -15,7 +15,7 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -68,19 +68,15 @@ class OutputFolder:
     @contextmanager
     def opened(self, overwrite: bool) -> Iterator[None]:
         """Keep other commands out while the folder is filled, and clear away the drafts of one that was killed."""
-        if not self._drafts:  # a bucket has no locks, and an upload leaves no draft
+        with ExitStack() as cleanup:
+            if self._drafts:  # a bucket has no locks, and an upload leaves no draft
+                self._drafts.parent.mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(locked(self._drafts.with_name("lock"), str(self._path)))
+                shutil.rmtree(self._drafts, ignore_errors=True)
+                self._drafts.mkdir(exist_ok=True)
+                cleanup.callback(shutil.rmtree, self._drafts, ignore_errors=True)
             self._read_records(overwrite)
             yield
-            return
-        self._drafts.parent.mkdir(parents=True, exist_ok=True)
-        with locked(self._drafts.with_name("lock"), str(self._path)):
-            self._read_records(overwrite)
-            shutil.rmtree(self._drafts, ignore_errors=True)
-            self._drafts.mkdir(exist_ok=True)
-            try:
-                yield
-            finally:
-                shutil.rmtree(self._drafts, ignore_errors=True)
 
     def remembered(self, learn: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The arrays with which this job's shards here were judged, or if it has none yet, what ``learn`` returns."""

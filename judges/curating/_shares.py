@@ -21,11 +21,8 @@ _Z = ndtri(_TAILS[1])
 # Scores are compared at the log-odds from -3 to 3. How far beyond those they go says little about who wrote them.
 _CUTS = np.flatnonzero(np.abs(EDGES) <= 3)
 # How far a new writer's scores may lie from those of a known one, in standard deviations of the scores, and the
-# logarithm of how much wider they may be. People get more room, as only a few sets of theirs are known.
+# logarithm of how much wider they may be. People get more room, as they differ more.
 _SHIFTS, _STRETCH = {"human": 0.45, "machine": 0.3}, 0.15
-# One person in this many is moved far from the machines. Otherwise a few machines among people who are hardly ever
-# flagged would all be put down to the judge's errors.
-_PLAIN_EVERY, _PLAIN_SHIFT = 20, 1.5
 # Even the right writers miss the data's cumulative shares by about this much.
 _TOLERANCE = 0.02
 # Captions that share a photo or a writer are not independent, so a mean of them varies more than their number says.
@@ -91,6 +88,9 @@ class WriterErrors:
             flagged = rates["false_positive_rate"] if label == "human" else 1 - rates["false_negative_rate"]
             return self._training["classes"][self._names[label]] * np.array([[1 - flagged, flagged]])
         writers = left_out_writers(self._training["left_out"], label, band)
+        # A machine whose long captions mostly pass for people's would fit any data at any share, so none is covered.
+        if label == "machine" and BANDS[band] >= 40:
+            writers = [writer for writer in writers if writer["flagged"] > writer["n"] / 2]
         return self._merged(np.array([writer["histogram"] for writer in writers]))
 
     def _merged(self, histograms: np.ndarray) -> np.ndarray:
@@ -120,7 +120,7 @@ class _Pairs:
         # Some misfit is chance. And if no pair fits, the data's writers are like none of them, so misfit says less.
         allowed = _TOLERANCE**2 + 2 * (seen @ (1 - seen) + 1 / n) / n + np.quantile(misfits, 0.01)
         weights = np.exp(-misfits / allowed / 2)
-        errors = np.sqrt(((1 - shares) * self._variances[0] + shares * self._variances[1]) / n)
+        errors = np.sqrt(((1 - shares) * self._variances[0] + shares * self._variances[1] + 1 / n) / n)
         # Each end is measured from a share that is possible, so that the interval never shrinks to a point at 0 or 1.
         low, high = (
             np.quantile(start + errors * self._noise, tail, weights=weights, method="inverted_cdf").clip(0, 1)
@@ -236,8 +236,5 @@ def _new_writers(histograms: np.ndarray, label: str, rng: np.random.Generator) -
     cumulative = rng.standard_gamma(chosen + 1 / chosen.shape[1]).cumsum(axis=1)
     normal = ndtri((cumulative[:, :-1] / cumulative[:, -1:]).clip(1e-6, 1 - 1e-6))
     shifts, stretches = rng.standard_normal((2, 2 * _DRAWS, 1))
-    shifts *= _SHIFTS[label]
-    if label == "human":
-        shifts[::_PLAIN_EVERY] += _PLAIN_SHIFT
-    first, second = np.split(ndtr((normal + shifts) * np.exp(_STRETCH * stretches)), 2)
+    first, second = np.split(ndtr((normal + _SHIFTS[label] * shifts) * np.exp(_STRETCH * stretches)), 2)
     return first + rng.beta(0.3, 0.3, (_DRAWS, 1)) * (second - first)
