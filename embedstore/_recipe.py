@@ -16,6 +16,7 @@ import pandas as pd
 
 from ._arrays.lazy import ArrayFeature, LazyFeature
 from ._errors import InputError, differences
+from ._names import split_reduction
 from .encoders._graphs import GRAPHS, GraphEncoder, graphs_in
 from .encoders._interface import Feature
 from .encoders._registry import FEATURES, Request, requests, stored_request
@@ -77,6 +78,8 @@ class Recipe:
     def named(cls, feature: str, normalise: bool) -> Self:
         """The recipe by which ``embed`` would make a feature now."""
         built = {request.name: request.build(normalise) for request in requests([feature])}
+        if any(split_reduction(name)[1] for name in built):
+            raise InputError(f"'{feature}' has a projection, which is fitted to a store's rows. Drop '@tokens'.")
         parts = [Part(name, list(each.layout.row_shape), each.identity) for name, each in built.items()]
         return cls(feature, sides(feature, built), parts)
 

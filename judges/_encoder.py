@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
+from embedstore import InputError
 from embedstore._recipe import Recipe
 from embedstore.job._encoding import as_table
 from embedstore.photos._photos import Folders
@@ -54,6 +55,8 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """The feature of each row of ``X``. The models are loaded on the first call, and kept."""
+        if isinstance(X, str | bytes | os.PathLike):
+            raise InputError("Give the texts or photos in a list, even if there is only one.")
         recipe = self._recipe()
         if getattr(self, "_loaded", (None,))[0] != (recipe, self.device):
             self._loaded = (recipe, self.device), RowReader({"recipe": recipe.to_json()}, self.device)

@@ -51,3 +51,14 @@ def test_a_fitted_encoder_refuses_another_version():
     embedstore.register_encoder("size", lambda texts: [0] * len(texts), version="2")
     with pytest.raises(InputError, match="version 2, not 1"):
         pickle.loads(saved).transform(TEXTS)
+
+
+def test_one_text_is_not_taken_for_the_path_of_a_table():
+    with pytest.raises(InputError, match="in a list"):
+        judges.Encoder("surface").transform("a dog")
+
+
+@pytest.mark.slow
+def test_a_projection_is_refused_as_it_would_be_fitted_to_each_call(small_bert):
+    with pytest.raises(InputError, match="Drop '@tokens'"):
+        judges.Encoder(f"bert:model={small_bert}@tokens2").fit()
