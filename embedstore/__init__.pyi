@@ -1,3 +1,4 @@
+from ._arrays.lazy import Block as Block
 from ._arrays.lazy import LazyFeature as LazyFeature
 from ._errors import DamagedStoreError as DamagedStoreError
 from ._errors import DataWarning as DataWarning
@@ -5,14 +6,17 @@ from ._errors import DiskFullError as DiskFullError
 from ._errors import EmbedstoreError as EmbedstoreError
 from ._errors import IncompleteFeatureError as IncompleteFeatureError
 from ._errors import InputError as InputError
+from ._errors import MissingColumnError as MissingColumnError
 from ._errors import StoreBusyError as StoreBusyError
 from ._errors import UnknownFeatureError as UnknownFeatureError
+from ._io.urls import AccessDeniedError as AccessDeniedError
 from ._io.urls import RemoteError as RemoteError
 from .encoders._registry import register_encoder as register_encoder
 from .job._commands import embed as embed
 from .job._encoding import encode as encode
 from .pca._estimator import IncrementalPCA as IncrementalPCA
 from .pca._reduction import reduce as reduce
+from .photos._photos import BadPhotoError as BadPhotoError
 from .scoring._comparison import SystemComparison as SystemComparison
 from .scoring._comparison import compare_systems as compare_systems
 from .scoring._files import score as score
@@ -21,10 +25,13 @@ from .similarity._search import search as search
 from .store._batches import Batches as Batches
 from .store._copying import copy as copy
 from .store._importing import import_vectors as import_vectors
+from .store._labelling import LabelCounts as LabelCounts
 from .store._labelling import label as label
 from .store._store import Store as Store
 from .store._store import create as create
 from .store._store import open as open
+from .store._verifying import Fault as Fault
+from .store._verifying import StoreReport as StoreReport
 from .store._verifying import repair as repair
 from .store._verifying import verify as verify
 from .table._inputs import read_table as read_table

@@ -35,8 +35,13 @@ Commands, flags, files, features and judges complete once your shell's start-up 
     eval "$(_EMBEDSTORE_COMPLETE=zsh_source embedstore)"     # ~/.zshrc
     _EMBEDSTORE_COMPLETE=fish_source embedstore | source     # ~/.config/fish/config.fish
 """
-# A store's other methods serve the rest of the project.
-STORE_MEMBERS = ("rows", "skipped", "features", "batches", "add", "append", "remove", "set_column")
+# The other methods of these classes serve the rest of the project.
+FOR_USERS = {
+    embedstore.LazyFeature: ("blocks", "take", "n_columns"),
+    embedstore.Store: ("rows", "skipped", "features", "batches", "add", "append", "remove", "set_column"),
+    embedstore.SystemComparison: ("systems", "comparisons", "per_image", "notes", "write_table", "to_json"),
+    judges.SavedJudge: ("predict_proba", "predict", "verdicts", "explain", "rules", "save", "export"),
+}
 SHARED = """#### Methods of the classifiers
 
 The [kinds of judge](classifiers.md) above, except `Ridge`, share these methods.
@@ -58,8 +63,8 @@ def public_members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in ("embedstore", "judges")]
     bases = [kind] if issubclass(kind, ClassifierMixin) else reversed(ours)
     members = {name: member for base in bases for name, member in vars(base).items() if not name.startswith("_")}
-    if kind is embedstore.Store:
-        members = {name: member for name, member in members.items() if name in STORE_MEMBERS}
+    if kind in FOR_USERS:
+        members = {name: member for name, member in members.items() if name in FOR_USERS[kind]}
     return {
         name: member
         for name, member in members.items()
