@@ -170,6 +170,7 @@ def export(judge: str, data: Several, output: str, int8: bool, images: Several, 
     import numpy as np
 
     import judges
+    from embedstore._arrays.ranges import format_size
     from embedstore.table._inputs import Inputs
     from judges.training._arguments import checked_output
 
@@ -179,7 +180,7 @@ def export(judge: str, data: Several, output: str, int8: bool, images: Several, 
     original, rows = judges.load(judge), Inputs(data, check_labels=False, **reading).table() if data else None
     before = original.predict(rows, images) if rows else None
     original.export(output, int8=int8)
-    click.echo(f"Wrote {output} ({os.path.getsize(output) / 1e6:,.1f} MB).")
+    click.echo(f"Wrote {output} ({format_size(os.path.getsize(output))}).")
     if before is not None:
         after = judges.load(output).predict(rows, images)
         if len(original.classes_):

@@ -27,6 +27,8 @@ _REFERENCE_ROLES = {"reference": "caption", "reference_image": "image"}
 _NUMBERED_COLUMN = re.compile(r"(caption|reference|ref|sentence|text)[ _.-]?\d+", re.IGNORECASE)
 # VizWiz marks canned sentences and spam with these, and its evaluation leaves them out.
 _FLAGS = ("is_precanned", "is_rejected")
+# These labels may mean a machine, whose captions would inflate the scores as references, or a class of the user's own.
+_DOUBTFUL_LABELS = ("auto", "automatic", "bot", "computer", "fake", "generated", "model", "synthetic")
 
 
 def score(results: Captions, references: Captions) -> dict[str, float]:
@@ -124,6 +126,11 @@ def match(
 def _human_references(known: pd.DataFrame, shared: pd.DataFrame, origin: Origin) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Leave out the references that are blank, a machine's or flagged, and the results that have only flagged ones."""
     if "label" in known:
+        if doubtful := sorted(set(as_text(known["label"]).str.strip().str.lower()).intersection(_DOUBTFUL_LABELS)):
+            raise InputError(
+                f"{origin} has references labelled {doubtful[0]!r}. If a machine wrote them, label them 'machine', "
+                "and they are left out. If that is a class of your own, rename the column."
+            )
         labels = label_meanings(known["label"])
         if count := labels.isna().sum():
             warn(f"Rows labelled neither 'human' nor 'machine' count as references: {count:,} in {origin}.")

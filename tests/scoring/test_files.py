@@ -81,6 +81,13 @@ def test_machine_captions_are_never_references(files, tmp_path):
         assert embedstore.score(RESULTS, store) == EXPECTED
 
 
+@pytest.mark.parametrize("labels", [["real", "Fake"], ["human", "model"]])
+def test_a_reference_that_may_be_a_machine_s_is_refused(labels):
+    references = pd.DataFrame({"image": 7, "caption": ["A dog runs on grass.", "a dog runs"], "label": labels})
+    with pytest.raises(InputError, match=f"labelled '{labels[1].lower()}'"):
+        embedstore.score({7: "a dog runs"}, references)
+
+
 def test_the_share_that_passes_is_the_judges(tmp_path):
     rows = fakes.table(80)
     store = embedstore.embed(rows, tmp_path / "s.zarr", ["fake-mean"], progress=False)
