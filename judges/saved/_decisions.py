@@ -114,7 +114,7 @@ class DecisionRule:
         logits[:, found.reasons != JUDGED] = 0
         logits[-1] += self._shift
         odds = np.exp(logits - logits.max(axis=0))
-        return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
+        return (odds / odds.sum(axis=0)).T
 
     def cuts_at(self, words: np.ndarray) -> np.ndarray:
         """The cut for captions of each of these lengths."""

@@ -59,18 +59,19 @@ class EnglishScreen:
         # Where two words share a slot, the later one is kept.
         self._table[state["english/ids"] >> SHAPE_BITS] = state["english/evidence"]
         phrases = split_words(state.get("boilerplate", []))
-        ends, keys, single = phrases.counts.cumsum(), phrases.ids >> _KEY_SHIFT, phrases.counts == 1
+        ends, keys, short = phrases.counts.cumsum(), phrases.ids >> _KEY_SHIFT, phrases.counts < 3
         self._phrases = tuple(ids.tobytes() for ids in np.split(phrases.ids, ends)[:-1])
-        # Only the places are tried whose last two words could be a phrase's. Any word may precede a phrase of one.
-        self._may_end, self._may_precede, self._alone = np.zeros((3, 1 << 16), bool)
-        self._may_end[keys[ends - 1]] = self._may_precede[keys[ends[~single] - 2]] = True
-        self._alone[keys[ends[single] - 1]] = True
+        # Only the places are tried whose last three words could be a phrase's, or whose last could end a shorter one.
+        self._last, self._second_last, self._third_last, self._short = np.zeros((4, 1 << 16), bool)
+        self._last[keys[ends - 1]] = self._short[keys[ends[short] - 1]] = True
+        self._second_last[keys[ends[~short] - 2]] = self._third_last[keys[ends[~short] - 3]] = True
 
     def stock_phrases(self, words: Words) -> tuple[np.ndarray, np.ndarray]:
         """For each phrase that is found, the number of its caption and the place of its last word among all."""
         keys, ends = words.ids >> _KEY_SHIFT, words.counts.cumsum()
-        lasts = np.flatnonzero(self._may_end.take(keys))
-        lasts = lasts[self._may_precede[keys[lasts - 1]] | self._alone[keys[lasts]]]
+        lasts = np.flatnonzero(self._last.take(keys))
+        preceded = self._second_last[keys[lasts - 1]] & self._third_last[keys.take(lasts - 2, mode="clip")]
+        lasts = lasts[preceded | self._short[keys[lasts]]]
         captions = ends.searchsorted(lasts, "right")
         spans = zip((ends - words.counts)[captions].tolist(), lasts.tolist(), strict=True)
         found = [words.ids[first : last + 1].tobytes().endswith(self._phrases) for first, last in spans]

@@ -97,8 +97,7 @@ class RowReader:
 
     def stored(self, store: Store, rows: np.ndarray, own: pd.DataFrame) -> JudgedRows:
         """Some rows of a store, whose columns are ``own``."""
-        captions = self._caption_column(own)
-        return JudgedRows(len(own), captions, lambda some, _: [self.recipe.read(store).take(rows[some])])
+        return JudgedRows(len(own), self._caption_column(own), lambda at, _: [self.recipe.read(store).take(rows[at])])
 
     def _caption_column(self, rows: pd.DataFrame) -> list[str] | None:
         from embedstore.table._table import as_text

@@ -136,7 +136,7 @@ class SavedJudge:
         prior : float, optional
             The share of machine captions that you expect. By default, all classes are equally common.
         """
-        return self.rule(prior, None).probabilities(self.assess(X, images, warn=True))[:, self._order]
+        return self.rule(prior, None).probabilities(self.assess(X, images, warn=True)).take(self._order, axis=1)
 
     def predict(
         self, X: Judged, images: Folders = None, *, prior: float | None = None, max_fpr: float | None = None

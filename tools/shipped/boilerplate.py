@@ -1,6 +1,6 @@
 """Phrases that tools and chat models put in place of a caption, or add to one, and that people do not write.
 
-Case and punctuation do not matter. The search starts from a phrase's last word, so that should not be a common one.
+Case and punctuation do not matter. The search goes by a phrase's last three words, so those should not be a common run.
 """
 
 from itertools import product
