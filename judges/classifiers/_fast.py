@@ -64,9 +64,8 @@ class NgramLogistic(Judge):
     def _fit(self, X: LazyFeature, examples: Examples) -> None:
         counts = NgramCounts(stored_words(X), memory_budget(self.memory))
         fitted = [1] if len(self.classes_) == 2 else range(len(self.classes_))
-        solutions = [counts.fit(examples.y == code, examples.weights, self.C, self.max_iter) for code in fitted]
-        self._weights = counts.weights([solution for solution, _ in solutions])
-        self.converged_ = all(converged for _, converged in solutions)
+        tasks = (examples.y == code for code in fitted)
+        self._weights, self.converged_ = counts.fit(tasks, examples.weights, self.C, self.max_iter)
 
     def _scores(self, X: LazyFeature) -> np.ndarray:
         scores = np.concatenate([self._weights.scores(ids, counts) for ids, counts in stored_words(X)])
@@ -118,14 +117,14 @@ class NgramCounts:
                 break
             self._kept.append(matrix)
 
-    def fit(self, targets: np.ndarray, weights: np.ndarray, C: float, max_iter: int) -> tuple[np.ndarray, bool]:
-        """Each column's weight, then the intercept; and whether the fit converged."""
+    def fit(self, tasks: Iterable[np.ndarray], weights: np.ndarray, C: float, most: int) -> tuple[NgramWeights, bool]:
+        """A table with a score for each task's Boolean targets; and whether ``most`` iterations were enough."""
         shares, penalty = weights / weights.sum(), 1 / (C * weights.sum())
         # L-BFGS works on weights that are scaled by the loss's rough curvature, which takes far fewer iterations.
         curvature = self._transposed_times(shares * self._row_scale) * self._scale**2
         steps = 1 / np.sqrt(np.append(0.1 * curvature + penalty, 0.1))
 
-        def loss(solution: np.ndarray) -> tuple[float, np.ndarray]:
+        def loss(solution: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
             slopes, intercept = solution[:-1] * steps[:-1], solution[-1] * steps[-1]
             scaled = (slopes * self._scale).astype(np.float32)
             scores = np.concatenate([matrix @ scaled for matrix in self._matrices()]) * self._row_scale + intercept
@@ -134,14 +133,10 @@ class NgramCounts:
             entropy = shares @ (np.logaddexp(0, scores) - targets * scores)
             return entropy + penalty * slopes @ slopes / 2, gradient * steps
 
-        options = {"maxiter": max_iter, "maxcor": 5, "ftol": 1e-5}
-        result = minimize(loss, np.zeros(len(steps)), jac=True, method="L-BFGS-B", options=options)
-        return result.x * steps * np.append(self._scale, 1), result.status != 1
-
-    def weights(self, solutions: list[np.ndarray]) -> NgramWeights:
-        """The table that gives one score for each result of ``fit``."""
-        stacked = np.column_stack(solutions)
-        return NgramWeights(self._slots, stacked[:-2], stacked[-1])
+        options = {"maxiter": most, "maxcor": 5, "ftol": 1e-5}
+        fits = [minimize(loss, np.zeros(len(steps)), (own,), "L-BFGS-B", jac=True, options=options) for own in tasks]
+        stacked = np.column_stack([fit.x * steps * np.append(self._scale, 1) for fit in fits])
+        return NgramWeights(self._slots, stacked[:-2], stacked[-1]), all(fit.status != 1 for fit in fits)
 
     def _transposed_times(self, values: np.ndarray) -> np.ndarray:
         ends = np.cumsum([len(counts) for _, counts in self._pieces])

@@ -191,7 +191,7 @@ def _standard(scores: np.ndarray, is_data: np.ndarray) -> np.ndarray:
 
 def _fitted(counts: NgramCounts, targets: np.ndarray, C: float) -> NgramWeights:
     balanced = 0.5 / np.where(targets, targets.mean(), 1 - targets.mean())
-    return counts.weights([counts.fit(targets, balanced, C, 100)[0]])
+    return counts.fit([targets], balanced, C, 100)[0]
 
 
 def _folds(words: Words) -> np.ndarray:

@@ -67,7 +67,7 @@ def regressions(texts: pd.DataFrame) -> NgramWeights:
         own = texts[rows := rivals(texts, kind)]
         machine, shares = (own["label"] == "machine").to_numpy(), training_weights(own)
         ngrams = NgramCounts([_tokens(own)], _MEMORY, _COMMONNESS[0], _RARITY_POWERS[kind], word_scale=1)
-        table = ngrams.weights([ngrams.fit(machine, shares, 1, 300)[0]])
+        table = ngrams.fit([machine], shares, 1, 300)[0]
         weights[slots.searchsorted(table.slots), column], intercepts[column] = table.weights[:, 0], table.intercepts[0]
 
         fitted = LogisticRegression(C=0.1, solver="newton-cholesky").fit(features[rows], machine, shares)

@@ -55,7 +55,7 @@ def test_it_is_scikit_learn_s_logistic_regression_on_the_same_counts(monkeypatch
     monkeypatch.setattr(fast, "_WORDS_AT_ONCE", 300)
     counts = fast.NgramCounts([(words.ids, words.counts)], memory=10_000)  # which keeps only the first piece
     assert 0 < len(counts._kept) < len(counts._pieces)
-    weights = counts.weights([counts.fit(y, np.ones(len(y)), 0.5, 300)[0]])
+    weights = counts.fit([y], np.ones(len(y)), 0.5, 300)[0]
 
     X = np.zeros((len(y), len(weights.slots) + 1))
     columns = np.full(N_SLOTS, -1)
