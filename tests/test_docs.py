@@ -67,6 +67,28 @@ def test_from_own_vectors_to_a_saved_winner(tmp_path, monkeypatch):
     assert pd.read_parquet("labelled.parquet")["topic"].fillna("").ne("").sum() == 200
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "written"),
+    [("curating.md", "clean/0.parquet"), ("predicting.md", "verdicts.csv"), ("scoring.md", "scores.csv")],
+)
+def test_a_job_s_commands_and_examples_run_in_order(page, written, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = follow((ROOT / "docs/tutorial.md").read_text().partition("    embedstore ")[0])["table"]
+    people = rows[rows["label"] == "human"]
+    (tmp_path / "shards").mkdir()
+    pd.read_csv("new.csv").assign(model="unknown").to_parquet("shards/0.parquet")
+    people[["caption"]].to_parquet("old-crawl.parquet")
+    rows.to_csv("labelled.csv", index=False)
+    people.to_json("captions_val2017.json", orient="records")
+    for system, source in {"blip2": "plainbot", "ofa": "formalbot"}.items():
+        pd.read_csv(f"{source}.csv").to_json(f"{system}.json", orient="records")
+
+    # The output that these pages show is from real data.
+    follow(re.sub(r"```text.*?```", "", (ROOT / "docs" / page).read_text(), flags=re.DOTALL))
+    assert len(embedstore.read_table(written)) > 100
+
+
 def test_pairs_are_built_as_the_manual_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = [{"imageID": "0001.jpg", "response": "a dog", "groundtruth": "human"}]

@@ -222,7 +222,8 @@ class OutputFile:
         names = [*dict.fromkeys(name for layout in self._layouts for name in layout if name not in added), *added]
         csv = (csv_text(frame.reindex(columns=names), not number).encode() for number, frame in enumerate(self._rows))
         if self._prints:
-            sys.stdout.buffer.writelines(csv)
+            for text in csv:
+                sys.stdout.buffer.write(text)
             sys.stdout.buffer.flush()
         elif not self._path:
             return stack(list(self._rows))[names].reset_index(drop=True)
