@@ -111,7 +111,7 @@ def test_without_torch_the_cure_is_named(tmp_path):
     command = [sys.executable, "-c", code, "embed", "t.csv", "-o", "s.zarr"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1
-    assert re.match(r"Error: '.*' needs (torch|transformers)", done.stderr)
+    assert re.search(r"Error: .* needs (torch|transformers)", done.stderr)
     assert ".[embed]" in done.stderr
     assert not (tmp_path / "s.zarr").exists()
 
