@@ -78,7 +78,8 @@ def read_reference(
     if min(len(negatives), len(positives)) < LEAST_OF_EACH and not can_learn:
         raise InputError(
             f"`reference` has {len(negatives):,} {classes[0]} and {len(positives):,} {classes[1]} rows that are "
-            "distinct and get a verdict. Give about 500 of each or, to a judge of captions, 2,000 of the first alone."
+            f"distinct and get a verdict. Give about 500 of each. A judge of captions also takes 2,000 {classes[0]} "
+            "rows alone."
         )
     if len(positives) and (auroc := _ranks_among(positives, negatives).mean()) < 0.5:
         raise InputError(
