@@ -140,7 +140,8 @@ class Judging:
     def sample(self, size: int) -> tuple[Table, Assessment]:
         """Up to ``size`` rows with any labels, and their assessment. So that it is quick, few shards are read."""
         few = replace(self, sources=self.sources[:: math.ceil(len(self.sources) / _MOST_SAMPLED_SHARDS)])
-        results = few.each_source(lambda *drawn: list(few.assessed(*drawn, ["label"])), few.draw(size, 0)[0])
+        drawn, _ = few.draw(size, 0)
+        results = few.each_source(lambda source, rows: list(few.assessed(source, rows, ["label"])), drawn)
         if not (parts := [part for _, own in results for part in own]):
             raise InputError("There are no rows to judge. Check the paths.")
         rows, origins, lines, found = zip(*((t.rows, t.origins, t.lines, found) for t, found in parts), strict=True)
