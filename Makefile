@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := $(or $(EMBEDSTORE_DATA),../shared/data)
-BENCHMARKS := encoders host job pca judges_trial default_judge fast_judge shipped_judges cholesky reading shards scoring captioners store store_growth search duplicates batches pca_eigen pca_tokens judges_scale judges_linear judges_stores audit references curating review serving store_import
+BENCHMARKS := encoders job pca judges_trial default_judge fast_judge shipped_judges cholesky reading shards scoring captioners store store_growth search duplicates batches pca_eigen pca_tokens judges_scale judges_linear judges_stores audit references curating review serving
 # One thread each, or the two workers fight over the cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
@@ -35,6 +35,9 @@ real-stores: .venv/installed
 benchmark: real-stores
 	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"
 	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	$(BIN)/python -m tests.benchmarks.host ngrams
+	$(BIN)/python -m tests.benchmarks.host photos stores/photos
+	$(BIN)/python -m tests.benchmarks.store_import stores/import
 
 benchmark-gpu: .venv/installed
 	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)

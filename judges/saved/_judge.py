@@ -273,6 +273,8 @@ class SavedJudge:
                 f"is `positive`, and this one predicts {', '.join(map(str, classes)) or 'a number'}. "
                 "Drop it, or train such a judge."
             )
+        if max_fpr is not None and state["judge"] == "tree":
+            raise InputError("A single tree has too few distinct scores to keep to `max_fpr`. Train a 'forest'.")
         if not classes:
             return NumberRule(self.training["target"])
         if state.get("multilabel"):

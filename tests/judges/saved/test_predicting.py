@@ -215,6 +215,8 @@ def test_train_prints_a_tree_s_rules_over_named_columns(judge, tmp_path):
     store = embedstore.embed(TABLE, tmp_path / "s.zarr", "surface")
     printed = run("train", store.path, "-o", tmp_path / "tree", "-f", "surface", "-j", "tree").stdout
     tree = judges.load(tmp_path / "tree")
+    with pytest.raises(InputError, match="too few distinct scores"):
+        tree.predict(["a dog"], max_fpr=0.2)
     rules = tree.rules()
     assert rules in printed and "Held out" in printed and ": human (" in rules and ": machine (" in rules
     assert rules.removeprefix("if ").partition(" <= ")[0] in tree.recipe.column_names and "[" not in rules
