@@ -40,6 +40,8 @@ FOR_USERS = {
     embedstore.LazyFeature: ("blocks", "take", "n_columns"),
     embedstore.Store: ("rows", "skipped", "features", "batches", "add", "append", "remove", "set_column"),
     embedstore.SystemComparison: ("systems", "comparisons", "per_image", "notes", "write_table", "to_json"),
+    judges.Ridge: ("fit", "predict"),
+    Judge: ("decision_function", "predict"),
     judges.SavedJudge: ("predict_proba", "predict", "verdicts", "explain", "rules", "save", "export"),
 }
 SHARED = """#### Methods of the classifiers
@@ -64,7 +66,7 @@ def public_members(kind):
     bases = [kind] if issubclass(kind, ClassifierMixin) else reversed(ours)
     members = {name: member for base in bases for name, member in vars(base).items() if not name.startswith("_")}
     if kind in FOR_USERS:
-        members = {name: member for name, member in members.items() if name in FOR_USERS[kind]}
+        members = {name: members[name] for name in FOR_USERS[kind]}
     return {
         name: member
         for name, member in members.items()

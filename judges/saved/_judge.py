@@ -268,10 +268,10 @@ class SavedJudge:
         state, classes = self._state, self._state["classes"]
         has_positive = len(classes) == 2 and self.positive is not None and not state.get("multilabel")
         if (prior is not None or max_fpr is not None) and not has_positive:
+            predicted = ", ".join(map(str, classes)) or f"'{self.training['target']}' as a number"
             raise InputError(
                 f"{'`max_fpr`' if prior is None else '`prior`'} is for a judge of two classes that knows which of them "
-                f"is `positive`, and this one predicts {', '.join(map(str, classes)) or 'a number'}. "
-                "Drop it, or train such a judge."
+                f"is `positive`, and this one predicts {predicted}. Drop it, or train such a judge."
             )
         if max_fpr is not None and state["judge"] == "tree":
             raise InputError("A single tree has too few distinct scores to keep to `max_fpr`. Train a 'forest'.")
