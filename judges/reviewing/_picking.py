@@ -7,6 +7,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from embedstore import LazyFeature
+from embedstore._arrays.lazy import ArrayFeature, Join
 from embedstore.similarity._vectors import read_units
 
 from ..classifiers._linear import Logistic
@@ -19,6 +20,8 @@ _CANDIDATES_A_PICK = 3
 _MOST_EXPLORING, _EXPLORING_LABELS = 0.6, 50
 # A few labels cannot choose a penalty.
 _C = 10.0
+_DOUBTED_SHARE = 0.05
+_VALUES_IN_MEMORY = 100_000_000
 
 
 def most_instructive(
@@ -72,22 +75,47 @@ def held_out_probabilities(
 ) -> np.ndarray:
     """Return each row's probability of each class, from a probe that saw no row of its group.
 
-    A class that is in one group only cannot be both learned and held out, and has the probability 0.
+    Wrong labels mislead the probes too, so they are fitted again without the least likely ones. A class that is in one
+    group only cannot be both learned and held out, and has the probability 0.
     """
     probabilities = np.zeros((len(X), codes.max() + 1), np.float32)
-    rows = _sample(codes, np.flatnonzero(may_train), rng)
-    rows = rows[groups_per_class(codes[rows], groups[rows])[codes[rows]] > 1]
+    sample = _sample(codes, np.flatnonzero(may_train), rng)
+    is_seen = np.isin(groups, groups[sample])
+    seen, unseen = np.flatnonzero(is_seen), np.flatnonzero(~is_seen)
+    values, trains = X.take(seen), np.isin(seen, sample)
+    # The sample lies in every block of a large store, so each fit would read all of that.
+    if len(unseen) and len(seen) * X.n_columns <= _VALUES_IN_MEMORY:
+        values = Join([ArrayFeature(np.asarray(part)) for part in values.parts()])
+    first, probe = _cross_validated(values, codes[seen], groups[seen], trains, rng)
+    if probe is None:
+        return probabilities
+    own = first[np.arange(len(seen)), codes[seen]]
+    trusted = trains & (own >= np.quantile(own, _DOUBTED_SHARE))
+    second, refitted = _cross_validated(values, codes[seen], groups[seen], trusted, rng)
+    probabilities[seen, : first.shape[1]] = first if refitted is None else np.sqrt(first * second)
+    if len(unseen):
+        probe = probe if refitted is None else refitted
+        probabilities[np.ix_(unseen, probe.classes_)] = probe.predict_proba(X.take(unseen))
+    return probabilities
+
+
+def _cross_validated(
+    X: LazyFeature, codes: np.ndarray, groups: np.ndarray, trains: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, Logistic | None]:
+    """Return all rows' probabilities from folds of the rows that train, and a probe fitted on those, if one can be."""
+    probabilities, rows = np.zeros((len(X), codes.max(initial=0) + 1), np.float32), np.flatnonzero(trains)
+    rows = rows[groups_per_class(codes[rows], groups[rows])[codes[rows]] > 1] if len(rows) else rows
     classes, learned = np.unique(codes[rows], return_inverse=True)
     if len(classes) < 2:
-        return probabilities
-    probe = Logistic(class_weight=None).fit(X.take(rows), learned, groups[rows])
-    if len(unseen := np.flatnonzero(~np.isin(groups, groups[rows]))):
-        probabilities[np.ix_(unseen, classes)] = probe.predict_proba(X.take(unseen))
+        return probabilities, None
+    probe = Logistic(class_weight=None).fit(X.take(rows), codes[rows], groups[rows])
+    if len(others := np.flatnonzero(~np.isin(groups, groups[rows]))):
+        probabilities[np.ix_(others, classes)] = probe.predict_proba(X.take(others))
     for train, test in group_folds(learned, groups[rows], int(rng.integers(2**31))):
         held_out = np.flatnonzero(np.isin(groups, groups[rows[test]]))
         fold = Logistic(C=probe.C_, class_weight=None).fit(X.take(rows[train]), learned[train])
         probabilities[np.ix_(held_out, classes)] = fold.predict_proba(X.take(held_out))
-    return probabilities
+    return probabilities, probe
 
 
 def _sample(codes: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,6 @@
 """``review``, from its arguments to the table and the page of rows to look at."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,6 @@ from ..training._recommended import default_feature
 from ..training._selection import row_groups
 from ..training._target import filled_cells
 from ._picking import held_out_probabilities, most_instructive
-
-_DOUBTED_SHARE = 0.05
 
 
 def review(
@@ -148,13 +145,8 @@ def _most_doubtful(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the labelled rows, from the least likely label up, and their likeliest classes."""
     rows = np.flatnonzero(codes >= 0)
-    held_out = partial(held_out_probabilities, X.take(rows), codes[rows], groups[rows], rng=rng)
-    if not len(rows) or not (probabilities := held_out(may_train[rows])).any():
+    labelled = X.take(rows), codes[rows], groups[rows], may_train[rows]
+    if not len(rows) or not (probabilities := held_out_probabilities(*labelled, rng)).any():
         raise InputError("`wrong` needs two classes with at least two labelled rows each. Label more, with `next`.")
-    # The doubtful labels misled the probes too, so they are fitted again without those.
-    given = np.arange(len(rows)), codes[rows]
-    trusted = may_train[rows] & (probabilities[given] >= np.quantile(probabilities[given], _DOUBTED_SHARE))
-    if (again := held_out(trusted)).any():
-        probabilities *= again
-    order = np.argsort(probabilities[given], kind="stable")
+    order = np.argsort(probabilities[np.arange(len(rows)), codes[rows]], kind="stable")
     return rows[order], probabilities.argmax(axis=1)[order]
