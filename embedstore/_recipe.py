@@ -5,7 +5,7 @@ With a ``Recipe`` it can find the same feature in another store, check one that 
 
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
@@ -29,7 +29,6 @@ from .store._reader import StoredFeature
 from .store._store import Store
 from .store._views import Agreement, assemble, sides, stored_parts
 from .table._table import Table
-from .text._captions import normalise
 
 
 @dataclass(frozen=True)
@@ -173,24 +172,18 @@ class RecipeEncoder:
         self._name, self._engine = "+".join(recipe.sides), engine
         graphs = {name: graph for graph in graphs_in(state) for name in graph.settings["features"]}
         self._wanted = [_exported(p, graphs[p.name]) if p.name in graphs else rebuilt(p) for p in recipe.parts]
-        self._caption_encoders = {r.build(True).encoder for r in self._wanted if "caption" in r.columns}
         self._turn = nullcontext() if GRAPHS in state else threading.Lock()
-        engine.load(list(graphs.values()))
+        for graph in graphs.values():  # loaded now, since threads do not take turns at these
+            engine.model(graph)
 
     def __call__(self, table: pd.DataFrame | Table, images: Folders = None) -> LazyFeature:
-        if not isinstance(table, Table):
-            table = as_table(table)
-        with self._turn:
-            arrays = encode_requests(table, self._wanted, images, True, self._engine, False)
-        return assemble(self._name, arrays, lambda name: ArrayFeature(arrays[name]))
+        return self.encode(table if isinstance(table, Table) else as_table(table), images)[0]
 
-    def cut(self, captions: Sequence[str]) -> np.ndarray:
-        """Which captions are so long that some part of the feature reads only their start. No model runs."""
-        texts = {False: list(captions), True: [normalise(caption) for caption in captions]}
-        cut = np.zeros(len(captions), bool)
-        for encoder in self._caption_encoders:
-            cut |= encoder.tokenise(texts[encoder.normalise])[1]
-        return cut
+    def encode(self, table: Table, images: Folders) -> tuple[LazyFeature, np.ndarray]:
+        """The rows' feature, and which captions are so long that some part of it reads only their start."""
+        with self._turn:
+            arrays, items = encode_requests(table, self._wanted, images, True, self._engine, False)
+        return assemble(self._name, arrays, lambda name: ArrayFeature(arrays[name])), items.is_cut
 
 
 def _poolings(X: LazyFeature) -> list[str]:

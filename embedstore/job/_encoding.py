@@ -1,7 +1,6 @@
 """``encode``: features as arrays in memory, with no store."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -14,7 +13,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from .._arrays.lazy import ArrayFeature
-from .._errors import DataWarning, InputError
+from .._errors import InputError, warn
 from .._names import canonical
 from ..encoders._interface import Model
 from ..encoders._registry import Request, build_features, requests
@@ -75,7 +74,9 @@ def encode(
     names, engine = feature_names(features), LocalEngine(device, precision)
     wanted = requests(names)
     rows = as_table(table, encoding, any("caption" in request.columns for request in wanted))
-    arrays = encode_requests(rows, wanted, images, normalise, engine, progress, warn=True)
+    arrays, items = encode_requests(rows, wanted, images, normalise, engine, progress)
+    for note in items.caption_notes(with_blank=False):
+        warn(note)
     lazy = partial(assemble, stored=arrays, read=lambda name: ArrayFeature(arrays[name]))
     return {name: arrays[own] if (own := canonical(name)) in arrays else np.asarray(lazy(own)) for name in names}
 
@@ -118,15 +119,9 @@ def _texts(cells: list[Any]) -> list[str]:
 
 
 def encode_requests(
-    table: Table,
-    wanted: Sequence[Request],
-    images: Folders,
-    normalise: bool,
-    engine: LocalEngine,
-    progress: bool,
-    warn: bool = False,
-) -> dict[str, np.ndarray]:
-    """Each request's values for the table, by its stored name. ``engine`` keeps the models for the next call."""
+    table: Table, wanted: Sequence[Request], images: Folders, normalise: bool, engine: LocalEngine, progress: bool
+) -> tuple[dict[str, np.ndarray], TableItems]:
+    """Each request's values by its stored name, and the rows as they were read. ``engine`` keeps the models loaded."""
     rows, folders, photos, arrays = np.arange(len(table.rows)), image_folders(images), None, {}
     if require_columns(table, wanted):
         photos = RowPhotos(table, folders, np.zeros((len(rows), 16), np.uint8), needed=rows >= 0, named=rows >= 0)
@@ -140,13 +135,11 @@ def encode_requests(
         distinct = items.distinct(encoder, rows)
         work = Work(encoder, features, distinct.items, distinct.first_rows)
         has_entries = np.any([entry_counts(feature, work.items) for feature in features.values()], axis=0)
-        engine.call(encoder, partial(_fill, arrays, work.take(np.flatnonzero(has_entries)), progress))
+        _fill(arrays, work.take(np.flatnonzero(has_entries)), progress, engine.model(encoder))
         originals = distinct.first_rows[distinct.of_row]
         for name, row in product(features, np.flatnonzero(originals != rows).tolist()):
             arrays[name][row] = arrays[name][originals[row]]
-    for note in items.caption_notes(with_blank=False) if warn else ():
-        warnings.warn(note, DataWarning, stacklevel=3)
-    return arrays
+    return arrays, items
 
 
 def _fill(arrays: dict[str, np.ndarray], work: Work, progress: bool, model: Model) -> None:

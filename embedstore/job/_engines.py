@@ -14,7 +14,7 @@ import threading
 import traceback
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -57,20 +57,19 @@ class LocalEngine:
     def devices(self) -> list[str]:
         return [name.strip() for name in self.device.split(",")]
 
-    def load(self, encoders: Sequence[Encoder]) -> None:
-        for encoder in encoders:
-            self.call(encoder, id)
-
-    def call(self, encoder: Encoder, function: Callable[[Model], T]) -> T:
-        """Call ``function`` with the encoder's model, which is loaded once."""
+    def model(self, encoder: Encoder) -> Model:
+        """The encoder's model, which is loaded once."""
         if encoder not in self._models:
             stored = self.precision == "auto" and self.stored_precisions.get(encoder)
             self._models[encoder] = encoder.load(self.device, f"auto:{stored}" if stored else self.precision)
-        return function(self._models[encoder])
+        return self._models[encoder]
+
+    def call(self, encoder: Encoder, function: Callable[[Model], T]) -> T:
+        return function(self.model(encoder))
 
     def run(self, encoder: Encoder, works: Iterable[Work], staging: Staging, keep: Keep, watch: Stopwatch) -> None:
         """Do `stage_blocks` for all of an encoder's works, and then free its model."""
-        self.call(encoder, partial(stage_blocks, works, staging, keep, watch))
+        stage_blocks(works, staging, keep, watch, self.model(encoder))
         del self._models[encoder]
 
 

@@ -118,7 +118,7 @@ class TableItems:
         self.columns = {features[request.name].encoder: request.columns for request in wanted}
         for name, feature in features.items():
             self.features.setdefault(feature.encoder, {})[name] = feature
-        self._blank, self._cut = np.zeros((2, len(table.rows)), bool)
+        self._is_blank, self.is_cut = np.zeros((2, len(table.rows)), bool)
 
     def characters(self) -> np.ndarray:
         """The length of each row's caption."""
@@ -138,8 +138,8 @@ class TableItems:
         if captions is not None:
             texts = [captions[row] for row in first.tolist()]
             items, cut = encoder.tokenise(texts)
-            self._cut[rows[cut[of_row]]] = True
-            self._blank[rows[np.array([not text.strip() for text in texts], bool)[of_row]]] = True
+            self.is_cut[rows[cut[of_row]]] = True
+            self._is_blank[rows[np.array([not text.strip() for text in texts], bool)[of_row]]] = True
         rank = -items.counts
         if self.photos and "image" in self.columns[encoder]:
             first_of_photo, photo_of_row = _first_of_each(self.photos.digests(rows))
@@ -149,7 +149,8 @@ class TableItems:
 
     def caption_notes(self, with_blank: bool = True) -> list[str]:
         """How many of the captions that were tokenised so far have no words, and how many are cut short."""
-        faults = {"have no words": self._blank & with_blank, "are too long, and only their start is encoded": self._cut}
+        blank = self._is_blank & with_blank
+        faults = {"have no words": blank, "are too long, and only their start is encoded": self.is_cut}
         return [
             f"{rows.sum():,} of the captions {what} (the first: {self.table.where(int(rows.argmax()))})."
             for what, rows in faults.items()

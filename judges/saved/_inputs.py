@@ -118,14 +118,16 @@ class RowReader:
         if isinstance(table, list):  # of captions, or of the names of photos for a judge that reads nothing else
             column = "image" if self.recipe.columns == ("image",) else "caption"
             table = as_table(pd.DataFrame({column: list(map(without_surrogates, table))}))
+        is_cut = np.zeros(len(numbers), bool)
         for chunk in row_slices(len(numbers), self.chunk_rows):
             own = numbers[chunk]
             rows = table.rows.iloc[own].reset_index(drop=True)
             if captions is not None:
                 rows["caption"] = list(map(without_surrogates, captions[chunk]))
             piece = replace(table, rows=rows, origins=table.origins[own], lines=table.lines[own], files=())
-            yield self._encoder(piece, images)
-        if captions is not None and len(cut := np.unique(numbers[self._encoder.cut(captions)])):
+            values, is_cut[chunk] = self._encoder.encode(piece, images)
+            yield values
+        if captions is not None and len(cut := np.unique(numbers[is_cut])):
             warnings.warn(
                 f"{len(cut):,} of {len(table.rows):,} captions are too long for the judge's feature, and only their "
                 f"start is read (the first: {table.where(cut[0])}).",

@@ -50,8 +50,8 @@ def with_other_photos(rows):
 def embed():
     rows = embedstore.read_table(PAIRS)[:SLOW_ROWS]
     shuffled = rows.assign(image=rows["image"].to_numpy()[with_other_photos(rows)])
-    embedstore.embed(pd.concat([rows, shuffled]), SLOW_STORE, SLOW, images=IMAGES)
-    embedstore.embed(PAIRS, STORE, FAMILIES, images=IMAGES)
+    embedstore.embed(pd.concat([rows, shuffled]), SLOW_STORE, SLOW, images=IMAGES, precision="float32")
+    embedstore.embed(PAIRS, STORE, FAMILIES, images=IMAGES, precision="float32")
 
 
 def scores():
@@ -92,7 +92,7 @@ def costs():
         engine, table = LocalEngine("cpu", "float32"), Inputs(rows[: 42 if name == SLOW else 210]).table()
 
         def run(table=table, name=name, engine=engine):
-            return encode_requests(table, requests([name]), IMAGES, True, engine, False)
+            return encode_requests(table, requests([name]), IMAGES, True, engine, False)[0]
 
         size = sum(values[0].nbytes for values in run(Inputs(rows[-1:]).table()).values())
         print(

@@ -12,6 +12,7 @@ from embedstore import InputError
 from embedstore._recipe import Recipe
 from embedstore.encoders import _registry as registry
 from embedstore.encoders._functions import SURFACE
+from embedstore.job._encoding import as_table
 from tests import fakes
 
 
@@ -77,7 +78,7 @@ def test_a_recipe_says_which_captions_a_model_reads_only_the_start_of(tmp_path, 
     feature = f"bert-mean:length=6,model={small_bert}+surface"
     recipe = Recipe.of(embedstore.embed(fakes.table(60), tmp_path / "s.zarr", feature, progress=False), feature)
     captions = ["a dog on grass", "a dog on the grass", "A dog, on grass!", ""]
-    assert recipe.encoder().cut(captions).tolist() == [False, True, False, False]
+    assert recipe.encoder().encode(as_table(captions), None)[1].tolist() == [False, True, False, False]
     judge = judges.train(tmp_path / "s.zarr", feature=feature, judge="logistic")
     with pytest.warns(UserWarning, match="1 of 3 captions are too long .* only their start is read"):
         judge.predict(captions[:3])
