@@ -209,11 +209,11 @@ class _Stacking:
 
     def state(self) -> State:
         if self.calibration:
-            return {"owners": self.owners, **nested("calibration", self.calibration.state())}
+            return {"owners": self.owners, **nested("calibration", vars(self.calibration))}
         return {"owners": self.owners, "slopes": self.slopes, "offsets": self.offsets}
 
     @classmethod
     def restored(cls, state: State) -> Self:
         if "slopes" in state:
             return cls(state["owners"], state["slopes"], state["offsets"], None)
-        return cls(state["owners"], None, None, Calibration.restored(section("calibration", state)))
+        return cls(state["owners"], None, None, Calibration(**section("calibration", state)))

@@ -35,7 +35,7 @@ class FastScorer:
             from ..classifiers._base import section
             from ..training._calibration import Calibration  # only a judge that `train` made waits for SciPy
 
-            self._calibration = Calibration.restored(section("calibration", state))
+            self._calibration = Calibration(**section("calibration", state))
 
     def assess(self, rows: JudgedRows, rescore: Rescore) -> Assessment:
         if rows.captions is None:

@@ -10,8 +10,6 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from ..classifiers._base import State
-
 _LEAST_SLOPE = 1e-6  # so that calibration never reverses or loses the classifier's order
 _SHARPENINGS = np.geomspace(1 / 30, 30, 2047)
 
@@ -22,6 +20,7 @@ class Calibration:
 
     The second term tames scores with heavy tails, such as naive Bayes's. Of two classes, ``z`` is 0 for the first
     and ``(score - centre) / scale`` for the second. With more, scores count from the row's highest instead.
+    Saved files hold the four fields under these names.
     """
 
     centre: float
@@ -52,13 +51,6 @@ class Calibration:
     def logits(self, scores: np.ndarray) -> np.ndarray:
         """The logarithms ``(n, classes)`` of the probabilities, up to a constant in each row."""
         return _terms(_relative(scores, self.centre) / self.scale) @ self.slopes + self.offsets
-
-    def state(self) -> State:
-        return {"centre": self.centre, "scale": self.scale, "slopes": self.slopes, "offsets": self.offsets}
-
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        return cls(state["centre"], state["scale"], state["slopes"], state["offsets"])
 
 
 def _relative(scores: np.ndarray, centre: float) -> np.ndarray:

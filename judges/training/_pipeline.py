@@ -105,7 +105,7 @@ class Pipeline:
     def state(self, classes: list[str]) -> State:
         """The three steps as arrays and JSON values. A classifier that cannot be saved is left out."""
         pca = nested("pca", function_state(self.pca) if self.pca else {})
-        calibration = nested("calibration", self.calibration.state() if self.calibration else {})
+        calibration = nested("calibration", vars(self.calibration) if self.calibration else {})
         if not can_be_saved(self.classifier):
             return {"judge": estimator_name(self.classifier), **pca, **calibration}
         options = self.classifier.get_params()
@@ -131,7 +131,7 @@ class Pipeline:
             classifier.classes_, classifier.n_features_in_ = np.array(classes), len(pca.axes) if pca else n_columns
             classifier.restore(section("judge", state))
         calibrated = classes and not state.get("multilabel")
-        return cls(pca, classifier, Calibration.restored(section("calibration", state)) if calibrated else None)
+        return cls(pca, classifier, Calibration(**section("calibration", state)) if calibrated else None)
 
 
 def projected(X: LazyFeature, pca: Projection | None) -> LazyFeature:
