@@ -7,11 +7,13 @@ cut into *windows* that fit in memory, and the rows of each window are shuffled.
 
 import copy
 import math
+import multiprocessing
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import pairwise
+from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,7 +53,7 @@ class Batches:
         batch_size = whole_number("`batch_size`", batch_size, 1)
         self._world_size = whole_number("`world_size`", world_size, 1)
         self._rank, self._seed = whole_number("`rank`", rank, 0, world_size), whole_number("`seed`", seed, 0)
-        self._shuffle, self._epoch, self._names = shuffle, 0, list(names)
+        self._shuffle, self._epoch, self._names = shuffle, _SharedEpoch(0), list(names)
         if not self._names or not all(isinstance(name, str) for name in self._names):
             raise InputError(f"`names` takes the names of one or more features or columns, not {names!r}.")
         self._rows = np.empty(0, np.intp)
@@ -86,26 +88,31 @@ class Batches:
         self._window_batches = max(1, int(parse_size(memory) / max(1, row_bytes) / batch_size))
         self._window_rows = self._window_batches * batch_size
         self._edges = _batch_edges(len(self._rows), batch_size, drop_last, rank, world_size)
+        # The epoch that is being read with this rank's rows in its order, and the turn that would go on with it.
+        self._order: tuple[int, np.ndarray] | None = None
+        self._next_turn: int | None = None
         # The numbers of the batches that are in memory, and what `_read` gave for them.
         self._window: tuple[range, dict[str, Any]] = range(0), {}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose another order for the next iteration. Every rank must pass the same number.
 
+        A DataLoader's workers follow it, even if they are persistent.
+
         Parameters
         ----------
         epoch : int
             From 0, which is the order before any call.
         """
-        self._epoch, self._window = whole_number("`epoch`", epoch, 0), (range(0), {})
-        vars(self).pop("_order", None)
+        self._epoch.set(whole_number("`epoch`", epoch, 0))
+        self._next_turn = None
 
     def __len__(self) -> int:
         return len(self._edges) - 1
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
         worker, n_workers = _worker()
-        # A copy has a window of its own, which is freed when the iteration ends.
+        # A copy has an epoch of its own, and a window that is freed when the iteration ends.
         return map(copy.copy(self).__getitem__, range(worker, len(self), n_workers))
 
     def __getitem__(self, turn: int) -> dict[str, np.ndarray]:
@@ -115,11 +122,18 @@ class Batches:
         each, extra = divmod(len(self), n_workers)
         first, end = (place * each + min(place, extra) for place in (worker, worker + 1))
         number = first + step
+        # A worker learns of a new epoch only between two passes, as a change within one would repeat some rows.
+        if not self._order or (turn != self._next_turn and self._order[0] != self._epoch.get()):
+            epoch = self._epoch.get()
+            self._order, self._window = (epoch, self._rows_in_order(epoch)), (range(0), {})
+        self._next_turn = turn + n_workers
         numbers, window = self._window  # read once, as another thread may replace it
         if number not in numbers:
             numbers, window = self._window = range(0), {}  # so that two windows are never in memory
             numbers = range(number, min(end, (number // self._window_batches + 1) * self._window_batches))
-            numbers, window = self._window = numbers, self._read(self._edges[numbers.start : numbers.stop + 1])
+            edges = self._edges[numbers.start : numbers.stop + 1]
+            window = self._read(self._order[1][edges[0] : edges[-1]], edges - edges[0])
+            self._window = numbers, window
         start, stop = self._edges[number : number + 2] - self._edges[numbers.start]
         batch = {}
         for name, values in window.items():
@@ -132,12 +146,12 @@ class Batches:
         return batch
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_window": (range(0), {})}
+        """A copy keeps nothing that was read. It shares the epoch only if it is for a process that is spawned."""
+        return vars(self) | {"_epoch": copy.copy(self._epoch), "_order": None, "_window": (range(0), {})}
 
-    @cached_property
-    def _order(self) -> np.ndarray:
-        """This rank's rows, in the order of this epoch."""
-        random, rows = np.random.default_rng([self._seed, self._epoch]), self._rows
+    def _rows_in_order(self, epoch: int) -> np.ndarray:
+        """This rank's rows, in the order of an epoch."""
+        random, rows = np.random.default_rng([self._seed, epoch]), self._rows
         if self._shuffle:
             rows = random.permutation(rows)
             if self._largest and len(rows) > self._window_rows:
@@ -148,9 +162,8 @@ class Batches:
             random.shuffle(rows[start : start + self._window_rows])
         return rows
 
-    def _read(self, edges: np.ndarray) -> dict[str, Any]:
-        """Read the batches between these places in the order: an array for each name, or if padded, its blocks."""
-        rows, edges = self._order[edges[0] : edges[-1]], edges - edges[0]
+    def _read(self, rows: np.ndarray, edges: np.ndarray) -> dict[str, Any]:
+        """Read rows that ``edges`` cut into batches: an array for each name, or if padded, its blocks."""
         window: dict[str, Any] = dict.fromkeys(self._names, rows)  # which is right for "row"
         window |= {name: column.take(rows).to_numpy() for name, column in self._columns.items()}
         for name, X in self._features.items():
@@ -158,6 +171,26 @@ class Batches:
             if isinstance(X, StoredFeature) and X.reader.record.layout.positions:
                 window[f"{name}_lengths"] = X.reader.entries(rows)[:, 1]
         return window
+
+
+class _SharedEpoch:
+    """The epoch's number in shared memory, where workers see it change after they were forked or spawned."""
+
+    def __init__(self, number: int) -> None:
+        self._memory, self._owner = multiprocessing.RawValue("Q", number), os.getpid()
+
+    def get(self) -> int:
+        return self._memory.value
+
+    def set(self, number: int) -> None:
+        # A process that sets an epoch of its own stops following its parent, and must not disturb it.
+        if self._owner != os.getpid():
+            self._memory, self._owner = multiprocessing.RawValue("Q"), os.getpid()
+        self._memory.value = number
+
+    def __reduce__(self) -> Any:
+        """Only a process that is being spawned can be given the memory. Any other copy starts from the number."""
+        return _SharedEpoch, (self.get(),), vars(self) if get_spawning_popen() else None
 
 
 def _worker() -> tuple[int, int]:

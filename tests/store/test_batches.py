@@ -124,3 +124,34 @@ def test_a_dataloaders_workers_divide_the_batches(store, workers):
         loaded = list(DataLoader(dataset, batch_size=None, num_workers=workers))
         assert sorted(batch["row"].tolist() for batch in loaded) == sorted(batch["row"].tolist() for batch in batches)
         assert all((batch["v"].numpy() == VALUES[batch["row"]]).all() for batch in loaded)
+
+
+def test_an_iteration_and_a_pickle_keep_their_epoch(store):
+    batches = store.batches(["v", "row"], memory="1MB")
+    batches.set_epoch(3)
+    expected, iterator, pickled = order(batches), iter(batches), pickle.loads(pickle.dumps(batches))
+    batches.set_epoch(4)
+    assert order(iterator) == order(pickled) == expected != order(batches)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_persistent_workers_follow_the_epoch(store, start_method):
+    from torch.utils.data import DataLoader
+
+    def contents(batches):
+        return sorted(batch["row"].tolist() for batch in batches)
+
+    batches, reference = (store.batches(["v", "row"], 130, memory="1MB") for _ in range(2))
+    loader = DataLoader(batches, None, num_workers=2, persistent_workers=True, multiprocessing_context=start_method)
+    for epoch in (0, 1, 2, 1):
+        next(iter(loader))  # a pass that is given up
+        batches.set_epoch(epoch)
+        reference.set_epoch(epoch)
+        assert contents(loader) == contents(reference)
+
+    iterator = iter(loader)
+    begun = [next(iterator) for _ in range(2)]
+    batches.set_epoch(7)
+    assert contents([*begun, *(next(iterator) for _ in range(len(batches) - 2))]) == contents(reference)
