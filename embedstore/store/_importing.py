@@ -12,7 +12,7 @@ from .._errors import InputError
 from ..table._reading import Source, Sources
 from ..table._vectors import RowBatch, read_vectors
 from ._locations import PathLike, exists, new_form, store_path
-from ._rows import cell_digests
+from ._rows import cell_digests, index_digest
 from ._store import Store, open
 from ._values import append_rows, feature_name, own_features
 from ._writer import writing
@@ -70,6 +70,7 @@ def import_vectors(
 
     if not exists(path := store_path(store)):
         with new_form(path) as form, writing(form, is_new=True) as writer:
+            writer.manifest.source_index = index_digest(data if rows is None else rows)
             append_rows(writer, batches(None))
         return open(path, "r+")
     with (opened := open(path, "r+")).writing() as writer:

@@ -34,6 +34,8 @@ class Manifest:
     # Counts the rewrites, so that a journal line is never applied to a later plan.
     generation: int = 0
     version: int = FORMAT_VERSION
+    # The `index_digest` of the table that the store was made from, or None if that is not known.
+    source_index: str | None = None
     # Whether it was read with a journal: a job is running, or died before its last step.
     interrupted: bool = False
 
@@ -79,6 +81,7 @@ class Manifest:
             "skipped": self.skipped[0]._asdict() if self.skipped else None,
             "features": {name: _feature_json(record) for name, record in self.features.items()},
             "generation": self.generation,
+            "source_index": self.source_index,
         }
         # A person may want to read it, but indenting is slow and makes a long list of blocks a third longer.
         is_short = sum(len(record.blocks) + 50 for record in self.features.values()) < 1000
@@ -143,7 +146,7 @@ def _parse_manifest(body: dict[str, Any], version: int) -> Manifest:
     for part in table + skipped:
         _require(re.fullmatch(r"(rows|skipped)-[0-9a-f]{16}\.parquet", part.file) and type(part.n_rows) is int)
     features = {name: _parse_feature(name, document, version) for name, document in body["features"].items()}
-    return Manifest(table, skipped, features, int(body["generation"]), version)
+    return Manifest(table, skipped, features, int(body["generation"]), version, body.get("source_index"))
 
 
 def _parse_feature(name: str, document: dict[str, Any], version: int) -> FeatureRecord:

@@ -83,6 +83,14 @@ def cell_digests(rows: pd.DataFrame) -> np.ndarray:
     return digests
 
 
+def index_digest(source: object) -> str:
+    """A digest of the pandas index of a table or column, or of a list of them. It is "" if none has one of its own."""
+    tables = source if isinstance(source, list | tuple) else [source]
+    indexes = [table.index for table in tables if isinstance(table, pd.Series | pd.DataFrame)]
+    own = [index for index in indexes if not index.equals(pd.RangeIndex(len(index)))]
+    return "".join(checksum(pd.util.hash_pandas_object(index).to_numpy()) for index in own)
+
+
 def read_part(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
     """A part's rows, with those of ``columns`` that it has."""
     file = parquet_file(data)

@@ -66,10 +66,8 @@ class Store:
     (['sounds'], ['caption', 'label'])
     """
 
-    def __init__(self, form: Form, writable: bool = False, former_index: "pd.Index | None" = None) -> None:
+    def __init__(self, form: Form, writable: bool = False) -> None:
         self.form, self.path, self._writable = form, locate(form.address), writable
-        # The index of the DataFrame that it was just created from. Columns of that are in the rows' order.
-        self._former_index = former_index
         self._writer: Writer | None = None
         # Threads take turns to write. Other processes are kept out by the store's lock file.
         self._turn = threading.RLock()
@@ -195,7 +193,7 @@ class Store:
             A name that the store does not have yet, without ``+``.
         array : array-like of shape (n_rows, ...)
             An array, memmap or LazyFeature, or a table or column of pandas, polars or Arrow. Rows of pandas are matched
-            by their index. The dtype is kept. NaN and infinity are refused, and then nothing is stored.
+            as in :meth:`set_column`. The dtype is kept. NaN and infinity are refused, and then nothing is stored.
         """
         from ._values import as_array, feature_name
 
@@ -204,7 +202,7 @@ class Store:
             # An array may take the name of a pooled view, which saves pooling it at each read.
             if name in self and (not pooling_of(name) or stored_as in self.features):
                 raise InputError(f"{self.path} has '{name}' already. Choose another name, or remove it first.")
-            writer.add_array(stored_as, as_array(name, array, range(len(self)), self._former_index))
+            writer.add_array(stored_as, as_array(name, array, range(len(self)), self.manifest.source_index))
 
     def append(self, rows: "Frame", features: Mapping[str, ArrayLike] | None = None) -> None:
         """Add rows at the end, with their values. A failure or a kill leaves the store as it was.
@@ -254,7 +252,8 @@ class Store:
         name : str
             The column. ``caption`` and ``image`` cannot change once features were encoded.
         values : array-like of shape (n_rows,)
-            One value for each row. A pandas Series is matched to the rows' numbers by its index.
+            One value for each row. A pandas Series is matched by its index, which holds the rows' numbers or is that of
+            the DataFrame that the store was made from. An index that could be either, or is neither, is refused.
         """
         from ._values import as_column
 
@@ -262,7 +261,7 @@ class Store:
             rows = self.rows
             if name in ("caption", "image") and any(record.identity for record in self.records.values()):
                 raise InputError(f"Features were encoded from '{name}'. To change it, embed into a new store.")
-            rows[name] = as_column(name, values, len(rows), self._former_index)
+            rows[name] = as_column(name, values, len(rows), self.manifest.source_index)
             self.put_rows(rows)
 
     def __enter__(self) -> Self:
@@ -434,8 +433,7 @@ def create(path: PathLike, rows: "Frame") -> Store:
     path : str or path
         A name that ends in ``.zarr`` or ``.h5``, and that nothing has yet.
     rows : DataFrame of pandas or polars, or Arrow table
-        At least one row and one column. A DataFrame's index is not stored, though the returned store takes
-        that DataFrame's own columns in their order.
+        At least one row and one column. The rows are numbered from 0, whatever a DataFrame's index.
 
     Returns
     -------
@@ -451,18 +449,18 @@ def create(path: PathLike, rows: "Frame") -> Store:
     """
     from ._rows import checked_frame
 
-    return start(path, checked_frame(rows), None)
+    return start(path, checked_frame(rows), None, rows)
 
 
-def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None") -> Store:
-    """Create a store, and list some skipped rows in it."""
-    from ._rows import table_parts
+def start(path: PathLike, rows: "pd.DataFrame", skipped: "pd.DataFrame | None", source: object = None) -> Store:
+    """Create a store, and list some skipped rows in it. ``source`` is what the user gave for the rows."""
+    from ._rows import index_digest, table_parts
 
     with new_form(store_path(path)) as form:
         listed = [] if skipped is None else table_parts(skipped, form.unwritten, "skipped")
-        manifest = Manifest(table_parts(rows, form.unwritten), listed, generation=1)
+        manifest = Manifest(table_parts(rows, form.unwritten), listed, generation=1, source_index=index_digest(source))
         form.write_new(manifest, form.read_part, lambda chunk: form.read(chunk, None))
-    return Store(open_form(store_path(path)), writable=True, former_index=rows.index)
+    return open(path, "r+")
 
 
 def as_store(source: object) -> Store | None:

@@ -25,7 +25,7 @@ from ..table._vectors import BATCH_BYTES, RowBatch, dense
 from ._format import BLOCK_BYTES, DTYPES, Chunk, FeatureRecord, Layout
 from ._manifest import Manifest
 from ._reader import BlockReader
-from ._rows import cell_digests, checked_frame
+from ._rows import cell_digests, checked_frame, index_digest
 from ._writer import STAGING_THREADS, Staged, Writer
 
 _Blocks = list[tuple[Chunk, np.ndarray]]
@@ -38,9 +38,9 @@ def feature_name(name: str) -> str:
     return canonical(name)
 
 
-def as_array(name: str, values: Any, index: pd.Index | range, former: pd.Index | None = None) -> Any:
+def as_array(name: str, values: Any, index: pd.Index | range, source_index: str | None = "") -> Any:
     """A feature's values for the rows of ``index``. Memmaps and lazy features are returned unread."""
-    values = _in_order(name, values, index, former)
+    values = _in_order(name, values, index, source_index)
     if is_frame(values):
         is_pandas = isinstance(values, pd.DataFrame)
         columns = [cells for _, cells in values.items()] if is_pandas else pa.table(values).columns
@@ -59,13 +59,13 @@ def as_array(name: str, values: Any, index: pd.Index | range, former: pd.Index |
     return values
 
 
-def as_column(name: str, values: Any, n_rows: int, former: pd.Index | None) -> Any:
+def as_column(name: str, values: Any, n_rows: int, source_index: str | None) -> Any:
     """A column's cells for all of a store's rows."""
     if not isinstance(values, pd.Series) and not is_frame(values) and hasattr(values, "__arrow_c_stream__"):
         values = as_frame(pa.table({name: pa.chunked_array(values)}))[name]
     if np.shape(values) != (n_rows,):
         raise InputError(f"'{name}' needs {n_rows:,} values, and has shape {np.shape(values)}. `label` sets some rows.")
-    return _in_order(name, values, range(n_rows), former)
+    return _in_order(name, values, range(n_rows), source_index)
 
 
 def _column_values(name: str, column: Any) -> np.ndarray:
@@ -79,18 +79,25 @@ def _column_values(name: str, column: Any) -> np.ndarray:
         raise InputError(f"'{name}' does not hold numbers or vectors of one type: {error}.") from None
 
 
-def _in_order(name: str, values: Any, index: pd.Index | range, former: pd.Index | None) -> Any:
-    """Rows of pandas in the order of ``index``. The default index, ``former`` and all else go by position."""
+def _in_order(name: str, values: Any, index: pd.Index | range, source_index: str | None) -> Any:
+    """Rows of pandas in the order of ``index``. Refuses them if their index could mean two orders.
+
+    ``source_index`` is the manifest's. If a store was made from a shuffled DataFrame, shuffled numbers may be that
+    frame's labels as well as the store's row numbers.
+    """
     if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(index):
         return values
-    if any(map(values.index.equals, [index := pd.Index(index), pd.RangeIndex(len(index)), former])):
+    index, digest = pd.Index(index), index_digest(values)
+    has_same_labels = index.is_unique and index.isin(values.index).all()
+    if values.index.equals(index) or (not has_same_labels and digest in ("", source_index)):
         return values.reset_index(drop=True)
-    if not (index.is_unique and index.isin(values.index).all()):
-        raise InputError(
-            f"The index of '{name}' is not that of the rows, which in a store are numbered from 0. If the values are "
-            "in the rows' order, pass their to_numpy(). To match them on a column, use `label`."
-        )
-    return values.reindex(index)
+    if has_same_labels and digest and source_index == "":
+        return values.reindex(index)
+    raise InputError(
+        f"The index of '{name}' does not plainly tell which row each value is for. If the values are in the rows' "
+        "order, pass their to_numpy(). If the index holds the store's row numbers, pass their sort_index(). "
+        "To match them on a column, use `label`."
+    )
 
 
 def own_features(manifest: Manifest) -> list[str]:

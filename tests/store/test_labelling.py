@@ -11,7 +11,7 @@ from embedstore import InputError, label
 from embedstore.table._respelling import is_respelling
 from embedstore.table._writing import write_csv
 from tests import fakes
-from tests.store.files import contents
+from tests.store.files import contents, old_store
 
 ROWS = pd.DataFrame(
     {
@@ -163,10 +163,66 @@ def test_rows_from_a_csv_leave_booleans_and_integers_as_they_are(tmp_path):
     pd.testing.assert_frame_equal(embedstore.embed(tmp_path / "rows.csv", path, "fake", progress=False).rows, rows)
 
 
-@pytest.mark.parametrize("order", [[4, 0, 5, 2, 1, 3], [5, 1, 3]])
-def test_columns_of_the_frame_that_made_the_store_stay_with_their_rows(tmp_path, order):
-    store = embedstore.create(tmp_path / "s.zarr", chosen := ROWS.iloc[order])
+@pytest.fixture(params=["fresh", "reopened", "copied", "imported"])
+def made_from(request, tmp_path):
+    def make(frame):
+        if request.param == "imported":
+            np.save(tmp_path / "v.npy", np.eye(len(frame)))
+            return embedstore.import_vectors(tmp_path / "v.npy", tmp_path / "s.zarr", rows=frame)
+        store = embedstore.create(path := tmp_path / "s.zarr", frame)
+        if request.param == "copied":
+            embedstore.copy(store.path, path := tmp_path / "copy.h5", writable=True)
+        return store if request.param == "fresh" else embedstore.open(path, "r+")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [ROWS[ROWS["topic"] != ""], ROWS.iloc[[5, 1, 3]], ROWS.set_axis(list("fedcba")), pd.concat([ROWS[:2], ROWS[:3]])],
+    ids=["filtered", "sampled", "named", "repeated"],
+)
+def test_columns_of_the_frame_that_made_the_store_stay_with_their_rows(made_from, chosen):
+    store = made_from(chosen)
     store.set_column("again", chosen["code"])
     store.add("x", chosen["score"])
-    assert store.rows["again"].tolist() == chosen["code"].tolist()
+    store.set_column("once more", store.rows["code"])
+    assert store.rows["again"].tolist() == store.rows["once more"].tolist() == chosen["code"].tolist()
     np.testing.assert_array_equal(store["x"], chosen["score"])
+    with pytest.raises(InputError, match="to_numpy"):
+        store.set_column("again", chosen["code"].iloc[::-1])
+
+
+def test_shuffled_numbers_are_refused_if_the_store_was_made_from_such(made_from):
+    store = made_from(shuffled := ROWS.sample(frac=1, random_state=0))
+    # The first two have the same index, and need different orders.
+    for frame in (shuffled, store.rows.sample(frac=1, random_state=0), shuffled.sort_values("score", ascending=False)):
+        with pytest.raises(InputError, match=r"to_numpy.*sort_index"):
+            store.set_column("again", frame["code"])
+        with pytest.raises(InputError, match=r"to_numpy.*sort_index"):
+            store.add("x", frame[["score"]])
+
+
+def test_shuffled_row_numbers_are_matched_and_some_rows_are_refused(made_from):
+    store = made_from(ROWS)
+    store.set_column("again", store.rows["code"].iloc[::-1])
+    assert store.rows["again"].tolist() == ROWS["code"].tolist()
+    with pytest.raises(InputError, match="`label` sets some rows"):
+        store.set_column("again", ROWS["code"][ROWS["topic"] != ""])
+
+
+def test_a_store_of_an_earlier_release_may_have_been_made_from_a_shuffled_frame(tmp_path):
+    store = embedstore.open(old_store("store.zarr", tmp_path), "r+")
+    with pytest.raises(InputError, match="sort_index"):
+        store.set_column("again", store.rows["caption"].iloc[::-1])
+
+
+def test_appended_values_follow_the_index_of_their_rows(store):
+    store.add("x", ROWS["score"])
+    shuffled = ROWS.sample(frac=1, random_state=0)
+    with pytest.raises(InputError, match="to_numpy"):
+        store.append(shuffled, {"x": ROWS["score"]})
+    store.append(shuffled, {"x": shuffled["score"]})
+    store.append(shuffled, {"x": shuffled["score"].iloc[::-1]})
+    store.append(ROWS[2:], {"x": ROWS["score"][2:].reset_index(drop=True)})
+    np.testing.assert_array_equal(store["x"], store.rows["score"])
