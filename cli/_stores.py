@@ -197,7 +197,7 @@ def search(store: str, feature: str, texts: Several, photos: Several, rows: tupl
 @click.command()
 @click.argument("store")
 @option("-f", "--feature", required=True, help="The feature, view or join to compare.")
-@option("--threshold", default=0.98, help="The cosine similarity from which rows are twins.")
+@option("--threshold", type=float, help="The cosine from which rows are twins.  [default: 0.95 for photos, or 0.98]")
 @option("--across", metavar="COLUMN", help="Print only the clusters whose rows differ in this column.")
 @option("--save", metavar="COLUMN", help="Store every row's cluster in this column, for --group.")
 @option("--overwrite", is_flag=True, help="Let --save replace a column.")

@@ -17,11 +17,14 @@ from tqdm import tqdm
 from .._arrays.lazy import LazyFeature, row_slices, whole_rows
 from .._arrays.ranges import parse_size
 from .._errors import InputError
+from .._recipe import Recipe
 from ..store._locations import PathLike
 from ..store._store import Store, open
 from ..table._table import as_text
 from ._vectors import read_units, real_feature, unit, with_scales
 
+# Resizing moves a photo's vector further than a changed word may move a text's.
+_PHOTO_THRESHOLD, _OTHER_THRESHOLD = 0.95, 0.98
 EXACT_ROWS = 100_000
 _TILE = 1024  # rows on each side of one product
 _WAITING_LINKS = 1 << 20
@@ -36,7 +39,7 @@ _RECALL = 0.99  # of the trial pairs, which are the hardest to find: they lie ju
 def duplicates(
     store: Store | PathLike,
     feature: str,
-    threshold: float = 0.98,
+    threshold: float | None = None,
     *,
     across: str | None = None,
     save: str | None = None,
@@ -55,8 +58,8 @@ def duplicates(
         It is only read, unless ``save`` is passed.
     feature : str
         A stored feature, a view or a join. Its rows are flattened. A row of zeros has no twin.
-    threshold : float, default 0.98
-        Above 0, and at most 1.
+    threshold : float, optional
+        Above 0, and at most 1. The default is 0.95 for a feature of photos alone, and 0.98 for any other.
     across : str, optional
         A column, such as ``split``. Only the clusters whose rows differ in it are returned. Blank cells do not count.
     save : str, optional
@@ -87,9 +90,12 @@ def duplicates(
     >>> store.rows["cluster"].tolist()
     [1, 0, 0]
     """
+    store = store if isinstance(store, Store) else open(store, "r" if save is None else "r+")
+    X = real_feature(store, feature)
+    if threshold is None:
+        threshold = _PHOTO_THRESHOLD if Recipe.of(store, feature).columns == ("image",) else _OTHER_THRESHOLD
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 < float(threshold) <= 1:
         raise InputError(f"`threshold` is a cosine above 0 and at most 1, such as 0.98, not {threshold!r}.")
-    store = store if isinstance(store, Store) else open(store, "r" if save is None else "r+")
     if across not in [None, *(columns := store.columns())]:
         raise InputError(f"{store.path} has no column '{across}'. Give `across` one of: {', '.join(columns)}.")
     if save is not None:
@@ -98,7 +104,6 @@ def duplicates(
         with store.writing():  # so that a store which cannot be written is refused before the long work
             if save in columns and not overwrite:
                 raise InputError(f"{store.path} has a column '{save}'. Choose another, or pass `overwrite=True`.")
-    X = real_feature(store, feature)
     most_rows = max(1, parse_size(memory) // (4 * X.n_columns))
     labels = _cluster_labels(X, min(float(threshold), 1 - _ROUNDING), most_rows, progress)
 

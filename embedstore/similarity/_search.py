@@ -14,8 +14,10 @@ from .._arrays.lazy import LazyFeature, whole_rows
 from .._arrays.ranges import whole_number
 from .._arrays.threads import cpu_count, map_ahead, one_blas_thread
 from .._errors import InputError, warn
+from .._io.extras import needing
 from .._io.urls import locate
 from .._recipe import Part, Recipe
+from ..encoders._files import ModelFiles
 from ..encoders._registry import stored_request
 from ..photos._names import PHOTO_SUFFIXES
 from ..store._locations import PathLike
@@ -48,6 +50,7 @@ def search(
         Texts, paths of photos, row numbers, or vectors of shape ``(n_queries, ...)`` or of one row's shape. A string
         that ends as a photo's name does is a path. A DataFrame of ``caption``, ``image`` or both says which is meant.
         Texts and photos are encoded as the feature was, or by the other tower of a SigLIP or CLIP model.
+        For ``sentence``, a text gets the model's prompt for queries if it names one, or e5's for ``"passage: "``.
     k : int, default 10
         The number of rows for each query. A smaller store gives all of its rows.
     where : str, list, dict or array of bool, optional
@@ -164,13 +167,28 @@ def _recipe(store: Store, feature: str, table: pd.DataFrame) -> Recipe:
             "here, so a text or photo cannot be put in its space. Search with a row, or in another feature."
         )
     if set(recipe.columns) <= set(table):
-        return recipe
+        asked = {part.name: _with_query_prompt(part) for part in recipe.parts}
+        return Recipe(
+            feature, [asked[side].name if side in asked else side for side in recipe.sides], [*asked.values()]
+        )
     if len(recipe.parts) == 1 and recipe.parts[0].identity["feature"] in _OTHER_TOWER:
         return _other_tower(recipe.parts[0])
     raise InputError(
         f"'{feature}' is computed from {' and '.join(_NOUNS[name] for name in recipe.columns)}, and the query is only "
         f"{_NOUNS[table.columns[0]]}. To match texts with photos, embed and search siglip-image or siglip-text."
     )
+
+
+def _with_query_prompt(part: Part) -> Part:
+    """A ``sentence`` part with the prompt that its model wants before a query, where that is known."""
+    if part.identity["feature"] != "sentence":
+        return part
+    request, own = stored_request(part.name, part.identity), part.identity["prompt"]
+    with needing("embed", f"'{part.name}'"):
+        files = ModelFiles.find(request.options.get("model", part.identity["model"]), part.identity["revision"])
+    named = files.settings("config_sentence_transformers.json").get("prompts") or {}
+    prompt = named.get("query") or ("query: " if own == "passage: " else own)  # e5's files name no prompts
+    return Part(request.spelled(prompt=prompt), part.shape, part.identity | {"prompt": prompt})
 
 
 def _other_tower(part: Part) -> Recipe:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
+from sklearn.metrics.pairwise import cosine_similarity
 
 import embedstore
 
@@ -20,9 +21,9 @@ from .timing import DATA, run_measured
 COPIES = {
     "quality 75": (1, 75),
     "quality 30": (1, 30),
+    "double": (2, 75),
     "three quarters": (0.75, 85),
     "half": (0.5, 75),
-    "quarter": (0.25, 75),
 }
 
 
@@ -69,21 +70,21 @@ def at_scale(folder, n_rows, threshold, topics):
 
 
 def on_photos(folder, n_photos):
-    originals = sorted((DATA / "coco" / "images").iterdir())[:n_photos]
-    files = list(originals)
+    """Each copy is compared with its original alone. In a cluster, the other copies would link the two."""
+    originals, copies = sorted((DATA / "coco" / "images").resolve().iterdir()), []
     for kind, (scale, quality) in COPIES.items():
-        for original in originals:
-            files.append(folder / f"{kind} {original.name}")
+        for original in originals[:n_photos]:
+            copies.append(folder / f"{kind} {original.name}")
             with Image.open(original) as photo:
-                photo.resize([round(side * scale) for side in photo.size]).save(files[-1], quality=quality)
-    path = folder / "photos.zarr"
-    embedstore.embed(pd.DataFrame({"image": map(str, files)}), path, "resnet18", progress=False)
-    rows = np.arange(len(files)).reshape(-1, n_photos)
-    for threshold in (0.98, 0.95, 0.9, 0.85):
-        found = embedstore.duplicates(path, "resnet18", threshold)
-        shares = [f"{kind} {recall(found, rows[[0, n]].T):.3f}" for n, kind in enumerate(COPIES, 1)]
-        mixed = ((found["row"] % n_photos).groupby(found["cluster"]).nunique() > 1).sum()
-        print(f"threshold {threshold}: {'; '.join(shares)}; {mixed} clusters mix different photos")
+                photo.resize([round(side * scale) for side in photo.size]).save(copies[-1], quality=quality)
+    table = pd.DataFrame({"image": map(str, originals + copies)})
+    vectors = embedstore.embed(table, folder / "photos.zarr", "resnet18", progress=False)["resnet18"][:]
+    among, with_copies = np.split(cosine_similarity(vectors, vectors[: len(originals)]), [len(originals)])
+    own = with_copies.reshape(len(COPIES), n_photos, -1).diagonal(axis1=1, axis2=2)
+    for threshold in (0.98, 0.95, 0.92, 0.9, 0.85):
+        shares = [f"{kind} {share:.3f}" for kind, share in zip(COPIES, (own >= threshold).mean(axis=1), strict=True)]
+        n_false = (np.triu(among, 1) >= threshold).sum()
+        print(f"threshold {threshold}: {'; '.join(shares)}; {n_false} false pairs among {len(originals):,} photos")
 
 
 def main():
@@ -91,7 +92,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="*", default=[100_000, 1_000_000])
     parser.add_argument("--topics", type=int, default=0)
     parser.add_argument("--threshold", type=float, default=0.98)
-    parser.add_argument("--photos", type=int, default=200)
+    parser.add_argument("--photos", type=int, default=150)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for n_rows in arguments.rows:

@@ -123,8 +123,22 @@ def test_resized_and_recompressed_photos(tmp_path):
             photo.save(tmp_path / f"{number:02}.png")
             photo.resize((photo.width * 3 // 4, photo.height * 3 // 4)).save(tmp_path / f"{number:02}b.jpg", quality=80)
     embedstore.embed(tmp_path, tmp_path / "x.zarr", "resnet18", progress=False)
-    found = embedstore.duplicates(tmp_path / "x.zarr", "resnet18", 0.95)
+    found = embedstore.duplicates(tmp_path / "x.zarr", "resnet18")
     assert found.to_numpy().tolist() == [[row, row // 2] for row in range(24)]
+    printed = CliRunner().invoke(commands, ["duplicates", str(tmp_path / "x.zarr"), "-f", "resnet18"])
+    assert "24 of 24 rows are in 12 clusters" in printed.stderr
+
+
+@pytest.mark.slow
+def test_texts_that_differ_in_meaning_stay_apart(tmp_path):
+    captions = [
+        "A dog chases a cat in the garden.",
+        "A cat chases a dog in a garden.",
+        "a dog chases a cat in the garden",
+    ]
+    store = embedstore.embed(pd.DataFrame({"caption": captions}), tmp_path / "x.zarr", "sentence", progress=False)
+    assert embedstore.duplicates(store, "sentence")["row"].tolist() == [0, 2]
+    assert len(embedstore.duplicates(store, "sentence", 0.95)) == 3
 
 
 @pytest.mark.slow

@@ -139,6 +139,28 @@ def test_one_tower_searches_the_other(photos, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_text_gets_the_prompt_for_queries(tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    from tests import models
+
+    bert = models.random_bert(tmp_path / "bert", hidden_size=24, num_hidden_layers=1, num_attention_heads=2)
+    prompts = {"query": "Find a+b: ", "document": "Text: "}
+    folder, e5 = models.sentence_model(tmp_path / "model", bert, prompts=prompts), "intfloat/e5-small-v2"
+    named, plain = (SentenceTransformer(str(model), device="cpu") for model in (folder, e5))
+    text, rows = ["what do dogs eat"], pd.DataFrame({"caption": ["Dogs eat meat.", "A red bus.", "Cats sleep."]})
+    expected = {
+        f"sentence:model={folder},prompt-name=document": named.encode_query(text),
+        f"sentence:model={e5},prompt=passage: ": plain.encode(text, prompt="query: "),
+        f"sentence:model={e5}": plain.encode(text),
+    }
+    store = embedstore.embed(rows, tmp_path / "x.zarr", [*expected], progress=False)
+    expected["+".join(expected)] = np.hstack([*expected.values()])
+    for feature, query in expected.items():
+        assert_nearest(embedstore.search(store, feature, text, 3), query, store[feature][:], 3)
+
+
+@pytest.mark.slow
 def test_rows_need_no_torch(tmp_path):
     code = """
 import sys, embedstore, pandas as pd
