@@ -1,8 +1,8 @@
 """Back ends: places that keep bytes under keys, and know nothing of what the bytes mean.
 
-A key is a relative name with forward slashes, such as ``coco.zarr/records/manifest.json``. Reading a store, and
-writing a whole new one, need only :class:`Backend`. Changing a store in place also needs renames, appends and a lock,
-which :class:`LocalBackend` adds.
+A key is a relative name with forward slashes, such as ``coco.zarr/records/manifest.json``. Both back ends get, put and
+list by key, which is enough to read a store and to write a whole new one. Changing a store in place also needs renames,
+appends and a lock, which only :class:`LocalBackend` has. Both are safe on several threads, and picklable.
 """
 
 import errno
@@ -10,13 +10,11 @@ import io
 import os
 import shutil
 import stat
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from .._arrays.cache import cached
 from .._arrays.ranges import format_size
@@ -28,7 +26,6 @@ from ._format import checksum
 from ._manifest import JOURNAL
 
 MISMATCH = "does not match its checksum (damaged, or swapped with another)"
-_CACHE_BYTES = 512 << 10
 
 Pieces = Iterable[bytes | memoryview]
 
@@ -40,39 +37,7 @@ class BadBytes(Exception):
     """
 
 
-class Backend(ABC):
-    """Bytes by key. A back end must be safe on several threads, and picklable."""
-
-    @abstractmethod
-    def address(self, key: str) -> str:
-        """The full name of a key, as the user would write it."""
-
-    @abstractmethod
-    def size(self, key: str) -> int:
-        """The number of bytes under a key. Raises BadBytes if the key is missing."""
-
-    @abstractmethod
-    def get(self, key: str, start: int = 0, size: int | None = None) -> bytes:
-        """The bytes from ``start`` on, up to ``size`` of them. Raises BadBytes if the key is missing."""
-
-    @abstractmethod
-    def put(self, key: str, pieces: Pieces) -> None:
-        """Store the pieces, end to end, under a new key."""
-
-    @abstractmethod
-    def list(self, prefix: str) -> list[str]:
-        """The names one level below ``prefix``. A prefix that does not exist has none."""
-
-    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
-        """Fill ``buffer`` from ``start`` on, and return their checksum, which should be ``expected``."""
-        data = self.get(key, start, len(buffer))
-        if len(data) != len(buffer):
-            raise BadBytes("is cut short")
-        buffer[:] = data
-        return checksum(data)
-
-
-class LocalBackend(Backend):
+class LocalBackend:
     """The files under a folder.
 
     The first part of a key, which names a store, may be a link. Below it, no link is followed out of the store.
@@ -84,9 +49,11 @@ class LocalBackend(Backend):
         self._checked_folders: set[str] = set()
 
     def address(self, key: str) -> str:
+        """The full name of a key, as the user would write it."""
         return os.path.join(self._folder, key)
 
     def size(self, key: str) -> int:
+        """The number of bytes under a key. Raises BadBytes if the key is missing."""
         folder = key.rpartition("/")[0]
         try:
             status = os.lstat(self.address(key))
@@ -102,25 +69,23 @@ class LocalBackend(Backend):
         return status.st_size
 
     def get(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        """The bytes from ``start`` on, up to ``size`` of them. Raises BadBytes if the key is missing."""
         with self._reading(key, start) as (file, left):
             return file.read(left if size is None else min(size, left))
 
-    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
-        """Read straight into ``buffer``, and add each piece to the checksum while it is in the CPU's cache."""
-        digest = xxhash.xxh3_64()
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> None:
+        """Fill ``buffer`` from ``start`` on. The caller checks it: ``expected`` is only for a back end that caches."""
         with self._reading(key, start) as (file, _):
-            for offset in range(0, len(buffer), _CACHE_BYTES):
-                piece = buffer[offset : offset + _CACHE_BYTES]
-                if file.readinto(piece) != len(piece):
-                    raise BadBytes("is cut short")
-                digest.update(piece)
-        return digest.hexdigest()
+            if file.readinto(buffer) != len(buffer):
+                raise BadBytes("is cut short")
 
     def put(self, key: str, pieces: Pieces) -> None:
+        """Store the pieces, end to end, under a new key."""
         self.make_folder(key.rpartition("/")[0])
         self.create(key, pieces)
 
     def list(self, prefix: str) -> list[str]:
+        """The names one level below ``prefix``. A prefix that does not exist has none."""
         try:
             return os.listdir(self.address(prefix))
         except (FileNotFoundError, NotADirectoryError):
@@ -209,7 +174,7 @@ class LocalBackend(Backend):
         return self._folder / key
 
 
-class RemoteBackend(Backend):
+class RemoteBackend:
     """The objects below a URL. Keys in ``uploaded`` were put by an earlier run of the same copy, and are skipped.
 
     No object that is put has many more than ``most_bytes``, which decides the size of an upload's parts.
@@ -233,18 +198,19 @@ class RemoteBackend(Backend):
             stop = self.size(key) if size is None else min(start + size, self.size(key))
             return (self._folder / key).read_range(start, stop, self._info(key)) if start < stop else b""
 
-    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> str:
+    def get_into(self, key: str, start: int, buffer: memoryview, expected: str | None = None) -> None:
         """Fill ``buffer`` from the cache on disk, or else fetch it. Only bytes with the expected checksum are kept."""
 
         def fetch() -> np.ndarray:
-            if expected not in (Backend.get_into(self, key, start, buffer), None):
+            if len(data := self.get(key, start, len(buffer))) != len(buffer):
+                raise BadBytes("is cut short")
+            if expected not in (checksum(data), None):
                 raise BadBytes(MISMATCH)
-            return np.frombuffer(buffer, np.uint8)
+            return np.frombuffer(data, np.uint8)
 
         # With the object's version in the key, the cache cannot hide that the object has changed since.
         entry = ("block", self.address(key), self._info(key), start, expected)
         buffer[:] = cached(entry, (len(buffer),), np.uint8, fetch).data
-        return checksum(buffer)
 
     def put(self, key: str, pieces: Pieces) -> None:
         if key not in self._uploaded:
@@ -267,6 +233,9 @@ class RemoteBackend(Backend):
             with _missing_as_damage(key):
                 self._objects[key] = (self._folder / key).info()
         return self._objects[key]
+
+
+Backend = LocalBackend | RemoteBackend
 
 
 @contextmanager

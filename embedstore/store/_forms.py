@@ -4,7 +4,6 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -64,14 +63,13 @@ class Form(ABC):
         """
         key, start, size = self.locate(chunk)
         values = np.empty(chunk.shape, chunk.dtype)
-        found = self.backend.get_into(key, start, as_bytes(values), digest if n_kept is None else None)
+        self.backend.get_into(key, start, as_bytes(values), digest if n_kept is None else None)
         if n_kept is not None:
             values[n_kept:] = fill_value(chunk.dtype)
-            found = checksum(values)
         # Row arrays only grow, so a reader that opened the store earlier can use the start of a longer one.
         elif size > chunk.nbytes and chunk.array not in ROW_ARRAYS:
             raise BadBytes(f"has {size:,} bytes instead of {chunk.nbytes:,}")
-        if found != digest:
+        if checksum(values) != digest:
             raise BadBytes(MISMATCH)
         return values
 
@@ -229,24 +227,15 @@ def _zarr_group(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-@lru_cache(256)
 def _zarr_array(shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str) -> dict[str, Any]:
-    """Zarr's own metadata for an array, less the optional keys that differ between its versions."""
-    import zarr
-
-    files: dict[str, Any] = {}
-    zarr.create_array(
-        files,
-        shape=shape,
-        chunks=chunks,
-        dtype=dtype,
-        fill_value=fill_value(dtype),
-        compressors=None,
-        chunk_key_encoding={"name": "default", "separator": "."},
-        zarr_format=3,
-    )
-    document = json.loads(files["zarr.json"].to_bytes())
-    required = "zarr_format node_type shape data_type chunk_grid chunk_key_encoding fill_value"
-    # Zarr versions differ on naming the byte order of one-byte types.
-    codecs = [{"name": "bytes", "configuration": {"endian": "little"}}]
-    return {key: document[key] for key in required.split()} | {"codecs": codecs}
+    """The keys that Zarr 3 requires of an array's metadata."""
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunks)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": {"f": "NaN", "c": ["NaN", 0.0]}.get(np.dtype(dtype).kind, fill_value(dtype).item()),
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+    }

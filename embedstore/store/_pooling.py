@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from .._arrays.floats import as_float32, zero_rows
-from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature
+from .._arrays.lazy import BLOCK_BYTES, Block, LazyFeature, gathered
 from .._errors import UnknownFeatureError
 from .._names import Pooling
 from ._reader import StoredFeature
@@ -35,15 +35,9 @@ class Pooled(LazyFeature):
     def blocks(self) -> Iterator[Block]:
         # A block of tokens pools to only a few vectors, so many are gathered into one block.
         height = max(1, BLOCK_BYTES // (self.n_columns * self.dtype.itemsize))
-        rows, vectors, count = [], [], 0
-        for numbers, tokens in _whole_rows(self._sequence):
-            rows.append(numbers)
-            vectors.append(self._pool(tokens))
-            if (count := count + len(numbers)) >= height:
-                yield Block(np.concatenate(rows), slice(0, self.n_columns), np.concatenate(vectors))
-                rows, vectors, count = [], [], 0
-        if rows:
-            yield Block(np.concatenate(rows), slice(0, self.n_columns), np.concatenate(vectors))
+        pooled = ((rows, self._pool(tokens)) for rows, tokens in _whole_rows(self._sequence))
+        for rows, vectors in gathered(pooled, height):
+            yield Block(rows, slice(0, self.n_columns), vectors)
 
     def _pool(self, tokens: np.ndarray) -> np.ndarray:
         """Pool ``(n, positions, width)`` tokens to ``(n, width)``."""

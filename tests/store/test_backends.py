@@ -6,7 +6,7 @@ import pytest
 
 import embedstore
 from embedstore import DamagedStoreError, InputError
-from embedstore.store._backends import Backend, BadBytes, LocalBackend
+from embedstore.store._backends import BadBytes, LocalBackend
 from embedstore.store._forms import ZarrFolder
 from embedstore.store._hdf5 import Hdf5Folder, Hdf5Packed, open_hdf5
 from embedstore.store._store import Store
@@ -15,7 +15,7 @@ from tests import fakes
 TABLE = fakes.table(30)
 
 
-class MemoryBackend(Backend):
+class MemoryBackend:
     """Like a bucket, it has no folders, renames or locks."""
 
     def __init__(self):
@@ -35,6 +35,9 @@ class MemoryBackend(Backend):
         self.bytes_read += len(data)
         return data
 
+    def get_into(self, key, start, buffer, expected=None):
+        buffer[:] = self.get(key, start, len(buffer))
+
     def put(self, key, pieces):
         self.objects[key] = b"".join(pieces)
 
@@ -43,9 +46,8 @@ class MemoryBackend(Backend):
         return list({key.partition("/")[0] for key in below})
 
 
-@pytest.mark.parametrize("kind", ["local", "memory"])
-def test_bytes_by_key_and_range(kind, tmp_path):
-    backend = LocalBackend(tmp_path) if kind == "local" else MemoryBackend()
+def test_bytes_by_key_and_range(tmp_path):
+    backend = LocalBackend(tmp_path)
     backend.put("s/a/x", [b"012", memoryview(b"3456789")])
     backend.put("s/y", [])
     assert (backend.size("s/a/x"), backend.get("s/a/x"), backend.get("s/y")) == (10, b"0123456789", b"")

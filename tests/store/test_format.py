@@ -1,5 +1,6 @@
 """Stores of every released format still open, and the docs' recipes read them."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 import embedstore
-from embedstore.store._format import FORMAT_VERSION
+from embedstore.store._format import DTYPES, FORMAT_VERSION, fill_value
 from tests import fakes
 from tests.conftest import ROOT
 from tests.test_docs import run_examples
@@ -74,6 +75,20 @@ def test_the_skipped_rows_of_format_2_open_and_outlast_an_upgrade(tmp_path):
         store = embedstore.open(path)
         assert store.skipped.to_numpy().tolist() == [["gone.png", "a cat", "it was not found"]]
         assert store["fake-photo"][:].tolist() == [[1, 2, 3]] and embedstore.verify(path).ok
+
+
+def test_an_arrays_metadata_is_what_zarr_itself_writes(tmp_path):
+    import zarr
+
+    store = embedstore.create(tmp_path / "s.zarr", TABLE)
+    for dtype in DTYPES:
+        store.add(dtype, values := np.ones((14, 3), dtype))
+        np.testing.assert_array_equal(zarr.open_array(folder := store.path / "features" / dtype / "values"), values)
+        options = {"fill_value": fill_value(dtype), "chunk_key_encoding": {"name": "default", "separator": "."}}
+        zarr.create_array(tmp_path / dtype, shape=(14, 3), chunks=(14, 3), dtype=dtype, **options)
+        ours, theirs = (json.loads((each / "zarr.json").read_text()) for each in (folder, tmp_path / dtype))
+        for key in ours.keys() - {"codecs", "dimension_names"}:
+            assert json.dumps(ours[key]) == json.dumps(theirs[key])
 
 
 def test_xarray_opens_a_feature():
