@@ -16,16 +16,14 @@ from .._arrays.ranges import whole_number
 from .._errors import InputError
 from .._io.atomic import check_writable, whole_file
 from .._io.urls import locate
-from ..photos._photos import Folders
+from ..photos._photos import Folders, image_folders
 from . import _tables as tables
 from ._files import Captions, Matched, match
 from ._giveaways import find_giveaways
 from ._metrics import Metric, caption_metrics, mean_of
-from ._photo_fit import PhotoFit, photo_fit
+from ._photo_fit import photo_fit
 from ._resampling import Resampled, holm, interval, p_value, resample
-from ._treebank import split_characters
 
-Scorers = Mapping[str, Callable[[pd.DataFrame], ArrayLike]]
 _FEWEST_RESAMPLES = 40  # so that one lies beyond each end of an interval
 _FEW_IMAGES = 50
 _OTHER_KEYS = ("system", "image", "caption", "n_images", "n_left_out", "intervals", "giveaways")
@@ -38,7 +36,7 @@ def compare_systems(
     images: Folders = None,
     fit_model: str | None = None,
     device: str = "auto",
-    metrics: Scorers | None = None,
+    metrics: Mapping[str, Callable[[pd.DataFrame], ArrayLike]] | None = None,
     resamples: int = 1000,
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
@@ -87,8 +85,13 @@ def compare_systems(
     """
     results = [results] if isinstance(results, str | os.PathLike) else results
     names, inputs = system_names(results), list(results.values() if isinstance(results, Mapping) else results)
-    fit = photo_fit(images, fit_model, device)
-    return SystemComparison(names, match(inputs, references, columns, encoding), metrics or {}, resamples, seed, fit)
+    matched = match(inputs, references, columns, encoding)
+    comparison = SystemComparison(names, matched, resamples, seed)
+    if fit_model != "none" and (fit_model or image_folders(images)):
+        comparison.add_metric(*photo_fit(matched.rows, images, fit_model, device))
+    for key, scorer in (metrics or {}).items():
+        comparison.add_metric(key, scorer(matched.rows.copy()))
+    return comparison
 
 
 def system_names(results: Sequence[str | os.PathLike[str]] | Mapping[str, Captions]) -> list[str]:
@@ -123,19 +126,32 @@ class SystemComparison:
     >>> comparison.write_table("scores.tex")
     """
 
-    def __init__(
-        self, names: list[str], matched: Matched, scorers: Scorers, resamples: int, seed: int, fit: PhotoFit | None
-    ) -> None:
-        self._names, self._matched = names, matched
+    def __init__(self, names: list[str], matched: Matched, resamples: int, seed: int) -> None:
+        self.names, self.matched = names, matched
         self._resamples = whole_number("`resamples`", resamples, _FEWEST_RESAMPLES)
         self._seed = whole_number("`seed`", seed, 0)
-        self._metrics = _measure(names, matched, {**({fit.name: fit.scores} if fit else {}), **scorers})
-        self._keys = [key for name, key in self._metrics if name == names[0]]
-        self._definitions = [fit.legend] if fit else []
+        self._metrics: dict[tuple[str, str], Metric] = {}  # by system and key
+        self.legend: list[str] = []  # lines for under the table
+        self.details: dict[str, dict[str, Any]] = {}  # each system's figures that are not metrics
         for name, captions in zip(names, matched.results, strict=True):
+            metrics = caption_metrics(captions, matched.references)
+            self._metrics |= {(name, key): metric for key, metric in metrics.items()}
             if n_blank := sum(not caption.strip() for caption in captions):
-                self._definitions.append(f"Blank results in {name}, which match nothing: {n_blank:,}.")
-        self._details: dict[str, Mapping[str, Any]] = {}
+                self.legend.append(f"Blank results in {name}, which match nothing: {n_blank:,}.")
+        self.metric_keys = list(metrics)
+
+    def add_metric(self, key: str, scores: ArrayLike, *legend: str) -> None:
+        """Add the mean of ``scores``, one for each of ``matched.rows``. Call it before any figure is read."""
+        if key in (*_OTHER_KEYS, *self.metric_keys):
+            raise InputError(f"The name '{key}' is taken. Give that one of `metrics` another.")
+        scores, n_rows = np.asarray(scores, float), len(self.matched.rows)
+        if scores.shape != (n_rows,) or np.isinf(scores).any():
+            fault = f"'{key}' returned an array of the shape {scores.shape} for {n_rows:,} rows"
+            raise InputError(f"{fault}. Make each of `metrics` return one finite number, or NaN, for each row.")
+        for name, own in zip(self.names, np.split(scores, len(self.names)), strict=True):
+            self._metrics[name, key] = mean_of(own)
+        self.metric_keys.append(key)
+        self.legend += legend
 
     @cached_property
     def systems(self) -> dict[str, dict[str, Any]]:
@@ -144,17 +160,15 @@ class SystemComparison:
         It has ``n_images``; each metric; their 95% ``intervals``; ``n_left_out``, the number of the system's results
         for images that another lacks; and its ``giveaways`` against the references.
         """
-        names, matched = self._names, self._matched
+        names, matched = self.names, self.matched
         captions, numbers = [*chain(*matched.results, *matched.references)], np.arange(len(matched.images))
-        if matched.by_character:
-            captions = [split_characters(caption) for caption in captions]
         images = np.concatenate([*[numbers] * len(names), np.repeat(numbers, [*map(len, matched.references)])])
         *own, people = np.split(np.arange(len(captions)), len(numbers) * np.arange(1, len(names) + 1))
         giveaways = find_giveaways(captions, images, people, dict(zip(names, own, strict=True)), self._seed)
         return {
             name: {
                 **self._values(name),
-                "intervals": {key: interval(self._resampled[name, key].draws) for key in self._keys},
+                "intervals": {key: interval(self._resampled[name, key].draws) for key in self.metric_keys},
                 "n_left_out": n_left_out,
                 "giveaways": giveaways[name],
             }
@@ -169,11 +183,11 @@ class SystemComparison:
         which is that adjusted for the number of pairs.
         """
         comparisons: list[dict[str, Any]] = []
-        for pair, key in product(combinations(self._names, 2), self._keys):
+        for pair, key in product(combinations(self.names, 2), self.metric_keys):
             a, b = (self._resampled[name, key] for name in pair)
             gap = {"difference": _defined(a.metric.value() - b.metric.value()), "interval": interval(a.draws - b.draws)}
             comparisons.append({"systems": list(pair), "metric": key, **gap, "p_value": p_value(a, b)})
-        for key in self._keys:
+        for key in self.metric_keys:
             family = [each for each in comparisons if each["metric"] == key]
             for each, adjusted in zip(family, holm([each["p_value"] for each in family]), strict=True):
                 each["p_holm"] = adjusted
@@ -185,14 +199,15 @@ class SystemComparison:
 
         BLEU is that of the one caption, so its mean is not the system's BLEU.
         """
-        scores = {key: [self._metrics[name, key].per_image() for name in self._names] for key in self._keys}
-        systems = pd.DataFrame({"system": np.repeat(self._names, len(self._matched.images))})
-        return systems.join(self._matched.rows).assign(**{key: np.concatenate(each) for key, each in scores.items()})
+        table = pd.DataFrame({"system": np.repeat(self.names, len(self.matched.images))}).join(self.matched.rows)
+        for key in self.metric_keys:
+            table[key] = np.concatenate([self._metrics[name, key].per_image() for name in self.names])
+        return table
 
     @cached_property
     def notes(self) -> list[str]:
         """Sentences that belong beside the scores: what was scored and how, and any reason to doubt the tests."""
-        names, matched = self._names, self._matched
+        names, matched = self.names, self.matched
         n_images, n_pairs = len(matched.images), len(names) * (len(names) - 1) // 2
         notes = [f"Images scored: {n_images:,}."]
         if n_pairs:
@@ -214,54 +229,27 @@ class SystemComparison:
         path : path
             It ends in ``.csv``, ``.md`` or ``.tex``. Markdown and LaTeX also have the paired tests and the notes.
         """
-        text = tables.table_format(locate(path))(self._scores())
+        text = tables.table_format(locate(path))(self)
         check_writable(path, "`path`")
         with whole_file(path) as draft:
             draft.write_text(text, encoding="utf-8", errors="replace", newline="")
 
     def to_json(self) -> str:
         """Return ``systems`` and ``comparisons`` as JSON. For one system, return only what :func:`score` would."""
-        if len(self._names) == 1:
-            return json.dumps(self._values(self._names[0]), indent=2)
+        if len(self.names) == 1:
+            return json.dumps(self._values(self.names[0]), indent=2)
         return json.dumps({"systems": self.systems, "comparisons": self.comparisons}, indent=2)
 
     def __repr__(self) -> str:
-        return tables.as_text(self._scores())
-
-    def annotate(self, name: str, details: Mapping[str, Any], lines: list[str]) -> None:
-        """Add to a system's figures, and to the lines under the table. Call it before ``systems`` is read."""
-        self._details[name] = details
-        self._definitions += lines
-
-    def _scores(self) -> tables.Scores:
-        return tables.Scores(self.systems, self.comparisons, self._keys, self.notes, self._definitions)
+        return tables.as_text(self)
 
     def _values(self, name: str) -> dict[str, Any]:
-        values = {key: _defined(self._metrics[name, key].value()) for key in self._keys}
-        return {"n_images": len(self._matched.images), **values, **self._details.get(name, {})}
+        values = {key: _defined(self._metrics[name, key].value()) for key in self.metric_keys}
+        return {"n_images": len(self.matched.images), **values, **self.details.get(name, {})}
 
     @cached_property
     def _resampled(self) -> dict[tuple[str, str], Resampled]:
         return resample(self._metrics, self._resamples, self._seed)
-
-
-def _measure(names: list[str], matched: Matched, scorers: Scorers) -> dict[tuple[str, str], Metric]:
-    """Return the metrics by system and key. A scorer is called once, on the captions of all systems."""
-    metrics = {
-        (name, key): metric
-        for name, captions in zip(names, matched.results, strict=True)
-        for key, metric in caption_metrics(captions, matched.references, matched.by_character).items()
-    }
-    for key, scorer in scorers.items():
-        if key in _OTHER_KEYS or (names[0], key) in metrics:
-            raise InputError(f"The name '{key}' is taken. Give that one of `metrics` another.")
-        scores = np.asarray(scorer(rows := matched.rows), float)
-        if scores.shape != (len(rows),) or np.isinf(scores).any():
-            fault = f"'{key}' returned an array of the shape {scores.shape} for {len(rows):,} rows"
-            raise InputError(f"{fault}. Make each of `metrics` return one finite number, or NaN, for each row.")
-        for name, own in zip(names, np.split(scores, len(names)), strict=True):
-            metrics[name, key] = mean_of(own)
-    return metrics
 
 
 def _defined(value: float) -> float | None:

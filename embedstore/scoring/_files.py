@@ -12,13 +12,13 @@ from .._errors import InputError, MissingColumnError, warn
 from .._io.urls import Location
 from ..photos._names import image_keys, is_id
 from ..store._store import Store, as_store
-from ..table._columns import label_meanings
+from ..table._columns import candidates, label_meanings
 from ..table._nested import written_lists
 from ..table._reading import Source, check_columns, read_pieces
 from ..table._table import Origin, Piece, Table, as_frame, as_text, column_argument, is_frame
 from ..table.formats._base import ReadOptions
 from ._metrics import caption_scores
-from ._treebank import lacks_spaces
+from ._treebank import lacks_spaces, split_characters
 
 Captions: TypeAlias = Source | Store | Mapping[Any, str | Sequence[str]]
 _MOST_NAMED = 5
@@ -27,8 +27,8 @@ _REFERENCE_ROLES = {"reference": "caption", "reference_image": "image"}
 _NUMBERED_COLUMN = re.compile(r"(caption|reference|ref|sentence|text)[ _.-]?\d+", re.IGNORECASE)
 # VizWiz marks canned sentences and spam with these, and its evaluation leaves them out.
 _FLAGS = ("is_precanned", "is_rejected")
-# These labels may mean a machine, whose captions would inflate the scores as references, or a class of the user's own.
-_DOUBTFUL_LABELS = ("auto", "automatic", "bot", "computer", "fake", "generated", "model", "synthetic")
+# Besides the spellings of the label itself, these may mark a machine's captions, which would inflate the scores.
+_MACHINE_MARKS = ("auto", "automatic", "bot", "computer", "fake", "generated", "model", "synthetic")
 
 
 def score(results: Captions, references: Captions) -> dict[str, float]:
@@ -42,7 +42,7 @@ def score(results: Captions, references: Captions) -> dict[str, float]:
         One caption for each image. A table needs the columns ``image`` and ``caption``. A mapping goes from an image's
         name or id to its caption.
     references : path, Store, DataFrame or mapping
-        At least one human caption for each of those images. Rows labelled ``machine``, and other images, are left out.
+        At least one human caption for each of those images. Rows marked as a machine's are left out.
 
     Returns
     -------
@@ -60,25 +60,19 @@ def score(results: Captions, references: Captions) -> dict[str, float]:
     if isinstance(results, list | tuple):
         raise InputError("`results` is one system's captions. Pass several systems to embedstore.compare_systems.")
     matched = match([results], references)
-    scores = caption_scores(matched.results[0], matched.references, matched.by_character)
-    return {"n_images": len(matched.images), **scores}
+    return {"n_images": len(matched.images), **caption_scores(matched.results[0], matched.references)}
 
 
 class Matched(NamedTuple):
     """The images that every system has captioned, with each system's captions and the references in that order."""
 
     images: list[str]
+    rows: pd.DataFrame  # the image and the caption of every result as it was given, one system after another
     results: list[list[str]]  # a list for each system
     references: list[list[str]]  # a list for each image
     n_left_out: list[int]  # for each system, its results for images that another system lacks
     n_unshared: int  # the number of those images
     folders: tuple[Location, ...]  # those of the files
-    by_character: bool  # whether the captions have no spaces to tell their words by
-
-    @property
-    def rows(self) -> pd.DataFrame:
-        """The ``image`` and the ``caption`` of every result, one system after another."""
-        return pd.DataFrame({"image": self.images * len(self.results), "caption": [*chain(*self.results)]})
 
 
 def match(
@@ -94,47 +88,59 @@ def match(
     names = pd.concat([table.rows.filter(["image", "image_id"]).astype(object) for table in tables])
     keys = np.split(image_keys(names["image"], names.get("image_id")), np.cumsum([len(t.rows) for t in result_tables]))
     *systems, known = (table.rows.assign(key=own) for table, own in zip(tables, keys, strict=True))
-    known, shared = _human_references(known, _shared_images(result_tables, systems), origin)
+    known, shared = _usable_references(_without_machines(known, origin), _shared_images(result_tables, systems), origin)
     if len(unmatched := shared[~shared["key"].isin(known["key"])]):
-        place, images = result_tables[0].where(unmatched.index[0]), _list_images(unmatched["image"])
-        raise InputError(f"{place}: {origin} has no human reference for {images}. Add some, or remove these results.")
+        place, listed = result_tables[0].where(unmatched.index[0]), _list_images(unmatched["image"])
+        raise InputError(f"{place}: {origin} has no human reference for {listed}. Add some, or remove these results.")
     if len(shared) == 1:
         warn("CIDEr weighs words by their rarity among the images, so for one it is 0.")
-    groups: dict[str, list[str]] = {}
-    for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
-        groups.setdefault(key, []).append(caption)
-    if len(known) == len(groups):
+    if known["key"].is_unique:
         _warn_of_unread_references(known, origin)
-    if by_character := any(lacks_spaces(rows["caption"].tolist()) for rows in (*systems, known)):
+    # A photo is found by its file's name, and results often have only an id.
+    files = shared["key"].map(known.drop_duplicates("key").set_index("key")["image"])
+    images = files.where(shared["image"].map(is_id), shared["image"]).tolist()
+    captions = [shared["key"].map(rows.set_index("key")["caption"]).tolist() for rows in systems]
+    given = pd.DataFrame({"image": images * len(systems), "caption": [*chain(*captions)]})
+    if any(lacks_spaces(rows["caption"].tolist()) for rows in (*systems, known)):
         warn(
             "These captions have no spaces between their words, so they are scored by character. To score Chinese or "
             "Japanese by word, put spaces between the words of the results and of the references."
         )
-    # A photo is found by its file's name, and results often have only an id.
-    files = shared["key"].map(known.drop_duplicates("key").set_index("key")["image"])
+        captions = [[split_characters(caption) for caption in own] for own in captions]
+        known = known.assign(caption=known["caption"].map(split_characters))
+    groups: dict[str, list[str]] = {}
+    for key, caption in zip(known["key"].tolist(), known["caption"].tolist(), strict=True):
+        groups.setdefault(key, []).append(caption)
     return Matched(
-        files.where(shared["image"].map(is_id), shared["image"]).tolist(),
-        [shared["key"].map(rows.set_index("key")["caption"]).tolist() for rows in systems],
+        images,
+        given,
+        captions,
         [groups[key] for key in shared["key"].tolist()],
         [len(rows) - len(shared) for rows in systems],
         pd.concat([rows["key"] for rows in systems]).nunique() - len(shared),
         tuple(folder for table in tables for folder in table.folders),
-        by_character,
     )
 
 
-def _human_references(known: pd.DataFrame, shared: pd.DataFrame, origin: Origin) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Leave out the references that are blank, a machine's or flagged, and the results that have only flagged ones."""
+def _without_machines(known: pd.DataFrame, origin: Origin) -> pd.DataFrame:
+    """Leave out the references that the label, the source, or a column such as ``type`` marks as a machine's."""
     if "label" in known:
-        if doubtful := sorted(set(as_text(known["label"]).str.strip().str.lower()).intersection(_DOUBTFUL_LABELS)):
-            raise InputError(
-                f"{origin} has references labelled {doubtful[0]!r}. If a machine wrote them, label them 'machine', "
-                "and they are left out. If that is a class of your own, rename the column."
+        known = known[label_meanings(known["label"]) != "machine"]
+    for name in known.filter(["label", "source", *candidates(known, "label")]):
+        marks = as_text(known[name]).str.strip().str.lower()
+        if (by_machine := marks.isin(_MACHINE_MARKS) | label_meanings(marks).eq("machine")).any():
+            warn(
+                f"References whose '{name}' is {marks[by_machine].iloc[0]!r} are left out as a machine's: "
+                f"{by_machine.sum():,} in {origin}. If that is a class of your own, rename the column."
             )
-        labels = label_meanings(known["label"])
-        if count := labels.isna().sum():
-            warn(f"Rows labelled neither 'human' nor 'machine' count as references: {count:,} in {origin}.")
-        known = known[labels != "machine"]
+            known = known[~by_machine]
+    if "label" in known and (count := label_meanings(known["label"]).isna().sum()):
+        warn(f"Rows labelled neither 'human' nor 'machine' count as references: {count:,} in {origin}.")
+    return known
+
+
+def _usable_references(known: pd.DataFrame, shared: pd.DataFrame, origin: Origin) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Leave out the references that are blank or flagged, and the results that have only flagged ones."""
     known = known[(known["caption"].str.strip() != "") & (known["key"] != "")]
     flags = [as_text(known[name]).str.lower().isin(["true", "1", "1.0"]) for name in _FLAGS if name in known]
     if not flags or not (flagged := np.any(flags, axis=0)).any():

@@ -85,7 +85,7 @@ class _PhraseCounts:
         brackets = set(BRACKETS.values())
         self._captions = captions
         self._tokens = [tuple(word for word in tokenise(caption) if word not in brackets) for caption in captions]
-        self._words, self._lengths = [*chain.from_iterable(self._tokens)], np.array([*map(len, self._tokens)])
+        self._lengths = np.array([*map(len, self._tokens)])
         counts, starts = zip(*count_ngrams(self._tokens), strict=True)
         self._unigrams = counts[0]
         self._repeats_itself = (counts[_REPEATED_WORDS - 1] > 1).sum(axis=1) > 0
@@ -93,8 +93,9 @@ class _PhraseCounts:
         common = np.flatnonzero(uses.sum(axis=0) >= _FEWEST_USES)
         self._uses = uses[:, common]
         self._holders = self._uses.T.tocsr()
-        self._starts = np.concatenate(starts)[common]
-        self._sizes = np.repeat(np.arange(1, len(starts) + 1), [*map(len, starts)])[common]
+        words, sizes = [*chain.from_iterable(self._tokens)], np.repeat([1, 2, 3, 4], [*map(len, starts)])
+        spans = zip(np.concatenate(starts)[common], sizes[common], strict=True)
+        self._phrases = [tuple(words[start : start + size]) for start, size in spans]
 
     def habits(self, rows: np.ndarray) -> dict[str, float]:
         return {
@@ -124,16 +125,13 @@ class _PhraseCounts:
             telling = chance < _FALSE_ALARMS / (2 * len(tried))
             scores = _log_odds_z(more, fewer, tried[telling]) / np.sqrt(burst[telling])
             z = dict(zip(tried[telling].tolist(), scores.tolist(), strict=True))
-            ranked = sorted(z, key=lambda phrase: (-z[phrase], self._phrase(phrase)))
+            ranked = sorted(z, key=lambda phrase: (-z[phrase], self._phrases[phrase]))
             for phrase, holders in self._distinct(ranked, more).items():
                 rate, people_rate = (1000 * float(side.uses[phrase]) / side.n_words for side in (system, people))
                 figures = {"z": sign * z[phrase], "rate": rate, "people_rate": people_rate}
-                text, example = " ".join(self._phrase(phrase)), self._example(phrase, holders)
+                text, example = " ".join(self._phrases[phrase]), self._example(phrase, holders)
                 found[kind].append({"phrase": text, **figures, "example": example})
         return found
-
-    def _phrase(self, phrase: int) -> tuple[str, ...]:
-        return tuple(self._words[self._starts[phrase] : self._starts[phrase] + self._sizes[phrase]])
 
     def _distinct(self, ranked: list[int], side: _Side) -> dict[int, set[int]]:
         """Return the first few phrases in their ranked order, each with the side's captions that hold it.
@@ -142,12 +140,12 @@ class _PhraseCounts:
         passed over if it shares a word and most of its captions with an earlier one.
         """
         kept: dict[int, set[int]] = {}
-        among, texts = set(side.rows.tolist()), {phrase: f" {' '.join(self._phrase(phrase))} " for phrase in ranked}
+        among, texts = set(side.rows.tolist()), {phrase: f" {' '.join(self._phrases[phrase])} " for phrase in ranked}
         for part in ranked:
             wholes = [p for p in ranked if texts[part] in texts[p] and side.uses[p] >= _NEARLY_ALL * side.uses[part]]
-            phrase = max(wholes, key=self._sizes.__getitem__)
-            words, holders = set(self._phrase(phrase)), among.intersection(self._holders[[phrase]].indices.tolist())
-            related = (others for other, others in kept.items() if words.intersection(self._phrase(other)))
+            phrase = max(wholes, key=lambda whole: len(self._phrases[whole]))
+            words, holders = set(self._phrases[phrase]), among.intersection(self._holders[[phrase]].indices.tolist())
+            related = (others for other, others in kept.items() if words.intersection(self._phrases[other]))
             if not any(2 * len(holders & others) > max(len(holders), len(others)) for others in related):
                 kept[phrase] = holders
             if len(kept) == _MOST_PHRASES:
@@ -157,7 +155,7 @@ class _PhraseCounts:
     def _example(self, phrase: int, holders: set[int]) -> str:
         """Return a caption of middling length that holds the phrase. A long one is cut to the words around it."""
         row = sorted(holders, key=lambda row: (self._lengths[row], self._captions[row]))[len(holders) // 2]
-        pieces, words = self._captions[row].split(), self._phrase(phrase)
+        pieces, words = self._captions[row].split(), self._phrases[phrase]
         place = next(n for n in range(self._lengths[row]) if self._tokens[row][n : n + len(words)] == words)
         tokens_so_far = np.cumsum([len(tokenise(piece)) for piece in pieces])
         middle = int(np.searchsorted(tokens_so_far, place, "right"))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from ._treebank import split_characters, tokenise
+from ._treebank import tokenise
 
 _LONGEST_NGRAM = 4
 Tokens = Sequence[str]
@@ -46,11 +46,8 @@ def _mean_formula(sums: np.ndarray) -> np.ndarray:
     return sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
 
 
-def caption_metrics(results: Sequence[str], references: References, by_character: bool = False) -> dict[str, Metric]:
+def caption_metrics(results: Sequence[str], references: References) -> dict[str, Metric]:
     """Return all metrics by name. ``references[i]`` holds the captions of the image that ``results[i]`` describes."""
-    if by_character:
-        results = [split_characters(caption) for caption in results]
-        references = [[split_characters(caption) for caption in group] for group in references]
     result_tokens = [tokenise(caption) for caption in results]
     reference_tokens = [[tokenise(caption) for caption in group] for group in references]
     ngrams = NgramCounts(result_tokens, reference_tokens)
@@ -61,9 +58,9 @@ def caption_metrics(results: Sequence[str], references: References, by_character
     }
 
 
-def caption_scores(results: Sequence[str], references: References, by_character: bool = False) -> dict[str, float]:
+def caption_scores(results: Sequence[str], references: References) -> dict[str, float]:
     """Return the value of each of `caption_metrics` on all the images."""
-    return {name: metric.value() for name, metric in caption_metrics(results, references, by_character).items()}
+    return {name: metric.value() for name, metric in caption_metrics(results, references).items()}
 
 
 class NgramCounts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, zip_longest
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -11,6 +11,9 @@ from .._io.text_tables import aligned, one_line
 from .._io.urls import Location
 from ..table._writing import csv_text
 from ._giveaways import HABITS, HABITS_LEGEND
+
+if TYPE_CHECKING:
+    from ._comparison import SystemComparison
 
 LEVEL = 0.05
 _TITLES = {f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)}
@@ -24,24 +27,12 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
-
-
-class Scores(NamedTuple):
-    """The attributes of a ``SystemComparison``, the keys of its metrics, and what any unusual one means."""
-
-    systems: dict[str, dict[str, Any]]
-    comparisons: list[dict[str, Any]]
-    metrics: list[str]
-    notes: list[str]
-    definitions: list[str]
-
-
 # The header, the rows and the legend of a table with a column for each metric. A cell is a few short lines, and a
 # row's first holds names.
 _MetricTable = tuple[list[str], list[list[list[str]]], list[str]]
 
 
-def table_format(path: Location) -> Callable[[Scores], str]:
+def table_format(path: Location) -> Callable[["SystemComparison"], str]:
     """Return the function that gives the text of this file."""
     formats = {".csv": _as_csv, ".md": _as_markdown, ".tex": _as_latex}
     if path.suffix.lower() not in formats:
@@ -49,7 +40,7 @@ def table_format(path: Location) -> Callable[[Scores], str]:
     return formats[path.suffix.lower()]
 
 
-def as_text(scores: Scores) -> str:
+def as_text(scores: "SystemComparison") -> str:
     """Return the scores, the paired tests and what gives each system away. One system's scores are a plain list."""
     first, *others = scores.systems.values()
     paragraphs: list[Sequence[str]] = []
@@ -58,9 +49,9 @@ def as_text(scores: Scores) -> str:
             lines = [line for cells in body for line in zip_longest(*cells, fillvalue="")]
             paragraphs += [aligned([header, *lines]), legend]
     else:
-        figures = {key: _number(first[key], ".1%" if key == "passes_as_human" else ".4f") for key in scores.metrics}
+        figures = {key: _number(first[key], ".1%" if key == "passes_as_human" else ".4f") for key in scores.metric_keys}
         rows = [["images", f"{first['n_images']:,}"], *([_title(key), text] for key, text in figures.items())]
-        paragraphs += [aligned(rows), scores.definitions]
+        paragraphs += [aligned(rows), scores.legend]
     paragraphs += _giveaways({name: system["giveaways"] for name, system in scores.systems.items()})
     return "\n\n".join("\n".join(map(one_line, lines)) for lines in paragraphs if lines)
 
@@ -86,31 +77,31 @@ def _giveaways(systems: dict[str, dict[str, Any]]) -> list[Sequence[str]]:
     return paragraphs
 
 
-def _as_csv(scores: Scores) -> str:
+def _as_csv(scores: "SystemComparison") -> str:
     rows = []
     for name, system in scores.systems.items():
         row = {"system": name, "n_images": system["n_images"], "n_left_out": system["n_left_out"]}
-        for key in scores.metrics:
+        for key in scores.metric_keys:
             low, high = system["intervals"][key] or (None, None)
             row |= {key: system[key], f"{key}_low": low, f"{key}_high": high}
         rows.append(row)
     return csv_text(pd.DataFrame(rows))
 
 
-def _as_markdown(scores: Scores) -> str:
+def _as_markdown(scores: "SystemComparison") -> str:
     paragraphs = []
     for header, rows, legend in _tables(scores, _MARKDOWN):
-        lines = [header, [":--", *["--:"] * len(scores.metrics)], *([*map(" ".join, cells)] for cells in rows)]
+        lines = [header, [":--", *["--:"] * len(scores.metric_keys)], *([*map(" ".join, cells)] for cells in rows)]
         paragraphs += ["\n".join(f"| {' | '.join(line)} |" for line in lines), "\n".join(legend)]
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _as_latex(scores: Scores) -> str:
+def _as_latex(scores: "SystemComparison") -> str:
     """Return a float for each table. They need no package."""
     lines = []
     for header, rows, legend in _tables(scores, _LATEX):
         lines += [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{3pt}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * len(scores.metrics)}}}", r"\hline"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * len(scores.metric_keys)}}}", r"\hline"]
         lines += [" & ".join(header) + r" \\", r"\hline"]
         for cells in rows:
             for number, (name, *texts) in enumerate(zip_longest(*cells, fillvalue="")):
@@ -122,16 +113,16 @@ def _as_latex(scores: Scores) -> str:
     return "\n".join(lines)
 
 
-def _tables(scores: Scores, escapes: dict[int, str]) -> list[_MetricTable]:
+def _tables(scores: "SystemComparison", escapes: dict[int, str]) -> list[_MetricTable]:
     """Return the table of systems and, if there are several, the table of pairs, with ``escapes`` in their text."""
 
     def text(*lines: str) -> list[str]:
         return [one_line(line).translate(escapes) for line in lines]
 
-    titles = text(*map(_title, scores.metrics))
+    titles = text(*map(_title, scores.metric_keys))
     systems = []
     for name, own in scores.systems.items():
-        cells = [[_number(own[key], ".4f"), _bounds(own["intervals"][key], ".3f")] for key in scores.metrics]
+        cells = [[_number(own[key], ".4f"), _bounds(own["intervals"][key], ".3f")] for key in scores.metric_keys]
         systems.append([text(name), *cells])
     pairs = [
         [text(first, f"minus {second}"), *map(_difference, comparisons)]
@@ -143,7 +134,7 @@ def _tables(scores: Scores, escapes: dict[int, str]) -> list[_MetricTable]:
         + (f" even after Holm's adjustment for the {len(pairs):,} pairs." if len(pairs) > 1 else "."),
         "Several metrics are multiple comparisons too, so choose the one that decides before you look.",
     ]
-    tables = [(["system", *titles], systems, text(*scores.notes, *scores.definitions))]
+    tables = [(["system", *titles], systems, text(*scores.notes, *scores.legend))]
     return [*tables, (["difference", *titles], pairs, text(*legend))] if pairs else tables
 
 

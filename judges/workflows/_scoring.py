@@ -1,16 +1,13 @@
 """``score``: a comparison of captioning systems, with the share of their captions that a judge takes for human."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from embedstore import InputError
+from embedstore import InputError, SystemComparison, compare_systems
 from embedstore.photos._photos import Folders
-from embedstore.scoring._comparison import SystemComparison, system_names
-from embedstore.scoring._files import match
-from embedstore.scoring._photo_fit import photo_fit
 
 from ..saved._decisions import NO_VERDICT
 from ..saved._judge import SavedJudge, load
@@ -21,36 +18,24 @@ _TRUST = """On captions of this length by writers that it never saw, this judge 
 and called {people} of a human set's machine. The ranges are over those writers."""
 
 
-def score_files(
-    results: Sequence[str],
-    references: str,
-    *,
-    judge: str | None,
-    images: Folders,
-    fit_model: str | None,
-    device: str,
-    resamples: int,
-    seed: int,
-    columns: Mapping[str, str],
-    encoding: str | None,
-) -> SystemComparison:
-    """Compare the systems as ``compare_systems`` does, with the metric ``passes_as_human`` if there is a judge."""
-    names, matched = system_names(results), match(results, references, columns, encoding)
-    fit = photo_fit(images, fit_model, device)
-    if judge is None:
-        return SystemComparison(names, matched, {}, resamples, seed, fit)
-    saved = load_judge(judge, device)
-    passes, words = passing(saved, matched.rows, images or matched.folders)
-    comparison = SystemComparison(names, matched, {"passes_as_human": lambda _: passes}, resamples, seed, fit)
+def score_files(results: Sequence[str], references: str, *, judge: str | None, **options: Any) -> SystemComparison:
+    """Call ``compare_systems`` with these ``options``, and add the metric ``passes_as_human`` if there is a judge."""
+    saved = None if judge is None else load_judge(judge, options["device"])
+    comparison = compare_systems(results, references, **options)
+    if saved is None:
+        return comparison
+    passes, words = passing(saved, comparison.matched.rows, options["images"] or comparison.matched.folders)
+    comparison.add_metric("passes_as_human", passes)
     if saved.declines:
+        names = comparison.names
         for name, own, lengths in zip(names, np.split(passes, len(names)), np.split(words, len(names)), strict=True):
-            figures: dict[str, Any] = {"declined": int(np.isnan(own).sum())}
-            lines = [f"The judge declined {figures['declined']:,} of the captions in {name}."]
+            n_declined = int(np.isnan(own).sum())
+            comparison.details[name] = {"declined": n_declined}
+            comparison.legend.append(f"The judge declined {n_declined:,} of the captions in {name}.")
             if len(judged := lengths[~np.isnan(own)]):
-                figures["judge_errors"] = errors = error_rates(saved.training["left_out"], judged)
+                comparison.details[name]["judge_errors"] = errors = error_rates(saved.training["left_out"], judged)
                 people, machines = (_RATE.format(**errors[label]) for label in ("human", "machine"))
-                lines += _TRUST.format(people=people, machines=machines).splitlines()
-            comparison.annotate(name, figures, lines)
+                comparison.legend += _TRUST.format(people=people, machines=machines).splitlines()
     return comparison
 
 

@@ -81,11 +81,28 @@ def test_machine_captions_are_never_references(files, tmp_path):
         assert embedstore.score(RESULTS, store) == EXPECTED
 
 
-@pytest.mark.parametrize("labels", [["real", "Fake"], ["human", "model"]])
-def test_a_reference_that_may_be_a_machine_s_is_refused(labels):
-    references = pd.DataFrame({"image": 7, "caption": ["A dog runs on grass.", "a dog runs"], "label": labels})
-    with pytest.raises(InputError, match=f"labelled '{labels[1].lower()}'"):
-        embedstore.score({7: "a dog runs"}, references)
+@pytest.mark.parametrize(
+    ("column", "people", "machine", "others"),
+    [
+        ("label", "human", "Fake", {}),
+        ("type", "human", "model", {}),
+        ("type", "", "machine", {}),
+        ("Type", "reference", "Model", {"label": "human"}),
+        ("source", "coco", "generated", {}),
+    ],
+)
+def test_a_reference_that_may_be_a_machine_s_is_left_out(column, people, machine, others, tmp_path):
+    rows = [(number, text, people) for number in REFERENCES for text in REFERENCES[number]]
+    rows += [(number, text, machine) for number, text in RESULTS.items()]
+    pd.DataFrame(rows, columns=["image", "caption", column]).assign(**others).to_csv(tmp_path / "r.csv", index=False)
+    with pytest.warns(UserWarning, match=f"'{column}' is '{machine.lower()}' are left out as a machine's: 2 in"):
+        assert embedstore.score(RESULTS, tmp_path / "r.csv") == EXPECTED
+
+
+def test_an_image_with_only_a_machine_s_references_is_named():
+    references = pd.DataFrame({"image": RESULTS.keys(), "caption": RESULTS.values(), "type": "model"})
+    with pytest.raises(InputError, match="no human reference for images '42', '7'"):
+        embedstore.score(RESULTS, references)
 
 
 def test_the_share_that_passes_is_the_judges(tmp_path):
