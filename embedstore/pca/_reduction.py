@@ -16,7 +16,7 @@ from ..store._store import Store
 from ..store._store import open as open_store
 from ._estimator import IncrementalPCA
 from ._solvers import check_components, choose_solver, gram_scores, variance_ratio
-from ._tokens import check_token_dims, fit_tokens, real_tokens
+from ._tokens import fit_tokens, project_tokens, real_tokens
 
 
 def reduce(
@@ -89,8 +89,9 @@ def reduce(
             _check_replaceable(store, source)
             if X.ndim < 3:
                 raise InputError(f"'{name}' has shape {X.shape}, so it has no tokens. Leave out `token_dims`.")
-            check_token_dims(token_dims, X.shape[-1])
-            width = width // X.shape[-1] * token_dims
+            if token_dims > (most := X.shape[-1]):
+                raise InputError(f"Tokens of width {most} cannot give {token_dims} components. Ask for 1 to {most}.")
+            width = width // most * token_dims
 
         todo = []
         for size in sizes:
@@ -137,7 +138,7 @@ def _store_tokens(store: Store, name: str, target: str, token_dims: int, bar: tq
         store,
         target,
         source=name,
-        transform=lambda values: projection.apply(counted(values)),
+        transform=lambda values: project_tokens(counted(values), projection),
         width=token_dims,
         dtype=np.float16 if store[name].dtype == np.float16 else np.float32,
         details={"method": "token pca", "source": name, "explained_variance": explained},

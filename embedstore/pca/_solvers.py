@@ -18,8 +18,7 @@ from ._eigen import is_small, orthonormal, signed, top_eigenpairs
 from ._gram import centred_eigenpairs, gram_matrix
 
 _ALWAYS_ALLOWED = 64_000_000  # a few blocks of a feature, which any pass holds
-_ITERATIONS = 8  # of the randomised solver, at most
-_SETTLED = 1e-10  # a relative change in every variance, below which iterating stops early
+_ITERATIONS = 8  # of the randomised solver
 _COVARIANCE_BYTES = 32  # for each entry: the matrix, a batch's products, and the eigensolver's copies
 _BYTES = 24  # for each column and vector: the basis, its image, and a share for the rows being read
 
@@ -132,7 +131,6 @@ def solve_randomized(
     oversampling = int(np.clip(memory // (_BYTES * X.n_columns) - k, 10, max(20, k // 2)))
     size = min(X.n_columns, k + oversampling)
     image = random.standard_normal((size, X.n_columns))
-    previous = np.zeros(k)
     for _ in range(_ITERATIONS):
         basis = scipy.linalg.qr(image.T, mode="economic", overwrite_a=True, check_finite=False)[0].T
         image = np.zeros_like(basis)
@@ -145,13 +143,9 @@ def solve_randomized(
         for row, total in zip(image, totals, strict=True):
             row -= total * moments.mean
         image /= scale
-        values, rotation = np.linalg.eigh(basis @ image.T)
-        squares = np.maximum(values[::-1][:k], 0)
-        if np.allclose(squares, previous, rtol=_SETTLED, atol=1e-14 * squares[0]):
-            break
-        previous = squares
+    values, rotation = top_eigenpairs(basis @ image.T, k)
     del image
-    return _decomposition("randomized", rotation.T[::-1][:k].copy() @ basis, squares, moments, len(X), standardize)
+    return _decomposition("randomized", rotation @ basis, np.maximum(values, 0), moments, len(X), standardize)
 
 
 def variance_ratio(squares: np.ndarray, moments: Moments, n_rows: int, standardize: bool) -> np.ndarray:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from embedstore import InputError
-from embedstore.pca._tokens import fit_tokens
+from embedstore.pca._tokens import fit_tokens, project_tokens
 
 from .samples import assert_close, decaying, svd_pca
 
@@ -14,7 +14,7 @@ def test_token_fit_is_exact_for_any_batches_and_a_large_mean(size):
     projection = fit_tokens((tokens[start : start + size] for start in range(0, 9000, size)), 5)
     scores, components, variances = svd_pca(tokens, 5)
     assert_close(projection.components, components)
-    assert_close(projection.apply(tokens), scores)
+    assert_close(project_tokens(tokens, projection), scores)
     assert_close(projection.explained_variance_ratio, variances[:5] / variances.sum())
 
 
