@@ -1,7 +1,11 @@
 import itertools
 import json
+import logging
 import re
 import shlex
+import sys
+import textwrap
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -89,6 +93,76 @@ def test_a_job_s_commands_and_examples_run_in_order(page, written, tmp_path, mon
     assert len(embedstore.read_table(written)) > 100
 
 
+def section(page, title, changes=None):
+    """The text under one of a page's headings, with ``changes`` for what this machine lacks."""
+    text = re.split(r"^#+ ", (ROOT / "docs" / page).read_text().split(f"# {title}\n")[1], flags=re.MULTILINE)[0]
+    for old, new in (changes or {}).items():
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.fixture
+def pairs(tmp_path, monkeypatch):
+    """The rows of `pairs.csv`, which lies beside `photos` in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    write_sample(tmp_path, 6).rename("pairs.csv")
+    (tmp_path / "images").rename("photos")
+    return pd.read_csv("pairs.csv")
+
+
+@pytest.mark.slow
+def test_the_gpu_job_on_the_cpu(pairs):
+    cached = {"HF_HOME=/shared/models embedstore fetch": "embedstore fetch"}
+    follow(section("gpu.md", "The GPU job") + section("gpu.md", "A node without network", cached))
+    packed, stored = (embedstore.open(path)["style-and-fit"][:] for path in ("pairs.h5", "stores/pairs.zarr"))
+    assert len(packed) == len(pairs) and (packed == stored).all()
+    assert len(follow(section("gpu.md", "From Python"))["store"]) == 2
+
+
+@pytest.mark.slow
+def test_the_gpu_job_on_several_devices(pairs):
+    follow(section("gpu.md", "Several GPUs", {"cuda:0,cuda:1": "cpu,cpu -f resnet18"}))
+    expected = embedstore.encode(pairs, "resnet18", images="photos")["resnet18"]
+    np.testing.assert_allclose(embedstore.open("stores/pairs.zarr")["resnet18"], expected, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_gpu_job_on_a_cluster(pairs, tmp_path, monkeypatch):
+    from distributed import LocalCluster
+
+    class SLURMCluster(LocalCluster):
+        """A real scheduler and one real worker on loopback, in place of a site's jobs."""
+
+        def __init__(self, cores, **for_slurm):
+            local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+            super().__init__(n_workers=1, threads_per_worker=cores, **local)
+
+        def scale(self, n=1, jobs=None):
+            return super().scale(n)
+
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=SLURMCluster))
+    text = section("gpu.md", "Several machines", {"/shared": str(tmp_path), "scheduler=": '"sentence", scheduler='})
+    exec(textwrap.dedent("\n".join(re.findall(r"^    .*", text, re.MULTILINE))), {"embedstore": embedstore})
+    expected = embedstore.encode(pairs, "sentence")["sentence"]
+    np.testing.assert_allclose(embedstore.open("pairs.zarr")["sentence"], expected, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_commands_that_export_a_judge(tmp_path, monkeypatch):
+    """The page's Python examples run in ``test_exporting.py``."""
+    monkeypatch.chdir(tmp_path)
+    store = embedstore.embed(write_sample(tmp_path, 8), "mine.zarr", "sentence")
+    judges.train(store, "sentence", "logistic").save("mine.judge")
+    follow(re.sub(r"```python.*?```", "", (ROOT / "docs/serving.md").read_text(), flags=re.DOTALL))
+
+    captions = store.rows["caption"].tolist()
+    mine, portable, small = (judges.load(f"{n}.judge").predict_proba(captions) for n in ("mine", "portable", "small"))
+    np.testing.assert_allclose(portable, mine, atol=0.01)
+    np.testing.assert_allclose(small, mine, atol=0.15)
+    assert (tmp_path / "small.judge").stat().st_size < (tmp_path / "portable.judge").stat().st_size / 3
+
+
 def test_pairs_are_built_as_the_manual_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = [{"imageID": "0001.jpg", "response": "a dog", "groundtruth": "human"}]
@@ -120,7 +194,7 @@ def test_a_judge_file_is_read_as_the_manual_says(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["gpu.md", "features.md", "lookup.md", "stores.md"])
+@pytest.mark.parametrize("page", ["features.md", "lookup.md", "stores.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)["store"].path.is_relative_to(tmp_path)

@@ -141,7 +141,8 @@ class _Clusters:
 
     def _link(self, labels: np.ndarray, units: np.ndarray, later_labels: np.ndarray, later_units: np.ndarray) -> int:
         """Link the twins of two tiles. Returns how many later rows join a cluster that most of the first tile is in."""
-        inside, joined = labels == (common := np.sort(labels)[len(labels) // 2]), later_labels[:0]
+        common = np.sort(labels)[len(labels) // 2]  # if most rows share a label, it is the median
+        inside, joined = labels == common, later_labels[:0]
         if 2 * np.count_nonzero(inside) > len(labels):
             # One twin in that cluster is enough for a row, and the rows that are in it need none.
             outside = later_labels != common
@@ -235,7 +236,8 @@ def cells(X: LazyFeature, threshold: float, most_rows: int) -> list[np.ndarray]:
             vectors, scales = with_scales(values[part])
             scores = vectors @ centroids.T * scales[:, None] - shifts
             for turn in range(n_listings):  # which is quicker than a partition
-                listed[rows[part], turn] = np.where(scales, best := scores.argmax(axis=1), n_cells)  # zeros go nowhere
+                best = scores.argmax(axis=1)
+                listed[rows[part], turn] = np.where(scales, best, n_cells)  # zeros go nowhere
                 scores[np.arange(len(best)), best] = -np.inf
     starts = np.arange(0, listed.size + 1, n_listings, dtype=np.int32 if listed.size < 1 << 31 else np.int64)
     by_cell = csr_array((np.ones(listed.size, bool), listed.ravel(), starts), (len(X), n_cells + 1)).tocsc()
