@@ -161,7 +161,7 @@ def embed(
         # 5. Write the rows, then pass them through each model in waves, and commit the blocks as they fill.
         with watch.stage("writing"):
             if store is None:
-                store = start(path, rows.table.rows, rows.skipped)
+                store = start(path, rows.table.rows, rows.skipped, table)
             else:
                 rows.write(store)
             writer = stack.enter_context(store.writing())
