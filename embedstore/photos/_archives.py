@@ -3,6 +3,7 @@
 Each process keeps the index of the last few archives that it opened, so that a photo costs one read.
 """
 
+import re
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from .._errors import InputError
 from .._io.urls import Location, Url
-from ..table._files import format_suffix, is_decompressed, is_file, open_input, stamp, temporary_copy
+from ..table._files import first_bytes, format_suffix, is_decompressed, is_file, open_input, stamp, temporary_copy
 from ..table._shards import ARCHIVE_SUFFIXES
 from ..table.formats import _parquet as parquet
 from ..table.formats import _tar as tar
@@ -80,10 +81,11 @@ class ArchivedPhoto(NamedTuple):
 @lru_cache(32)
 def _index(archive: Archive) -> Mapping[str, tar.Member | parquet.PhotoCell]:
     with open_input(path := archive.path) as binary:
-        if binary.read(4) == b"PAR1":
+        if (start := first_bytes(binary)).startswith(b"PAR1"):
             with archive.open() as file:
                 return parquet.photo_cells(path, file)
-        members = tar.members(path, binary) if format_suffix(path.name) == ".tar" or tar.is_tar(binary) else []
+        is_tar = format_suffix(path.name) == ".tar" or re.match(tar.SIGNATURE, start)
+        members = tar.members(path, binary) if is_tar else []
     photos: dict[str, tar.Member] = {}
     for member in members:
         if is_photo(member.name.rpartition("/")[2]) and photos.setdefault(member.name, member) is not member:

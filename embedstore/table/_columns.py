@@ -31,9 +31,9 @@ SPLIT_SIDES = {
 # Without case, spaces, hyphens and underscores. For the image, the earlier name wins: a file before an id.
 _COMMON_NAMES = {
     "image": "filename imagename imagefile imagefilename imagepath imgname imgpath filepath img photo picture images "
-    "file path imageid imgid photoid cocoid imageurl url",
+    "file path imageid imgid photoid cocoid imageurl input.imageurl url",
     "caption": "captions text captiontext sentence sentences comment response description alttext generatedcaption "
-    "generatedtext prediction predictions txt",
+    "generatedtext predictions txt answer.caption",
     "label": "labels class groundtruth truth type author origin target ismachine ishuman isai isgenerated",
     "source": "model modelname system generator captioner",
 }
@@ -44,9 +44,6 @@ _LABEL_WORDS = {
     "machine": "machine machines machinewritten machinegenerated ai aiwritten aigenerated llm llmgenerated",
 }
 _LABELS = {word: label for label, words in _LABEL_WORDS.items() for word in words.split()}
-# Mechanical Turk writes Input.NAME and Answer.NAME, and a flattened record has names such as data.text.
-_PREFIXED = re.compile(r"[A-Za-z_]\w*\.(\w+)")
-_ANSWER = re.compile(r"Answer\.[\w.-]+", re.IGNORECASE)
 _CODE = re.compile(r"-?\d+|true|false|yes|no|y|n")
 
 
@@ -67,7 +64,7 @@ def role_of(name: str, named: Mapping[str, str]) -> str | None:
     for role, given in [*named.items(), *((role, path_steps(path)[0]) for role, path in named.items())]:
         if same_name(name, given):
             return role
-    return _ROLES.get(_bare_name(name)) or _prefixed_role(name) or ("caption" if _ANSWER.fullmatch(name) else None)
+    return _ROLES.get(_bare_name(name))
 
 
 def path_steps(path: str) -> list[str]:
@@ -112,25 +109,13 @@ def guessed_columns(
 def candidates(names: Collection[str], role: str) -> list[str]:
     """Return those of ``names`` that are common names for ``role``, the likeliest first."""
     matches = [name for name in names if _ROLES.get(_bare_name(name)) == role]
-    # Beside another caption or a probability, this is the verdict that `predict` added.
-    if "prediction" in matches and (len(matches) > 1 or "p_machine" in names):
-        matches.remove("prediction")
     # Beside another caption, this holds tags.
     if "txt" in matches and len(matches) > 1:
         matches.remove("txt")
-    answers = [name for name in names if _ANSWER.fullmatch(name)] if role == "caption" else []
-    # Beside workers' answers, a column such as Description describes their task.
-    if matches and not answers:
-        return sorted(matches, key=lambda name: list(_ROLES).index(_bare_name(name)))
-    # Beside a worker's other answers, a comment is a remark on the task.
-    return [name for name in names if _prefixed_role(name) == role and name.lower() != "answer.comment"] or answers
-
-
-def _prefixed_role(name: str) -> str | None:
-    """Return "image" or "caption" for a name such as Input.image_url or data.text, or else None."""
-    last = _bare_name(prefixed[1]) if (prefixed := _PREFIXED.fullmatch(name)) else ""
-    role = _ROLES.get(last, last)
-    return role if role in ("image", "caption") else None
+    # Beside the answers of Mechanical Turk's workers, a column such as Description describes their task.
+    if role == "caption" and (answers := [name for name in names if name.lower().startswith("answer.")]):
+        matches = [name for name in matches if name in answers]
+    return sorted(matches, key=lambda name: list(_ROLES).index(_bare_name(name)))
 
 
 def _bare_name(name: str) -> str:

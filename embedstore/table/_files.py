@@ -29,11 +29,6 @@ def is_file(path: Location) -> bool:
     return path.is_file() if isinstance(path, Url) else os.path.isfile(path)
 
 
-def open_raw(path: Location) -> BinaryIO:
-    """Open a file's bytes as they are stored."""
-    return path.open("rb")
-
-
 def stamp(path: Location) -> tuple[int, Hashable]:
     """Return a file's size, and a value that changes when it is written again, even with its old date."""
     if isinstance(path, Url):
@@ -104,7 +99,7 @@ def first_bytes(file: BinaryIO) -> bytes:
 def open_input(path: Location) -> Iterator[BinaryIO]:
     """Open a file's bytes, decompressed and seekable. A failure to read them raises an InputError."""
     try:
-        with open_raw(path) as raw:
+        with path.open("rb") as raw:
             stored = raw if raw.seekable() else io.BytesIO(raw.read())
             with _DECOMPRESSORS[codec](stored) if (codec := compression_of(stored)) else stored as file:
                 yield file

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from .._arrays.lazy import row_slices
 from .._errors import InputError
 from .._io.urls import local_path, locate
-from ._files import open_input
+from ._files import first_bytes, open_input
 from ._reading import Source, Sources, as_list, read_pieces
 from ._respelling import with_type
 from ._shards import Shard, data_files, shards_of
@@ -146,8 +146,7 @@ def _cells(table: pa.Table, is_exported: bool) -> pd.DataFrame:
 def _arrow_tables(source: Shard) -> Iterator[pa.Table]:
     """Yield a Parquet file a few megabytes at a time, or an Arrow file as it was written."""
     with open_input(source.path) as binary:
-        start = binary.read(6)
-        binary.seek(0)
+        start = first_bytes(binary)[:6]
         if start.startswith(b"PAR1"):
             with parquet.opened(source.path, binary) as file:
                 n_bytes = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))

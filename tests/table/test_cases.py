@@ -73,6 +73,7 @@ def test_a_case_gives_its_rows(file, columns, first_image, captions):
         ("t.txt", "391895 a dog\n42 a cat\n522418 a cow\n", ["391895", "42", "522418"]),
         ("t.txt", "video10001 a dog\nvideo10002 a cat\n", ["video10001", "video10002"]),
         ("t.tsv", "abc\ta dog\nxyz\ta cat\n", ["abc", "xyz"]),
+        ("t.tsv", "dQw4w9\ta dog\n9bZkp7\ta cat\nkJQPki\ta cow\n", ["dQw4w9", "9bZkp7", "kJQPki"]),
         ("t.csv", "IMG_0001,a dog\nIMG_0002,a cat\n", ["IMG_0001", "IMG_0002"]),
         ("t.txt", "1001_aa#0\ta dog\n1001_aa#1\ta cat\n", ["1001_aa"] * 2),
         ("t.tsv", "flickr30k_id\tcaption\n1\ta dog\n2\ta cat\n", None),
@@ -134,7 +135,6 @@ def test_a_chat_in_openais_layout(read):
 
 
 def test_a_constant_caption_is_pointed_out(read):
-    assert read("t.csv", f"Description,Answer.essay\nDo it,{CAT}\n")["caption"] == [CAT]
     same = load_table(pd.DataFrame({"caption": ["Do it"] * 2}))
     assert any(line.startswith("Every row has the caption 'Do it'") for line in table_warnings(same))
 
@@ -206,6 +206,13 @@ def test_records_beside_notes_on_the_file_are_its_rows(read):
 
 def test_a_workers_comment_is_not_taken_for_the_caption(read):
     assert "caption" not in read("t.csv", "Input.image_url,Answer.summary,Answer.comment\na.jpg,a dog,nice task\n")
+
+
+@pytest.mark.parametrize("names", ["Description,Answer.essay", "text,Answer.rating", "a,meta.text", "p_cat,prediction"])
+def test_a_column_that_may_hold_anything_is_the_caption_only_if_it_is_named(read, names):
+    content = f"image,{names}\n1.jpg,a,b\n"
+    assert "caption" not in read("t.csv", content)
+    assert read("t.csv", content, caption=names.split(",")[1])["caption"] == ["b"]
 
 
 def test_quotes_that_may_join_rows_are_pointed_out(read):

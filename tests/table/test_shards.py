@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ import pytest
 
 import embedstore
 from embedstore import InputError, read_table
-from embedstore.table import _files as files
 from embedstore.table._reading import find_shards
 from tests.table.samples import CASES, compress, hugging_face, load_table, read_chunks, webdataset, write_tar
 
@@ -139,8 +139,9 @@ def test_captions_are_read_without_the_photos(tmp_path, monkeypatch, form):
             sizes.append(super().readinto(buffer))
             return sizes[-1]
 
-    monkeypatch.setattr(files, "open_raw", lambda path: io.BufferedReader(Counted(path), 4096))
-    assert read_table(path).caption.tolist() == captions
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", lambda path, mode: io.BufferedReader(Counted(path), 4096))
+        assert read_table(path).caption.tolist() == captions
     assert 0 < sum(sizes) < path.stat().st_size / 10
 
 

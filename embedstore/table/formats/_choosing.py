@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..._errors import InputError
 from ..._io.urls import Location
 from ...photos._names import is_photo
-from .._files import compression_of, first_bytes, format_suffix, open_input, open_raw
+from .._files import compression_of, first_bytes, format_suffix, open_input
 from .._shards import Shard
 from .._table import Origin, Piece
 from . import _parquet as parquet
@@ -42,7 +42,7 @@ def read_file(path: Location, options: ReadOptions) -> Iterator[Piece]:
         start = first_bytes(binary)
         if fault := next((fault for pattern, fault in _UNREADABLE.items() if re.match(pattern, start)), None):
             raise InputError(f"{path} {fault}.")
-        readers = (read for pattern, read in _BINARY_FORMATS.items() if re.match(pattern, start, re.DOTALL))
+        readers = (read for pattern, read in _BINARY_FORMATS.items() if re.match(pattern, start))
         if is_photo(path.name):
             yield Piece(pd.DataFrame({"image": [path.name]}), np.array([1]), Origin(str(path), "a photo", "photo"))
         elif read := next(readers, _BINARY_SUFFIXES.get(format_suffix(path.name))):
@@ -54,8 +54,9 @@ def read_file(path: Location, options: ReadOptions) -> Iterator[Piece]:
 
 def copy_shard(shard: Shard, draft: Path, verdicts: RecordVerdicts) -> None:
     """Write a shard's kept records to ``draft``, in its own format and compression."""
-    with open_raw(shard.path) as raw, pa.output_stream(draft, compression_of(raw), 1 << 20) as sink:
-        if verdicts.origin.form == parquet.FORM if verdicts.origin else format_suffix(shard.name) == ".parquet":
+    is_parquet = verdicts.origin.form == parquet.FORM if verdicts.origin else format_suffix(shard.name) == ".parquet"
+    with shard.path.open("rb") as raw, pa.output_stream(draft, compression_of(raw), 1 << 20) as sink:
+        if is_parquet:
             # The copy's own name keeps the split, and the partitions below the folder that the user named.
             lost = {key: cell for key, cell in shard.columns.items() if key != "split" and f"{key}=" not in shard.name}
             parquet.rewrite(shard.path, sink, verdicts, lost)

@@ -126,14 +126,15 @@ def records_piece(records: Sequence[Any], lines: np.ndarray, origin: Origin, wit
     if kinds == {str}:
         records = [{"caption": record} for record in records]
     elif kinds - {dict}:
-        row = next(row for row, record in enumerate(records) if not isinstance(record, dict))
+        expected = str if isinstance(records[0], str) else dict
+        row = next(row for row, record in enumerate(records) if not isinstance(record, expected))
         raise InputError(
             f"{origin}, {origin.unit} {lines[row]}: {json.dumps(records[row])[:80]} is not a record such as "
             '{"image": "1.jpg", "caption": "a dog"}. Correct or delete it.'
         )
     names = [name for name in dict.fromkeys(chain.from_iterable(records)) if name != without]
-    rows = pd.DataFrame({name: _typed_column([record.get(name) for record in records]) for name in names})
-    return Piece(rows, lines, origin)
+    columns = {name: _typed_column([record.get(name) for record in records]) for name in names}
+    return Piece(pd.DataFrame(columns, pd.RangeIndex(len(records))), lines, origin)
 
 
 def _typed_column(values: list[Any]) -> pd.Series:

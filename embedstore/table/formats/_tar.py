@@ -22,7 +22,7 @@ from ._base import LINE_CHARACTERS, ReadOptions, RecordVerdicts, numbered_batche
 from ._folders import CAPTION_EXTENSIONS, samples_piece, text_extensions
 
 # The mark in a first header, or the zeros of a tar without members.
-SIGNATURE = rb".{257}ustar(\0|  \0)|\0{512}"
+SIGNATURE = rb"(?s).{257}ustar(\0|  \0)|\0{512}"
 _BLOCK, _COPY_BYTES = 512, 1 << 20
 _MOST_LINKS, _FEW_SAMPLES = 8, 100
 _ADLER_MODULUS = 65521
@@ -155,11 +155,6 @@ def _warn_of_unused(
             f"{what} is not used as a photo or a caption. To choose such members, give their extension with "
             f"{column_argument('image')} or {column_argument('caption')}."
         )
-
-
-def is_tar(binary: BinaryIO) -> bool:
-    binary.seek(0)
-    return bool(re.match(SIGNATURE, binary.read(_BLOCK), re.DOTALL))
 
 
 def _samples(path: Location, binary: BinaryIO, extensions: Collection[str]) -> list[dict[str, Member]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ..._errors import InputError
-from ...photos._names import PHOTO_SUFFIX
+from ...photos._names import PHOTO_SUFFIX, is_id
 from .._columns import OWN_COLUMNS, role_of
 from .._table import Piece, column_argument
 from ._base import ReadOptions, RecordVerdicts, TextFile, no_header_error, numbered_batches
@@ -20,8 +20,10 @@ _PHOTO = rf"(?i:https?://\S+|[^\t]*[^\t ]{PHOTO_SUFFIX})"
 _ID = r'(?=[^\s,;]*\d)[^\s,;"]+'
 # Before a space it takes more, because captions start with "2", "1950s", "4x4", "10000" and "1920x1080".
 _CERTAIN_ID = (
-    rf"(?:[^\s,;]+{PHOTO_SUFFIX}|(?=[\w/-]*(?:\d{{3}}|_\d))[\w/-]{{0,99}}(?:_|(?<=[a-z])/)[\w-]*"
-    r"|0\d{3,}|\d{5,}(?<!000)|[A-Za-z]{2,}-?\d{5,}|(?=[a-f-]*\d)(?=[\d-]*[a-f])[\da-f-]{10,})"
+    rf"(?:[^\s,;]+{PHOTO_SUFFIX}"  # 7.jpg
+    r"|(?=[\w/-]*(?:\d{3}|_\d))[\w/-]{0,99}(?:_|(?<=[a-z])/)[\w-]*"  # 1001_aa11 and train/0001
+    r"|0\d{3,}|\d{5,}(?<!000)|[A-Za-z]{2,}-?\d{5,}"  # 0042, 391895 and video10001
+    r"|(?=[a-f-]*\d)(?=[\d-]*[a-f])[\da-f-]{10,})"  # a hash or a UUID
 )
 _KAGGLE_HEADER = re.compile(r"image_name\| ?comment_number\| ?comment\s*", re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
@@ -64,7 +66,7 @@ _IMAGE_FIRST = LineFormat(
 _ID_FIRST = LineFormat(
     "ids and captions", re.compile(rf"(?P<image>{_CERTAIN_ID}|{_ID})(?:\s+|$)(?P<caption>[^\t]*)"), "ID CAPTION"
 )
-# Any two cells, of which the first is one word. It is tried only where there is no header.
+# Any two cells, of which the first is one word. Alone, that does not tell such lines from a table with a header.
 _NAME_FIRST = LineFormat(
     "ids and captions", re.compile(r'(?P<image>[^\s"]+) *\t(?P<caption>[^\t]*)\t*'), "ID, a tab, CAPTION"
 )
@@ -91,7 +93,9 @@ def read_text(file: TextFile, options: ReadOptions) -> Iterator[Piece]:
     # A header can have the format too, since a column's name may have a digit, as in flickr30k_id.
     first = formats[0].pattern.fullmatch(lines[0]) if formats else None
     if first and role_of(first["caption"], options.columns) != "caption":
-        return _read_lines(file, formats[0], options)
+        # Among ids such as YouTube's, a few have no digit.
+        takes_any_word = formats[0] is _IMAGE_FIRST and is_id(first["image"])
+        return _read_lines(file, _NAME_FIRST if takes_any_word else formats[0], options)
     header = _implied_header(lines, options.columns) or header
     may_be_plain = file.suffix not in _TABLE_SUFFIXES and not formats and not all("\t" in x.strip() for x in lines)
     if header and (not may_be_plain or _heads_a_table(header, head, file, options)):

@@ -228,6 +228,8 @@ def test_other_json_values_are_kept(tmp_path):
         ("t.json", {"annotations": [{"image_id": 1, "bbox": []}]}, "COCO's objects"),
         ("t.json", {"annotations": [{"image_id": 1, "caption": "a"}], "images": [{}]}, "lacks 'id'"),
         ("t.json", [], "has no rows"),
+        ("t.jsonl", "{}\n{}\n", "no 'caption' or 'image' column"),
+        ("t.json", ["a", None], "record 2: null is not"),
         ("t.json", '[{"caption": ["a \\ud83d"]}]', "half a character"),
         ("t.json", {"data": [{"caption": "a"}], "test": [{"caption": "b"}]}, "under both 'data' and 'test'"),
         ("t.json", {"annotations": [{"image_id": 1}], "images": [{"id": 1, "file_name": n} for n in "ab"]}, "id 1 to"),
