@@ -44,8 +44,11 @@ def listing(url: Url, recursive: bool) -> dict[str, ObjectInfo | None]:
 
 def fetch(url: Url, file: BinaryIO, part: tuple[int, int] | None) -> ObjectInfo:
     if isinstance(place := _resolved(url, listed := info(url)), Path):
-        file.write(place.read_bytes()[slice(*part or [None])])
         size = place.stat().st_size
+        start, stop = part or (0, size)
+        with place.open("rb") as downloaded:
+            downloaded.seek(start)
+            file.write(downloaded.read(stop - start))
     else:
         try:
             size = buckets.fetch(url, file, part, place).size

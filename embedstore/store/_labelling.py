@@ -62,41 +62,50 @@ def label(
     >>> embedstore.label(store, pd.DataFrame({"name": ["Tom", "Rex"], "kind": ["cat", "dog"]}), on="name")
     LabelCounts(added=1, changed=1)
     """
-    store, key = store if isinstance(store, Store) else open(store, "r+"), on or "row"
-    given = Table.of(list(read_pieces(table, ReadOptions(encoding=encoding, key=key))))
+    store = store if isinstance(store, Store) else open(store, "r+")
     with store.writing():
-        rows, added, changed = store.rows, 0, 0
-        is_numbered = on is None or (on == "row" and on not in rows)
-        if not is_numbered and on not in rows:
-            raise InputError(f"{store.path} has no column '{on}'. Give `on` one of: row, {', '.join(rows)}.")
-        numbers = _row_numbers(given, key, pd.Series(range(len(rows))) if is_numbered else rows[key])
-        # A spreadsheet's user may have changed a name's letter case.
-        names = [n if n in rows else next((m for m in rows if same_name(m, n)), n) for n in given.rows]
-        suggestion = next((place for place, name in enumerate(names) if same_name(name, "suggestion")), None)
-        suggested = set() if suggestion is None else set(as_text(given.rows.iloc[:, suggestion])) - {""}
-        is_encoded = any(record.identity for record in store.records.values())
-        for place, name in enumerate(names):
-            if name in (key, "row") or place == suggestion:
-                continue
-            cells, stored = given.rows.iloc[:, place], rows[name] if name in rows else pd.Series("", rows.index)
-            edits, old = _edits(cells, stored, numbers)
-            is_fixed = (name in ("caption", "image") and is_encoded) or _kind(stored) not in _SETTABLE_KINDS
-            # A review's target stands before the suggestions or, as it may have been moved, has their classes.
-            is_target = suggestion in (None, place + 1) or (suggested and suggested <= set(as_text(stored).unique()))
-            if is_fixed or not is_target:
-                edits = _safe_edits(given, name, edits, old, stored[:0] if is_fixed else stored)
-            if len(edits):
-                if (as_text(stored) != "").any():
-                    rows[name] = _edited(stored, numbers[edits.index], _typed(given, name, edits, stored))
-                else:  # Text from a file is read as numbers, if it plainly is.
-                    values = edits if is_text(cells) else cells[edits.index]
-                    values = with_type(values) if is_text(cells) and not is_frame(table) else values
-                    rows[name] = with_cells(rows[[]], numbers[edits.index], values)
-                n_added = int((old[edits.index].str.strip() == "").sum())
-                added, changed = added + n_added, changed + len(edits) - n_added
-        if added or changed:
+        rows, counts = labelled_rows(store, table, on, encoding)
+        if any(counts):
             store.put_rows(rows)
-    return LabelCounts(added, changed)
+    return counts
+
+
+def labelled_rows(
+    store: Store, table: Sources, on: str | None = None, encoding: str | None = None
+) -> tuple[pd.DataFrame, LabelCounts]:
+    """The store's rows as `label` would leave them, and how many cells differ. Nothing is written."""
+    key = on or "row"
+    given = Table.of(list(read_pieces(table, ReadOptions(encoding=encoding, key=key))))
+    rows, added, changed = store.rows, 0, 0
+    is_numbered = on is None or (on == "row" and on not in rows)
+    if not is_numbered and on not in rows:
+        raise InputError(f"{store.path} has no column '{on}'. Give `on` one of: row, {', '.join(rows)}.")
+    numbers = _row_numbers(given, key, pd.Series(range(len(rows))) if is_numbered else rows[key])
+    # A spreadsheet's user may have changed a name's letter case.
+    names = [n if n in rows else next((m for m in rows if same_name(m, n)), n) for n in given.rows]
+    suggestion = next((place for place, name in enumerate(names) if same_name(name, "suggestion")), None)
+    suggested = set() if suggestion is None else set(as_text(given.rows.iloc[:, suggestion])) - {""}
+    is_encoded = any(record.identity for record in store.records.values())
+    for place, name in enumerate(names):
+        if name in (key, "row") or place == suggestion:
+            continue
+        cells, stored = given.rows.iloc[:, place], rows[name] if name in rows else pd.Series("", rows.index)
+        edits, old = _edits(cells, stored, numbers)
+        is_fixed = (name in ("caption", "image") and is_encoded) or _kind(stored) not in _SETTABLE_KINDS
+        # A review's target stands before the suggestions or, as it may have been moved, has their classes.
+        is_target = suggestion in (None, place + 1) or (suggested and suggested <= set(as_text(stored).unique()))
+        if is_fixed or not is_target:
+            edits = _safe_edits(given, name, edits, old, stored[:0] if is_fixed else stored)
+        if len(edits):
+            if (as_text(stored) != "").any():
+                rows[name] = _edited(stored, numbers[edits.index], _typed(given, name, edits, stored))
+            else:  # Text from a file is read as numbers, if it plainly is.
+                values = edits if is_text(cells) else cells[edits.index]
+                values = with_type(values) if is_text(cells) and not is_frame(table) else values
+                rows[name] = with_cells(rows[[]], numbers[edits.index], values)
+            n_added = int((old[edits.index].str.strip() == "").sum())
+            added, changed = added + n_added, changed + len(edits) - n_added
+    return rows, LabelCounts(added, changed)
 
 
 def _row_numbers(given: Table, key: str, stored: pd.Series) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from .._errors import InputError, MissingColumnError
-from ._columns import CHAT_COLUMNS, path_steps, same_name
+from ._columns import CHAT_COLUMNS, OWN_COLUMNS, path_steps, same_name
 from ._table import DATAFRAME, Piece, as_text, column_argument, is_text
 from .formats._base import CAPTION_CHARACTERS
 
@@ -22,7 +22,7 @@ _LIST_OF_STRINGS = re.compile(rf"\s*[\[(]\s*(?:{_STRING}\s*,?\s*)*+[\])]\s*", re
 # Where an object stands for a caption, the keys that may hold its text.
 _CAPTION_KEYS = ("caption", "raw", "text")
 _ASSISTANTS = ("assistant", "gpt", "model", "bot")
-_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_as_json = json.JSONEncoder(ensure_ascii=False, skipkeys=True, default=str).encode
 
 
 def follow_paths(piece: Piece, named: Mapping[str, str], is_first: bool) -> Piece:
@@ -87,8 +87,9 @@ def cells_as_text(piece: Piece) -> Piece:
         is_parsed = is_file or _is_chat(_parsed(captions.iloc[0]))
         piece = _one_caption_each(piece, written_lists(captions) if is_parsed else captions)
     rows = piece.rows.copy(deep=False)
-    for name in rows.columns.intersection(["image", "caption"]):
-        rows[name] = _image_or_caption(piece, name) if is_file else as_text(rows[name])
+    for name in rows.columns.intersection(OWN_COLUMNS):
+        if name in ("image", "caption") or pd.api.types.infer_dtype(rows[name], skipna=True) == "bytes":
+            rows[name] = _text_column(piece, name) if is_file else as_text(rows[name])
     if "image" in rows:
         rows["image"] = rows["image"].str.strip()
     if is_file and "caption" in rows and (sizes := rows["caption"].str.len()).max() > CAPTION_CHARACTERS:
@@ -119,8 +120,8 @@ def _one_caption_each(piece: Piece, captions: pd.Series) -> Piece:
     return piece._replace(rows=rows, lines=piece.lines[taken])
 
 
-def _image_or_caption(piece: Piece, name: str) -> pd.Series:
-    """Return a file's image or caption column as text."""
+def _text_column(piece: Piece, name: str) -> pd.Series:
+    """Return a file's image or caption column, or a column of bytes, as text."""
     cells = piece.rows[name]
     if cells.dtype != object:
         return as_text(cells).str.removesuffix(".0") if name == "image" and cells.dtype.kind == "f" else as_text(cells)
@@ -131,7 +132,14 @@ def _image_or_caption(piece: Piece, name: str) -> pd.Series:
                 f"{piece.where(row)}: the {name} is {_as_json(cell)[:80]}, and not text. Correct it, or name another "
                 f"column, or a path such as COLUMN.KEY, with {column_argument(name)}."
             )
-    return as_text(pd.Series([c.decode(errors="replace") if isinstance(c, bytes) else c for c in inner], dtype=object))
+        if isinstance(cell, bytes):
+            try:
+                inner[row] = cell.decode()
+            except UnicodeDecodeError:
+                raise InputError(
+                    f"{piece.where(row)}: the {name} is not UTF-8 text. Save the column as text."
+                ) from None
+    return as_text(pd.Series(inner, dtype=object))
 
 
 def _of_one_type(cells: pd.Series) -> pd.Series:

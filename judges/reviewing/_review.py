@@ -8,10 +8,13 @@ import pandas as pd
 from embedstore import InputError, LazyFeature, Store
 from embedstore._arrays.ranges import whole_number
 from embedstore._holding_out import declared_sides, split_column
+from embedstore._io.urls import Location
 from embedstore.photos._photos import Folders, check_folders, image_folders
 from embedstore.similarity._search import query_vectors
 from embedstore.similarity._vectors import read_units
+from embedstore.store._labelling import labelled_rows
 from embedstore.store._locations import PathLike
+from embedstore.table._files import stamp
 from embedstore.table._where import Where, matching_rows, plain_spelling
 from embedstore.table._writing import write_csv
 
@@ -62,7 +65,8 @@ def review(
     split : str, optional
         As in :func:`train`. The rows that it holds out are not learned from, nor offered as ``next``.
     output, page : path, optional
-        Write the rows as CSV, and as an HTML page on which to pick their classes.
+        Write the rows as CSV, and as an HTML page on which to pick their classes. An earlier CSV is replaced only if
+        the store has all of its labels.
     images : path or list of paths, optional
         Where the page finds the photos.
     seed : int, default 0
@@ -91,6 +95,11 @@ def review(
         raise InputError(f"A review has a column '{target}' of its own. Give `target` another name.")
     store, rng = open_store(store), np.random.default_rng(whole_number("`seed`", seed, 0))
     table_path = None if output is None else checked_output(output, [store.path])
+    if table_path and table_path.is_file() and _holds_unstored_work(table_path, store):
+        raise InputError(
+            f"{output} holds labels that the store lacks, or is no review of its rows. Store them with "
+            "`embedstore label`, delete the file, or choose another `output`."
+        )
     page_path = None if page is None else checked_output(page, [store.path, output], "`page`")
     feature, photos = feature or default_feature(store), check_folders(image_folders(images))
     X, table = store[feature], store.rows
@@ -129,6 +138,14 @@ def review(
 
         write_review_page(found, offered, page_path, photos, str(store.path), table_path)
     return found
+
+
+def _holds_unstored_work(path: Location, store: Store) -> bool:
+    """Return whether replacing a file could lose someone's labels. It could if the file cannot be read as a review."""
+    try:
+        return bool(stamp(path)[0]) and any(labelled_rows(store, path)[1])
+    except InputError:
+        return True
 
 
 def _class_codes(table: pd.DataFrame, target: str) -> tuple[np.ndarray, pd.Index]:

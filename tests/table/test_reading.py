@@ -214,3 +214,21 @@ def test_a_table_with_a_key_needs_no_caption_and_keeps_its_names(tmp_path, conte
     assert next(read_chunks(path, key=key)).rows.to_dict("list") == expected
     with pytest.raises(InputError, match=f"has no column 'other'. It has: (?i:{next(iter(expected))})"):
         next(read_chunks(path, key="other"))
+
+
+@pytest.mark.parametrize("column", ["caption", "label", "source"])
+def test_a_column_of_bytes_is_utf_8_or_refused(tmp_path, column):
+    rows, path = (
+        pd.DataFrame({"caption": ["café", "b"], "label": ["é", "b"], "source": ["é", "b"]}),
+        tmp_path / "t.parquet",
+    )
+    rows.assign(**{column: rows[column].str.encode("utf-8")}).to_parquet(path)
+    assert read_table(path).to_dict("list") == rows.to_dict("list")
+    rows.assign(**{column: rows[column].str.encode("cp1252")}).to_parquet(path)
+    with pytest.raises(InputError, match=f"row 1: the {column} is not UTF-8"):
+        read_table(path)
+
+
+def test_a_caption_that_spells_a_python_object_is_refused_by_its_line(read):
+    with pytest.raises(InputError, match=r"line 2: the caption is .* not text"):
+        read('caption\n"[{(1, 2): 2}]"\n')

@@ -99,6 +99,23 @@ def test_what_cannot_be_reviewed_is_refused(tmp_path, options, message):
         judges.review(blobs(tmp_path, CLASSES, blank=None, price=np.arange(300) / 7), **options)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_file_with_labels_that_are_not_stored_yet_is_not_replaced(tmp_path, encoding):
+    store, file = blobs(tmp_path, np.where(np.arange(300) % 10, "", CLASSES)), tmp_path / "next.csv"
+    judges.review(store, target="topic", next=9, output=file)
+    found = judges.review(store, target="topic", next=5, output=file)  # nobody has touched the first file
+    found.assign(topic="café").to_csv(file, index=False, encoding=encoding)
+    edited = file.read_bytes()
+    with pytest.raises(InputError, match="holds labels that the store lacks"):
+        judges.review(store, target="topic", next=5, output=file)
+    assert file.read_bytes() == edited
+
+    embedstore.label(store, file, encoding=encoding)
+    found.assign(topic="café").to_csv(file, index=False)
+    following = judges.review(store, target="topic", next=5, output=file)
+    assert pd.read_csv(file)["row"].tolist() == following["row"].tolist() != found["row"].tolist()
+
+
 def test_a_suggestion_never_becomes_a_label(tmp_path):
     known = np.arange(300) % 10 == 0
     store, file = blobs(tmp_path, np.where(known, CLASSES, "")), tmp_path / "next.csv"
