@@ -29,6 +29,7 @@ _NUMBERED_COLUMN = re.compile(r"(caption|reference|ref|sentence|text)[ _.-]?\d+"
 _FLAGS = ("is_precanned", "is_rejected")
 # Besides the spellings of the label itself, these may mark a machine's captions, which would inflate the scores.
 _MACHINE_MARKS = ("auto", "automatic", "bot", "computer", "fake", "generated", "model", "synthetic")
+_YES, _NO = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 
 
 def score(results: Captions, references: Captions) -> dict[str, float]:
@@ -128,7 +129,8 @@ def _without_machines(known: pd.DataFrame, origin: Origin) -> pd.DataFrame:
         known = known[label_meanings(known["label"]) != "machine"]
     for name in known.filter(["label", "source", *candidates(known, "label")]):
         marks = as_text(known[name]).str.strip().str.lower()
-        if (by_machine := marks.isin(_MACHINE_MARKS) | label_meanings(marks).eq("machine")).any():
+        answers = (_NO if "human" in name.lower() else _YES) if name.lower().startswith("is") else ()  # as in is_ai
+        if (by_machine := marks.isin(_MACHINE_MARKS + answers) | label_meanings(marks).eq("machine")).any():
             warn(
                 f"References whose '{name}' is {marks[by_machine].iloc[0]!r} are left out as a machine's: "
                 f"{by_machine.sum():,} in {origin}. If that is a class of your own, rename the column."

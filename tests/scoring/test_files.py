@@ -89,6 +89,9 @@ def test_machine_captions_are_never_references(files, tmp_path):
         ("type", "", "machine", {}),
         ("Type", "reference", "Model", {"label": "human"}),
         ("source", "coco", "generated", {}),
+        ("is_machine", "False", "True", {}),
+        ("is_ai", "no", "yes", {}),
+        ("is_human", "1", "0", {}),
     ],
 )
 def test_a_reference_that_may_be_a_machine_s_is_left_out(column, people, machine, others, tmp_path):
