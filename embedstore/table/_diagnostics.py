@@ -23,8 +23,8 @@ def table_warnings(table: Table) -> Iterator[str]:
             yield f"{len(blank):,} of the rows have no {name} (the first: {table.where(blank[0])})."
     if "caption" in rows and "label" not in rows:
         yield (
-            "The rows have no label, which a judge needs. Give the files as `human` and `machine`, or name one of "
-            f"their columns ({', '.join(rows.columns[:10])}) with {column_argument('label')}."
+            "The rows have no label. Unless a judge gets another target, give the files as `human` and `machine`, or "
+            f"name one of their columns ({', '.join(rows.columns[:10])}) with {column_argument('label')}."
         )
     if "caption" in rows and len(rows) > 1 and (rows["caption"] == (first := rows["caption"].iloc[0])).all():
         yield f"Every row has the caption {first[:60]!r}. Name the right column with {column_argument('caption')}."

@@ -120,6 +120,11 @@ def test_labels_that_are_stored_under_another_word_are_reported_and_blanks_stay(
     assert next(table_warnings(loaded)) == "The labels are read: 'AI' as 'machine'."
 
 
+def test_rows_without_a_label_are_told_that_another_target_will_do():
+    loaded = load_table(pd.DataFrame({"caption": ["a puppy", "a tram"], "topic": ["pets", "travel"]}))
+    assert next(table_warnings(loaded)).startswith("The rows have no label. Unless a judge gets another target, ")
+
+
 def test_a_label_for_the_whole_file_keeps_the_files_own_classes():
     assert read_table(human=table("1", "2", label=["cat", "dog"])).original_label.tolist() == ["cat", "dog"]
 
