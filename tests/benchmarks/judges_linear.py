@@ -1,8 +1,8 @@
 """`Logistic` beside scikit-learn, which gets its rows ready scaled: one fit, and the choice of C.
 
-python -m tests.benchmarks.judges_linear [fit] [choose] [VECTORS.npz]
+python -m tests.benchmarks.judges_linear [fit] [choose] [STORE.zarr]
 
-The file, if given, holds real vectors `X` and their `label` and `source`, and replaces the made-up rows.
+A store, if given, has the feature `sentence` and the columns `label` and `source`, and replaces the made-up rows.
 """
 
 import sys
@@ -58,7 +58,7 @@ def choice(X, scaled, y, name):
 
 
 def main(*words):
-    files = [word for word in words if word.endswith(".npz")]
+    files = [word for word in words if word.endswith(".zarr")]
     chosen = [work for word, work in (("fit", one_fit), ("choose", choice)) if word in words] or [one_fit, choice]
     for X, y in real(files[0]) if files else (made_up(*shape) for shape in SHAPES):
         scaled = (StandardScaler().fit_transform(X.astype(float)) / X.shape[1] ** 0.5).astype(np.float32)

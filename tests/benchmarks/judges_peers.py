@@ -1,6 +1,6 @@
 """Each judge beside the fastest library for its method, through its class, `evaluate` or `train`.
 
-python -m tests.benchmarks.judges_peers ROWS CLASSES [class] [evaluate] [train] [JUDGE...] [VECTORS.npz]
+python -m tests.benchmarks.judges_peers ROWS CLASSES [class] [evaluate] [train] [JUDGE...] [STORE.zarr]
 
 Through the class, each side fits three quarters of the rows and predicts the rest. `evaluate` stands beside five such
 splits on all cores, and `train` beside five folds and a last fit. The libraries get their rows ready scaled, in memory.
@@ -90,7 +90,7 @@ def timed(run, *arguments):
 
 
 def main(n_rows=5000, n_classes=2, *words):
-    n_rows, n_classes, files = int(n_rows), int(n_classes), [word for word in words if word.endswith(".npz")]
+    n_rows, n_classes, files = int(n_rows), int(n_classes), [word for word in words if word.endswith(".zarr")]
     X, y = (each[:n_rows] for each in real(files[0])[n_classes > 2]) if files else made_up(n_rows, WIDTH, n_classes)
     scaled = (X - X.mean(axis=0)) / np.sqrt(X.var(axis=0).sum())
     others = peers(n_rows, n_classes)

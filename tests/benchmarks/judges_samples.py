@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import embedstore
+
 
 def made_up(n_rows, width, n_classes, gap=2.5, seed=0):
     """Float32 rows with a decaying spectrum along random axes, and labels of classes that overlap."""
@@ -16,7 +18,8 @@ def made_up(n_rows, width, n_classes, gap=2.5, seed=0):
 
 
 def real(path):
-    """The vectors `X` of an .npz file, first with whether its `label` is human, and then with its `source`."""
-    with np.load(path) as saved:
-        X, label, source = saved["X"], saved["label"], saved["source"]
-    return [(X, (label != "human").astype(int)), (X, np.unique(source, return_inverse=True)[1])]
+    """A store's `sentence` vectors in a shuffled order, first with whether a machine wrote each, then by source."""
+    store = embedstore.open(path)
+    rows = store.rows.sample(frac=1, random_state=0)
+    X = store["sentence"][rows.index.to_numpy()]
+    return [(X, (rows["label"] != "human").to_numpy(int)), (X, rows["source"].factorize(sort=True)[0])]
