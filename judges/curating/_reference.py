@@ -129,7 +129,8 @@ def learn_contrast(reference: Reference, judging: Judging, size: int | None = No
     difference = _scores(first, words)
     if "fault" in (drift := _drift(difference, judged, is_data)):
         return drift
-    first_weight, judge_weight, plain_share = (0, 1, 0.97) if drift["doubt"] else (1, 0.4, 0.99)
+    first_weight, plain_share = (0, 0.97) if drift["doubt"] else (1, 0.99)
+    judge_weight = 1 if drift["doubt"] else _judge_weight(difference, judged, is_data)
     second = []
     for model, counts, rows in zip(first, ngrams, trained_on, strict=True):
         # Only this fold's own model may choose its rows: another's has seen the captions that this one will score.
@@ -139,6 +140,7 @@ def learn_contrast(reference: Reference, judging: Judging, size: int | None = No
         second.append(_fitted(counts, is_data[rows] & (scores >= cut), 0.1))
 
     both = np.array([_scores(second, words), judged])
+    judge_weight = 1 if drift["doubt"] else _judge_weight(both[0], judged, is_data)
     slopes = np.array([1, judge_weight]) / (both[:, ~is_data].std(axis=1) + 1e-9)
     scores = slopes @ both
     people, share = scores[~is_data], _added_share(scores[~is_data], scores[is_data])
@@ -167,6 +169,19 @@ def _drift(difference: np.ndarray, judged: np.ndarray, is_data: np.ndarray) -> d
             return {"fault": "The data differs from the `reference` by captions that the judge takes for people's"}
     shift = plain.mean() - 0.5
     return {"doubt": 4 * shift if shift > 3 * error else 0, "confirmed": confirmed}
+
+
+def _judge_weight(learned: np.ndarray, judged: np.ndarray, is_data: np.ndarray) -> float:
+    """How much the judge's standard scores count beside the learned ones, by Fisher's discriminant.
+
+    Where machines write much like people, little can be learned from the data, and the judge must lead.
+    """
+    both = np.array([_standard(learned, is_data), _standard(judged, is_data)])
+    # Machines move the data's means in the direction of their own, whatever their share.
+    weights = np.linalg.solve(np.cov(both[:, ~is_data]) + 0.01 * np.eye(2), both[:, is_data].mean(axis=1))
+    # What chance alone would give must not count in the judge's favour.
+    chance = np.sqrt(1 / is_data.sum() + 1 / np.sum(~is_data))
+    return float(max(0.4, (weights[1] - chance) / max(weights[0], chance)))
 
 
 def _distinct(rows: pd.DataFrame, found: Assessment) -> np.ndarray:

@@ -27,7 +27,8 @@ _SHIFTS, _STRETCH = {"human": 0.45, "machine": 0.3}, 0.15
 _TOLERANCE = 0.02
 # Captions that share a photo or a writer are not independent, so a mean of them varies more than their number says.
 _DESIGN_EFFECT = 1.25
-# Of machines' captions, the judge flags at least the first share, and up to the second pass for plain people's.
+# Of machines' captions, the judge flags at least the first share. Even where they stand well apart from people's, up to
+# the second share pass for plain people's.
 _FLAGGED_MACHINES, _HIDDEN_MACHINES = 0.6, 0.15
 _PROBABILITIES = expit(np.append(EDGES, 8.5) - 0.25)  # in the middle of each bin
 
@@ -212,19 +213,23 @@ class PeopleErrors:
         low = counts[:, : self._low_bins].sum(axis=1)
         # A length of which the reference has little gets the rate of all lengths.
         self._rates, self._sizes = (low + 20 * PLAIN) / (counts.sum(axis=1) + 20), counts.sum(axis=1) + 20
+        # Scores that overlap people's reach further down too. So for each machine that is counted but scores below the
+        # highest hundredth of people, another may be hidden. That covers normal heaps just over a deviation apart.
+        self._hidden = max(_HIDDEN_MACHINES, 1 - (contrast.caught(np.quantile(contrast.people, 0.99)) or 0))
 
     def estimate(self, counts: np.ndarray) -> Share:
         people, n, found = counts[:, : self._low_bins].sum(axis=1) / self._rates, counts.sum(), self._contrast
         variance = (1 / self._rates - 1) @ (people + people**2 / self._sizes) + 1
         value, error = float(np.clip(1 - people.sum() / n, 0, 1)), _Z * np.sqrt(_DESIGN_EFFECT * variance) / n
         low = max(0, value - error - found.doubt) * min(1, found.confirmed / _FLAGGED_MACHINES)
-        return Share(value, low, min(1, value * (1 + _HIDDEN_MACHINES) + error + found.excess + found.doubt / 2))
+        return Share(value, low, min(1, value * (1 + self._hidden) + error + found.excess + found.doubt / 2))
 
     def notes(self, counts: np.ndarray) -> list[str]:
         """What the estimate rests on, and whether the reference has drifted."""
         basis = (
             f"The reference's {self._size:,} captions are taken to be all by people, and the judge has learned how the "
-            "data differs from them. Each group is assumed to have people like those."
+            "data differs from them. Each group is assumed to have people like those. Machines that neither the judge "
+            "nor their choice of words sets apart cannot be counted."
         )
         return [basis, f"{DRIFTED}, so the interval is widened."] if self._contrast.doubt else [basis]
 

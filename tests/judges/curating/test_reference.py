@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import embedstore
 import judges
@@ -35,6 +36,19 @@ def test_the_same_crawl_counts_and_drops_machines_that_the_judge_alone_misses(se
     assert found["error"] < 0.05 and found["holds"] and found["people dropped"] < 0.02
     assert found["width"] < 0.1 if not share else found["machines dropped"] > 0.6
     assert not share or found["expected"] == pytest.approx(found["machines dropped"], abs=0.1)
+
+
+@pytest.mark.slow
+def test_machines_that_write_like_the_people_are_counted_and_the_judge_is_not_drowned_out(sets):
+    people = sets["coco_human"]
+    reference, rows = as_table(people[:700]), mixture(people[700:], sets["coco_aimagelab"], 0.4, 1000)
+    low, high = judges.audit(rows, reference=reference).interval
+    assert low < 0.4 < high < 0.55
+    alone, aided = (
+        roc_auc_score(rows["truth"] == "machine", judges.predict(rows, reference=each)["p_machine"].fillna(0))
+        for each in (None, reference)
+    )
+    assert aided > alone - 0.04
 
 
 @pytest.mark.slow
