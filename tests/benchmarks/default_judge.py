@@ -1,5 +1,8 @@
 """Five trials of the default judge on 7,000 stored rows, against the same pipeline in plain scikit-learn."""
 
+import os
+import tempfile
+
 import numpy as np
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
@@ -44,7 +47,9 @@ def plain_trial(parts, rows, train, test):
 
 def main():
     store, found = embedstore.open("stores/coco.zarr"), {}
-    ours = seconds(lambda: found.update(ours=judges.evaluate(store, "style")))
+    with tempfile.TemporaryDirectory() as cache:  # an earlier evaluation's results must not be reused
+        os.environ["EMBEDSTORE_CACHE"] = cache
+        ours = seconds(lambda: found.update(ours=judges.evaluate(store, "style")))
     tests = [lines["row"].to_numpy() for _, lines in found["ours"].predictions.groupby("trial")]
 
     def plain():

@@ -171,7 +171,8 @@ def appends(folder):
 
 
 def main(*arguments):
-    parts = {"host": host, "scale": scale, "appends": appends}
+    # `scale` comes first, because the kernel counts this process's own peak in that of each child.
+    parts = {"scale": scale, "host": host, "appends": appends}
     for name in arguments[:1] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder), *map(int, arguments[1:]))

@@ -16,6 +16,7 @@ from .timing import run_measured, seconds
 SIZES = (50_000, 500_000)
 WIDTH = 768
 STORE = Path(__file__).parents[2] / "stores" / "coco.zarr"
+JUDGES = ["linear-svm", "poly-svm", "naive-bayes", "dnn"]
 SMALL_MEMORY = "200MB"  # too little for a kernel of 5,250 training rows
 
 
@@ -50,7 +51,7 @@ def reduce(folder):
 def evaluate(folder):
     import judges
 
-    print(judges.evaluate(folder / "copy.zarr", "vectors"), file=sys.stderr)
+    print(judges.evaluate(folder / "copy.zarr", "vectors", JUDGES), file=sys.stderr)
 
 
 STEPS = {step.__name__: step for step in (write, copy, reduce, evaluate)}
@@ -96,10 +97,9 @@ def approximation(feature="bert-mean"):
         return
     with tempfile.TemporaryDirectory() as cache:
         os.environ["EMBEDSTORE_CACHE"] = cache
-        exact = judges.evaluate(STORE, feature).results
+        exact = judges.evaluate(STORE, feature, JUDGES).results
         # The DNN is approximate only when even its rows do not fit.
-        names = ["linear-svm", "poly-svm", "naive-bayes"]
-        tight = judges.evaluate(STORE, feature, names, memory=SMALL_MEMORY).results
+        tight = judges.evaluate(STORE, feature, JUDGES[:3], memory=SMALL_MEMORY).results
         tight += judges.evaluate(STORE, feature, "dnn", memory="40MB").results
     for full, cell in zip(exact, tight, strict=True):
         gap = cell["balanced_accuracy"] - full["balanced_accuracy"]
