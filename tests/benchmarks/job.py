@@ -4,11 +4,10 @@
     python -m tests.benchmarks.job scale [ROWS...]
     python -m tests.benchmarks.job appends
 
-Each job of `scale` is the command line in a process of its own, whose peak memory the kernel reports.
+Each job of `scale` is the command line in a process of its own, whose memory is sampled every 50 ms.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,7 +24,7 @@ from embedstore.encoders._interface import Model
 from embedstore.encoders.models._device import TorchEncoder
 from embedstore.job._batches import entry_counts
 from embedstore.store._writer import Writer
-from tests.benchmarks.timing import DATA
+from tests.benchmarks.timing import DATA, run_measured
 
 BATCH_TOKENS = 65536
 # The command line, with a feature of four numbers that costs nothing.
@@ -126,14 +125,10 @@ def host(folder, n_captions=200_000, n_pairs=200):
 
 def run_embed(table, path):
     """The wall seconds, CPU seconds and peak bytes of `embedstore embed`."""
-    start = time.perf_counter()
-    command = [sys.executable, "-c", COMMAND, "embed", table, "-o", path, "-f", "instant"]
-    with tempfile.TemporaryFile("w+") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
-        log.seek(0)
-        assert status == 0, log.read()
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak
+    before = os.times()
+    wall, peak = run_measured([sys.executable, "-c", COMMAND, "embed", table, "-o", path, "-f", "instant"])
+    after = os.times()
+    return wall, after.children_user + after.children_system - before.children_user - before.children_system, peak
 
 
 def scale(folder, *sizes):
@@ -171,8 +166,7 @@ def appends(folder):
 
 
 def main(*arguments):
-    # `scale` comes first, because the kernel counts this process's own peak in that of each child.
-    parts = {"scale": scale, "host": host, "appends": appends}
+    parts = {"host": host, "scale": scale, "appends": appends}
     for name in arguments[:1] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder), *map(int, arguments[1:]))
