@@ -104,8 +104,9 @@ class Judging:
     def tables(self, source: Source, also: Sequence[str] | None = (), for_copying: bool = False) -> Iterator[Table]:
         """A source's rows in chunks, with the judge's columns and ``also``, or with all columns if that is None."""
         if isinstance(source, Store):
-            for start in range(0, len(source.rows), _STORED_ROWS_AT_ONCE):
-                rows = source.rows.iloc[start : start + _STORED_ROWS_AT_ONCE].reset_index(drop=True)
+            stored = source.rows  # which copies the table
+            for start in range(0, len(stored), _STORED_ROWS_AT_ONCE):
+                rows = stored.iloc[start : start + _STORED_ROWS_AT_ONCE].reset_index(drop=True)
                 yield Table(rows, np.full(len(rows), str(source.path), object), start + np.arange(len(rows)), (Path(),))
         else:
             only = None if also is None else [*self.judge.columns, *also]
