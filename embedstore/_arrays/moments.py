@@ -1,5 +1,6 @@
 """Column statistics taken in one pass (means, variances and scatter matrices), and columns rescaled by them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -109,14 +110,16 @@ class Scatter:
 
     def add(self, rows: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Take in one or more rows, ``(k, width)``, which each count ``weights`` times."""
-        for some in row_slices(len(rows), self._batch_rows):
+        n_batches = max(1, round(len(rows) / self._batch_rows))  # of one size, since each costs an update of the matrix
+        for some in row_slices(len(rows), math.ceil(len(rows) / n_batches)):
             batch: np.ndarray = as_float32(rows[some]) if rows.dtype == np.float16 else rows[some]
             counts: np.ndarray = (np.ones(len(batch)) if weights is None else weights[some]).astype(self._dtype)
             with np.errstate(invalid="ignore", over="ignore"):
                 # Near the mean, and exactly on it in a constant column.
                 sample: np.ndarray = batch[:: max(1, len(batch) // 64)].astype(self._dtype)
                 origin = sample[0] + (sample - sample[0]).mean(axis=0)
-                batch = batch - origin
+                is_copy = rows.dtype == np.float16 and batch.dtype == origin.dtype
+                batch = np.subtract(batch, origin, out=batch if is_copy else None)
                 count = float(counts.sum(dtype=np.float64))
                 offset = (counts @ batch).astype(np.float64) / count
                 if weights is not None:
