@@ -12,7 +12,7 @@ rows should look like machines' to the judge. If they do not, they are taken for
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,13 @@ from embedstore.table._columns import read_labels
 from embedstore.table._table import as_text
 from embedstore.text._words import Words, split_words, sums_by_caption
 
-from ..classifiers._fast import NgramCounts
 from ..classifiers._ngrams import NgramWeights
 from ..saved._decisions import JUDGED, Assessment
 from ..saved._declining import without_markers
 from ._judging import Judging, Source, find_sources, listed
+
+if TYPE_CHECKING:
+    from ..classifiers._fast import NgramCounts
 
 # The distinct rows that it takes: of each class in a labelled reference, and on each side to learn their difference.
 LEAST_OF_EACH, _LEAST_TO_LEARN = 10, 100
@@ -115,6 +117,8 @@ class Contrast:
 
 def learn_contrast(reference: Reference, judging: Judging, size: int | None = None) -> dict[str, Any]:
     """Learn from a sample of the data's rows. Returns a `Contrast`'s state, or the ``fault`` that prevents one."""
+    from ..classifiers._fast import NgramCounts  # a run without a reference need not wait for scikit-learn
+
     table, found = judging.sample(min(size or _MOST_ROWS, _MOST_ROWS))
     if (used := _distinct(table.rows[["caption"]], found)).sum() < _LEAST_TO_LEARN:
         return {"fault": "The data has too few distinct captions to compare with the `reference`"}
@@ -205,7 +209,7 @@ def _standard(scores: np.ndarray, is_data: np.ndarray) -> np.ndarray:
     return (scores - scores[~is_data].mean()) / (scores[~is_data].std() + 1e-9)
 
 
-def _fitted(counts: NgramCounts, targets: np.ndarray, C: float) -> NgramWeights:
+def _fitted(counts: "NgramCounts", targets: np.ndarray, C: float) -> NgramWeights:
     balanced = 0.5 / np.where(targets, targets.mean(), 1 - targets.mean())
     return counts.fit([targets], balanced, C, 100)[0]
 
