@@ -134,7 +134,9 @@ class Scatter:
         offset = np.zeros_like(step) if offset is None else offset
         self.matrix += products
         # Centre the products on their exact mean, and add the spread between the old mean and that one.
-        self.matrix += np.stack([step * (self.count * count / total), -count * offset], axis=1) @ [step, offset]
+        left, right = np.stack([step * (self.count * count / total), -count * offset], axis=1), np.stack([step, offset])
+        for rows in row_slices(len(left), _PIECE // len(left)):  # a temporary of the matrix's size is slow to allocate
+            self.matrix[rows] += left[rows] @ right
         self.mean += step * (count / total)
         self.count = total
 
