@@ -74,7 +74,8 @@ def test_drift_does_not_pass_for_machines(sets):
 def test_no_caption_is_scored_by_a_model_that_saw_it(sets, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        _reference, "NgramCounts", lambda words, memory: seen.append(words[0]) or NgramCounts(words, memory)
+        "judges.classifiers._fast.NgramCounts",
+        lambda words, memory: seen.append(words[0]) or NgramCounts(words, memory),
     )
     people = sets["laion2b_alt_human"]
     # The data repeats captions of the reference in other letters, which a split by row would let a model recognise.
